@@ -1,0 +1,1 @@
+//! Typed MCA parameters that remember their source.

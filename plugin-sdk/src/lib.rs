@@ -1,0 +1,1 @@
+//! The plugin ABI of Trunkline and safe wrappers for it.
