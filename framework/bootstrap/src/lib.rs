@@ -1,1 +1,257 @@
-//! How a rank talks to its launcher.
+//! A rank's connection to whatever launched it.
+//!
+//! [`Bootstrap::connect`] finds Trunkline's `mpirun`, any PMI-1 server (Hydra, Slurm) or a PMIx
+//! server; without one the process is a job of one. Ranks then exchange one *card* each (opaque
+//! bytes: their addresses) and meet in a fence before they end.
+//!
+//! ```
+//! let mut launcher = trunkline_bootstrap::Bootstrap::connect()?;
+//! launcher.publish(b"my addresses")?;
+//! assert_eq!(launcher.card(launcher.rank())?, b"my addresses");
+//! launcher.begin_fence()?;
+//! while !launcher.poll_fence()? { /* make progress, or sleep on `fd()` */ }
+//! launcher.finalize()?;
+//! # Ok::<(), trunkline_bootstrap::Error>(())
+//! ```
+
+mod detect;
+mod error;
+mod identity;
+mod mapping;
+mod pmi;
+mod pmix;
+pub mod ranges;
+mod server;
+pub mod wire;
+
+use std::io::Write;
+use std::ops::Range;
+use std::os::fd::RawFd;
+
+use detect::Launcher;
+pub use detect::{LAUNCHER_VARIABLES, SOCKET_VARIABLE};
+pub use error::{Error, Result};
+pub use identity::Identity;
+use server::{Place, Server};
+use wire::Message;
+
+/// The largest card, in bytes.
+pub const MAX_CARD: usize = 256 << 10;
+
+const IDENTITY_KEY: &str = "trunkline-job";
+
+/// This process's place in its job, and the launcher's services.
+pub struct Bootstrap {
+    /// `None` in a job of one, and after `finalize`.
+    server: Option<Box<dyn Server>>,
+    place: Place,
+    identity: Identity,
+    own_card: Vec<u8>,
+    noticed: std::sync::Mutex<Vec<String>>,
+}
+
+impl Bootstrap {
+    /// Connects to the launcher. Call it once per process.
+    ///
+    /// Fails under a launcher that started several processes but offers no protocol that we speak.
+    pub fn connect() -> Result<Self> {
+        let (server, place): (Option<Box<dyn Server>>, _) = match detect::launcher()? {
+            Launcher::None => (None, Place::ALONE),
+            Launcher::Pmi { socket, ours } => {
+                let (client, place) = pmi::Client::connect(socket, ours)?;
+                (Some(Box::new(client)), place)
+            }
+            Launcher::Pmix => {
+                let (client, place) = pmix::Client::connect()?;
+                (Some(Box::new(client)), place)
+            }
+        };
+        Ok(Self {
+            server,
+            identity: place.identity.map_or_else(Identity::random, Ok)?,
+            place,
+            own_card: Vec::new(),
+            noticed: Default::default(),
+        })
+    }
+
+    /// This process's rank in the world.
+    pub fn rank(&self) -> u32 {
+        self.place.rank
+    }
+
+    /// The number of ranks in the world.
+    pub fn size(&self) -> u32 {
+        self.place.size
+    }
+
+    /// Which of the job's programs this rank runs, from 0.
+    pub fn appnum(&self) -> u32 {
+        self.place.appnum
+    }
+
+    /// How many ranks the job's hosts have room for; at least `size`.
+    pub fn universe_size(&self) -> u32 {
+        self.place.universe_size.max(self.place.size)
+    }
+
+    /// The number of ranks on this host, this one included.
+    pub fn local_size(&self) -> u32 {
+        self.place.local_size
+    }
+
+    /// Whether every rank of the world is on this host.
+    pub fn single_host(&self) -> bool {
+        self.place.local_size == self.place.size
+    }
+
+    /// The job's random 40-bit name. Valid after [`publish`](Self::publish).
+    pub fn job_id(&self) -> u64 {
+        self.identity.job_id
+    }
+
+    /// The key that the job's ranks share. Valid after [`publish`](Self::publish).
+    pub fn secret(&self) -> [u8; 32] {
+        self.identity.secret
+    }
+
+    /// Publishes this rank's card and waits until every rank has done so.
+    pub fn publish(&mut self, card: &[u8]) -> Result<()> {
+        if card.len() > MAX_CARD {
+            return Err(Error::CardTooLarge(card.len()));
+        }
+        self.own_card = card.to_vec();
+        let Some(server) = &mut self.server else {
+            return Ok(());
+        };
+        let rank = self.place.rank;
+        let shares_identity = self.place.identity.is_none();
+        if shares_identity && rank == 0 {
+            server.put(IDENTITY_KEY, &self.identity.to_string())?;
+        }
+        server.put_bytes(&card_key(rank), card)?;
+        server.exchange()?;
+        if shares_identity && rank != 0 {
+            self.identity = server.get(0, IDENTITY_KEY)?.parse()?;
+        }
+        Ok(())
+    }
+
+    /// Fetches the card that `rank` published. Legal while a fence is pending.
+    pub fn card(&mut self, rank: u32) -> Result<Vec<u8>> {
+        match &mut self.server {
+            _ if rank == self.place.rank => Ok(self.own_card.clone()),
+            Some(server) if rank < self.place.size => server.get_bytes(rank, &card_key(rank)),
+            Some(_) | None => Err(Error::NoCard(rank)),
+        }
+    }
+
+    /// Enters a barrier of all ranks without waiting for it.
+    pub fn begin_fence(&mut self) -> Result<()> {
+        self.server.as_mut().map_or(Ok(()), |s| s.begin_fence())
+    }
+
+    /// Whether every rank has entered the fence. Never blocks.
+    ///
+    /// Other calls may consume the launcher's answer, so ask right before each sleep on
+    /// [`fd`](Self::fd).
+    pub fn poll_fence(&mut self) -> Result<bool> {
+        self.poll()?;
+        Ok(self.server.as_ref().is_none_or(|s| !s.fence_pending()))
+    }
+
+    /// A descriptor that becomes readable when [`poll`](Self::poll) has something to do.
+    pub fn fd(&self) -> Option<RawFd> {
+        self.server.as_ref().map(|server| server.fd())
+    }
+
+    /// Takes in what the launcher has sent, without blocking. Fails when the launcher is gone.
+    pub fn poll(&mut self) -> Result<()> {
+        self.server.as_mut().map_or(Ok(()), |server| server.poll())
+    }
+
+    /// Shows `text` to the user, once per job for each `key` (once per rank under other launchers).
+    pub fn notice(&self, key: &str, text: &str) {
+        let mut noticed = self.noticed.lock().unwrap_or_else(|e| e.into_inner());
+        if noticed.iter().any(|seen| seen == key) {
+            return;
+        }
+        noticed.push(key.to_owned());
+        let message = Message::new("notice").with("key", key);
+        if !self.tell(&message.with_text("text", text)) {
+            print_error(&format!("trunkline: {}", text.trim_end()));
+        }
+    }
+
+    /// Reports which transports serve which peers: each group is some peers and a description.
+    ///
+    /// Every rank calls this once, or none does. `mpirun` prints equal descriptions once.
+    pub fn explain(&self, groups: &[(Vec<Range<u32>>, String)]) {
+        for (peers, text) in groups {
+            let peers = ranges::format(peers.iter().cloned());
+            let message = Message::new("explain").with("peers", &peers);
+            if !self.tell(&message.with_text("text", text)) {
+                print_error(&ranges::explanation(&self.rank().to_string(), &peers, text));
+            }
+        }
+        self.tell(&Message::new("explained"));
+    }
+
+    /// Ends the whole job with exit status `code`. `message` is the cause, and may be empty.
+    pub fn abort(&self, code: i32, message: &str) -> ! {
+        // SAFETY: a null stream asks for all of C's streams to be flushed.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        let request = Message::new("abort").with("exitcode", code);
+        if !self.tell(&request.with_text("text", message)) {
+            let report = describe_abort(self.rank(), &host_name(), code, message);
+            print_error(&format!("trunkline: {report}"));
+            if let Some(server) = &self.server {
+                server.abort(code);
+            }
+        }
+        // SAFETY: always safe; exit handlers are skipped because they may call MPI and wait.
+        unsafe { libc::_exit(abort_status(code).into()) }
+    }
+
+    /// Tells the launcher that this rank may now exit. Remove [`fd`](Self::fd) from any poll set.
+    pub fn finalize(&mut self) -> Result<()> {
+        self.server.take().map_or(Ok(()), |mut s| s.finalize())
+    }
+
+    /// Sends an extension, if the launcher is ours and still there.
+    fn tell(&self, message: &Message) -> bool {
+        self.server.as_ref().is_some_and(|s| s.tell(message))
+    }
+}
+
+/// The exit status for an abort code. Only code 0 gives status 0.
+pub fn abort_status(code: i32) -> u8 {
+    match code as u8 {
+        0 if code != 0 => 1,
+        status => status,
+    }
+}
+
+/// The one line that tells of an abort.
+pub fn describe_abort(rank: impl std::fmt::Display, host: &str, code: i32, cause: &str) -> String {
+    let what = format!("rank {rank} on {host} aborted the job with code {code}");
+    match cause.trim_end() {
+        "" => what,
+        cause => format!("{what}: {cause}"),
+    }
+}
+
+/// This host's name.
+pub fn host_name() -> String {
+    let name = nix::unistd::gethostname().unwrap_or_else(|_| "localhost".into());
+    name.to_string_lossy().into_owned()
+}
+
+fn card_key(rank: u32) -> String {
+    format!("trunkline-{rank}")
+}
+
+/// Prints in one write, so that ranks' messages do not mix, and never panics.
+fn print_error(text: &str) {
+    let _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
+}

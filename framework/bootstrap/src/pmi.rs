@@ -1,0 +1,233 @@
+//! A PMI-1 client.
+
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, recv, send};
+
+use crate::server::{Place, Server};
+use crate::wire::{Decoder, Message};
+use crate::{Error, Result, detect, mapping};
+
+/// Slurm limits whole lines to 1024 bytes, whatever it says about values.
+const FOREIGN_PIECE: usize = 320;
+
+pub struct Client {
+    socket: UnixStream,
+    decoder: Decoder,
+    /// Whether the server is Trunkline's, which takes extensions and several requests at once.
+    ours: bool,
+    store: String,
+    piece_size: usize,
+    fence_pending: bool,
+}
+
+impl Client {
+    pub fn connect(socket: UnixStream, ours: bool) -> Result<(Self, Place)> {
+        socket.set_nonblocking(false)?;
+        let mut client = Self {
+            socket,
+            decoder: Decoder::default(),
+            ours,
+            store: String::new(),
+            piece_size: crate::MAX_CARD,
+            fence_pending: false,
+        };
+        let place = if ours {
+            client.greet_ours()?
+        } else {
+            client.greet_foreign()?
+        };
+        Ok((client, place))
+    }
+
+    fn greet_ours(&mut self) -> Result<Place> {
+        let reply = self.call(&Message::new("join"), "joined")?;
+        Ok(Place {
+            rank: reply.parse("rank")?,
+            size: reply.parse("size")?,
+            appnum: reply.parse("appnum")?,
+            universe_size: reply.parse("universe")?,
+            local_size: reply.parse("local")?,
+            identity: Some(reply.parse("identity")?),
+        })
+    }
+
+    fn greet_foreign(&mut self) -> Result<Place> {
+        let place = detect::number::<u32>("PMI_RANK").zip(detect::number("PMI_SIZE"));
+        let (rank, size) = place.filter(|(rank, size)| rank < size).ok_or_else(|| {
+            Error::Unsupported("PMI_FD is set without a valid PMI_RANK and PMI_SIZE".into())
+        })?;
+        let init = Message::new("init").with("pmi_version", 1);
+        self.call(&init.with("pmi_subversion", 1), "response_to_init")?;
+        let longest: usize = self.query("get_maxes", "maxes")?.parse("vallen_max")?;
+        self.piece_size = (longest.saturating_sub(2) / 2).clamp(1, FOREIGN_PIECE);
+        let store = self.query("get_my_kvsname", "my_kvsname")?;
+        self.store = store.parse("kvsname")?;
+        // Servers answer -1 for figures that they do not have.
+        let appnum = self.query("get_appnum", "appnum")?.parse("appnum");
+        let universe = self.query("get_universe_size", "universe_size")?;
+        let local_size = detect::number("MPI_LOCALNRANKS").or_else(|| {
+            let mapping = self.get(0, "PMI_process_mapping").ok()?;
+            mapping::local_size(&mapping, rank, size)
+        });
+        Ok(Place {
+            rank,
+            size,
+            appnum: appnum.unwrap_or(0),
+            universe_size: universe.parse("size").unwrap_or(size),
+            local_size: local_size.unwrap_or(1),
+            identity: None,
+        })
+    }
+
+    fn query(&mut self, command: &str, reply: &str) -> Result<Message> {
+        self.call(&Message::new(command), reply)
+    }
+
+    fn call(&mut self, request: &Message, expected: &str) -> Result<Message> {
+        if self.fence_pending && !self.ours {
+            self.wait_until_read();
+        }
+        self.send(request)?;
+        let reply = loop {
+            if let Some(reply) = self.receive(MsgFlags::empty())? {
+                break reply;
+            }
+        };
+        if reply.command() != expected {
+            return Err(unexpected(&reply));
+        }
+        if reply.succeeded() {
+            return Ok(reply);
+        }
+        let (command, cause) = (request.command(), reply.text("msg"));
+        let key = request.get("key").unwrap_or_default();
+        Err(Error::Refused(format!(
+            "the launcher refused `{}`: {cause}",
+            format!("{command} {key}").trim_end()
+        )))
+    }
+
+    /// Slurm drops the second of two requests that it reads together.
+    fn wait_until_read(&self) {
+        let deadline = Instant::now() + Duration::from_secs(10);
+        let mut unread: libc::c_int = 0;
+        // SAFETY: TIOCOUTQ writes one int through the pointer.
+        while unsafe { libc::ioctl(self.fd(), libc::TIOCOUTQ, &raw mut unread) } == 0
+            && unread > 0
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+
+    fn send(&self, message: &Message) -> Result<()> {
+        let line = message.to_string();
+        let mut rest = line.as_bytes();
+        while !rest.is_empty() {
+            match send(self.fd(), rest, MsgFlags::MSG_NOSIGNAL) {
+                Ok(sent) => rest = &rest[sent..],
+                Err(Errno::EINTR) => {}
+                Err(Errno::EPIPE | Errno::ECONNRESET) => return Err(Error::LauncherGone),
+                Err(errno) => return Err(Error::Io(errno.into())),
+            }
+        }
+        Ok(())
+    }
+
+    /// The next reply. `None` if there is none yet, or if it was the end of the fence.
+    fn receive(&mut self, flags: MsgFlags) -> Result<Option<Message>> {
+        loop {
+            if let Some(message) = self.decoder.next_message()? {
+                let ends_fence = self.fence_pending && message.command() == "barrier_out";
+                self.fence_pending &= !ends_fence;
+                return Ok((!ends_fence).then_some(message));
+            }
+            let mut buffer = [0; 4096];
+            match recv(self.fd(), &mut buffer, flags) {
+                Ok(0) | Err(Errno::ECONNRESET) => return Err(Error::LauncherGone),
+                Ok(length) => self.decoder.feed(&buffer[..length]),
+                Err(Errno::EINTR) => {}
+                Err(Errno::EAGAIN) => return Ok(None),
+                Err(errno) => return Err(Error::Io(errno.into())),
+            }
+        }
+    }
+
+    fn advance(&mut self, flags: MsgFlags) -> Result<()> {
+        self.receive(flags)?.map_or(Ok(()), |m| Err(unexpected(&m)))
+    }
+}
+
+fn unexpected(reply: &Message) -> Error {
+    Error::Protocol(format!("unexpected reply `{:.40}`", reply.command()))
+}
+
+impl Server for Client {
+    fn piece_size(&self) -> usize {
+        self.piece_size
+    }
+
+    fn put(&mut self, key: &str, value: &str) -> Result<()> {
+        if self.ours {
+            // A put without a reply saves a round trip at start-up.
+            return self.send(&Message::new("post").with("key", key).with("value", value));
+        }
+        let request = Message::new("put").with("kvsname", &self.store);
+        self.call(&request.with("key", key).with("value", value), "put_result")?;
+        Ok(())
+    }
+
+    fn exchange(&mut self) -> Result<()> {
+        self.begin_fence()?;
+        while self.fence_pending {
+            self.advance(MsgFlags::empty())?;
+        }
+        Ok(())
+    }
+
+    fn get(&mut self, _owner: u32, key: &str) -> Result<String> {
+        let request = Message::new("get").with("kvsname", &self.store);
+        let reply = self.call(&request.with("key", key), "get_result")?;
+        reply.parse("value")
+    }
+
+    fn begin_fence(&mut self) -> Result<()> {
+        if !self.fence_pending {
+            self.send(&Message::new("barrier_in"))?;
+            self.fence_pending = true;
+        }
+        Ok(())
+    }
+
+    fn fence_pending(&self) -> bool {
+        self.fence_pending
+    }
+
+    fn poll(&mut self) -> Result<()> {
+        self.advance(MsgFlags::MSG_DONTWAIT)
+    }
+
+    fn fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+
+    fn abort(&self, code: i32) {
+        // The process exits next, which tells the launcher just as well.
+        let _ = self.send(&Message::new("abort").with("exitcode", code));
+    }
+
+    fn finalize(&mut self) -> Result<()> {
+        if self.ours {
+            return self.send(&Message::new("leave"));
+        }
+        self.query("finalize", "finalize_ack").map(drop)
+    }
+
+    fn tell(&self, message: &Message) -> bool {
+        self.ours && self.send(message).is_ok()
+    }
+}

@@ -1,0 +1,77 @@
+//! What PMI-1 and PMIx have in common: a key-value store with a barrier.
+
+use std::os::fd::RawFd;
+
+use crate::wire::Message;
+use crate::{Error, Identity, Result};
+
+/// Where a rank stands in its job.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub rank: u32,
+    pub size: u32,
+    pub appnum: u32,
+    pub universe_size: u32,
+    pub local_size: u32,
+    /// Only our launcher provides one.
+    pub identity: Option<Identity>,
+}
+
+impl Place {
+    pub const ALONE: Self = Self {
+        rank: 0,
+        size: 1,
+        appnum: 0,
+        universe_size: 1,
+        local_size: 1,
+        identity: None,
+    };
+}
+
+/// A launcher, as its ranks see it.
+pub trait Server: Send {
+    /// The most bytes that fit in one value once written in hexadecimal.
+    fn piece_size(&self) -> usize;
+    fn put(&mut self, key: &str, value: &str) -> Result<()>;
+    /// Waits for all ranks, after which their values can be read.
+    fn exchange(&mut self) -> Result<()>;
+    fn get(&mut self, owner: u32, key: &str) -> Result<String>;
+    fn begin_fence(&mut self) -> Result<()>;
+    fn fence_pending(&self) -> bool;
+    fn poll(&mut self) -> Result<()>;
+    fn fd(&self) -> RawFd;
+    fn abort(&self, code: i32);
+    fn finalize(&mut self) -> Result<()>;
+
+    /// Sends one of Trunkline's extensions; false if the launcher would not understand it.
+    fn tell(&self, _message: &Message) -> bool {
+        false
+    }
+
+    /// Stores bytes in as many values as they need. The last one ends with a full stop.
+    fn put_bytes(&mut self, key: &str, bytes: &[u8]) -> Result<()> {
+        let mut rest = bytes;
+        for index in 0.. {
+            let piece;
+            (piece, rest) = rest.split_at(rest.len().min(self.piece_size()));
+            let end = if rest.is_empty() { "." } else { "" };
+            self.put(&format!("{key}-{index}"), &(hex::encode(piece) + end))?;
+            if rest.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads what `put_bytes` stored.
+    fn get_bytes(&mut self, owner: u32, key: &str) -> Result<Vec<u8>> {
+        let mut text = String::new();
+        for index in 0..=crate::MAX_CARD / self.piece_size() {
+            text += &self.get(owner, &format!("{key}-{index}"))?;
+            if let Some(Ok(bytes)) = text.strip_suffix('.').map(hex::decode) {
+                return Ok(bytes);
+            }
+        }
+        Err(Error::Protocol(format!("the value of {key} is damaged")))
+    }
+}
