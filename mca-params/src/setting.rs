@@ -1,0 +1,116 @@
+//! A name and a value as the user wrote them, before any declaration gives them a type.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::Error;
+
+const OUR_PREFIX: &str = "TRUNKLINE_MCA_";
+const OPEN_MPI_PREFIX: &str = "OMPI_MCA_";
+
+/// Where a value came from, highest precedence first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// Set by the program itself.
+    Code,
+    /// `--mca name value`.
+    CommandLine,
+    /// The named variable: `TRUNKLINE_MCA_*`, then `OMPI_MCA_*`.
+    Environment(String),
+    /// A file given to `--tune`.
+    Tune {
+        /// The file, on the launcher's host.
+        path: PathBuf,
+        /// The line, counted from 1.
+        line: usize,
+    },
+    /// The user's or the installation's parameter file.
+    File {
+        /// The file.
+        path: PathBuf,
+        /// The line, counted from 1.
+        line: usize,
+    },
+    /// Nobody set it.
+    Default,
+}
+
+impl Source {
+    /// Lower wins.
+    pub(crate) fn precedence(&self) -> u8 {
+        match self {
+            Self::Code => 0,
+            Self::CommandLine => 1,
+            Self::Environment(variable) if variable.starts_with(OUR_PREFIX) => 2,
+            Self::Environment(_) => 3,
+            Self::Tune { .. } => 4,
+            Self::File { .. } => 5,
+            Self::Default => 6,
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code => f.write_str("the program"),
+            Self::CommandLine => f.write_str("the command line"),
+            Self::Environment(variable) => write!(f, "environment variable {variable}"),
+            Self::Tune { path, line } => write!(f, "tune file {}:{line}", path.display()),
+            Self::File { path, line } => write!(f, "file {}:{line}", path.display()),
+            Self::Default => f.write_str("default"),
+        }
+    }
+}
+
+/// One assignment from one source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Setting {
+    /// The parameter, as the user spelt it.
+    pub name: String,
+    /// Its text.
+    pub value: String,
+    /// Where it was written.
+    pub source: Source,
+}
+
+impl Setting {
+    pub(crate) fn new(name: &str, value: &str, source: Source) -> Self {
+        Self {
+            name: name.trim().to_owned(),
+            value: value.trim().to_owned(),
+            source,
+        }
+    }
+
+    /// The `TRUNKLINE_MCA_*` and `OMPI_MCA_*` entries among `variables`.
+    pub(crate) fn from_environment(
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Vec<Self> {
+        let parse = |(variable, value): (OsString, OsString)| {
+            let variable = variable.to_str()?;
+            let name = (variable.strip_prefix(OUR_PREFIX))
+                .or_else(|| variable.strip_prefix(OPEN_MPI_PREFIX))?;
+            let source = Source::Environment(variable.to_owned());
+            Some(Self::new(name, &value.to_string_lossy(), source))
+        };
+        variables.into_iter().filter_map(parse).collect()
+    }
+
+    /// Whether this sets the parameter `name`, given that `vader` is another name of `sm`.
+    pub(crate) fn sets(&self, name: &str) -> bool {
+        self.name == name
+            || (self.name.strip_prefix("btl_vader_"))
+                .is_some_and(|rest| name.strip_prefix("btl_sm_") == Some(rest))
+    }
+
+    pub(crate) fn invalid(&self, reason: impl Into<String>) -> Error {
+        Error::Value {
+            name: self.name.clone(),
+            value: self.value.clone(),
+            origin: self.source.clone(),
+            reason: reason.into(),
+        }
+    }
+}
