@@ -1,0 +1,224 @@
+//! The table of a [`Btl`].
+
+use super::guard;
+use crate::abi::{self, Bytes, ModuleTable, PeerTable, SinkTable, Status, WaitInfo};
+use crate::{
+    Btl, Endpoint, Extensions, Header, Host, Lent, Loan, ModuleInfo, Peer, Result, SendFlags, Sink,
+    Token, Wait,
+};
+use std::ptr;
+
+struct Instance<M> {
+    module: M,
+    host: Host,
+    address: Vec<u8>,
+    extensions: Extensions<M>,
+}
+
+/// Moves `module` to the heap and describes it. The table borrows its name from `info`.
+pub(crate) fn module_table<M: Btl>(module: M, info: &ModuleInfo, host: Host) -> ModuleTable {
+    let extensions = module.extensions();
+    let instance = Box::new(Instance {
+        module,
+        host,
+        address: Vec::new(),
+        extensions,
+    });
+    ModuleTable {
+        size: size_of::<ModuleTable>() as u32,
+        flags: if info.can_fail {
+            abi::MODULE_CAN_FAIL
+        } else {
+            0
+        },
+        state: Box::into_raw(instance).cast(),
+        name: Bytes::text(&info.name),
+        figures: info.figures,
+        address: Some(address::<M>),
+        add_peer: Some(add_peer::<M>),
+        send_inline: Some(send_inline::<M>),
+        progress: Some(progress::<M>),
+        close: Some(close::<M>),
+        remove_peer: Some(remove_peer::<M>),
+        arm: Some(arm::<M>),
+        disarm: Some(disarm::<M>),
+        send: M::LENDS.then_some(send::<M>),
+        flush: Some(flush::<M>),
+        fence: Some(fence::<M>),
+        expose: Some(expose::<M>),
+        extension: Some(extension::<M>),
+    }
+}
+
+/// Runs `body` on the module behind `state`.
+///
+/// # Safety
+/// `state` must come from `module_table::<M>`, with no other call under way. The ABI demands this
+/// of the host for every function below.
+#[inline(always)]
+pub(super) unsafe fn call<M: Btl>(
+    state: *mut (),
+    body: impl FnOnce(&mut M) -> Result<Status>,
+) -> Status {
+    // SAFETY: the caller vouches for the type and for exclusive access.
+    let Instance { module, host, .. } = unsafe { &mut *state.cast::<Instance<M>>() };
+    guard(host, || body(module))
+}
+
+/// Like [`call`], for functions without a result.
+///
+/// # Safety
+/// As for [`call`].
+pub(super) unsafe fn tell<M: Btl>(state: *mut (), body: impl FnOnce(&mut M)) {
+    // SAFETY: the caller's promise is the same.
+    unsafe {
+        call(state, |module| {
+            body(module);
+            Ok(abi::OK)
+        })
+    };
+}
+
+unsafe extern "C" fn address<M: Btl>(state: *mut ()) -> Bytes {
+    let mut address = Vec::new();
+    // SAFETY: the host passes the module's state, for one call at a time.
+    unsafe {
+        tell(state, |module: &mut M| address = module.address());
+        let kept = &mut (*state.cast::<Instance<M>>()).address;
+        *kept = address;
+        Bytes::new(kept)
+    }
+}
+
+unsafe extern "C" fn add_peer<M: Btl>(state: *mut (), peer: *mut PeerTable) -> Status {
+    // SAFETY: the host passes the module's state, and lends the table with its addresses.
+    unsafe {
+        let peer = &mut *peer;
+        call(state, |module: &mut M| {
+            let addresses = std::slice::from_raw_parts(peer.addresses, peer.address_count);
+            let addresses: Vec<_> = addresses.iter().map(|address| address.as_slice()).collect();
+            let link = module.add_peer(&Peer {
+                process: &peer.process,
+                addresses: &addresses,
+            })?;
+            peer.endpoint = link.endpoint;
+            peer.remote = link.remote;
+            peer.figures = link.figures.unwrap_or(peer.figures);
+            Ok(abi::OK)
+        })
+    }
+}
+
+unsafe extern "C" fn send_inline<M: Btl>(
+    state: *mut (),
+    endpoint: Endpoint,
+    header: Header,
+    payload: Bytes,
+    flags: u32,
+) -> Status {
+    // SAFETY: the host passes the module's state, and lends the payload for the call.
+    unsafe {
+        call(state, |module: &mut M| {
+            let sent = module.send_inline(endpoint, header, payload.as_slice(), SendFlags(flags));
+            Ok(sent? as Status)
+        })
+    }
+}
+
+unsafe extern "C" fn send<M: Btl>(
+    state: *mut (),
+    endpoint: Endpoint,
+    header: Header,
+    payload: Bytes,
+    token: Token,
+) -> Status {
+    // SAFETY: the host passes the module's state, and lends the payload until the token completes.
+    unsafe {
+        call(state, |module: &mut M| {
+            match module.send(endpoint, header, Loan { payload, token }) {
+                Lent::Kept => Ok(abi::PENDING),
+                Lent::Returned(_, outcome) => Ok(outcome? as Status),
+            }
+        })
+    }
+}
+
+unsafe extern "C" fn progress<M: Btl>(state: *mut (), sink: *const SinkTable, flags: u32) -> i32 {
+    // SAFETY: the host passes the module's state, and lends the sink for the call.
+    unsafe {
+        call(state, |module: &mut M| {
+            let thorough = flags & abi::PROGRESS_THOROUGH != 0;
+            let events = module.progress(&mut Sink::from_raw(&*sink), thorough)?;
+            Ok(events.min(i32::MAX as u32) as i32)
+        })
+    }
+}
+
+unsafe extern "C" fn arm<M: Btl>(state: *mut (), wait: *mut WaitInfo) -> Status {
+    // SAFETY: the host passes the module's state and a writable slot.
+    unsafe {
+        call(state, |module: &mut M| {
+            let Wait::Sleep { fd, timeout } = module.arm() else {
+                return Ok(abi::AGAIN);
+            };
+            let milliseconds = timeout.map(|time| time.as_micros().div_ceil(1000));
+            let timeout_ms = milliseconds.map_or(-1, |time| time.min(i32::MAX as u128) as i32);
+            *wait = WaitInfo {
+                fd: fd.unwrap_or(-1),
+                timeout_ms,
+            };
+            Ok(abi::OK)
+        })
+    }
+}
+
+unsafe extern "C" fn disarm<M: Btl>(state: *mut ()) {
+    // SAFETY: the host passes the module's state.
+    unsafe { tell(state, M::disarm) }
+}
+
+unsafe extern "C" fn flush<M: Btl>(state: *mut ()) {
+    // SAFETY: the host passes the module's state.
+    unsafe { tell(state, M::flush) }
+}
+
+unsafe extern "C" fn fence<M: Btl>(state: *mut (), endpoint: Endpoint) {
+    // SAFETY: the host passes the module's state.
+    unsafe { tell(state, |module: &mut M| module.fence(endpoint)) }
+}
+
+unsafe extern "C" fn remove_peer<M: Btl>(state: *mut (), endpoint: Endpoint) {
+    // SAFETY: the host passes the module's state.
+    unsafe { tell(state, |module: &mut M| module.remove_peer(endpoint)) }
+}
+
+unsafe extern "C" fn expose<M: Btl>(state: *mut ()) -> Status {
+    // SAFETY: the host passes the module's state.
+    unsafe { call(state, |module: &mut M| module.expose().map(|()| abi::OK)) }
+}
+
+unsafe extern "C" fn extension<M: Btl>(state: *mut (), id: u32) -> *const () {
+    fn or_null<T>(table: &Option<T>) -> *const () {
+        table
+            .as_ref()
+            .map_or(ptr::null(), |table| ptr::from_ref(table).cast())
+    }
+    // SAFETY: the host passes the module's state.
+    let extensions = unsafe { &(*state.cast::<Instance<M>>()).extensions };
+    match id {
+        abi::EXTENSION_PACKING => or_null(&extensions.packing),
+        abi::EXTENSION_RDMA => or_null(&extensions.rdma),
+        abi::EXTENSION_REGIONS => or_null(&extensions.regions),
+        _ => ptr::null(),
+    }
+}
+
+unsafe extern "C" fn close<M: Btl>(state: *mut ()) {
+    // SAFETY: the host passes the module's state, and closes it once.
+    let instance = unsafe { Box::from_raw(state.cast::<Instance<M>>()) };
+    let host = instance.host;
+    guard(&host, || {
+        drop(instance);
+        Ok(abi::OK)
+    });
+}
