@@ -1,0 +1,32 @@
+//! The harness for whole-job tests: an installed prefix, compiled programs, jobs with deadlines
+//! and outside suites. Every function panics, with the evidence, when it cannot do its work.
+//!
+//! ```no_run
+//! use trunkline_tests::{Job, compile};
+//!
+//! let outcome = Job::new(compile("hello.c")).ranks(3).mca("btl", "self,sm").run();
+//! assert_eq!(outcome.success().stdout.lines().count(), 3);
+//! ```
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `TRUNKLINE_TEST_PREFIX` | Test this prefix instead of installing one under `target/` |
+//! | `TRUNKLINE_PEERS` | A folder that already holds outside suites; see [`suites`] |
+//! | `CI` | A missing tool fails its test |
+
+mod job;
+mod prefix;
+mod process;
+mod programs;
+pub mod suites;
+mod workspace;
+
+pub use job::Job;
+pub use nix::sys::signal::Signal;
+pub use prefix::{copy_prefix, prefix, tool};
+pub use process::{DEADLINE, Outcome, Running, have, run, run_within};
+pub use programs::{compile, compile_with};
+pub use workspace::{lock, root, scratch, target};
+
+/// The values of `btl` under which everything must work on one host.
+pub const TRANSPORTS: [&str; 2] = ["self,sm", "self,tcp"];

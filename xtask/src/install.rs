@@ -1,0 +1,117 @@
+//! `cargo xtask install`: what goes where in a prefix.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::build::{Build, Package, Target};
+use crate::capi;
+use crate::prefix::Prefix;
+
+/// The programs for `bin/`, each with the other names that it answers to.
+const PROGRAMS: [(&str, &[&str]); 3] = [
+    ("mpirun", &["mpiexec"]),
+    (
+        "mpicc",
+        &[
+            "mpicxx",
+            "mpic++",
+            "mpifort",
+            "mpif90",
+            "mpif77",
+            "mpicc_abi",
+        ],
+    ),
+    ("trunkline-info", &[]),
+];
+
+/// The pkg-config modules, with the libraries that each links.
+const PKG_CONFIG: [(&str, &str); 5] = [
+    ("trunkline", "-lmpi"),
+    ("mpi", "-lmpi"),
+    ("mpi-c", "-lmpi"),
+    ("mpi-cxx", "-lmpi"),
+    ("mpi-fort", "-lmpifort -lmpi"),
+];
+
+/// Builds everything and installs it under `root`.
+pub fn install(build: &Build, root: &Path) -> Result<()> {
+    let prefix = Prefix::new(root)?;
+    install_programs_and_plugins(build, &prefix)?;
+    let plugin_headers = build.root.join("plugin-sdk/include");
+    if plugin_headers.exists() {
+        prefix.copy_tree(&plugin_headers, "include")?;
+    }
+    capi::install(build, &prefix)?;
+    install_pkg_config(&prefix)?;
+    for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+        prefix.copy(
+            &build.root.join(licence),
+            format!("share/doc/trunkline/{licence}"),
+        )?;
+    }
+    Ok(())
+}
+
+fn install_programs_and_plugins(build: &Build, prefix: &Prefix) -> Result<()> {
+    let programs = targets_under(build, "tools", |target| {
+        target.is("bin") && PROGRAMS.iter().any(|(name, _)| *name == target.name)
+    });
+    let plugins = targets_under(build, "plugins", |target| {
+        target.is("cdylib") && target.name.starts_with("mca_")
+    });
+    let packages = programs
+        .iter()
+        .chain(&plugins)
+        .map(|(package, _)| package.name.as_str());
+    let artifacts = build.packages(&packages.collect::<Vec<_>>())?;
+
+    for (name, other_names) in PROGRAMS {
+        if programs.iter().any(|(_, target)| target.name == name) {
+            prefix.copy(artifacts.file(name)?, format!("bin/{name}"))?;
+            for other in other_names {
+                prefix.link(name, format!("bin/{other}"))?;
+            }
+        }
+    }
+    for (_, Target { name, .. }) in plugins {
+        let library = artifacts.file(&format!("lib{name}.so"))?;
+        prefix.copy(library, format!("lib/trunkline/{name}.so"))?;
+    }
+    Ok(())
+}
+
+fn targets_under<'a>(
+    build: &'a Build,
+    folder: &str,
+    wanted: impl Fn(&Target) -> bool,
+) -> Vec<(&'a Package, &'a Target)> {
+    (build.packages.iter())
+        .filter(|package| package.manifest_path.starts_with(build.root.join(folder)))
+        .flat_map(|package| package.targets.iter().map(move |target| (package, target)))
+        .filter(|(_, target)| wanted(target))
+        .collect()
+}
+
+fn install_pkg_config(prefix: &Prefix) -> Result<()> {
+    for (module, libraries) in PKG_CONFIG {
+        let needs_fortran = libraries.contains("mpifort");
+        if needs_fortran && !prefix.join("lib/libmpifort.so").exists() {
+            continue;
+        }
+        let text = format!(
+            "prefix=${{pcfiledir}}/../..\n\
+             libdir=${{prefix}}/lib\n\
+             includedir=${{prefix}}/include\n\
+             \n\
+             Name: {module}\n\
+             Description: The Trunkline MPI runtime\n\
+             Version: {version}\n\
+             Cflags: -I${{includedir}}\n\
+             Libs: -L${{libdir}} -Wl,-rpath,${{libdir}} {libraries}\n",
+            version = env!("CARGO_PKG_VERSION"),
+        );
+        prefix.write(format!("lib/pkgconfig/{module}.pc"), text)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! The project's build tasks, run as `cargo xtask`.
+
+mod build;
+mod capi;
+mod install;
+mod prefix;
+mod test;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::build::{Build, Profile};
+
+/// Builds, installs, tests and measures Trunkline.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build everything and install it in a prefix, which may be moved afterwards
+    Install {
+        /// Where to put bin/, include/ and lib/
+        #[arg(long, value_name = "DIR")]
+        prefix: PathBuf,
+        /// Build without optimisation and with assertions
+        #[arg(long)]
+        dev: bool,
+    },
+    /// Run the tests, on the prefix in TRUNKLINE_TEST_PREFIX or else on a development build
+    Test {
+        /// Arguments for cargo-nextest; with any, documentation and loom tests are left out
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        filter: Vec<OsString>,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Install { prefix, dev } => {
+            let profile = if dev { Profile::Dev } else { Profile::Release };
+            install::install(&Build::new(profile)?, &prefix)?;
+            eprintln!("Installed in {}", prefix.display());
+            Ok(())
+        }
+        Task::Test { filter } => test::test(&Build::new(Profile::Dev)?, &filter),
+    }
+}
