@@ -1,0 +1,125 @@
+//! The size and bounds of a type map.
+
+use crate::{Error, Result};
+
+/// Where a type map begins and ends.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Bounds {
+    pub size: usize,
+    pub lower: isize,
+    pub upper: isize,
+    pub true_lower: isize,
+    pub true_upper: isize,
+    pub align: usize,
+    /// A marked bound was set explicitly, and overrides the data in every type made from this.
+    pub lower_marked: bool,
+    pub upper_marked: bool,
+}
+
+/// Narrows the result of wide arithmetic to an address.
+pub(crate) fn narrow(value: i128) -> Result<isize> {
+    isize::try_from(value).map_err(|_| Error::Overflow)
+}
+
+impl Bounds {
+    pub const EMPTY: Self = Self::dense(0, 1);
+
+    pub const fn dense(size: usize, align: usize) -> Self {
+        Self {
+            size,
+            lower: 0,
+            upper: size as isize,
+            true_lower: 0,
+            true_upper: size as isize,
+            align,
+            lower_marked: false,
+            upper_marked: false,
+        }
+    }
+
+    #[inline]
+    pub const fn extent(&self) -> isize {
+        self.upper - self.lower
+    }
+
+    fn is_void(&self) -> bool {
+        self.size == 0 && !self.lower_marked && !self.upper_marked
+    }
+
+    /// `count` copies, the first at `offset` and each `stride` after the one before.
+    pub fn repeated(self, offset: isize, count: usize, stride: isize) -> Result<Self> {
+        if count == 0 || self.is_void() {
+            return Ok(Self::EMPTY);
+        }
+        let count = narrow(count as i128)? as i128;
+        let (first, last) = (
+            offset as i128,
+            offset as i128 + (count - 1) * stride as i128,
+        );
+        let down = |bound: isize| narrow(bound as i128 + first.min(last));
+        let up = |bound: isize| narrow(bound as i128 + first.max(last));
+        let has_data = self.size > 0;
+        Self {
+            size: narrow(self.size as i128 * count)? as usize,
+            lower: down(self.lower)?,
+            upper: up(self.upper)?,
+            true_lower: if has_data { down(self.true_lower)? } else { 0 },
+            true_upper: if has_data { up(self.true_upper)? } else { 0 },
+            ..self
+        }
+        .checked()
+    }
+
+    /// Both maps together.
+    pub fn joined(self, other: Self) -> Result<Self> {
+        if self.is_void() || other.is_void() {
+            return Ok(if self.is_void() { other } else { self });
+        }
+        // Takes the side that counts, or the outer one where both do or neither does.
+        let pick =
+            |counts: fn(&Self) -> bool, bound: fn(&Self) -> isize, outer: fn(_, _) -> _| match (
+                counts(&self),
+                counts(&other),
+            ) {
+                (true, false) => bound(&self),
+                (false, true) => bound(&other),
+                _ => outer(bound(&self), bound(&other)),
+            };
+        Self {
+            size: narrow(self.size as i128 + other.size as i128)? as usize,
+            lower: pick(|b| b.lower_marked, |b| b.lower, isize::min),
+            upper: pick(|b| b.upper_marked, |b| b.upper, isize::max),
+            true_lower: pick(|b| b.size > 0, |b| b.true_lower, isize::min),
+            true_upper: pick(|b| b.size > 0, |b| b.true_upper, isize::max),
+            align: self.align.max(other.align),
+            lower_marked: self.lower_marked || other.lower_marked,
+            upper_marked: self.upper_marked || other.upper_marked,
+        }
+        .checked()
+    }
+
+    pub fn resized(self, lower: isize, extent: isize) -> Result<Self> {
+        Ok(Self {
+            lower,
+            upper: lower.checked_add(extent).ok_or(Error::Overflow)?,
+            lower_marked: true,
+            upper_marked: true,
+            ..self
+        })
+    }
+
+    /// Rounds the extent up to the strictest alignment, as a compiler pads a structure.
+    pub fn padded(mut self) -> Result<Self> {
+        if !self.upper_marked {
+            let padding = (-(self.extent() as i128)).rem_euclid(self.align as i128);
+            self.upper = narrow(self.upper as i128 + padding)?;
+        }
+        self.checked()
+    }
+
+    fn checked(self) -> Result<Self> {
+        narrow(self.upper as i128 - self.lower as i128)?;
+        narrow(self.true_upper as i128 - self.true_lower as i128)?;
+        Ok(self)
+    }
+}

@@ -1,0 +1,245 @@
+//! The constructors of derived types.
+
+use serde::{Deserialize, Serialize};
+
+use crate::array::{self, Order, Partition, Slice};
+use crate::typemap::TypeMap;
+use crate::{Datatype, Error, Predefined, Result};
+
+/// A constructor with its arguments, apart from the types that it is applied to.
+///
+/// Strides and displacements count bytes in `Struct` and the variants that start with `H`, and
+/// extents of the old type in the others.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields are the standard's arguments")]
+pub enum Constructor {
+    /// `MPI_Type_dup`.
+    Dup,
+    /// `MPI_Type_contiguous`.
+    Contiguous { count: usize },
+    /// `MPI_Type_vector`.
+    Vector {
+        count: usize,
+        length: usize,
+        stride: isize,
+    },
+    /// `MPI_Type_create_hvector`.
+    Hvector {
+        count: usize,
+        length: usize,
+        stride: isize,
+    },
+    /// `MPI_Type_indexed`: the length and displacement of each block.
+    Indexed { blocks: Vec<(usize, isize)> },
+    /// `MPI_Type_create_hindexed`: the length and displacement of each block.
+    Hindexed { blocks: Vec<(usize, isize)> },
+    /// `MPI_Type_create_indexed_block`.
+    IndexedBlock {
+        length: usize,
+        displacements: Vec<isize>,
+    },
+    /// `MPI_Type_create_hindexed_block`.
+    HindexedBlock {
+        length: usize,
+        displacements: Vec<isize>,
+    },
+    /// `MPI_Type_create_struct`: the length and displacement of each block.
+    Struct { blocks: Vec<(usize, isize)> },
+    /// `MPI_Type_create_subarray`.
+    Subarray { slices: Vec<Slice>, order: Order },
+    /// `MPI_Type_create_darray`.
+    Darray {
+        rank: usize,
+        partitions: Vec<Partition>,
+        order: Order,
+    },
+    /// `MPI_Type_create_resized`.
+    Resized { lower: isize, extent: isize },
+    /// `MPI_Type_create_f90_integer`.
+    F90Integer { range: u32 },
+    /// `MPI_Type_create_f90_real`.
+    F90Real {
+        precision: Option<u32>,
+        range: Option<u32>,
+    },
+    /// `MPI_Type_create_f90_complex`.
+    F90Complex {
+        precision: Option<u32>,
+        range: Option<u32>,
+    },
+}
+
+type Signature = Vec<(usize, Datatype)>;
+
+impl Constructor {
+    /// Whether this names a Fortran 90 kind. Such types count as predefined.
+    pub fn is_f90(&self) -> bool {
+        matches!(
+            self,
+            Self::F90Integer { .. } | Self::F90Real { .. } | Self::F90Complex { .. }
+        )
+    }
+
+    /// How much this adds to the nesting depth.
+    pub(crate) fn levels(&self) -> usize {
+        match self {
+            Self::Subarray { slices, .. } => slices.len(),
+            Self::Darray { partitions, .. } => partitions.len(),
+            _ => 1,
+        }
+    }
+
+    pub(crate) fn build(&self, types: &[Datatype]) -> Result<(TypeMap, Signature)> {
+        let of = match (self, types) {
+            (Self::Struct { blocks }, _) if blocks.len() == types.len() => {
+                return structure(blocks, types);
+            }
+            (_, []) if self.is_f90() => self.f90_kind()?.datatype(),
+            (_, [of]) if !self.is_f90() && !matches!(self, Self::Struct { .. }) => of,
+            _ => {
+                let given = types.len();
+                return Err(Error::Argument(format!(
+                    "the constructor does not take {given} types"
+                )));
+            }
+        };
+        let map = self.apply(TypeMap::of(of))?;
+        let count = map
+            .bounds
+            .size
+            .checked_div(of.size())
+            .filter(|&count| count > 0);
+        Ok((
+            map,
+            count.map(|count| (count, of.clone())).into_iter().collect(),
+        ))
+    }
+
+    fn apply(&self, old: TypeMap) -> Result<TypeMap> {
+        let scaled = |displacement: isize| old.extents(displacement as i128);
+        match self {
+            &Self::Contiguous { count } => old.block(0, count),
+            &Self::Vector {
+                count,
+                length,
+                stride,
+            } => old.block(0, length)?.strided(0, count, scaled(stride)?),
+            &Self::Hvector {
+                count,
+                length,
+                stride,
+            } => old.block(0, length)?.strided(0, count, stride),
+            Self::Indexed { blocks } => TypeMap::join(
+                blocks
+                    .iter()
+                    .map(|&(length, at)| old.block(scaled(at)?, length)),
+            ),
+            Self::Hindexed { blocks } => {
+                TypeMap::join(blocks.iter().map(|&(length, at)| old.block(at, length)))
+            }
+            Self::IndexedBlock {
+                length,
+                displacements,
+            } => TypeMap::join(
+                displacements
+                    .iter()
+                    .map(|&at| old.block(scaled(at)?, *length)),
+            ),
+            Self::HindexedBlock {
+                length,
+                displacements,
+            } => TypeMap::join(displacements.iter().map(|&at| old.block(at, *length))),
+            Self::Subarray { slices, order } => array::subarray(old, slices, *order),
+            Self::Darray {
+                rank,
+                partitions,
+                order,
+            } => array::darray(old, *rank, partitions, *order),
+            &Self::Resized { lower, extent } => old.resized(lower, extent),
+            _ => Ok(old),
+        }
+    }
+
+    /// The type that gfortran's `selected_int_kind` or `selected_real_kind` picks.
+    fn f90_kind(&self) -> Result<Predefined> {
+        use Predefined::*;
+        const INTEGERS: [(u32, Predefined); 5] = [
+            (2, Integer1),
+            (4, Integer2),
+            (9, Integer4),
+            (18, Integer8),
+            (38, Integer16),
+        ];
+        const FLOATS: [(u32, u32, Predefined, Predefined); 4] = [
+            (6, 37, Real4, Complex8),
+            (15, 307, Real8, Complex16),
+            (18, 4931, LongDouble, CLongDoubleComplex),
+            (33, 4931, Real16, Complex32),
+        ];
+        let float = |precision: Option<u32>, range: Option<u32>| {
+            precision.or(range)?;
+            let mut kinds = FLOATS.into_iter();
+            kinds.find(|kind| precision <= Some(kind.0) && range <= Some(kind.1))
+        };
+        let kind = match *self {
+            Self::F90Integer { range } => INTEGERS
+                .iter()
+                .find(|kind| range <= kind.0)
+                .map(|kind| kind.1),
+            Self::F90Real { precision, range } => float(precision, range).map(|kind| kind.2),
+            Self::F90Complex { precision, range } => float(precision, range).map(|kind| kind.3),
+            _ => None,
+        };
+        kind.ok_or_else(|| Error::Argument(format!("no Fortran kind satisfies {self:?}")))
+    }
+}
+
+fn structure(blocks: &[(usize, isize)], types: &[Datatype]) -> Result<(TypeMap, Signature)> {
+    let fields = || blocks.iter().zip(types);
+    let mut map =
+        TypeMap::join(fields().map(|(&(length, at), of)| TypeMap::of(of).block(at, length)))?;
+    map.bounds = map.bounds.padded()?;
+    let signature = fields()
+        .filter(|((length, _), of)| *length > 0 && of.size() > 0)
+        .map(|(&(length, _), of)| (length, of.clone()));
+    Ok((map, signature.collect()))
+}
+
+/// Shorthands for [`Datatype::new`].
+impl Datatype {
+    /// The type that a constructor of one old type makes of this one.
+    pub fn derive(&self, constructor: Constructor) -> Result<Self> {
+        Self::new(constructor, vec![self.clone()], false)
+    }
+
+    /// `count` successive elements.
+    pub fn contiguous(count: usize, of: &Self) -> Result<Self> {
+        of.derive(Constructor::Contiguous { count })
+    }
+
+    /// `count` blocks of `length` elements, `stride` elements apart.
+    pub fn vector(count: usize, length: usize, stride: isize, of: &Self) -> Result<Self> {
+        of.derive(Constructor::Vector {
+            count,
+            length,
+            stride,
+        })
+    }
+
+    /// Blocks, each a length in elements and a displacement in bytes.
+    pub fn hindexed(blocks: Vec<(usize, isize)>, of: &Self) -> Result<Self> {
+        of.derive(Constructor::Hindexed { blocks })
+    }
+
+    /// Fields, each a length in elements, a displacement in bytes and a type.
+    pub fn structure(fields: impl IntoIterator<Item = (usize, isize, Self)>) -> Result<Self> {
+        let fields = fields.into_iter();
+        let (blocks, types) = fields.map(|(length, at, of)| ((length, at), of)).unzip();
+        Self::new(Constructor::Struct { blocks }, types, false)
+    }
+
+    /// The same data with other bounds.
+    pub fn resized(&self, lower: isize, extent: isize) -> Result<Self> {
+        self.derive(Constructor::Resized { lower, extent })
+    }
+}

@@ -1,0 +1,101 @@
+//! A datatype compiled into nested loops.
+
+mod copy;
+mod piece;
+mod runs;
+
+pub(crate) use piece::Piece;
+pub use runs::{Run, Runs};
+
+/// Where each byte of the packed stream lives, for any number of successive elements.
+///
+/// A layout has no cursor: every call names its offset in the stream, and finds it in time
+/// logarithmic in the size of the type's description.
+#[derive(Debug)]
+pub struct Layout {
+    element: Piece,
+    extent: isize,
+}
+
+impl Layout {
+    pub(crate) fn new(element: Piece, extent: isize) -> Self {
+        Self { element, extent }
+    }
+
+    pub(crate) fn piece(&self) -> &Piece {
+        &self.element
+    }
+
+    pub(crate) fn is_one_run(&self) -> bool {
+        self.element.is_block()
+    }
+
+    /// Whether the whole stream is one run of bytes.
+    pub fn is_contiguous(&self) -> bool {
+        self.is_one_run() && (self.size() == 0 || self.extent == self.size() as isize)
+    }
+
+    /// The packed bytes of one element.
+    pub fn size(&self) -> usize {
+        self.element.size
+    }
+
+    /// The distance from one element to the next.
+    pub fn extent(&self) -> isize {
+        self.extent
+    }
+
+    /// Fills `out` with the packed stream from `offset`. `base` may be null if the type holds
+    /// absolute addresses.
+    ///
+    /// # Safety
+    /// That part of the stream must be readable from `base`, and must not overlap `out`.
+    pub unsafe fn pack(&self, base: *const u8, offset: usize, out: &mut [u8]) {
+        // SAFETY: the caller's promise; packing only reads from `base`.
+        unsafe { self.transfer::<true>(base.cast_mut(), offset, out.as_mut_ptr(), out.len()) }
+    }
+
+    /// Stores `data` as the packed stream from `offset`. `base` may be null as for
+    /// [`pack`](Self::pack).
+    ///
+    /// # Safety
+    /// That part of the stream must be writable from `base`, and must not overlap `data`.
+    pub unsafe fn unpack(&self, base: *mut u8, offset: usize, data: &[u8]) {
+        // SAFETY: the caller's promise; unpacking only reads from `data`.
+        unsafe { self.transfer::<false>(base, offset, data.as_ptr().cast_mut(), data.len()) }
+    }
+
+    /// Copies between `len` bytes at `packed` and the stream, towards `packed` if `PACK`.
+    pub(crate) unsafe fn transfer<const PACK: bool>(
+        &self,
+        base: *mut u8,
+        offset: usize,
+        packed: *mut u8,
+        len: usize,
+    ) {
+        if len == 0 || self.size() == 0 {
+            return;
+        }
+        // SAFETY: the caller vouches for both sides, and neither the range nor the element is empty.
+        unsafe {
+            if self.is_contiguous() {
+                let memory = base
+                    .wrapping_offset(self.element.offset)
+                    .wrapping_add(offset);
+                copy::block::<PACK>(memory, packed, len);
+            } else {
+                copy::repeated::<PACK>(&self.element, self.extent, base, offset, packed, len);
+            }
+        }
+    }
+
+    /// The runs of adjacent bytes that hold `len` bytes of the stream from `offset`, in order.
+    pub fn runs(&self, offset: usize, len: usize) -> Runs<'_> {
+        Runs::new(self, offset, len)
+    }
+
+    /// The displacement from the base of the stream's byte at `offset`.
+    pub fn displacement_of(&self, offset: usize) -> isize {
+        self.runs(offset, 1).next().map_or(0, |run| run.offset)
+    }
+}

@@ -1,0 +1,130 @@
+//! Reduction operations.
+
+mod kernel;
+mod number;
+mod reducer;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use reducer::Reducer;
+
+use crate::{Datatype, Result};
+
+macro_rules! builtins {
+    ($($variant:ident $constant:ident $name:literal;)*) => {
+        /// A predefined operation. `as usize` gives its index in [`Builtin::ALL`].
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        #[repr(u8)]
+        pub enum Builtin {
+            $(#[doc = concat!("`", $name, "`.")] $variant,)*
+        }
+
+        impl Builtin {
+            /// Every predefined operation.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The standard's name, such as `MPI_SUM`.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// This operation as an [`Op`].
+            #[inline]
+            pub fn op(self) -> &'static Op {
+                static OPS: [Op; Builtin::ALL.len()] = [$(Op::$constant),*];
+                &OPS[self as usize]
+            }
+        }
+
+        impl Op {
+            $(
+                #[doc = concat!("`", $name, "`.")]
+                pub const $constant: Self = Self(Repr::Builtin(Builtin::$variant));
+            )*
+        }
+    };
+}
+
+builtins! {
+    Max MAX "MPI_MAX";
+    Min MIN "MPI_MIN";
+    Sum SUM "MPI_SUM";
+    Prod PROD "MPI_PROD";
+    Land LAND "MPI_LAND";
+    Band BAND "MPI_BAND";
+    Lor LOR "MPI_LOR";
+    Bor BOR "MPI_BOR";
+    Lxor LXOR "MPI_LXOR";
+    Bxor BXOR "MPI_BXOR";
+    Minloc MINLOC "MPI_MINLOC";
+    Maxloc MAXLOC "MPI_MAXLOC";
+    Replace REPLACE "MPI_REPLACE";
+    NoOp NO_OP "MPI_NO_OP";
+}
+
+/// A user's operation: `(input, inout, count, datatype)` sets `inout = input op inout`.
+pub type UserFunction = dyn Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync;
+
+/// A predefined or user-defined operation. Cloning is cheap.
+#[derive(Clone)]
+pub struct Op(Repr);
+
+#[derive(Clone)]
+enum Repr {
+    Builtin(Builtin),
+    User {
+        function: Arc<UserFunction>,
+        commutative: bool,
+    },
+}
+
+impl Op {
+    /// An operation that calls `function`, as described at [`UserFunction`].
+    pub fn user(
+        commutative: bool,
+        function: impl Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync + 'static,
+    ) -> Self {
+        Self(Repr::User {
+            function: Arc::new(function),
+            commutative,
+        })
+    }
+
+    /// Which predefined operation this is, if it is one.
+    #[inline]
+    pub fn as_builtin(&self) -> Option<Builtin> {
+        match self.0 {
+            Repr::Builtin(builtin) => Some(builtin),
+            Repr::User { .. } => None,
+        }
+    }
+
+    /// Whether operands may be swapped.
+    #[inline]
+    pub fn is_commutative(&self) -> bool {
+        match self.0 {
+            Repr::Builtin(builtin) => !matches!(builtin, Builtin::Replace | Builtin::NoOp),
+            Repr::User { commutative, .. } => commutative,
+        }
+    }
+
+    /// Resolves the operation for `datatype`; the same as [`Reducer::new`].
+    #[inline]
+    pub fn reducer(&self, datatype: &Datatype) -> Result<Reducer> {
+        Reducer::new(self, datatype)
+    }
+}
+
+impl From<Builtin> for Op {
+    #[inline]
+    fn from(builtin: Builtin) -> Self {
+        Self(Repr::Builtin(builtin))
+    }
+}
+
+impl fmt::Debug for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_builtin().map_or("a user operation", Builtin::name))
+    }
+}

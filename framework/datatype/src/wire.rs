@@ -1,0 +1,78 @@
+//! A datatype as bytes, for the target of a one-sided operation.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::datatype::{Definition, Repr};
+use crate::{Constructor, Datatype, Error, Predefined, Result};
+
+/// One type, which may refer to earlier steps by position. The last step is the result.
+#[derive(Serialize, Deserialize)]
+enum Step {
+    Named(Predefined),
+    Derived(Constructor, Vec<usize>),
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Named(Predefined),
+    Derived(*const Definition),
+}
+
+/// Appends the steps that make `datatype`. A type used many times is written once.
+fn record(
+    datatype: &Datatype,
+    steps: &mut Vec<Step>,
+    seen: &mut HashMap<Identity, usize>,
+) -> usize {
+    let identity = match &datatype.0 {
+        Repr::Named(named) => Identity::Named(*named),
+        Repr::Derived(derived) => Identity::Derived(Arc::as_ptr(&derived.definition)),
+    };
+    if let Some(&position) = seen.get(&identity) {
+        return position;
+    }
+    let step = match &datatype.0 {
+        Repr::Named(named) => Step::Named(*named),
+        Repr::Derived(derived) => {
+            let Definition {
+                constructor, types, ..
+            } = &*derived.definition;
+            let types = types.iter().map(|of| record(of, steps, seen));
+            Step::Derived(constructor.clone(), types.collect())
+        }
+    };
+    seen.insert(identity, steps.len());
+    steps.push(step);
+    steps.len() - 1
+}
+
+impl Datatype {
+    /// A description from which another process can rebuild this type.
+    pub fn serialize(&self) -> Vec<u8> {
+        let mut steps = Vec::new();
+        record(self, &mut steps, &mut HashMap::new());
+        postcard::to_allocvec(&steps).expect("steps hold only numbers and sequences")
+    }
+
+    /// Rebuilds a committed type from the start of `bytes`, and returns the bytes that follow it.
+    pub fn deserialize(bytes: &[u8]) -> Result<(Self, &[u8])> {
+        let (steps, rest): (Vec<Step>, _) =
+            postcard::take_from_bytes(bytes).map_err(|_| Error::Malformed)?;
+        let mut built: Vec<Self> = Vec::with_capacity(steps.len());
+        for step in steps {
+            built.push(match step {
+                Step::Named(named) => named.into(),
+                Step::Derived(constructor, types) => {
+                    let types: Option<_> = types.iter().map(|&at| built.get(at).cloned()).collect();
+                    Self::new(constructor, types.ok_or(Error::Malformed)?, false)?
+                }
+            });
+        }
+        let datatype = built.pop().ok_or(Error::Malformed)?;
+        datatype.commit();
+        Ok((datatype, rest))
+    }
+}
