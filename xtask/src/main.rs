@@ -7,12 +7,13 @@ mod prefix;
 mod test;
 
 use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
 
-use crate::build::{Build, Profile};
+use crate::build::{Build, Profile, cargo};
 
 /// Builds, installs, tests and measures Trunkline.
 #[derive(Parser)]
@@ -33,6 +34,13 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         filter: Vec<OsString>,
     },
+    /// Measure Trunkline against Open MPI, MPICH and Intel MPI
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// See `cargo xtask bench --help`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        options: Vec<OsString>,
+    },
 }
 
 fn main() -> Result<()> {
@@ -44,5 +52,9 @@ fn main() -> Result<()> {
             Ok(())
         }
         Task::Test { filter } => test::test(&Build::new(Profile::Dev)?, &filter),
+        Task::Bench { options } => {
+            let bench = ["run", "--quiet", "--package", "trunkline-bench", "--"];
+            Err(cargo().args(bench).args(options).exec().into())
+        }
     }
 }

@@ -1,0 +1,102 @@
+/* What the benchmark's driver and its cases share. */
+#ifndef BENCH_H
+#define BENCH_H
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The state of one case. Every rank runs the same number of iterations. */
+struct run {
+    int rank, ranks;
+    size_t bytes;       /* of one message */
+    uint64_t iteration; /* counts up, so that no payload repeats */
+    bool thorough;      /* write and check every word, not only the first and the last */
+    char *out, *in;     /* each holds `buffers` messages, or `buffers` for each rank */
+};
+
+struct benchmark {
+    const char *name;
+    void (*iterate)(struct run *);
+    int operations; /* in one iteration: the time is divided by this */
+    int buffers;
+    bool buffers_per_rank;
+    void (*prepare)(struct run *); /* optional, not timed */
+    void (*finish)(struct run *);  /* optional, not timed */
+};
+
+/* The program's cases, ended by one with no name. */
+extern const struct benchmark benchmarks[];
+
+_Noreturn void fail(const char *what);
+
+/* Differs between iterations, between senders, and between one sender's messages. */
+static inline uint64_t seed_of(const struct run *run, int sender, int message)
+{
+    return (run->iteration << 24 | (uint64_t)sender << 14 | message) * 0x9e3779b97f4a7c15u;
+}
+
+/* Writes a message whose words lie `stride` words apart. */
+static inline void write_strided(const struct run *run, void *buffer, size_t stride, uint64_t seed)
+{
+    uint64_t *words = buffer;
+    size_t count = run->bytes / 8;
+    if (run->thorough)
+        for (size_t i = 0; i < count; i++)
+            words[i * stride] = seed + i;
+    words[0] = seed;
+    words[(count - 1) * stride] = seed + count - 1;
+}
+
+static inline void check_strided(const struct run *run, const void *buffer, size_t stride,
+                                 uint64_t seed)
+{
+    const uint64_t *words = buffer;
+    size_t count = run->bytes / 8;
+    uint64_t wrong = (words[0] ^ seed) | (words[(count - 1) * stride] ^ (seed + count - 1));
+    if (run->thorough)
+        for (size_t i = 0; i < count; i++)
+            wrong |= words[i * stride] ^ (seed + i);
+    if (wrong)
+        fail("wrong data in a message");
+}
+
+static inline void write_message(const struct run *run, void *buffer, uint64_t seed)
+{
+    write_strided(run, buffer, 1, seed);
+}
+
+static inline void check_message(const struct run *run, const void *buffer, uint64_t seed)
+{
+    check_strided(run, buffer, 1, seed);
+}
+
+/* Terms of a sum are small whole numbers, so that it is exact in any order. */
+static inline double term(const struct run *run, size_t index)
+{
+    return (double)((run->iteration + index) % 4096);
+}
+
+/* The distance between the terms that are written and checked. */
+static inline size_t term_step(const struct run *run)
+{
+    return run->thorough || run->bytes == 8 ? 1 : run->bytes / 8 - 1;
+}
+
+static inline void write_terms(const struct run *run)
+{
+    double *terms = (double *)run->out;
+    for (size_t i = 0; i < run->bytes / 8; i += term_step(run))
+        terms[i] = term(run, i) + run->rank;
+}
+
+static inline void check_sums(const struct run *run)
+{
+    const double *sums = (const double *)run->in;
+    for (size_t i = 0; i < run->bytes / 8; i += term_step(run))
+        if (sums[i] != run->ranks * term(run, i) + run->ranks * (run->ranks - 1) / 2)
+            fail("wrong sum");
+}
+
+#endif

@@ -1,0 +1,127 @@
+/* Times cases: PROGRAM MILLISECONDS NAME:BYTES...
+ * Prints "library VERSION", then "result NAME:BYTES MICROSECONDS" for each. */
+#include "bench.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { PAGE = 4096 };
+
+static const char *current_case = "start";
+
+void fail(const char *what)
+{
+    fprintf(stderr, "%s: %s\n", current_case, what);
+    MPI_Abort(MPI_COMM_WORLD, 1);
+    exit(1);
+}
+
+/* Not MPI_Wtime: every library is timed by the same clock. */
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+static char *allocate(size_t bytes)
+{
+    char *buffer = aligned_alloc(PAGE, (bytes / PAGE + 1) * PAGE);
+    if (!buffer)
+        fail("out of memory");
+    return memset(buffer, 1, bytes);
+}
+
+/* The seconds that the slowest rank takes. */
+static double time_iterations(const struct benchmark *benchmark, struct run *run, long iterations)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = now();
+    for (long i = 0; i < iterations; i++, run->iteration++)
+        benchmark->iterate(run);
+    double own = now() - start, slowest;
+    MPI_Allreduce(&own, &slowest, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return slowest;
+}
+
+static void check_thoroughly(const struct benchmark *benchmark, struct run *run)
+{
+    run->thorough = true;
+    benchmark->iterate(run);
+    run->iteration++;
+    run->thorough = false;
+}
+
+/* Seconds for one iteration, from a run of about `box` seconds. Finding its length warms up. */
+static double measure(const struct benchmark *benchmark, struct run *run, double box)
+{
+    long iterations = 1;
+    double seconds;
+    while ((seconds = time_iterations(benchmark, run, iterations)) < box / 8)
+        iterations *= 3;
+    do {
+        iterations = iterations * box / seconds + 1;
+        seconds = time_iterations(benchmark, run, iterations);
+    } while (seconds < box / 2);
+    return seconds / iterations;
+}
+
+static const struct benchmark *parse_case(const char *text, size_t *bytes)
+{
+    char name[32];
+    if (sscanf(text, "%31[^:]:%zu", name, bytes) != 2 || *bytes % 8 || *bytes > 1 << 30)
+        fail("expected NAME:BYTES, with a multiple of 8 bytes up to 1 GiB");
+    for (const struct benchmark *benchmark = benchmarks; benchmark->name; benchmark++)
+        if (strcmp(benchmark->name, name) == 0 && (*bytes > 0) == (benchmark->buffers > 0))
+            return benchmark;
+    fail("no such case");
+}
+
+static void run_case(struct run run, double box)
+{
+    const struct benchmark *benchmark = parse_case(current_case, &run.bytes);
+    size_t bytes = run.bytes * benchmark->buffers * (benchmark->buffers_per_rank ? run.ranks : 1);
+    run.out = allocate(bytes);
+    run.in = allocate(bytes);
+    if (benchmark->prepare)
+        benchmark->prepare(&run);
+
+    check_thoroughly(benchmark, &run);
+    double seconds = measure(benchmark, &run, box);
+    check_thoroughly(benchmark, &run);
+
+    if (benchmark->finish)
+        benchmark->finish(&run);
+    MPI_Barrier(MPI_COMM_WORLD);
+    free(run.out);
+    free(run.in);
+    if (run.rank == 0)
+        printf("result %s %.6g\n", current_case, seconds * 1e6 / benchmark->operations);
+    fflush(stdout);
+}
+
+int main(int argc, char **argv)
+{
+    struct run run = {0};
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &run.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &run.ranks);
+    double box = argc > 1 ? atof(argv[1]) / 1e3 : 0;
+    if (box <= 0 || run.ranks % 2)
+        fail("expected an even number of ranks, and the arguments MILLISECONDS NAME:BYTES...");
+
+    static char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length;
+    MPI_Get_library_version(version, &length);
+    if (run.rank == 0)
+        printf("library %.*s\n", (int)strcspn(version, ",\n"), version);
+
+    for (int i = 2; i < argc; i++) {
+        current_case = argv[i];
+        run_case(run, box);
+    }
+    MPI_Finalize();
+    return 0;
+}

@@ -1,0 +1,146 @@
+//! The MPI libraries, and the settings under which each is at its best.
+
+use std::path::{self, PathBuf};
+use std::process::Command;
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use trunkline_tests::{root, suites, target};
+
+use crate::options::Options;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+#[value(rename_all = "lower")]
+pub enum Vendor {
+    #[value(alias = "ours")]
+    Trunkline,
+    OpenMpi,
+    Mpich,
+    Intel,
+}
+
+impl Vendor {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Trunkline => "Trunkline",
+            Self::OpenMpi => "Open MPI",
+            Self::Mpich => "MPICH",
+            Self::Intel => "Intel MPI",
+        }
+    }
+}
+
+/// How ranks talk. For a peer, all but `Tcp` mean shared memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Transport {
+    Sm,
+    Tcp,
+    /// Shared memory, with tcp loaded beside it.
+    SmAndTcp,
+    /// Whatever Trunkline chooses.
+    Default,
+}
+
+/// An installed library.
+pub struct Library {
+    pub vendor: Vendor,
+    pub prefix: PathBuf,
+    /// Names and values, in turn.
+    parameters: Vec<String>,
+}
+
+impl Library {
+    /// Finds `vendor`'s library, installing it if need be.
+    pub fn find(vendor: Vendor, options: &Options) -> Result<Self> {
+        let prefix = match vendor {
+            Vendor::Trunkline => Some(options.prefix.clone().map_or_else(install_ours, Ok)?),
+            Vendor::OpenMpi => suites::open_mpi(),
+            Vendor::Mpich => suites::mpich(),
+            Vendor::Intel => suites::intel(),
+        };
+        let prefix = prefix.with_context(|| {
+            format!("cannot install {}; leave it out with --lib", vendor.label())
+        })?;
+        Ok(Self {
+            vendor,
+            prefix: path::absolute(prefix)?,
+            parameters: options.mca.clone(),
+        })
+    }
+
+    /// The launcher's command, up to the program's name.
+    pub fn launcher(&self, ranks: usize, transport: Transport) -> Result<Command> {
+        let mut command = Command::new(self.prefix.join("bin/mpiexec"));
+        let path = env::var_os("PATH").unwrap_or_default();
+        let path = [self.prefix.join("bin")]
+            .into_iter()
+            .chain(env::split_paths(&path));
+        command.env("PATH", env::join_paths(path)?);
+        command.env("LD_LIBRARY_PATH", self.prefix.join("lib"));
+
+        let has_own_cores = ranks <= thread::available_parallelism()?.get();
+        let (binding, crowding) = match self.vendor {
+            Vendor::Trunkline | Vendor::Mpich => ("-bind-to core", ""),
+            Vendor::OpenMpi => ("--bind-to core", "--oversubscribe --bind-to none"),
+            Vendor::Intel => ("", ""),
+        };
+        command.args(if has_own_cores { binding } else { crowding }.split_whitespace());
+
+        let (arguments, variables) = self.transport_settings(transport);
+        command.args(arguments.split_whitespace());
+        command.envs(
+            variables
+                .split_whitespace()
+                .filter_map(|pair| pair.split_once('=')),
+        );
+        match self.vendor {
+            Vendor::Trunkline => command.args(
+                self.parameters
+                    .chunks(2)
+                    .flat_map(|pair| ["--mca", &pair[0], &pair[1]]),
+            ),
+            Vendor::OpenMpi => command.args(["--allow-run-as-root", "--mca", "pml", "ob1"]),
+            Vendor::Mpich => &mut command,
+            Vendor::Intel => command.env("I_MPI_ROOT", &self.prefix),
+        };
+        command.arg("-n").arg(ranks.to_string());
+        Ok(command)
+    }
+
+    /// Arguments and variables.
+    fn transport_settings(&self, transport: Transport) -> (&'static str, &'static str) {
+        match (self.vendor, transport) {
+            (Vendor::Trunkline, Transport::Sm) => ("--mca btl self,sm", ""),
+            (Vendor::Trunkline, Transport::Tcp) => ("--mca btl self,tcp", ""),
+            (Vendor::Trunkline, Transport::SmAndTcp) => ("--mca btl self,sm,tcp", ""),
+            (Vendor::Trunkline, Transport::Default) => ("", ""),
+            (Vendor::OpenMpi, Transport::Tcp) => {
+                ("--mca btl self,tcp --mca btl_tcp_if_include lo", "")
+            }
+            (Vendor::OpenMpi, _) => ("--mca btl self,sm", ""),
+            (Vendor::Mpich, Transport::Tcp) => (
+                "",
+                "MPIR_CVAR_NOLOCAL=1 UCX_TLS=tcp,self UCX_NET_DEVICES=lo",
+            ),
+            (Vendor::Mpich, _) => ("", ""),
+            // Without the last, its collectives would still use shared memory.
+            (Vendor::Intel, Transport::Tcp) => (
+                "",
+                "I_MPI_FABRICS=ofi FI_PROVIDER=tcp FI_TCP_IFACE=lo I_MPI_COLL_INTRANODE=pt2pt",
+            ),
+            (Vendor::Intel, _) => ("", "I_MPI_FABRICS=shm"),
+        }
+    }
+}
+
+fn install_ours() -> Result<PathBuf> {
+    let prefix = target().join("prefix/release");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .current_dir(root())
+        .args(["xtask", "install", "--prefix"])
+        .arg(&prefix);
+    ensure!(cargo.status()?.success(), "cannot build Trunkline");
+    Ok(prefix)
+}

@@ -1,0 +1,183 @@
+//! Running the jobs, round by round.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use trunkline_tests::{Outcome, Running, target};
+
+use crate::library::{Library, Transport, Vendor};
+use crate::options::Options;
+use crate::program::{Program, WALL_TIME};
+use crate::results::{Entrant, Measured, OURS, Samples};
+use crate::sets::{Job, Set};
+
+const OUR_DEADLINE_SECONDS: u32 = 60;
+
+/// A run of the benchmark.
+pub struct Bench<'a> {
+    options: &'a Options,
+    libraries: &'a [Library],
+    /// Holds the programs, which stay afterwards for profiling.
+    folder: PathBuf,
+    versions: BTreeMap<Vendor, String>,
+    ours_failed: bool,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(options: &'a Options, libraries: &'a [Library]) -> Result<Self> {
+        let folder = target().join("bench/programs");
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fs::create_dir_all(&folder)?;
+        Ok(Self {
+            options,
+            libraries,
+            folder,
+            versions: BTreeMap::new(),
+            ours_failed: false,
+        })
+    }
+
+    /// What the libraries called themselves.
+    pub fn versions(&self) -> Vec<&str> {
+        self.versions.values().map(String::as_str).collect()
+    }
+
+    pub fn ours_failed(&self) -> bool {
+        self.ours_failed
+    }
+
+    pub fn measure(&mut self, sets: Vec<Set>) -> Result<Vec<Measured>> {
+        let mut results: Vec<Measured> = sets.into_iter().map(Measured::new).collect();
+        for Measured { set, samples } in &mut results {
+            let start = Instant::now();
+            eprint!("{} ", set.title);
+            for round in 0..self.options.rounds.min(set.max_rounds) {
+                for (job, samples) in set.jobs.iter().zip(&mut *samples) {
+                    self.round(set.name, job, round as usize, samples)?;
+                }
+                eprint!(".");
+            }
+            eprintln!(" {:.0?}", start.elapsed());
+        }
+        Ok(results)
+    }
+
+    /// Runs `job` once for each entrant. Who goes first changes with the round.
+    fn round(&mut self, set: &str, job: &Job, round: usize, samples: &mut Samples) -> Result<()> {
+        let mut turns = Vec::new();
+        for library in self.libraries {
+            let is_ours = library.vendor == Vendor::Trunkline;
+            let has_wrong_abi = job.program == Program::Imb && library.vendor == Vendor::OpenMpi;
+            if (is_ours || job.with_peers) && !has_wrong_abi {
+                turns.push((Entrant::Library(library.vendor), library, job.transport));
+            }
+            if is_ours && set == "sm" {
+                turns.push((Entrant::OursWithTcp, library, Transport::SmAndTcp));
+            }
+        }
+        turns.retain(|(entrant, ..)| !samples.dropped.contains_key(entrant));
+        let first = round % turns.len().max(1);
+        turns.rotate_left(first);
+        for (entrant, library, transport) in turns {
+            if entrant == OURS && matches!(set, "sm" | "tcp") {
+                self.floor(samples)?;
+            }
+            self.turn(job, entrant, library, transport, samples)?;
+        }
+        Ok(())
+    }
+
+    fn floor(&self, samples: &mut Samples) -> Result<()> {
+        let mut floor = Command::new(Program::Floor.build(None, &self.folder)?);
+        floor.args(Program::Floor.arguments(&[], self.options.milliseconds));
+        run_into(
+            samples,
+            Entrant::Floor,
+            Program::Floor,
+            &mut floor,
+            self.deadline(5, 2),
+        );
+        Ok(())
+    }
+
+    fn turn(
+        &mut self,
+        job: &Job,
+        entrant: Entrant,
+        library: &Library,
+        transport: Transport,
+        samples: &mut Samples,
+    ) -> Result<()> {
+        let is_ours = library.vendor == Vendor::Trunkline;
+        let mut command = library.launcher(job.ranks, transport)?;
+        command
+            .current_dir(&self.folder)
+            .arg(job.program.build(Some(library), &self.folder)?);
+        command.args(job.program.arguments(&job.cases, self.options.milliseconds));
+        let seconds = if is_ours {
+            OUR_DEADLINE_SECONDS
+        } else {
+            job.peer_deadline_seconds
+        };
+        let deadline = self.deadline(seconds, job.cases.len());
+        let outcome = run_into(samples, entrant, job.program, &mut command, deadline);
+        self.ours_failed |= is_ours && samples.dropped.contains_key(&entrant);
+
+        if let Some(version) = outcome
+            .stdout
+            .lines()
+            .find_map(|line| line.strip_prefix("library "))
+        {
+            let label = library.vendor.label();
+            ensure!(
+                version.starts_with(label.trim_end_matches(" MPI")),
+                "the program for {label} loaded {version:?}"
+            );
+            let words: Vec<&str> = version.split_whitespace().collect();
+            self.versions.insert(library.vendor, words.join(" "));
+        }
+        Ok(())
+    }
+
+    fn deadline(&self, seconds: u32, cases: usize) -> Duration {
+        let time_box = Duration::from_millis(self.options.milliseconds.into());
+        Duration::from_secs(seconds.into()) + time_box * 3 * cases as u32
+    }
+}
+
+/// Records what `command` measures. An entrant that fails or runs late keeps the cases that it
+/// finished, and sits out the remaining rounds.
+fn run_into(
+    samples: &mut Samples,
+    entrant: Entrant,
+    program: Program,
+    command: &mut Command,
+    deadline: Duration,
+) -> Outcome {
+    let (outcome, problem) = match Running::start(command, b"", deadline).wait_or_end() {
+        Ok(outcome) if outcome.status.success() => (outcome, None),
+        Ok(outcome) => {
+            eprintln!("\n{} failed: {outcome}", entrant.label());
+            (outcome, Some("failed"))
+        }
+        Err(outcome) => {
+            eprint!("({} timed out)", entrant.label());
+            (outcome, Some("timed out"))
+        }
+    };
+    samples
+        .dropped
+        .extend(problem.map(|problem| (entrant, problem)));
+    for (id, value) in program.results(&outcome) {
+        if problem.is_none() || id != WALL_TIME {
+            samples.add(entrant, id, value);
+        }
+    }
+    outcome
+}

@@ -1,0 +1,123 @@
+//! The programs that are measured: building them, and reading what they print.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use trunkline_tests::{Outcome, root, run, suites};
+
+use crate::library::Library;
+use crate::sets::Case;
+
+/// The id of the result that every job has: its seconds from start to end.
+pub const WALL_TIME: &str = "wall";
+
+const FLAGS: [&str; 4] = ["-O3", "-Wall", "-Wextra", "-Wno-stringop-overflow"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    Core,
+    Extended,
+    Footprint,
+    Solver,
+    Imb,
+    /// Needs no MPI.
+    Floor,
+}
+
+impl Program {
+    /// The program for `library`, built in `folder` by the same compiler and flags for all.
+    pub fn build(self, library: Option<&Library>, folder: &Path) -> Result<PathBuf> {
+        let sources: &[&str] = match self {
+            Self::Core => &["tests/bench/c/driver.c", "tests/bench/c/core.c"],
+            Self::Extended => &["tests/bench/c/driver.c", "tests/bench/c/extended.c"],
+            Self::Footprint => &["tests/bench/c/footprint.c"],
+            Self::Floor => &["tests/bench/c/floor.c"],
+            Self::Solver => &["examples/c/cg.c"],
+            Self::Imb => return find_imb(library.context("IMB needs a library")?),
+        };
+        let vendor = library.map(|library| format!("-{:?}", library.vendor));
+        let program = folder.join(format!("{self:?}{}", vendor.unwrap_or_default()).to_lowercase());
+        if program.exists() {
+            return Ok(program);
+        }
+        let mut compiler = Command::new("cc");
+        compiler
+            .current_dir(root())
+            .args(FLAGS)
+            .args(sources)
+            .arg("-lm")
+            .arg("-o")
+            .arg(&program);
+        if let Some(Library { prefix, .. }) = library {
+            let libraries = prefix.join("lib");
+            compiler
+                .arg("-isystem")
+                .arg(prefix.join("include"))
+                .arg("-L")
+                .arg(&libraries);
+            compiler
+                .args(["-lmpi", "-Xlinker", "-rpath", "-Xlinker"])
+                .arg(libraries);
+        }
+        let outcome = run(&mut compiler);
+        ensure!(
+            outcome.status.success(),
+            "cannot compile the benchmark\n{outcome}"
+        );
+        Ok(program)
+    }
+
+    pub fn arguments(self, cases: &[Case], milliseconds: u32) -> Vec<String> {
+        let ids = cases.iter().map(|case| case.id.clone());
+        match self {
+            Self::Core | Self::Extended | Self::Floor => {
+                [milliseconds.to_string()].into_iter().chain(ids).collect()
+            }
+            Self::Footprint => ids.filter(|id| id != WALL_TIME).collect(),
+            Self::Solver => Vec::new(),
+            Self::Imb => {
+                let arguments = "PingPong Allreduce -msglog 3:20 -iter 1000,10 -time 0.1";
+                arguments.split(' ').map(str::to_owned).collect()
+            }
+        }
+    }
+
+    /// Each case's id and value.
+    pub fn results(self, outcome: &Outcome) -> Vec<(String, f64)> {
+        let mut results = Vec::new();
+        let mut record = |id: String, value: &str| results.extend(value.parse().map(|v| (id, v)));
+        let mut benchmark = "";
+        for line in outcome.stdout.lines() {
+            match (self, &line.split_whitespace().collect::<Vec<_>>()[..]) {
+                (_, &["result", id, value] | &[id @ "seconds", value]) => {
+                    record(id.to_owned(), value)
+                }
+                (Self::Imb, &["#", "Benchmarking", name]) => benchmark = name,
+                // PingPong's rows end with the time and a rate, Allreduce's with three times.
+                (Self::Imb, &[bytes, _, time, _] | &[bytes, _, _, time, _]) => {
+                    record(format!("{}:{bytes}", benchmark.to_lowercase()), time);
+                }
+                _ => {}
+            }
+        }
+        results.push((WALL_TIME.to_owned(), outcome.elapsed.as_secs_f64()));
+        results
+    }
+}
+
+/// Intel's own binary, once it is certain to load `library`.
+fn find_imb(library: &Library) -> Result<PathBuf> {
+    let intel = suites::intel().context("cannot install the Intel MPI Benchmarks")?;
+    let program = intel.join("bin/IMB-MPI1");
+    let libraries = library.prefix.join("lib");
+    let loaded = run(Command::new("ldd")
+        .arg(&program)
+        .env("LD_LIBRARY_PATH", &libraries));
+    let intended = libraries.join("libmpi.so.12").display().to_string();
+    ensure!(
+        loaded.stdout.contains(&intended),
+        "IMB-MPI1 would not load {intended}\n{loaded}"
+    );
+    Ok(program)
+}

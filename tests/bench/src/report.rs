@@ -1,0 +1,190 @@
+//! The results as Markdown.
+
+use std::{fs, thread};
+
+use crate::options::Options;
+use crate::results::{Entrant, Measured, OURS, SMALLEST_RATIO, Samples, geometric_mean};
+use crate::sets::SMALLEST_MESSAGE;
+
+/// The most that loading tcp may slow shared memory.
+const WITH_TCP_TARGET: f64 = 1.05;
+
+pub fn markdown(results: &[Measured], versions: &[&str], options: &Options) -> String {
+    let mut paragraphs = vec![conditions(versions, options)];
+    let summaries: Vec<Vec<String>> = results.iter().filter_map(summary).collect();
+    for measured in results {
+        paragraphs.push(format!("### {}", measured.set.title));
+        paragraphs.push(cases(measured));
+        paragraphs.extend(floor(measured));
+        paragraphs.extend(cost_of_tcp(measured));
+        paragraphs.extend(measured.set.note.map(str::to_owned));
+    }
+    if !summaries.is_empty() {
+        paragraphs.push("### Summary".to_owned());
+        paragraphs.push(table(&["Set", "Geometric mean", "Worst case"], summaries));
+        paragraphs.push(format!(
+            "In a mean, a ratio below {SMALLEST_RATIO} counts as {SMALLEST_RATIO}."
+        ));
+    }
+    paragraphs.join("\n\n") + "\n"
+}
+
+fn conditions(versions: &[&str], options: &Options) -> String {
+    let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = processors
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    let model = model.map_or(std::env::consts::ARCH, |(_, name)| name.trim());
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let mut text = format!(
+        "{model}, {cores} cores, Linux {}. Medians of up to {} alternating rounds. \
+         A ratio is Trunkline's figure over the best peer's; lower is better.",
+        kernel.trim(),
+        options.rounds
+    );
+    if !versions.is_empty() {
+        text += &format!("\nLibraries: {}.", versions.join("; "));
+    }
+    if !options.mca.is_empty() {
+        text += &format!("\nTrunkline's parameters: `{}`.", options.mca.join(" "));
+    }
+    text
+}
+
+fn cases(measured: &Measured) -> String {
+    let entrants = measured.entrants();
+    let labels = entrants.iter().map(|entrant| entrant.label());
+    let heading: Vec<&str> = ["Case"]
+        .into_iter()
+        .chain(labels)
+        .chain(["Ratio"])
+        .collect();
+    let rows = measured.rows().map(|(case, samples)| {
+        let mut row = vec![case.label.clone()];
+        row.extend(
+            entrants
+                .iter()
+                .map(|&entrant| cell(samples, entrant, &case.id)),
+        );
+        row.push(samples.ratio(&case.id).map_or_else(String::new, |ratio| {
+            let missed = measured
+                .set
+                .worst_target
+                .is_some_and(|target| ratio > target);
+            if missed {
+                format!("**{ratio:.2}**")
+            } else {
+                format!("{ratio:.2}")
+            }
+        }));
+        row
+    });
+    table(&heading, rows.collect())
+}
+
+fn cell(samples: &Samples, entrant: Entrant, id: &str) -> String {
+    let problem = || {
+        samples
+            .dropped
+            .get(&entrant)
+            .copied()
+            .unwrap_or_default()
+            .to_owned()
+    };
+    samples.median(entrant, id).map_or_else(problem, figure)
+}
+
+fn floor(measured: &Measured) -> Option<String> {
+    let (id, name, factor, allowance) = match measured.set.name {
+        "sm" => ("line", "A bare cache line", 1.25, 0.03),
+        "tcp" => ("socket", "A bare polled socket", 1.1, 0.0),
+        _ => return None,
+    };
+    let samples = measured.samples.first()?;
+    let floor = samples.median(Entrant::Floor, id)?;
+    let ours = samples.median(OURS, SMALLEST_MESSAGE)?;
+    let verdict = judged(ours, Some(floor * factor + allowance));
+    Some(format!(
+        "{name} takes {} µs one way; 8 B take {verdict}.",
+        figure(floor)
+    ))
+}
+
+fn cost_of_tcp(measured: &Measured) -> Option<String> {
+    let ratios = measured.rows().map(|(case, samples)| {
+        Some(samples.median(Entrant::OursWithTcp, &case.id)? / samples.median(OURS, &case.id)?)
+    });
+    let mean = geometric_mean(&ratios.collect::<Option<Vec<f64>>>()?);
+    Some(format!(
+        "`self,sm,tcp` over `self,sm`, geometric mean: {}.",
+        judged(mean, Some(WITH_TCP_TARGET))
+    ))
+}
+
+/// A set with a case that lacks a ratio gets no figures: they would flatter.
+fn summary(measured: &Measured) -> Option<Vec<String>> {
+    let set = &measured.set;
+    set.worst_target?;
+    let name = set
+        .title
+        .rsplit_once(" (")
+        .map_or(set.title, |(name, _unit)| name)
+        .to_owned();
+    let ratios: Vec<Option<f64>> = measured
+        .rows()
+        .map(|(case, samples)| samples.ratio(&case.id))
+        .collect();
+    ratios.iter().flatten().next()?;
+    let Some(ratios) = ratios.into_iter().collect::<Option<Vec<f64>>>() else {
+        return Some(vec![name, "incomplete".to_owned(), "incomplete".to_owned()]);
+    };
+    let worst = ratios.iter().copied().fold(0.0, f64::max);
+    Some(vec![
+        name,
+        judged(geometric_mean(&ratios), set.mean_target),
+        judged(worst, set.worst_target),
+    ])
+}
+
+fn judged(value: f64, target: Option<f64>) -> String {
+    match target {
+        None => figure(value),
+        Some(target) if value <= target => format!("{} (target {})", figure(value), figure(target)),
+        Some(target) => format!("{} (target {}, **missed**)", figure(value), figure(target)),
+    }
+}
+
+/// Three significant digits.
+fn figure(value: f64) -> String {
+    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+/// Padded, so that it also reads well in a terminal.
+fn table(heading: &[&str], mut rows: Vec<Vec<String>>) -> String {
+    rows.insert(0, heading.iter().map(|&text| text.to_owned()).collect());
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .fold(3, usize::max)
+    };
+    let widths: Vec<usize> = (0..heading.len()).map(width).collect();
+    let mut rule: Vec<String> = widths
+        .iter()
+        .map(|width| "-".repeat(width - 1) + ":")
+        .collect();
+    rule[0] = "-".repeat(widths[0]);
+    rows.insert(1, rule);
+    let lines = rows.iter().map(|row| {
+        let mut line = format!("| {:1$} |", row[0], widths[0]);
+        line.extend(
+            row.iter()
+                .zip(&widths)
+                .skip(1)
+                .map(|(text, &width)| format!(" {text:>width$} |")),
+        );
+        line
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}

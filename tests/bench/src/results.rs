@@ -1,0 +1,125 @@
+//! Samples, and the statistics drawn from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::library::Vendor;
+use crate::sets::{Case, Set};
+
+/// In a mean, a ratio counts as no less than this, so that one rout cannot hide losses.
+pub const SMALLEST_RATIO: f64 = 0.25;
+
+/// One column of a table.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Entrant {
+    Library(Vendor),
+    /// Trunkline over shared memory, with tcp loaded too.
+    OursWithTcp,
+    /// The machine, with no MPI.
+    Floor,
+}
+
+pub const OURS: Entrant = Entrant::Library(Vendor::Trunkline);
+
+impl Entrant {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Library(vendor) => vendor.label(),
+            Self::OursWithTcp => "Trunkline with tcp loaded",
+            Self::Floor => "the floor",
+        }
+    }
+}
+
+/// Everything that one job of a set has measured.
+#[derive(Default)]
+pub struct Samples {
+    values: BTreeMap<(Entrant, String), Vec<f64>>,
+    /// Those who are not run again, and why.
+    pub dropped: BTreeMap<Entrant, &'static str>,
+}
+
+impl Samples {
+    pub fn add(&mut self, entrant: Entrant, id: String, value: f64) {
+        self.values.entry((entrant, id)).or_default().push(value);
+    }
+
+    pub fn median(&self, entrant: Entrant, id: &str) -> Option<f64> {
+        let mut values = self.values.get(&(entrant, id.to_owned()))?.clone();
+        values.sort_by(f64::total_cmp);
+        Some(values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]))
+    }
+
+    /// Trunkline's median over the best peer's.
+    pub fn ratio(&self, id: &str) -> Option<f64> {
+        let peers = [Vendor::OpenMpi, Vendor::Mpich, Vendor::Intel].map(Entrant::Library);
+        let medians = peers.into_iter().filter_map(|peer| self.median(peer, id));
+        Some(self.median(OURS, id)? / medians.min_by(f64::total_cmp)?)
+    }
+}
+
+/// A set, with samples for each of its jobs.
+pub struct Measured {
+    pub set: Set,
+    pub samples: Vec<Samples>,
+}
+
+impl Measured {
+    pub fn new(set: Set) -> Self {
+        Self {
+            samples: set.jobs.iter().map(|_| Samples::default()).collect(),
+            set,
+        }
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (&Case, &Samples)> {
+        let jobs = self.set.jobs.iter().zip(&self.samples);
+        jobs.flat_map(|(job, samples)| job.cases.iter().map(move |case| (case, samples)))
+    }
+
+    /// Those who took part, but for the floor.
+    pub fn entrants(&self) -> BTreeSet<Entrant> {
+        let measured = self
+            .samples
+            .iter()
+            .flat_map(|samples| samples.values.keys());
+        let dropped = self
+            .samples
+            .iter()
+            .flat_map(|samples| samples.dropped.keys());
+        let all = measured.map(|(entrant, _)| entrant).chain(dropped).copied();
+        all.filter(|&entrant| entrant != Entrant::Floor).collect()
+    }
+}
+
+pub fn geometric_mean(ratios: &[f64]) -> f64 {
+    let logarithms = ratios.iter().map(|ratio| ratio.max(SMALLEST_RATIO).ln());
+    (logarithms.sum::<f64>() / ratios.len() as f64).exp()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ratio_compares_medians_with_the_best_peer() {
+        let mut samples = Samples::default();
+        let [mpich, intel] = [Vendor::Mpich, Vendor::Intel].map(Entrant::Library);
+        let values = [
+            (OURS, 1.0),
+            (OURS, 90.0),
+            (OURS, 2.0),
+            (mpich, 3.0),
+            (mpich, 5.0),
+            (intel, 9.0),
+        ];
+        for (entrant, value) in values {
+            samples.add(entrant, "case".to_owned(), value);
+        }
+        assert_eq!(samples.ratio("case"), Some(0.5));
+    }
+
+    #[test]
+    fn a_rout_counts_as_a_quarter() {
+        assert!((geometric_mean(&[0.001, 4.0]) - 1.0).abs() < 1e-12);
+    }
+}
