@@ -11,6 +11,8 @@ pub(crate) struct Bounds {
     pub true_lower: isize,
     pub true_upper: isize,
     pub align: usize,
+    /// Every byte lies above the one before it in the map.
+    pub ascending: bool,
     /// A marked bound was set explicitly, and overrides the data in every type made from this.
     pub lower_marked: bool,
     pub upper_marked: bool,
@@ -32,6 +34,7 @@ impl Bounds {
             true_lower: 0,
             true_upper: size as isize,
             align,
+            ascending: true,
             lower_marked: false,
             upper_marked: false,
         }
@@ -65,6 +68,8 @@ impl Bounds {
             upper: up(self.upper)?,
             true_lower: if has_data { down(self.true_lower)? } else { 0 },
             true_upper: if has_data { up(self.true_upper)? } else { 0 },
+            ascending: self.ascending
+                && (count == 1 || !has_data || stride >= self.true_upper - self.true_lower),
             ..self
         }
         .checked()
@@ -92,6 +97,9 @@ impl Bounds {
             true_lower: pick(|b| b.size > 0, |b| b.true_lower, isize::min),
             true_upper: pick(|b| b.size > 0, |b| b.true_upper, isize::max),
             align: self.align.max(other.align),
+            ascending: self.ascending
+                && other.ascending
+                && (self.size == 0 || other.size == 0 || self.true_upper <= other.true_lower),
             lower_marked: self.lower_marked || other.lower_marked,
             upper_marked: self.upper_marked || other.upper_marked,
         }

@@ -196,6 +196,11 @@ impl Datatype {
         self.summary().contiguous
     }
 
+    /// Whether, within one element, every byte lies above the one before it.
+    pub fn is_ascending(&self) -> bool {
+        self.summary().bounds.ascending
+    }
+
     /// Marks the type as ready for communication. Nothing in this crate requires it.
     pub fn commit(&self) {
         if let Some(derived) = self.derived() {

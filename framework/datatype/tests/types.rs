@@ -31,6 +31,7 @@ fn bounds_match_the_type_map() {
         assert_eq!(datatype.size(), stream.len());
         assert_eq!(datatype.lower_bound(), model.bounds().0);
         assert_eq!(datatype.extent(), model.extent());
+        assert_eq!(datatype.is_ascending(), stream.is_sorted_by(|a, b| a < b));
         if let (Some(&low), Some(&high)) = (stream.iter().min(), stream.iter().max()) {
             assert_eq!(datatype.true_lower_bound(), low);
             assert_eq!(datatype.true_extent(), high + 1 - low);
