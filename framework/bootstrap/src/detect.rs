@@ -18,9 +18,17 @@ use crate::{Error, Result};
 /// Set by our launcher to the inode number of the socket in `PMI_FD`.
 pub const SOCKET_VARIABLE: &str = "TRUNKLINE_PMI_SOCKET";
 
+/// Set by our launcher to a descriptor that kills a process group when the launcher dies.
+pub const LIFELINE_VARIABLE: &str = "TRUNKLINE_LIFELINE_FD";
+
+/// Linux's `fcntl` command that chooses the signal for `O_ASYNC`; the libc crate lacks it.
+pub const F_SETSIG: libc::c_int = 10;
+const F_GETSIG: libc::c_int = 11;
+
 /// Every variable that reveals a launcher. A nested launcher removes them for its own ranks.
 pub const LAUNCHER_VARIABLES: &[&str] = &[
     SOCKET_VARIABLE,
+    LIFELINE_VARIABLE,
     "PMI_FD",
     "PMI_PORT",
     "PMI_RANK",
@@ -70,6 +78,9 @@ pub fn launcher() -> Result<Launcher> {
             // SAFETY: the descriptor is an open socket that the launcher left for this library.
             let socket = unsafe { UnixStream::from_raw_fd(fd) };
             fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map_err(std::io::Error::from)?;
+            if ours {
+                take_lifeline();
+            }
             Launcher::Pmi { socket, ours }
         }
         _ if is_set(&"PMIX_NAMESPACE") => Launcher::Pmix,
@@ -80,6 +91,19 @@ pub fn launcher() -> Result<Launcher> {
         let _ = marker.into_raw_fd();
     }
     Ok(launcher)
+}
+
+/// A wrapper such as `timeout` may have moved this rank out of the group that the lifeline kills.
+fn take_lifeline() {
+    let Some(fd) = number::<RawFd>(LIFELINE_VARIABLE) else {
+        return;
+    };
+    // SAFETY: these calls take plain integers, and fail on a descriptor that is not open.
+    unsafe {
+        if libc::fcntl(fd, F_GETSIG) == libc::SIGKILL && libc::getpgrp() > 1 {
+            libc::fcntl(fd, libc::F_SETOWN, -libc::getpgrp());
+        }
+    }
 }
 
 fn refuse_if_one_of_many(closed_fd: Option<RawFd>) -> Result<Launcher> {

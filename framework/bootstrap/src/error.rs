@@ -13,6 +13,9 @@ pub enum Error {
          `srun --mpi=pmi2`, Hydra or a PMIx launcher"
     )]
     Unsupported(String),
+    /// Only Trunkline's launcher offers this service.
+    #[error("{0} needs a job started by Trunkline's mpirun")]
+    NeedsMpirun(&'static str),
     /// The connection to the launcher has closed.
     #[error("the launcher has gone away")]
     LauncherGone,

@@ -18,10 +18,12 @@ mod detect;
 mod error;
 mod identity;
 mod mapping;
+mod names;
 mod pmi;
 mod pmix;
 pub mod ranges;
 mod server;
+mod spawn;
 pub mod wire;
 
 use std::io::Write;
@@ -29,10 +31,11 @@ use std::ops::Range;
 use std::os::fd::RawFd;
 
 use detect::Launcher;
-pub use detect::{LAUNCHER_VARIABLES, SOCKET_VARIABLE};
+pub use detect::{F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE};
 pub use error::{Error, Result};
 pub use identity::Identity;
 use server::{Place, Server};
+pub use spawn::Spawn;
 use wire::Message;
 
 /// The largest card, in bytes.
@@ -48,6 +51,8 @@ pub struct Bootstrap {
     identity: Identity,
     own_card: Vec<u8>,
     noticed: std::sync::Mutex<Vec<String>>,
+    /// Names published by a job of one.
+    names: std::collections::HashMap<String, String>,
 }
 
 impl Bootstrap {
@@ -72,6 +77,7 @@ impl Bootstrap {
             place,
             own_card: Vec::new(),
             noticed: Default::default(),
+            names: Default::default(),
         })
     }
 

@@ -52,6 +52,7 @@ impl Client {
             universe_size: reply.parse("universe")?,
             local_size: reply.parse("local")?,
             identity: Some(reply.parse("identity")?),
+            parent: reply.get("parent").map(|_| reply.text("parent")),
         })
     }
 
@@ -80,6 +81,7 @@ impl Client {
             universe_size: universe.parse("size").unwrap_or(size),
             local_size: local_size.unwrap_or(1),
             identity: None,
+            parent: None,
         })
     }
 
@@ -104,11 +106,11 @@ impl Client {
             return Ok(reply);
         }
         let (command, cause) = (request.command(), reply.text("msg"));
-        let key = request.get("key").unwrap_or_default();
-        Err(Error::Refused(format!(
-            "the launcher refused `{}`: {cause}",
-            format!("{command} {key}").trim_end()
-        )))
+        Err(Error::Refused(match request.get("key") {
+            None if self.ours => cause,
+            None => format!("the launcher refused `{command}`: {cause}"),
+            Some(key) => format!("the launcher refused `{command}` of {key}: {cause}"),
+        }))
     }
 
     /// Slurm drops the second of two requests that it reads together.
@@ -225,6 +227,10 @@ impl Server for Client {
             return self.send(&Message::new("leave"));
         }
         self.query("finalize", "finalize_ack").map(drop)
+    }
+
+    fn ask(&mut self, request: &Message, reply: &str) -> Option<Result<Message>> {
+        self.ours.then(|| self.call(request, reply))
     }
 
     fn tell(&self, message: &Message) -> bool {

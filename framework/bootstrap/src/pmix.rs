@@ -148,6 +148,7 @@ impl Client {
             universe_size: client.number(WHOLE_JOB, "pmix.univ.size").unwrap_or(size),
             local_size: client.number(WHOLE_JOB, "pmix.local.size").unwrap_or(1),
             identity: None,
+            parent: None,
         };
         Ok((client, place))
     }

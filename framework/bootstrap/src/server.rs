@@ -6,7 +6,6 @@ use crate::wire::Message;
 use crate::{Error, Identity, Result};
 
 /// Where a rank stands in its job.
-#[derive(Clone, Copy)]
 pub struct Place {
     pub rank: u32,
     pub size: u32,
@@ -15,6 +14,8 @@ pub struct Place {
     pub local_size: u32,
     /// Only our launcher provides one.
     pub identity: Option<Identity>,
+    /// What the rank that spawned this world passed to it.
+    pub parent: Option<String>,
 }
 
 impl Place {
@@ -25,6 +26,7 @@ impl Place {
         universe_size: 1,
         local_size: 1,
         identity: None,
+        parent: None,
     };
 }
 
@@ -46,6 +48,11 @@ pub trait Server: Send {
     /// Sends one of Trunkline's extensions; false if the launcher would not understand it.
     fn tell(&self, _message: &Message) -> bool {
         false
+    }
+
+    /// Makes a request that only our launcher serves; `None` under any other.
+    fn ask(&mut self, _request: &Message, _reply: &str) -> Option<Result<Message>> {
+        None
     }
 
     /// Stores bytes in as many values as they need. The last one ends with a full stop.

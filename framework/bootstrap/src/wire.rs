@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Write};
 use std::str::FromStr;
 
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use crate::{Error, Result};
 
@@ -30,7 +30,12 @@ impl Message {
 
     /// Adds a field of free text, escaped. This is an extension to PMI-1.
     pub fn with_text(self, key: &str, text: &str) -> Self {
-        self.with(key, utf8_percent_encode(text, ESCAPED))
+        self.with_bytes(key, text.as_bytes())
+    }
+
+    /// As [`with_text`](Self::with_text), for any bytes.
+    pub fn with_bytes(self, key: &str, bytes: &[u8]) -> Self {
+        self.with(key, percent_encode(bytes, ESCAPED))
     }
 
     /// The `cmd` field, or nothing.
@@ -51,7 +56,7 @@ impl Message {
 
     /// A field added by [`with_text`](Self::with_text); empty if absent.
     pub fn text(&self, key: &str) -> String {
-        unescape(self.get(key).unwrap_or_default())
+        String::from_utf8_lossy(&unescape(self.get(key).unwrap_or_default())).into_owned()
     }
 
     /// A field that must be present and well formed.
@@ -69,6 +74,13 @@ impl Message {
     }
 }
 
+impl From<String> for Message {
+    fn from(mut line: String) -> Self {
+        line.truncate(line.trim_end().len());
+        Self(line)
+    }
+}
+
 /// The message as it is sent, with its newline.
 impl Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -77,8 +89,8 @@ impl Display for Message {
 }
 
 /// Undoes the escaping of [`Message::with_text`].
-pub fn unescape(value: &str) -> String {
-    percent_decode_str(value).decode_utf8_lossy().into_owned()
+pub fn unescape(value: &str) -> Vec<u8> {
+    percent_decode_str(value).collect()
 }
 
 /// Cuts a byte stream into messages.

@@ -1,0 +1,235 @@
+//! The command line, in Open MPI's spelling and in Hydra's.
+
+mod split;
+pub mod values;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, value_parser};
+
+use crate::placement::MAX_RANKS;
+use values::{BindTo, Launcher, MapBy, Stdin};
+
+const PROGRAM_HEADING: &str = "Options for one program";
+
+/// The options of the whole job.
+#[derive(Parser, Debug)]
+#[command(
+    name = "mpirun",
+    about = "Start an MPI job on this host or on many",
+    long_about = None,
+    version = concat!("(Trunkline) ", env!("CARGO_PKG_VERSION")),
+    override_usage = "mpirun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...",
+    after_help = "Long options may be written with one dash, as in -np 4 or -mca btl self,sm.",
+    args_override_self = true,
+    arg_required_else_help = true
+)]
+pub struct Options {
+    /// Set a parameter (trunkline-info lists them)
+    #[arg(long, aliases = ["gmca", "prtemca", "pmixmca", "omca"], num_args = 2,
+          value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
+    pub mca: Vec<String>,
+    /// Read parameters from files
+    #[arg(long, value_name = "FILE,...", value_delimiter = ',')]
+    pub tune: Vec<PathBuf>,
+    /// Show which transports serve which peers, and why
+    #[arg(long)]
+    pub explain: bool,
+    /// End the job after this long [default: $MPIEXEC_TIMEOUT, or never]
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+    pub timeout: Option<std::time::Duration>,
+
+    /// Give every rank a variable; a final * in a name matches any ending
+    #[arg(short = 'x', value_name = "NAME[=VALUE]", help_heading = "Environment")]
+    pub export: Vec<OsString>,
+    /// Give every rank a variable
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
+    #[arg(help_heading = "Environment")]
+    pub genv: Vec<OsString>,
+    /// Pass these variables to other hosts
+    #[arg(
+        long,
+        alias = "envlist",
+        value_name = "NAME,...",
+        value_delimiter = ','
+    )]
+    #[arg(help_heading = "Environment")]
+    pub genvlist: Vec<OsString>,
+    /// Pass all variables to other hosts
+    #[arg(long, alias = "envall", help_heading = "Environment")]
+    pub genvall: bool,
+
+    /// Ranks per host
+    #[arg(
+        short = 'N',
+        long,
+        visible_alias = "ppn",
+        alias = "perhost",
+        value_name = "COUNT"
+    )]
+    #[arg(value_parser = rank_count(), help_heading = "Placement")]
+    pub npernode: Option<u32>,
+    /// slot, node, socket, numa or ppr:COUNT:node, then :PE=CORES for several cores per rank
+    #[arg(long, value_name = "POLICY", help_heading = "Placement")]
+    pub map_by: Option<MapBy>,
+    /// none, hwthread, core, l3cache, numa or socket [default: equal shares of the cores]
+    #[arg(long, value_name = "UNIT", help_heading = "Placement")]
+    pub bind_to: Option<BindTo>,
+    /// Count hardware threads as cores
+    #[arg(long, help_heading = "Placement")]
+    pub use_hwthread_cpus: bool,
+    /// Show each rank's host and CPUs
+    #[arg(long, aliases = ["display-map", "print-rank-map"], help_heading = "Placement")]
+    pub report_bindings: bool,
+
+    /// Start each line with [job,rank]<stream>:
+    #[arg(long, help_heading = "Input and output")]
+    pub tag_output: bool,
+    /// Start each line with the rank in brackets
+    #[arg(short = 'l', long, help_heading = "Input and output")]
+    pub prepend_rank: bool,
+    /// Also write each rank's output under this directory
+    #[arg(long, value_name = "DIR", help_heading = "Input and output")]
+    pub output_filename: Option<PathBuf>,
+    /// The rank that reads standard input, or none
+    #[arg(
+        long,
+        value_name = "RANK",
+        default_value = "0",
+        help_heading = "Input and output"
+    )]
+    pub stdin: Stdin,
+
+    /// Where Trunkline is installed on other hosts [default: as here]
+    #[arg(long, value_name = "DIR", help_heading = "Other hosts")]
+    pub prefix: Option<PathBuf>,
+    /// How to reach other hosts [default: slurm inside an allocation, otherwise ssh]
+    #[arg(long, alias = "bootstrap", help_heading = "Other hosts")]
+    pub launcher: Option<Launcher>,
+    /// The command to use instead of ssh (the parameter plm_rsh_agent)
+    #[arg(
+        long,
+        alias = "bootstrap-exec",
+        value_name = "COMMAND",
+        help_heading = "Other hosts"
+    )]
+    pub launcher_exec: Option<String>,
+
+    /// Accepted for other launchers' scripts; Trunkline needs none of them
+    #[arg(long, short = 'q', action = ArgAction::Count, visible_alias = "allow-run-as-root")]
+    #[arg(aliases = ["quiet", "enable-mpirun-prefix-by-default", "disable-x", "noprefix"])]
+    oversubscribe: u8,
+
+    #[command(flatten)]
+    program: Program,
+}
+
+/// One of the programs between colons.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = PROGRAM_HEADING)]
+pub struct Program {
+    /// The number of ranks [default: one per slot]
+    #[arg(
+        short = 'n',
+        short_alias = 'c',
+        long = "np",
+        alias = "n",
+        value_name = "COUNT"
+    )]
+    #[arg(value_parser = rank_count())]
+    pub count: Option<u32>,
+    /// The hosts to use
+    #[arg(
+        short = 'H',
+        long,
+        visible_alias = "hosts",
+        value_name = "HOST[:SLOTS],..."
+    )]
+    pub host: Vec<String>,
+    /// A file of hosts, in Open MPI's or Hydra's syntax
+    #[arg(short = 'f', long, visible_alias = "machinefile", value_name = "FILE")]
+    pub hostfile: Option<PathBuf>,
+    /// The ranks' working directory
+    #[arg(long, alias = "wd", value_name = "DIR")]
+    pub wdir: Option<PathBuf>,
+    /// Directories to search for the program before PATH
+    #[arg(long, value_name = "DIR:...")]
+    pub path: Option<OsString>,
+    /// Give this program's ranks a variable
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
+    pub env: Vec<OsString>,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true)]
+    pub command: Vec<OsString>,
+}
+
+/// A whole command line.
+pub struct CommandLine {
+    pub options: Options,
+    pub programs: Vec<Program>,
+}
+
+fn rank_count() -> clap::builder::RangedI64ValueParser<u32> {
+    value_parser!(u32).range(1..=i64::from(MAX_RANKS))
+}
+
+/// The definition of the command line, for manual pages and shell completions.
+pub fn command() -> clap::Command {
+    Options::command()
+}
+
+/// Parses the words after `mpirun`.
+pub fn parse(words: &[OsString]) -> Result<CommandLine, clap::Error> {
+    let mut command = command();
+    let (shared, segments) = split::split(&command, words);
+    let mut parse_segment = |segment: Vec<OsString>| {
+        let words = ["mpirun".into()].into_iter().chain(shared.iter().cloned());
+        Options::from_arg_matches(&command.try_get_matches_from_mut(words.chain(segment))?)
+    };
+    let mut parsed =
+        (segments.into_iter().map(&mut parse_segment)).collect::<Result<Vec<_>, _>>()?;
+    Ok(CommandLine {
+        programs: parsed.iter().map(|one| one.program.clone()).collect(),
+        options: parsed.swap_remove(0),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse_line(line: &str) -> Result<CommandLine, clap::Error> {
+        parse(&line.split(' ').map(OsString::from).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn both_dialects_and_several_programs() {
+        let line = "-np 2 -mca a -1 --allow-run-as-root --oversubscribe -genv A=1 a -n 7 --help \
+                    : -n 3 -ppn 2 -genv B : -env C 3 -hosts x,y -- -b";
+        let CommandLine { options, programs } = parse_line(line).unwrap();
+        assert_eq!(options.mca, ["a", "-1"]);
+        assert_eq!(options.genv, ["A", "1", "B", ":"]);
+        assert_eq!(options.npernode, Some(2));
+        assert_eq!(programs[0].command, ["a", "-n", "7", "--help"]);
+        assert_eq!((programs[0].count, programs[1].count), (Some(2), Some(3)));
+        assert!(programs[0].env.is_empty());
+        assert_eq!(programs[1].host, ["x,y"]);
+        assert_eq!(programs[1].command, ["-b"]);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (line, named) in [
+            ("-n 0 a", "'0'"),
+            ("-n 2", "PROGRAM"),
+            ("a :", "PROGRAM"),
+            ("-tag-outptu a", "--tag-output"),
+            ("--bind-to moon a", "moon"),
+            ("--timeout=-1 a", "-1"),
+        ] {
+            let error = parse_line(line).err().expect(line).to_string();
+            assert!(error.contains(named), "{line}: {error}");
+        }
+    }
+}

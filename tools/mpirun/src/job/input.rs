@@ -1,0 +1,51 @@
+//! Reading standard input for a rank that cannot read it directly.
+
+use std::io::{ErrorKind, IsTerminal, Read, stdin};
+use std::sync::mpsc::{Sender, channel};
+use std::time::Duration;
+
+use crate::mailbox::{Event, Mailbox};
+use crate::protocol::{Addressed, HostId, Order};
+
+/// Reads one chunk, and the next only when the rank has taken that.
+pub struct Reader(Sender<()>);
+
+impl Reader {
+    pub fn start(host: HostId, mailbox: Mailbox) -> Self {
+        let (sender, wanted) = channel();
+        std::thread::spawn(move || {
+            loop {
+                let chunk = read_chunk();
+                let is_last = chunk.is_empty();
+                mailbox.post(Event::Order(Addressed {
+                    to: Some(host),
+                    order: Order::Input(chunk),
+                }));
+                if is_last || wanted.recv().is_err() {
+                    break;
+                }
+            }
+        });
+        Self(sender)
+    }
+
+    pub fn read_more(&self) {
+        let _ = self.0.send(());
+    }
+}
+
+fn read_chunk() -> Vec<u8> {
+    let mut chunk = vec![0; 64 << 10];
+    let length = loop {
+        match stdin().read(&mut chunk) {
+            Ok(length) => break length,
+            // A job in the background may be brought back.
+            Err(error) if error.kind() == ErrorKind::WouldBlock || stdin().is_terminal() => {
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            Err(_) => break 0,
+        }
+    };
+    chunk.truncate(length);
+    chunk
+}

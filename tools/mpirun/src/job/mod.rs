@@ -1,0 +1,357 @@
+//! The root of the tree: it starts worlds, runs their barriers and decides how the job ends.
+
+mod cluster;
+mod console;
+mod environment;
+mod explain;
+mod input;
+mod plan;
+mod services;
+mod verdict;
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::sys::signal::{Signal, raise};
+
+use crate::cli::CommandLine;
+use crate::mailbox::Event;
+use crate::node::Node;
+use crate::protocol::{Failure, Fate, HostId, Order, ROOT, RankId, Report, Stage, World, WorldId};
+use crate::signals;
+use console::Console;
+use plan::Plan;
+
+/// The exit status after `--timeout`, as under Open MPI 4 (`ETIMEDOUT`).
+const TIMED_OUT: u8 = 110;
+/// How long ranks have to act on SIGTERM when another has failed.
+const FAILURE_GRACE: Duration = Duration::from_millis(400);
+/// How long the others may go on when a rank fails after MPI_Finalize, as they are about to end.
+const FINALIZED_GRACE: Duration = Duration::from_secs(1);
+/// How long after the ranks' time is up a failed job waits for word from other hosts.
+const DAEMON_GRACE: Duration = Duration::from_millis(900);
+
+/// Runs a job and returns its exit status.
+pub fn run(command_line: CommandLine) -> Result<u8> {
+    let plan = Plan::new(command_line)?;
+    let node = Node::new()?;
+    let mut job = Job {
+        console: Console::new(&plan.options, node.mailbox.clone()),
+        timeout_at: plan.timeout.map(|timeout| Instant::now() + timeout),
+        plan,
+        node,
+        worlds: HashMap::new(),
+        next_world: 0,
+        input: None,
+        noticed: HashSet::new(),
+        names: HashMap::new(),
+        failure: None,
+        phase: Phase::Running,
+    };
+    job.run()
+}
+
+/// A world that has not ended yet.
+struct Running {
+    hosts: Vec<HostId>,
+    host_count: usize,
+    /// Hosts that have yet to start their ranks.
+    starting: usize,
+    /// The rank that waits for the outcome of its spawn.
+    spawner: Option<RankId>,
+    /// It could not start in full, so its ranks' deaths are no news.
+    cancelled: bool,
+    alive: usize,
+    arrived: usize,
+    values: Vec<(String, String)>,
+    uses_mpi: bool,
+    /// A rank that ended without initialising MPI.
+    absent: Option<RankId>,
+    explanation: explain::Explanation,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Running,
+    /// The job has failed, and is ended at this time.
+    Doomed(Instant),
+    /// The hosts are ending their ranks; after this time we no longer wait for them.
+    Ending(Option<Instant>),
+}
+
+struct Job {
+    plan: Plan,
+    node: Node,
+    console: Console,
+    timeout_at: Option<Instant>,
+    worlds: HashMap<WorldId, Running>,
+    next_world: WorldId,
+    input: Option<input::Reader>,
+    noticed: HashSet<String>,
+    /// Published names and their ports.
+    names: HashMap<String, String>,
+    failure: Option<Failure>,
+    phase: Phase,
+}
+
+impl Job {
+    fn run(&mut self) -> Result<u8> {
+        if let Some(settings) = self.plan.remote.clone() {
+            let below = self.plan.cluster.remote_hosts();
+            self.node.send(
+                ROOT,
+                Order::Adopt {
+                    id: ROOT,
+                    below,
+                    settings,
+                },
+            );
+        }
+        self.node.broadcast(Order::Count(self.plan.slot_unit()));
+        while !self.node.is_finished() {
+            let deadline = match self.phase {
+                Phase::Running => self.timeout_at,
+                Phase::Doomed(at) => Some(at),
+                Phase::Ending(at) => at,
+            };
+            if deadline.is_some_and(|at| at <= Instant::now()) {
+                match self.phase {
+                    Phase::Running => self.time_out(),
+                    Phase::Doomed(_) => self.end(libc::SIGTERM, FAILURE_GRACE),
+                    Phase::Ending(_) => break,
+                }
+                continue;
+            }
+            for event in self.node.wait(deadline)? {
+                self.handle(event);
+            }
+        }
+        Ok(self.conclude())
+    }
+
+    fn conclude(&mut self) -> u8 {
+        for world in self.worlds.values_mut() {
+            self.console.tell(world.explanation.take(&world.hosts));
+        }
+        if let Some(failure) = self.failure.as_ref().filter(|f| !f.message.is_empty()) {
+            self.console.note(&failure.message);
+        }
+        // From here on a signal simply ends us, should the reader of our output never return.
+        signals::release();
+        let interrupted = self.failure.as_ref().is_some_and(|f| f.status == TIMED_OUT);
+        self.console.finish(interrupted.then_some(DAEMON_GRACE));
+        for event in self.node.mailbox.take() {
+            if let Event::OutputFailed(error) = event {
+                self.failure.get_or_insert(verdict::output_failure(&error));
+            }
+        }
+        self.failure.as_ref().map_or(0, |failure| failure.status)
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Report(report) => self.on_report(report),
+            Event::Signal(signal) => self.on_signal(signal),
+            Event::OutputFailed(error) => self.fail(verdict::output_failure(&error)),
+            Event::Order(_) | Event::ChildGone(_) | Event::ParentGone => {}
+        }
+    }
+
+    fn on_report(&mut self, report: Report) {
+        match report {
+            Report::Counted { host, count } => {
+                if self.plan.cluster.on_counted(host, count) && self.phase == Phase::Running {
+                    match self.plan.first_world() {
+                        Ok(world) => self.start(world, None),
+                        Err(error) => self.fail(error.into()),
+                    }
+                }
+            }
+            Report::Started { world, failure } => self.on_started(world, failure),
+            Report::Joined(id) => {
+                self.worlds
+                    .entry(id)
+                    .and_modify(|world| world.uses_mpi = true);
+                self.check_attendance(id);
+            }
+            Report::Arrived { world: id, values } => {
+                let Some(world) = self.worlds.get_mut(&id) else {
+                    return;
+                };
+                world.values.extend(values);
+                world.arrived = (world.arrived + 1) % world.host_count;
+                if world.arrived == 0 {
+                    let values = std::mem::take(&mut world.values);
+                    self.node.broadcast(Order::Release { world: id, values });
+                }
+            }
+            Report::Request { from, line } => self.on_request(from, &line.into()),
+            Report::Output(output) => self.console.write(output),
+            Report::InputTaken => self.input.iter().for_each(input::Reader::read_more),
+            Report::Ended { rank, fate, stage } => self.on_ended(rank, fate, stage),
+            Report::Note(text) => self.console.note(&text),
+            Report::Lost { host, cause } => {
+                let hosts = self.worlds.get(&0).map_or(&[][..], |world| &world.hosts);
+                self.fail(verdict::lost(host, hosts, cause));
+            }
+            Report::Failed(failure) => self.fail(failure),
+        }
+    }
+
+    fn start(&mut self, mut world: World, spawner: Option<RankId>) {
+        world.id = self.next_world;
+        self.next_world += 1;
+        let host_count = world.hosts.iter().collect::<HashSet<_>>().len();
+        let running = Running {
+            hosts: world.hosts.clone(),
+            host_count,
+            starting: host_count,
+            spawner,
+            cancelled: false,
+            alive: world.hosts.len(),
+            arrived: 0,
+            values: Vec::new(),
+            uses_mpi: spawner.is_some(),
+            absent: None,
+            explanation: Default::default(),
+        };
+        self.worlds.insert(world.id, running);
+        let reader = world.input.filter(|input| !input.inherited);
+        let reader_host = reader.map(|input| world.hosts[input.rank as usize]);
+        self.node.broadcast(Order::Start(world));
+        if let Some(host) = reader_host {
+            self.input = Some(input::Reader::start(host, self.node.mailbox.clone()));
+        }
+    }
+
+    fn on_started(&mut self, id: WorldId, failure: Option<Failure>) {
+        let Some(world) = self.worlds.get_mut(&id).filter(|world| !world.cancelled) else {
+            return;
+        };
+        world.starting -= 1;
+        match (failure, world.spawner) {
+            (Some(failure), None) => self.fail(failure),
+            (Some(failure), Some(spawner)) => {
+                world.cancelled = true;
+                self.plan.cluster.vacate(&world.hosts);
+                self.node.broadcast(Order::Cancel(id));
+                self.answer(spawner, "spawn_result", Err(failure.message));
+            }
+            (None, Some(spawner)) if world.starting == 0 => {
+                self.answer(spawner, "spawn_result", Ok(None))
+            }
+            (None, _) => {}
+        }
+    }
+
+    fn on_ended(&mut self, rank: RankId, fate: Fate, stage: Stage) {
+        let host = self.host_name(rank);
+        let Some(world) = self
+            .worlds
+            .get_mut(&rank.world)
+            .filter(|world| !world.cancelled)
+        else {
+            return;
+        };
+        world.alive = world.alive.saturating_sub(1);
+        if stage == Stage::Started {
+            world.absent.get_or_insert(rank);
+        }
+        match verdict::judge(rank, &host, fate, stage) {
+            Some(failure) if stage == Stage::Finalized && self.phase == Phase::Running => {
+                self.failure = Some(failure);
+                self.phase = Phase::Doomed(Instant::now() + FINALIZED_GRACE);
+            }
+            Some(_) if stage == Stage::Finalized => {}
+            Some(failure) => self.fail(failure),
+            None => self.check_attendance(rank.world),
+        }
+        if self.worlds[&rank.world].alive == 0
+            && let Some(mut world) = self.worlds.remove(&rank.world)
+        {
+            self.plan.cluster.vacate(&world.hosts);
+            self.console.tell(world.explanation.take(&world.hosts));
+        }
+        if self.worlds.values().all(|world| world.cancelled)
+            && !matches!(self.phase, Phase::Ending(_))
+        {
+            self.node.broadcast(Order::End {
+                signal: 0,
+                grace: Duration::ZERO,
+            });
+            self.phase = Phase::Ending(None);
+        }
+    }
+
+    /// MPI_Init would wait for ever for a rank that has ended without calling it.
+    fn check_attendance(&mut self, id: WorldId) {
+        let world = self.worlds.get(&id).filter(|world| world.uses_mpi);
+        if let Some(rank) = world.and_then(|world| world.absent) {
+            self.fail(verdict::absent(rank, &self.host_name(rank)));
+        }
+    }
+
+    fn on_signal(&mut self, signal: Signal) {
+        let number = signal as i32;
+        if signals::ENDING.contains(&signal) {
+            // The second time, the user is in a hurry.
+            let grace = if self.failure.is_some() {
+                Duration::ZERO
+            } else {
+                self.plan.kill_delay
+            };
+            self.failure.get_or_insert(Failure {
+                status: signals::status(number),
+                message: format!("the job was ended by {}", signals::describe(number)),
+            });
+            self.end(number, grace);
+        } else if signal == Signal::SIGTSTP {
+            self.node.broadcast(Order::Signal(libc::SIGSTOP));
+            if self.plan.remote.is_some() {
+                // The threads that carry the order are about to stop too.
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            let _ = raise(Signal::SIGSTOP);
+        } else {
+            self.node.broadcast(Order::Signal(number));
+        }
+    }
+
+    fn time_out(&mut self) {
+        let seconds = self.plan.timeout.unwrap_or_default().as_secs_f64();
+        let message = format!("the job was ended by its time limit of {seconds} s");
+        self.fail(Failure {
+            status: TIMED_OUT,
+            message,
+        });
+    }
+
+    /// Ends the job. Only the first failure is reported, since the others follow from it.
+    fn fail(&mut self, failure: Failure) {
+        self.failure.get_or_insert(failure);
+        if !matches!(self.phase, Phase::Ending(_)) {
+            self.end(libc::SIGTERM, FAILURE_GRACE);
+        }
+    }
+
+    fn end(&mut self, signal: i32, grace: Duration) {
+        self.node.broadcast(Order::End { signal, grace });
+        self.phase = Phase::Ending(Some(Instant::now() + grace + DAEMON_GRACE));
+    }
+
+    fn host_of(&self, rank: RankId) -> Option<HostId> {
+        self.worlds
+            .get(&rank.world)?
+            .hosts
+            .get(rank.rank as usize)
+            .copied()
+    }
+
+    fn host_name(&self, rank: RankId) -> String {
+        self.plan
+            .cluster
+            .name(self.host_of(rank).unwrap_or(ROOT))
+            .to_owned()
+    }
+}

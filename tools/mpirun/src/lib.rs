@@ -1,0 +1,44 @@
+//! Trunkline's launcher.
+//!
+//! Every host of a job runs a `node`: `mpirun` itself, or the same executable as a daemon. A node
+//! runs its host's ranks (`local`) and starts further daemons (`remote`). Orders travel down this
+//! tree and reports travel up (`protocol`); all decisions are taken at the root (`job`).
+
+mod cli;
+pub mod hosts;
+mod job;
+mod local;
+mod mailbox;
+mod node;
+mod params;
+mod placement;
+mod protocol;
+mod remote;
+mod signals;
+mod slurm;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+
+pub use cli::command;
+pub use params::PARAMETERS;
+
+/// The exit status when the launcher itself fails.
+const FAILURE: u8 = 1;
+
+/// Runs `mpirun` with a command line, whose first word is the program's name.
+///
+/// This takes over the process's signals and children, so call it from a `main` that has started no
+/// thread and does nothing else.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let arguments: Vec<OsString> = arguments.into_iter().skip(1).collect();
+    let outcome = match arguments.as_slice() {
+        [flag, parent_key] if flag == remote::DAEMON_FLAG => remote::serve(parent_key).map(|()| 0),
+        _ => job::run(cli::parse(&arguments).unwrap_or_else(|error| error.exit())),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "mpirun: {error:#}");
+        FAILURE
+    }))
+}

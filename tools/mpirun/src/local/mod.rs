@@ -1,0 +1,223 @@
+//! The ranks of this host.
+
+mod binding;
+mod input;
+mod output;
+mod pmi;
+mod process;
+pub mod reaper;
+mod start;
+
+use std::collections::{BTreeMap, HashMap};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollTimeout};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use crate::mailbox::Mailbox;
+use crate::protocol::{Fate, HostId, Order, ROOT, RankId, Report, Stage, WorldId};
+use output::Outputs;
+pub use process::prefix;
+
+/// How long a wrapper has to pass on the status of an MPI process that died.
+const WRAPPER_GRACE: Duration = Duration::from_millis(700);
+/// How long a rank's helpers, such as `tee`, have to finish writing after a good run.
+const OUTPUT_GRACE: Duration = Duration::from_secs(2);
+/// How long to wait for a process that SIGKILL does not end, stuck as it is in the kernel.
+const KILL_GRACE: Duration = Duration::from_millis(700);
+
+struct Rank {
+    /// Also its process group.
+    pid: Pid,
+    pmi: pmi::Connection,
+    lifeline: process::Lifeline,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Running,
+    /// The ranks have been asked to end by this time.
+    Ending(Instant),
+    Killing(Instant),
+    Finished,
+}
+
+pub struct Local {
+    pub host: HostId,
+    phase: Phase,
+    ranks: BTreeMap<RankId, Rank>,
+    by_pid: HashMap<Pid, RankId>,
+    worlds: HashMap<WorldId, pmi::LocalWorld>,
+    /// Ranks whose MPI process has died inside a wrapper, and when to stop waiting for that.
+    vanished: Vec<(RankId, Instant)>,
+    /// Lifelines of ended ranks, whose helpers may live until their world ends.
+    leftovers: Vec<process::Lifeline>,
+    /// PMI sockets, and the MPI processes inside wrappers.
+    requests: Epoll,
+    outputs: Outputs,
+    input: Option<input::Feeder>,
+    spawner: process::Spawner,
+    mailbox: Mailbox,
+    reports: Vec<Report>,
+}
+
+impl Local {
+    pub fn new(mailbox: Mailbox) -> Result<Self> {
+        reaper::adopt_orphans();
+        Ok(Self {
+            host: ROOT,
+            phase: Phase::Running,
+            ranks: BTreeMap::new(),
+            by_pid: HashMap::new(),
+            worlds: HashMap::new(),
+            vanished: Vec::new(),
+            leftovers: Vec::new(),
+            spawner: process::Spawner::new()?,
+            requests: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            outputs: Outputs::new()?,
+            input: None,
+            mailbox,
+            reports: Vec::new(),
+        })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.phase == Phase::Finished
+    }
+
+    /// When one of these is readable, call [`advance`](Self::advance).
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        [self.requests.0.as_fd()]
+            .into_iter()
+            .chain(self.outputs.descriptor())
+    }
+
+    /// When to call [`advance`](Self::advance) at the latest.
+    pub fn deadline(&self) -> Option<Instant> {
+        match self.phase {
+            _ if !self.reports.is_empty() => Some(Instant::now()),
+            Phase::Ending(_) | Phase::Killing(_) if self.is_quiet() => Some(Instant::now()),
+            Phase::Ending(at) | Phase::Killing(at) => Some(at),
+            Phase::Running => self.vanished.first().map(|&(_, at)| at),
+            Phase::Finished => None,
+        }
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.ranks.is_empty()
+            && (self.outputs.all_closed() || matches!(self.phase, Phase::Killing(_)))
+    }
+
+    pub fn obey(&mut self, order: Order) {
+        match order {
+            Order::Count(unit) => {
+                let (host, count) = (self.host, binding::count(unit));
+                self.reports.push(Report::Counted { host, count });
+            }
+            Order::Start(world) if self.phase == Phase::Running => self.start(world),
+            Order::Release { world, values } => self.release(world, values),
+            Order::Reply { to, line } => self.reply(to, &line),
+            Order::Input(bytes) => match &mut self.input {
+                Some(feeder) if !bytes.is_empty() => feeder.feed(bytes),
+                _ => self.input = None,
+            },
+            Order::Written(bytes) => self.outputs.on_written(bytes),
+            Order::Signal(number) => self.signal(number, None),
+            Order::Cancel(world) => self.signal(libc::SIGKILL, Some(world)),
+            Order::End { signal, grace }
+                if matches!(self.phase, Phase::Running | Phase::Ending(_)) =>
+            {
+                self.signal(signal, None);
+                // A stopped rank cannot act on the signal.
+                self.signal(libc::SIGCONT, None);
+                let grace = if signal == 0 { OUTPUT_GRACE } else { grace };
+                self.phase = Phase::Ending(Instant::now() + grace);
+            }
+            Order::Start(_) | Order::End { .. } | Order::Adopt { .. } => {}
+        }
+    }
+
+    fn signal(&self, number: i32, only: Option<WorldId>) {
+        let Ok(signal) = Signal::try_from(number) else {
+            return;
+        };
+        for (id, rank) in &self.ranks {
+            if only.is_none_or(|world| world == id.world) && killpg(rank.pid, signal).is_err() {
+                // It has moved to another process group.
+                let _ = nix::sys::signal::kill(rank.pid, signal);
+            }
+        }
+    }
+
+    /// Does whatever is ready or due, and returns what the root must learn.
+    pub fn advance(&mut self) -> Vec<Report> {
+        for token in ready(&self.requests) {
+            self.on_request_token(token);
+        }
+        self.outputs.read_ready(self.host, &mut self.reports);
+        let now = Instant::now();
+        let due = self.vanished.partition_point(|&(_, at)| at <= now);
+        for (id, _) in self.vanished.drain(..due) {
+            let (fate, stage) = (Fate::Vanished, Stage::Joined);
+            self.reports.push(Report::Ended {
+                rank: id,
+                fate,
+                stage,
+            });
+        }
+        if matches!(self.phase, Phase::Ending(at) if at <= now || self.is_quiet()) {
+            self.signal(libc::SIGKILL, None);
+            self.phase = Phase::Killing(now + KILL_GRACE);
+        }
+        if matches!(self.phase, Phase::Killing(at) if at <= now || self.is_quiet()) {
+            self.leftovers.clear();
+            reaper::kill_stragglers();
+            self.outputs.close(self.host, &mut self.reports);
+            self.phase = Phase::Finished;
+        }
+        std::mem::take(&mut self.reports)
+    }
+
+    pub fn on_exit(&mut self, pid: Pid, fate: Fate) {
+        let Some(id) = self.by_pid.remove(&pid) else {
+            return;
+        };
+        // Its last words come first.
+        while self.serve(id) {}
+        self.outputs.drain(id, self.host, &mut self.reports);
+        self.vanished.retain(|&(other, _)| other != id);
+        if let Some(rank) = self.ranks.remove(&id) {
+            let stage = rank.pmi.stage;
+            self.reports.push(Report::Ended {
+                rank: id,
+                fate,
+                stage,
+            });
+            self.leftovers.push(rank.lifeline);
+        }
+        if !self.ranks.keys().any(|other| other.world == id.world) {
+            self.worlds.remove(&id.world);
+            self.leftovers.retain(process::Lifeline::is_held);
+        }
+    }
+}
+
+/// The tokens of the descriptors that are ready now.
+fn ready(epoll: &Epoll) -> impl Iterator<Item = u64> + use<> {
+    let mut events = [EpollEvent::empty(); 64];
+    let count = epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
+    events.into_iter().take(count).map(|event| event.data())
+}
+
+/// Packs a rank and one bit into an epoll token.
+fn token(id: RankId, bit: bool) -> u64 {
+    u64::from(id.world) << 32 | u64::from(id.rank) << 1 | u64::from(bit)
+}
+
+fn untoken(token: u64) -> (RankId, bool) {
+    let (world, rank) = ((token >> 32) as u32, token as u32 >> 1);
+    (RankId { world, rank }, token & 1 == 1)
+}

@@ -1,0 +1,313 @@
+//! The PMI-1 server, with Trunkline's extensions. What needs the whole job goes on to the root.
+
+use std::collections::HashMap;
+use std::io::{ErrorKind, IoSliceMut, Write};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg};
+use trunkline_bootstrap::host_name;
+use trunkline_bootstrap::wire::{Decoder, MAX_LINE, Message};
+
+use super::{Local, WRAPPER_GRACE, token, untoken};
+use crate::protocol::{Failure, RankId, Report, Stage, World, WorldId};
+
+/// One rank's socket.
+pub struct Connection {
+    /// `None` once the rank has closed it.
+    socket: Option<UnixStream>,
+    decoder: Decoder,
+    unsent: Vec<u8>,
+    pub stage: Stage,
+    in_barrier: bool,
+    /// A pidfd for the MPI process, if that is not the process which we started.
+    wrapped: Option<OwnedFd>,
+}
+
+impl Connection {
+    pub fn new(socket: UnixStream, id: RankId, epoll: &Epoll) -> std::io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        epoll.add(
+            &socket,
+            EpollEvent::new(EpollFlags::EPOLLIN, token(id, false)),
+        )?;
+        Ok(Self {
+            socket: Some(socket),
+            decoder: Decoder::default(),
+            unsent: Vec::new(),
+            stage: Stage::Started,
+            in_barrier: false,
+            wrapped: None,
+        })
+    }
+
+    /// Reads once, and returns the sender's pid if anything came.
+    fn receive(&mut self) -> Option<i32> {
+        let mut buffer = [0; 8192];
+        let mut control = nix::cmsg_space!(UnixCredentials);
+        let mut parts = [IoSliceMut::new(&mut buffer)];
+        let fd = self.socket.as_ref()?.as_raw_fd();
+        let (length, sender) =
+            match recvmsg::<()>(fd, &mut parts, Some(&mut control), MsgFlags::empty()) {
+                Err(Errno::EAGAIN | Errno::EINTR) => return None,
+                Ok(message) if message.bytes > 0 => {
+                    match message.cmsgs().ok().and_then(|mut all| all.next()) {
+                        Some(ControlMessageOwned::ScmCredentials(sender)) => {
+                            (message.bytes, sender.pid())
+                        }
+                        _ => (message.bytes, 0),
+                    }
+                }
+                Ok(_) | Err(_) => {
+                    self.socket = None;
+                    return None;
+                }
+            };
+        self.decoder.feed(&buffer[..length]);
+        Some(sender)
+    }
+
+    /// Sends `more` after what is still unsent, as far as the socket takes it.
+    fn send(&mut self, more: &str, id: RankId, epoll: &Epoll) {
+        let Some(socket) = &mut self.socket else {
+            return;
+        };
+        let was_blocked = !self.unsent.is_empty();
+        self.unsent.extend_from_slice(more.as_bytes());
+        if self.unsent.is_empty() {
+            return;
+        }
+        match socket.write(&self.unsent) {
+            Ok(sent) => drop(self.unsent.drain(..sent)),
+            Err(error)
+                if error.kind() == ErrorKind::WouldBlock && self.unsent.len() <= MAX_LINE => {}
+            Err(_) => self.unsent.clear(),
+        }
+        if was_blocked == self.unsent.is_empty() {
+            let mut interest = EpollFlags::EPOLLIN;
+            interest.set(EpollFlags::EPOLLOUT, !was_blocked);
+            let _ = epoll.modify(socket, &mut EpollEvent::new(interest, token(id, false)));
+        }
+    }
+}
+
+/// A world as this host sees it.
+pub struct LocalWorld {
+    world: World,
+    ranks: Vec<u32>,
+    store: HashMap<String, String>,
+    /// What this host's ranks have put since the last barrier.
+    fresh: Vec<(String, String)>,
+    arrived: usize,
+    joined: bool,
+}
+
+impl LocalWorld {
+    pub fn new(world: World, ranks: Vec<u32>) -> Self {
+        Self {
+            world,
+            ranks,
+            store: HashMap::new(),
+            fresh: Vec::new(),
+            arrived: 0,
+            joined: false,
+        }
+    }
+
+    fn welcome(&self, rank: u32) -> Message {
+        let welcome = Message::new("joined")
+            .with("rank", rank)
+            .with("size", self.world.hosts.len())
+            .with("appnum", appnum(&self.world, rank))
+            .with("universe", self.world.universe_size)
+            .with("local", self.ranks.len())
+            .with("identity", &self.world.identity);
+        match &self.world.parent {
+            Some(parent) => welcome.with_text("parent", parent),
+            None => welcome,
+        }
+    }
+
+    fn get(&self, key: &str) -> Message {
+        let reply = Message::new("get_result");
+        match self.store.get(key) {
+            Some(value) => reply.with("rc", 0).with("value", value),
+            None if key == "PMI_process_mapping" => {
+                reply.with("rc", 0).with("value", self.process_mapping())
+            }
+            None => reply.with("rc", -1).with("msg", "no_such_key"),
+        }
+    }
+
+    /// For programs linked with MPICH itself.
+    fn process_mapping(&self) -> String {
+        let mut numbers = HashMap::new();
+        let blocks = self.world.hosts.chunk_by(|a, b| a == b).map(|run| {
+            let next = numbers.len();
+            format!(
+                ",({},1,{})",
+                numbers.entry(run[0]).or_insert(next),
+                run.len()
+            )
+        });
+        format!("(vector{})", blocks.collect::<String>())
+    }
+}
+
+/// The index of the program that `rank` runs.
+pub fn appnum(world: &World, rank: u32) -> usize {
+    let mut end = 0;
+    let before = world.programs.iter().take_while(|program| {
+        end += program.count;
+        end <= rank
+    });
+    before.count()
+}
+
+impl Local {
+    pub(super) fn on_request_token(&mut self, token: u64) {
+        let (id, wrapped_process_ended) = untoken(token);
+        if !wrapped_process_ended {
+            self.reply(id, "");
+            self.serve(id);
+            return;
+        }
+        if let Some(rank) = self.ranks.get_mut(&id) {
+            rank.pmi.wrapped = None;
+        }
+        while self.serve(id) {}
+        // The wrapper may already have started another MPI program.
+        let is_lost = |pmi: &Connection| pmi.stage == Stage::Joined && pmi.wrapped.is_none();
+        if self.ranks.get(&id).is_some_and(|rank| is_lost(&rank.pmi)) {
+            self.vanished.push((id, Instant::now() + WRAPPER_GRACE));
+        }
+    }
+
+    /// Reads from a rank once and answers it. Returns whether anything came.
+    pub(super) fn serve(&mut self, id: RankId) -> bool {
+        let Some(sender) = self.ranks.get_mut(&id).and_then(|rank| rank.pmi.receive()) else {
+            return false;
+        };
+        while let Some(rank) = self.ranks.get_mut(&id) {
+            match rank.pmi.decoder.next_message() {
+                Ok(Some(request)) => {
+                    if let Some(reply) = self.answer(id, &request, sender) {
+                        self.reply(id, &reply.to_string());
+                    }
+                }
+                Ok(None) => break,
+                Err(error) => {
+                    rank.pmi.socket = None;
+                    let message = format!("rank {id} on {}: {error}", host_name());
+                    self.reports.push(Report::Failed(Failure::new(message)));
+                    break;
+                }
+            }
+        }
+        true
+    }
+
+    pub(super) fn reply(&mut self, id: RankId, line: &str) {
+        if let Some(rank) = self.ranks.get_mut(&id) {
+            rank.pmi.send(line, id, &self.requests);
+        }
+    }
+
+    fn answer(&mut self, id: RankId, request: &Message, sender: i32) -> Option<Message> {
+        let (rank, world) = (self.ranks.get_mut(&id)?, self.worlds.get_mut(&id.world)?);
+        let field = |name| request.get(name).unwrap_or_default().to_owned();
+        let ok = |command| Message::new(command).with("rc", 0);
+        match request.command() {
+            command @ ("join" | "init") => {
+                if std::mem::replace(&mut rank.pmi.stage, Stage::Joined) == Stage::Joined {
+                    let message = format!(
+                        "rank {id} on {} started a second MPI process before the first had finalised",
+                        host_name()
+                    );
+                    self.reports.push(Report::Failed(Failure::new(message)));
+                }
+                if !std::mem::replace(&mut world.joined, true) {
+                    self.reports.push(Report::Joined(id.world));
+                }
+                if sender != rank.pid.as_raw() {
+                    rank.pmi.wrapped = watch(sender, id, &self.requests);
+                }
+                Some(match command {
+                    "join" => world.welcome(id.rank),
+                    _ => ok("response_to_init")
+                        .with("pmi_version", 1)
+                        .with("pmi_subversion", 1),
+                })
+            }
+            command @ ("put" | "post") => {
+                world.fresh.push((field("key"), field("value")));
+                (command == "put").then(|| ok("put_result"))
+            }
+            "get" => Some(world.get(&field("key"))),
+            "barrier_in" => {
+                world.arrived += usize::from(!std::mem::replace(&mut rank.pmi.in_barrier, true));
+                if world.arrived == world.ranks.len() {
+                    world.arrived = 0;
+                    let values = std::mem::take(&mut world.fresh);
+                    self.reports.push(Report::Arrived {
+                        world: id.world,
+                        values,
+                    });
+                }
+                None
+            }
+            command @ ("finalize" | "leave") => {
+                rank.pmi.stage = Stage::Finalized;
+                (command == "finalize").then(|| ok("finalize_ack"))
+            }
+            "get_maxes" => {
+                let maxes = ok("maxes").with("kvsname_max", 256).with("keylen_max", 64);
+                Some(maxes.with("vallen_max", 1024))
+            }
+            "get_my_kvsname" => {
+                let job_id = world.world.identity.split('-').next().unwrap_or_default();
+                Some(ok("my_kvsname").with("kvsname", format_args!("trunkline_{job_id}")))
+            }
+            "get_appnum" => Some(ok("appnum").with("appnum", appnum(&world.world, id.rank))),
+            "get_universe_size" => {
+                Some(ok("universe_size").with("size", world.world.universe_size))
+            }
+            _ => {
+                self.reports.push(Report::Request {
+                    from: id,
+                    line: request.to_string(),
+                });
+                None
+            }
+        }
+    }
+
+    pub(super) fn release(&mut self, id: WorldId, values: Vec<(String, String)>) {
+        let Some(world) = self.worlds.get_mut(&id) else {
+            return;
+        };
+        world.store.extend(values);
+        let line = Message::new("barrier_out").with("rc", 0).to_string();
+        for id in world.ranks.iter().map(|&rank| RankId { world: id, rank }) {
+            if let Some(rank) = self.ranks.get_mut(&id) {
+                rank.pmi.in_barrier = false;
+                rank.pmi.send(&line, id, &self.requests);
+            }
+        }
+    }
+}
+
+/// Has `epoll` report the end of a process that is not our child, if the kernel can.
+fn watch(pid: i32, id: RankId, epoll: &Epoll) -> Option<OwnedFd> {
+    // SAFETY: pidfd_open takes two integers.
+    let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) }).ok()?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    let fd = unsafe { OwnedFd::from_raw_fd(fd as i32) };
+    epoll
+        .add(&fd, EpollEvent::new(EpollFlags::EPOLLIN, token(id, true)))
+        .ok()?;
+    Some(fd)
+}

@@ -1,0 +1,289 @@
+//! Turning a program into a process.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, PipeReader, PipeWriter};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{ChildStdin, Command, Stdio};
+
+use anyhow::{Result, ensure};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
+use nix::unistd::{AccessFlags, Pid, access};
+use trunkline_bootstrap::{F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE};
+
+use crate::protocol::{Failure, HostId, Input, Program, ROOT};
+use crate::signals;
+
+const DESCRIPTORS_PER_RANK: u64 = 4;
+const SPARE_DESCRIPTORS: u64 = 20;
+const NOT_FOUND: u8 = 127;
+const NOT_EXECUTABLE: u8 = 126;
+
+/// The directory that holds this executable's `bin/`.
+pub fn prefix() -> Option<PathBuf> {
+    Some(env::current_exe().ok()?.parent()?.parent()?.to_owned())
+}
+
+/// A program, as found on this host.
+pub struct Recipe<'a> {
+    program: &'a Program,
+    executable: PathBuf,
+    directory: Option<&'a Path>,
+    search_paths: Vec<(&'static str, OsString)>,
+}
+
+impl<'a> Recipe<'a> {
+    pub fn new(program: &'a Program, host: HostId) -> Result<Self, Failure> {
+        let wanted = Path::new(&program.directory);
+        let directory = wanted.is_dir().then_some(wanted);
+        if directory.is_none() && program.directory_required {
+            return Err(Failure::new(format!(
+                "the working directory {wanted:?} does not exist"
+            )));
+        }
+        let value_of = |name: &str| {
+            let given = program.variables.iter().rfind(|(other, _)| other == name);
+            given
+                .map(|(_, value)| value.clone())
+                .or_else(|| env::var_os(name))
+        };
+        let prefix = prefix();
+        let with_prefix = |name, folder| {
+            let first = prefix
+                .as_ref()
+                .map(|prefix| prefix.join(folder))
+                .filter(|path| path.is_dir());
+            (name, join_paths([first.map(Into::into), value_of(name)]))
+        };
+        let mut search_paths = vec![with_prefix("LD_LIBRARY_PATH", "lib")];
+        let mut path = value_of("PATH");
+        if host != ROOT {
+            // A login shell has not activated the environment that holds Trunkline.
+            let extended = with_prefix("PATH", "bin");
+            path = Some(extended.1.clone());
+            search_paths.push(extended);
+        }
+        search_paths.retain(|(_, value)| !value.is_empty());
+        let path = join_paths([program.search_path.clone(), path, Some(".".into())]);
+        let executable = find(Path::new(&program.command[0]), &path, directory)?;
+        Ok(Self {
+            program,
+            executable,
+            directory,
+            search_paths,
+        })
+    }
+}
+
+/// Leaves out empty parts, which would stand for the working directory.
+fn join_paths(parts: impl IntoIterator<Item = Option<OsString>>) -> OsString {
+    let parts = parts.into_iter().flatten().filter(|part| !part.is_empty());
+    parts.collect::<Vec<_>>().join(":".as_ref())
+}
+
+fn find(name: &Path, path: &OsString, directory: Option<&Path>) -> Result<PathBuf, Failure> {
+    let directory = directory.unwrap_or(Path::new("."));
+    let is_bare = !name.as_os_str().as_encoded_bytes().contains(&b'/');
+    let folders = env::split_paths(if is_bare {
+        path.as_os_str()
+    } else {
+        "".as_ref()
+    });
+    let mut files = folders
+        .map(|folder| directory.join(folder).join(name))
+        .filter(|file| file.is_file())
+        .peekable();
+    let exists = files.peek().is_some();
+    files
+        .find(|file| access(file, AccessFlags::X_OK).is_ok())
+        .ok_or_else(|| {
+            let (status, cause) = match (exists, is_bare) {
+                (true, _) => (NOT_EXECUTABLE, "it is not executable".to_owned()),
+                (false, true) => (
+                    NOT_FOUND,
+                    format!("it is neither on PATH nor in {directory:?}"),
+                ),
+                (false, false) => (
+                    NOT_FOUND,
+                    format!("no such file (working directory {directory:?})"),
+                ),
+            };
+            Failure {
+                status,
+                message: format!("cannot run {name:?}: {cause}"),
+            }
+        })
+}
+
+/// What differs between the ranks of one program.
+pub struct Plan<'a> {
+    pub variables: Vec<(&'static str, OsString)>,
+    pub cpus: Option<&'a [usize]>,
+    pub input: Option<Input>,
+    pub terminal: bool,
+}
+
+pub struct Process {
+    pub pid: Pid,
+    pub pmi: UnixStream,
+    pub stdin: Option<ChildStdin>,
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
+    pub lifeline: Lifeline,
+}
+
+/// When this closes, even because we were killed, the kernel kills the rank's process group.
+///
+/// The rank inherits the other end of the pipe, set to raise SIGKILL in place of SIGIO.
+pub struct Lifeline(PipeWriter);
+
+impl Lifeline {
+    /// Whether any process still has the other end.
+    pub fn is_held(&self) -> bool {
+        let mut end = [PollFd::new(self.0.as_fd(), PollFlags::empty())];
+        poll(&mut end, PollTimeout::ZERO) != Ok(1)
+    }
+
+    /// Runs between fork and exec.
+    fn arm(end: &PipeReader) -> nix::Result<()> {
+        // SAFETY: both commands take a plain integer.
+        unsafe {
+            Errno::result(libc::fcntl(end.as_raw_fd(), F_SETSIG, libc::SIGKILL))?;
+            Errno::result(libc::fcntl(
+                end.as_raw_fd(),
+                libc::F_SETOWN,
+                -libc::getpid(),
+            ))?;
+        }
+        fcntl(end, FcntlArg::F_SETFL(OFlag::O_ASYNC))?;
+        fcntl(end, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)
+    }
+}
+
+pub struct Spawner {
+    /// The soft and hard limits on descriptors that we were started with, and that ranks get.
+    limits: (u64, u64),
+}
+
+impl Spawner {
+    pub fn new() -> Result<Self> {
+        let limits = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, limits.1, limits.1)?;
+        Ok(Self { limits })
+    }
+
+    pub fn check_room(&self, ranks: usize) -> Result<()> {
+        let (need, limit) = (
+            ranks as u64 * DESCRIPTORS_PER_RANK + SPARE_DESCRIPTORS,
+            self.limits.1,
+        );
+        ensure!(
+            need <= limit,
+            "{ranks} ranks need {need} open files and the limit is {limit}; raise it (ulimit -Hn)"
+        );
+        Ok(())
+    }
+
+    pub fn spawn(&self, recipe: &Recipe, plan: Plan) -> Result<Process, Failure> {
+        self.try_spawn(recipe, plan).map_err(|error| {
+            let (status, hint) = match error.kind() {
+                ErrorKind::NotFound => (NOT_FOUND, "; its interpreter or loader is missing"),
+                ErrorKind::WouldBlock => (crate::FAILURE, "; raise the process limit (ulimit -u)"),
+                _ => (NOT_EXECUTABLE, ""),
+            };
+            let message = format!("cannot run {:?}: {error}{hint}", recipe.program.command[0]);
+            Failure { status, message }
+        })
+    }
+
+    fn try_spawn(&self, recipe: &Recipe, plan: Plan) -> io::Result<Process> {
+        let (pmi, their_pmi) = UnixStream::pair()?;
+        let (their_lifeline, lifeline) = io::pipe()?;
+        let (stderr, their_stderr) = io::pipe()?;
+        let (stdout, their_stdout) = match plan.terminal.then(terminal) {
+            Some(Ok(pair)) => pair,
+            _ => io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into()))?,
+        };
+        // The rank's pid is recorded as it sends, so this must be on before it starts.
+        nix::sys::socket::setsockopt(&pmi, nix::sys::socket::sockopt::PassCred, &true)?;
+
+        let mut command = Command::new(&recipe.executable);
+        command
+            .arg0(&recipe.program.command[0])
+            .args(&recipe.program.command[1..]);
+        for name in LAUNCHER_VARIABLES {
+            command.env_remove(name);
+        }
+        if let Some(directory) = recipe.directory {
+            command.current_dir(directory).env("PWD", directory);
+        }
+        let inode = nix::sys::stat::fstat(&their_pmi)?.st_ino;
+        command
+            .envs(plan.variables)
+            .envs(recipe.program.variables.iter().cloned())
+            .envs(recipe.search_paths.iter().cloned())
+            .env("PMI_FD", their_pmi.as_raw_fd().to_string())
+            .env(SOCKET_VARIABLE, inode.to_string())
+            .env(LIFELINE_VARIABLE, their_lifeline.as_raw_fd().to_string())
+            .stdin(match plan.input {
+                Some(Input {
+                    inherited: true, ..
+                }) => Stdio::inherit(),
+                Some(_) => Stdio::piped(),
+                None => Stdio::null(),
+            })
+            .stdout(their_stdout)
+            .stderr(their_stderr)
+            .process_group(0);
+
+        let mask = plan.cpus.map(cpu_set).transpose()?;
+        let (soft, hard) = self.limits;
+        let prepare = move || {
+            signals::prepare_child()?;
+            Lifeline::arm(&their_lifeline)?;
+            fcntl(&their_pmi, FcntlArg::F_SETFD(FdFlag::empty()))?;
+            setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+            if let Some(mask) = &mask {
+                // Some sandboxes forbid it, and an unbound rank still works.
+                let _ = sched_setaffinity(Pid::from_raw(0), mask);
+            }
+            Ok(())
+        };
+        // SAFETY: `prepare` only makes system calls; it neither allocates nor locks.
+        let mut child = unsafe { command.pre_exec(prepare) }.spawn()?;
+        Ok(Process {
+            pid: Pid::from_raw(child.id() as i32),
+            pmi,
+            stdin: child.stdin.take(),
+            stdout,
+            stderr: stderr.into(),
+            lifeline: Lifeline(lifeline),
+        })
+    }
+}
+
+fn cpu_set(cpus: &[usize]) -> nix::Result<CpuSet> {
+    let mut set = CpuSet::new();
+    cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
+    Ok(set)
+}
+
+/// Our end and the rank's end of a terminal, on which C flushes every line.
+fn terminal() -> nix::Result<(OwnedFd, OwnedFd)> {
+    let pair = nix::pty::openpty(None, None)?;
+    let mut modes = tcgetattr(&pair.slave)?;
+    modes.output_flags.remove(OutputFlags::OPOST);
+    tcsetattr(&pair.slave, SetArg::TCSANOW, &modes)?;
+    for end in [&pair.master, &pair.slave] {
+        fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    Ok((pair.master, pair.slave))
+}

@@ -1,0 +1,86 @@
+//! Collecting dead children, and killing whatever ranks leave behind.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
+use trunkline_bootstrap::SOCKET_VARIABLE;
+
+use crate::protocol::Fate;
+
+/// Keeps the descendants of ranks below this process even when their parents die.
+pub fn adopt_orphans() {
+    // Without it, lifelines still catch those that stay in their rank's process group.
+    let _ = nix::sys::prctl::set_child_subreaper(true);
+}
+
+/// A child that has ended, if any.
+pub fn reap() -> Option<(Pid, Fate)> {
+    let mut raw = 0;
+    // SAFETY: `raw` is writable. (nix's wrapper loses deaths by real-time signals.)
+    let pid = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) };
+    let status = ExitStatus::from_raw(raw);
+    let fate = match status.signal() {
+        Some(signal) => Fate::Signalled(signal),
+        None => Fate::Exited(status.code().unwrap_or_default() as u8),
+    };
+    (pid > 0).then(|| (Pid::from_raw(pid), fate))
+}
+
+/// Kills the descendants of ranks. Those of ssh, such as a shared connection, are spared.
+pub fn kill_stragglers() {
+    let any = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    let deadline = Instant::now() + Duration::from_millis(300);
+    while waitid(Id::All, any).is_ok() && Instant::now() < deadline {
+        let stragglers: Vec<i32> = descendants()
+            .into_iter()
+            .filter(|&pid| stems_from_rank(pid))
+            .collect();
+        if stragglers.is_empty() {
+            return;
+        }
+        for pid in stragglers {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn stems_from_rank(pid: i32) -> bool {
+    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let mut variables = environment.split(|&byte| byte == 0);
+    variables.any(|variable| variable.starts_with(SOCKET_VARIABLE.as_bytes()))
+}
+
+fn descendants() -> Vec<i32> {
+    let parent_of = |pid: i32| {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        stat.rsplit_once(')')?
+            .1
+            .split_whitespace()
+            .nth(1)?
+            .parse::<i32>()
+            .ok()
+    };
+    let mut children = HashMap::<i32, Vec<i32>>::new();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        if let Ok(pid) = entry.file_name().to_string_lossy().parse()
+            && let Some(parent) = parent_of(pid)
+        {
+            children.entry(parent).or_default().push(pid);
+        }
+    }
+    let mut found = children.remove(&Pid::this().as_raw()).unwrap_or_default();
+    let mut next = 0;
+    while let Some(pid) = found.get(next) {
+        found.extend(children.remove(pid).unwrap_or_default());
+        next += 1;
+    }
+    found
+}

@@ -1,0 +1,145 @@
+//! Starting this host's share of a world.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::ffi::OsString;
+
+use anyhow::Context;
+use trunkline_bootstrap::{SOCKET_VARIABLE, host_name, ranges};
+
+use super::process::{Plan, Recipe};
+use super::{Local, Rank, binding, input, pmi};
+use crate::protocol::{Failure, RankId, Report, Stream, World};
+
+/// Tells ranks how many CPUs they share, which their own masks no longer show.
+const LOCAL_CPUS: &str = "TRUNKLINE_LOCAL_CPUS";
+
+impl Local {
+    pub(super) fn start(&mut self, world: World) {
+        let ranks: Vec<u32> = (0..)
+            .zip(&world.hosts)
+            .filter(|(_, host)| **host == self.host)
+            .map(|(rank, _)| rank)
+            .collect();
+        if ranks.is_empty() {
+            return;
+        }
+        let failure = self
+            .start_ranks(&world, &ranks)
+            .err()
+            .map(|failure| Failure {
+                message: format!("on {}: {}", host_name(), failure.message),
+                ..failure
+            });
+        self.reports.push(Report::Started {
+            world: world.id,
+            failure,
+        });
+        self.worlds
+            .insert(world.id, pmi::LocalWorld::new(world, ranks));
+    }
+
+    fn start_ranks(&mut self, world: &World, ranks: &[u32]) -> Result<(), Failure> {
+        self.spawner.check_room(self.ranks.len() + ranks.len())?;
+        let masks = binding::assign(world.binding, ranks.len());
+        let shared_cpus = match &masks {
+            Some(masks) => masks.iter().flatten().collect::<BTreeSet<_>>().len(),
+            None => binding::allowed().len(),
+        };
+        let mut recipe = None;
+        for (local_rank, &rank) in ranks.iter().enumerate() {
+            let id = RankId {
+                world: world.id,
+                rank,
+            };
+            let appnum = pmi::appnum(world, rank);
+            let recipe = match &mut recipe {
+                Some((known, recipe)) if *known == appnum => recipe,
+                stale => {
+                    &mut stale
+                        .insert((appnum, Recipe::new(&world.programs[appnum], self.host)?))
+                        .1
+                }
+            };
+            let cpus = masks.as_ref().map(|masks| masks[local_rank].as_slice());
+            if world.report_bindings {
+                self.reports.push(Report::Note(describe_binding(id, cpus)));
+            }
+            let mut variables = place_variables(world, rank, local_rank, ranks.len());
+            // An enclosing job's figure is not the caller's choice.
+            if env::var_os(LOCAL_CPUS).is_none() || env::var_os(SOCKET_VARIABLE).is_some() {
+                variables.push((LOCAL_CPUS, shared_cpus.to_string().into()));
+            }
+            let input = world.input.filter(|input| input.rank == rank);
+            let plan = Plan {
+                variables,
+                cpus,
+                input,
+                terminal: world.interactive,
+            };
+            let process = self.spawner.spawn(recipe, plan)?;
+
+            self.by_pid.insert(process.pid, id);
+            let pmi = pmi::Connection::new(process.pmi, id, &self.requests)
+                .context("cannot watch a rank")?;
+            self.ranks.insert(
+                id,
+                Rank {
+                    pid: process.pid,
+                    pmi,
+                    lifeline: process.lifeline,
+                },
+            );
+            let hold_lines = world.hosts.len() > 1 && !input.is_some_and(|input| input.typed);
+            for (stream, fd) in [
+                (Stream::Stdout, process.stdout),
+                (Stream::Stderr, process.stderr),
+            ] {
+                self.outputs
+                    .add(id, stream, fd, hold_lines)
+                    .context("cannot watch a rank")?;
+            }
+            if let Some(stdin) = process.stdin {
+                self.input = Some(input::Feeder::new(stdin, self.mailbox.clone()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The variables in which programs and scripts look for their place in the job.
+fn place_variables(
+    world: &World,
+    rank: u32,
+    local_rank: usize,
+    local_size: usize,
+) -> Vec<(&'static str, OsString)> {
+    let (rank, size) = (rank as usize, world.hosts.len());
+    let numbers = [
+        ("PMI_RANK", rank),
+        ("PMI_SIZE", size),
+        ("MPI_LOCALRANKID", local_rank),
+        ("MPI_LOCALNRANKS", local_size),
+        ("OMPI_COMM_WORLD_RANK", rank),
+        ("OMPI_COMM_WORLD_SIZE", size),
+        ("OMPI_COMM_WORLD_LOCAL_RANK", local_rank),
+        ("OMPI_COMM_WORLD_LOCAL_SIZE", local_size),
+        ("OMPI_COMM_WORLD_NODE_RANK", local_rank),
+        ("OMPI_UNIVERSE_SIZE", world.universe_size as usize),
+    ];
+    numbers
+        .map(|(name, number)| (name, number.to_string().into()))
+        .into()
+}
+
+fn describe_binding(id: RankId, cpus: Option<&[usize]>) -> String {
+    let list = |cpus: &[usize]| ranges::format(cpus.iter().map(|&cpu| cpu as u32..cpu as u32 + 1));
+    match cpus {
+        Some(cpus) => format!(
+            "rank {id} on {} is bound to CPUs {}",
+            host_name(),
+            list(cpus)
+        ),
+        None => format!("rank {id} on {} is not bound", host_name()),
+    }
+}

@@ -1,0 +1,72 @@
+//! The launcher's own parameters.
+
+use mca_params::{Declaration, Kind};
+
+pub const AGENT: Declaration = Declaration {
+    aliases: &["plm_ssh_agent", "orte_rsh_agent"],
+    ..Declaration::new(
+        "plm_rsh_agent",
+        Kind::Text,
+        "ssh",
+        "Command that starts a daemon on another host; it is called as ssh is",
+    )
+};
+
+pub const AGENT_ARGUMENTS: Declaration = Declaration {
+    aliases: &["plm_ssh_args"],
+    ..Declaration::new(
+        "plm_rsh_args",
+        Kind::Text,
+        "",
+        "Further arguments for plm_rsh_agent",
+    )
+};
+
+pub const NO_TREE: Declaration = Declaration {
+    aliases: &["plm_ssh_no_tree_spawn"],
+    ..Declaration::new(
+        "plm_rsh_no_tree_spawn",
+        Kind::Bool,
+        "false",
+        "Start every daemon from mpirun's host, for hosts that cannot log in to each other",
+    )
+};
+
+pub const RADIX: Declaration = Declaration::new(
+    "routed_radix",
+    Kind::Integer,
+    "32",
+    "Most daemons that one host starts and talks to",
+);
+
+pub const START_TIMEOUT: Declaration = Declaration::new(
+    "plm_start_timeout",
+    Kind::Integer,
+    "45",
+    "Seconds to wait for a daemon to start on another host",
+);
+
+pub const LINK_TIMEOUT: Declaration = Declaration::new(
+    "plm_link_timeout",
+    Kind::Integer,
+    "30",
+    "Seconds without any route to a daemon after which its host counts as dead",
+);
+
+pub const KILL_DELAY: Declaration = Declaration::new(
+    "odls_base_sigkill_timeout",
+    Kind::Integer,
+    "1",
+    "Seconds that ranks have to end after mpirun passes on SIGINT or SIGTERM",
+);
+
+/// Every parameter that `mpirun` reads.
+pub const PARAMETERS: &[Declaration] = &[
+    AGENT,
+    AGENT_ARGUMENTS,
+    NO_TREE,
+    RADIX,
+    START_TIMEOUT,
+    LINK_TIMEOUT,
+    KILL_DELAY,
+];

@@ -1,0 +1,247 @@
+//! What the root and the hosts say to each other.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A host's index in the job. `mpirun`'s own is [`ROOT`].
+pub type HostId = u32;
+/// Counts a job's worlds: 0 from the command line, then those that ranks spawn.
+pub type WorldId = u32;
+pub type Variables = Vec<(OsString, OsString)>;
+
+pub const ROOT: HostId = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RankId {
+    pub world: WorldId,
+    pub rank: u32,
+}
+
+impl fmt::Display for RankId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.world {
+            0 => write!(f, "{}", self.rank),
+            world => write!(f, "{} of spawned world {world}", self.rank),
+        }
+    }
+}
+
+/// A group of CPUs, smallest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Unit {
+    Thread,
+    Core,
+    Cache,
+    Numa,
+    Socket,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub enum Binding {
+    #[default]
+    None,
+    /// Equal shares of these units, if there are enough.
+    Shares(Unit),
+    /// `width` units for each rank. Ranks go to the `spread` units in turn, `run` at a time.
+    Units {
+        unit: Unit,
+        width: u32,
+        spread: Option<Unit>,
+        run: u32,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Program {
+    pub command: Vec<OsString>,
+    pub count: u32,
+    pub directory: OsString,
+    /// Whether a host without `directory` is an error; otherwise its ranks start at home.
+    pub directory_required: bool,
+    pub search_path: Option<OsString>,
+    pub variables: Variables,
+}
+
+/// One `MPI_COMM_WORLD`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct World {
+    pub id: WorldId,
+    /// A `trunkline_bootstrap::Identity`, with the secret.
+    pub identity: String,
+    pub programs: Vec<Program>,
+    /// Each rank's host.
+    pub hosts: Vec<HostId>,
+    pub universe_size: u32,
+    pub binding: Binding,
+    pub report_bindings: bool,
+    pub input: Option<Input>,
+    /// Whether a person reads the output, so that ranks should write to terminals.
+    pub interactive: bool,
+    /// What the spawning rank wants the new ones to know.
+    pub parent: Option<String>,
+}
+
+/// Where `mpirun`'s standard input goes.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Input {
+    pub rank: u32,
+    /// The rank inherits the descriptor, instead of being sent what is read from it.
+    pub inherited: bool,
+    /// A person types it, and must see prompts that do not end their line.
+    pub typed: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RemoteHost {
+    pub id: HostId,
+    pub name: String,
+}
+
+/// How daemons are started and kept.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RemoteSettings {
+    /// The ssh command; `None` for Slurm's `srun`.
+    pub agent: Option<Vec<String>>,
+    pub executable: String,
+    pub radix: usize,
+    pub start_timeout: Duration,
+    pub link_timeout: Duration,
+}
+
+/// An order on its way down the tree, to one host or to all.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Addressed {
+    pub to: Option<HostId>,
+    pub order: Order,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Order {
+    /// The first order to a daemon: who it is, and which daemons it starts.
+    Adopt {
+        id: HostId,
+        below: Vec<RemoteHost>,
+        settings: RemoteSettings,
+    },
+    /// Asks how many of a unit the host has.
+    Count(Unit),
+    Start(World),
+    /// Ends a world's barrier, with everything that was put before it.
+    Release {
+        world: WorldId,
+        values: Vec<(String, String)>,
+    },
+    /// A PMI line that answers a [`Report::Request`].
+    Reply {
+        to: RankId,
+        line: String,
+    },
+    /// Standard input; empty at its end.
+    Input(Vec<u8>),
+    /// This many bytes of the host's output have been written.
+    Written(usize),
+    Signal(i32),
+    /// Kills a world that could not start in full.
+    Cancel(WorldId),
+    /// Ends the job: ranks that still run get `signal`, and SIGKILL after `grace`.
+    End {
+        signal: i32,
+        grace: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// How far a rank came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    Started,
+    Joined,
+    Finalized,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fate {
+    Exited(u8),
+    Signalled(i32),
+    /// The MPI process is gone, but its wrapper lives on and keeps the status to itself.
+    Vanished,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Output {
+    pub host: HostId,
+    pub from: RankId,
+    pub stream: Stream,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    Counted {
+        host: HostId,
+        count: u32,
+    },
+    /// The host has started its share of a world, or failed to.
+    Started {
+        world: WorldId,
+        failure: Option<Failure>,
+    },
+    /// The first of the host's ranks in this world has initialised MPI.
+    Joined(WorldId),
+    /// All of the host's ranks in this world are in the barrier.
+    Arrived {
+        world: WorldId,
+        values: Vec<(String, String)>,
+    },
+    /// A PMI line that only the root can handle.
+    Request {
+        from: RankId,
+        line: String,
+    },
+    Output(Output),
+    InputTaken,
+    Ended {
+        rank: RankId,
+        fate: Fate,
+        stage: Stage,
+    },
+    /// A line for the user.
+    Note(String),
+    /// A daemon did not start, died, or can no longer be reached.
+    Lost {
+        host: HostId,
+        cause: String,
+    },
+    Failed(Failure),
+}
+
+/// Why the job ends, and with which exit status.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub status: u8,
+    pub message: String,
+}
+
+impl Failure {
+    /// A failure with no exit status of its own.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self {
+            status: crate::FAILURE,
+            message: message.into(),
+        }
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::new(format!("{error:#}"))
+    }
+}

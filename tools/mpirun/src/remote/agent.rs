@@ -1,0 +1,188 @@
+//! Running ssh or srun, and listening for the greetings of the daemons that it starts.
+
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::Pid;
+use trunkline_bootstrap::LAUNCHER_VARIABLES;
+
+use super::DAEMON_FLAG;
+use super::greeting::{Greeting, VERSION};
+use super::secure::PublicKey;
+use crate::mailbox::lock;
+use crate::protocol::{RemoteHost, RemoteSettings};
+use crate::signals;
+
+/// How much of an agent's output is kept for an error message.
+const MAX_TRANSCRIPT: usize = 4096;
+
+/// A daemon that has been asked to start.
+pub struct Expected {
+    greeting: Receiver<Greeting>,
+    agent: String,
+    transcript: Arc<Mutex<String>>,
+}
+
+/// Starts daemons on `hosts`: one host for ssh, any number for srun.
+pub fn start(
+    hosts: &[RemoteHost],
+    settings: &RemoteSettings,
+    key: &PublicKey,
+) -> Result<(Pid, Vec<Expected>)> {
+    let daemon = [&settings.executable, DAEMON_FLAG, &hex::encode(key)];
+    let mut command = match &settings.agent {
+        Some(agent) => ssh(agent, &hosts[0].name, &daemon)?,
+        None => srun(hosts, &daemon),
+    };
+    for name in LAUNCHER_VARIABLES {
+        command.env_remove(name);
+    }
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    // SAFETY: `prepare_child` only makes system calls.
+    unsafe { command.pre_exec(|| Ok(signals::prepare_child()?)) };
+    let agent = command.get_program().to_string_lossy().into_owned();
+    let mut child = command
+        .spawn()
+        .with_context(|| format!("cannot run {agent:?} to reach host {}", hosts[0].name))?;
+
+    let transcript = Arc::<Mutex<String>>::default();
+    let (senders, receivers): (Vec<_>, Vec<_>) = hosts.iter().map(|_| channel()).unzip();
+    let names = hosts.iter().map(|host| host.name.clone());
+    let listener = Listener {
+        waiting: names.zip(senders).collect(),
+        transcript: transcript.clone(),
+    };
+    // Waiting daemons learn of a failure when both threads are done, so the transcript is whole.
+    let listener = Arc::new(listener);
+    let outputs: [Option<Box<dyn Read + Send>>; 2] = [
+        child.stdout.take().map(|pipe| Box::new(pipe) as _),
+        child.stderr.take().map(|pipe| Box::new(pipe) as _),
+    ];
+    for pipe in outputs.into_iter().flatten() {
+        let listener = listener.clone();
+        thread::Builder::new().spawn(move || listener.read(pipe))?;
+    }
+    let expect = |greeting| Expected {
+        greeting,
+        agent: agent.clone(),
+        transcript: transcript.clone(),
+    };
+    Ok((
+        Pid::from_raw(child.id() as i32),
+        receivers.into_iter().map(expect).collect(),
+    ))
+}
+
+fn ssh(agent: &[String], host: &str, daemon: &[&str]) -> Result<Command> {
+    let mut command = Command::new(&agent[0]);
+    command.args(&agent[1..]);
+    if Path::new(&agent[0]).ends_with("ssh") {
+        // After the user's arguments, because ssh keeps the first value of an option.
+        command.args(["-x", "-o", "ConnectTimeout=15"]);
+    }
+    command.arg(host);
+    for word in daemon {
+        command.arg(&*shlex::try_quote(word)?);
+    }
+    Ok(command)
+}
+
+fn srun(hosts: &[RemoteHost], daemon: &[&str]) -> Command {
+    let names: Vec<&str> = hosts.iter().map(|host| host.name.as_str()).collect();
+    let mut command = Command::new("srun");
+    command
+        .arg(format!("--nodes={}", names.len()))
+        .arg(format!("--ntasks={}", names.len()))
+        .arg(format!("--nodelist={}", names.join(",")))
+        .args([
+            "--ntasks-per-node=1",
+            "--mpi=none",
+            "--cpu-bind=none",
+            "--whole",
+            "--overlap",
+        ])
+        .args([
+            "--kill-on-bad-exit=0",
+            "--wait=0",
+            "--input=none",
+            "--export=ALL",
+        ])
+        .args(daemon)
+        // Ctrl-C is ours to handle.
+        .process_group(0);
+    command
+}
+
+struct Listener {
+    waiting: std::collections::HashMap<String, Sender<Greeting>>,
+    transcript: Arc<Mutex<String>>,
+}
+
+impl Listener {
+    fn read(&self, pipe: impl Read) {
+        let mut pipe = BufReader::new(pipe);
+        let mut bytes = Vec::new();
+        while matches!(
+            pipe.by_ref()
+                .take(MAX_TRANSCRIPT as u64)
+                .read_until(b'\n', &mut bytes),
+            Ok(1..)
+        ) {
+            let line = String::from_utf8_lossy(&bytes).into_owned();
+            bytes.clear();
+            if let Some(greeting) = Greeting::parse(&line) {
+                let only = self
+                    .waiting
+                    .values()
+                    .next()
+                    .filter(|_| self.waiting.len() == 1);
+                if let Some(sender) = only.or(self.waiting.get(&greeting.node)) {
+                    let _ = sender.send(greeting);
+                }
+            } else if !line.trim().is_empty() {
+                let mut transcript = lock(&self.transcript);
+                if transcript.len() > MAX_TRANSCRIPT {
+                    // The cause comes after any banner.
+                    transcript.clear();
+                }
+                *transcript += &format!("\n  {}", line.trim_end());
+            }
+        }
+    }
+}
+
+impl Expected {
+    /// Waits for the daemon's greeting.
+    pub fn greeting(self, patience: Duration) -> Result<Greeting> {
+        let started = Instant::now();
+        let outcome = self.greeting.recv_timeout(patience);
+        let (agent, transcript) = (&self.agent, lock(&self.transcript));
+        let greeting = match outcome {
+            Ok(greeting) => greeting,
+            Err(RecvTimeoutError::Timeout) => bail!(
+                "{agent} started no daemon within {} s (plm_start_timeout){transcript}",
+                started.elapsed().as_secs()
+            ),
+            Err(RecvTimeoutError::Disconnected) => bail!(
+                "{agent} failed; check that it reaches the host without a password, and that \
+                 Trunkline is installed there as it is here (or give --prefix){transcript}"
+            ),
+        };
+        ensure!(
+            greeting.version == VERSION,
+            "it has Trunkline {} and this is {VERSION}; install the same on both",
+            greeting.version
+        );
+        Ok(greeting)
+    }
+}

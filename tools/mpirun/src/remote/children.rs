@@ -1,0 +1,184 @@
+//! The daemons that this node has started.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use nix::unistd::Pid;
+use trunkline_bootstrap::host_name;
+
+use super::agent::{self, Expected};
+use super::dial::{Dialler, Unreachable};
+use super::link::Link;
+use super::secure::Keys;
+use crate::local::reaper;
+use crate::mailbox::{Event, Mailbox};
+use crate::protocol::{Addressed, HostId, Order, RemoteHost, RemoteSettings, Report};
+
+/// A daemon that has just greeted us is up, so a route that works shows quickly.
+const FIRST_CONTACT: Duration = Duration::from_secs(10);
+/// How long agents get to notice that their daemons have ended, before they die with us.
+const AGENT_GRACE: Duration = Duration::from_millis(300);
+
+struct Child {
+    /// The hosts from this child's own id to this one are reached through it.
+    last_below: HostId,
+    link: Link,
+}
+
+pub struct Children {
+    children: BTreeMap<HostId, Child>,
+    agents: HashSet<Pid>,
+    mailbox: Mailbox,
+}
+
+impl Children {
+    pub fn new(mailbox: Mailbox) -> Self {
+        Self {
+            children: BTreeMap::new(),
+            agents: HashSet::new(),
+            mailbox,
+        }
+    }
+
+    /// Starts daemons on `hosts`, whose ids are consecutive: some from here, the rest from those.
+    pub fn start(&mut self, hosts: &[RemoteHost], settings: &RemoteSettings) {
+        if !hosts.is_empty()
+            && let Err(error) = self.try_start(hosts, settings)
+        {
+            self.mailbox
+                .post(Event::Report(Report::Failed(error.into())));
+        }
+    }
+
+    fn try_start(&mut self, hosts: &[RemoteHost], settings: &RemoteSettings) -> Result<()> {
+        let keys = Arc::new(Keys::generate()?);
+        let uses_srun = settings.agent.is_none();
+        let group_size = if uses_srun {
+            hosts.len()
+        } else {
+            hosts.len().div_ceil(settings.radix)
+        };
+        for group in hosts.chunks(group_size) {
+            let (started, below) = group.split_at(if uses_srun { group.len() } else { 1 });
+            let (agent, expected) = agent::start(started, settings, &keys.public)?;
+            self.agents.insert(agent);
+            for (host, expected) in started.iter().zip(expected) {
+                let link = Link::default();
+                let order = Order::Adopt {
+                    id: host.id,
+                    below: below.to_vec(),
+                    settings: settings.clone(),
+                };
+                link.send(&Addressed {
+                    to: Some(host.id),
+                    order,
+                });
+                let keeper = Keeper {
+                    host: host.clone(),
+                    link: link.clone(),
+                    settings: settings.clone(),
+                    mailbox: self.mailbox.clone(),
+                };
+                let keys = keys.clone();
+                std::thread::Builder::new().spawn(move || keeper.run(expected, keys))?;
+                let last_below = below.last().unwrap_or(host).id;
+                self.children.insert(host.id, Child { last_below, link });
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes an order to the children that it concerns.
+    pub fn route(&mut self, addressed: &Addressed) {
+        let Some(to) = addressed.to else {
+            if matches!(addressed.order, Order::End { .. }) {
+                // One that never connected has no ranks, and ends when its agent does.
+                self.children.retain(|_, child| child.link.generation() > 0);
+            }
+            return self
+                .children
+                .values()
+                .for_each(|child| child.link.send(addressed));
+        };
+        if let Some((_, child)) = self.children.range(..=to).next_back()
+            && to <= child.last_below
+        {
+            child.link.send(addressed);
+        }
+    }
+
+    pub fn forget(&mut self, host: HostId) {
+        self.children.remove(&host);
+    }
+
+    pub fn on_exit(&mut self, pid: Pid) {
+        self.agents.remove(&pid);
+    }
+
+    pub fn all_gone(&self) -> bool {
+        self.children.is_empty()
+    }
+}
+
+impl Drop for Children {
+    /// Slurm records a step whose srun was killed as cancelled.
+    fn drop(&mut self) {
+        let deadline = Instant::now() + AGENT_GRACE;
+        while !self.agents.is_empty() && Instant::now() < deadline {
+            match reaper::reap() {
+                Some((pid, _)) => self.on_exit(pid),
+                None => std::thread::sleep(Duration::from_millis(1)),
+            }
+        }
+    }
+}
+
+/// The thread that keeps one daemon connected and passes on its reports.
+struct Keeper {
+    host: RemoteHost,
+    link: Link,
+    settings: RemoteSettings,
+    mailbox: Mailbox,
+}
+
+impl Keeper {
+    fn run(self, expected: Expected, keys: Arc<Keys>) {
+        if let Err(error) = self.keep(expected, keys) {
+            let (host, cause) = (self.host.id, format!("{error:#}"));
+            self.mailbox
+                .post(Event::Report(Report::Lost { host, cause }));
+        }
+        self.link.hang_up();
+        self.mailbox.post(Event::ChildGone(self.host.id));
+    }
+
+    fn keep(&self, expected: Expected, keys: Arc<Keys>) -> Result<()> {
+        let (name, here) = (&self.host.name, host_name());
+        let greeting = expected.greeting(self.settings.start_timeout);
+        let greeting =
+            greeting.with_context(|| format!("cannot start on host {name} from {here}"))?;
+        let mut dialler = Dialler::new(keys, greeting);
+        let mut patience = self.settings.link_timeout.min(FIRST_CONTACT);
+        loop {
+            let connection = dialler.dial(patience).map_err(|cause| match cause {
+                Unreachable::Died => anyhow!("the daemon on host {name} died"),
+                Unreachable::NoRoute(attempts) => anyhow!(
+                    "host {name} is down, or no route leads there from {here}; tried for {} s:{attempts}",
+                    patience.as_secs()
+                ),
+            })?;
+            patience = self.settings.link_timeout;
+            // A daemon's last message is `None`.
+            let deliver = |report: Option<Report>| {
+                report
+                    .map(|report| self.mailbox.post(Event::Report(report)))
+                    .is_some()
+            };
+            if self.link.resume(connection).run(deliver).is_ok() {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! An ordered stream of messages that carries on over a new connection when one breaks.
+//!
+//! Each record starts with the number of bytes that its sender has received in all. What has not
+//! been acknowledged so is kept, and a new connection starts from there.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::secure::{Hangup, MAX_RECORD, Receiver, Sender};
+use crate::mailbox::lock;
+
+/// With nothing to send, acknowledge after this many bytes.
+const ACKNOWLEDGE_AFTER: u64 = 256 << 10;
+const POSITION: usize = size_of::<u64>();
+const LENGTH: usize = size_of::<u32>();
+
+#[derive(Default)]
+struct State {
+    /// Our stream, from position `acknowledged` on.
+    kept: VecDeque<u8>,
+    acknowledged: u64,
+    /// How far the current connection has come in our stream.
+    sent: u64,
+    received: u64,
+    /// The last value of `received` that the peer was told.
+    announced: u64,
+    /// The start of the peer's next message.
+    partial: Vec<u8>,
+    /// Counts connections; the threads of earlier ones stop.
+    generation: u64,
+    connection: Option<Hangup>,
+    /// Why the current connection's writer stopped.
+    write_error: Option<ErrorKind>,
+}
+
+impl State {
+    fn end(&self) -> u64 {
+        self.acknowledged + self.kept.len() as u64
+    }
+
+    /// Takes the acknowledgement off a record and returns the rest.
+    fn acknowledge<'a>(&mut self, record: &'a [u8]) -> io::Result<&'a [u8]> {
+        let (position, rest) = record.split_first_chunk().ok_or(ErrorKind::InvalidData)?;
+        let position = u64::from_be_bytes(*position);
+        if !(self.acknowledged..=self.end()).contains(&position) {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        self.kept.drain(..(position - self.acknowledged) as usize);
+        self.acknowledged = position;
+        Ok(rest)
+    }
+
+    fn next_record(&mut self) -> Vec<u8> {
+        let start = (self.sent - self.acknowledged) as usize;
+        let length = (self.kept.len() - start).min(MAX_RECORD - POSITION);
+        let mut record = self.received.to_be_bytes().to_vec();
+        record.extend(self.kept.range(start..start + length));
+        self.sent += length as u64;
+        self.announced = self.received;
+        record
+    }
+
+    fn next_message<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let Some((length, rest)) = self.partial.split_first_chunk() else {
+            return Ok(None);
+        };
+        let Some(body) = rest.get(..u32::from_be_bytes(*length) as usize) else {
+            return Ok(None);
+        };
+        let (message, length) = (postcard::from_bytes(body), body.len());
+        self.partial.drain(..LENGTH + length);
+        message.map(Some).map_err(io::Error::other)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Link(Arc<(Mutex<State>, Condvar)>);
+
+/// One connection of a link.
+pub struct Session {
+    link: Link,
+    sender: Sender,
+    receiver: Receiver,
+    /// The peer's first record, which says where to carry on, if it has been read.
+    opening: Option<Vec<u8>>,
+    generation: u64,
+}
+
+impl Link {
+    /// Queues a message. It never blocks, and works while there is no connection.
+    pub fn send(&self, message: &impl Serialize) {
+        let body = postcard::to_stdvec(message).expect("our messages are plain data");
+        let mut state = lock(&self.0.0);
+        state.kept.extend((body.len() as u32).to_be_bytes());
+        state.kept.extend(&body);
+        self.0.1.notify_all();
+    }
+
+    /// Counts the connections that the link has had.
+    pub fn generation(&self) -> u64 {
+        lock(&self.0.0).generation
+    }
+
+    /// Ends the current connection.
+    pub fn hang_up(&self) {
+        let mut state = lock(&self.0.0);
+        state.generation += 1;
+        state.connection = None;
+        self.0.1.notify_all();
+    }
+
+    /// Moves the link to a connection that we dialled.
+    pub fn resume(&self, (sender, receiver): (Sender, Receiver)) -> Session {
+        let mut state = lock(&self.0.0);
+        state.generation += 1;
+        state.write_error = None;
+        self.0.1.notify_all();
+        Session {
+            link: self.clone(),
+            sender,
+            receiver,
+            opening: None,
+            generation: state.generation,
+        }
+    }
+
+    /// Moves the link to a connection that the peer dialled, once the peer has chosen to use it.
+    pub fn accept(&self, (sender, mut receiver): (Sender, Receiver)) -> io::Result<Session> {
+        let opening = Some(receiver.receive()?);
+        Ok(Session {
+            opening,
+            ..self.resume((sender, receiver))
+        })
+    }
+
+    /// Whether a session that ended with `error` was closed by the peer, as opposed to lost.
+    pub fn was_closed(&self, error: &io::Error) -> bool {
+        use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        let is_closure = |kind| matches!(kind, UnexpectedEof | ConnectionReset | BrokenPipe);
+        is_closure(error.kind()) && lock(&self.0.0).write_error.is_none_or(is_closure)
+    }
+
+    /// The state, unless connection number `generation` has been replaced.
+    fn current(&self, generation: u64) -> io::Result<MutexGuard<'_, State>> {
+        let state = Some(lock(&self.0.0)).filter(|state| state.generation == generation);
+        Ok(state.ok_or(ErrorKind::ConnectionAborted)?)
+    }
+
+    fn write(&self, mut sender: Sender, generation: u64) {
+        let is_idle = |state: &mut State| {
+            state.generation == generation
+                && state.sent == state.end()
+                && state.received - state.announced < ACKNOWLEDGE_AFTER
+        };
+        loop {
+            let waited = self.0.1.wait_while(lock(&self.0.0), is_idle);
+            let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+            if state.generation != generation {
+                return;
+            }
+            let record = state.next_record();
+            drop(state);
+            if let Err(error) = sender.send(&record) {
+                // The kernel gives a socket's error to only one thread, and the reader needs it.
+                if let Ok(mut state) = self.current(generation) {
+                    state.write_error = Some(error.kind());
+                }
+                return;
+            }
+        }
+    }
+}
+
+impl Session {
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// Hands over messages, in order and once each, until the connection ends or `deliver` returns
+    /// false.
+    pub fn run<T: DeserializeOwned>(self, mut deliver: impl FnMut(T) -> bool) -> io::Result<()> {
+        let Self {
+            link,
+            mut sender,
+            mut receiver,
+            opening,
+            generation,
+        } = self;
+        let received = link.current(generation)?.received;
+        sender.send(&received.to_be_bytes())?;
+        let opening = opening.map_or_else(|| receiver.receive(), Ok)?;
+        receiver.wait_for_ever()?;
+        {
+            let mut state = link.current(generation)?;
+            state.acknowledge(&opening)?;
+            state.sent = state.acknowledged;
+            // Only now may the peer see the old connection close.
+            state.connection = Some(sender.hangup());
+        }
+        let writer = link.clone();
+        std::thread::Builder::new().spawn(move || writer.write(sender, generation))?;
+        loop {
+            let record = receiver.receive()?;
+            let mut state = link.current(generation)?;
+            let bytes = state.acknowledge(&record)?;
+            state.received += bytes.len() as u64;
+            state.partial.extend_from_slice(bytes);
+            link.0.1.notify_all();
+            while let Some(message) = state.next_message()? {
+                if !deliver(message) {
+                    return Ok(());
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+    use std::thread;
+
+    use super::super::secure::Keys;
+    use super::*;
+
+    type Connection = io::Result<(Sender, Receiver)>;
+
+    fn connect(dialler: &Keys, listener: &Keys, expected: &Keys) -> (Connection, Connection) {
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        let out = TcpStream::connect(socket.local_addr().unwrap()).unwrap();
+        thread::scope(|scope| {
+            let accepted =
+                scope.spawn(|| listener.handshake(socket.accept()?.0, &expected.public, false));
+            (
+                dialler.handshake(out, &listener.public, true),
+                accepted.join().unwrap(),
+            )
+        })
+    }
+
+    #[test]
+    fn a_stranger_is_refused() {
+        let [stranger, daemon, parent] = [(); 3].map(|()| Keys::generate().unwrap());
+        let (dialled, accepted) = connect(&stranger, &daemon, &parent);
+        assert!(dialled.is_err() && accepted.is_err());
+    }
+
+    #[test]
+    fn nothing_is_lost_or_doubled_when_connections_break() {
+        let [parent, daemon] = [(); 2].map(|()| Keys::generate().unwrap());
+        let mut random = fastrand::Rng::with_seed(3);
+        let sent: Vec<String> = (0..60)
+            .map(|n| format!("{n} ").repeat(random.usize(..3000)))
+            .collect();
+        let (down, up) = (Link::default(), Link::default());
+        sent.iter().for_each(|message| down.send(message));
+        let mut received = Vec::new();
+        while received.len() < sent.len() {
+            let (dialled, accepted) = connect(&parent, &daemon, &parent);
+            let dialled = down.resume(dialled.unwrap());
+            thread::spawn(|| dialled.run(|(): ()| true));
+            let session = up.accept(accepted.unwrap()).unwrap();
+            let cut_at = sent.len().min(received.len() + random.usize(1..20));
+            // Something must arrive on each connection, even if all else is already buffered.
+            down.send(&String::new());
+            let deliver = |message| {
+                received.push(message);
+                received.len() < cut_at
+            };
+            session.run::<String>(deliver).unwrap();
+            up.hang_up();
+        }
+        assert_eq!(received, sent);
+    }
+}

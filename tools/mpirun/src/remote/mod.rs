@@ -1,0 +1,20 @@
+//! Daemons on other hosts.
+//!
+//! A parent starts a daemon through an `agent` (ssh or srun), with its own public key on the command
+//! line. The daemon prints a `greeting` with its key and addresses, and needs the agent no more:
+//! the parent `dial`s it, and their `link` outlives any one `secure` connection.
+
+mod agent;
+mod children;
+mod daemon;
+mod dial;
+mod greeting;
+mod link;
+mod secure;
+
+pub use children::Children;
+pub use daemon::serve;
+pub use greeting::own_addresses;
+
+/// The first argument of a daemon. The second is its parent's public key.
+pub const DAEMON_FLAG: &str = "--daemon";
