@@ -1,11 +1,165 @@
-//! The C libraries and their headers.
+//! The C and Fortran libraries, and their headers.
+
+use std::ffi::OsString;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
 
 use anyhow::Result;
+use trunkline_capi_gen::{Abi, Table, exports, fortran, header};
 
-use crate::build::Build;
+use crate::build::{Build, run};
 use crate::prefix::Prefix;
 
-/// Builds and links the C libraries, and writes their headers.
-pub fn install(_build: &Build, _prefix: &Prefix) -> Result<()> {
-    Ok(())
+const FORTRAN_SONAME: &str = "libmpifort.so.12";
+
+/// The other names of each library: for the linker, and for binaries built on Debian.
+const LINKS: [(&str, &[&str]); 3] = [
+    ("libmpi.so.12", &["libmpi.so", "libmpich.so.12"]),
+    ("libmpi_abi.so.1", &["libmpi_abi.so"]),
+    (FORTRAN_SONAME, &["libmpifort.so", "libmpichfort.so.12"]),
+];
+
+/// Builds and links the libraries, and writes their headers.
+pub fn install(build: &Build, prefix: &Prefix) -> Result<()> {
+    let artifacts = build.packages(&["trunkline-capi"])?;
+    let workshop = Workshop {
+        table: Table::load()?,
+        sources: build.root.join("capi"),
+        folder: build.target.join("capi").join(build.profile.name()),
+        prefix,
+    };
+    fs::create_dir_all(&workshop.folder)?;
+    for abi in Abi::ALL {
+        workshop.install_c(abi, artifacts.file("libtrunkline_capi.a")?)?;
+    }
+    if compiler("FC", "gfortran").arg("--version").output().is_ok() {
+        workshop.install_fortran()
+    } else {
+        eprintln!("note: no Fortran interface is installed; it needs gfortran, or FC set to it");
+        Ok(())
+    }
+}
+
+/// Where generated sources are compiled.
+struct Workshop<'a> {
+    table: Table,
+    sources: PathBuf,
+    folder: PathBuf,
+    prefix: &'a Prefix,
+}
+
+impl Workshop<'_> {
+    fn install_c(&self, abi: Abi, archive: &Path) -> Result<()> {
+        self.write(abi.header(), &header::generate(&self.table, abi))?;
+        self.install("include", abi.header())?;
+        self.write("aliases.ld", &exports::aliases(&self.table, abi))?;
+        self.write("visibility.map", &exports::visibility(&self.table, abi))?;
+
+        let mut link = self.linker(compiler("CC", "cc"), abi.soname());
+        if abi == Abi::Mpich {
+            link.args(["-fPIC", "-I."])
+                .arg(self.sources.join("c/mpich.c"));
+        }
+        link.arg("aliases.ld").arg(archive);
+        link.args(["-Wl,--version-script=visibility.map", "-Wl,--gc-sections"]);
+        // Threads and exit handlers may outlive a `dlclose`.
+        link.args([
+            "-Wl,-z,nodelete",
+            "-Wl,--strip-debug",
+            "-pthread",
+            "-ldl",
+            "-lm",
+        ]);
+        run(&mut link)?;
+        self.install_library(abi.soname())
+    }
+
+    fn install_fortran(&self) -> Result<()> {
+        self.write("mpif.h", &fortran::include_file(&self.table))?;
+        self.build_fortran_if_changed()?;
+        for name in [
+            "mpif.h",
+            "mpi.mod",
+            "mpi_f08.mod",
+            "trunkline_mpi_types.mod",
+        ] {
+            self.install("include", name)?;
+        }
+        self.install_library(FORTRAN_SONAME)
+    }
+
+    /// Compiling takes seconds, and its inputs seldom change.
+    fn build_fortran_if_changed(&self) -> Result<()> {
+        let generated = [
+            ("wrappers.c", fortran::wrappers(&self.table)),
+            ("modules.f90", fortran::modules(&self.table)),
+        ];
+        let sources = self.sources.join("fortran");
+        let written = ["convert.h", "convert.c", "predefined.c"]
+            .map(|name| fs::read(sources.join(name)).ok());
+        let version = compiler("FC", "gfortran").arg("--version").output()?.stdout;
+        let inputs = (&generated, written, version);
+        let stamp = BuildHasherDefault::<DefaultHasher>::default()
+            .hash_one(inputs)
+            .to_string();
+        if fs::read_to_string(self.folder.join("fortran.stamp")).is_ok_and(|old| old == stamp) {
+            return Ok(());
+        }
+
+        for (name, text) in &generated {
+            self.write(name, text)?;
+        }
+        let mut compile = compiler("FC", "gfortran");
+        compile.args([
+            "-c",
+            "-O1",
+            "-fPIC",
+            "-ffree-line-length-none",
+            "modules.f90",
+        ]);
+        run(compile.current_dir(&self.folder))?;
+
+        let mut link = self.linker(compiler("CC", "cc"), FORTRAN_SONAME);
+        link.args(["-fPIC", "-I.", "-I"]).arg(&sources);
+        link.args([
+            "wrappers.c",
+            "modules.o",
+            Abi::Mpich.soname(),
+            "-Wl,-rpath,$ORIGIN",
+        ]);
+        run(link.args(["convert.c", "predefined.c"].map(|name| sources.join(name))))?;
+        self.write("fortran.stamp", &stamp)
+    }
+
+    fn linker(&self, mut compiler: Command, soname: &str) -> Command {
+        compiler
+            .current_dir(&self.folder)
+            .args(["-shared", "-Wl,-z,defs", "-o", soname]);
+        compiler.arg(format!("-Wl,-soname,{soname}"));
+        compiler
+    }
+
+    fn write(&self, name: &str, text: &str) -> Result<()> {
+        Ok(fs::write(self.folder.join(name), text)?)
+    }
+
+    fn install(&self, destination: &str, name: &str) -> Result<()> {
+        self.prefix
+            .copy(&self.folder.join(name), format!("{destination}/{name}"))
+    }
+
+    fn install_library(&self, soname: &str) -> Result<()> {
+        self.install("lib", soname)?;
+        let links = LINKS.iter().filter(|(library, _)| *library == soname);
+        for name in links.flat_map(|(_, names)| *names) {
+            self.prefix.link(soname, format!("lib/{name}"))?;
+        }
+        Ok(())
+    }
+}
+
+fn compiler(variable: &str, default: &str) -> Command {
+    Command::new(env::var_os(variable).unwrap_or_else(|| OsString::from(default)))
 }

@@ -1,0 +1,39 @@
+/* The procedures that only Fortran has. */
+#include "mpi.h"
+
+#define ALSO(name, same) extern __typeof__(same) name __attribute__((alias(#same)))
+
+void mpi_comm_dup_fn_(MPI_Fint *object, MPI_Fint *keyval, void *extra_state, MPI_Aint *value,
+                      MPI_Aint *copy, MPI_Fint *flag, MPI_Fint *ierror)
+{
+    *copy = *value;
+    *flag = 1;
+    *ierror = MPI_SUCCESS;
+}
+ALSO(mpi_dup_fn_, mpi_comm_dup_fn_);
+ALSO(mpi_type_dup_fn_, mpi_comm_dup_fn_);
+ALSO(mpi_win_dup_fn_, mpi_comm_dup_fn_);
+
+void mpi_comm_null_copy_fn_(MPI_Fint *object, MPI_Fint *keyval, void *extra_state, void *value,
+                            void *copy, MPI_Fint *flag, MPI_Fint *ierror)
+{
+    *flag = 0;
+    *ierror = MPI_SUCCESS;
+}
+ALSO(mpi_null_copy_fn_, mpi_comm_null_copy_fn_);
+ALSO(mpi_type_null_copy_fn_, mpi_comm_null_copy_fn_);
+ALSO(mpi_win_null_copy_fn_, mpi_comm_null_copy_fn_);
+
+void mpi_comm_null_delete_fn_(MPI_Fint *object, MPI_Fint *keyval, void *value, void *extra_state,
+                              MPI_Fint *ierror)
+{
+    *ierror = MPI_SUCCESS;
+}
+ALSO(mpi_null_delete_fn_, mpi_comm_null_delete_fn_);
+ALSO(mpi_type_null_delete_fn_, mpi_comm_null_delete_fn_);
+ALSO(mpi_win_null_delete_fn_, mpi_comm_null_delete_fn_);
+
+/* The call itself does the work: the compiler must assume that it changes the buffer. */
+void mpi_f_sync_reg_(void *buffer)
+{
+}

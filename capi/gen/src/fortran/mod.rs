@@ -1,0 +1,77 @@
+//! The Fortran bindings: C wrappers around `libmpi.so.12`, `mpif.h` and the two modules.
+//!
+//! A handle of `mpi_f08` is a structure of one integer, so all three interfaces can call the same
+//! wrappers.
+
+mod declarations;
+mod wrappers;
+
+pub use declarations::{include_file, modules};
+pub use wrappers::wrappers;
+
+use crate::Table;
+use crate::functions::Function;
+use crate::kinds::Parameter;
+
+/// How a program reaches a procedure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Style {
+    /// `mpif.h` or `use mpi`.
+    Integers,
+    /// `use mpi_f08`.
+    F08,
+    /// `use mpi_f08`, with large counts.
+    F08Large,
+}
+
+impl Style {
+    fn is_large(self) -> bool {
+        self == Style::F08Large
+    }
+
+    /// The name of the specific procedure.
+    fn name(self, function: &Function) -> String {
+        let suffix = match self {
+            Style::Integers => "",
+            Style::F08 => "_f08",
+            Style::F08Large => "_c_f08",
+        };
+        format!("{}{suffix}", function.name)
+    }
+}
+
+/// The functions that Fortran has.
+fn functions(table: &Table) -> impl Iterator<Item = &Function> {
+    const ONLY_C: [&str; 7] = [
+        "MPI_T_", "_c2f", "_f2c", "_f082c", "_toint", "_fromint", "_datarep",
+    ];
+    table
+        .functions()
+        .filter(|function| !ONLY_C.iter().any(|part| function.name.contains(part)))
+}
+
+/// The styles of `mpi_f08` in which a function exists. Fortran tells them apart by integer kind.
+fn f08_styles(function: &Function) -> &'static [Style] {
+    if function
+        .parameters()
+        .any(|each| each.grows() && each.c_type(false) == "int")
+    {
+        &[Style::F08, Style::F08Large]
+    } else {
+        &[Style::F08]
+    }
+}
+
+/// Whether Fortran lacks the parameter: its programs have no `argc` and `argv`.
+fn is_omitted(function: &Function, parameter: &Parameter) -> bool {
+    function.name.starts_with("MPI_In") && ["argc", "argv"].contains(&parameter.name.as_str())
+}
+
+fn has_error_argument(function: &Function) -> bool {
+    function.returns.is_none() && !function.variadic
+}
+
+/// Whether attribute values are default integers, as in MPI-1, rather than addresses.
+fn has_small_attributes(function: &Function) -> bool {
+    function.name.starts_with("MPI_Attr_") || function.name.starts_with("MPI_Keyval_")
+}

@@ -1,0 +1,189 @@
+//! The functions, from `table/functions/`.
+
+use anyhow::{Context, Result, bail};
+
+use crate::Abi;
+use crate::kinds::{Argument, Kinds, Parameter};
+
+macro_rules! chapter_files {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../table/functions/", $name, ".txt")))),*]
+    };
+}
+
+const CHAPTERS: [(&str, &str); 16] = chapter_files![
+    "environment",
+    "point_to_point",
+    "requests",
+    "datatypes",
+    "collectives",
+    "communicators",
+    "attributes",
+    "topologies",
+    "errors",
+    "info",
+    "processes",
+    "windows",
+    "files",
+    "tools",
+    "interop",
+    "extensions"
+];
+
+/// One file of functions.
+pub struct Chapter {
+    /// The file's first line.
+    pub title: String,
+    /// Its rows, with the other forms of each collective added.
+    pub functions: Vec<Function>,
+}
+
+/// The three forms of a collective, which share an implementation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// `MPI_Bcast`.
+    Blocking,
+    /// `MPI_Ibcast`.
+    Nonblocking,
+    /// `MPI_Bcast_init`.
+    Persistent,
+}
+
+/// The Rust function behind a row.
+#[derive(Clone, Debug)]
+pub struct Implementation {
+    /// Its path, from `capi/src/calls`.
+    pub path: String,
+    /// Whether it returns a `Result`.
+    pub fallible: bool,
+}
+
+/// One MPI function, with its large-count variant if it has one.
+#[derive(Clone, Debug, Default)]
+pub struct Function {
+    /// Its full C name.
+    pub name: String,
+    /// Its arguments, in C's order.
+    pub arguments: Vec<Argument>,
+    /// What it returns, if not an error code.
+    pub returns: Option<Parameter>,
+    /// Its form, if it is a collective.
+    pub form: Option<Form>,
+    /// What carries it out, if it is supported.
+    pub implementation: Option<Implementation>,
+    /// Whether its binding is compiled once for each ABI, for speed.
+    pub hot: bool,
+    /// Whether the implementation takes the `Call` as its first argument.
+    pub wants_call: bool,
+    /// Whether C may pass further arguments.
+    pub variadic: bool,
+    mpich_only: bool,
+}
+
+impl Function {
+    /// Its C parameters.
+    pub fn parameters(&self) -> impl Iterator<Item = &Parameter> {
+        self.arguments
+            .iter()
+            .flat_map(|argument| &argument.parameters)
+    }
+
+    /// Whether `abi` has it.
+    pub fn is_in(&self, abi: Abi) -> bool {
+        abi == Abi::Mpich || !self.mpich_only
+    }
+
+    /// Its C names, each with whether it is the large-count variant.
+    pub fn variants(&self) -> Vec<(String, bool)> {
+        let mut variants = vec![(self.name.clone(), false)];
+        if self.parameters().any(Parameter::grows) {
+            variants.push((format!("{}_c", self.name), true));
+        }
+        variants
+    }
+
+    /// Parses `Name(arguments) [-> kind] [flags] [=> path[?]]`.
+    fn parse(row: &str, kinds: &Kinds) -> Result<Function> {
+        let (name, rest) = row.split_once('(').context("expected `(`")?;
+        let (arguments, rest) = rest.split_once(')').context("expected `)`")?;
+        let prefix = if name.starts_with("MPIX_") {
+            ""
+        } else {
+            "MPI_"
+        };
+        let mut function = Function {
+            name: format!("{prefix}{name}"),
+            arguments: kinds.arguments(arguments)?,
+            ..Function::default()
+        };
+        let mut words = rest.split_whitespace();
+        while let Some(word) = words.next() {
+            match word {
+                "->" => {
+                    let kind = words.next().context("expected a kind after `->`")?;
+                    function.returns = kinds.argument(kind)?.parameters.pop();
+                }
+                "=>" => {
+                    let path = words.next().context("expected a path after `=>`")?;
+                    function.implementation = Some(Implementation {
+                        path: path.trim_end_matches('?').to_owned(),
+                        fallible: path.ends_with('?'),
+                    });
+                }
+                "call" => function.wants_call = true,
+                "collective" => function.form = Some(Form::Blocking),
+                "hot" => function.hot = true,
+                "mpich" => function.mpich_only = true,
+                "variadic" => function.variadic = true,
+                _ => bail!("unknown flag `{word}`"),
+            }
+        }
+        Ok(function)
+    }
+
+    /// The non-blocking and persistent forms of a blocking collective.
+    fn other_forms(&self, kinds: &Kinds) -> Result<[Function; 2]> {
+        let derive = |name: String, form: Form, extra: &str| -> Result<Function> {
+            let mut function = Function {
+                name,
+                form: Some(form),
+                hot: false,
+                ..self.clone()
+            };
+            function.arguments.extend(kinds.arguments(extra)?);
+            Ok(function)
+        };
+        let stem = self.name.trim_start_matches("MPI_").to_lowercase();
+        Ok([
+            derive(format!("MPI_I{stem}"), Form::Nonblocking, "out request")?,
+            derive(
+                format!("{}_init", self.name),
+                Form::Persistent,
+                "info, out request",
+            )?,
+        ])
+    }
+}
+
+pub(crate) fn load(kinds: &Kinds) -> Result<Vec<Chapter>> {
+    let mut chapters = Vec::new();
+    for (file, text) in CHAPTERS {
+        let mut functions = Vec::new();
+        for row in crate::rows(text) {
+            let function =
+                Function::parse(&row, kinds).with_context(|| format!("{file}.txt: {row}"))?;
+            let others = function
+                .form
+                .map(|_| function.other_forms(kinds))
+                .transpose()?;
+            functions.push(function);
+            functions.extend(others.into_iter().flatten());
+        }
+        let title = text.lines().next().unwrap_or(file).trim_start_matches("# ");
+        chapters.push(Chapter {
+            title: title.to_owned(),
+            functions,
+        });
+    }
+    Ok(chapters)
+}

@@ -1,0 +1,95 @@
+//! `mpi.h` and `mpi_abi.h`.
+
+use crate::constants::Section;
+use crate::functions::Function;
+use crate::{Abi, Table};
+
+/// The text of `abi`'s header.
+pub fn generate(table: &Table, abi: Abi) -> String {
+    let (opening, types) = match abi {
+        Abi::Mpich => (
+            "#if defined(MPI_ABI)\n#include \"mpi_abi.h\"\n#elif !defined(MPI_INCLUDED)\n#define MPI_INCLUDED",
+            include_str!("../../c/mpich.h"),
+        ),
+        Abi::Standard => (
+            "#ifndef MPI_H_ABI\n#define MPI_H_ABI",
+            include_str!("../../c/standard.h"),
+        ),
+    };
+    let mut text = String::new();
+    emit!(
+        text,
+        "/* Trunkline's MPI interface, for {}. Generated; do not edit. */",
+        abi.soname()
+    );
+    emit!(
+        text,
+        "{opening}\n\n#include <stddef.h>\n#include <stdint.h>\n"
+    );
+    emit!(
+        text,
+        "#define TRUNKLINE 1\n#define TRUNKLINE_VERSION \"{}\"\n",
+        env!("CARGO_PKG_VERSION")
+    );
+    emit!(text, "#ifdef __cplusplus\nextern \"C\" {{\n#endif\n");
+    emit!(text, "{types}\n{}", include_str!("../../c/callbacks.h"));
+    for section in &table.sections {
+        define_constants(&mut text, section, abi);
+    }
+    for chapter in &table.chapters {
+        emit!(text, "/* {} */", chapter.title);
+        for function in chapter
+            .functions
+            .iter()
+            .filter(|function| function.is_in(abi))
+        {
+            declare(&mut text, function);
+        }
+        emit!(text);
+    }
+    emit!(text, "#ifdef __cplusplus\n}}\n#endif\n#endif");
+    text
+}
+
+fn define_constants(text: &mut String, section: &Section, abi: Abi) {
+    emit!(text, "/* {} */", section.title);
+    for constant in &section.constants {
+        let Some(value) = constant.value(abi) else {
+            continue;
+        };
+        let value = match section.c_type.as_str() {
+            // Build systems read the version macros with patterns that allow only digits.
+            "int" if value >= 0 => value.to_string(),
+            "int" => format!("({value})"),
+            c_type if value > 9 => format!("(({c_type}){value:#x})"),
+            c_type => format!("(({c_type}){value})"),
+        };
+        emit!(text, "#define {} {value}", constant.name);
+    }
+    emit!(text);
+}
+
+fn declare(text: &mut String, function: &Function) {
+    let returns = function
+        .returns
+        .as_ref()
+        .map_or("int", |value| value.c_type(false));
+    for (name, large) in function.variants() {
+        let mut list: Vec<_> = function
+            .parameters()
+            .map(|each| each.declaration(large))
+            .collect();
+        if function.variadic {
+            list.push("...".to_owned());
+        }
+        let list = if list.is_empty() {
+            "void".to_owned()
+        } else {
+            list.join(", ")
+        };
+        emit!(
+            text,
+            "{returns} {name}({list});\n{returns} P{name}({list});"
+        );
+    }
+}

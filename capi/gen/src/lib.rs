@@ -1,0 +1,100 @@
+//! Reads the table in `capi/table` and writes everything that follows from it.
+//!
+//! `capi/README.md` describes the table's syntax.
+
+/// Appends a formatted line to a `String`.
+macro_rules! emit {
+    ($text:expr) => { $text.push('\n') };
+    ($text:expr, $($format:tt)*) => {{
+        $text.push_str(&format!($($format)*));
+        $text.push('\n');
+    }};
+}
+
+pub mod constants;
+pub mod exports;
+pub mod fortran;
+pub mod functions;
+pub mod header;
+pub mod kinds;
+pub mod rust;
+pub mod support;
+
+use anyhow::Result;
+
+use constants::Section;
+use functions::{Chapter, Function};
+
+/// A binary interface of the C library.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abi {
+    /// The ABI of MPICH and its derivatives.
+    Mpich,
+    /// The ABI of MPI 5.0.
+    Standard,
+}
+
+impl Abi {
+    /// Both ABIs, in the order of the table's columns.
+    pub const ALL: [Abi; 2] = [Abi::Mpich, Abi::Standard];
+
+    /// The name by which programs ask for this ABI's library.
+    pub fn soname(self) -> &'static str {
+        match self {
+            Abi::Mpich => "libmpi.so.12",
+            Abi::Standard => "libmpi_abi.so.1",
+        }
+    }
+
+    /// The name of this ABI's header.
+    pub fn header(self) -> &'static str {
+        match self {
+            Abi::Mpich => "mpi.h",
+            Abi::Standard => "mpi_abi.h",
+        }
+    }
+}
+
+/// The whole table.
+pub struct Table {
+    /// The functions, by chapter.
+    pub chapters: Vec<Chapter>,
+    /// The constants, by type and purpose.
+    pub sections: Vec<Section>,
+}
+
+impl Table {
+    /// Parses the table that was compiled into this crate.
+    pub fn load() -> Result<Table> {
+        Ok(Table {
+            chapters: functions::load(&kinds::Kinds::load()?)?,
+            sections: constants::load()?,
+        })
+    }
+
+    /// Every function, whichever ABI has it.
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.chapters.iter().flat_map(|chapter| &chapter.functions)
+    }
+
+    /// The functions of one ABI.
+    pub fn functions_of(&self, abi: Abi) -> impl Iterator<Item = &Function> {
+        self.functions().filter(move |function| function.is_in(abi))
+    }
+}
+
+/// The rows of a table file: comments and blank lines dropped, indented lines joined to the last.
+fn rows(text: &str) -> Vec<String> {
+    let mut rows: Vec<String> = Vec::new();
+    for line in text.lines() {
+        let content = line.trim();
+        if content.is_empty() || content.starts_with('#') {
+            continue;
+        }
+        match rows.last_mut() {
+            Some(row) if line.starts_with(' ') => *row = format!("{row} {content}"),
+            _ => rows.push(content.to_owned()),
+        }
+    }
+    rows
+}

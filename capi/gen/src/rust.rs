@@ -1,0 +1,283 @@
+//! The Rust bindings, which `capi` includes.
+//!
+//! Each function gets one *binding*, which takes its parameters as machine words, converts them
+//! and calls the implementation, and for each ABI and variant an *entry point* with the true C
+//! signature, which only widens its parameters. Only hot bindings are inlined into their entry
+//! points; the others are compiled once.
+
+use heck::ToUpperCamelCase;
+
+use crate::exports::entry_point;
+use crate::functions::{Form, Function, Implementation};
+use crate::kinds::{Argument, HANDLES, Mode, Parameter, Shape};
+use crate::{Abi, Table};
+
+/// Every constant that both ABIs have, and the list of each handle type's predefined values.
+pub fn constants(table: &Table) -> String {
+    let mut text = String::new();
+    for section in &table.sections {
+        let mut distinct = Vec::new();
+        for constant in &section.constants {
+            let values = Abi::ALL.map(|abi| constant.value(abi));
+            let [Some(mpich), Some(standard)] = values else {
+                continue;
+            };
+            let name = constant.name.replace("MPI_2", "TWO_");
+            let name = name.trim_start_matches("MPI_").to_owned();
+            emit!(
+                text,
+                "pub const {name}: Constant = Constant::new(\"{}\", {mpich}, {standard});",
+                constant.name
+            );
+            if distinct.iter().all(|(_, earlier)| *earlier != values) {
+                distinct.push((name, values));
+            }
+        }
+        let kind = section.c_type.trim_start_matches("MPI_");
+        if HANDLES.contains(&kind.to_lowercase().as_str()) {
+            let names: Vec<_> = distinct.into_iter().map(|(name, _)| name).collect();
+            emit!(
+                text,
+                "pub const {}_HANDLES: &[Constant] = &[{}];",
+                kind.to_uppercase(),
+                names.join(", ")
+            );
+        }
+    }
+    text
+}
+
+/// The bindings and entry points of every function.
+pub fn bindings(table: &Table) -> String {
+    let mut text = String::new();
+    for function in table.functions() {
+        if let Some(implementation) = &function.implementation {
+            write_binding(&mut text, function, implementation);
+        }
+        for abi in Abi::ALL.into_iter().filter(|&abi| function.is_in(abi)) {
+            for (name, large) in function.variants() {
+                write_entry_point(&mut text, function, &name, abi, large);
+            }
+        }
+    }
+    text
+}
+
+fn write_entry_point(text: &mut String, function: &Function, name: &str, abi: Abi, large: bool) {
+    let list = join(function.parameters(), |each| {
+        let rust_type = if each.is_indirect() {
+            "Word"
+        } else {
+            rust_type(each, abi, large)
+        };
+        format!("{}: {rust_type}", each.name)
+    });
+    let returns = function
+        .returns
+        .as_ref()
+        .map_or("i32", |value| rust_type(value, abi, large));
+    emit!(text, "#[unsafe(no_mangle)]");
+    emit!(
+        text,
+        "unsafe extern \"C\" fn {}({list}) -> {returns} {{",
+        entry_point(abi, name)
+    );
+    emit!(
+        text,
+        "    let call = Call {{ abi: Abi::{abi:?}, large: {large} }};"
+    );
+
+    let words = join(function.parameters(), |each| {
+        format!("{} as Word", each.name)
+    });
+    let binding = format!("{}(call, {words})", function.name.to_lowercase());
+    let owner = error_owner(function);
+    match (&function.implementation, &function.returns) {
+        (None, _) => emit!(
+            text,
+            "    unsupported(call.abi, \"{name}\", {owner}) as {returns}"
+        ),
+        (Some(_), Some(_)) => emit!(text, "    {binding} as {returns}"),
+        (Some(_), None) => {
+            emit!(
+                text,
+                "    let Err(failure) = {binding} else {{ return 0 }};"
+            );
+            emit!(text, "    raise(call.abi, \"{name}\", {owner}, failure)");
+        }
+    }
+    emit!(text, "}}");
+}
+
+fn write_binding(text: &mut String, function: &Function, implementation: &Implementation) {
+    let list = join(function.parameters(), |each| format!("{}: Word", each.name));
+    let returns = match &function.returns {
+        None => "Result<()>",
+        Some(value) if value.kind == "seconds" => "f64",
+        Some(_) => "Word",
+    };
+    emit!(
+        text,
+        "#[inline({})]",
+        if function.hot { "always" } else { "never" }
+    );
+    emit!(
+        text,
+        "unsafe fn {}(call: Call, {list}) -> {returns} {{",
+        function.name.to_lowercase()
+    );
+    for each in function.parameters() {
+        let (name, wide) = (&each.name, is_wide(each));
+        emit!(
+            text,
+            "    let {name} = Arg::new(call, \"{name}\", {name}, {wide});"
+        );
+    }
+
+    let (outputs, mut inputs): (Vec<_>, Vec<_>) = function
+        .arguments
+        .iter()
+        .partition(|argument| argument.parameters[0].mode == Mode::Out);
+    // An invalid communicator is the likeliest cause of other arguments' errors: report it first.
+    let mut in_order = inputs.clone();
+    in_order.sort_by_key(|argument| argument.kind != "comm");
+    for argument in in_order {
+        emit!(
+            text,
+            "    let {} = {};",
+            variable(argument),
+            conversion(argument)
+        );
+    }
+    for argument in &outputs {
+        emit!(text, "    {}.require_address()?;", variable(argument));
+    }
+
+    inputs.retain(|argument| !is_length(function, variable(argument)));
+    let mut passed: Vec<_> = inputs
+        .iter()
+        .map(|argument| variable(argument).to_owned())
+        .collect();
+    if let Some(form) = function.form {
+        let hints = if form == Form::Persistent {
+            passed.pop()
+        } else {
+            None
+        };
+        passed.insert(
+            0,
+            format!(
+                "Form::{form:?}{}",
+                hints.map_or(String::new(), |info| format!("({info})"))
+            ),
+        );
+    }
+    if function.wants_call {
+        passed.insert(0, "call".to_owned());
+    }
+    let question = if implementation.fallible { "?" } else { "" };
+    let invocation = format!("{}({}){question}", implementation.path, passed.join(", "));
+    if function.returns.is_some() {
+        return emit!(text, "    {invocation}\n}}");
+    }
+
+    let results = match join(&outputs, |argument| format!("{}_value", variable(argument))) {
+        _ if function.form == Some(Form::Blocking) => "_".to_owned(),
+        results => format!("({results})"),
+    };
+    emit!(text, "    let {results} = {invocation};");
+    for argument in outputs {
+        let (name, kind) = (variable(argument), kind_type(argument));
+        emit!(text, "    Slot::<{kind}>::new({name}).set({name}_value)?;");
+    }
+    emit!(text, "    Ok(())\n}}");
+}
+
+/// The expression that turns an argument's `Arg`s into what the implementation takes.
+fn conversion(argument: &Argument) -> String {
+    let kind = kind_type(argument);
+    let [parameter] = &argument.parameters[..] else {
+        return format!(
+            "{kind}::read({})?",
+            join(&argument.parameters, |each| each.name.clone())
+        );
+    };
+    let name = &parameter.name;
+    match (&parameter.shape, parameter.mode) {
+        (_, Mode::Opaque) => name.clone(),
+        (Shape::Scalar, Mode::In) => format!("<{kind} as Input>::read({name})?"),
+        (Shape::Scalar, _) => format!("Slot::<{kind}>::new({name})"),
+        (Shape::Array, _) => format!("Array::<{kind}>::new({name})"),
+        (Shape::ArrayOf(length), _) => format!("Array::<{kind}>::new({name}).read({length})?"),
+    }
+}
+
+/// The object whose error handler a failed call invokes.
+fn error_owner(function: &Function) -> String {
+    if function.name.starts_with("MPI_T_") {
+        return "Owner::Tool".to_owned();
+    }
+    if ["MPI_File_open", "MPI_File_delete", "MPI_Register_datarep"]
+        .contains(&function.name.as_str())
+    {
+        return "Owner::Files".to_owned();
+    }
+    let owner = ["win", "file", "comm", "session", "errhandler"]
+        .into_iter()
+        .find_map(|kind| {
+            let mut candidates = function.parameters().filter(|each| each.kind == kind);
+            candidates.find(|each| each.mode != Mode::Out)
+        });
+    match owner {
+        Some(owner) if !(owner.kind == "errhandler" && owner.is_indirect()) => {
+            let (kind, name) = (owner.kind.to_upper_camel_case(), &owner.name);
+            match owner.mode {
+                Mode::InOut => format!("Owner::{kind}(peek(call, {name}, {}))", is_wide(owner)),
+                _ => format!("Owner::{kind}({name} as Word)"),
+            }
+        }
+        _ => "Owner::Nobody".to_owned(),
+    }
+}
+
+/// The Rust type that has the ABI of one value of `parameter`.
+fn rust_type(parameter: &Parameter, abi: Abi, large: bool) -> &'static str {
+    match parameter.c_type(large) {
+        "double" => "f64",
+        "int" | "MPI_Fint" | "MPI_T_cb_safety" | "MPI_T_source_order" => "i32",
+        _ if abi == Abi::Mpich && parameter.is_handle() && parameter.kind != "file" => "u32",
+        _ => "Word",
+    }
+}
+
+/// An expression that tells whether the values of `parameter` take eight bytes rather than four.
+fn is_wide(parameter: &Parameter) -> &'static str {
+    let wide = |abi, large| rust_type(parameter, abi, large) == "Word";
+    if wide(Abi::Mpich, false) {
+        "true"
+    } else if wide(Abi::Mpich, true) {
+        "call.large"
+    } else if wide(Abi::Standard, false) {
+        "call.abi == Abi::Standard"
+    } else {
+        "false"
+    }
+}
+
+fn is_length(function: &Function, name: &str) -> bool {
+    function
+        .parameters()
+        .any(|each| matches!(&each.shape, Shape::ArrayOf(length) if length == name))
+}
+
+fn variable(argument: &Argument) -> &str {
+    &argument.parameters[0].name
+}
+
+fn kind_type(argument: &Argument) -> String {
+    format!("kinds::{}", argument.kind.to_upper_camel_case())
+}
+
+fn join<T>(items: impl IntoIterator<Item = T>, format: impl Fn(T) -> String) -> String {
+    items.into_iter().map(format).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,53 @@
+//! `docs/mpi-support.md`.
+
+use crate::Table;
+use crate::functions::Function;
+
+/// Where the page is kept.
+pub const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/mpi-support.md");
+
+const INTRODUCTION: &str = "\
+<!-- Generated from capi/table: edit the table, not this page. -->
+# Supported MPI functions
+
+Every function of MPI 4.1 links, under its `MPI_` and `PMPI_` names, from `libmpi.so.12` (the
+MPICH ABI) and from `libmpi_abi.so.1` (the standard ABI, which omits the removed functions and
+the `c2f` conversions). An unsupported function raises `MPI_ERR_UNSUPPORTED_OPERATION`.
+A function's large-count variant (`_c`) is supported whenever the function is.
+";
+
+/// The text of the page.
+pub fn generate(table: &Table) -> String {
+    let mut text =
+        format!("{INTRODUCTION}\n| Chapter | Supported | Unsupported |\n|---|---:|---:|\n");
+    let mut lists = String::new();
+    for chapter in &table.chapters {
+        let (supported, unsupported): (Vec<_>, Vec<_>) = chapter
+            .functions
+            .iter()
+            .partition(|function| function.implementation.is_some());
+        emit!(
+            text,
+            "| {} | {} | {} |",
+            chapter.title,
+            supported.len(),
+            unsupported.len()
+        );
+        emit!(lists, "\n## {}", chapter.title);
+        list(&mut lists, "Supported", &supported);
+        list(&mut lists, "Unsupported", &unsupported);
+    }
+    text + &lists
+}
+
+fn list(text: &mut String, label: &str, functions: &[&Function]) {
+    if functions.is_empty() {
+        return;
+    }
+    let names: Vec<_> = functions
+        .iter()
+        .map(|function| format!("`{}`", function.name))
+        .collect();
+    let lines: Vec<_> = names.chunks(4).map(|line| line.join(", ")).collect();
+    emit!(text, "\n**{label}:**\n{}", lines.join(",\n"));
+}

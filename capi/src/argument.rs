@@ -1,0 +1,235 @@
+//! C parameters on their way to and from Rust values.
+
+use std::fmt::Display;
+use std::marker::PhantomData;
+
+use crate::abi::constants::ERR_ARG;
+use crate::abi::{Abi, Constant, Word};
+use crate::failure::{Failure, Result};
+
+/// Which variant of a function was called.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub abi: Abi,
+    /// Whether it was the `_c` variant.
+    pub large: bool,
+}
+
+/// One parameter of a call that is in progress.
+#[derive(Clone, Copy)]
+pub struct Arg {
+    pub call: Call,
+    pub word: Word,
+    name: &'static str,
+    /// Whether the values that it points to take eight bytes rather than four.
+    wide: bool,
+}
+
+impl Arg {
+    /// # Safety
+    /// If the standard makes this parameter an address, `word` must be null, a special value of
+    /// the ABI, or valid for all that the standard lets the call do with it. Every access to a
+    /// program's memory in this crate relies on that.
+    #[inline(always)]
+    pub unsafe fn new(call: Call, name: &'static str, word: Word, wide: bool) -> Self {
+        Self {
+            call,
+            word,
+            name,
+            wide,
+        }
+    }
+
+    #[inline(always)]
+    pub fn abi(self) -> Abi {
+        self.call.abi
+    }
+
+    #[inline(always)]
+    pub fn is(self, constant: Constant) -> bool {
+        self.word == self.abi().value(constant)
+    }
+
+    #[inline(always)]
+    pub fn pointer<T>(self) -> *mut T {
+        self.word as *mut T
+    }
+
+    /// Refuses a null pointer.
+    #[inline(always)]
+    pub fn require_address(self) -> Result<()> {
+        match self.word {
+            0 => Err(null_pointer(self.name)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The failure "`name` is `value`, but `rule`".
+    #[inline(always)]
+    pub fn invalid(self, class: Constant, rule: impl Display) -> Failure {
+        invalid(self.name, self.word, class, rule)
+    }
+
+    /// The failure "`name` `complaint`", for a value that means nothing to a reader.
+    #[inline(always)]
+    pub fn refuse(self, class: Constant, complaint: impl Display) -> Failure {
+        refuse(self.name, class, complaint)
+    }
+
+    /// Element `index` of the array that this points to.
+    ///
+    /// # Safety
+    /// The array must have that element.
+    #[inline(always)]
+    unsafe fn load<K: Kind>(self, index: usize) -> Arg {
+        // SAFETY: the caller's promise.
+        let word = unsafe {
+            match (self.wide, K::IS_HANDLE) {
+                (true, _) => *self.pointer::<i64>().add(index),
+                (false, true) => (*self.pointer::<u32>().add(index)).into(),
+                (false, false) => (*self.pointer::<i32>().add(index)).into(),
+            }
+        };
+        Arg { word, ..self }
+    }
+
+    /// # Safety
+    /// As for `load`.
+    #[inline(always)]
+    unsafe fn store(self, index: usize, word: Word) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.wide {
+                true => *self.pointer::<i64>().add(index) = word,
+                false => *self.pointer::<i32>().add(index) = word as i32,
+            }
+        }
+    }
+
+    /// Whether `word` can be stored through this without loss.
+    #[inline(always)]
+    pub fn fits(self, word: Word) -> bool {
+        self.wide || i32::try_from(word).is_ok()
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn null_pointer(name: &str) -> Failure {
+    refuse(name, ERR_ARG, "is a null pointer")
+}
+
+#[cold]
+#[inline(never)]
+fn invalid(name: &str, word: Word, class: Constant, rule: impl Display) -> Failure {
+    refuse(name, class, format_args!("is {word}, but {rule}"))
+}
+
+#[cold]
+#[inline(never)]
+fn refuse(name: &str, class: Constant, complaint: impl Display) -> Failure {
+    Failure::new(class, format!("argument '{name}' {complaint}"))
+}
+
+/// A kind of parameter from `table/kinds.txt`.
+pub trait Kind {
+    /// Handles are unsigned; all other integers are signed.
+    const IS_HANDLE: bool = false;
+}
+
+/// A kind that programs pass in.
+pub trait Input: Kind {
+    type Value;
+
+    /// Validates and converts `arg`.
+    fn read(arg: Arg) -> Result<Self::Value>;
+}
+
+/// A kind in which a `T` can be handed back.
+pub trait Output<T>: Kind {
+    /// What to store through `destination` for `value`.
+    fn word(destination: Arg, value: T) -> Result<Word>;
+}
+
+/// A pointer to one value of kind `K`.
+pub struct Slot<K>(Arg, PhantomData<K>);
+
+impl<K: Kind> Slot<K> {
+    #[inline(always)]
+    pub fn new(pointer: Arg) -> Self {
+        Self(pointer, PhantomData)
+    }
+
+    /// The value, unconverted.
+    #[inline(always)]
+    pub fn current(&self) -> Result<Arg> {
+        self.0.require_address()?;
+        // SAFETY: the pointer is not null, so by the contract of `Arg` it points to one value.
+        Ok(unsafe { self.0.load::<K>(0) })
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Result<K::Value>
+    where
+        K: Input,
+    {
+        K::read(self.current()?)
+    }
+
+    #[inline(always)]
+    pub fn set<T>(&self, value: T) -> Result<()>
+    where
+        K: Output<T>,
+    {
+        self.0.require_address()?;
+        let word = K::word(self.0, value)?;
+        // SAFETY: as in `current`.
+        unsafe { self.0.store(0, word) };
+        Ok(())
+    }
+}
+
+/// A pointer to values of kind `K`.
+///
+/// Its methods take the length that the standard gives the array, which the contract of [`Arg`]
+/// then covers.
+pub struct Array<K>(Arg, PhantomData<K>);
+
+impl<K: Kind> Array<K> {
+    #[inline(always)]
+    pub fn new(pointer: Arg) -> Self {
+        Self(pointer, PhantomData)
+    }
+
+    /// Its elements, unconverted.
+    #[inline(always)]
+    pub fn slots(&self, length: usize) -> Result<impl Iterator<Item = Slot<K>> + Clone + use<K>> {
+        if length > 0 {
+            self.0.require_address()?;
+        }
+        let first = self.0;
+        let step = if first.wide { 8 } else { 4 };
+        let at = move |index| Arg {
+            word: first.word + step * index as Word,
+            ..first
+        };
+        Ok((0..length).map(move |index| Slot::new(at(index))))
+    }
+
+    pub fn read(&self, length: usize) -> Result<Vec<K::Value>>
+    where
+        K: Input,
+    {
+        self.slots(length)?.map(|slot| slot.get()).collect()
+    }
+
+    /// Stores `values`, but no more than `capacity` of them.
+    pub fn write<T>(&self, capacity: usize, values: impl IntoIterator<Item = T>) -> Result<()>
+    where
+        K: Output<T>,
+    {
+        let values: Vec<T> = values.into_iter().take(capacity).collect();
+        let mut pairs = self.slots(values.len())?.zip(values);
+        pairs.try_for_each(|(slot, value)| slot.set(value))
+    }
+}

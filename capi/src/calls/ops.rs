@@ -1,0 +1,44 @@
+//! Operations that programs define.
+
+use std::mem;
+
+use trunkline_datatype::{Datatype, Op};
+
+use crate::abi::Word;
+use crate::argument::{Arg, Slot};
+use crate::failure::Result;
+use crate::kinds::{self, Null, OPS, datatype_handle};
+
+/// Both variants of `MPI_User_function`, in both ABIs: the count and the handle are passed by
+/// address, and on a little-endian machine a narrow value starts where its wide form does.
+type UserFunction = unsafe extern "C" fn(*const u8, *mut u8, *mut Word, *mut Word);
+
+pub fn create(function: Arg, commutative: bool) -> Result<Op> {
+    function.require_address()?;
+    let call = function.call;
+    // SAFETY: by the contract of `Arg` this is an `MPI_User_function`.
+    let function: UserFunction = unsafe { mem::transmute(function.pointer::<()>()) };
+    let most = if call.large {
+        usize::MAX
+    } else {
+        i32::MAX as usize
+    };
+    Ok(Op::user(
+        commutative,
+        move |input, inout, count, datatype: &Datatype| {
+            for done in (0..count).step_by(most) {
+                let offset = done as isize * datatype.extent();
+                let (input, inout) = (input.wrapping_offset(offset), inout.wrapping_offset(offset));
+                let mut length = most.min(count - done) as Word;
+                let mut handle = datatype_handle(call.abi, datatype);
+                // SAFETY: the reducer supplies `count` elements of each operand.
+                unsafe { function(input, inout, &mut length, &mut handle) };
+            }
+        },
+    ))
+}
+
+pub fn free(op: Slot<kinds::Op>) -> Result<()> {
+    OPS.remove(op.current()?)?;
+    op.set(Null)
+}

@@ -1,0 +1,153 @@
+//! The tables behind the handles of objects that programs create.
+//!
+//! Such a handle has the same value in both ABIs and in Fortran: the MPICH ABI's null handle of
+//! its type with the top bit set, plus a slot number. So a lookup is a subtraction, a comparison
+//! and a load, under any thread level; only creating and freeing take a lock.
+
+use std::collections::BTreeSet;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::abi::constants::ERR_NO_MEM;
+use crate::abi::{Abi, Constant, Word};
+use crate::argument::Arg;
+use crate::failure::{Failure, Result};
+
+/// How many objects of one type may exist at once.
+const CAPACITY: usize = 1 << 20;
+
+/// The slots start here, after the MPICH ABI's predefined handles that have the top bit set.
+const FIRST_SLOT: Word = 0x100;
+
+/// What programs hold handles of.
+pub trait Object: Send + Sync + 'static {
+    const NULL: Constant;
+    /// The error class of an invalid handle.
+    const CLASS: Constant;
+    /// What messages call it.
+    const NOUN: &str;
+}
+
+/// The handle of slot zero for the type whose null handle is `null`.
+pub const fn first_handle(null: Constant) -> Word {
+    (Abi::Mpich.value(null) | 0x8000_0000) + FIRST_SLOT
+}
+
+/// All objects of one type. An empty table is all zeros, so its unused pages cost nothing.
+pub struct Table<T> {
+    slots: [AtomicPtr<T>; CAPACITY],
+    vacancies: Mutex<Vacancies>,
+    owned: PhantomData<T>,
+}
+
+struct Vacancies {
+    freed: BTreeSet<usize>,
+    /// No slot from here on was ever used.
+    frontier: usize,
+}
+
+impl<T: Object> Table<T> {
+    const FIRST: Word = first_handle(T::NULL);
+
+    pub const fn new() -> Self {
+        Self {
+            slots: [const { AtomicPtr::new(ptr::null_mut()) }; CAPACITY],
+            vacancies: Mutex::new(Vacancies {
+                freed: BTreeSet::new(),
+                frontier: 0,
+            }),
+            owned: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    fn slot(&self, handle: Word) -> Option<&AtomicPtr<T>> {
+        self.slots.get(handle.wrapping_sub(Self::FIRST) as usize)
+    }
+
+    /// The object behind `handle`. The reference must not be kept beyond the call in progress.
+    #[inline(always)]
+    pub fn find(&self, handle: Word) -> Option<&T> {
+        // Acquire pairs with the release in `insert_with`.
+        let object = self.slot(handle)?.load(Ordering::Acquire);
+        // SAFETY: a slot is null or owns a box, and MPI forbids freeing a handle that a call uses.
+        unsafe { object.as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, handle: Arg) -> Result<&T> {
+        self.find(handle.word).ok_or_else(|| invalid::<T>(handle))
+    }
+
+    pub fn insert(&self, object: T) -> Result<Word> {
+        self.insert_with(|_| object)
+    }
+
+    /// Adds an object that needs to know its own handle.
+    pub fn insert_with(&self, make: impl FnOnce(Word) -> T) -> Result<Word> {
+        let index = lock(&self.vacancies).take().ok_or_else(|| {
+            let advice = format!("{CAPACITY} {}s exist already; free some", T::NOUN);
+            Failure::new(ERR_NO_MEM, advice)
+        })?;
+        let handle = Self::FIRST + index as Word;
+        // Release pairs with the acquire in `find` and `remove`.
+        self.slots[index].store(Box::into_raw(Box::new(make(handle))), Ordering::Release);
+        Ok(handle)
+    }
+
+    pub fn remove(&self, handle: Arg) -> Result<T> {
+        // Acquire pairs with the release in `insert_with`.
+        let object = self
+            .slot(handle.word)
+            .map(|slot| slot.swap(ptr::null_mut(), Ordering::Acquire));
+        let object = object
+            .filter(|object| !object.is_null())
+            .ok_or_else(|| invalid::<T>(handle))?;
+        lock(&self.vacancies)
+            .freed
+            .insert((handle.word - Self::FIRST) as usize);
+        // SAFETY: the swap took over the slot's box.
+        Ok(*unsafe { Box::from_raw(object) })
+    }
+}
+
+impl Vacancies {
+    fn take(&mut self) -> Option<usize> {
+        self.freed.pop_first().or_else(|| {
+            let index = self.frontier;
+            self.frontier = CAPACITY.min(index + 1);
+            (index < CAPACITY).then_some(index)
+        })
+    }
+}
+
+/// The failure of a handle that names no `T` which the call may use.
+#[inline(always)]
+pub fn invalid<T: Object>(handle: Arg) -> Failure {
+    handle.refuse(
+        T::CLASS,
+        BadHandle::<T>(handle.word, handle.is(T::NULL), PhantomData),
+    )
+}
+
+struct BadHandle<T>(Word, bool, PhantomData<T>);
+
+impl<T: Object> std::fmt::Display for BadHandle<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self(_, true, _) => write!(f, "is {}", T::NULL.name),
+            Self(handle, ..) => write!(
+                f,
+                "is {handle:#x}, which is no {} that this call accepts; was it freed, or never created?",
+                T::NOUN
+            ),
+        }
+    }
+}
+
+/// Locks a mutex of this crate. A panic ends the process, so none is ever poisoned.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

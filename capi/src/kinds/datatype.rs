@@ -1,0 +1,162 @@
+//! Datatype handles, and the constants that datatype constructors take.
+
+use trunkline_datatype::{self as raw, Predefined};
+
+use crate::abi::constants::*;
+use crate::abi::{Abi, Constant, Word};
+use crate::argument::{Arg, Input, Output};
+use crate::failure::Result;
+use crate::handles::Table;
+
+handle_kind!(Datatype, raw::Datatype, DATATYPE_NULL, ERR_TYPE, "datatype");
+
+/// The derived datatypes. The tag of each is its handle.
+pub static DATATYPES: Table<raw::Datatype> = Table::new();
+
+/// The handle of each predefined datatype, in the order of [`Predefined::ALL`].
+const HANDLES: [Constant; Predefined::ALL.len()] = {
+    // The standard ABI lacks the first three, and the constants' table prefers synonyms of the rest.
+    const OTHERS: &[Constant] = &[
+        Constant::new("MPI_LB", 0x4c00_0010, 0),
+        Constant::new("MPI_UB", 0x4c00_0011, 0),
+        Constant::new("MPIX_C_FLOAT16", 0x4c00_0246, 0),
+        LONG_LONG_INT,
+        C_COMPLEX,
+    ];
+    let mut handles = [DATATYPE_NULL; Predefined::ALL.len()];
+    let mut index = 0;
+    while index < handles.len() {
+        let name = Predefined::ALL[index].name();
+        handles[index] = match named(DATATYPE_HANDLES, name) {
+            Some(handle) => handle,
+            None => named(OTHERS, name).expect("every predefined datatype has a handle"),
+        };
+        index += 1;
+    }
+    handles
+};
+
+/// The constant called `name`.
+pub(super) const fn named(mut constants: &[Constant], name: &str) -> Option<Constant> {
+    while let [first, rest @ ..] = constants {
+        let (mut a, mut b) = (first.name.as_bytes(), name.as_bytes());
+        while let ([x, a_rest @ ..], [y, b_rest @ ..]) = (a, b)
+            && *x == *y
+        {
+            (a, b) = (a_rest, b_rest);
+        }
+        if a.is_empty() && b.is_empty() {
+            return Some(*first);
+        }
+        constants = rest;
+    }
+    None
+}
+
+/// A byte that differs between all the predefined datatypes of one ABI.
+#[inline(always)]
+const fn key(abi: Abi, handle: Word) -> usize {
+    match abi {
+        // The pair types restart their numbering, but have the top bit set.
+        Abi::Mpich => (handle | (handle >> 24 & 0x80)) as u8 as usize,
+        Abi::Standard => handle as u8 as usize,
+    }
+}
+
+const fn by_key(abi: Abi) -> [(u32, Predefined); 256] {
+    // No handle whose key is `k` equals the default entry there, whose low byte is not `k`.
+    let mut table = [(0, Predefined::Byte); 256];
+    table[0].0 = 1;
+    let mut index = 0;
+    while index < HANDLES.len() {
+        let handle = abi.value(HANDLES[index]);
+        if handle != 0 {
+            table[key(abi, handle)] = (handle as u32, Predefined::ALL[index]);
+        }
+        index += 1;
+    }
+    table
+}
+
+/// The predefined datatype that `handle` names, if it names one.
+#[inline(always)]
+pub fn predefined(handle: Arg) -> Option<Predefined> {
+    static BY_KEY: [[(u32, Predefined); 256]; 2] = [by_key(Abi::Mpich), by_key(Abi::Standard)];
+    let (expected, named) = BY_KEY[handle.abi() as usize][key(handle.abi(), handle.word)];
+    (handle.word == Word::from(expected)).then_some(named)
+}
+
+/// The handle of a predefined datatype, or of one that the program holds.
+pub fn datatype_handle(abi: Abi, datatype: &raw::Datatype) -> Word {
+    match datatype.as_predefined() {
+        Some(named) => abi.value(HANDLES[named as usize]),
+        None => datatype.tag() as Word,
+    }
+}
+
+impl Input for Datatype {
+    type Value = &'static raw::Datatype;
+
+    #[inline(always)]
+    fn read(arg: Arg) -> Result<Self::Value> {
+        match predefined(arg) {
+            Some(named) => Ok(named.datatype()),
+            None => DATATYPES.get(arg),
+        }
+    }
+}
+
+/// Reads a datatype that is to describe a message.
+#[inline(always)]
+pub fn committed(arg: Arg) -> Result<&'static raw::Datatype> {
+    if let Some(named) = predefined(arg) {
+        return Ok(named.datatype());
+    }
+    match DATATYPES.get(arg)? {
+        datatype if datatype.is_committed() => Ok(datatype),
+        _ => Err(arg.refuse(ERR_TYPE, "is not committed; call MPI_Type_commit first")),
+    }
+}
+
+/// Gives a derived datatype a new handle, which the program must free.
+impl Output<raw::Datatype> for Datatype {
+    fn word(destination: Arg, datatype: raw::Datatype) -> Result<Word> {
+        let has_handle = datatype.tag() != 0;
+        if datatype.as_predefined().is_some() || has_handle && is_fortran_kind(&datatype) {
+            return Ok(datatype_handle(destination.abi(), &datatype));
+        }
+        let datatype = if has_handle {
+            datatype.alias()
+        } else {
+            datatype
+        };
+        DATATYPES.insert_with(|handle| {
+            datatype.set_tag(handle as usize);
+            datatype
+        })
+    }
+}
+
+/// Whether `MPI_Type_create_f90_*` made `datatype`, which then counts as predefined.
+pub fn is_fortran_kind(datatype: &raw::Datatype) -> bool {
+    datatype
+        .contents()
+        .is_some_and(|(constructor, _)| constructor.is_f90())
+}
+
+enumeration!(Order, raw::Order, ERR_ARG, {
+    ORDER_C => raw::Order::C,
+    ORDER_FORTRAN => raw::Order::Fortran,
+});
+
+enumeration!(Distribution, raw::Distribution, ERR_ARG, {
+    DISTRIBUTE_BLOCK => raw::Distribution::Block,
+    DISTRIBUTE_CYCLIC => raw::Distribution::Cyclic,
+    DISTRIBUTE_NONE => raw::Distribution::None,
+});
+
+enumeration!(TypeClass, raw::TypeClass, ERR_ARG, {
+    TYPECLASS_INTEGER => raw::TypeClass::Integer,
+    TYPECLASS_REAL => raw::TypeClass::Real,
+    TYPECLASS_COMPLEX => raw::TypeClass::Complex,
+});

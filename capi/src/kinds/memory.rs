@@ -1,0 +1,115 @@
+//! Addresses, and the buffers of messages.
+
+use trunkline_datatype as raw;
+
+use super::{Count, committed, predefined};
+use crate::abi::Word;
+use crate::abi::constants::*;
+use crate::argument::{Arg, Input, Kind};
+use crate::failure::Result;
+
+macro_rules! passed_as_they_are {
+    ($($kind:ident),*) => {$(
+        kinds!($kind);
+
+        impl Input for $kind {
+            type Value = Arg;
+
+            #[inline(always)]
+            fn read(arg: Arg) -> Result<Arg> {
+                Ok(arg)
+            }
+        }
+    )*};
+}
+
+passed_as_they_are!(Buffer, ConstBuffer, Pointer, UserFn);
+
+/// Where to store an address.
+pub struct PointerOut(Arg);
+
+impl Kind for PointerOut {}
+
+impl Input for PointerOut {
+    type Value = Self;
+
+    fn read(arg: Arg) -> Result<Self> {
+        arg.require_address()?;
+        Ok(Self(arg))
+    }
+}
+
+impl PointerOut {
+    pub fn set(&self, address: usize) {
+        // SAFETY: it is not null, so by the contract of `Arg` it points to a pointer.
+        unsafe { self.0.pointer::<usize>().write_unaligned(address) }
+    }
+}
+
+/// The data of a message that is sent.
+pub enum Outgoing {}
+
+/// The room for a message that is received.
+pub type Incoming = Outgoing;
+
+impl Outgoing {
+    #[inline(always)]
+    pub fn read(address: Arg, count: Arg, datatype: Arg) -> Result<raw::Buffer> {
+        let elements = Count::read(count)?;
+        // The common case: no padding, and an address that is none of the ABIs' special values.
+        if let Some(named) = predefined(datatype)
+            && named.datatype().is_contiguous()
+            && address.word > LAST_SPECIAL_ADDRESS
+            && let Some(bytes) = elements.checked_mul(named.size())
+        {
+            return Ok(raw::Buffer::contiguous(address.pointer(), bytes));
+        }
+        Ok(Elements::read(address, count, datatype)?.buffer())
+    }
+}
+
+const LAST_SPECIAL_ADDRESS: Word = 2;
+
+/// So many elements of a datatype at an address.
+#[derive(Clone, Copy)]
+pub struct Elements {
+    pub base: *mut u8,
+    pub count: usize,
+    pub datatype: &'static raw::Datatype,
+}
+
+impl Elements {
+    #[inline(always)]
+    pub fn read(address: Arg, count: Arg, datatype: Arg) -> Result<Self> {
+        let elements = Count::read(count)?;
+        let datatype = committed(datatype)?;
+        if count.call.large && elements.checked_mul(datatype.size()).is_none() {
+            return Err(count.invalid(ERR_COUNT, "so many elements exceed the address space"));
+        }
+        Ok(Self {
+            base: base(address, elements, datatype)?,
+            count: elements,
+            datatype,
+        })
+    }
+
+    #[inline(always)]
+    pub fn buffer(self) -> raw::Buffer {
+        raw::Buffer::typed(self.base, self.count, self.datatype)
+    }
+}
+
+/// Checks the address of `count` elements of `datatype`.
+#[inline(always)]
+pub fn base(address: Arg, count: usize, datatype: &raw::Datatype) -> Result<*mut u8> {
+    if address.word <= LAST_SPECIAL_ADDRESS && count > 0 && datatype.size() > 0 {
+        if address.is(IN_PLACE) {
+            return Err(address.refuse(ERR_BUFFER, "is MPI_IN_PLACE, which is not allowed here"));
+        }
+        // Null is also `MPI_BOTTOM`, for which the datatype holds the addresses.
+        if address.word == 0 && datatype.true_lower_bound() == 0 {
+            return Err(address.refuse(ERR_BUFFER, "is a null pointer, but the count is not zero"));
+        }
+    }
+    Ok(address.pointer())
+}

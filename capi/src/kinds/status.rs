@@ -1,0 +1,116 @@
+//! Statuses, whose layout differs between the ABIs.
+
+use crate::abi::constants::*;
+use crate::abi::{Abi, Constant, Word};
+use crate::argument::{Arg, Input, Kind};
+use crate::failure::Result;
+
+/// An `MPI_Status *`, which may be `MPI_STATUS_IGNORE`.
+#[derive(Clone, Copy)]
+pub struct Status(Arg);
+
+/// An array of statuses, or `MPI_STATUSES_IGNORE`.
+pub type Statuses = Status;
+
+kinds!(ConstStatus);
+
+impl Kind for Status {}
+
+impl Input for Status {
+    type Value = Self;
+
+    #[inline(always)]
+    fn read(arg: Arg) -> Result<Self> {
+        Ok(Self(arg))
+    }
+}
+
+impl Input for ConstStatus {
+    type Value = Status;
+
+    fn read(arg: Arg) -> Result<Status> {
+        Status(arg).required()
+    }
+}
+
+impl Status {
+    /// Whether the program wants nothing stored. A null pointer says so in either ABI.
+    #[inline(always)]
+    pub fn is_ignored(self) -> bool {
+        (self.0.word as u64) <= self.abi().value(STATUS_IGNORE) as u64
+    }
+
+    /// Refuses an ignored status.
+    pub fn required(self) -> Result<Self> {
+        match self.is_ignored() {
+            true => Err(self.0.refuse(
+                ERR_ARG,
+                "is null or MPI_STATUS_IGNORE, but must be a status",
+            )),
+            false => Ok(self),
+        }
+    }
+
+    #[inline(always)]
+    pub fn abi(self) -> Abi {
+        self.0.abi()
+    }
+
+    /// Element `index` of an array of statuses.
+    #[inline(always)]
+    pub fn at(mut self, index: usize) -> Self {
+        if !self.is_ignored() {
+            self.0.word += 4 * self.abi().value(F_STATUS_SIZE) * index as Word;
+        }
+        self
+    }
+
+    /// The public field at `position`: `F_SOURCE`, `F_TAG` or `F_ERROR`.
+    pub fn field(self, position: Constant) -> i32 {
+        self.load(self.abi().value(position))
+    }
+
+    #[inline(always)]
+    pub fn set_field(self, position: Constant, value: i32) {
+        self.store(self.abi().value(position), value);
+    }
+
+    /// The length of the message, and whether it was cancelled.
+    pub fn private(self) -> (usize, bool) {
+        let [low, high] = [0, 1].map(|word| self.load(self.first_private() + word) as u32 as usize);
+        (low | (high >> 1) << 32, high & 1 == 1)
+    }
+
+    #[inline(always)]
+    pub fn set_private(self, bytes: usize, cancelled: bool) {
+        self.store(self.first_private(), bytes as i32);
+        self.store(
+            self.first_private() + 1,
+            ((bytes >> 32) << 1) as i32 | i32::from(cancelled),
+        );
+    }
+
+    #[inline(always)]
+    fn first_private(self) -> Word {
+        match self.abi() {
+            Abi::Mpich => 0,
+            Abi::Standard => 3,
+        }
+    }
+
+    fn load(self, position: Word) -> i32 {
+        if self.is_ignored() {
+            return 0;
+        }
+        // SAFETY: by the contract of `Arg` this is a status, and positions lie within one.
+        unsafe { *self.0.pointer::<i32>().offset(position as isize) }
+    }
+
+    #[inline(always)]
+    fn store(self, position: Word, value: i32) {
+        if !self.is_ignored() {
+            // SAFETY: as in `load`.
+            unsafe { *self.0.pointer::<i32>().offset(position as isize) = value }
+        }
+    }
+}

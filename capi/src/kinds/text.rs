@@ -1,0 +1,71 @@
+//! Strings, in and out.
+
+use std::ffi::CStr;
+use std::ptr;
+
+use super::Int;
+use crate::abi::Constant;
+use crate::argument::{Arg, Input, Kind, Slot};
+use crate::failure::Result;
+
+kinds!(String);
+
+impl Input for String {
+    type Value = std::string::String;
+
+    fn read(arg: Arg) -> Result<Self::Value> {
+        arg.require_address()?;
+        // SAFETY: by the contract of `Arg`, a string that is not null is terminated.
+        let text = unsafe { CStr::from_ptr(arg.pointer()) };
+        Ok(text.to_string_lossy().into_owned())
+    }
+}
+
+/// A program's character buffer.
+pub struct TextOut(Arg);
+
+impl Kind for TextOut {}
+
+impl Input for TextOut {
+    type Value = Self;
+
+    fn read(arg: Arg) -> Result<Self> {
+        Ok(Self(arg))
+    }
+}
+
+impl TextOut {
+    /// Stores as much of `text`, and a terminator, as fits the buffer's `capacity`, which the
+    /// standard or another argument gives. Returns the length stored.
+    pub fn write(&self, text: &str, capacity: usize) -> Result<usize> {
+        let Some(room) = capacity.checked_sub(1) else {
+            return Ok(0);
+        };
+        self.0.require_address()?;
+        let length = text.len().min(room);
+        // SAFETY: by the contract of `Arg` the buffer holds `capacity` bytes, and `length` is less.
+        unsafe {
+            ptr::copy_nonoverlapping(text.as_ptr(), self.0.pointer(), length);
+            *self.0.pointer::<u8>().add(length) = 0;
+        }
+        Ok(length)
+    }
+
+    /// Like `write`, for a buffer whose capacity is the constant `limit`.
+    pub fn write_within(&self, text: &str, limit: Constant) -> Result<usize> {
+        self.write(text, self.0.abi().value(limit) as usize)
+    }
+}
+
+/// A buffer of a fixed capacity, and where to store the length of its text.
+pub struct NameOut(TextOut, Slot<Int>);
+
+impl NameOut {
+    pub fn read(text: Arg, length: Arg) -> Result<Self> {
+        Ok(Self(TextOut(text), Slot::new(length)))
+    }
+
+    pub fn write(&self, text: &str, limit: Constant) -> Result<()> {
+        self.1.set(self.0.write_within(text, limit)?)
+    }
+}
