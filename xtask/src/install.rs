@@ -1,10 +1,11 @@
 //! `cargo xtask install`: what goes where in a prefix.
 
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 
-use crate::build::{Build, Package, Target};
+use crate::build::{Build, Package, Target, run};
 use crate::capi;
 use crate::prefix::Prefix;
 
@@ -69,8 +70,10 @@ fn install_programs_and_plugins(build: &Build, prefix: &Prefix) -> Result<()> {
     for (name, other_names) in PROGRAMS {
         if programs.iter().any(|(_, target)| target.name == name) {
             prefix.copy(artifacts.file(name)?, format!("bin/{name}"))?;
+            install_manual(prefix, name)?;
             for other in other_names {
                 prefix.link(name, format!("bin/{other}"))?;
+                install_manual(prefix, other)?;
             }
         }
     }
@@ -79,6 +82,13 @@ fn install_programs_and_plugins(build: &Build, prefix: &Prefix) -> Result<()> {
         prefix.copy(library, format!("lib/trunkline/{name}.so"))?;
     }
     Ok(())
+}
+
+/// Each program writes its own man page and completions.
+fn install_manual(prefix: &Prefix, program: &str) -> Result<()> {
+    run(Command::new(prefix.join("bin").join(program))
+        .arg("--write-manual")
+        .arg(prefix.join("share")))
 }
 
 fn targets_under<'a>(

@@ -2,6 +2,7 @@
 
 mod build;
 mod capi;
+mod dist;
 mod install;
 mod prefix;
 mod test;
@@ -28,6 +29,15 @@ enum Task {
         #[arg(long)]
         dev: bool,
     },
+    /// Make a tarball that works wherever it is unpacked
+    Dist {
+        /// Pack this installation instead of building one
+        #[arg(long, value_name = "DIR")]
+        prefix: Option<PathBuf>,
+        /// Where to put the tarball [default: target/dist]
+        #[arg(long, value_name = "DIR")]
+        output: Option<PathBuf>,
+    },
     /// Run the tests, on the prefix in TRUNKLINE_TEST_PREFIX or else on a development build
     Test {
         /// Arguments for cargo-nextest; with any, documentation and loom tests are left out
@@ -49,6 +59,15 @@ fn main() -> Result<()> {
             let profile = if dev { Profile::Dev } else { Profile::Release };
             install::install(&Build::new(profile)?, &prefix)?;
             eprintln!("Installed in {}", prefix.display());
+            Ok(())
+        }
+        Task::Dist { prefix, output } => {
+            let build = Build::new(Profile::Release)?;
+            let folder = output.unwrap_or_else(|| build.target.join("dist"));
+            println!(
+                "{}",
+                dist::dist(&build, prefix.as_deref(), &folder)?.display()
+            );
             Ok(())
         }
         Task::Test { filter } => test::test(&Build::new(Profile::Dev)?, &filter),

@@ -21,6 +21,7 @@ fn main() -> ExitCode {
     let mut arguments = env::args_os();
     let called_as = arguments.next().unwrap_or_default();
     let language = Language::for_wrapper(Path::new(&called_as));
+    trunkline_manual::write_if_asked(|| probe::command(language));
     match wrap(language, arguments.collect()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

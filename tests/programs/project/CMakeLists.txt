@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.18)
+project(uses_mpi C CXX Fortran)
+find_package(MPI 4.1 REQUIRED COMPONENTS C CXX Fortran)
+
+add_executable(in_c ../hello.c)
+target_link_libraries(in_c MPI::MPI_C)
+add_executable(in_cpp sum.cpp)
+target_link_libraries(in_cpp MPI::MPI_CXX)
+add_executable(in_fortran sum.f90)
+target_link_libraries(in_fortran MPI::MPI_Fortran)
