@@ -1,0 +1,46 @@
+//! The address that a module publishes: one line such as `1 40123 0 10000 eth0 10.0.0.5/24`.
+
+use crate::interface::{Interface, family};
+use std::net::{IpAddr, SocketAddr};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Address {
+    /// The module's place among those of its process.
+    pub index: usize,
+    /// Where it listens, by `family`; 0 where it does not.
+    pub ports: [u16; 2],
+    pub interface: Interface,
+}
+
+impl Address {
+    pub fn encode(&self) -> Vec<u8> {
+        let (index, [v4, v6], interface) = (self.index, self.ports, &self.interface);
+        let Interface {
+            name,
+            bandwidth_mbps,
+            nets,
+        } = interface;
+        let nets: String = nets.iter().map(|net| format!(" {net}")).collect();
+        format!("{index} {v4} {v6} {bandwidth_mbps} {name}{nets}").into_bytes()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut words = str::from_utf8(bytes).ok()?.split(' ');
+        let address = Self {
+            index: words.next()?.parse().ok()?,
+            ports: [words.next()?.parse().ok()?, words.next()?.parse().ok()?],
+            interface: Interface {
+                bandwidth_mbps: words.next()?.parse().ok()?,
+                name: words.next()?.to_owned(),
+                nets: words.map(|net| net.parse().ok()).collect::<Option<_>>()?,
+            },
+        };
+        (!address.interface.nets.is_empty()).then_some(address)
+    }
+
+    /// The module's port at one of its host's addresses, if it listens for that IP version.
+    pub fn at(&self, ip: IpAddr) -> Option<SocketAddr> {
+        let port = self.ports[family(ip)];
+        (port != 0).then(|| SocketAddr::new(ip, port))
+    }
+}

@@ -1,0 +1,21 @@
+//! A transport over stream sockets, which the tcp and sctp plugins share.
+//!
+//! A [`SocketComponent`] offers a module per network interface. `route` pairs it with one module
+//! of each peer, `connect` makes and authenticates their one connection, `stream` moves frames
+//! over it, and `module` ties these to the plugin interface.
+
+mod address;
+mod component;
+mod connect;
+mod descriptors;
+mod interface;
+mod module;
+mod poller;
+mod protocol;
+mod route;
+mod settings;
+mod stream;
+
+pub use component::SocketComponent;
+pub use protocol::{Path, Protocol, set_option};
+pub use socket2;
