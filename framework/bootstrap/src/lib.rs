@@ -111,14 +111,28 @@ impl Bootstrap {
         self.place.local_size == self.place.size
     }
 
-    /// The job's random 40-bit name. Valid after [`publish`](Self::publish).
+    /// The job's random 40-bit name. Valid after [`Self::agree_on_identity`].
     pub fn job_id(&self) -> u64 {
         self.identity.job_id
     }
 
-    /// The key that the job's ranks share. Valid after [`publish`](Self::publish).
+    /// The key that the job's ranks share. Valid after [`Self::agree_on_identity`].
     pub fn secret(&self) -> [u8; 32] {
         self.identity.secret
+    }
+
+    /// Learns the job's name and secret. Under other launchers rank 0 makes them, and all wait.
+    pub fn agree_on_identity(&mut self) -> Result<()> {
+        let (Some(server), None) = (&mut self.server, self.place.identity) else {
+            return Ok(());
+        };
+        if self.place.rank == 0 {
+            server.put(IDENTITY_KEY, &self.identity.to_string())?;
+        }
+        server.exchange()?;
+        self.identity = server.get(0, IDENTITY_KEY)?.parse()?;
+        self.place.identity = Some(self.identity);
+        Ok(())
     }
 
     /// Publishes this rank's card and waits until every rank has done so.
@@ -126,21 +140,13 @@ impl Bootstrap {
         if card.len() > MAX_CARD {
             return Err(Error::CardTooLarge(card.len()));
         }
+        self.agree_on_identity()?;
         self.own_card = card.to_vec();
         let Some(server) = &mut self.server else {
             return Ok(());
         };
-        let rank = self.place.rank;
-        let shares_identity = self.place.identity.is_none();
-        if shares_identity && rank == 0 {
-            server.put(IDENTITY_KEY, &self.identity.to_string())?;
-        }
-        server.put_bytes(&card_key(rank), card)?;
-        server.exchange()?;
-        if shares_identity && rank != 0 {
-            self.identity = server.get(0, IDENTITY_KEY)?.parse()?;
-        }
-        Ok(())
+        server.put_bytes(&card_key(self.place.rank), card)?;
+        server.exchange()
     }
 
     /// Fetches the card that `rank` published. Legal while a fence is pending.

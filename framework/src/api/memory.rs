@@ -1,0 +1,144 @@
+//! Memory that peers reach without messages.
+
+use crate::loader::Module;
+use crate::pml::{Keys, Registrations};
+use crate::progress::with_engine;
+use super::Request;
+use crate::{Error, Peer};
+use std::future::poll_fn;
+use std::task::Poll;
+use trunkline_plugin_sdk::abi::{Bytes, Region};
+
+/// Zeroed, page-aligned memory that peers of one host load and store. Dropping it unmaps it.
+pub struct SharedRegion {
+    module: &'static Module,
+    region: Region,
+}
+
+// SAFETY: it only hands out the address; whoever uses the memory orders their own accesses.
+unsafe impl Send for SharedRegion {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for SharedRegion {}
+
+impl SharedRegion {
+    /// Makes a region with the transport that shares memory `with` a peer.
+    pub fn create(with: Peer, len: usize) -> Result<Self, Error> {
+        Self::map(with, None, len)?
+            .ok_or_else(|| Error::new("the transport has no memory to share"))
+    }
+
+    /// Maps a region that its `owner` holds, and makes progress on, until this is done.
+    pub async fn attach(owner: Peer, key: u64, len: usize) -> Result<Self, Error> {
+        poll_fn(|_| {
+            Self::map(owner, Some(key), len)
+                .transpose()
+                .map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    fn map(peer: Peer, key: Option<u64>, len: usize) -> Result<Option<Self>, Error> {
+        with_engine(|engine| {
+            let link = engine.pml.region_link(peer.0);
+            let (module, endpoint) =
+                link.ok_or_else(|| Error::new(format!("rank {} shares no memory", peer.0)))?;
+            let region = module.map_region(len, key.map(|key| (endpoint, key)))?;
+            Ok(region.map(|region| Self { module, region }))
+        })
+    }
+
+    /// What peers pass to [`attach`](Self::attach).
+    pub fn key(&self) -> u64 {
+        self.region.key
+    }
+
+    /// Where it is mapped in this process.
+    #[inline]
+    pub fn base(&self) -> *mut u8 {
+        self.region.base
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> usize {
+        self.region.len
+    }
+
+    /// Whether its length is 0.
+    pub fn is_empty(&self) -> bool {
+        self.region.len == 0
+    }
+}
+
+impl Drop for SharedRegion {
+    fn drop(&mut self) {
+        with_engine(|_| self.module.release_region(&self.region));
+    }
+}
+
+/// Private memory that peers may copy from and to directly, where their transport can.
+pub struct Exposure(Registrations);
+
+impl Exposure {
+    /// Exposes `len` bytes at `base`.
+    ///
+    /// # Safety
+    /// They must stay mapped and writable until the exposure is dropped.
+    pub unsafe fn new(base: *mut u8, len: usize) -> Self {
+        // SAFETY: the caller's promise is the same.
+        Self(with_engine(|engine| unsafe {
+            engine.pml.expose(base, len)
+        }))
+    }
+
+    /// What peers pass to [`Peer::get`] and [`Peer::put`].
+    pub fn keys(&self) -> Vec<u8> {
+        self.0.keys().bytes().collect()
+    }
+}
+
+impl Drop for Exposure {
+    fn drop(&mut self) {
+        with_engine(|_| self.0.release());
+    }
+}
+
+impl Peer {
+    /// Starts to read this peer's memory. `None`, or later a cancelled status, means "use messages".
+    ///
+    /// # Safety
+    /// `local` must stay writable until the request ends, and the peer must have exposed `remote`.
+    pub unsafe fn get(
+        self,
+        local: *mut u8,
+        remote: u64,
+        len: usize,
+        keys: &[u8],
+    ) -> Option<Request> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.copy(Bytes { data: local, len }, remote, keys, false) }
+    }
+
+    /// Like [`get`](Self::get), but writes this peer's memory.
+    ///
+    /// # Safety
+    /// `local` must stay readable until the request ends, and the peer must have exposed `remote`.
+    pub unsafe fn put(
+        self,
+        local: *const u8,
+        remote: u64,
+        len: usize,
+        keys: &[u8],
+    ) -> Option<Request> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.copy(Bytes { data: local, len }, remote, keys, true) }
+    }
+
+    /// # Safety
+    /// As for [`get`](Self::get) or [`put`](Self::put).
+    unsafe fn copy(self, local: Bytes, remote: u64, keys: &[u8], put: bool) -> Option<Request> {
+        let keys = Keys::decode(keys);
+        // SAFETY: the caller's promise is the same.
+        with_engine(|engine| unsafe { engine.pml.copy_directly(self.0, local, remote, &keys, put) })
+            .map(Request)
+    }
+}

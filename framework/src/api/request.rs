@@ -1,0 +1,134 @@
+//! Operations that are under way, and messages that a probe has claimed.
+
+use crate::Status;
+use crate::pml::RequestId;
+use crate::progress::{wait_for, with_engine};
+use std::mem::{self, ManuallyDrop};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use trunkline_datatype::Buffer;
+
+/// A send, receive or direct copy. Dropping a pending one cancels it and waits for it.
+#[derive(Debug)]
+#[must_use = "dropping a request cancels it"]
+pub struct Request(pub(super) RequestId);
+
+impl Request {
+    /// Complete, with an empty status.
+    pub const DONE: Self = Self(0);
+
+    /// The status, if it has ended. Makes no progress.
+    #[inline]
+    pub fn peek(&self) -> Option<Status> {
+        if self.0 == 0 {
+            return Some(Status::EMPTY);
+        }
+        with_engine(|engine| engine.pml.peek_request(self.0))
+    }
+
+    /// The status, if it has ended; it then becomes [`DONE`](Self::DONE). Makes no progress.
+    #[inline]
+    pub fn take(&mut self) -> Option<Status> {
+        if self.0 == 0 {
+            return Some(Status::EMPTY);
+        }
+        let status = with_engine(|engine| engine.pml.take_request(self.0))?;
+        self.0 = 0;
+        Some(status)
+    }
+
+    /// Makes progress until it ends.
+    #[inline]
+    pub fn wait(self) -> Status {
+        let mut request = ManuallyDrop::new(self);
+        wait_for(|| request.take())
+    }
+
+    /// Withdraws it if its data is not moving yet. Its status says whether that worked.
+    pub fn cancel(&mut self) {
+        with_engine(|engine| engine.pml.cancel(self.0));
+    }
+
+    /// Lets it end by itself.
+    pub fn detach(self) {
+        match self.into_raw() {
+            0 => {}
+            id => with_engine(|engine| engine.pml.detach_request(id)),
+        }
+    }
+
+    /// A number below 2^24; 0 for [`DONE`](Self::DONE).
+    #[inline]
+    pub fn into_raw(self) -> u32 {
+        ManuallyDrop::new(self).0
+    }
+
+    /// The inverse of [`into_raw`](Self::into_raw).
+    ///
+    /// # Safety
+    /// `raw` must come from `into_raw`, and have no other owner.
+    #[inline]
+    pub unsafe fn from_raw(raw: u32) -> Self {
+        Self(raw)
+    }
+
+    #[cold]
+    fn abandon(&mut self) {
+        self.cancel();
+        mem::replace(self, Self::DONE).wait();
+    }
+}
+
+impl Future for Request {
+    type Output = Status;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Status> {
+        self.take().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Drop for Request {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0 != 0 {
+            self.abandon();
+        }
+    }
+}
+
+/// A message that only its holder can receive.
+#[derive(Debug)]
+pub struct Message(pub(super) u32);
+
+impl Message {
+    /// Stands in where a probe found its sender failed instead of a message.
+    pub(super) const NONE: Self = Self((1 << 24) - 1);
+
+    /// Starts to receive it.
+    ///
+    /// # Safety
+    /// `data` must stay writable until the request ends.
+    pub unsafe fn irecv(self, data: &Buffer) -> Request {
+        if self.0 == Self::NONE.0 {
+            return Request::DONE;
+        }
+        // SAFETY: the caller vouches for the buffer, and `self` owns the message.
+        Request(with_engine(|engine| unsafe {
+            engine.pml.receive_arrival(self.0, data)
+        }))
+    }
+
+    /// A number that stands for the message.
+    pub fn into_raw(self) -> u32 {
+        self.0
+    }
+
+    /// The inverse of [`into_raw`](Self::into_raw).
+    ///
+    /// # Safety
+    /// `raw` must come from `into_raw`, and have no other owner.
+    pub unsafe fn from_raw(raw: u32) -> Self {
+        Self(raw)
+    }
+}

@@ -1,0 +1,269 @@
+//! The addressing of a communicator, and point-to-point calls on it.
+
+use super::{Message, Request};
+
+use crate::pml::{Envelope, Pattern};
+use crate::progress::{wait_after_first_look, with_engine};
+use crate::{Error, Fault, Peer, Status, is_threaded, job};
+use std::sync::Arc;
+use trunkline_datatype::Buffer;
+
+/// Any source, or any tag.
+pub const ANY: i32 = -1;
+
+/// Messages of different lanes never match each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// The program's own messages.
+    User = 0,
+    /// Those of collectives.
+    Collective = 1,
+}
+
+/// When a send is complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Once its buffer is free.
+    Standard,
+    /// Once, besides, its receive has been posted.
+    Synchronous,
+}
+
+/// A matching space of this process.
+///
+/// Each process picks its own id, so making a communicator needs no agreement, only an exchange.
+#[derive(Debug)]
+pub struct Context(u32);
+
+impl Context {
+    const WORLD: u32 = 0;
+    const ALONE: u32 = 1;
+    const WELL_KNOWN: u32 = 2;
+
+    /// Takes an id that is not in use.
+    pub fn allocate() -> Result<Self, Error> {
+        with_engine(|engine| engine.pml.allocate_context()).map(Self)
+    }
+
+    /// What peers address it by.
+    pub fn id(&self) -> u32 {
+        self.0
+    }
+}
+
+impl Drop for Context {
+    /// Receives that are pending on it still complete.
+    fn drop(&mut self) {
+        with_engine(|engine| engine.pml.free_context(self.0));
+    }
+}
+
+/// The processes that a communicator sends to and receives from.
+#[derive(Debug)]
+pub struct Team {
+    context: Context,
+    rank: u32,
+    peers: Arc<[Peer]>,
+    /// Each peer's context; empty if all have the same id as this process.
+    contexts: Box<[u32]>,
+}
+
+impl Team {
+    /// `contexts[i]` is the id that `peers[i]` allocated. Receivers see `rank` as the source.
+    pub fn new(context: Context, rank: u32, peers: Arc<[Peer]>, contexts: &[u32]) -> Self {
+        with_engine(|engine| engine.pml.bind_context(context.0, &peers));
+        let uniform = contexts.iter().all(|&theirs| theirs == context.0);
+        Self {
+            context,
+            rank,
+            peers,
+            contexts: if uniform { [].into() } else { contexts.into() },
+        }
+    }
+
+    /// Every rank of the job.
+    pub fn world() -> Self {
+        let (rank, size) = job().map_or((0, 1), |job| (job.rank, job.size));
+        Self::new(
+            Context(Context::WORLD),
+            rank,
+            (0..size).map(Peer).collect(),
+            &[],
+        )
+    }
+
+    /// This process alone.
+    pub fn alone() -> Self {
+        Self::new(
+            Context(Context::ALONE),
+            0,
+            [Peer(job().map_or(0, |job| job.rank))].into(),
+            &[],
+        )
+    }
+
+    /// A team that needs no exchange. All such teams share a context, so tags must tell them apart.
+    pub fn well_known(rank: u32, peers: Arc<[Peer]>) -> Self {
+        Self {
+            context: Context(Context::WELL_KNOWN),
+            rank,
+            peers,
+            contexts: [].into(),
+        }
+    }
+
+    /// What receivers see as the source.
+    #[inline]
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    /// How many peers there are.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.peers.len() as u32
+    }
+
+    /// The process behind each rank.
+    #[inline]
+    pub fn peers(&self) -> &Arc<[Peer]> {
+        &self.peers
+    }
+
+    /// The id of this process's context.
+    #[inline]
+    pub fn context_id(&self) -> u32 {
+        self.context.0
+    }
+
+    /// Sends, and returns once `data` is free.
+    ///
+    /// # Safety
+    /// `data` must be readable.
+    #[inline(always)]
+    pub unsafe fn send(
+        &self,
+        lane: Lane,
+        to: u32,
+        tag: i32,
+        data: &Buffer,
+        mode: Mode,
+    ) -> Result<(), Fault> {
+        // SAFETY: the buffer outlives the wait.
+        match unsafe { self.start_send(lane, to, tag, data, mode, true) }.into_raw() {
+            0 => Ok(()),
+            pending => wait_slowly(Request(pending)).fault.map_or(Ok(()), Err),
+        }
+    }
+
+    /// Starts a send. A small one is usually [`Request::DONE`] at once.
+    ///
+    /// # Safety
+    /// `data` must stay readable until the request ends.
+    #[inline(always)]
+    pub unsafe fn isend(
+        &self,
+        lane: Lane,
+        to: u32,
+        tag: i32,
+        data: &Buffer,
+        mode: Mode,
+    ) -> Request {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.start_send(lane, to, tag, data, mode, false) }
+    }
+
+    /// Receives. `from` and `tag` may be [`ANY`].
+    ///
+    /// # Safety
+    /// `data` must be writable.
+    #[inline(always)]
+    pub unsafe fn recv(&self, lane: Lane, from: i32, tag: i32, data: &Buffer) -> Status {
+        let pattern = self.pattern(lane, from, tag);
+        // SAFETY: the buffer outlives the wait, on either path.
+        let request = unsafe {
+            if !is_threaded() && with_engine(|engine| engine.pml.receive_directly(pattern, data)) {
+                match wait_after_first_look(|| with_engine(|engine| engine.pml.direct_outcome())) {
+                    Ok(status) => return status,
+                    Err(request) => Request(request),
+                }
+            } else {
+                self.irecv(lane, from, tag, data)
+            }
+        };
+        wait_slowly(request)
+    }
+
+    /// Starts a receive. `from` and `tag` may be [`ANY`].
+    ///
+    /// # Safety
+    /// `data` must stay writable until the request ends.
+    #[inline]
+    pub unsafe fn irecv(&self, lane: Lane, from: i32, tag: i32, data: &Buffer) -> Request {
+        let pattern = self.pattern(lane, from, tag);
+        // SAFETY: the caller's promise is the same.
+        Request(with_engine(|engine| unsafe {
+            engine.pml.receive(pattern, data)
+        }))
+    }
+
+    /// Describes the message that a receive would get, if it is here. Makes no progress.
+    pub fn peek(&self, lane: Lane, from: i32, tag: i32) -> Option<Status> {
+        with_engine(|engine| engine.pml.probe(self.pattern(lane, from, tag), false))
+            .map(|(_, status)| status)
+    }
+
+    /// Like [`peek`](Self::peek), but no other receive can get the message.
+    pub fn claim(&self, lane: Lane, from: i32, tag: i32) -> Option<(Message, Status)> {
+        let (message, status) =
+            with_engine(|engine| engine.pml.probe(self.pattern(lane, from, tag), true))?;
+        Some((message.map_or(Message::NONE, Message), status))
+    }
+
+    /// The failure of some member, if there is one. Cheap while there is none.
+    #[inline]
+    pub fn fault(&self) -> Option<Fault> {
+        with_engine(|engine| engine.pml.failed_among(&self.peers))
+            .map(|peer| Fault::Peer(Peer(peer)))
+    }
+
+    #[inline(always)]
+    fn pattern(&self, lane: Lane, from: i32, tag: i32) -> Pattern {
+        Pattern::new(2 * self.context.0 + lane as u32, from, tag)
+    }
+
+    /// # Safety
+    /// `data` must stay readable until the request ends.
+    #[inline(always)]
+    unsafe fn start_send(
+        &self,
+        lane: Lane,
+        to: u32,
+        tag: i32,
+        data: &Buffer,
+        mode: Mode,
+        blocking: bool,
+    ) -> Request {
+        let context = 2 * self.contexts.get(to as usize).unwrap_or(&self.context.0) + lane as u32;
+        let envelope = Envelope {
+            peer: self.peers[to as usize].0,
+            context,
+            source: self.rank,
+            tag,
+        };
+        let synchronous = mode == Mode::Synchronous;
+        // SAFETY: the caller's promise is the same.
+        Request(with_engine(|engine| unsafe {
+            if !synchronous && engine.pml.send_express(envelope, data) {
+                return 0;
+            }
+            engine.pml.send(envelope, data, synchronous, blocking)
+        }))
+    }
+}
+
+/// Keeps a second copy of the wait loop out of the callers' fast paths.
+#[inline(never)]
+fn wait_slowly(request: Request) -> Status {
+    request.wait()
+}

@@ -1,0 +1,90 @@
+//! The BML's choice for one peer, as users see it.
+
+use crate::loader::Module;
+use std::fmt;
+use trunkline_plugin_sdk::Figures;
+
+/// One module, with the figures that it was ranked by.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rail {
+    /// The component, such as `tcp`.
+    pub component: String,
+    /// The interface or port; empty if the component has only one module.
+    pub module: String,
+    /// Its figures for this peer.
+    pub figures: Figures,
+    /// Its share of large messages by reported bandwidth; 0 if it carries none.
+    pub weight: f64,
+}
+
+impl Rail {
+    pub(crate) fn of(module: &Module, figures: Figures, weight: f64) -> Self {
+        Self {
+            component: module.component.clone(),
+            module: module.name.clone(),
+            figures,
+            weight,
+        }
+    }
+}
+
+impl fmt::Display for Rail {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Figures {
+            latency_ns,
+            bandwidth_mbps,
+            exclusivity,
+            ..
+        } = self.figures;
+        let separator = if self.module.is_empty() { "" } else { ":" };
+        write!(
+            formatter,
+            "{}{separator}{} (latency {} us, bandwidth {bandwidth_mbps} Mbit/s, \
+             exclusivity {exclusivity})",
+            self.component,
+            self.module,
+            latency_ns as f64 / 1000.0,
+        )
+    }
+}
+
+/// How a peer is reached, and why. `Display` gives a line for each module.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Route {
+    /// The component that carries small messages, such as `sm`; empty if there is no route.
+    pub transport: String,
+    /// The rails that carry traffic. The first takes the small messages.
+    pub chosen: Vec<Rail>,
+    /// The rails that take over if those fail.
+    pub standby: Vec<Rail>,
+    /// Every other module or component, with the reason.
+    pub rejected: Vec<(String, String)>,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let chosen = self.chosen.iter().enumerate().map(|(place, rail)| {
+            let share = (rail.weight * 100.0).round();
+            match place {
+                _ if self.chosen.len() == 1 => format!("chosen    {rail}"),
+                0 => format!("chosen    {rail}: small messages and {share}% of large ones"),
+                _ => format!("chosen    {rail}: {share}% of large messages"),
+            }
+        });
+        let standby = self
+            .standby
+            .iter()
+            .map(|rail| format!("standby   {rail}: lower exclusivity"));
+        let rejected = self
+            .rejected
+            .iter()
+            .map(|(name, why)| format!("rejected  {name}: {why}"));
+        formatter.write_str(
+            &chosen
+                .chain(standby)
+                .chain(rejected)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
+    }
+}

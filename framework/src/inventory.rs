@@ -1,0 +1,64 @@
+//! What is installed, for `trunkline-info`.
+
+use crate::{Error, Options, Rail, runtime, with_parameters};
+use mca_params::Registry;
+
+/// The components of this installation and their parameters.
+pub struct Inventory {
+    /// Every component that was found, by name.
+    pub components: Vec<ComponentEntry>,
+    /// The parameters of the framework and of the components that were opened.
+    pub parameters: Registry,
+}
+
+/// One component.
+pub struct ComponentEntry {
+    /// `btl` or `mtl`.
+    pub framework: &'static str,
+    /// The name that users select.
+    pub name: String,
+    /// Its file, if it was opened.
+    pub origin: Option<String>,
+    /// What it offers on this host.
+    pub modules: Vec<Rail>,
+    /// Why it offers nothing, if so.
+    pub absent: Option<String>,
+}
+
+/// Opens and queries every selected component, without joining a job, and closes them again.
+pub fn inventory(options: &Options) -> Result<Inventory, Error> {
+    let (_, mut btl) = runtime::configure(options)?;
+    let modules = btl.query(&runtime::lone_process())?;
+    let mut names: Vec<_> = btl
+        .components
+        .iter()
+        .map(|component| &component.name)
+        .collect();
+    names.extend(btl.absent.iter().map(|(name, _)| name));
+    names.sort();
+    names.dedup();
+    let entry = |name: &String| ComponentEntry {
+        framework: "btl",
+        name: name.clone(),
+        origin: (btl
+            .components
+            .iter()
+            .find(|component| component.name == *name))
+        .map(|component| component.origin.to_string()),
+        modules: (modules.iter().filter(|module| module.component == *name))
+            .map(|module| Rail::of(module, module.figures, 0.0))
+            .collect(),
+        absent: btl
+            .absent
+            .iter()
+            .find(|(absent, _)| absent == name)
+            .map(|(_, why)| why.clone()),
+    };
+    let components = names.into_iter().map(entry).collect();
+    modules.iter().for_each(|module| module.close());
+    btl.close();
+    Ok(Inventory {
+        components,
+        parameters: with_parameters(|registry| registry.clone()),
+    })
+}

@@ -1,0 +1,31 @@
+//! The runtime under Trunkline's MPI: it loads transports, ranks them per peer, and matches and
+//! moves messages.
+//!
+//! A message travels down `api`, `pml` (matching and protocols), `bml` (rails and failover) and
+//! `loader` (the plugin's tables), and comes back up the same way; `progress` drives them all.
+//! Everything is one per process, and locked only if [`Options::threads`] was set.
+
+mod api;
+mod bml;
+mod error;
+mod guarded;
+mod inventory;
+mod launcher;
+mod loader;
+mod machine;
+mod parameters;
+mod pml;
+mod progress;
+mod runtime;
+
+pub use api::{ANY, Context, Exposure, Lane, Message, Mode, Peer, Request, SharedRegion, Team};
+pub use bml::{Rail, Route};
+pub use error::Error;
+pub use guarded::{Guarded, is_threaded};
+pub use inventory::{ComponentEntry, Inventory, inventory};
+pub use launcher::{abort, notice};
+pub use parameters::{check_parameters, with_parameters};
+pub use pml::{Fault, Status};
+pub use progress::{block_on, drowsy, flush, note_activity, progress, spawn, wait_for};
+pub use runtime::{Job, Options, finalize, init, job};
+pub use trunkline_plugin_sdk::Figures;

@@ -1,0 +1,38 @@
+//! The process's parameters.
+
+use crate::{Error, launcher};
+use mca_params::Registry;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
+
+/// Runs `body` on the parameters, which `init` has read.
+pub fn with_parameters<R>(body: impl FnOnce(&mut Registry) -> R) -> R {
+    body(&mut REGISTRY.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// Warns of parameters that are set but not declared, or fails on them in strict mode.
+pub fn check_parameters() -> Result<(), Error> {
+    let (unknown, strict) = with_parameters(|registry| (registry.unknown(), registry.is_strict()));
+    for parameter in unknown {
+        let text = parameter.to_string();
+        if strict {
+            return Err(Error::new(text));
+        }
+        launcher::notice(&format!("unknown-{}", parameter.name), &text);
+    }
+    Ok(())
+}
+
+/// Declares a parameter that is a whole number of at least `least`.
+pub(crate) fn at_least(name: &str, default: u64, least: u64, help: &str) -> Result<u64, Error> {
+    with_parameters(|registry| {
+        let value = registry.size(name, &default.to_string(), help)?;
+        if value < least {
+            return Err(registry
+                .invalid(name, format!("expected at least {least}"))
+                .into());
+        }
+        Ok(value)
+    })
+}

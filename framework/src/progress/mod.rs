@@ -1,0 +1,12 @@
+//! Drives modules, protocol and background tasks, and waits without wasting the processor.
+
+mod engine;
+mod sleep;
+mod tasks;
+mod wait;
+
+pub(crate) use engine::{Engine, with_engine};
+pub use sleep::drowsy;
+pub use tasks::spawn;
+pub(crate) use wait::{Patience, wait_after_first_look};
+pub use wait::{block_on, flush, note_activity, progress, wait_for};

@@ -1,0 +1,199 @@
+//! Sleeping until a module has work.
+//!
+//! One thread arms the modules and sleeps on their descriptors. Others park until it wakes. Whoever
+//! changes the engine meanwhile rings the alarm, so no waiter sleeps on a stale view.
+
+use super::{Engine, with_engine};
+use crate::loader::Module;
+use crate::{is_threaded, launcher};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// How many threads are taking their last look before they sleep. Each reads its own increment.
+static DROWSY: AtomicU32 = AtomicU32::new(0);
+/// How many sleeps have ended.
+static MORNINGS: Mutex<u64> = Mutex::new(0);
+static MORNING: Condvar = Condvar::new();
+
+/// How long to sleep at most if other threads have no way to wake the sleeper.
+const NAP: Duration = Duration::from_millis(1);
+
+/// True during the last poll before a sleep.
+///
+/// A future that waits for a flag in a [`SharedRegion`](crate::SharedRegion) must then mark itself
+/// asleep in the region, fence and look again. Whoever sets the flag fences, reads the marks and
+/// calls [`Peer::wake`](crate::Peer::wake).
+#[inline]
+pub fn drowsy() -> bool {
+    DROWSY.load(Relaxed) > 0
+}
+
+fn mornings() -> MutexGuard<'static, u64> {
+    MORNINGS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The engine's side of a sleep.
+pub(super) struct Bedside {
+    /// A thread has armed the modules.
+    sleeping: bool,
+    /// The engine has changed since.
+    roused: bool,
+    armed: Vec<&'static Module>,
+    alarm: Option<EventFd>,
+}
+
+impl Bedside {
+    pub const fn new() -> Self {
+        Self {
+            sleeping: false,
+            roused: false,
+            armed: Vec::new(),
+            alarm: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_sleeping(&self) -> bool {
+        self.sleeping
+    }
+}
+
+impl Engine {
+    #[cold]
+    pub(super) fn rouse_if_stirred(&mut self) {
+        // A blocked send that came after the arming has not asked its module for a wake-up.
+        if self.pml.take_stirred() && !std::mem::replace(&mut self.bedside.roused, true) {
+            let _rung = self.bedside.alarm.as_ref().map(|alarm| alarm.write(1));
+        }
+    }
+
+    /// Arms every module, unless there is work after all.
+    fn arm(&mut self) -> Option<Watch> {
+        self.pml.flush();
+        self.pml.take_stirred();
+        if self.poll_all(true) || self.pml.take_stirred() || self.pml.has_chores() {
+            return None;
+        }
+        let mut watch = Watch {
+            fds: Vec::new(),
+            timeout: self.timer_at.map(|at| at.saturating_sub(self.pml.now())),
+        };
+        for index in 0..self.pml.transports().modules.len() {
+            let module = self.pml.transports().modules[index];
+            let Some(wait) = module.arm() else {
+                self.disarm();
+                return None;
+            };
+            self.bedside.armed.push(module);
+            watch.fds.extend((wait.fd >= 0).then_some(wait.fd));
+            watch.limit(
+                u64::try_from(wait.timeout_ms)
+                    .ok()
+                    .map(Duration::from_millis),
+            );
+        }
+        if is_threaded() {
+            if self.bedside.alarm.is_none() {
+                self.bedside.alarm =
+                    EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok();
+            }
+            watch
+                .fds
+                .extend(self.bedside.alarm.as_ref().map(AsRawFd::as_raw_fd));
+            watch.limit(self.bedside.alarm.is_none().then_some(NAP));
+        }
+        self.bedside.sleeping = true;
+        Some(watch)
+    }
+
+    fn disarm(&mut self) {
+        self.bedside.armed.drain(..).for_each(Module::disarm);
+        self.bedside.sleeping = false;
+        if std::mem::take(&mut self.bedside.roused) {
+            let _silenced = self.bedside.alarm.as_ref().map(EventFd::read);
+        }
+        self.hurry();
+    }
+}
+
+/// What ends a sleep.
+struct Watch {
+    fds: Vec<RawFd>,
+    timeout: Option<Duration>,
+}
+
+impl Watch {
+    fn limit(&mut self, timeout: Option<Duration>) {
+        self.timeout = self.timeout.into_iter().chain(timeout).min();
+    }
+}
+
+enum Role {
+    /// This thread has armed the modules.
+    Sleeper(Watch),
+    /// Another has, after this many sleeps had ended.
+    Parked(u64),
+}
+
+/// A thread that will sleep unless one more look finds what it waits for. Dropping it gets up.
+pub(super) struct Drowsy(Role);
+
+impl Drowsy {
+    /// `None` if there is work.
+    pub fn begin() -> Option<Self> {
+        let role = with_engine(|engine| match engine.bedside.sleeping {
+            true => Some(Role::Parked(*mornings())),
+            false => engine.arm().map(Role::Sleeper),
+        })?;
+        DROWSY.fetch_add(1, Relaxed);
+        Some(Self(role))
+    }
+
+    pub fn sleep(self) {
+        match &self.0 {
+            Role::Parked(seen) => drop(MORNING.wait_while(mornings(), |now| now == seen)),
+            Role::Sleeper(_) if with_engine(|engine| engine.bedside.roused) => {}
+            Role::Sleeper(watch) => sleep_on(watch),
+        }
+    }
+}
+
+impl Drop for Drowsy {
+    fn drop(&mut self) {
+        DROWSY.fetch_sub(1, Relaxed);
+        if let Role::Sleeper(_) = self.0 {
+            with_engine(|engine| {
+                engine.disarm();
+                *mornings() += 1;
+            });
+            if is_threaded() {
+                MORNING.notify_all();
+            }
+        }
+    }
+}
+
+fn sleep_on(watch: &Watch) {
+    let launcher = launcher::with(|launcher| Ok(launcher.fd())).ok().flatten();
+    // SAFETY: armed modules and the launcher keep their descriptors open until `finalize`.
+    let borrow = |fd: RawFd| PollFd::new(unsafe { BorrowedFd::borrow_raw(fd) }, PollFlags::POLLIN);
+    let mut fds: Vec<_> = launcher
+        .iter()
+        .chain(&watch.fds)
+        .copied()
+        .map(borrow)
+        .collect();
+    // An interrupted sleep is only an early one.
+    let _interrupted = ppoll(&mut fds, watch.timeout.map(Into::into), None);
+    if launcher.is_some()
+        && fds[0].any() != Some(false)
+        && let Err(cause) = launcher::with(|launcher| launcher.poll())
+    {
+        launcher::abort(1, &cause.to_string());
+    }
+}

@@ -1,0 +1,326 @@
+//! Joining a job and leaving it.
+
+use crate::bml::{Card, Transports};
+use crate::loader::Framework;
+use crate::pml::{Ob1, RANK_BITS, Settings, Surroundings};
+use crate::progress::{Engine, Patience, with_engine};
+use crate::{Error, Peer, guarded, launcher, machine, parameters, wait_for, with_parameters};
+use mca_params::Registry;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+use trunkline_plugin_sdk::Process;
+use trunkline_plugin_sdk::abi::{self, Entry};
+
+static JOB: OnceLock<Job> = OnceLock::new();
+static COMPONENTS: Mutex<Option<Framework>> = Mutex::new(None);
+
+/// How to start.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Whether several threads may call in at once.
+    pub threads: bool,
+    /// Parameters that beat every other source.
+    pub parameters: Vec<(String, String)>,
+    /// The entry points of transports that are linked in.
+    pub linked: Vec<Entry>,
+}
+
+/// This process's place in its job.
+#[derive(Clone, Debug)]
+pub struct Job {
+    /// Its rank in the world.
+    pub rank: u32,
+    /// How many ranks the world has.
+    pub size: u32,
+    /// Which of the job's programs it runs.
+    pub appnum: i32,
+    /// How many ranks the job's hosts have room for.
+    pub universe_size: u32,
+    /// How many ranks share its host.
+    pub local_size: u32,
+    /// Equal for two processes exactly if they are on one host.
+    pub host: u64,
+    /// Whether every rank is on its host.
+    pub single_host: bool,
+    /// Whether the ranks of its host outnumber their processors.
+    pub oversubscribed: bool,
+}
+
+/// The job, once [`init`] has succeeded.
+#[inline]
+pub fn job() -> Option<&'static Job> {
+    JOB.get()
+}
+
+/// The choices that parameters make.
+pub(crate) struct Choices {
+    pml: String,
+    budget: u64,
+    patience: Duration,
+    explain: bool,
+    yield_when_idle: bool,
+    spin_time: Duration,
+}
+
+/// Reads the parameters and opens the selected transports.
+pub(crate) fn configure(options: &Options) -> Result<(Choices, Framework), Error> {
+    let prefix = machine::prefix();
+    let registry = Registry::load(prefix.as_deref(), options.parameters.iter().cloned())?;
+    with_parameters(|current| *current = registry);
+    let flag = |name, help| with_parameters(|registry| registry.boolean(name, "false", help));
+    let choices = Choices {
+        pml: choose_pml()?,
+        budget: parameters::at_least(
+            "pml_ob1_unexpected_budget",
+            64 << 20,
+            64 << 10,
+            "Bytes of messages without a receive above which their senders wait",
+        )?,
+        patience: Duration::from_secs(parameters::at_least(
+            "bml_base_reconnect_timeout",
+            30,
+            0,
+            "Seconds that a peer may be without any working rail before it is given up",
+        )?),
+        explain: flag(
+            "bml_base_explain",
+            "Print the transports chosen for each peer, and why",
+        )?,
+        yield_when_idle: flag(
+            "mpi_yield_when_idle",
+            "Yield at once in a wait, as if ranks outnumbered processors",
+        )?,
+        spin_time: Duration::from_micros(parameters::at_least(
+            "mpi_spin_time",
+            5000,
+            0,
+            "Microseconds that an idle wait polls before it sleeps",
+        )?),
+    };
+    Ok((
+        choices,
+        Framework::open("btl", prefix.as_deref(), &options.linked)?,
+    ))
+}
+
+fn choose_pml() -> Result<String, Error> {
+    const PMLS: [&str; 2] = ["ob1", "csum"];
+    with_parameters(|registry| {
+        let selection = registry.selection(
+            "pml",
+            "The point-to-point layer: ob1, or csum to check all data",
+        )?;
+        let unknown = selection
+            .included()
+            .iter()
+            .any(|name| !PMLS.contains(&name.as_str()));
+        let chosen = PMLS
+            .into_iter()
+            .find(|name| selection.allows(name))
+            .filter(|_| !unknown);
+        let chosen = chosen
+            .ok_or_else(|| registry.invalid("pml", format!("choose from {}", PMLS.join(", "))))?;
+        Ok(chosen.to_owned())
+    })
+}
+
+/// A process that belongs to no job, and so must let nobody in.
+pub(crate) fn lone_process() -> Process {
+    let secret =
+        trunkline_bootstrap::Identity::random().map_or([0; 32], |identity| identity.secret);
+    let host = machine::host_id(&trunkline_bootstrap::host_name());
+    Process {
+        id: std::process::id().into(),
+        host,
+        secret,
+        flags: abi::PROCESS_SINGLE_HOST,
+        local_size: 1,
+    }
+}
+
+/// Joins the job: loads the transports and exchanges their addresses. Call it once per process.
+pub fn init(options: Options) -> Result<&'static Job, Error> {
+    if JOB.get().is_some() {
+        return Err(Error::new("the runtime can be initialised only once"));
+    }
+    guarded::set_threaded(options.threads);
+    let (choices, mut btl) = configure(&options)?;
+    let host_name = trunkline_bootstrap::host_name();
+    let (job, process) = find_place(machine::host_id(&host_name))?;
+    let modules = btl.query(&process)?;
+
+    // The senders' windows together add at most a quarter to the budget, down to a useful minimum.
+    let window = (choices.budget / 4 / u64::from(job.size)).clamp(64 << 10, 4 << 20) as u32;
+    let addresses = modules
+        .iter()
+        .map(|module| (module.component.clone(), module.address()));
+    let card = Card {
+        host: job.host,
+        host_name,
+        pml: choices.pml.clone(),
+        window,
+        modules: addresses.collect(),
+    };
+    launcher::with(|launcher| launcher.publish(&card.encode()))?;
+
+    let world: &World = Box::leak(Box::new(World {
+        process,
+        started: Instant::now(),
+    }));
+    let (_, first) = world.look_up(0)?;
+    if first.pml != card.pml {
+        return Err(Error::new(format!(
+            "rank {} uses the PML {} and rank 0 uses {}; set the parameter pml alike on all ranks",
+            job.rank, card.pml, first.pml
+        )));
+    }
+    let settings = Settings {
+        checked: card.pml == "csum",
+        budget: choices.budget as usize,
+        window,
+        patience: choices.patience,
+    };
+    let transports = Transports {
+        modules,
+        absent: btl.absent.clone(),
+    };
+    let pml = Ob1::new(process.id, job.size, transports, settings, world);
+    let started = Engine::new(pml, patience(&job, &choices));
+    with_engine(|engine| *engine = started);
+    *COMPONENTS.lock().unwrap_or_else(PoisonError::into_inner) = Some(btl);
+    if choices.explain {
+        explain(job.size)?;
+    }
+    Ok(JOB.get_or_init(|| job))
+}
+
+fn find_place(host: u64) -> Result<(Job, Process), Error> {
+    let (job, job_id, secret) = launcher::with(|launcher| {
+        launcher.agree_on_identity()?;
+        let local_size = launcher.local_size();
+        let job = Job {
+            rank: launcher.rank(),
+            size: launcher.size(),
+            appnum: launcher.appnum() as i32,
+            universe_size: launcher.universe_size(),
+            local_size,
+            host,
+            single_host: launcher.single_host(),
+            oversubscribed: local_size > machine::processors(local_size),
+        };
+        Ok((job, launcher.job_id(), launcher.secret()))
+    })?;
+    if job.size > 1 << RANK_BITS {
+        return Err(Error::new(format!(
+            "the job has {} ranks, and the limit is {}",
+            job.size,
+            1 << RANK_BITS
+        )));
+    }
+    let flags = (u32::from(job.single_host) * abi::PROCESS_SINGLE_HOST)
+        | (u32::from(job.oversubscribed) * abi::PROCESS_OVERSUBSCRIBED);
+    let id = job_id << RANK_BITS | u64::from(job.rank);
+    let process = Process {
+        id,
+        host,
+        secret,
+        flags,
+        local_size: job.local_size,
+    };
+    Ok((job, process))
+}
+
+/// Spinning is free only on a processor of one's own, and even yielding uses up a quota.
+fn patience(job: &Job, choices: &Choices) -> Patience {
+    if machine::processor_quota().is_some_and(|quota| quota < f64::from(job.local_size)) {
+        Patience::NONE
+    } else if job.oversubscribed || choices.yield_when_idle {
+        Patience {
+            spins: 0,
+            yielding: choices.spin_time / 5,
+        }
+    } else {
+        Patience {
+            spins: 2000,
+            yielding: choices.spin_time,
+        }
+    }
+}
+
+/// Tells the launcher how each peer is reached, with equal routes grouped.
+fn explain(size: u32) -> Result<(), Error> {
+    let mut groups: BTreeMap<String, Vec<Range<u32>>> = BTreeMap::new();
+    for rank in 0..size {
+        let ranks = groups.entry(Peer(rank).route()?.to_string()).or_default();
+        match ranks.last_mut() {
+            Some(last) if last.end == rank => last.end += 1,
+            _ => ranks.push(rank..rank + 1),
+        }
+    }
+    let groups: Vec<_> = groups
+        .into_iter()
+        .map(|(text, ranks)| (ranks, text))
+        .collect();
+    launcher::with(|launcher| {
+        launcher.explain(&groups);
+        Ok(())
+    })
+}
+
+/// Leaves the job: delivers what is under way, waits for every rank, and closes the transports.
+pub fn finalize() -> Result<(), Error> {
+    let components = COMPONENTS
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .take();
+    let components = components.ok_or_else(|| Error::new("the runtime is not running"))?;
+    with_engine(Engine::hurry);
+    wait_for(|| with_engine(|engine| engine.pml.drain()).then_some(()));
+    with_engine(|engine| engine.pml.begin_closing());
+    launcher::with(|launcher| launcher.begin_fence())?;
+    // Others may still need our answers, so the wait for them makes progress.
+    wait_for(|| {
+        launcher::with(|launcher| launcher.poll_fence())
+            .map(|over| over.then_some(()))
+            .transpose()
+    })?;
+    with_engine(Engine::close);
+    components.close();
+    launcher::with(|launcher| launcher.finalize())
+}
+
+/// The launcher and the clock, as the protocol sees them.
+struct World {
+    process: Process,
+    started: Instant,
+}
+
+impl Surroundings for World {
+    fn look_up(&self, rank: u32) -> Result<(Process, Card), Error> {
+        let card =
+            launcher::with(|launcher| launcher.card(rank)).and_then(|card| Card::decode(&card));
+        let card =
+            card.map_err(|cause| Error::new(format!("cannot reach rank {rank}: {cause}")))?;
+        let id = self.process.id >> RANK_BITS << RANK_BITS | u64::from(rank);
+        Ok((
+            Process {
+                id,
+                host: card.host,
+                secret: self.process.secret,
+                flags: 0,
+                local_size: 0,
+            },
+            card,
+        ))
+    }
+
+    fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    fn notice(&self, key: &str, text: &str) {
+        launcher::notice(key, text);
+    }
+}
