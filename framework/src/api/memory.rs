@@ -1,9 +1,9 @@
 //! Memory that peers reach without messages.
 
+use super::Request;
 use crate::loader::Module;
 use crate::pml::{Keys, Registrations};
 use crate::progress::with_engine;
-use super::Request;
 use crate::{Error, Peer};
 use std::future::poll_fn;
 use std::task::Poll;

@@ -149,12 +149,9 @@ impl Module {
             remote: 0,
             figures: own,
         };
+        let add = self.table.add_peer;
         // SAFETY: see the module's note.
-        self.check(
-            self.table
-                .add_peer
-                .map_or(abi::FAILED, |add| unsafe { add(self.state, &mut peer) }),
-        )?;
+        self.check(add.map_or(abi::FAILED, |add| unsafe { add(self.state, &mut peer) }))?;
         // The user's value beats the module's value for this peer.
         let pick = |field: fn(&Figures) -> u64| match field(&self.figures) {
             overridden if overridden != field(&own) => overridden,

@@ -199,10 +199,8 @@ impl Core {
         let usable = path.and_then(|path| Some(path.links[path.link_of(module.index)?].usable()));
         module.active.set(true);
         // SAFETY: the local range stays registered until the transfer's ticket is completed.
-        match usable
-            .filter(|&usable| usable)
-            .map(|_| unsafe { module.transfer(endpoint, &transfer, put) })
-        {
+        let start = || unsafe { module.transfer(endpoint, &transfer, put) };
+        match (usable == Some(true)).then(start) {
             Some(Outcome::Pending) => {}
             Some(Outcome::Again) => {
                 partner.attempts.push(attempt);

@@ -1,0 +1,129 @@
+//! Offers this process's shared memory, and gets hold of its peers'.
+
+use crate::doorbell::{Doorbell, Note};
+use crate::memory::{self, Key, Mapping};
+use nix::errno::Errno;
+use rustc_hash::FxHashMap;
+use std::fs::File;
+use std::time::{Duration, Instant};
+use trunkline_plugin_sdk::{Error, PeerId, Result, Scope};
+
+/// How long an answer may take before the question is repeated.
+pub const ASK_AGAIN: Duration = Duration::from_millis(50);
+/// How many notes one call reads, so that a stranger's flood cannot hold it.
+const NOTES_AT_ONCE: usize = 64;
+
+enum Question {
+    Asked(Instant),
+    Answered(Option<File>),
+}
+
+pub struct Exchange {
+    pub doorbell: Doorbell,
+    id: PeerId,
+    use_proc: bool,
+    serial: u32,
+    offered: FxHashMap<Key, File>,
+    questions: FxHashMap<(PeerId, Key), Question>,
+}
+
+impl Exchange {
+    pub fn new(id: PeerId, use_proc: bool) -> Result<Self> {
+        let doorbell = Doorbell::new(id)?;
+        Ok(Self {
+            doorbell,
+            id,
+            use_proc,
+            serial: 0,
+            offered: FxHashMap::default(),
+            questions: FxHashMap::default(),
+        })
+    }
+
+    /// Makes memory that peers can attach until it is withdrawn.
+    pub fn offer(&mut self, len: usize) -> Result<(Key, Mapping)> {
+        self.serial += 1;
+        let (key, file, mapping) = memory::create(self.id, self.serial, len)?;
+        self.offered.insert(key, file);
+        Ok((key, mapping))
+    }
+
+    pub fn withdraw(&mut self, key: Key) {
+        self.offered.remove(&key);
+    }
+
+    /// Maps a peer's memory. `None` means that the peer has been asked for it.
+    pub fn attach(
+        &mut self,
+        owner: PeerId,
+        pid: i32,
+        key: Key,
+        len: usize,
+    ) -> Result<Option<Mapping>> {
+        let file = match self.questions.remove(&(owner, key)) {
+            Some(Question::Answered(file)) => Some(file.ok_or_else(|| {
+                Error::new(
+                    Scope::Rail,
+                    "the peer did not hand over its shared memory; is a descriptor limit too low?",
+                )
+            })?),
+            Some(Question::Asked(at)) if at.elapsed() < ASK_AGAIN => {
+                self.questions.insert((owner, key), Question::Asked(at));
+                return Ok(None);
+            }
+            Some(Question::Asked(_)) => None,
+            None => self
+                .use_proc
+                .then(|| memory::open_through_proc(owner, pid, key))
+                .flatten(),
+        };
+        if let Some(file) = file {
+            return memory::map(&file, len).map(Some);
+        }
+        log::debug!("asking process {pid} for its shared memory");
+        match self.doorbell.ask(owner, key) {
+            Ok(()) | Err(Errno::EAGAIN) => {
+                _ = self
+                    .questions
+                    .insert((owner, key), Question::Asked(Instant::now()))
+            }
+            Err(Errno::ECONNREFUSED) => {
+                return Err(Error::new(Scope::Peer, "the peer's process has ended"));
+            }
+            Err(cause) => {
+                return Err(Error::os(
+                    Scope::Rail,
+                    "cannot ask for the peer's shared memory",
+                    cause,
+                ));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn forget(&mut self, owner: PeerId) {
+        self.questions.retain(|&(asked, _), _| asked != owner);
+    }
+
+    pub fn has_questions(&self) -> bool {
+        !self.questions.is_empty()
+    }
+
+    /// Reads the doorbell and answers it. Returns how many notes there were.
+    pub fn serve(&mut self) -> u32 {
+        let mut count = 0;
+        for note in std::iter::from_fn(|| self.doorbell.receive()).take(NOTES_AT_ONCE) {
+            count += 1;
+            match note {
+                Note::Wake => {}
+                Note::Ask(peer, key) => self.doorbell.answer(peer, key, self.offered.get(&key)),
+                Note::Answer(peer, key, file) => {
+                    self.questions
+                        .entry((peer, key))
+                        .and_modify(|question| *question = Question::Answered(file));
+                }
+            }
+        }
+        count
+    }
+}

@@ -1,0 +1,603 @@
+//! The module: frames into peers' segments, and out of our own.
+
+use crate::attach::{ASK_AGAIN, Exchange};
+use crate::memory::{Key, Mapping};
+use crate::ring::Outgoing;
+use crate::segment::{LAYOUT_VERSION, RINGS, Reader, Ring, Segment, Writer, kind};
+use crate::single_copy::Copies;
+use nix::unistd::{getpid, getuid};
+use rustc_hash::FxHashMap;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+use trunkline_plugin_sdk::abi::{PROCESS_OVERSUBSCRIBED, Region};
+use trunkline_plugin_sdk::{
+    Btl, Endpoint, Error, Extensions, Figures, Flow, Header, Link, ModuleInfo, Packing, Peer,
+    PeerId, Process, Regions, Result, Scope, SendFlags, Sent, Sink, Wait,
+};
+
+/// A peer that has sent this many frames tries to get a ring of its own.
+const FRAMES_BEFORE_RING: u32 = 16;
+/// How many frames one call takes from one ring, so that the others get their turn.
+const FRAMES_AT_ONCE: u32 = 64;
+/// How long to sleep when no wake-up can be arranged.
+const NAP: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub single_copy: bool,
+    pub use_proc: bool,
+    pub fragment: usize,
+}
+
+/// A peer's segment, as its writer sees it.
+pub struct Outlet {
+    /// Our own ring in it, once we have one.
+    writer: Option<Writer>,
+    pub segment: &'static Segment,
+    /// Whether the owner's `membarrier` spares us a fence.
+    pub fences_for_us: bool,
+    frames: u32,
+    /// Keeps the views above valid.
+    _mapping: Mapping,
+}
+
+pub struct Remote {
+    /// `None` until the first frame.
+    pub outlet: Option<Outlet>,
+    pub id: PeerId,
+    pub pid: i32,
+    key: Key,
+    /// Whether we may read and write its private memory; `None` until that is tried.
+    pub reachable: Option<bool>,
+}
+
+/// A ring of our segment that one peer writes.
+struct Inlet {
+    reader: Reader,
+    from: PeerId,
+    ring: usize,
+}
+
+pub struct Sm {
+    inlets: Vec<Inlet>,
+    inbox: Reader,
+    /// Indexed by endpoint; `None` after `remove_peer`.
+    pub(crate) remotes: Vec<Option<Remote>>,
+    pub(crate) endpoints: FxHashMap<PeerId, Endpoint>,
+    /// Endpoints that had no room for a frame since the last sleep.
+    blocked: Vec<Endpoint>,
+    pub(crate) copies: Copies,
+    pub(crate) segment: &'static Segment,
+    pub(crate) exchange: Exchange,
+    regions: Vec<(Option<Key>, Mapping)>,
+    process: Process,
+    settings: Settings,
+    /// Whether `membarrier` works, for us and on us.
+    membarrier: bool,
+    key: Key,
+    /// Keeps the views of our own segment valid.
+    _mapping: Mapping,
+}
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+impl Sm {
+    pub fn new(process: &Process, settings: Settings) -> Result<Self> {
+        let mut exchange = Exchange::new(process.id, settings.use_proc)?;
+        let (key, mapping) = exchange.offer(size_of::<Segment>())?;
+        // SAFETY: the module owns the mapping, and every view of it.
+        let segment = unsafe { Segment::view(&mapping) };
+        // Ranks that share processors sleep too often to interrupt all the others each time.
+        let dedicated = process.flags & PROCESS_OVERSUBSCRIBED == 0;
+        let membarrier = dedicated && membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
+        // Peers learn of the segment through the launcher, which orders these stores.
+        segment.facts.id.store(process.id, Relaxed);
+        segment
+            .facts
+            .address
+            .store(mapping.as_ptr() as u64, Relaxed);
+        segment
+            .facts
+            .fences_for_peers
+            .store(membarrier.into(), Relaxed);
+        Ok(Self {
+            inlets: Vec::with_capacity(RINGS),
+            inbox: Reader::new(&segment.inbox),
+            remotes: Vec::new(),
+            endpoints: FxHashMap::default(),
+            blocked: Vec::new(),
+            copies: Copies::new(process, settings.single_copy, dedicated),
+            segment,
+            exchange,
+            regions: Vec::new(),
+            process: *process,
+            settings,
+            membarrier,
+            key,
+            _mapping: mapping,
+        })
+    }
+
+    /// The peer behind an endpoint, with its segment mapped unless it has yet to hand that over.
+    pub(crate) fn attached(&mut self, endpoint: Endpoint) -> Result<&mut Remote> {
+        let remote = remote(&mut self.remotes, endpoint)?;
+        if remote.outlet.is_none()
+            && let Some(mapping) =
+                self.exchange
+                    .attach(remote.id, remote.pid, remote.key, size_of::<Segment>())?
+        {
+            // SAFETY: the outlet owns the mapping, and every view of it.
+            let segment = unsafe { Segment::view(&mapping) };
+            let fences_for_us =
+                self.membarrier && segment.facts.fences_for_peers.load(Relaxed) != 0;
+            remote.outlet = Some(Outlet {
+                writer: None,
+                segment,
+                fences_for_us,
+                frames: 0,
+                _mapping: mapping,
+            });
+        }
+        Ok(remote)
+    }
+
+    /// Writes a frame to a peer, by whichever ring is ours, and wakes the peer if it sleeps.
+    #[inline(never)]
+    pub(crate) fn push(
+        &mut self,
+        endpoint: Endpoint,
+        frame: Outgoing,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Sent> {
+        if frame.len > Ring::MAX_PAYLOAD {
+            return Err(Error::declined("the frame is longer than max_inline"));
+        }
+        let own = self.process.id;
+        let Remote {
+            outlet: Some(outlet),
+            id,
+            ..
+        } = self.attached(endpoint)?
+        else {
+            return Ok(Sent::Again);
+        };
+        let pushed = match &mut outlet.writer {
+            Some(writer) => writer.push(frame, fill),
+            None => outlet.push_to_inbox(own, frame, fill),
+        };
+        let (peer, sleeps) = (
+            *id,
+            pushed && outlet.segment.sleeper.0.take(outlet.fences_for_us),
+        );
+        if sleeps {
+            self.exchange.doorbell.ring(peer);
+        }
+        if !pushed && !self.blocked.contains(&endpoint) {
+            self.blocked.push(endpoint);
+        }
+        Ok(if pushed { Sent::Done } else { Sent::Again })
+    }
+
+    #[inline(always)]
+    fn wake_writers(&self) {
+        self.segment
+            .waiters
+            .0
+            .wake_all(|peer| self.exchange.doorbell.ring(peer));
+    }
+
+    /// Delivers from one ring. Returns how many frames there were, and whether the host has enough.
+    #[inline(always)]
+    fn drain(&mut self, inlet: Option<usize>, sink: &mut Sink<'_>) -> (u32, Flow) {
+        let mut count = 0;
+        while count < FRAMES_AT_ONCE {
+            let (reader, writer) = match inlet {
+                Some(index) => {
+                    let Inlet { reader, from, .. } = &mut self.inlets[index];
+                    (reader, Some(*from))
+                }
+                None => (&mut self.inbox, None),
+            };
+            let Some(frame) = reader.peek(writer.is_none()) else {
+                break;
+            };
+            count += 1;
+            if frame.kind != kind::DATA {
+                self.take_own_frame(inlet);
+                return (count, Flow::Enough);
+            }
+            let flow = sink.deliver(writer.unwrap_or(frame.from), frame.header, frame.payload);
+            if reader.release(frame) {
+                self.wake_writers();
+            }
+            if flow == Flow::Enough {
+                // The next call starts elsewhere, so that a busy peer starves no other.
+                if let Some(index) = inlet.filter(|_| self.inlets.len() > 1) {
+                    self.inlets.rotate_left(index + 1);
+                }
+                return (count, flow);
+            }
+        }
+        (count, Flow::Continue)
+    }
+
+    /// Handles the next frame of a ring, which is not the host's.
+    #[inline(never)]
+    fn take_own_frame(&mut self, inlet: Option<usize>) {
+        let writer = inlet.map(|index| self.inlets[index].from);
+        let reader = inlet.map_or(&mut self.inbox, |index| &mut self.inlets[index].reader);
+        let Some(frame) = reader.peek(writer.is_none()) else {
+            return;
+        };
+        let (kind, header, from) = (frame.kind, frame.header, writer.unwrap_or(frame.from));
+        let words = frame.payload.first_chunk::<24>().copied();
+        reader.release(frame);
+        match (kind, inlet, words) {
+            (kind::JOIN, None, _) => {
+                let ring = header.low as usize % RINGS;
+                self.inlets.push(Inlet {
+                    reader: Reader::new(&self.segment.rings[ring]),
+                    from,
+                    ring,
+                });
+            }
+            (kind::LEAVE, Some(index), _) => {
+                let mut inlet = self.inlets.remove(index);
+                inlet.reader.publish();
+                // Pairs with the claim in `Outlet::take_ring`.
+                self.segment.taken.0.fetch_and(!(1 << inlet.ring), Release);
+            }
+            (kind::HELP, _, Some(words)) => self.help(from, header, words),
+            _ => {}
+        }
+        self.wake_writers();
+    }
+
+    #[inline(never)]
+    fn drain_inbox(&mut self, sink: &mut Sink<'_>) -> (u32, Flow) {
+        self.drain(None, sink)
+    }
+
+    fn has_frames(&self) -> bool {
+        !self.inbox.is_empty() || self.inlets.iter().any(|inlet| !inlet.reader.is_empty())
+    }
+
+    /// Asks for a wake-up from every peer that had no room. `None` if one has room now; otherwise
+    /// whether all will wake us.
+    fn await_room(&mut self) -> Option<bool> {
+        let mut certain = true;
+        for endpoint in std::mem::take(&mut self.blocked) {
+            let Ok(Remote {
+                outlet: Some(outlet),
+                ..
+            }) = remote(&mut self.remotes, endpoint)
+            else {
+                continue;
+            };
+            certain &= outlet.segment.waiters.0.join(self.process.id);
+            if outlet
+                .writer
+                .as_ref()
+                .map_or_else(|| outlet.segment.inbox.has_shared_room(), Writer::has_room)
+            {
+                return None;
+            }
+        }
+        Some(certain)
+    }
+}
+
+fn remote(remotes: &mut [Option<Remote>], endpoint: Endpoint) -> Result<&mut Remote> {
+    let remote = remotes.get_mut(endpoint as usize).and_then(Option::as_mut);
+    remote.ok_or_else(|| Error::new(Scope::Peer, "the peer has been removed"))
+}
+
+impl Outlet {
+    fn push_to_inbox(
+        &mut self,
+        own: PeerId,
+        frame: Outgoing,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let pushed = self.segment.inbox.push_shared(own, frame, fill);
+        self.frames = self.frames.wrapping_add(pushed.into());
+        if pushed && self.frames.is_multiple_of(FRAMES_BEFORE_RING) {
+            self.take_ring(own);
+        }
+        pushed
+    }
+
+    /// Takes a free ring. The marker in the inbox keeps earlier frames ahead of later ones.
+    fn take_ring(&mut self, own: PeerId) {
+        let taken = &self.segment.taken.0;
+        let with_first_free =
+            |taken: u32| (taken.trailing_ones() < RINGS as u32).then(|| taken | (taken + 1));
+        // Pairs with the release in `Sm::take_own_frame`.
+        let Ok(before) = taken.fetch_update(Acquire, Relaxed, with_first_free) else {
+            return;
+        };
+        let ring = before.trailing_ones() as usize;
+        let join = Outgoing {
+            kind: kind::JOIN,
+            header: Header {
+                low: ring as u64,
+                high: 0,
+            },
+            len: 0,
+        };
+        if self.segment.inbox.push_shared(own, join, |_| {}) {
+            self.writer = Some(Writer::new(&self.segment.rings[ring]));
+        } else {
+            taken.fetch_and(!(1 << ring), Release);
+        }
+    }
+}
+
+/// Copies a payload. Short ones are two overlapping words, which saves the call to `memcpy`.
+#[inline(always)]
+fn copy(to: &mut [u8], from: &[u8]) {
+    match (from.first_chunk::<8>(), from.last_chunk::<8>()) {
+        (Some(first), Some(last)) if from.len() <= 16 => {
+            to[..8].copy_from_slice(first);
+            to[from.len() - 8..].copy_from_slice(last);
+        }
+        _ => to.copy_from_slice(from),
+    }
+}
+
+impl Btl for Sm {
+    fn info(&self) -> ModuleInfo {
+        let figures = Figures {
+            latency_ns: 200,
+            bandwidth_mbps: 80_000,
+            exclusivity: 65536,
+            eager_limit: 64 << 10,
+            max_inline: self.settings.fragment.clamp(256, Ring::MAX_PAYLOAD) as u64,
+            max_send: 0,
+            rdma_threshold: 64 << 10,
+        };
+        ModuleInfo {
+            figures,
+            ..ModuleInfo::default()
+        }
+    }
+
+    fn address(&self) -> Vec<u8> {
+        let words = [
+            LAYOUT_VERSION.into(),
+            getuid().as_raw().into(),
+            getpid().as_raw() as u64,
+            self.key,
+        ];
+        words.map(u64::to_le_bytes).concat()
+    }
+
+    fn add_peer(&mut self, peer: &Peer<'_>) -> Result<Link> {
+        let id = peer.process.id;
+        if id == self.process.id {
+            return Err(Error::declined("it does not reach the process itself"));
+        }
+        if peer.process.host != self.process.host {
+            return Err(Error::declined("the peer is on another host"));
+        }
+        let words: Vec<_> = peer.addresses[0]
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&word| u64::from_le_bytes(word))
+            .collect();
+        let (user, pid, key) = match words[..] {
+            [version, user, pid, key] if version == LAYOUT_VERSION.into() => {
+                (user, pid as i32, key)
+            }
+            _ => return Err(Error::declined("the peer runs another version of it")),
+        };
+        if user != getuid().as_raw().into() {
+            return Err(Error::declined("the peer belongs to another user"));
+        }
+        let endpoint = *self.endpoints.entry(id).or_insert_with(|| {
+            let free = self
+                .remotes
+                .iter()
+                .position(Option::is_none)
+                .unwrap_or_else(|| {
+                    self.remotes.push(None);
+                    self.remotes.len() - 1
+                });
+            self.remotes[free] = Some(Remote {
+                outlet: None,
+                id,
+                pid,
+                key,
+                reachable: None,
+            });
+            free as Endpoint
+        });
+        Ok(Link::new(endpoint))
+    }
+
+    fn remove_peer(&mut self, endpoint: Endpoint) {
+        let Some(mut remote) = self
+            .remotes
+            .get_mut(endpoint as usize)
+            .and_then(Option::take)
+        else {
+            return;
+        };
+        self.endpoints.remove(&remote.id);
+        self.exchange.forget(remote.id);
+        if let Some(writer) = remote
+            .outlet
+            .as_mut()
+            .and_then(|outlet| outlet.writer.as_mut())
+        {
+            // Without room the ring stays taken, which only costs other peers some speed.
+            writer.push(
+                Outgoing {
+                    kind: kind::LEAVE,
+                    header: Header::default(),
+                    len: 0,
+                },
+                |_| {},
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn send_inline(
+        &mut self,
+        endpoint: Endpoint,
+        header: Header,
+        payload: &[u8],
+        _: SendFlags,
+    ) -> Result<Sent> {
+        let frame = Outgoing {
+            kind: kind::DATA,
+            header,
+            len: payload.len(),
+        };
+        if let Some(Some(Remote {
+            outlet: Some(outlet),
+            id,
+            ..
+        })) = self.remotes.get_mut(endpoint as usize)
+            && let Some(writer) = &mut outlet.writer
+            && (8..=16).contains(&payload.len())
+            && writer.push(frame, |to| copy(to, payload))
+        {
+            if outlet.segment.sleeper.0.take(outlet.fences_for_us) {
+                self.exchange.doorbell.ring(*id);
+            }
+            return Ok(Sent::Done);
+        }
+        self.push(endpoint, frame, |to| to.copy_from_slice(payload))
+    }
+
+    #[inline(always)]
+    fn progress(&mut self, sink: &mut Sink<'_>, thorough: bool) -> Result<u32> {
+        let mut events = 0;
+        if thorough || self.exchange.has_questions() {
+            events += self.exchange.serve();
+        }
+        if self.copies.any_pending() {
+            events += self.finish_copies(sink);
+        }
+        // Whatever the inbox gives, the rings get their turn too.
+        let mut flow = Flow::Continue;
+        if !self.inbox.is_empty() {
+            events += self.drain_inbox(sink).0;
+        }
+        let mut index = 0;
+        while flow == Flow::Continue && index < self.inlets.len() {
+            let count;
+            (count, flow) = self.drain(Some(index), sink);
+            events += count;
+            index += 1;
+        }
+        Ok(events)
+    }
+
+    fn arm(&mut self) -> Wait {
+        let Some(mut certain) = self.await_room() else {
+            return Wait::Busy;
+        };
+        self.segment.sleeper.0.announce();
+        if self.membarrier {
+            certain &= membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED);
+        }
+        if self.has_frames() || self.copies.any_finished(self.segment) {
+            self.disarm();
+            return Wait::Busy;
+        }
+        let timeout = if certain {
+            self.exchange.has_questions().then_some(ASK_AGAIN)
+        } else {
+            Some(NAP)
+        };
+        Wait::Sleep {
+            fd: Some(self.exchange.doorbell.fd()),
+            timeout,
+        }
+    }
+
+    fn disarm(&mut self) {
+        self.segment.sleeper.0.withdraw();
+    }
+
+    fn extensions(&self) -> Extensions<Self> {
+        let extensions = Extensions::none().with_packing().with_regions();
+        if self.settings.single_copy {
+            extensions.with_rdma()
+        } else {
+            extensions
+        }
+    }
+}
+
+impl Packing for Sm {
+    fn send_packed(
+        &mut self,
+        endpoint: Endpoint,
+        header: Header,
+        len: usize,
+        _: SendFlags,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Sent> {
+        self.push(
+            endpoint,
+            Outgoing {
+                kind: kind::DATA,
+                header,
+                len,
+            },
+            fill,
+        )
+    }
+}
+
+impl Regions for Sm {
+    fn create(&mut self, len: usize) -> Result<Region> {
+        let (key, mapping) = self.exchange.offer(len.max(1))?;
+        let base = mapping.as_mut_ptr();
+        self.regions.push((Some(key), mapping));
+        Ok(Region { base, len, key })
+    }
+
+    fn attach(&mut self, endpoint: Endpoint, key: u64, len: usize) -> Result<Option<Region>> {
+        let remote = remote(&mut self.remotes, endpoint)?;
+        let Some(mapping) = self
+            .exchange
+            .attach(remote.id, remote.pid, key, len.max(1))?
+        else {
+            return Ok(None);
+        };
+        let base = mapping.as_mut_ptr();
+        self.regions.push((None, mapping));
+        Ok(Some(Region { base, len, key }))
+    }
+
+    fn release(&mut self, region: &Region) {
+        if let Some(index) = self
+            .regions
+            .iter()
+            .position(|(_, mapping)| mapping.as_mut_ptr() == region.base)
+            && let (Some(key), _) = self.regions.swap_remove(index)
+        {
+            self.exchange.withdraw(key);
+        }
+    }
+
+    fn wake(&mut self, endpoint: Endpoint) {
+        if let Ok(remote) = remote(&mut self.remotes, endpoint)
+            && remote
+                .outlet
+                .as_ref()
+                .is_none_or(|outlet| outlet.segment.sleeper.0.take(false))
+        {
+            self.exchange.doorbell.ring(remote.id);
+        }
+    }
+}

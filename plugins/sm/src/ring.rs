@@ -1,0 +1,335 @@
+//! A lock-free queue of frames with one reader.
+//!
+//! A frame takes one slot, a cache line whose stamp is written last. A payload that does not fit
+//! beside the header goes to a second ring of lines, so stale payload never looks like a stamp.
+
+use crate::sync::{AtomicU64, Padded, Witness};
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use trunkline_plugin_sdk::{Header, PeerId};
+
+const LINE: usize = 64;
+/// The payload that fits in a slot. In a shared ring the writer's id takes the last word of it.
+const INLINE: usize = 40;
+const SHARED_INLINE: usize = INLINE - size_of::<PeerId>();
+
+#[repr(C, align(64))]
+struct Slot {
+    /// The slot's position plus one in the low half; the kind and the length in the high half.
+    stamp: AtomicU64,
+    header: UnsafeCell<Header>,
+    inline: UnsafeCell<[u8; INLINE]>,
+    witness: Witness,
+}
+
+/// `SLOTS` and `LINES` are powers of two. All-zero memory is an empty ring.
+#[repr(C)]
+pub struct Ring<const SLOTS: usize, const LINES: usize> {
+    /// How far writers have claimed. Only a shared ring uses it.
+    claimed: Padded<AtomicU64>,
+    /// How far the reader has finished, published in batches.
+    consumed: Padded<AtomicU64>,
+    slots: [Slot; SLOTS],
+    lines: UnsafeCell<[[u8; LINE]; LINES]>,
+    witnesses: [Witness; LINES],
+}
+
+// SAFETY: the positions and stamps give each slot and line to one side at a time.
+unsafe impl<const SLOTS: usize, const LINES: usize> Sync for Ring<SLOTS, LINES> {}
+
+/// Counts of slots and lines since the start, which wrap around.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    slot: u32,
+    line: u32,
+}
+
+impl Position {
+    #[inline(always)]
+    fn from_word(word: u64) -> Self {
+        Self {
+            slot: word as u32,
+            line: (word >> 32) as u32,
+        }
+    }
+
+    #[inline(always)]
+    fn word(self) -> u64 {
+        u64::from(self.line) << 32 | u64::from(self.slot)
+    }
+}
+
+/// A frame that the reader has not released yet.
+pub struct Frame<'a> {
+    pub kind: u8,
+    pub header: Header,
+    pub payload: &'a [u8],
+    /// The writer, in a shared ring.
+    pub from: PeerId,
+    end: Position,
+}
+
+impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
+    /// The largest payload. With it, a writer that finds no room is owed a publication.
+    pub const MAX_PAYLOAD: usize = LINES * LINE / 4;
+
+    #[cfg(loom)]
+    pub fn new() -> Self {
+        let slot = |_| Slot {
+            stamp: AtomicU64::new(0),
+            header: UnsafeCell::default(),
+            inline: UnsafeCell::new([0; INLINE]),
+            witness: Witness::default(),
+        };
+        Self {
+            claimed: Padded::default(),
+            consumed: Padded::default(),
+            slots: std::array::from_fn(slot),
+            lines: UnsafeCell::new([[0; LINE]; LINES]),
+            witnesses: std::array::from_fn(|_| Witness::default()),
+        }
+    }
+
+    /// Where a frame at `at` ends, if it has `lines` lines. They never wrap around.
+    #[inline(always)]
+    fn after(at: Position, lines: usize) -> Position {
+        let left = LINES - at.line as usize % LINES;
+        let skipped = if lines > left { left } else { 0 };
+        Position {
+            slot: at.slot.wrapping_add(1),
+            line: at.line.wrapping_add((skipped + lines) as u32),
+        }
+    }
+
+    #[inline(always)]
+    fn fits(end: Position, consumed: Position) -> bool {
+        end.slot.wrapping_sub(consumed.slot) as usize <= SLOTS
+            && end.line.wrapping_sub(consumed.line) as usize <= LINES
+    }
+
+    #[inline(always)]
+    fn consumed(&self) -> Position {
+        // Pairs with the store in `Reader::publish`.
+        Position::from_word(self.consumed.0.load(Acquire))
+    }
+
+    #[inline(always)]
+    fn slot(&self, position: u32) -> &Slot {
+        &self.slots[position as usize % SLOTS]
+    }
+
+    /// The `lines` lines before `end`.
+    #[inline(always)]
+    fn lines_before(&self, end: Position, lines: usize, touch: fn(&Witness)) -> *mut u8 {
+        let first = end.line.wrapping_sub(lines as u32) as usize % LINES;
+        self.witnesses
+            .iter()
+            .skip(first)
+            .take(if cfg!(loom) { lines } else { 0 })
+            .for_each(touch);
+        self.lines.get().cast::<u8>().wrapping_add(first * LINE)
+    }
+
+    /// Writes the claimed frame that ends at `end`, and publishes it.
+    #[inline(always)]
+    fn write(
+        &self,
+        end: Position,
+        outgoing: Outgoing,
+        from: Option<PeerId>,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        let Outgoing { kind, header, len } = outgoing;
+        let slot = self.slot(end.slot.wrapping_sub(1));
+        let inline = slot.inline.get().cast::<u8>();
+        let payload = match lines_for(len, from.is_some()) {
+            0 => inline,
+            lines => self.lines_before(end, lines, Witness::write),
+        };
+        slot.witness.write();
+        // SAFETY: the claim makes the slot and its lines ours until the stamp is stored, and
+        // `lines_for` chose a place with room for `len` bytes.
+        unsafe {
+            fill(std::slice::from_raw_parts_mut(payload, len));
+            *slot.header.get() = header;
+            if let Some(from) = from {
+                inline.add(SHARED_INLINE).cast::<PeerId>().write(from);
+            }
+        }
+        // Pairs with the load in `Reader::peek`.
+        slot.stamp.store(
+            u64::from(kind) << 56 | (len as u64) << 32 | u64::from(end.slot),
+            Release,
+        );
+    }
+
+    /// Adds a frame to a ring that has several writers. Returns false if there is no room.
+    pub fn push_shared(
+        &self,
+        from: PeerId,
+        outgoing: Outgoing,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let lines = lines_for(outgoing.len, true);
+        let mut end = Position::default();
+        // The claim carries no data; `consumed` orders the reuse of the memory.
+        let claim = self.claimed.0.fetch_update(Relaxed, Relaxed, |claimed| {
+            end = Self::after(Position::from_word(claimed), lines);
+            Self::fits(end, self.consumed()).then_some(end.word())
+        });
+        if claim.is_ok() {
+            self.write(end, outgoing, Some(from), fill);
+        }
+        claim.is_ok()
+    }
+
+    /// Whether a ring that has several writers would take any frame.
+    pub fn has_shared_room(&self) -> bool {
+        let consumed = self.consumed();
+        Self::fits(
+            Self::after(Position::from_word(self.claimed.0.load(Relaxed)), LINES / 4),
+            consumed,
+        )
+    }
+}
+
+#[inline(always)]
+fn lines_for(len: usize, shared: bool) -> usize {
+    if len <= if shared { SHARED_INLINE } else { INLINE } {
+        0
+    } else {
+        len.div_ceil(LINE)
+    }
+}
+
+/// What is known of a frame before its payload is written.
+#[derive(Clone, Copy)]
+pub struct Outgoing {
+    pub kind: u8,
+    pub header: Header,
+    /// At most [`Ring::MAX_PAYLOAD`].
+    pub len: usize,
+}
+
+/// The only writer of a ring.
+pub struct Writer<'a, const SLOTS: usize, const LINES: usize> {
+    ring: &'a Ring<SLOTS, LINES>,
+    next: Position,
+    /// The reader's position when we last looked.
+    consumed: Position,
+}
+
+impl<'a, const SLOTS: usize, const LINES: usize> Writer<'a, SLOTS, LINES> {
+    /// Takes over a ring whose reader has published everything.
+    pub fn new(ring: &'a Ring<SLOTS, LINES>) -> Self {
+        Self {
+            ring,
+            next: ring.consumed(),
+            consumed: ring.consumed(),
+        }
+    }
+
+    /// Adds a frame. Returns false if there is no room.
+    #[inline(always)]
+    pub fn push(&mut self, outgoing: Outgoing, fill: impl FnOnce(&mut [u8])) -> bool {
+        let end = Ring::<SLOTS, LINES>::after(self.next, lines_for(outgoing.len, false));
+        if !Ring::<SLOTS, LINES>::fits(end, self.consumed) {
+            self.consumed = self.ring.consumed();
+            if !Ring::<SLOTS, LINES>::fits(end, self.consumed) {
+                return false;
+            }
+        }
+        self.next = end;
+        self.ring.write(end, outgoing, None, fill);
+        true
+    }
+
+    /// Whether the ring would take any frame.
+    pub fn has_room(&self) -> bool {
+        Ring::<SLOTS, LINES>::fits(
+            Ring::<SLOTS, LINES>::after(self.next, LINES / 4),
+            self.ring.consumed(),
+        )
+    }
+}
+
+/// The reader of a ring.
+pub struct Reader<'a, const SLOTS: usize, const LINES: usize> {
+    ring: &'a Ring<SLOTS, LINES>,
+    next: Position,
+    published: Position,
+}
+
+impl<'a, const SLOTS: usize, const LINES: usize> Reader<'a, SLOTS, LINES> {
+    /// Continues where the last reader published.
+    pub fn new(ring: &'a Ring<SLOTS, LINES>) -> Self {
+        Self {
+            ring,
+            next: ring.consumed(),
+            published: ring.consumed(),
+        }
+    }
+
+    #[inline(always)]
+    fn stamp(&self) -> Option<u64> {
+        // Pairs with the store in `Ring::write`.
+        let stamp = self.ring.slot(self.next.slot).stamp.load(Acquire);
+        (stamp as u32 == self.next.slot.wrapping_add(1)).then_some(stamp)
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.stamp().is_none()
+    }
+
+    /// The next frame. It is valid until it is passed to [`Self::release`].
+    #[inline(always)]
+    pub fn peek(&self, shared: bool) -> Option<Frame<'a>> {
+        let stamp = self.stamp()?;
+        let slot = self.ring.slot(self.next.slot);
+        let len =
+            ((stamp >> 32) as usize % (1 << 24)).min(Ring::<SLOTS, LINES>::MAX_PAYLOAD.max(INLINE));
+        let lines = lines_for(len, shared);
+        let end = Ring::<SLOTS, LINES>::after(self.next, lines);
+        let inline = slot.inline.get().cast::<u8>();
+        let payload = if lines == 0 {
+            inline
+        } else {
+            self.ring.lines_before(end, lines, Witness::read)
+        };
+        slot.witness.read();
+        // SAFETY: the stamp hands us the slot and its lines until we publish a later position, and
+        // the length is bounded, so the payload lies within the ring.
+        unsafe {
+            Some(Frame {
+                kind: (stamp >> 56) as u8,
+                header: *slot.header.get(),
+                payload: std::slice::from_raw_parts(payload, len),
+                from: if shared {
+                    inline.add(SHARED_INLINE).cast::<PeerId>().read()
+                } else {
+                    0
+                },
+                end,
+            })
+        }
+    }
+
+    /// Moves past a frame. Returns whether writers were told of new room, and so may need waking.
+    #[inline(always)]
+    pub fn release(&mut self, frame: Frame<'_>) -> bool {
+        self.next = frame.end;
+        let due = self.next.slot.wrapping_sub(self.published.slot) as usize > SLOTS / 8
+            || self.next.line.wrapping_sub(self.published.line) as usize > LINES / 8;
+        if due {
+            self.publish();
+        }
+        due
+    }
+
+    pub fn publish(&mut self) {
+        self.published = self.next;
+        // Pairs with the load in `Ring::consumed`.
+        self.ring.consumed.0.store(self.next.word(), Release);
+    }
+}
