@@ -70,6 +70,12 @@ impl Job {
         self
     }
 
+    /// Runs `mpirun` on a namespace host.
+    pub fn on(mut self, host: &crate::hosts::Host) -> Self {
+        host.enter(&mut self.mpirun);
+        self
+    }
+
     /// Sets the working directory.
     pub fn current_dir(mut self, folder: impl AsRef<Path>) -> Self {
         self.mpirun.current_dir(folder);

@@ -14,6 +14,7 @@
 //! | `TRUNKLINE_PEERS` | A folder that already holds outside suites; see [`suites`] |
 //! | `CI` | A missing tool fails its test |
 
+pub mod hosts;
 mod job;
 mod prefix;
 mod process;
@@ -24,7 +25,7 @@ mod workspace;
 pub use job::Job;
 pub use nix::sys::signal::Signal;
 pub use prefix::{copy_prefix, prefix, tool};
-pub use process::{DEADLINE, Outcome, Running, have, run, run_within};
+pub use process::{DEADLINE, Outcome, Running, have, run, run_within, wait_until};
 pub use programs::{compile, compile_with};
 pub use workspace::{lock, root, scratch, target};
 

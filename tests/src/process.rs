@@ -32,6 +32,18 @@ pub fn run_within(command: &mut Command, deadline: Duration) -> Outcome {
     Running::start(command, b"", deadline).wait()
 }
 
+/// Waits until `condition` holds, and returns false if it still does not after `patience`.
+pub fn wait_until(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + patience;
+    while !condition() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    true
+}
+
 /// Whether `program` is on the path. If not, this says so, or fails the test when `CI` is set.
 #[track_caller]
 pub fn have(program: &str) -> bool {
