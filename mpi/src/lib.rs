@@ -1,0 +1,3 @@
+//! MPI for Rust.
+
+pub mod raw;

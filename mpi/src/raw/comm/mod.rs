@@ -1,0 +1,283 @@
+//! Communicators.
+
+mod create;
+mod inter;
+mod roster;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
+use trunkline_coll::Coll;
+use trunkline_framework::Team;
+
+pub use create::SplitType;
+
+use super::error::fail;
+use super::meeting::label;
+use super::{
+    Attributes, Comparison, Errhandler, Group, Guarded, Info, Result, Route, SendBuffer, Topology,
+};
+
+/// The hints that a communicator remembers, with their defaults.
+const HINTS: [(&str, &str); 6] = [
+    ("mpi_assert_no_any_tag", "false"),
+    ("mpi_assert_no_any_source", "false"),
+    ("mpi_assert_exact_length", "false"),
+    ("mpi_assert_allow_overtaking", "false"),
+    ("mpi_assert_strict_persistent_collective_ordering", "false"),
+    ("mpi_memory_alloc_kinds", "mpi,system"),
+];
+
+/// Lets a failed request find its communicator without holding a reference to it.
+static BY_ID: Guarded<BTreeMap<u32, Weak<Comm>>> = Guarded::new(BTreeMap::new());
+
+/// An intracommunicator or an intercommunicator.
+pub struct Comm {
+    /// Addresses the remote group, if there is one.
+    pub(crate) team: Arc<Team>,
+    pub(crate) coll: Coll,
+    /// Copies of the team's figures, which save the hot paths a load.
+    id: u32,
+    rank: i32,
+    pub(super) peer_count: u32,
+    group: Group,
+    remote: Option<Group>,
+    /// The same in every member, and different for every communicator.
+    pub(super) identity: u64,
+    /// How many collective constructors were called on it.
+    occasions: AtomicU64,
+    handle: AtomicUsize,
+    topology: Option<Arc<Topology>>,
+    attributes: Attributes,
+    send_buffer: SendBuffer,
+    settings: Guarded<Settings>,
+}
+
+#[derive(Default)]
+struct Settings {
+    name: String,
+    errhandler: Errhandler,
+    hints: FxHashMap<&'static str, String>,
+}
+
+/// What a new communicator takes from its maker.
+#[derive(Default)]
+struct Heritage {
+    errhandler: Errhandler,
+    info: Info,
+    topology: Option<Arc<Topology>>,
+    attributes: Attributes,
+}
+
+/// The processes of a new communicator and how to reach them.
+struct Wiring {
+    team: Arc<Team>,
+    coll: Coll,
+    group: Group,
+    remote: Option<Group>,
+    identity: u64,
+}
+
+impl Wiring {
+    fn intra(team: Team, group: Group, identity: u64) -> Self {
+        let team = Arc::new(team);
+        Self { coll: Coll::new(team.clone()), team, group, remote: None, identity }
+    }
+
+    fn into_comm(self, heritage: Heritage) -> Arc<Comm> {
+        let Self { team, coll, group, remote, identity } = self;
+        let Heritage { errhandler, info, topology, attributes } = heritage;
+        let comm = Arc::new(Comm {
+            id: team.context_id(),
+            rank: team.rank() as i32,
+            peer_count: team.peers().len() as u32,
+            team,
+            coll,
+            group,
+            remote,
+            identity,
+            occasions: AtomicU64::new(0),
+            handle: AtomicUsize::new(0),
+            topology,
+            attributes,
+            send_buffer: SendBuffer::new(),
+            settings: Guarded::new(Settings { errhandler, ..Settings::default() }),
+        });
+        comm.set_info(&info);
+        BY_ID.with(|all| all.insert(comm.id, Arc::downgrade(&comm)));
+        comm
+    }
+}
+
+impl Comm {
+    /// The id of no communicator.
+    pub const NO_ID: u32 = u32::MAX;
+
+    pub(super) fn predefined(team: Team, name: &str) -> Arc<Self> {
+        let group = Group::new(team.peers().clone());
+        let comm = Wiring::intra(team, group, label(name)).into_comm(Heritage::default());
+        comm.set_name(name);
+        comm
+    }
+
+    /// A small number that no other living communicator of this process has.
+    #[inline]
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// The communicator with an [`id`](Self::id).
+    pub fn find(id: u32) -> Option<Arc<Self>> {
+        BY_ID.with(|all| all.get(&id)?.upgrade())
+    }
+
+    /// The number by which a binding knows it, which callbacks receive as their `owner`.
+    pub fn handle(&self) -> usize {
+        self.handle.load(Relaxed)
+    }
+
+    /// Sets [`handle`](Self::handle).
+    pub fn set_handle(&self, handle: usize) {
+        self.handle.store(handle, Relaxed);
+    }
+
+    /// This process's rank in the local group.
+    #[inline]
+    pub fn rank(&self) -> i32 {
+        self.rank
+    }
+
+    /// The size of the local group.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.group.size()
+    }
+
+    /// How many ranks can be addressed: the size of the remote group, if there is one.
+    #[inline]
+    pub fn peer_count(&self) -> usize {
+        self.peer_count as usize
+    }
+
+    /// The local group.
+    pub fn group(&self) -> &Group {
+        &self.group
+    }
+
+    /// Whether it joins two groups.
+    #[inline]
+    pub fn is_inter(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    /// The other group of an intercommunicator.
+    pub fn remote_group(&self) -> Result<&Group> {
+        match &self.remote {
+            Some(remote) => Ok(remote),
+            None => fail!(Comm, "this call needs an intercommunicator"),
+        }
+    }
+
+    /// Refuses an intercommunicator.
+    pub fn require_intra(&self) -> Result<()> {
+        if self.is_inter() {
+            fail!(Comm, "this call needs an intracommunicator; see MPI_Intercomm_merge");
+        }
+        Ok(())
+    }
+
+    /// Compares with another communicator.
+    pub fn compare(&self, other: &Self) -> Comparison {
+        if std::ptr::eq(self, other) {
+            return Comparison::Identical;
+        }
+        let remote = match (&self.remote, &other.remote) {
+            (None, None) => Comparison::Identical,
+            (Some(own), Some(other)) => own.compare(other),
+            _ => Comparison::Unequal,
+        };
+        self.group.compare(&other.group).max(remote).max(Comparison::Congruent)
+    }
+
+    /// The name, which is empty until one is set.
+    pub fn name(&self) -> String {
+        self.settings.with(|settings| settings.name.clone())
+    }
+
+    /// Sets the name. Trailing spaces do not count.
+    pub fn set_name(&self, name: &str) {
+        self.settings.with(|settings| name.trim_end_matches(' ').clone_into(&mut settings.name));
+    }
+
+    /// The error handler.
+    pub fn errhandler(&self) -> Errhandler {
+        self.settings.with(|settings| settings.errhandler.clone())
+    }
+
+    /// Replaces the error handler.
+    pub fn set_errhandler(&self, errhandler: Errhandler) {
+        self.settings.with(|settings| std::mem::replace(&mut settings.errhandler, errhandler));
+    }
+
+    /// The hints in effect.
+    pub fn info(&self) -> Info {
+        self.settings.with(|settings| {
+            let value = |key, default| settings.hints.get(key).map_or(default, String::as_str);
+            HINTS.iter().map(|&(key, default)| (key, value(key, default))).collect()
+        })
+    }
+
+    /// Takes the assertions from `info`, and ignores the rest.
+    pub fn set_info(&self, info: &Info) {
+        for (key, _) in HINTS.iter().filter(|(key, _)| key.starts_with("mpi_assert")) {
+            if let Some(value @ ("true" | "false")) = info.get(key) {
+                self.settings.with(|settings| settings.hints.insert(key, value.to_owned()));
+            }
+        }
+    }
+
+    /// The cached attributes. A binding answers for the predefined keys itself.
+    pub fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+
+    /// The process topology, if it has one.
+    pub fn topology(&self) -> Option<&Topology> {
+        self.topology.as_deref()
+    }
+
+    /// Its own buffer for buffered sends.
+    pub fn send_buffer(&self) -> &SendBuffer {
+        &self.send_buffer
+    }
+
+    /// The transports that reach `rank`, and why the others were passed over.
+    pub fn route(&self, rank: i32) -> Result<Route> {
+        Ok(self.remote.as_ref().unwrap_or(&self.group).peer(rank)?.route()?)
+    }
+
+    /// Deletes the attributes and sends what is buffered. The rest goes with the last reference,
+    /// and pending operations still complete.
+    pub fn free(&self) -> Result<()> {
+        self.attributes.clear(self.handle())?;
+        self.send_buffer.flush()
+    }
+
+    /// A label for the next collective constructor, the same in every member.
+    pub(super) fn next_occasion(&self) -> u64 {
+        label((self.identity, self.occasions.fetch_add(1, Relaxed)))
+    }
+
+    fn heritage(&self) -> Heritage {
+        Heritage { errhandler: self.errhandler(), ..Heritage::default() }
+    }
+}
+
+impl Drop for Comm {
+    fn drop(&mut self) {
+        BY_ID.with(|all| all.remove(&self.id));
+    }
+}

@@ -1,0 +1,219 @@
+//! Errors and their classes.
+
+use std::fmt;
+use std::sync::Arc;
+
+use trunkline_framework::Fault;
+
+use super::{Comm, Status};
+
+/// The result of an MPI call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+macro_rules! classes {
+    ($($variant:ident $name:literal $text:literal;)*) => {
+        /// One of the standard's error classes. `as usize` gives its index in [`Class::ALL`].
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        pub enum Class {
+            $(#[doc = concat!("`MPI_ERR_", $name, "`: ", $text, ".")] $variant,)*
+        }
+
+        impl Class {
+            /// Every class.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The standard's name, such as `MPI_ERR_RANK`.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => concat!("MPI_ERR_", $name),)* }
+            }
+
+            /// What the class means.
+            pub const fn description(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+        }
+    };
+}
+
+classes! {
+    Buffer "BUFFER" "invalid buffer";
+    Count "COUNT" "invalid count";
+    Type "TYPE" "invalid datatype";
+    Tag "TAG" "invalid tag";
+    Comm "COMM" "invalid communicator";
+    Rank "RANK" "invalid rank";
+    Request "REQUEST" "invalid request";
+    Root "ROOT" "invalid root";
+    Group "GROUP" "invalid group";
+    Op "OP" "invalid operation";
+    Topology "TOPOLOGY" "invalid topology";
+    Dims "DIMS" "invalid dimensions";
+    Arg "ARG" "invalid argument";
+    Unknown "UNKNOWN" "unknown error";
+    Truncate "TRUNCATE" "the message was longer than the buffer";
+    Other "OTHER" "an error of no other class";
+    Intern "INTERN" "internal error";
+    Pending "PENDING" "the request is still pending";
+    InStatus "IN_STATUS" "the statuses hold the errors";
+    Access "ACCESS" "permission denied";
+    Amode "AMODE" "invalid access mode";
+    Assert "ASSERT" "invalid assertion";
+    BadFile "BAD_FILE" "invalid file name";
+    Base "BASE" "invalid base address";
+    Conversion "CONVERSION" "a data conversion failed";
+    Disp "DISP" "invalid displacement";
+    DupDatarep "DUP_DATAREP" "the data representation is already defined";
+    FileExists "FILE_EXISTS" "the file exists";
+    FileInUse "FILE_IN_USE" "the file is in use";
+    File "FILE" "invalid file handle";
+    InfoKey "INFO_KEY" "invalid info key";
+    InfoNokey "INFO_NOKEY" "no such info key";
+    InfoValue "INFO_VALUE" "invalid info value";
+    Info "INFO" "invalid info object";
+    Io "IO" "input or output failed";
+    Keyval "KEYVAL" "invalid attribute key";
+    Locktype "LOCKTYPE" "invalid lock type";
+    Name "NAME" "the service name is not published";
+    NoMem "NO_MEM" "out of memory";
+    NotSame "NOT_SAME" "ranks disagree on a collective call";
+    NoSpace "NO_SPACE" "no space left";
+    NoSuchFile "NO_SUCH_FILE" "no such file";
+    Port "PORT" "invalid port";
+    Quota "QUOTA" "quota exceeded";
+    ReadOnly "READ_ONLY" "the file is read-only";
+    RmaAttach "RMA_ATTACH" "the memory cannot be attached";
+    RmaConflict "RMA_CONFLICT" "accesses to a window conflict";
+    RmaRange "RMA_RANGE" "the access lies outside the window";
+    RmaShared "RMA_SHARED" "the memory cannot be shared";
+    RmaSync "RMA_SYNC" "wrong synchronisation of a window";
+    Service "SERVICE" "invalid service name";
+    Size "SIZE" "invalid size";
+    Spawn "SPAWN" "processes could not be started";
+    UnsupportedDatarep "UNSUPPORTED_DATAREP" "unsupported data representation";
+    UnsupportedOperation "UNSUPPORTED_OPERATION" "unsupported operation";
+    Win "WIN" "invalid window";
+    RmaFlavor "RMA_FLAVOR" "wrong kind of window";
+    ProcAborted "PROC_ABORTED" "a peer failed or cannot be reached";
+    ValueTooLarge "VALUE_TOO_LARGE" "the value is too large to return";
+    Session "SESSION" "invalid session";
+    Errhandler "ERRHANDLER" "invalid error handler";
+    Abi "ABI" "mismatched ABI";
+}
+
+/// Why a call failed. It is one pointer wide, so that results stay in registers.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    class: Class,
+    message: String,
+    code: Option<i32>,
+    status: Option<Status>,
+    comm: Option<Arc<Comm>>,
+}
+
+/// Returns early with an error of a class and a formatted message.
+macro_rules! fail {
+    ($class:ident, $($message:tt)*) => {
+        return Err($crate::raw::Error::new($crate::raw::Class::$class, format!($($message)*)))
+    };
+}
+pub(crate) use fail;
+
+impl Error {
+    /// An error whose message names the value, the cause and, if there is one, the remedy.
+    #[cold]
+    pub fn new(class: Class, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details { class, message, code: None, status: None, comm: None }))
+    }
+
+    /// An error code in a binding's own numbering, such as a callback returns.
+    pub fn from_code(code: i32) -> Self {
+        let mut error = Self::new(Class::Other, format!("the program reported error {code}"));
+        error.0.code = Some(code);
+        error
+    }
+
+    /// The standard's class.
+    pub fn class(&self) -> Class {
+        self.0.class
+    }
+
+    /// The text, without the class.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The number given to [`from_code`](Self::from_code).
+    pub fn code(&self) -> Option<i32> {
+        self.0.code
+    }
+
+    /// What a failed receive still found out, such as the source of a truncated message.
+    pub fn status(&self) -> Option<Status> {
+        self.0.status
+    }
+
+    /// The communicator of a failed request, whose handler is the one to call.
+    pub fn comm(&self) -> Option<&Arc<Comm>> {
+        self.0.comm.as_ref()
+    }
+
+    /// Sets [`status`](Self::status).
+    pub fn with_status(mut self, status: Status) -> Self {
+        self.0.status = Some(status);
+        self
+    }
+
+    /// Sets [`comm`](Self::comm), if the communicator with this [`id`](Comm::id) still exists.
+    #[cold]
+    pub(crate) fn on(mut self, comm: u32) -> Self {
+        self.0.comm = Comm::find(comm).or(self.0.comm.take());
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} ({})", self.0.message, self.0.class.name())
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Fault> for Error {
+    #[cold]
+    fn from(fault: Fault) -> Self {
+        let class = match fault {
+            Fault::Truncated => Class::Truncate,
+            Fault::Peer(_) => Class::ProcAborted,
+        };
+        Self::new(class, fault.to_string())
+    }
+}
+
+impl From<trunkline_framework::Error> for Error {
+    fn from(cause: trunkline_framework::Error) -> Self {
+        Self::new(Class::Other, cause.to_string())
+    }
+}
+
+impl From<trunkline_datatype::Error> for Error {
+    #[cold]
+    fn from(cause: trunkline_datatype::Error) -> Self {
+        let class = match cause {
+            trunkline_datatype::Error::Argument(_) => Class::Arg,
+            trunkline_datatype::Error::Undefined { .. } => Class::Op,
+            _ => Class::Type,
+        };
+        Self::new(class, cause.to_string())
+    }
+}

@@ -1,0 +1,161 @@
+//! Ordered sets of processes.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::error::fail;
+use super::{PROC_NULL, Peer, Result, SendBuffer};
+
+/// How alike two groups or communicators are, from most to least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Comparison {
+    /// The same communicator, or groups with the same members in the same order.
+    Identical,
+    /// Different communicators with identical groups.
+    Congruent,
+    /// The same members in another order.
+    Similar,
+    /// Different members.
+    Unequal,
+}
+
+/// Processes, numbered from zero. Clones are cheap, and the default is the empty group.
+#[derive(Clone, Default)]
+pub struct Group {
+    peers: Arc<[Peer]>,
+    /// That of the session from which the group derives.
+    pub(super) send_buffer: Option<SendBuffer>,
+}
+
+impl Group {
+    /// The group of `peers`, which must be distinct.
+    pub fn new(peers: Arc<[Peer]>) -> Self {
+        Self { peers, send_buffer: None }
+    }
+
+    /// A group of other members, in the same session.
+    pub(super) fn derive(&self, peers: impl IntoIterator<Item = Peer>) -> Self {
+        Self { peers: peers.into_iter().collect(), send_buffer: self.send_buffer.clone() }
+    }
+
+    /// The members, by rank.
+    pub fn peers(&self) -> &Arc<[Peer]> {
+        &self.peers
+    }
+
+    /// The number of members.
+    pub fn size(&self) -> usize {
+        self.peers.len()
+    }
+
+    /// This process's rank, if it is a member.
+    pub fn rank(&self) -> Option<i32> {
+        self.rank_of(Peer(trunkline_framework::job()?.rank))
+    }
+
+    /// The rank of `peer`, if it is a member.
+    pub fn rank_of(&self, peer: Peer) -> Option<i32> {
+        self.members().position(|member| member == peer).map(|rank| rank as i32)
+    }
+
+    /// The member with a rank.
+    pub fn peer(&self, rank: i32) -> Result<Peer> {
+        match self.peers.get(rank as usize) {
+            Some(&peer) => Ok(peer),
+            None => fail!(Rank, "rank {rank} is not in a group of {} processes", self.size()),
+        }
+    }
+
+    /// The ranks in `other` of this group's `ranks`; `None` for those that are not members.
+    pub fn translate(&self, ranks: &[i32], other: &Self) -> Result<Vec<Option<i32>>> {
+        let index = other.index();
+        let translate = |&rank| match rank {
+            PROC_NULL => Ok(Some(PROC_NULL)),
+            rank => Ok(index.get(&self.peer(rank)?).copied()),
+        };
+        ranks.iter().map(translate).collect()
+    }
+
+    /// Compares members and their order.
+    pub fn compare(&self, other: &Self) -> Comparison {
+        if self.peers == other.peers {
+            Comparison::Identical
+        } else if self.size() == other.size() && self.is_within(other) {
+            Comparison::Similar
+        } else {
+            Comparison::Unequal
+        }
+    }
+
+    /// Whether every member is also in `other`.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.select(other, false).next().is_none()
+    }
+
+    /// This group's members, then the rest of `other`'s.
+    pub fn union(&self, other: &Self) -> Self {
+        self.derive(self.members().chain(other.select(self, false)))
+    }
+
+    /// The members that are also in `other`.
+    pub fn intersection(&self, other: &Self) -> Self {
+        self.derive(self.select(other, true))
+    }
+
+    /// The members that are not in `other`.
+    pub fn difference(&self, other: &Self) -> Self {
+        self.derive(self.select(other, false))
+    }
+
+    /// The members with `ranks`, in that order.
+    pub fn include(&self, ranks: &[i32]) -> Result<Self> {
+        let mut named = vec![false; self.size()];
+        for &rank in ranks {
+            self.peer(rank)?;
+            if std::mem::replace(&mut named[rank as usize], true) {
+                fail!(Rank, "rank {rank} is listed twice");
+            }
+        }
+        Ok(self.derive(ranks.iter().map(|&rank| self.peers[rank as usize])))
+    }
+
+    /// The members without `ranks`.
+    pub fn exclude(&self, ranks: &[i32]) -> Result<Self> {
+        Ok(self.difference(&self.include(ranks)?))
+    }
+
+    /// Like [`include`](Self::include), from triples of first rank, last rank and stride.
+    pub fn include_ranges(&self, ranges: &[[i32; 3]]) -> Result<Self> {
+        let mut ranks = Vec::new();
+        for &[first, last, stride] in ranges {
+            let span = i64::from(last) - i64::from(first);
+            if stride == 0 || span * i64::from(stride) < 0 {
+                fail!(Arg, "a stride of {stride} does not lead from rank {first} to {last}");
+            }
+            // One rank more than the group has is sure to be refused below.
+            let room = (self.size() + 1).saturating_sub(ranks.len());
+            let steps = (0..=span / i64::from(stride)).take(room);
+            ranks.extend(steps.map(|step| (i64::from(first) + step * i64::from(stride)) as i32));
+        }
+        self.include(&ranks)
+    }
+
+    /// Like [`exclude`](Self::exclude), from triples of first rank, last rank and stride.
+    pub fn exclude_ranges(&self, ranges: &[[i32; 3]]) -> Result<Self> {
+        Ok(self.difference(&self.include_ranges(ranges)?))
+    }
+
+    pub(super) fn members(&self) -> impl Iterator<Item = Peer> + '_ {
+        self.peers.iter().copied()
+    }
+
+    fn index(&self) -> FxHashMap<Peer, i32> {
+        self.members().zip(0..).collect()
+    }
+
+    fn select(&self, other: &Self, inside: bool) -> impl Iterator<Item = Peer> + '_ {
+        let index = other.index();
+        self.members().filter(move |peer| index.contains_key(peer) == inside)
+    }
+}

@@ -1,0 +1,53 @@
+//! All of MPI's behaviour, untyped and free of any ABI. The C libraries and the safe API both sit
+//! on it.
+//!
+//! Calls return their errors; a binding passes them to the right [`Errhandler`]. Ranks and tags
+//! are `i32`, with the special values below. Unless the thread level is
+//! [`Multiple`](ThreadLevel::Multiple), calls from different threads must not overlap.
+
+mod attributes;
+mod comm;
+mod environment;
+mod errhandler;
+mod error;
+mod group;
+mod info;
+mod meeting;
+mod p2p;
+mod request;
+mod runtime;
+mod session;
+mod status;
+mod topology;
+pub mod user_errors;
+
+pub use attributes::{Attributes, Keyval};
+pub use comm::{Comm, SplitType};
+pub use environment::{
+    VERSION, hardware_info, library_version, processor_name, wtick, wtime,
+};
+pub use errhandler::{Errhandler, UserHandler};
+pub use error::{Class, Error, Result};
+pub use group::{Comparison, Group};
+pub use info::Info;
+pub use p2p::{Attachment, Message, Partitioned, SendBuffer, SendMode};
+pub use request::{Callbacks, Completer, Operation, Request, RequestList, Selected};
+pub use runtime::{
+    Config, ThreadLevel, abort, comm_self, finalize, init, is_finalized, is_initialized,
+    is_thread_main, job, thread_level, world,
+};
+pub use session::Session;
+pub use status::Status;
+pub use topology::{Cartesian, DistGraph, Edges, Graph, Topology, dims_create};
+pub use trunkline_datatype as datatype;
+pub use trunkline_datatype::{Buffer, Datatype, Op};
+pub use trunkline_framework::{Guarded, Job, Peer, Rail, Route};
+
+/// Receives from any rank.
+pub const ANY_SOURCE: i32 = trunkline_framework::ANY;
+/// Receives a message with any tag.
+pub const ANY_TAG: i32 = trunkline_framework::ANY;
+/// A rank with which communication succeeds at once and moves nothing.
+pub const PROC_NULL: i32 = -3;
+/// The largest tag.
+pub const TAG_UB: i32 = i32::MAX;

@@ -1,0 +1,182 @@
+//! Buffered sends.
+//!
+//! An attached buffer is only a budget: each message is copied to the heap, where it cannot be
+//! refused for fragmentation, and the program's memory is never touched.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::{Arc, LazyLock};
+use std::task::Poll;
+
+use trunkline_framework::{self as framework, Fault, Lane, Mode};
+
+use crate::raw::error::fail;
+use crate::raw::{Buffer, Comm, Guarded, Request, Result, Status};
+
+/// What a program attaches.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Attachment {
+    /// As much as is needed.
+    Automatic,
+    /// A region of the program's memory.
+    Memory {
+        /// Its address, which detaching returns.
+        address: usize,
+        /// Its size in bytes.
+        size: usize,
+    },
+}
+
+/// The buffer of the process, of a session or of a communicator. Clones share it.
+#[derive(Clone, Default)]
+pub struct SendBuffer(Arc<Guarded<Pool>>);
+
+#[derive(Default)]
+struct Pool {
+    attachment: Option<Attachment>,
+    used: usize,
+    /// Oldest first.
+    pending: VecDeque<Parcel>,
+    sent: u64,
+    /// Reported by the next flush.
+    fault: Option<Fault>,
+}
+
+struct Parcel {
+    /// Declared before `copy`, so that it ends before that is freed.
+    request: framework::Request,
+    copy: Vec<u8>,
+    serial: u64,
+}
+
+impl Pool {
+    /// Forgets the delivered messages: all of them, or only up to the first that is pending.
+    fn reap(&mut self, all: bool) {
+        let mut delivered = |parcel: &mut Parcel| {
+            parcel.request.take().is_some_and(|status| {
+                self.fault = self.fault.or(status.fault);
+                self.used -= parcel.copy.len();
+                true
+            })
+        };
+        while self.pending.front_mut().is_some_and(&mut delivered) {
+            self.pending.pop_front();
+        }
+        if all {
+            self.pending.retain_mut(|parcel| !delivered(parcel));
+        }
+    }
+
+    fn room(&self) -> usize {
+        match self.attachment {
+            Some(Attachment::Memory { size, .. }) => size.saturating_sub(self.used),
+            _ => usize::MAX,
+        }
+    }
+}
+
+impl SendBuffer {
+    /// A place to attach a buffer.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The buffer for communicators that have none of their own or their session's.
+    pub fn process() -> &'static Self {
+        static PROCESS: LazyLock<SendBuffer> = LazyLock::new(SendBuffer::new);
+        &PROCESS
+    }
+
+    /// Attaches a buffer.
+    pub fn attach(&self, attachment: Attachment) -> Result<()> {
+        self.0.with(|pool| {
+            if pool.attachment.is_some() {
+                fail!(Buffer, "a buffer is attached already; detach it first");
+            }
+            pool.attachment = Some(attachment);
+            Ok(())
+        })
+    }
+
+    /// Waits for the buffered messages to leave, and returns what was attached, if anything.
+    pub fn detach(&self) -> Result<Option<Attachment>> {
+        self.flush()?;
+        Ok(self.0.with(|pool| pool.attachment.take()))
+    }
+
+    /// Waits for the messages that are buffered now to leave.
+    pub fn flush(&self) -> Result<()> {
+        if self.0.with(|pool| pool.pending.is_empty() && pool.fault.is_none()) {
+            return Ok(());
+        }
+        framework::block_on(self.flushed()).map(drop)
+    }
+
+    /// Starts a [`flush`](Self::flush).
+    pub fn iflush(&self) -> Request {
+        // SAFETY: the future owns what it uses, and does not block.
+        unsafe { Request::spawn(Comm::NO_ID, self.flushed()) }
+    }
+
+    fn flushed(&self) -> impl Future<Output = Result<Status>> + use<> {
+        let (pool, end) = (self.0.clone(), self.0.with(|pool| pool.sent));
+        poll_fn(move |_| {
+            pool.with(|pool| {
+                pool.reap(false);
+                if pool.pending.front().is_some_and(|parcel| parcel.serial < end) {
+                    return Poll::Pending;
+                }
+                Poll::Ready(pool.fault.take().map_or(Ok(Status::EMPTY), |fault| Err(fault.into())))
+            })
+        })
+    }
+
+    fn is_attached(&self) -> bool {
+        self.0.with(|pool| pool.attachment.is_some())
+    }
+
+    fn reserve(&self, len: usize) -> Result<()> {
+        let try_reserve = |all| {
+            self.0.with(|pool| {
+                pool.reap(all);
+                let room = pool.room();
+                if len > room {
+                    return Err(room);
+                }
+                pool.used += len;
+                Ok(())
+            })
+        };
+        let reserved = try_reserve(false).or_else(|_| {
+            framework::progress();
+            try_reserve(true)
+        });
+        if let Err(room) = reserved {
+            fail!(Buffer, "a buffered send of {len} bytes finds {room} free; attach a larger buffer");
+        }
+        Ok(())
+    }
+}
+
+impl Comm {
+    pub(super) unsafe fn send_buffered(&self, data: &Buffer, to: u32, tag: i32) -> Result<()> {
+        let of_session = self.group().send_buffer.as_ref();
+        let candidates = [Some(self.send_buffer()), of_session, Some(SendBuffer::process())];
+        let Some(buffer) = candidates.into_iter().flatten().find(|own| own.is_attached()) else {
+            fail!(Buffer, "a buffered send needs a buffer; call MPI_Buffer_attach first");
+        };
+        buffer.reserve(data.len())?;
+        // SAFETY: the caller vouches for `data`, and the parcel keeps the copy for the request.
+        let (request, copy) = unsafe {
+            let mut copy = data.to_vec();
+            let packed = Buffer::contiguous(copy.as_mut_ptr(), copy.len());
+            (self.team.isend(Lane::User, to, tag, &packed, Mode::Standard), copy)
+        };
+        buffer.0.with(|pool| {
+            pool.pending.push_back(Parcel { request, copy, serial: pool.sent });
+            pool.sent += 1;
+        });
+        framework::flush();
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! A send and a receive as one operation. Envelopes are pairs of a rank and a tag.
+
+use trunkline_framework::{Lane, Mode, Request as Transfer};
+
+use crate::raw::{Buffer, Comm, Request, Result, Status};
+
+/// The two halves; `receive` is `None` from nobody.
+struct Exchange {
+    send: Transfer,
+    receive: Option<Transfer>,
+}
+
+impl Exchange {
+    #[inline]
+    fn wait(self) -> Result<Status> {
+        let sent = Status::check(self.send.wait());
+        let received = self.receive.map(|receive| Status::check(receive.wait()));
+        sent.and(received.unwrap_or(Ok(Status::FROM_NOBODY)))
+    }
+
+    /// A request that also keeps `copy`, from which the send reads.
+    fn spawn(self, comm: &Comm, copy: Vec<u8>) -> Request {
+        let task = async move {
+            let sent = Status::check(self.send.await);
+            drop(copy);
+            match self.receive {
+                Some(receive) => sent.and(Status::check(receive.await)),
+                None => sent.and(Ok(Status::FROM_NOBODY)),
+            }
+        };
+        // SAFETY: the task only awaits transfers, for whose memory their makers vouched.
+        unsafe { Request::spawn(comm.id(), task) }
+    }
+}
+
+fn view(copy: &mut [u8]) -> Buffer {
+    Buffer::contiguous(copy.as_mut_ptr(), copy.len())
+}
+
+impl Comm {
+    /// Checks both envelopes before it starts either half.
+    #[inline]
+    unsafe fn exchange(
+        &self,
+        outgoing: &Buffer,
+        (to, send_tag): (i32, i32),
+        incoming: &Buffer,
+        (from, receive_tag): (i32, i32),
+    ) -> Result<Exchange> {
+        let sends = self.sends_to(to, send_tag)?;
+        let receives = self.receives_from(from, receive_tag)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            // Sending first puts the posting of the receive inside the message's flight time.
+            let send = match sends {
+                true => self.team.isend(Lane::User, to as u32, send_tag, outgoing, Mode::Standard),
+                false => Transfer::DONE,
+            };
+            let receive = receives.then(|| self.team.irecv(Lane::User, from, receive_tag, incoming));
+            Ok(Exchange { send, receive })
+        }
+    }
+
+    /// Sends and receives, and waits for both.
+    ///
+    /// # Safety
+    /// `outgoing` must be readable and `incoming` writable, and they must not overlap.
+    #[inline]
+    pub unsafe fn sendrecv(
+        &self,
+        outgoing: &Buffer,
+        to: (i32, i32),
+        incoming: &Buffer,
+        from: (i32, i32),
+    ) -> Result<Status> {
+        // SAFETY: the caller's promise.
+        unsafe { self.exchange(outgoing, to, incoming, from) }?.wait()
+    }
+
+    /// Sends `data` and receives into it.
+    ///
+    /// # Safety
+    /// `data` must be readable and writable.
+    pub unsafe fn sendrecv_replace(
+        &self,
+        data: &Buffer,
+        to: (i32, i32),
+        from: (i32, i32),
+    ) -> Result<Status> {
+        // SAFETY: the caller's promise; the copy lives to the end of the statement.
+        unsafe { self.sendrecv(&view(&mut data.to_vec()), to, data, from) }
+    }
+
+    /// Starts a [`sendrecv`](Self::sendrecv).
+    ///
+    /// # Safety
+    /// As for `sendrecv`, until the request completes.
+    pub unsafe fn isendrecv(
+        &self,
+        outgoing: &Buffer,
+        to: (i32, i32),
+        incoming: &Buffer,
+        from: (i32, i32),
+    ) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.exchange(outgoing, to, incoming, from) }?.spawn(self, Vec::new()))
+    }
+
+    /// Starts a [`sendrecv_replace`](Self::sendrecv_replace).
+    ///
+    /// # Safety
+    /// As for `sendrecv_replace`, until the request completes.
+    pub unsafe fn isendrecv_replace(
+        &self,
+        data: &Buffer,
+        to: (i32, i32),
+        from: (i32, i32),
+    ) -> Result<Request> {
+        // SAFETY: the caller's promise; the request keeps the copy.
+        unsafe {
+            let mut copy = data.to_vec();
+            Ok(self.exchange(&view(&mut copy), to, data, from)?.spawn(self, copy))
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Point-to-point communication.
+//!
+//! The unsafe calls share one rule: the memory of a [`Buffer`] must be valid until the operation
+//! completes, and meanwhile be neither written nor, for a receive, read by anything else.
+
+mod buffered;
+mod exchange;
+mod partitioned;
+mod probe;
+
+use std::sync::Arc;
+
+use trunkline_framework::{Lane, Mode};
+
+pub use buffered::{Attachment, SendBuffer};
+pub use partitioned::Partitioned;
+pub use probe::Message;
+
+use super::error::fail;
+use super::{ANY_SOURCE, ANY_TAG, Buffer, Comm, PROC_NULL, Request, Result, Status};
+
+/// When a send completes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SendMode {
+    /// When its buffer may be used again.
+    Standard,
+    /// When a receive has matched it.
+    Synchronous,
+    /// At once, by copying into the attached [`SendBuffer`].
+    Buffered,
+    /// As `Standard`; the program promises that the receive is posted.
+    Ready,
+}
+
+impl SendMode {
+    #[inline(always)]
+    fn protocol(self) -> Option<Mode> {
+        match self {
+            Self::Standard | Self::Ready => Some(Mode::Standard),
+            Self::Synchronous => Some(Mode::Synchronous),
+            Self::Buffered => None,
+        }
+    }
+}
+
+impl Comm {
+    /// Checks a send's envelope, and tells whether it names a process.
+    #[inline(always)]
+    fn sends_to(&self, to: i32, tag: i32) -> Result<bool> {
+        if (to as u32) < self.peer_count && tag >= 0 {
+            return Ok(true);
+        }
+        self.require_nobody(to, tag, tag >= 0).map(|()| false)
+    }
+
+    /// Checks a receive's envelope, and tells whether it can match a process.
+    #[inline(always)]
+    fn receives_from(&self, from: i32, tag: i32) -> Result<bool> {
+        if (from.wrapping_sub(ANY_SOURCE) as u32) <= self.peer_count && tag >= ANY_TAG {
+            return Ok(true);
+        }
+        self.require_nobody(from, tag, tag >= ANY_TAG).map(|()| false)
+    }
+
+    #[cold]
+    fn require_nobody(&self, rank: i32, tag: i32, tag_is_valid: bool) -> Result<()> {
+        if !tag_is_valid {
+            fail!(Tag, "the tag {tag} is negative");
+        }
+        if rank != PROC_NULL {
+            fail!(Rank, "there is no rank {rank}: ranks run from 0 to {}", self.peer_count - 1);
+        }
+        Ok(())
+    }
+
+    /// Sends and waits.
+    ///
+    /// # Safety
+    /// `data` must be readable.
+    #[inline(always)]
+    pub unsafe fn send(&self, data: &Buffer, to: i32, tag: i32, mode: SendMode) -> Result<()> {
+        if !self.sends_to(to, tag)? {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            match mode.protocol() {
+                Some(mode) => Ok(self.team.send(Lane::User, to as u32, tag, data, mode)?),
+                None => self.send_buffered(data, to as u32, tag),
+            }
+        }
+    }
+
+    /// Starts a send.
+    ///
+    /// # Safety
+    /// `data` must be readable, and unchanged, until the send completes.
+    #[inline(always)]
+    pub unsafe fn isend(&self, data: &Buffer, to: i32, tag: i32, mode: SendMode) -> Result<Request> {
+        if !self.sends_to(to, tag)? {
+            return Ok(Request::DONE);
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            let Some(mode) = mode.protocol() else {
+                return self.send_buffered(data, to as u32, tag).map(|()| Request::DONE);
+            };
+            Ok(Request::plain(self.team.isend(Lane::User, to as u32, tag, data, mode), self.id()))
+        }
+    }
+
+    /// Receives and waits.
+    ///
+    /// # Safety
+    /// `data` must be writable.
+    #[inline(always)]
+    pub unsafe fn recv(&self, data: &Buffer, from: i32, tag: i32) -> Result<Status> {
+        if !self.receives_from(from, tag)? {
+            return Ok(Status::FROM_NOBODY);
+        }
+        // SAFETY: the caller's promise.
+        Status::check(unsafe { self.team.recv(Lane::User, from, tag, data) })
+    }
+
+    /// Starts a receive.
+    ///
+    /// # Safety
+    /// `data` must be writable, and left alone, until the receive completes.
+    #[inline(always)]
+    pub unsafe fn irecv(&self, data: &Buffer, from: i32, tag: i32) -> Result<Request> {
+        if !self.receives_from(from, tag)? {
+            return Ok(Request::FROM_NOBODY);
+        }
+        // SAFETY: the caller's promise.
+        Ok(Request::plain(unsafe { self.team.irecv(Lane::User, from, tag, data) }, self.id()))
+    }
+
+    /// A persistent send.
+    ///
+    /// # Safety
+    /// As for [`isend`](Self::isend), at every start.
+    pub unsafe fn send_init(
+        self: &Arc<Self>,
+        data: &Buffer,
+        to: i32,
+        tag: i32,
+        mode: SendMode,
+    ) -> Result<Request> {
+        self.sends_to(to, tag)?;
+        let (comm, data) = (self.clone(), data.clone());
+        Ok(Request::persistent(move || {
+            // SAFETY: the caller's promise.
+            unsafe { comm.isend(&data, to, tag, mode) }.map_err(|error| error.on(comm.id()))
+        }))
+    }
+
+    /// A persistent receive.
+    ///
+    /// # Safety
+    /// As for [`irecv`](Self::irecv), at every start.
+    pub unsafe fn recv_init(self: &Arc<Self>, data: &Buffer, from: i32, tag: i32) -> Result<Request> {
+        self.receives_from(from, tag)?;
+        let (comm, data) = (self.clone(), data.clone());
+        // SAFETY: the caller's promise.
+        Ok(Request::persistent(move || unsafe { comm.irecv(&data, from, tag) }))
+    }
+}

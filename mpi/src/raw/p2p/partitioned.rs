@@ -1,0 +1,246 @@
+//! Partitioned communication.
+//!
+//! The data travels as one message once every partition is ready. Pairs match in the order of
+//! their creation and apart from all other traffic: the receiver allocates a context for the pair
+//! and tells the sender.
+
+use std::sync::Arc;
+
+use trunkline_framework::{self as framework, Context, Lane, Mode, Team, block_on};
+
+use crate::raw::error::fail;
+use crate::raw::meeting::{Meeting, label};
+use crate::raw::{Buffer, Comm, Group, Guarded, Operation, Peer, Request, Result, Status, job};
+
+/// The partitions of a request, which any thread may use while another waits for the request.
+#[derive(Clone)]
+pub struct Partitioned(Arc<Shared>);
+
+struct Shared {
+    comm: Arc<Comm>,
+    data: Buffer,
+    /// The other side's rank, and the tag.
+    envelope: (i32, i32),
+    partitions: usize,
+    sending: bool,
+    state: Guarded<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` with nobody, and at a sender that has not heard from its receiver.
+    channel: Option<Result<Team>>,
+    active: bool,
+    ready: Vec<bool>,
+    unready: usize,
+    transfer: Option<framework::Request>,
+}
+
+impl Shared {
+    fn is_with_nobody(&self) -> bool {
+        self.envelope.0 < 0
+    }
+
+    /// Starts the message once nothing is missing.
+    fn launch(&self, state: &mut State) {
+        let Some(Ok(team)) = &state.channel else { return };
+        if state.active && state.unready == 0 && state.transfer.is_none() {
+            // SAFETY: the request's creator vouched for the data while it is active.
+            state.transfer = Some(unsafe {
+                match self.sending {
+                    true => team.isend(Lane::User, 0, 0, &self.data, Mode::Standard),
+                    false => team.irecv(Lane::User, 0, 0, &self.data),
+                }
+            });
+            framework::flush();
+        }
+    }
+
+    /// Opens the channel; a sender does so in the background.
+    fn connect(self: &Arc<Self>) -> Result<()> {
+        let (rank, tag) = self.envelope;
+        let (own, other) = (Peer(job()?.rank), self.comm.team.peers()[rank as usize]);
+        let (sender, receiver) = if self.sending { (own, other) } else { (other, own) };
+        let pair = Group::new([sender].into()).union(&Group::new([receiver].into()));
+        let meeting = Meeting::new(&pair, label((self.comm.identity, "partitioned", tag)))?;
+        let context = Context::allocate()?;
+        let mut id = Box::new([u64::from(context.id())]);
+        // SAFETY: the task keeps `id` until the request is complete.
+        let request = unsafe {
+            match self.sending {
+                true => meeting.irecv(pair.size() - 1, &mut *id),
+                false => meeting.isend(0, &*id),
+            }
+        };
+        let shared = Arc::downgrade(self);
+        let open = move |id: u64| Team::new(context, 0, [other].into(), &[id as u32]);
+        if !self.sending {
+            Status::check(block_on(request))?;
+            self.state.with(|state| state.channel = Some(Ok(open(id[0]))));
+            return Ok(());
+        }
+        let task = async move {
+            let _meeting = meeting;
+            let heard = request.await;
+            let channel = Status::check(heard).map(|_| open(id[0]));
+            if let Some(shared) = shared.upgrade() {
+                shared.state.with(|state| {
+                    state.channel = Some(channel);
+                    shared.launch(state);
+                });
+            }
+        };
+        // SAFETY: the task owns what it uses, and does not block.
+        unsafe { framework::spawn(task) };
+        Ok(())
+    }
+}
+
+impl Partitioned {
+    /// Marks a partition of an active send as ready.
+    pub fn ready(&self, partition: usize) -> Result<()> {
+        self.check(partition, true)?;
+        self.0.state.with(|state| {
+            if !state.active {
+                fail!(Request, "the request is inactive; start it before marking partitions");
+            }
+            if std::mem::replace(&mut state.ready[partition], true) {
+                fail!(Arg, "partition {partition} was marked as ready before");
+            }
+            state.unready -= 1;
+            self.0.launch(state);
+            Ok(())
+        })?;
+        framework::note_activity();
+        Ok(())
+    }
+
+    /// Whether a partition of a receive has arrived.
+    pub fn arrived(&self, partition: usize) -> Result<bool> {
+        self.check(partition, false)?;
+        framework::progress();
+        Ok(!self.is_active() || self.is_complete())
+    }
+
+    fn check(&self, partition: usize, sending: bool) -> Result<()> {
+        if sending != self.0.sending {
+            let wanted = if sending { "send" } else { "receive" };
+            fail!(Request, "this call needs a partitioned {wanted}");
+        }
+        if partition >= self.0.partitions {
+            fail!(Arg, "there is no partition {partition}: the request has {}", self.0.partitions);
+        }
+        Ok(())
+    }
+}
+
+impl Operation for Partitioned {
+    fn is_complete(&self) -> bool {
+        self.0.state.with(|state| match (&state.transfer, &state.channel) {
+            (Some(transfer), _) => transfer.peek().is_some(),
+            (None, Some(Err(_))) => true,
+            _ => self.0.is_with_nobody() && state.unready == 0,
+        })
+    }
+
+    fn status(&self) -> Result<Status> {
+        let (source, tag) = self.0.envelope;
+        let outcome = self.0.state.with(|state| match (&state.transfer, &state.channel) {
+            (Some(transfer), _) => {
+                Status::check(framework::Status { source, tag, ..transfer.peek().unwrap_or_default() })
+            }
+            (None, Some(Err(error))) => Err(error.clone()),
+            _ => Ok(Status::FROM_NOBODY),
+        });
+        outcome.map_err(|error| error.on(self.0.comm.id()))
+    }
+
+    fn finish(&mut self) -> Result<Status> {
+        let status = self.status();
+        self.0.state.with(|state| (state.active, state.transfer) = (false, None));
+        status
+    }
+
+    fn is_persistent(&self) -> bool {
+        true
+    }
+
+    fn is_active(&self) -> bool {
+        self.0.state.with(|state| state.active)
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.0.state.with(|state| {
+            state.active = true;
+            state.unready = if self.0.sending { self.0.partitions } else { 0 };
+            state.ready.clear();
+            state.ready.resize(state.unready, false);
+            self.0.launch(state);
+        });
+        Ok(())
+    }
+
+    fn detach(self: Box<Self>) -> Result<()> {
+        if let Some(transfer) = self.0.state.with(|state| state.transfer.take()) {
+            transfer.detach();
+        }
+        Ok(())
+    }
+}
+
+impl Request {
+    /// The partitions of a partitioned request.
+    pub fn partitioned(&self) -> Result<&Partitioned> {
+        match self.operation() {
+            Some(partitioned) => Ok(partitioned),
+            None => fail!(Request, "this call needs a partitioned request"),
+        }
+    }
+}
+
+impl Comm {
+    /// A persistent send of `data`, which is all the partitions together.
+    ///
+    /// # Safety
+    /// `data` must be readable while the request is active, and a ready partition unchanged.
+    pub unsafe fn psend_init(
+        self: &Arc<Self>,
+        data: &Buffer,
+        partitions: usize,
+        to: i32,
+        tag: i32,
+    ) -> Result<Request> {
+        self.partitioned(data, partitions, (to, tag), true)
+    }
+
+    /// A persistent receive into `data`, which is all the partitions together.
+    ///
+    /// # Safety
+    /// `data` must be writable while the request is active.
+    pub unsafe fn precv_init(
+        self: &Arc<Self>,
+        data: &Buffer,
+        partitions: usize,
+        from: i32,
+        tag: i32,
+    ) -> Result<Request> {
+        self.partitioned(data, partitions, (from, tag), false)
+    }
+
+    fn partitioned(
+        self: &Arc<Self>,
+        data: &Buffer,
+        partitions: usize,
+        envelope: (i32, i32),
+        sending: bool,
+    ) -> Result<Request> {
+        // Wildcards are not allowed, so a receive's envelope is checked like a send's.
+        let with_somebody = self.sends_to(envelope.0, envelope.1)?;
+        let (comm, data, state) = (self.clone(), data.clone(), Guarded::default());
+        let shared = Arc::new(Shared { comm, data, envelope, partitions, sending, state });
+        if with_somebody {
+            shared.connect()?;
+        }
+        Ok(Request::new(Partitioned(shared)))
+    }
+}

@@ -1,0 +1,48 @@
+//! Requests for futures that the progress engine drives.
+
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Waker};
+
+use trunkline_framework as framework;
+
+use super::{Operation, Request};
+use crate::raw::{Result, Status};
+
+struct Task {
+    outcome: Arc<OnceLock<Result<Status>>>,
+    comm: u32,
+}
+
+impl Operation for Task {
+    fn is_complete(&self) -> bool {
+        self.outcome.get().is_some()
+    }
+
+    fn status(&self) -> Result<Status> {
+        let outcome = self.outcome.get().cloned().unwrap_or(Ok(Status::EMPTY));
+        outcome.map_err(|error| error.on(self.comm))
+    }
+}
+
+impl Request {
+    /// Runs `future` up to its first wait, and leaves the rest to the progress engine. `comm` is
+    /// the [`id`](crate::raw::Comm::id) of the communicator on which its errors are raised.
+    ///
+    /// # Safety
+    /// Any thread that calls MPI may poll and drop the future. It must never block, and the memory
+    /// that it uses must stay valid until it ends.
+    pub unsafe fn spawn(comm: u32, future: impl Future<Output = Result<Status>> + 'static) -> Self {
+        let outcome = Arc::new(OnceLock::new());
+        let report = outcome.clone();
+        let mut task = Box::pin(async move {
+            let result = future.await;
+            report.get_or_init(|| result);
+        });
+        if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            // SAFETY: the caller's promise.
+            unsafe { framework::spawn(task) };
+            framework::flush();
+        }
+        Self::new(Task { outcome, comm })
+    }
+}

@@ -1,0 +1,86 @@
+//! The session model.
+
+use super::error::fail;
+use super::{
+    Config, Errhandler, Group, Guarded, Info, Peer, Result, SendBuffer, ThreadLevel, job, runtime,
+};
+
+/// One user's hold on MPI, independent of [`init`](super::init) and of other sessions.
+pub struct Session {
+    level: ThreadLevel,
+    errhandler: Guarded<Errhandler>,
+    send_buffer: SendBuffer,
+    open: Guarded<bool>,
+}
+
+impl Session {
+    /// The names of the process sets.
+    pub const PSETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
+
+    /// Opens a session. Its thread level is the hint `thread_level`, or else the highest.
+    pub fn new(info: &Info, errhandler: Errhandler) -> Result<Self> {
+        let name = info.get("thread_level").unwrap_or(ThreadLevel::Multiple.name());
+        let Some(wanted) = ThreadLevel::ALL.into_iter().find(|level| level.name() == name) else {
+            fail!(InfoValue, "{name:?} is no thread level; use a name like MPI_THREAD_SINGLE");
+        };
+        // Whatever this session needs, another may be used from another thread at the same time.
+        runtime::acquire(Config { threads: ThreadLevel::Multiple, ..Config::default() })?;
+        Ok(Self {
+            level: wanted.granted(),
+            errhandler: Guarded::new(errhandler),
+            send_buffer: SendBuffer::new(),
+            open: Guarded::new(true),
+        })
+    }
+
+    /// Closes the session.
+    pub fn finalize(&self) -> Result<()> {
+        if !self.open.with(std::mem::take) {
+            fail!(Session, "the session was finalised before");
+        }
+        self.send_buffer.flush().and(runtime::release())
+    }
+
+    /// The hints in effect.
+    pub fn info(&self) -> Info {
+        let hints = [("thread_level", self.level.name()), ("mpi_memory_alloc_kinds", "mpi,system")];
+        hints.into_iter().collect()
+    }
+
+    /// The members of a process set.
+    pub fn group(&self, pset: &str) -> Result<Group> {
+        let mut group = process_set(pset)?;
+        group.send_buffer = Some(self.send_buffer.clone());
+        Ok(group)
+    }
+
+    /// The properties of a process set.
+    pub fn pset_info(&self, pset: &str) -> Result<Info> {
+        Ok([("mpi_size", process_set(pset)?.size().to_string())].into_iter().collect())
+    }
+
+    /// The error handler.
+    pub fn errhandler(&self) -> Errhandler {
+        self.errhandler.with(|handler| handler.clone())
+    }
+
+    /// Replaces the error handler.
+    pub fn set_errhandler(&self, errhandler: Errhandler) {
+        self.errhandler.with(|own| std::mem::replace(own, errhandler));
+    }
+
+    /// The buffer for buffered sends on this session's communicators.
+    pub fn send_buffer(&self) -> &SendBuffer {
+        &self.send_buffer
+    }
+}
+
+pub(super) fn process_set(name: &str) -> Result<Group> {
+    let job = job()?;
+    let ranks = match Session::PSETS.iter().position(|pset| pset.eq_ignore_ascii_case(name)) {
+        Some(0) => 0..job.size,
+        Some(_) => job.rank..job.rank + 1,
+        None => fail!(Arg, "there is no process set {name:?}, only {:?}", Session::PSETS),
+    };
+    Ok(Group::new(ranks.map(Peer).collect()))
+}
