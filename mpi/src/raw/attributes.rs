@@ -27,7 +27,11 @@ impl Attributes {
 
     /// The value under `key`.
     pub fn get(&self, key: &Arc<dyn Keyval>) -> Option<usize> {
-        self.0.with(|list| list.iter().find(|(own, _)| Arc::ptr_eq(own, key)).map(|entry| entry.1))
+        self.0.with(|list| {
+            list.iter()
+                .find(|(own, _)| Arc::ptr_eq(own, key))
+                .map(|entry| entry.1)
+        })
     }
 
     /// Sets a value, after deleting the previous one.
@@ -41,7 +45,8 @@ impl Attributes {
     pub fn delete(&self, owner: usize, key: &Arc<dyn Keyval>) -> Result<()> {
         if let Some(value) = self.get(key) {
             key.delete(owner, value)?;
-            self.0.with(|list| list.retain(|(own, _)| !Arc::ptr_eq(own, key)));
+            self.0
+                .with(|list| list.retain(|(own, _)| !Arc::ptr_eq(own, key)));
         }
         Ok(())
     }

@@ -38,5 +38,7 @@ pub fn wtick() -> f64 {
 
 #[inline]
 fn seconds(time: nix::Result<TimeSpec>) -> f64 {
-    time.map_or(f64::NAN, |time| time.tv_sec() as f64 + time.tv_nsec() as f64 * 1e-9)
+    time.map_or(f64::NAN, |time| {
+        time.tv_sec() as f64 + time.tv_nsec() as f64 * 1e-9
+    })
 }

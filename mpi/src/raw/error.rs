@@ -126,7 +126,13 @@ impl Error {
     #[cold]
     pub fn new(class: Class, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Details { class, message, code: None, status: None, comm: None }))
+        Self(Box::new(Details {
+            class,
+            message,
+            code: None,
+            status: None,
+            comm: None,
+        }))
     }
 
     /// An error code in a binding's own numbering, such as a callback returns.

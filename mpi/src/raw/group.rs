@@ -31,12 +31,18 @@ pub struct Group {
 impl Group {
     /// The group of `peers`, which must be distinct.
     pub fn new(peers: Arc<[Peer]>) -> Self {
-        Self { peers, send_buffer: None }
+        Self {
+            peers,
+            send_buffer: None,
+        }
     }
 
     /// A group of other members, in the same session.
     pub(super) fn derive(&self, peers: impl IntoIterator<Item = Peer>) -> Self {
-        Self { peers: peers.into_iter().collect(), send_buffer: self.send_buffer.clone() }
+        Self {
+            peers: peers.into_iter().collect(),
+            send_buffer: self.send_buffer.clone(),
+        }
     }
 
     /// The members, by rank.
@@ -56,14 +62,20 @@ impl Group {
 
     /// The rank of `peer`, if it is a member.
     pub fn rank_of(&self, peer: Peer) -> Option<i32> {
-        self.members().position(|member| member == peer).map(|rank| rank as i32)
+        self.members()
+            .position(|member| member == peer)
+            .map(|rank| rank as i32)
     }
 
     /// The member with a rank.
     pub fn peer(&self, rank: i32) -> Result<Peer> {
         match self.peers.get(rank as usize) {
             Some(&peer) => Ok(peer),
-            None => fail!(Rank, "rank {rank} is not in a group of {} processes", self.size()),
+            None => fail!(
+                Rank,
+                "rank {rank} is not in a group of {} processes",
+                self.size()
+            ),
         }
     }
 
@@ -131,7 +143,10 @@ impl Group {
         for &[first, last, stride] in ranges {
             let span = i64::from(last) - i64::from(first);
             if stride == 0 || span * i64::from(stride) < 0 {
-                fail!(Arg, "a stride of {stride} does not lead from rank {first} to {last}");
+                fail!(
+                    Arg,
+                    "a stride of {stride} does not lead from rank {first} to {last}"
+                );
             }
             // One rank more than the group has is sure to be refused below.
             let room = (self.size() + 1).saturating_sub(ranks.len());
@@ -156,6 +171,7 @@ impl Group {
 
     fn select(&self, other: &Self, inside: bool) -> impl Iterator<Item = Peer> + '_ {
         let index = other.index();
-        self.members().filter(move |peer| index.contains_key(peer) == inside)
+        self.members()
+            .filter(move |peer| index.contains_key(peer) == inside)
     }
 }

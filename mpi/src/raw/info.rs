@@ -31,20 +31,35 @@ impl Info {
             ("host", Some(processor_name())),
             ("arch", Some(std::env::consts::ARCH.to_owned())),
             ("wdir", directory.map(|path| path.display().to_string())),
-            ("thread_level", thread_level().map(|level| level.name().to_owned())),
+            (
+                "thread_level",
+                thread_level().map(|level| level.name().to_owned()),
+            ),
         ];
-        let known = facts.into_iter().filter_map(|(key, value)| Some((key, value?)));
-        known.filter(|(_, value)| value.len() <= Self::MAX_VALUE).collect()
+        let known = facts
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)));
+        known
+            .filter(|(_, value)| value.len() <= Self::MAX_VALUE)
+            .collect()
     }
 
     /// Adds a key or replaces its value.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         if key.is_empty() || key.len() > Self::MAX_KEY {
-            fail!(InfoKey, "an info key has 1 to {} bytes, not {}", Self::MAX_KEY, key.len());
+            fail!(
+                InfoKey,
+                "an info key has 1 to {} bytes, not {}",
+                Self::MAX_KEY,
+                key.len()
+            );
         }
         if value.len() > Self::MAX_VALUE {
             let (len, limit) = (value.len(), Self::MAX_VALUE);
-            fail!(InfoValue, "the value of {key:?} has {len} bytes; the limit is {limit}");
+            fail!(
+                InfoValue,
+                "the value of {key:?} has {len} bytes; the limit is {limit}"
+            );
         }
         match self.0.iter_mut().find(|(own, _)| own == key) {
             Some((_, own)) => value.clone_into(own),
@@ -55,7 +70,9 @@ impl Info {
 
     /// The value of a key.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter().find(|&(own, _)| own == key).map(|(_, value)| value)
+        self.iter()
+            .find(|&(own, _)| own == key)
+            .map(|(_, value)| value)
     }
 
     /// Removes a key, which must be there.
@@ -81,19 +98,30 @@ impl Info {
     pub fn nth_key(&self, index: usize) -> Result<&str> {
         match self.0.get(index) {
             Some((key, _)) => Ok(key),
-            None => fail!(Arg, "there is no key {index}: the info object has {}", self.len()),
+            None => fail!(
+                Arg,
+                "there is no key {index}: the info object has {}",
+                self.len()
+            ),
         }
     }
 
     /// The keys and values.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.0
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
     }
 }
 
 /// The keys must be distinct, and keys and values within the limits.
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Info {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        Self(
+            pairs
+                .into_iter()
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
     }
 }

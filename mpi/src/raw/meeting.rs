@@ -53,7 +53,10 @@ impl Meeting {
     /// `words` must outlive the request.
     pub unsafe fn isend(&self, to: usize, words: &[u64]) -> Request {
         // SAFETY: the caller's promise.
-        unsafe { self.team.isend(LANE, to as u32, self.tag, &buffer(words), Mode::Standard) }
+        unsafe {
+            self.team
+                .isend(LANE, to as u32, self.tag, &buffer(words), Mode::Standard)
+        }
     }
 
     /// # Safety
@@ -68,13 +71,16 @@ impl Meeting {
     async fn shift(&self, to: usize, words: &[u64], from: usize, room: &mut [u64]) -> Result<()> {
         // SAFETY: both requests end in this call, while the slices are borrowed.
         let (receive, send) = unsafe { (self.irecv(from, room), self.isend(to, words)) };
-        Status::check(send.await).and(Status::check(receive.await)).map(drop)
+        Status::check(send.await)
+            .and(Status::check(receive.await))
+            .map(drop)
     }
 
     /// Swaps lists of any length in a meeting of two.
     pub async fn swap(&self, words: &[u64]) -> Result<Vec<u64>> {
         let (other, mut len) = (1 - self.place().0, [0]);
-        self.shift(other, &[words.len() as u64], other, &mut len).await?;
+        self.shift(other, &[words.len() as u64], other, &mut len)
+            .await?;
         let mut received = vec![0; len[0] as usize];
         self.shift(other, words, other, &mut received).await?;
         Ok(received)
@@ -88,8 +94,17 @@ impl Meeting {
         while have < size {
             let step = have.min(size - have);
             let (known, unknown) = records.split_at_mut(have);
-            let (words, room) = (known[..step].as_flattened(), unknown[..step].as_flattened_mut());
-            self.shift((rank + size - have) % size, words, (rank + have) % size, room).await?;
+            let (words, room) = (
+                known[..step].as_flattened(),
+                unknown[..step].as_flattened_mut(),
+            );
+            self.shift(
+                (rank + size - have) % size,
+                words,
+                (rank + have) % size,
+                room,
+            )
+            .await?;
             have += step;
         }
         records.rotate_right(rank);
@@ -126,7 +141,10 @@ impl Meeting {
         let tag = self.tag + 1;
         let send = |(to, words): &(u32, Vec<u64>)| {
             // SAFETY: the request ends in this call, while `parcels` is borrowed.
-            unsafe { self.team.isend(LANE, *to, tag, &buffer(words), Mode::Synchronous) }
+            unsafe {
+                self.team
+                    .isend(LANE, *to, tag, &buffer(words), Mode::Synchronous)
+            }
         };
         let sends: Vec<Request> = parcels.iter().map(send).collect();
         let mut finished = pin!(async {
@@ -164,7 +182,12 @@ impl Arrival {
     fn start(message: Message, source: i32, bytes: usize) -> Self {
         let mut words = vec![0u64; bytes.div_ceil(size_of::<u64>())];
         // SAFETY: the vector has room for `bytes`, and outlives the request.
-        let request = unsafe { message.irecv(&Buffer::contiguous(words.as_mut_ptr().cast(), bytes)) };
-        Self { request, words, source }
+        let request =
+            unsafe { message.irecv(&Buffer::contiguous(words.as_mut_ptr().cast(), bytes)) };
+        Self {
+            request,
+            words,
+            source,
+        }
     }
 }

@@ -23,9 +23,7 @@ pub mod user_errors;
 
 pub use attributes::{Attributes, Keyval};
 pub use comm::{Comm, SplitType};
-pub use environment::{
-    VERSION, hardware_info, library_version, processor_name, wtick, wtime,
-};
+pub use environment::{VERSION, hardware_info, library_version, processor_name, wtick, wtime};
 pub use errhandler::{Errhandler, UserHandler};
 pub use error::{Class, Error, Result};
 pub use group::{Comparison, Group};

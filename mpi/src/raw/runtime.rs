@@ -29,7 +29,12 @@ pub enum ThreadLevel {
 
 impl ThreadLevel {
     /// Every level, in ascending order.
-    pub const ALL: [Self; 4] = [Self::Single, Self::Funneled, Self::Serialized, Self::Multiple];
+    pub const ALL: [Self; 4] = [
+        Self::Single,
+        Self::Funneled,
+        Self::Serialized,
+        Self::Multiple,
+    ];
 
     /// The standard's name.
     pub const fn name(self) -> &'static str {
@@ -43,7 +48,11 @@ impl ThreadLevel {
 
     /// This level, or the highest that the running framework allows.
     pub(super) fn granted(self) -> Self {
-        if framework::is_threaded() { self } else { self.min(Self::Serialized) }
+        if framework::is_threaded() {
+            self
+        } else {
+            self.min(Self::Serialized)
+        }
     }
 }
 
@@ -70,7 +79,10 @@ static FINALIZED: AtomicBool = AtomicBool::new(false);
 enum Phase {
     Unstarted,
     /// `users` counts the world model and the open sessions.
-    Running { users: usize, process: u32 },
+    Running {
+        users: usize,
+        process: u32,
+    },
     Ended,
 }
 
@@ -83,7 +95,10 @@ fn phase() -> MutexGuard<'static, Phase> {
 pub(super) fn acquire(config: Config) -> Result<()> {
     match &mut *phase() {
         Phase::Running { users, .. } => *users += 1,
-        Phase::Ended => fail!(Other, "MPI has ended in this process and cannot start again"),
+        Phase::Ended => fail!(
+            Other,
+            "MPI has ended in this process and cannot start again"
+        ),
         unstarted => {
             *unstarted = Phase::Ended;
             framework::init(framework::Options {
@@ -91,8 +106,13 @@ pub(super) fn acquire(config: Config) -> Result<()> {
                 parameters: config.parameters,
                 linked: Vec::new(),
             })?;
+            trunkline_coll::declare_parameters()
+                .map_err(|cause| Error::new(Class::Other, cause.to_string()))?;
             framework::check_parameters()?;
-            *unstarted = Phase::Running { users: 1, process: std::process::id() };
+            *unstarted = Phase::Running {
+                users: 1,
+                process: std::process::id(),
+            };
             // SAFETY: the function takes no arguments, and the C library runs it before this
             // code is unloaded.
             unsafe { libc::atexit(end_at_exit) };
@@ -107,7 +127,11 @@ pub(super) fn release() -> Result<()> {
     if let Phase::Running { users, .. } = &mut *phase {
         *users -= 1;
     }
-    if is_finalized() { end_if_unused(&mut phase) } else { Ok(()) }
+    if is_finalized() {
+        end_if_unused(&mut phase)
+    } else {
+        Ok(())
+    }
 }
 
 fn end_if_unused(phase: &mut Phase) -> Result<()> {
@@ -132,7 +156,10 @@ extern "C" fn end_at_exit() {
 pub fn init(config: Config) -> Result<ThreadLevel> {
     static CALLED: OnceLock<()> = OnceLock::new();
     if CALLED.set(()).is_err() {
-        fail!(Other, "MPI was initialised before; a process can do that only once");
+        fail!(
+            Other,
+            "MPI was initialised before; a process can do that only once"
+        );
     }
     let wanted = config.threads;
     acquire(config)?;
@@ -148,7 +175,10 @@ pub fn init(config: Config) -> Result<ThreadLevel> {
 /// Ends the world model, together with the other ranks.
 pub fn finalize() -> Result<()> {
     let World { world, alone, .. } = running()?;
-    let freed = alone.free().and(world.free()).and(SendBuffer::process().flush());
+    let freed = alone
+        .free()
+        .and(world.free())
+        .and(SendBuffer::process().flush());
     // Pairs with the load in `is_finalized`.
     FINALIZED.store(true, Release);
     freed.and(release())
@@ -179,7 +209,9 @@ pub fn thread_level() -> Option<ThreadLevel> {
 
 /// Whether this thread called [`init`].
 pub fn is_thread_main() -> bool {
-    WORLD.get().is_some_and(|world| world.main_thread == thread::current().id())
+    WORLD
+        .get()
+        .is_some_and(|world| world.main_thread == thread::current().id())
 }
 
 /// `MPI_COMM_WORLD`.
@@ -201,7 +233,10 @@ pub fn job() -> Result<&'static Job> {
 
 #[inline]
 fn running() -> Result<&'static World> {
-    WORLD.get().filter(|_| !is_finalized()).ok_or_else(not_running)
+    WORLD
+        .get()
+        .filter(|_| !is_finalized())
+        .ok_or_else(not_running)
 }
 
 #[cold]

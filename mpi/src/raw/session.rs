@@ -19,12 +19,23 @@ impl Session {
 
     /// Opens a session. Its thread level is the hint `thread_level`, or else the highest.
     pub fn new(info: &Info, errhandler: Errhandler) -> Result<Self> {
-        let name = info.get("thread_level").unwrap_or(ThreadLevel::Multiple.name());
-        let Some(wanted) = ThreadLevel::ALL.into_iter().find(|level| level.name() == name) else {
-            fail!(InfoValue, "{name:?} is no thread level; use a name like MPI_THREAD_SINGLE");
+        let name = info
+            .get("thread_level")
+            .unwrap_or(ThreadLevel::Multiple.name());
+        let Some(wanted) = ThreadLevel::ALL
+            .into_iter()
+            .find(|level| level.name() == name)
+        else {
+            fail!(
+                InfoValue,
+                "{name:?} is no thread level; use a name like MPI_THREAD_SINGLE"
+            );
         };
         // Whatever this session needs, another may be used from another thread at the same time.
-        runtime::acquire(Config { threads: ThreadLevel::Multiple, ..Config::default() })?;
+        runtime::acquire(Config {
+            threads: ThreadLevel::Multiple,
+            ..Config::default()
+        })?;
         Ok(Self {
             level: wanted.granted(),
             errhandler: Guarded::new(errhandler),
@@ -43,7 +54,10 @@ impl Session {
 
     /// The hints in effect.
     pub fn info(&self) -> Info {
-        let hints = [("thread_level", self.level.name()), ("mpi_memory_alloc_kinds", "mpi,system")];
+        let hints = [
+            ("thread_level", self.level.name()),
+            ("mpi_memory_alloc_kinds", "mpi,system"),
+        ];
         hints.into_iter().collect()
     }
 
@@ -56,7 +70,9 @@ impl Session {
 
     /// The properties of a process set.
     pub fn pset_info(&self, pset: &str) -> Result<Info> {
-        Ok([("mpi_size", process_set(pset)?.size().to_string())].into_iter().collect())
+        Ok([("mpi_size", process_set(pset)?.size().to_string())]
+            .into_iter()
+            .collect())
     }
 
     /// The error handler.
@@ -66,7 +82,8 @@ impl Session {
 
     /// Replaces the error handler.
     pub fn set_errhandler(&self, errhandler: Errhandler) {
-        self.errhandler.with(|own| std::mem::replace(own, errhandler));
+        self.errhandler
+            .with(|own| std::mem::replace(own, errhandler));
     }
 
     /// The buffer for buffered sends on this session's communicators.
@@ -77,10 +94,17 @@ impl Session {
 
 pub(super) fn process_set(name: &str) -> Result<Group> {
     let job = job()?;
-    let ranks = match Session::PSETS.iter().position(|pset| pset.eq_ignore_ascii_case(name)) {
+    let ranks = match Session::PSETS
+        .iter()
+        .position(|pset| pset.eq_ignore_ascii_case(name))
+    {
         Some(0) => 0..job.size,
         Some(_) => job.rank..job.rank + 1,
-        None => fail!(Arg, "there is no process set {name:?}, only {:?}", Session::PSETS),
+        None => fail!(
+            Arg,
+            "there is no process set {name:?}, only {:?}",
+            Session::PSETS
+        ),
     };
     Ok(Group::new(ranks.map(Peer).collect()))
 }

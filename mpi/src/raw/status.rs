@@ -19,9 +19,17 @@ pub struct Status {
 
 impl Status {
     /// The status of a null or inactive request.
-    pub const EMPTY: Self = Self { source: ANY_SOURCE, tag: ANY_TAG, bytes: 0, cancelled: false };
+    pub const EMPTY: Self = Self {
+        source: ANY_SOURCE,
+        tag: ANY_TAG,
+        bytes: 0,
+        cancelled: false,
+    };
     /// The status of a receive from [`PROC_NULL`].
-    pub const FROM_NOBODY: Self = Self { source: PROC_NULL, ..Self::EMPTY };
+    pub const FROM_NOBODY: Self = Self {
+        source: PROC_NULL,
+        ..Self::EMPTY
+    };
 
     /// How many whole `datatype`s arrived; `None` if the last is incomplete.
     pub fn count(&self, datatype: &Datatype) -> Option<usize> {
@@ -34,8 +42,19 @@ impl Status {
     /// The framework's status, or its fault as an error.
     #[inline(always)]
     pub(crate) fn check(status: framework::Status) -> Result<Self> {
-        let framework::Status { source, tag, bytes, cancelled, fault } = status;
-        let status = Self { source, tag, bytes, cancelled };
+        let framework::Status {
+            source,
+            tag,
+            bytes,
+            cancelled,
+            fault,
+        } = status;
+        let status = Self {
+            source,
+            tag,
+            bytes,
+            cancelled,
+        };
         match fault {
             None => Ok(status),
             Some(fault) => Err(status.failed(fault)),
@@ -46,7 +65,9 @@ impl Status {
     fn failed(self, fault: framework::Fault) -> Error {
         let error = match fault {
             framework::Fault::Truncated => {
-                let Self { source, tag, bytes, .. } = self;
+                let Self {
+                    source, tag, bytes, ..
+                } = self;
                 let message = format!(
                     "the message from rank {source} with tag {tag} is longer than the receive \
                      buffer of {bytes} bytes; receive with a larger count"

@@ -72,9 +72,14 @@ pub fn add_string(number: u32, text: &str) -> Result<()> {
 pub fn remove_class(number: u32) -> Result<()> {
     let mut table = table();
     if !is_class(&mut table, number)? {
-        fail!(Arg, "this is an error code, not a class; use MPI_Remove_error_code");
+        fail!(
+            Arg,
+            "this is an error code, not a class; use MPI_Remove_error_code"
+        );
     }
-    let members = table.values().filter(|entry| entry.parent == Parent::Added(number));
+    let members = table
+        .values()
+        .filter(|entry| entry.parent == Parent::Added(number));
     if members.count() > 1 {
         fail!(Arg, "the error class still has codes; remove them first");
     }
@@ -86,7 +91,10 @@ pub fn remove_class(number: u32) -> Result<()> {
 pub fn remove_code(number: u32) -> Result<()> {
     let mut table = table();
     if is_class(&mut table, number)? {
-        fail!(Arg, "this is an error class, not a code; use MPI_Remove_error_class");
+        fail!(
+            Arg,
+            "this is an error class, not a code; use MPI_Remove_error_class"
+        );
     }
     table.remove(&number);
     Ok(())
@@ -107,7 +115,10 @@ pub fn class_of(number: u32) -> Result<Parent> {
 
 /// The text of an added class or code, which is empty until one is set.
 pub fn string(number: u32) -> Result<String> {
-    Ok(entry(&mut table(), number)?.text.clone().unwrap_or_default())
+    Ok(entry(&mut table(), number)?
+        .text
+        .clone()
+        .unwrap_or_default())
 }
 
 /// The highest number in use, for `MPI_LASTUSEDCODE`.

@@ -26,7 +26,13 @@ pub enum SplitType {
 
 impl Comm {
     fn gather(&self, color: Option<u64>, key: i32) -> impl Future<Output = Result<Roster>> + use<> {
-        Roster::gather(self.group.clone(), self.remote.clone(), self.next_occasion(), color, key)
+        Roster::gather(
+            self.group.clone(),
+            self.remote.clone(),
+            self.next_occasion(),
+            color,
+            key,
+        )
     }
 
     pub(super) fn roster(&self, color: Option<u64>, key: i32) -> Result<Roster> {
@@ -44,7 +50,10 @@ impl Comm {
         let roster = self.gather(None, 0);
         async move {
             let wiring = roster.await?.wire();
-            Ok(wiring.into_comm(Heritage { attributes: attributes?, ..heritage }))
+            Ok(wiring.into_comm(Heritage {
+                attributes: attributes?,
+                ..heritage
+            }))
         }
     }
 
@@ -82,8 +91,13 @@ impl Comm {
         topology: Option<Topology>,
     ) -> Result<Option<Arc<Self>>> {
         let roster = self.roster(color, key)?;
-        let heritage = Heritage { topology: topology.map(Arc::new), ..self.heritage() };
-        Ok(color.and_then(|color| roster.select(color)).map(|wiring| wiring.into_comm(heritage)))
+        let heritage = Heritage {
+            topology: topology.map(Arc::new),
+            ..self.heritage()
+        };
+        Ok(color
+            .and_then(|color| roster.select(color))
+            .map(|wiring| wiring.into_comm(heritage)))
     }
 
     /// Splits by where processes run. The host is the only level of hardware that is known.
@@ -114,7 +128,13 @@ impl Comm {
         self.require_subgroup(group)?;
         let rank = group.rank();
         // Disjoint groups of an intracommunicator differ in their first members.
-        let color = rank.map(|_| if self.is_inter() { 0 } else { group.peers()[0].id() });
+        let color = rank.map(|_| {
+            if self.is_inter() {
+                0
+            } else {
+                group.peers()[0].id()
+            }
+        });
         self.divide(color, rank.unwrap_or(0), None)
     }
 
@@ -126,7 +146,10 @@ impl Comm {
             fail!(Tag, "the tag {tag} is negative");
         }
         let occasion = label((self.identity, "group", tag));
-        group.rank().map(|_| Self::among(group, None, occasion, self.heritage())).transpose()
+        group
+            .rank()
+            .map(|_| Self::among(group, None, occasion, self.heritage()))
+            .transpose()
     }
 
     /// A communicator of `group`, with no parent. The empty group gives none.
@@ -139,7 +162,11 @@ impl Comm {
         if group.size() == 0 {
             return Ok(None);
         }
-        let heritage = Heritage { errhandler, info: info.clone(), ..Heritage::default() };
+        let heritage = Heritage {
+            errhandler,
+            info: info.clone(),
+            ..Heritage::default()
+        };
         Self::among(group, None, label(tag), heritage).map(Some)
     }
 
@@ -155,7 +182,10 @@ impl Comm {
 
     fn require_subgroup(&self, group: &Group) -> Result<()> {
         if !group.is_within(&self.group) {
-            fail!(Group, "the group has members that are not in the communicator");
+            fail!(
+                Group,
+                "the group has members that are not in the communicator"
+            );
         }
         Ok(())
     }

@@ -24,12 +24,16 @@ impl Comm {
         }
         let other_leader = || {
             let Some((bridge, rank)) = bridge else {
-                fail!(Comm, "the local leader needs a communicator that reaches the remote one");
+                fail!(
+                    Comm,
+                    "the local leader needs a communicator that reaches the remote one"
+                );
             };
             let peer = bridge.remote.as_ref().unwrap_or(&bridge.group).peer(rank)?;
             Ok((peer, label((bridge.identity, "leaders", tag))))
         };
-        let (remote, occasion) = introduce(&self.group, leader, self.next_occasion(), other_leader)?;
+        let (remote, occasion) =
+            introduce(&self.group, leader, self.next_occasion(), other_leader)?;
         Self::join(&self.group, remote, occasion, self.heritage())
     }
 
@@ -47,7 +51,11 @@ impl Comm {
         }
         let other_leader = || Ok((remote.peer(remote_leader)?, label(("leaders", tag))));
         let (remote, occasion) = introduce(local, leader, label(("side", tag)), other_leader)?;
-        let heritage = Heritage { errhandler, info: info.clone(), ..Heritage::default() };
+        let heritage = Heritage {
+            errhandler,
+            info: info.clone(),
+            ..Heritage::default()
+        };
         Self::join(local, remote, occasion, heritage).map(Some)
     }
 
@@ -59,7 +67,10 @@ impl Comm {
 
     fn join(local: &Group, remote: Group, occasion: u64, heritage: Heritage) -> Result<Arc<Self>> {
         if remote.size() == 0 || local.intersection(&remote).size() > 0 {
-            fail!(Group, "an intercommunicator needs two groups that share no process");
+            fail!(
+                Group,
+                "an intercommunicator needs two groups that share no process"
+            );
         }
         Self::among(local, Some(remote), occasion, heritage)
     }
@@ -100,13 +111,20 @@ fn introduce(
         news.push(shared);
         Ok(news)
     };
-    let news = if group.rank() == Some(leader) { swap() } else { Ok(Vec::new()) };
+    let news = if group.rank() == Some(leader) {
+        swap()
+    } else {
+        Ok(Vec::new())
+    };
     // A leader that failed sends an empty list, so that its group does not wait for ever.
     let told = news.clone().unwrap_or_default();
     let mut told = block_on(Meeting::new(group, occasion)?.broadcast(leader as usize, told))?;
     news?;
     let Some(shared) = told.pop() else {
-        fail!(Other, "the local leader, rank {leader}, could not reach the remote one");
+        fail!(
+            Other,
+            "the local leader, rank {leader}, could not reach the remote one"
+        );
     };
     let peers: Option<Vec<Peer>> = told.into_iter().map(Peer::from_id).collect();
     let unknown = "the remote group has a process of a job that this one is not connected to";

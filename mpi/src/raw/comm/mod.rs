@@ -84,12 +84,29 @@ struct Wiring {
 impl Wiring {
     fn intra(team: Team, group: Group, identity: u64) -> Self {
         let team = Arc::new(team);
-        Self { coll: Coll::new(team.clone()), team, group, remote: None, identity }
+        Self {
+            coll: Coll::new(team.clone()),
+            team,
+            group,
+            remote: None,
+            identity,
+        }
     }
 
     fn into_comm(self, heritage: Heritage) -> Arc<Comm> {
-        let Self { team, coll, group, remote, identity } = self;
-        let Heritage { errhandler, info, topology, attributes } = heritage;
+        let Self {
+            team,
+            coll,
+            group,
+            remote,
+            identity,
+        } = self;
+        let Heritage {
+            errhandler,
+            info,
+            topology,
+            attributes,
+        } = heritage;
         let comm = Arc::new(Comm {
             id: team.context_id(),
             rank: team.rank() as i32,
@@ -104,7 +121,10 @@ impl Wiring {
             topology,
             attributes,
             send_buffer: SendBuffer::new(),
-            settings: Guarded::new(Settings { errhandler, ..Settings::default() }),
+            settings: Guarded::new(Settings {
+                errhandler,
+                ..Settings::default()
+            }),
         });
         comm.set_info(&info);
         BY_ID.with(|all| all.insert(comm.id, Arc::downgrade(&comm)));
@@ -184,7 +204,10 @@ impl Comm {
     /// Refuses an intercommunicator.
     pub fn require_intra(&self) -> Result<()> {
         if self.is_inter() {
-            fail!(Comm, "this call needs an intracommunicator; see MPI_Intercomm_merge");
+            fail!(
+                Comm,
+                "this call needs an intracommunicator; see MPI_Intercomm_merge"
+            );
         }
         Ok(())
     }
@@ -199,7 +222,10 @@ impl Comm {
             (Some(own), Some(other)) => own.compare(other),
             _ => Comparison::Unequal,
         };
-        self.group.compare(&other.group).max(remote).max(Comparison::Congruent)
+        self.group
+            .compare(&other.group)
+            .max(remote)
+            .max(Comparison::Congruent)
     }
 
     /// The name, which is empty until one is set.
@@ -209,7 +235,8 @@ impl Comm {
 
     /// Sets the name. Trailing spaces do not count.
     pub fn set_name(&self, name: &str) {
-        self.settings.with(|settings| name.trim_end_matches(' ').clone_into(&mut settings.name));
+        self.settings
+            .with(|settings| name.trim_end_matches(' ').clone_into(&mut settings.name));
     }
 
     /// The error handler.
@@ -219,22 +246,30 @@ impl Comm {
 
     /// Replaces the error handler.
     pub fn set_errhandler(&self, errhandler: Errhandler) {
-        self.settings.with(|settings| std::mem::replace(&mut settings.errhandler, errhandler));
+        self.settings
+            .with(|settings| std::mem::replace(&mut settings.errhandler, errhandler));
     }
 
     /// The hints in effect.
     pub fn info(&self) -> Info {
         self.settings.with(|settings| {
             let value = |key, default| settings.hints.get(key).map_or(default, String::as_str);
-            HINTS.iter().map(|&(key, default)| (key, value(key, default))).collect()
+            HINTS
+                .iter()
+                .map(|&(key, default)| (key, value(key, default)))
+                .collect()
         })
     }
 
     /// Takes the assertions from `info`, and ignores the rest.
     pub fn set_info(&self, info: &Info) {
-        for (key, _) in HINTS.iter().filter(|(key, _)| key.starts_with("mpi_assert")) {
+        for (key, _) in HINTS
+            .iter()
+            .filter(|(key, _)| key.starts_with("mpi_assert"))
+        {
             if let Some(value @ ("true" | "false")) = info.get(key) {
-                self.settings.with(|settings| settings.hints.insert(key, value.to_owned()));
+                self.settings
+                    .with(|settings| settings.hints.insert(key, value.to_owned()));
             }
         }
     }
@@ -256,7 +291,12 @@ impl Comm {
 
     /// The transports that reach `rank`, and why the others were passed over.
     pub fn route(&self, rank: i32) -> Result<Route> {
-        Ok(self.remote.as_ref().unwrap_or(&self.group).peer(rank)?.route()?)
+        Ok(self
+            .remote
+            .as_ref()
+            .unwrap_or(&self.group)
+            .peer(rank)?
+            .route()?)
     }
 
     /// Deletes the attributes and sends what is buffered. The rest goes with the last reference,
@@ -272,7 +312,10 @@ impl Comm {
     }
 
     fn heritage(&self) -> Heritage {
-        Heritage { errhandler: self.errhandler(), ..Heritage::default() }
+        Heritage {
+            errhandler: self.errhandler(),
+            ..Heritage::default()
+        }
     }
 }
 

@@ -47,7 +47,9 @@ impl Roster {
         key: i32,
     ) -> Result<Self> {
         let leader = |group: &Group| group.members().next().map(Peer::id);
-        let local_first = remote.as_ref().is_none_or(|remote| leader(&group) < leader(remote));
+        let local_first = remote
+            .as_ref()
+            .is_none_or(|remote| leader(&group) < leader(remote));
         let everyone = match &remote {
             None => group.clone(),
             Some(remote) if local_first => group.union(remote),
@@ -59,13 +61,23 @@ impl Roster {
             (Ok(main), Ok(side)) => pack(main.id(), side.as_ref().map_or(0, Context::id)),
             _ => EXHAUSTED,
         };
-        let record = [ids, color.unwrap_or(0), pack(key as u32, color.is_some().into())];
+        let record = [
+            ids,
+            color.unwrap_or(0),
+            pack(key as u32, color.is_some().into()),
+        ];
         let records = Meeting::new(&everyone, occasion)?.allgather(record).await?;
         let (context, side_context) = (context?, side_context?);
         if records.iter().any(|record| record[0] == EXHAUSTED) {
-            fail!(Other, "another process has too many communicators; free some");
+            fail!(
+                Other,
+                "another process has too many communicators; free some"
+            );
         }
-        let mut local: Side = everyone.members().zip(records.iter().map(Entry::decode)).collect();
+        let mut local: Side = everyone
+            .members()
+            .zip(records.iter().map(Entry::decode))
+            .collect();
         let remote = remote.map(|remote| {
             if local_first {
                 local.split_off(group.size())
@@ -74,12 +86,23 @@ impl Roster {
             }
         });
         let identity = label((occasion, records));
-        Ok(Self { local, remote, local_first, group, context, side_context, identity })
+        Ok(Self {
+            local,
+            remote,
+            local_first,
+            group,
+            context,
+            side_context,
+            identity,
+        })
     }
 
     /// Keeps the processes of one colour, ordered by key. `None` if a side is left empty.
     pub fn select(mut self, color: u64) -> Option<Wiring> {
-        for side in [Some(&mut self.local), self.remote.as_mut()].into_iter().flatten() {
+        for side in [Some(&mut self.local), self.remote.as_mut()]
+            .into_iter()
+            .flatten()
+        {
             side.retain(|(_, entry)| entry.color == Some(color));
             side.sort_by_key(|(_, entry)| entry.key);
             side.first()?;
@@ -98,18 +121,41 @@ impl Roster {
         if group.peers() == self.group.peers() {
             group = self.group.clone();
         }
-        let rank = group.rank().expect("a roster lists the process that gathered it") as u32;
+        let rank = group
+            .rank()
+            .expect("a roster lists the process that gathered it") as u32;
         let peers = group.peers().clone();
         let (Some(far), Some(side_context)) = (&self.remote, self.side_context) else {
-            let team = Team::new(self.context, rank, peers, &ids(&self.local, |own| own.context));
+            let team = Team::new(
+                self.context,
+                rank,
+                peers,
+                &ids(&self.local, |own| own.context),
+            );
             return Wiring::intra(team, group, self.identity);
         };
         let remote = members(far);
-        let side = Team::new(side_context, rank, peers, &ids(&self.local, |own| own.side_context));
+        let side = Team::new(
+            side_context,
+            rank,
+            peers,
+            &ids(&self.local, |own| own.side_context),
+        );
         let contexts = ids(far, |entry| entry.context);
-        let team = Arc::new(Team::new(self.context, rank, remote.peers().clone(), &contexts));
+        let team = Arc::new(Team::new(
+            self.context,
+            rank,
+            remote.peers().clone(),
+            &contexts,
+        ));
         let coll = Coll::inter(Arc::new(side), team.clone());
-        Wiring { team, coll, group, remote: Some(remote), identity: self.identity }
+        Wiring {
+            team,
+            coll,
+            group,
+            remote: Some(remote),
+            identity: self.identity,
+        }
     }
 }
 

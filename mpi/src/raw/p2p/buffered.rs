@@ -106,7 +106,10 @@ impl SendBuffer {
 
     /// Waits for the messages that are buffered now to leave.
     pub fn flush(&self) -> Result<()> {
-        if self.0.with(|pool| pool.pending.is_empty() && pool.fault.is_none()) {
+        if self
+            .0
+            .with(|pool| pool.pending.is_empty() && pool.fault.is_none())
+        {
             return Ok(());
         }
         framework::block_on(self.flushed()).map(drop)
@@ -123,10 +126,18 @@ impl SendBuffer {
         poll_fn(move |_| {
             pool.with(|pool| {
                 pool.reap(false);
-                if pool.pending.front().is_some_and(|parcel| parcel.serial < end) {
+                if pool
+                    .pending
+                    .front()
+                    .is_some_and(|parcel| parcel.serial < end)
+                {
                     return Poll::Pending;
                 }
-                Poll::Ready(pool.fault.take().map_or(Ok(Status::EMPTY), |fault| Err(fault.into())))
+                Poll::Ready(
+                    pool.fault
+                        .take()
+                        .map_or(Ok(Status::EMPTY), |fault| Err(fault.into())),
+                )
             })
         })
     }
@@ -152,7 +163,10 @@ impl SendBuffer {
             try_reserve(true)
         });
         if let Err(room) = reserved {
-            fail!(Buffer, "a buffered send of {len} bytes finds {room} free; attach a larger buffer");
+            fail!(
+                Buffer,
+                "a buffered send of {len} bytes finds {room} free; attach a larger buffer"
+            );
         }
         Ok(())
     }
@@ -161,19 +175,38 @@ impl SendBuffer {
 impl Comm {
     pub(super) unsafe fn send_buffered(&self, data: &Buffer, to: u32, tag: i32) -> Result<()> {
         let of_session = self.group().send_buffer.as_ref();
-        let candidates = [Some(self.send_buffer()), of_session, Some(SendBuffer::process())];
-        let Some(buffer) = candidates.into_iter().flatten().find(|own| own.is_attached()) else {
-            fail!(Buffer, "a buffered send needs a buffer; call MPI_Buffer_attach first");
+        let candidates = [
+            Some(self.send_buffer()),
+            of_session,
+            Some(SendBuffer::process()),
+        ];
+        let Some(buffer) = candidates
+            .into_iter()
+            .flatten()
+            .find(|own| own.is_attached())
+        else {
+            fail!(
+                Buffer,
+                "a buffered send needs a buffer; call MPI_Buffer_attach first"
+            );
         };
         buffer.reserve(data.len())?;
         // SAFETY: the caller vouches for `data`, and the parcel keeps the copy for the request.
         let (request, copy) = unsafe {
             let mut copy = data.to_vec();
             let packed = Buffer::contiguous(copy.as_mut_ptr(), copy.len());
-            (self.team.isend(Lane::User, to, tag, &packed, Mode::Standard), copy)
+            (
+                self.team
+                    .isend(Lane::User, to, tag, &packed, Mode::Standard),
+                copy,
+            )
         };
         buffer.0.with(|pool| {
-            pool.pending.push_back(Parcel { request, copy, serial: pool.sent });
+            pool.pending.push_back(Parcel {
+                request,
+                copy,
+                serial: pool.sent,
+            });
             pool.sent += 1;
         });
         framework::flush();

@@ -53,10 +53,13 @@ impl Comm {
         unsafe {
             // Sending first puts the posting of the receive inside the message's flight time.
             let send = match sends {
-                true => self.team.isend(Lane::User, to as u32, send_tag, outgoing, Mode::Standard),
+                true => self
+                    .team
+                    .isend(Lane::User, to as u32, send_tag, outgoing, Mode::Standard),
                 false => Transfer::DONE,
             };
-            let receive = receives.then(|| self.team.irecv(Lane::User, from, receive_tag, incoming));
+            let receive =
+                receives.then(|| self.team.irecv(Lane::User, from, receive_tag, incoming));
             Ok(Exchange { send, receive })
         }
     }
@@ -119,7 +122,9 @@ impl Comm {
         // SAFETY: the caller's promise; the request keeps the copy.
         unsafe {
             let mut copy = data.to_vec();
-            Ok(self.exchange(&view(&mut copy), to, data, from)?.spawn(self, copy))
+            Ok(self
+                .exchange(&view(&mut copy), to, data, from)?
+                .spawn(self, copy))
         }
     }
 }

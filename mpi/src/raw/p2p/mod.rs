@@ -59,7 +59,8 @@ impl Comm {
         if (from.wrapping_sub(ANY_SOURCE) as u32) <= self.peer_count && tag >= ANY_TAG {
             return Ok(true);
         }
-        self.require_nobody(from, tag, tag >= ANY_TAG).map(|()| false)
+        self.require_nobody(from, tag, tag >= ANY_TAG)
+            .map(|()| false)
     }
 
     #[cold]
@@ -68,7 +69,11 @@ impl Comm {
             fail!(Tag, "the tag {tag} is negative");
         }
         if rank != PROC_NULL {
-            fail!(Rank, "there is no rank {rank}: ranks run from 0 to {}", self.peer_count - 1);
+            fail!(
+                Rank,
+                "there is no rank {rank}: ranks run from 0 to {}",
+                self.peer_count - 1
+            );
         }
         Ok(())
     }
@@ -96,16 +101,27 @@ impl Comm {
     /// # Safety
     /// `data` must be readable, and unchanged, until the send completes.
     #[inline(always)]
-    pub unsafe fn isend(&self, data: &Buffer, to: i32, tag: i32, mode: SendMode) -> Result<Request> {
+    pub unsafe fn isend(
+        &self,
+        data: &Buffer,
+        to: i32,
+        tag: i32,
+        mode: SendMode,
+    ) -> Result<Request> {
         if !self.sends_to(to, tag)? {
             return Ok(Request::DONE);
         }
         // SAFETY: the caller's promise.
         unsafe {
             let Some(mode) = mode.protocol() else {
-                return self.send_buffered(data, to as u32, tag).map(|()| Request::DONE);
+                return self
+                    .send_buffered(data, to as u32, tag)
+                    .map(|()| Request::DONE);
             };
-            Ok(Request::plain(self.team.isend(Lane::User, to as u32, tag, data, mode), self.id()))
+            Ok(Request::plain(
+                self.team.isend(Lane::User, to as u32, tag, data, mode),
+                self.id(),
+            ))
         }
     }
 
@@ -132,7 +148,10 @@ impl Comm {
             return Ok(Request::FROM_NOBODY);
         }
         // SAFETY: the caller's promise.
-        Ok(Request::plain(unsafe { self.team.irecv(Lane::User, from, tag, data) }, self.id()))
+        Ok(Request::plain(
+            unsafe { self.team.irecv(Lane::User, from, tag, data) },
+            self.id(),
+        ))
     }
 
     /// A persistent send.
@@ -158,10 +177,17 @@ impl Comm {
     ///
     /// # Safety
     /// As for [`irecv`](Self::irecv), at every start.
-    pub unsafe fn recv_init(self: &Arc<Self>, data: &Buffer, from: i32, tag: i32) -> Result<Request> {
+    pub unsafe fn recv_init(
+        self: &Arc<Self>,
+        data: &Buffer,
+        from: i32,
+        tag: i32,
+    ) -> Result<Request> {
         self.receives_from(from, tag)?;
         let (comm, data) = (self.clone(), data.clone());
         // SAFETY: the caller's promise.
-        Ok(Request::persistent(move || unsafe { comm.irecv(&data, from, tag) }))
+        Ok(Request::persistent(move || unsafe {
+            comm.irecv(&data, from, tag)
+        }))
     }
 }

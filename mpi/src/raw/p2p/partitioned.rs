@@ -43,7 +43,9 @@ impl Shared {
 
     /// Starts the message once nothing is missing.
     fn launch(&self, state: &mut State) {
-        let Some(Ok(team)) = &state.channel else { return };
+        let Some(Ok(team)) = &state.channel else {
+            return;
+        };
         if state.active && state.unready == 0 && state.transfer.is_none() {
             // SAFETY: the request's creator vouched for the data while it is active.
             state.transfer = Some(unsafe {
@@ -60,7 +62,11 @@ impl Shared {
     fn connect(self: &Arc<Self>) -> Result<()> {
         let (rank, tag) = self.envelope;
         let (own, other) = (Peer(job()?.rank), self.comm.team.peers()[rank as usize]);
-        let (sender, receiver) = if self.sending { (own, other) } else { (other, own) };
+        let (sender, receiver) = if self.sending {
+            (own, other)
+        } else {
+            (other, own)
+        };
         let pair = Group::new([sender].into()).union(&Group::new([receiver].into()));
         let meeting = Meeting::new(&pair, label((self.comm.identity, "partitioned", tag)))?;
         let context = Context::allocate()?;
@@ -76,7 +82,8 @@ impl Shared {
         let open = move |id: u64| Team::new(context, 0, [other].into(), &[id as u32]);
         if !self.sending {
             Status::check(block_on(request))?;
-            self.state.with(|state| state.channel = Some(Ok(open(id[0]))));
+            self.state
+                .with(|state| state.channel = Some(Ok(open(id[0]))));
             return Ok(());
         }
         let task = async move {
@@ -102,7 +109,10 @@ impl Partitioned {
         self.check(partition, true)?;
         self.0.state.with(|state| {
             if !state.active {
-                fail!(Request, "the request is inactive; start it before marking partitions");
+                fail!(
+                    Request,
+                    "the request is inactive; start it before marking partitions"
+                );
             }
             if std::mem::replace(&mut state.ready[partition], true) {
                 fail!(Arg, "partition {partition} was marked as ready before");
@@ -128,7 +138,11 @@ impl Partitioned {
             fail!(Request, "this call needs a partitioned {wanted}");
         }
         if partition >= self.0.partitions {
-            fail!(Arg, "there is no partition {partition}: the request has {}", self.0.partitions);
+            fail!(
+                Arg,
+                "there is no partition {partition}: the request has {}",
+                self.0.partitions
+            );
         }
         Ok(())
     }
@@ -136,28 +150,37 @@ impl Partitioned {
 
 impl Operation for Partitioned {
     fn is_complete(&self) -> bool {
-        self.0.state.with(|state| match (&state.transfer, &state.channel) {
-            (Some(transfer), _) => transfer.peek().is_some(),
-            (None, Some(Err(_))) => true,
-            _ => self.0.is_with_nobody() && state.unready == 0,
-        })
+        self.0
+            .state
+            .with(|state| match (&state.transfer, &state.channel) {
+                (Some(transfer), _) => transfer.peek().is_some(),
+                (None, Some(Err(_))) => true,
+                _ => self.0.is_with_nobody() && state.unready == 0,
+            })
     }
 
     fn status(&self) -> Result<Status> {
         let (source, tag) = self.0.envelope;
-        let outcome = self.0.state.with(|state| match (&state.transfer, &state.channel) {
-            (Some(transfer), _) => {
-                Status::check(framework::Status { source, tag, ..transfer.peek().unwrap_or_default() })
-            }
-            (None, Some(Err(error))) => Err(error.clone()),
-            _ => Ok(Status::FROM_NOBODY),
-        });
+        let outcome = self
+            .0
+            .state
+            .with(|state| match (&state.transfer, &state.channel) {
+                (Some(transfer), _) => Status::check(framework::Status {
+                    source,
+                    tag,
+                    ..transfer.peek().unwrap_or_default()
+                }),
+                (None, Some(Err(error))) => Err(error.clone()),
+                _ => Ok(Status::FROM_NOBODY),
+            });
         outcome.map_err(|error| error.on(self.0.comm.id()))
     }
 
     fn finish(&mut self) -> Result<Status> {
         let status = self.status();
-        self.0.state.with(|state| (state.active, state.transfer) = (false, None));
+        self.0
+            .state
+            .with(|state| (state.active, state.transfer) = (false, None));
         status
     }
 
@@ -237,7 +260,14 @@ impl Comm {
         // Wildcards are not allowed, so a receive's envelope is checked like a send's.
         let with_somebody = self.sends_to(envelope.0, envelope.1)?;
         let (comm, data, state) = (self.clone(), data.clone(), Guarded::default());
-        let shared = Arc::new(Shared { comm, data, envelope, partitions, sending, state });
+        let shared = Arc::new(Shared {
+            comm,
+            data,
+            envelope,
+            partitions,
+            sending,
+            state,
+        });
         if with_somebody {
             shared.connect()?;
         }

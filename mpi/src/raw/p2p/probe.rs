@@ -76,7 +76,10 @@ impl Comm {
         if from == PROC_NULL {
             return Some(Ok(Status::FROM_NOBODY));
         }
-        self.team.peek(Lane::User, from, tag).map(Status::check).or_else(|| self.lost(from))
+        self.team
+            .peek(Lane::User, from, tag)
+            .map(Status::check)
+            .or_else(|| self.lost(from))
     }
 
     fn claim(&self, from: i32, tag: i32) -> Option<Result<(Message, Status)>> {

@@ -39,7 +39,11 @@ impl Completer {
             fail!(Request, "the generalised request was completed before");
         }
         trunkline_framework::note_activity();
-        if before & DETACHED != 0 { self.0.callbacks.free() } else { Ok(()) }
+        if before & DETACHED != 0 {
+            self.0.callbacks.free()
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -65,14 +69,21 @@ impl Operation for Completer {
     fn detach(self: Box<Self>) -> Result<()> {
         // Pairs with the update in `complete`: whichever comes second frees.
         let before = self.0.flags.fetch_or(DETACHED, AcqRel);
-        if before & COMPLETE != 0 { self.0.callbacks.free() } else { Ok(()) }
+        if before & COMPLETE != 0 {
+            self.0.callbacks.free()
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Request {
     /// A generalised request, and the means to complete it.
     pub fn generalized(callbacks: impl Callbacks) -> (Self, Completer) {
-        let completer = Completer(Arc::new(Shared { flags: AtomicU8::new(0), callbacks }));
+        let completer = Completer(Arc::new(Shared {
+            flags: AtomicU8::new(0),
+            callbacks,
+        }));
         (Self::new(completer.clone()), completer)
     }
 }

@@ -71,7 +71,11 @@ pub trait RequestList {
     }
 
     /// Completes the requests that take no waiting, and returns how many.
-    fn test_some(&mut self, keep: bool, report: impl FnMut(usize, Result<Status>)) -> Selected<usize> {
+    fn test_some(
+        &mut self,
+        keep: bool,
+        report: impl FnMut(usize, Result<Status>),
+    ) -> Selected<usize> {
         progress();
         first_complete(self).map(|first| collect_from(self, first, keep, report))
     }
@@ -107,7 +111,9 @@ impl<T> Selected<T> {
 fn first_complete(list: &mut (impl RequestList + ?Sized)) -> Selected<usize> {
     let mut found = Selected::Inactive;
     for index in 0..list.count() {
-        match list.with(index, |request| request.is_active().then(|| request.is_complete())) {
+        match list.with(index, |request| {
+            request.is_active().then(|| request.is_complete())
+        }) {
             Some(true) => return Selected::Ready(index),
             Some(false) => found = Selected::Pending,
             None => {}
@@ -125,7 +131,13 @@ fn wait_for_first(list: &mut (impl RequestList + ?Sized)) -> Option<usize> {
 }
 
 fn collect(list: &mut (impl RequestList + ?Sized), index: usize, keep: bool) -> Result<Status> {
-    list.with(index, |request| if keep { request.outcome() } else { request.wait() })
+    list.with(index, |request| {
+        if keep {
+            request.outcome()
+        } else {
+            request.wait()
+        }
+    })
 }
 
 fn collect_from(
@@ -136,7 +148,9 @@ fn collect_from(
 ) -> usize {
     let mut completed = 0;
     for index in first..list.count() {
-        if list.with(index, |request| request.is_active() && request.is_complete()) {
+        if list.with(index, |request| {
+            request.is_active() && request.is_complete()
+        }) {
             report(index, collect(list, index, keep));
             completed += 1;
         }

@@ -207,7 +207,10 @@ impl Request {
         match &mut self.0 {
             State::Other(operation) if !operation.is_active() => operation.start(),
             State::Other(operation) if operation.is_persistent() => {
-                fail!(Request, "the request is still active; complete it before starting it again")
+                fail!(
+                    Request,
+                    "the request is still active; complete it before starting it again"
+                )
             }
             _ => fail!(Request, "only a persistent request can be started"),
         }

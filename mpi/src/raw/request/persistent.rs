@@ -36,17 +36,28 @@ impl<F: FnMut() -> Result<Request> + Send + 'static> Operation for Persistent<F>
     }
 
     fn cancel(&mut self) -> Result<()> {
-        if self.is_active() { self.current.cancel() } else { Ok(()) }
+        if self.is_active() {
+            self.current.cancel()
+        } else {
+            Ok(())
+        }
     }
 
     fn detach(self: Box<Self>) -> Result<()> {
-        if self.is_active() { self.current.free() } else { Ok(()) }
+        if self.is_active() {
+            self.current.free()
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Request {
     /// An inactive persistent request, each start of which runs the request that `begin` returns.
     pub fn persistent(begin: impl FnMut() -> Result<Self> + Send + 'static) -> Self {
-        Self::new(Persistent { current: Self::NULL, begin })
+        Self::new(Persistent {
+            current: Self::NULL,
+            begin,
+        })
     }
 }

@@ -38,7 +38,11 @@ impl Request {
             let result = future.await;
             report.get_or_init(|| result);
         });
-        if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+        if task
+            .as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()))
+            .is_pending()
+        {
             // SAFETY: the caller's promise.
             unsafe { framework::spawn(task) };
             framework::flush();

@@ -16,14 +16,27 @@ pub struct Cartesian {
 impl Cartesian {
     /// A grid with `dims` ranks along each dimension, which wraps around where `periods` says.
     pub fn new(dims: &[i32], periods: &[bool]) -> Result<Self> {
-        let size = dims.iter().try_fold(1i32, |size, &dim| size.checked_mul(dim).filter(|_| dim > 0));
+        let size = dims
+            .iter()
+            .try_fold(1i32, |size, &dim| size.checked_mul(dim).filter(|_| dim > 0));
         if size.is_none() {
-            fail!(Dims, "the dimensions {dims:?} must be positive, with a product below 2^31");
+            fail!(
+                Dims,
+                "the dimensions {dims:?} must be positive, with a product below 2^31"
+            );
         }
         if dims.len() != periods.len() {
-            fail!(Dims, "there are {} dimensions but {} periods", dims.len(), periods.len());
+            fail!(
+                Dims,
+                "there are {} dimensions but {} periods",
+                dims.len(),
+                periods.len()
+            );
         }
-        Ok(Self { dims: dims.to_vec(), periods: periods.to_vec() })
+        Ok(Self {
+            dims: dims.to_vec(),
+            periods: periods.to_vec(),
+        })
     }
 
     /// The ranks along each dimension.
@@ -52,18 +65,30 @@ impl Cartesian {
 
     /// The rank at some coordinates, which may lie outside the periodic dimensions.
     pub fn rank(&self, coords: &[i32]) -> Result<i32> {
-        let offset = |(axis, &at): (usize, &i32)| Some(self.wrap(axis, at.into())? * self.stride(axis));
+        let offset =
+            |(axis, &at): (usize, &i32)| Some(self.wrap(axis, at.into())? * self.stride(axis));
         let complete = coords.len() == self.dims.len();
-        match complete.then(|| coords.iter().enumerate().map(offset).sum()).flatten() {
+        match complete
+            .then(|| coords.iter().enumerate().map(offset).sum())
+            .flatten()
+        {
             Some(rank) => Ok(rank),
-            None => fail!(Arg, "the coordinates {coords:?} lie outside the grid {:?}", self.dims),
+            None => fail!(
+                Arg,
+                "the coordinates {coords:?} lie outside the grid {:?}",
+                self.dims
+            ),
         }
     }
 
     /// The source and destination of `rank` when all shift `by` steps along `axis`.
     pub fn shift(&self, rank: i32, axis: usize, by: i32) -> Result<(i32, i32)> {
         let Some(&own) = self.coords(rank)?.get(axis) else {
-            fail!(Arg, "there is no dimension {axis} in a grid of {}", self.dims.len());
+            fail!(
+                Arg,
+                "there is no dimension {axis} in a grid of {}",
+                self.dims.len()
+            );
         };
         let step = |by: i64| match self.wrap(axis, i64::from(own) + by) {
             Some(other) => rank + (other - own) * self.stride(axis),
@@ -98,7 +123,12 @@ impl Comm {
     pub fn cart_sub(&self, keep: &[bool]) -> Result<Arc<Self>> {
         let grid = self.cartesian()?;
         if keep.len() != grid.dims.len() {
-            fail!(Dims, "the grid has {} dimensions, not {}", grid.dims.len(), keep.len());
+            fail!(
+                Dims,
+                "the grid has {} dimensions, not {}",
+                grid.dims.len(),
+                keep.len()
+            );
         }
         let mut origin = grid.coords(self.rank())?;
         let mut slice = Cartesian::new(&[], &[])?;

@@ -16,9 +16,14 @@ pub fn dims_create(nodes: i32, dims: &mut [i32]) -> Result<()> {
     let divide = |rest: i32, &dim: &i32| (dim > 0 && rest % dim == 0).then(|| rest / dim);
     let rest = dims.iter().filter(|&&dim| dim != 0).try_fold(nodes, divide);
     let free = dims.iter().filter(|&&dim| dim == 0).count();
-    let factors = rest.filter(|&rest| rest > 0).and_then(|rest| factor(rest, free, &divisors(rest)));
+    let factors = rest
+        .filter(|&rest| rest > 0)
+        .and_then(|rest| factor(rest, free, &divisors(rest)));
     let Some(mut factors) = factors else {
-        fail!(Dims, "{nodes} ranks cannot fill a grid with the dimensions {dims:?}");
+        fail!(
+            Dims,
+            "{nodes} ranks cannot fill a grid with the dimensions {dims:?}"
+        );
     };
     for dim in dims.iter_mut().filter(|dim| **dim == 0) {
         *dim = factors.pop().unwrap_or(1);
@@ -29,7 +34,9 @@ pub fn dims_create(nodes: i32, dims: &mut [i32]) -> Result<()> {
 /// The divisors above one, ascending.
 fn divisors(number: i32) -> Vec<i32> {
     let small = (1..=number.isqrt()).filter(|divisor| number % divisor == 0);
-    let mut all: Vec<i32> = small.flat_map(|divisor| [divisor, number / divisor]).collect();
+    let mut all: Vec<i32> = small
+        .flat_map(|divisor| [divisor, number / divisor])
+        .collect();
     all.sort_unstable();
     all.dedup();
     all.split_off(1)
@@ -67,8 +74,16 @@ mod tests {
 
     #[test]
     fn impossible_grids_are_refused() {
-        for (nodes, mut dims) in [(7, vec![0, 3]), (6, vec![3]), (0, vec![0]), (4, vec![-2, 0])] {
-            assert!(dims_create(nodes, &mut dims).is_err(), "{nodes} in {dims:?}");
+        for (nodes, mut dims) in [
+            (7, vec![0, 3]),
+            (6, vec![3]),
+            (0, vec![0]),
+            (4, vec![-2, 0]),
+        ] {
+            assert!(
+                dims_create(nodes, &mut dims).is_err(),
+                "{nodes} in {dims:?}"
+            );
         }
     }
 }

@@ -22,10 +22,16 @@ impl Graph {
     pub fn new(index: &[i32], edges: &[i32]) -> Result<Self> {
         let total = index.last().map_or(0, |&last| last as usize);
         if !index.is_sorted() || index.first().is_some_and(|&end| end < 0) || total != edges.len() {
-            fail!(Arg, "a graph's index must ascend from zero to the number of edges");
+            fail!(
+                Arg,
+                "a graph's index must ascend from zero to the number of edges"
+            );
         }
         check_ranks(edges, index.len())?;
-        Ok(Self { index: index.to_vec(), edges: edges.to_vec() })
+        Ok(Self {
+            index: index.to_vec(),
+            edges: edges.to_vec(),
+        })
     }
 
     /// Where each node's neighbours end.
@@ -41,7 +47,11 @@ impl Graph {
     /// The neighbours of one node.
     pub fn neighbors(&self, rank: i32) -> Result<&[i32]> {
         check_ranks(&[rank], self.index.len())?;
-        let start = if rank == 0 { 0 } else { self.index[rank as usize - 1] };
+        let start = if rank == 0 {
+            0
+        } else {
+            self.index[rank as usize - 1]
+        };
         Ok(&self.edges[start as usize..self.index[rank as usize] as usize])
     }
 }
@@ -83,7 +93,10 @@ impl Edges {
         if let Some(weights) = &self.weights
             && (weights.len() != self.ranks.len() || weights.iter().any(|&weight| weight < 0))
         {
-            fail!(Arg, "every edge needs one weight, which must not be negative");
+            fail!(
+                Arg,
+                "every edge needs one weight, which must not be negative"
+            );
         }
         check_ranks(&self.ranks, nodes)
     }
@@ -122,22 +135,42 @@ impl Comm {
         self.require_intra()?;
         check_ranks(sources, self.size())?;
         destinations.check(self.size())?;
-        if sources.len() != degrees.len() || degrees.iter().sum::<usize>() != destinations.ranks.len() {
-            fail!(Arg, "each source needs a degree, and the degrees must add up to the edges");
+        if sources.len() != degrees.len()
+            || degrees.iter().sum::<usize>() != destinations.ranks.len()
+        {
+            fail!(
+                Arg,
+                "each source needs a degree, and the degrees must add up to the edges"
+            );
         }
-        let starts = sources.iter().zip(degrees).flat_map(|(&from, &n)| std::iter::repeat_n(from, n));
+        let starts = sources
+            .iter()
+            .zip(degrees)
+            .flat_map(|(&from, &n)| std::iter::repeat_n(from, n));
         let mut parcels = BTreeMap::<u32, Vec<u64>>::new();
         for (edge, (from, &to)) in starts.zip(&destinations.ranks).enumerate() {
-            let weight = destinations.weights.as_ref().map_or(0, |weights| weights[edge]);
+            let weight = destinations
+                .weights
+                .as_ref()
+                .map_or(0, |weights| weights[edge]);
             for end in std::iter::once(from).chain((to != from).then_some(to)) {
-                parcels.entry(end as u32).or_default().extend([from, to, weight].map(|n| n as u64));
+                parcels
+                    .entry(end as u32)
+                    .or_default()
+                    .extend([from, to, weight].map(|n| n as u64));
             }
         }
         let meeting = Meeting::new(self.group(), self.next_occasion())?;
         let received = block_on(meeting.deliver(&Vec::from_iter(parcels)))?.concat();
 
-        let none = Edges { ranks: Vec::new(), weights: destinations.weights.as_ref().map(|_| Vec::new()) };
-        let mut graph = DistGraph { sources: none.clone(), destinations: none };
+        let none = Edges {
+            ranks: Vec::new(),
+            weights: destinations.weights.as_ref().map(|_| Vec::new()),
+        };
+        let mut graph = DistGraph {
+            sources: none.clone(),
+            destinations: none,
+        };
         for &[from, to, weight] in received.as_chunks().0 {
             if to == self.rank() as u64 {
                 graph.sources.push(from, weight);

@@ -43,7 +43,10 @@ impl Comm {
     pub fn dist_graph(&self) -> Result<&DistGraph> {
         match self.topology() {
             Some(Topology::DistGraph(graph)) => Ok(graph),
-            _ => fail!(Topology, "the communicator has no distributed graph topology"),
+            _ => fail!(
+                Topology,
+                "the communicator has no distributed graph topology"
+            ),
         }
     }
 
@@ -54,7 +57,10 @@ impl Comm {
             Some(Topology::Cartesian(grid)) => grid.neighbors(self.rank())?,
             Some(Topology::Graph(graph)) => graph.neighbors(self.rank())?.to_vec(),
             Some(Topology::DistGraph(graph)) => {
-                return Ok((graph.sources.ranks.clone(), graph.destinations.ranks.clone()));
+                return Ok((
+                    graph.sources.ranks.clone(),
+                    graph.destinations.ranks.clone(),
+                ));
             }
             None => fail!(Topology, "the communicator has no topology"),
         };
@@ -65,7 +71,11 @@ impl Comm {
     pub fn map_onto(&self, nodes: usize) -> Result<Option<i32>> {
         self.require_intra()?;
         if nodes > self.size() {
-            fail!(Arg, "the topology has {nodes} ranks, but the communicator only {}", self.size());
+            fail!(
+                Arg,
+                "the topology has {nodes} ranks, but the communicator only {}",
+                self.size()
+            );
         }
         Ok(Some(self.rank()).filter(|&rank| (rank as usize) < nodes))
     }
