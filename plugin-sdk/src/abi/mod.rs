@@ -48,3 +48,22 @@ struct Version1 {
 pub extern "C" fn layout() -> &'static TypeLayout {
     Version1::LAYOUT
 }
+
+/// Copies a plugin's table. Entries past the size that it reports become null.
+///
+/// # Safety
+/// `table` must start with its size as a `u32` and be readable for that many bytes, and all-zero
+/// must be valid for every field of `T` that it may lack.
+pub unsafe fn read_table<T>(table: *const T) -> T {
+    let mut copy = std::mem::MaybeUninit::<T>::zeroed();
+    // SAFETY: the caller vouches for the size and for the zeroes. The size is rounded down so that
+    // no pointer is copied in part.
+    unsafe {
+        let size = (table.cast::<u32>().read() as usize).min(size_of::<T>());
+        let size = size - size % size_of::<usize>();
+        copy.as_mut_ptr()
+            .cast::<u8>()
+            .copy_from_nonoverlapping(table.cast(), size);
+        copy.assume_init()
+    }
+}

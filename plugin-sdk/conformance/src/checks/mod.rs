@@ -1,0 +1,119 @@
+//! The rules. Both processes run the same function.
+
+mod delivery;
+mod memory;
+mod waiting;
+
+use crate::node::Node;
+use anyhow::Result;
+
+/// Empty if the plugin passed, and otherwise why the rule does not apply.
+type Remark = Result<String>;
+
+const PASSED: Remark = Ok(String::new());
+
+fn skipped(reason: impl Into<String>) -> Remark {
+    Ok(reason.into())
+}
+
+pub(crate) struct Check {
+    pub name: &'static str,
+    pub rule: &'static str,
+    /// How often to run it, each time in new processes.
+    pub runs: u32,
+    pub run: fn(&mut Node) -> Remark,
+}
+
+const fn check(name: &'static str, run: fn(&mut Node) -> Remark, rule: &'static str) -> Check {
+    Check {
+        name,
+        rule,
+        runs: 1,
+        run,
+    }
+}
+
+/// In the remark of [`TABLES`], starts the line of a module that reaches the peer.
+pub(crate) const REACHES: &str = "reaches:";
+
+/// Its remark has a line per module: [`REACHES`] and the name, or why it declined the peer.
+pub(crate) const TABLES: Check = check(
+    "tables",
+    tables,
+    "a plugin has this ABI's tables with their required entries, and offers a usable module",
+);
+
+fn tables(node: &mut Node) -> Remark {
+    let answers = node.offer_peer()?.into_iter().zip(&node.modules);
+    let lines = answers.map(|(answer, module)| match answer {
+        Ok(_) => format!("{REACHES}{}\n", module.name),
+        Err(reason) => format!("{}\n", reason.replace('\n', " ")),
+    });
+    Ok(lines.collect())
+}
+
+pub(crate) const CHECKS: &[Check] = &[
+    check(
+        "sizes",
+        delivery::sizes,
+        "send_inline copies any payload up to max_inline, and it arrives unchanged and in its turn",
+    ),
+    check(
+        "order",
+        delivery::order,
+        "frames to one endpoint arrive once and in order, whichever entry sent them",
+    ),
+    check(
+        "back-pressure",
+        waiting::back_pressure,
+        "when the receiver does not keep up, sends return AGAIN and lose nothing",
+    ),
+    Check {
+        runs: 8,
+        ..check(
+            "connect race",
+            delivery::connect_race,
+            "two processes may send their first frames to each other at the same time",
+        )
+    },
+    check(
+        "unknown sender",
+        delivery::unknown_sender,
+        "frames are delivered even from a peer that has not been added",
+    ),
+    check(
+        "flush",
+        delivery::flush,
+        "flush sends the frames that were held back under SEND_MORE",
+    ),
+    check(
+        "sleeping",
+        waiting::sleeping,
+        "an idle module lets the host sleep, and its descriptor or timeout ends the sleep for work",
+    ),
+    check(
+        "lending",
+        delivery::lending,
+        "send takes any payload up to max_send and completes it once; place comes with fence",
+    ),
+    check(
+        "packing",
+        delivery::packing,
+        "send_packed calls the filler exactly if it takes the frame",
+    ),
+    check(
+        "rdma",
+        memory::rdma,
+        "get and put copy exactly the given range, and complete once the data is there",
+    ),
+    check(
+        "regions",
+        memory::regions,
+        "a region starts zeroed and is shared by those who attach it, and wake ends a sleep",
+    ),
+    check(
+        "reconnect",
+        delivery::reconnect,
+        "in a module that can fail, a send after fence connects afresh",
+    ),
+];

@@ -1,0 +1,121 @@
+//! Checks a transport plugin against the rules of the plugin ABI.
+//!
+//! The kit plays the host through the raw tables, so it treats C and Rust plugins alike. Each rule
+//! is checked in a fresh pair of processes, so a crash or a hang is one more broken rule. A
+//! transport that only reaches its own process is checked against itself.
+
+mod checks;
+mod frames;
+mod host;
+mod module;
+mod node;
+mod plugin;
+mod stage;
+
+use checks::{CHECKS, Check};
+use mca_params::Registry;
+use stage::{Cast, Stage};
+use std::fmt;
+use std::path::Path;
+
+/// What a check found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The plugin keeps the rule.
+    Passed,
+    /// The rule does not apply, for this reason.
+    Skipped(String),
+    /// The plugin breaks the rule in this way.
+    Failed(String),
+}
+
+/// The result of one check on one module. It displays as a line of a report.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    /// The module's name; empty for an only module and for the plugin as a whole.
+    pub module: String,
+    /// The check's short name.
+    pub check: &'static str,
+    /// The rule that it checks.
+    pub rule: &'static str,
+    /// What it found.
+    pub verdict: Verdict,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { check, rule, .. } = self;
+        let name = match self.module.as_str() {
+            "" => check.to_string(),
+            module => format!("{check} ({module})"),
+        };
+        match &self.verdict {
+            Verdict::Passed => write!(formatter, "ok       {name}"),
+            Verdict::Skipped(reason) => write!(formatter, "skipped  {name}: {reason}"),
+            Verdict::Failed(cause) => write!(formatter, "FAILED   {name}: {cause}. Rule: {rule}"),
+        }
+    }
+}
+
+/// Checks every module of the plugin `file` that reaches a process on this host, and passes each
+/// finding to `report`. Stops at the first broken rule and returns it.
+///
+/// The plugin is only ever loaded in forked children, so call this before starting any thread.
+pub fn check_plugin(
+    file: &Path,
+    parameters: &Registry,
+    mut report: impl FnMut(&Finding),
+) -> Result<(), Finding> {
+    let mut record = |module: &str, check: &Check, verdict| {
+        let finding = Finding {
+            module: module.to_owned(),
+            check: check.name,
+            rule: check.rule,
+            verdict,
+        };
+        if matches!(finding.verdict, Verdict::Failed(_)) {
+            return Err(finding);
+        }
+        report(&finding);
+        Ok(())
+    };
+    let stage = Stage { file, parameters };
+    let (cast, modules) = match survey(&stage) {
+        Ok(found) => found,
+        Err(cause) => return record("", &checks::TABLES, Verdict::Failed(cause)),
+    };
+    record("", &checks::TABLES, Verdict::Passed)?;
+    for (index, module) in modules {
+        for check in CHECKS {
+            let verdict = match stage.perform(cast, index, check) {
+                Ok(reason) if reason.is_empty() => Verdict::Passed,
+                Ok(reason) => Verdict::Skipped(reason),
+                Err(cause) => Verdict::Failed(cause),
+            };
+            record(&module, check, verdict)?;
+        }
+    }
+    Ok(())
+}
+
+/// Finds whom the plugin reaches, and the indexes and names of the modules that do.
+fn survey(stage: &Stage<'_>) -> Result<(Cast, Vec<(usize, String)>), String> {
+    let mut refusals = Vec::new();
+    for cast in [Cast::Pair, Cast::Alone] {
+        let mut modules = Vec::new();
+        for (index, line) in stage.perform(cast, 0, &checks::TABLES)?.lines().enumerate() {
+            match line.strip_prefix(checks::REACHES) {
+                Some(name) => modules.push((index, name.to_owned())),
+                None => refusals.push(line.to_owned()),
+            }
+        }
+        if !modules.is_empty() {
+            return Ok((cast, modules));
+        }
+    }
+    refusals.dedup();
+    Err(format!(
+        "no module reaches this host: {}",
+        refusals.join("; ")
+    ))
+}
