@@ -1,0 +1,75 @@
+//! Finding out what a job would see on this host.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use mca_params::{FORWARD_VARIABLE, Launch, Parameter};
+use trunkline_framework::{ComponentEntry, Inventory, Options, inventory};
+
+pub struct Listing {
+    pub components: Vec<ComponentEntry>,
+    pub parameters: Vec<Parameter>,
+}
+
+impl Listing {
+    /// `mca` holds names and values, in turn. Call this before starting any thread.
+    pub fn gather(mca: &[String], tune_files: &[PathBuf]) -> Result<Self> {
+        let launch = Launch::new(mca.chunks(2).map(|pair| (&pair[0], &pair[1])), tune_files)?;
+        // SAFETY: the process has no other thread yet.
+        unsafe { env::set_var(FORWARD_VARIABLE, launch.forwarded()?) };
+
+        let Inventory {
+            components,
+            parameters: mut registry,
+        } = inventory(&Options::default())?;
+        for &declaration in trunkline_mpirun::PARAMETERS {
+            registry.register(declaration)?;
+        }
+        for unknown in registry.unknown() {
+            ensure!(!registry.is_strict(), "{unknown}");
+            eprintln!("trunkline-info: warning: {unknown}");
+        }
+        Ok(Self {
+            components,
+            parameters: registry.parameters().cloned().collect(),
+        })
+    }
+
+    /// Leaves out the parameters of this host's own modules, such as `btl_tcp_latency_eth0`.
+    pub fn generalise(&mut self) {
+        let modules = self.components.iter().flat_map(|entry| &entry.modules);
+        for rail in modules {
+            let (family, ending) = (
+                format!("btl_{}_", rail.component),
+                format!("_{}", rail.module),
+            );
+            self.parameters.retain(|Parameter { name, .. }| {
+                !(name.starts_with(&family) && name.ends_with(&ending))
+            });
+        }
+    }
+
+    /// Keeps what belongs to a framework, or to a framework and a component. `all` is any.
+    pub fn narrow(&mut self, words: &[String]) -> Result<()> {
+        let words = words
+            .iter()
+            .map(|word| if word == "vader" { "sm" } else { word });
+        let family = words
+            .take_while(|&word| word != "all")
+            .collect::<Vec<_>>()
+            .join("_");
+        if family.is_empty() {
+            return Ok(());
+        }
+        let belongs = |name: &str| name == family || name.starts_with(&format!("{family}_"));
+        self.parameters.retain(|parameter| belongs(&parameter.name));
+        self.components
+            .retain(|entry| belongs(&format!("{}_{}", entry.framework, entry.name)));
+        ensure!(
+            !(self.parameters.is_empty() && self.components.is_empty()),
+            "no parameter's name begins with {family:?}; leave out --param to see them all"
+        );
+        Ok(())
+    }
+}
