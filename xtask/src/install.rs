@@ -44,8 +44,6 @@ pub fn install(build: &Build, root: &Path) -> Result<()> {
         prefix.copy_tree(&plugin_headers, "include")?;
     }
     capi::install(build, &prefix)?;
-    // `mpicc_abi` searches this folder, so that `#include <mpi.h>` gives the standard ABI.
-    prefix.write("include/mpi_abi/mpi.h", "#include \"../mpi_abi.h\"\n")?;
     install_pkg_config(&prefix)?;
     for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
         prefix.copy(

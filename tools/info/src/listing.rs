@@ -1,7 +1,6 @@
 //! Finding out what a job would see on this host.
 
 use std::env;
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use mca_params::{FORWARD_VARIABLE, Launch, Parameter};
@@ -13,9 +12,8 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// `mca` holds names and values, in turn. Call this before starting any thread.
-    pub fn gather(mca: &[String], tune_files: &[PathBuf]) -> Result<Self> {
-        let launch = Launch::new(mca.chunks(2).map(|pair| (&pair[0], &pair[1])), tune_files)?;
+    /// Call this before starting any thread.
+    pub fn gather(launch: &Launch) -> Result<Self> {
         // SAFETY: the process has no other thread yet.
         unsafe { env::set_var(FORWARD_VARIABLE, launch.forwarded()?) };
 

@@ -3,12 +3,14 @@
 mod format;
 mod listing;
 
+use std::env;
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser};
+use mca_params::Launch;
 
 use crate::listing::Listing;
 
@@ -32,6 +34,10 @@ struct Arguments {
     #[arg(long, group = "format")]
     markdown: bool,
 
+    /// Check that a transport plugin keeps the rules of the plugin ABI
+    #[arg(long, value_name = "FILE.so", group = "format")]
+    check_plugin: Option<PathBuf>,
+
     /// Set a parameter, as for mpirun
     #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
     mca: Vec<String>,
@@ -51,7 +57,7 @@ struct Arguments {
 
 fn main() -> ExitCode {
     trunkline_manual::write_if_asked(Arguments::command);
-    let Err(error) = list(&Arguments::parse()) else {
+    let Err(error) = run(&Arguments::parse()) else {
         return ExitCode::SUCCESS;
     };
     // A reader that has seen enough, such as `head`, is no failure.
@@ -65,8 +71,25 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn list(arguments: &Arguments) -> Result<()> {
-    let mut listing = Listing::gather(&arguments.mca, &arguments.tune)?;
+fn run(arguments: &Arguments) -> Result<()> {
+    let mca = arguments.mca.chunks(2).map(|pair| (&pair[0], &pair[1]));
+    let launch = Launch::new(mca, &arguments.tune)?;
+    match &arguments.check_plugin {
+        Some(file) => check_plugin(file, &launch),
+        None => list(arguments, &launch),
+    }
+}
+
+fn check_plugin(file: &Path, launch: &Launch) -> Result<()> {
+    let parameters = launch.registry(env::current_exe()?.ancestors().nth(2))?;
+    trunkline_conformance::check_plugin(&path::absolute(file)?, &parameters, |finding| {
+        println!("{finding}")
+    })
+    .map_err(|broken| anyhow!("{}: {broken}", file.display()))
+}
+
+fn list(arguments: &Arguments, launch: &Launch) -> Result<()> {
+    let mut listing = Listing::gather(launch)?;
     listing.narrow(&arguments.param)?;
     if arguments.changed {
         listing

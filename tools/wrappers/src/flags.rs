@@ -16,6 +16,7 @@ pub struct Flags {
     pub arguments: Vec<OsString>,
     pub include_dir: PathBuf,
     pub library_dir: PathBuf,
+    pub macros: &'static [&'static str],
     pub libraries: &'static [&'static str],
 }
 
@@ -32,18 +33,20 @@ impl Flags {
             "{} has no Fortran bindings; install gfortran, then install Trunkline again",
             prefix.display()
         );
-        let include_dir = prefix.join(language.include);
+        let include_dir = prefix.join("include");
         Ok(Self {
             compiler,
             arguments,
             include_dir,
             library_dir,
+            macros: language.macros,
             libraries: language.libraries,
         })
     }
 
     pub fn compile(&self) -> Vec<OsString> {
-        vec![joined("-I", &self.include_dir)]
+        let macros = self.macros.iter().map(|name| joined("-D", name));
+        macros.chain([joined("-I", &self.include_dir)]).collect()
     }
 
     pub fn link(&self) -> Vec<OsString> {

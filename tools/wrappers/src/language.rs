@@ -13,8 +13,7 @@ pub struct Language {
     pub default_compiler: &'static str,
     /// Variables that name another compiler; the first wins.
     pub variables: [&'static str; 3],
-    /// The folder of headers, within the prefix.
-    pub include: &'static str,
+    pub macros: &'static [&'static str],
     pub libraries: &'static [&'static str],
 }
 
@@ -23,13 +22,13 @@ const C: Language = Language {
     name: "C",
     default_compiler: "cc",
     variables: ["TRUNKLINE_CC", "OMPI_CC", "MPICH_CC"],
-    include: "include",
+    macros: &[],
     libraries: &["mpi"],
 };
 
 const C_STANDARD_ABI: Language = Language {
     wrapper: "mpicc_abi",
-    include: "include/mpi_abi",
+    macros: &["MPI_ABI"],
     libraries: &["mpi_abi"],
     ..C
 };
