@@ -114,11 +114,12 @@ impl Hosts {
         self.switch.sh(&format!(
             "ip link add name {interface} up type bridge mcast_snooping 0"
         ));
-        for (index, host) in self.iter().enumerate() {
+        for index in 0..self.len() {
             self.add_cable(index, interface, &addresses(index));
             self.mend(index, interface);
-            host.wait_for_carrier(interface);
         }
+        self.iter()
+            .for_each(|host| host.wait_for_carrier(interface));
     }
 
     /// Gives one host an `interface` that leads to the port [`port`](Self::port) of the

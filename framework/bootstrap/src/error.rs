@@ -16,6 +16,9 @@ pub enum Error {
     /// Only Trunkline's launcher offers this service.
     #[error("{0} needs a job started by Trunkline's mpirun")]
     NeedsMpirun(&'static str),
+    /// The private `mpirun` that ran spawned worlds has ended them, and has said why.
+    #[error("a spawned world has failed")]
+    SpawnedWorldFailed,
     /// The connection to the launcher has closed.
     #[error("the launcher has gone away")]
     LauncherGone,

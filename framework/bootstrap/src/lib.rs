@@ -16,6 +16,7 @@
 
 mod detect;
 mod error;
+mod helper;
 mod identity;
 mod mapping;
 mod names;
@@ -26,6 +27,7 @@ mod server;
 mod spawn;
 pub mod wire;
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::ops::Range;
 use std::os::fd::RawFd;
@@ -33,6 +35,7 @@ use std::os::fd::RawFd;
 use detect::Launcher;
 pub use detect::{F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE};
 pub use error::{Error, Result};
+pub use helper::HELPER_FLAG;
 pub use identity::Identity;
 use server::{Place, Server};
 pub use spawn::Spawn;
@@ -40,6 +43,10 @@ use wire::Message;
 
 /// The largest card, in bytes.
 pub const MAX_CARD: usize = 256 << 10;
+
+/// A rank that wants several cards from a block of this many probably wants them all.
+const CARD_BLOCK: u32 = 64;
+const CARDS_BEFORE_BLOCK: u32 = 4;
 
 const IDENTITY_KEY: &str = "trunkline-job";
 
@@ -51,8 +58,12 @@ pub struct Bootstrap {
     identity: Identity,
     own_card: Vec<u8>,
     noticed: std::sync::Mutex<Vec<String>>,
-    /// Names published by a job of one.
-    names: std::collections::HashMap<String, String>,
+    /// How many cards have been fetched from each block.
+    cards_fetched: HashMap<u32, u32>,
+    /// Our own `mpirun`, started on demand when `server` cannot spawn.
+    helper: Option<pmi::Client>,
+    /// Names published by a job of one that has no `mpirun`.
+    names: HashMap<String, String>,
 }
 
 impl Bootstrap {
@@ -77,7 +88,9 @@ impl Bootstrap {
             place,
             own_card: Vec::new(),
             noticed: Default::default(),
-            names: Default::default(),
+            cards_fetched: HashMap::new(),
+            helper: None,
+            names: HashMap::new(),
         })
     }
 
@@ -153,7 +166,15 @@ impl Bootstrap {
     pub fn card(&mut self, rank: u32) -> Result<Vec<u8>> {
         match &mut self.server {
             _ if rank == self.place.rank => Ok(self.own_card.clone()),
-            Some(server) if rank < self.place.size => server.get_bytes(rank, &card_key(rank)),
+            Some(server) if rank < self.place.size => {
+                let fetched = self.cards_fetched.entry(rank / CARD_BLOCK).or_default();
+                *fetched = fetched.saturating_add(1);
+                if *fetched == CARDS_BEFORE_BLOCK {
+                    let block = rank / CARD_BLOCK * CARD_BLOCK..self.place.size;
+                    server.prefetch_bytes(&mut block.take(CARD_BLOCK as usize).map(card_key))?;
+                }
+                server.get_bytes(rank, &card_key(rank))
+            }
             Some(_) | None => Err(Error::NoCard(rank)),
         }
     }
@@ -174,11 +195,18 @@ impl Bootstrap {
 
     /// A descriptor that becomes readable when [`poll`](Self::poll) has something to do.
     pub fn fd(&self) -> Option<RawFd> {
-        self.server.as_ref().map(|server| server.fd())
+        // Only the server ends a fence; at other times the helper is likelier to have news.
+        let in_fence = self.server.as_ref().is_some_and(|s| s.fence_pending());
+        let helper = self.helper.as_ref().filter(|_| !in_fence).map(Server::fd);
+        helper.or(self.server.as_ref().map(|server| server.fd()))
     }
 
     /// Takes in what the launcher has sent, without blocking. Fails when the launcher is gone.
     pub fn poll(&mut self) -> Result<()> {
+        self.helper
+            .as_mut()
+            .map_or(Ok(()), Server::poll)
+            .map_err(|_| Error::SpawnedWorldFailed)?;
         self.server.as_mut().map_or(Ok(()), |server| server.poll())
     }
 
@@ -227,7 +255,19 @@ impl Bootstrap {
 
     /// Tells the launcher that this rank may now exit. Remove [`fd`](Self::fd) from any poll set.
     pub fn finalize(&mut self) -> Result<()> {
+        self.helper
+            .take()
+            .map_or(Ok(()), |mut h| h.finalize())
+            .map_err(|_| Error::SpawnedWorldFailed)?;
         self.server.take().map_or(Ok(()), |mut s| s.finalize())
+    }
+
+    /// Asks our launcher or the helper; `None` if there is neither.
+    fn ask(&mut self, request: &Message, reply: &str) -> Option<Result<Message>> {
+        match &mut self.helper {
+            Some(helper) => helper.ask(request, reply),
+            None => self.server.as_mut()?.ask(request, reply),
+        }
     }
 
     /// Sends an extension, if the launcher is ours and still there.

@@ -44,14 +44,11 @@ impl Bootstrap {
 
     /// `None` in a job of one without our launcher, which keeps its names itself.
     fn ask_about_name(&mut self, request: &Message, reply: &str) -> Result<Option<Message>> {
-        match self
-            .server
-            .as_mut()
-            .and_then(|server| server.ask(request, reply))
-        {
-            None if self.place.size > 1 => Err(Error::NeedsMpirun("publishing names")),
-            answer => answer.transpose(),
+        // The other ranks of this world would not see the name, even with a helper.
+        if self.place.size > 1 && !self.server.as_ref().is_some_and(|server| server.is_ours()) {
+            return Err(Error::NeedsMpirun("publishing names"));
         }
+        self.ask(request, reply).transpose()
     }
 }
 

@@ -1,5 +1,6 @@
 //! A PMI-1 client.
 
+use std::collections::HashMap;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, recv, send};
 
-use crate::server::{Place, Server};
+use crate::server::{Place, Server, piece_key};
 use crate::wire::{Decoder, Message};
 use crate::{Error, Result, detect, mapping};
 
@@ -22,6 +23,8 @@ pub struct Client {
     store: String,
     piece_size: usize,
     fence_pending: bool,
+    /// Values fetched ahead, until they are asked for.
+    prefetched: HashMap<String, String>,
 }
 
 impl Client {
@@ -34,6 +37,7 @@ impl Client {
             store: String::new(),
             piece_size: crate::MAX_CARD,
             fence_pending: false,
+            prefetched: HashMap::new(),
         };
         let place = if ours {
             client.greet_ours()?
@@ -192,9 +196,23 @@ impl Server for Client {
     }
 
     fn get(&mut self, _owner: u32, key: &str) -> Result<String> {
+        if let Some(value) = self.prefetched.remove(key) {
+            return Ok(value);
+        }
         let request = Message::new("get").with("kvsname", &self.store);
         let reply = self.call(&request.with("key", key), "get_result")?;
         reply.parse("value")
+    }
+
+    fn prefetch_bytes(&mut self, keys: &mut dyn Iterator<Item = String>) -> Result<()> {
+        if self.ours {
+            let add = |request: Message, key: String| request.with("key", piece_key(&key, 0));
+            let reply = self.call(&keys.fold(Message::new("get_many"), add), "values")?;
+            let values = reply.fields().skip(1);
+            self.prefetched
+                .extend(values.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        }
+        Ok(())
     }
 
     fn begin_fence(&mut self) -> Result<()> {
@@ -231,6 +249,10 @@ impl Server for Client {
 
     fn ask(&mut self, request: &Message, reply: &str) -> Option<Result<Message>> {
         self.ours.then(|| self.call(request, reply))
+    }
+
+    fn is_ours(&self) -> bool {
+        self.ours
     }
 
     fn tell(&self, message: &Message) -> bool {

@@ -30,6 +30,11 @@ impl Place {
     };
 }
 
+/// The key of one of the values that `put_bytes` makes.
+pub fn piece_key(key: &str, index: usize) -> String {
+    format!("{key}-{index}")
+}
+
 /// A launcher, as its ranks see it.
 pub trait Server: Send {
     /// The most bytes that fit in one value once written in hexadecimal.
@@ -45,6 +50,11 @@ pub trait Server: Send {
     fn abort(&self, code: i32);
     fn finalize(&mut self) -> Result<()>;
 
+    /// Whether this is Trunkline's launcher.
+    fn is_ours(&self) -> bool {
+        false
+    }
+
     /// Sends one of Trunkline's extensions; false if the launcher would not understand it.
     fn tell(&self, _message: &Message) -> bool {
         false
@@ -55,6 +65,11 @@ pub trait Server: Send {
         None
     }
 
+    /// A hint that `get_bytes` may soon be called with these keys.
+    fn prefetch_bytes(&mut self, _keys: &mut dyn Iterator<Item = String>) -> Result<()> {
+        Ok(())
+    }
+
     /// Stores bytes in as many values as they need. The last one ends with a full stop.
     fn put_bytes(&mut self, key: &str, bytes: &[u8]) -> Result<()> {
         let mut rest = bytes;
@@ -62,7 +77,7 @@ pub trait Server: Send {
             let piece;
             (piece, rest) = rest.split_at(rest.len().min(self.piece_size()));
             let end = if rest.is_empty() { "." } else { "" };
-            self.put(&format!("{key}-{index}"), &(hex::encode(piece) + end))?;
+            self.put(&piece_key(key, index), &(hex::encode(piece) + end))?;
             if rest.is_empty() {
                 break;
             }
@@ -74,7 +89,7 @@ pub trait Server: Send {
     fn get_bytes(&mut self, owner: u32, key: &str) -> Result<Vec<u8>> {
         let mut text = String::new();
         for index in 0..=crate::MAX_CARD / self.piece_size() {
-            text += &self.get(owner, &format!("{key}-{index}"))?;
+            text += &self.get(owner, &piece_key(key, index))?;
             if let Some(Ok(bytes)) = text.strip_suffix('.').map(hex::decode) {
                 return Ok(bytes);
             }

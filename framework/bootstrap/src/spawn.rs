@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
 use crate::wire::{self, Message};
-use crate::{Bootstrap, Error, Result};
+use crate::{Bootstrap, Error, Result, helper};
 
 /// One program of a world to be spawned.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -89,7 +89,7 @@ impl Bootstrap {
     /// processes exist. Its ranks find `port` in [`parent_port`](Self::parent_port).
     ///
     /// If any cannot start, none is left and the error says why. Afterwards, the failure of any rank
-    /// ends the whole job.
+    /// ends the whole job. Without our launcher, the new ranks run on the caller's host.
     pub fn spawn(&mut self, programs: &[Spawn], port: &str) -> Result<()> {
         if !are_runnable(programs) {
             return Err(Error::Refused(
@@ -100,13 +100,13 @@ impl Bootstrap {
         let request = programs
             .iter()
             .fold(request, |request, program| program.encode(request));
-        let answer = self
-            .server
-            .as_mut()
-            .and_then(|server| server.ask(&request, "spawn_result"));
-        answer
-            .unwrap_or(Err(Error::NeedsMpirun("spawning")))
-            .map(drop)
+        if self.helper.is_none() && !self.server.as_ref().is_some_and(|server| server.is_ours()) {
+            self.helper = Some(helper::start()?);
+            for (service, port) in std::mem::take(&mut self.names) {
+                self.publish_name(&service, &port)?;
+            }
+        }
+        self.ask(&request, "spawn_result").transpose().map(drop)
     }
 
     /// In a spawned world, the port that was given to [`spawn`](Self::spawn).

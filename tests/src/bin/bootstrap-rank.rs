@@ -46,6 +46,22 @@ fn run(words: &[String]) -> Result<()> {
             assert!(Command::new(program).args(arguments).status()?.success())
         }
         ["spawn", program] if is_last => spawn(&mut job, program)?,
+        ["spawn-and-watch", program] => {
+            let command = vec![program.into()];
+            job.spawn(
+                &[Spawn {
+                    command,
+                    count: 1,
+                    ..Spawn::default()
+                }],
+                "",
+            )?;
+            loop {
+                job.poll()?;
+                thread::sleep(Duration::from_millis(10));
+            }
+        }
+        ["all-cards"] => (0..size).for_each(|peer| assert_eq!(job.card(peer).unwrap(), card(peer))),
         ["spawned", word] => {
             let (port, variable) = (
                 job.parent_port().unwrap().to_owned(),

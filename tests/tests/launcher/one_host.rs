@@ -237,6 +237,32 @@ fn a_wrapper_may_run_programs_in_turn_but_not_hide_the_launcher() {
 }
 
 #[test]
+fn every_rank_can_fetch_every_card() {
+    Job::new(RANK)
+        .ranks(70)
+        .args(["all-cards"])
+        .run()
+        .quiet_success();
+}
+
+#[test]
+fn a_process_without_a_launcher_can_spawn() {
+    // The pipe stays open until the spawned ranks have ended too.
+    let alone = |words| {
+        script(&format!(
+            r#"set -o pipefail; PATH=${{0%/*}}:$PATH "$1" {words} | cat"#
+        ))
+    };
+    let outcome = alone(r#"spawn "$1""#).quiet_success();
+    assert_eq!(
+        outcome.stdout.matches("port 1, a b, x=y").count(),
+        2,
+        "{outcome}"
+    );
+    alone("spawn-and-watch false").failure(&["spawned world 1 on ", "a spawned world has failed"]);
+}
+
+#[test]
 fn a_failed_spawn_is_the_callers_to_handle() {
     let outcome = Job::new(RANK)
         .args(["spawn", "no-such-program"])

@@ -5,6 +5,7 @@
 //! tree and reports travel up (`protocol`); all decisions are taken at the root (`job`).
 
 mod cli;
+mod helper;
 pub mod hosts;
 mod job;
 mod local;
@@ -21,6 +22,8 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
+use trunkline_bootstrap::HELPER_FLAG;
+
 pub use cli::command;
 pub use params::PARAMETERS;
 
@@ -35,10 +38,16 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let arguments: Vec<OsString> = arguments.into_iter().skip(1).collect();
     let outcome = match arguments.as_slice() {
         [flag, parent_key] if flag == remote::DAEMON_FLAG => remote::serve(parent_key).map(|()| 0),
-        _ => job::run(cli::parse(&arguments).unwrap_or_else(|error| error.exit())),
+        [flag] if flag == HELPER_FLAG => helper::arguments().and_then(|words| run_job(&words)),
+        [flag] if flag == helper::RELAY_FLAG => helper::relay().map(|()| 0),
+        words => run_job(words),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "mpirun: {error:#}");
         FAILURE
     }))
+}
+
+fn run_job(words: &[OsString]) -> anyhow::Result<u8> {
+    job::run(cli::parse(words).unwrap_or_else(|error| error.exit()))
 }

@@ -142,6 +142,20 @@ impl LocalWorld {
         }
     }
 
+    /// As many of the request's keys as exist and fit, each as a field.
+    fn get_many(&self, request: &Message) -> Message {
+        let mut room = MAX_LINE / 16;
+        let keys = request.fields().filter(|&(field, _)| field == "key");
+        let found = keys.filter_map(|(_, key)| self.store.get_key_value(key));
+        let fitting = found.take_while(|(key, value)| {
+            room = room.saturating_sub(key.len() + value.len());
+            room > 0
+        });
+        fitting.fold(Message::new("values"), |reply, (key, value)| {
+            reply.with(key, value)
+        })
+    }
+
     /// For programs linked with MPICH itself.
     fn process_mapping(&self) -> String {
         let mut numbers = HashMap::new();
@@ -246,6 +260,7 @@ impl Local {
                 world.fresh.push((field("key"), field("value")));
                 (command == "put").then(|| ok("put_result"))
             }
+            "get_many" => Some(world.get_many(request)),
             "get" => Some(world.get(&field("key"))),
             "barrier_in" => {
                 world.arrived += usize::from(!std::mem::replace(&mut rank.pmi.in_barrier, true));
