@@ -1,0 +1,113 @@
+//! The operands of a reduction.
+
+use std::ops::Range;
+
+use trunkline_datatype::{Buffer, Reducer};
+
+use crate::scratch::{ALIGNMENT, Scratch};
+
+/// What one rank gives to a reduction and where its result goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Reduction<'a> {
+    /// This rank's elements. The same as `output` for `MPI_IN_PLACE`.
+    pub input: *const u8,
+    /// The result's place, on the ranks that get one.
+    pub output: *mut u8,
+    /// How many elements each rank gives.
+    pub count: usize,
+    /// The operation and the elements' type.
+    pub reducer: &'a Reducer,
+}
+
+impl Reduction<'_> {
+    /// The packed size of one element.
+    #[inline]
+    pub(crate) fn unit(&self) -> usize {
+        self.reducer.datatype().size()
+    }
+
+    /// The packed size of the input.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.count * self.unit()
+    }
+
+    /// Whether the elements are their own packed form.
+    #[inline]
+    pub(crate) fn is_dense(&self) -> bool {
+        let datatype = self.reducer.datatype();
+        datatype.is_contiguous() && datatype.true_lower_bound() == 0
+    }
+
+    #[inline]
+    pub(crate) fn is_in_place(&self) -> bool {
+        self.input == self.output
+    }
+
+    /// The same reduction, of what `output` holds by now.
+    #[inline]
+    pub(crate) fn in_place(self) -> Self {
+        Self {
+            input: self.output,
+            ..self
+        }
+    }
+
+    /// The reduction of only the elements in `range`.
+    #[inline]
+    pub(crate) fn part(&self, range: Range<usize>) -> Self {
+        let offset = (range.start as isize).wrapping_mul(self.reducer.datatype().extent());
+        Self {
+            input: self.input.wrapping_offset(offset),
+            output: self.output.wrapping_offset(offset),
+            count: range.len(),
+            reducer: self.reducer,
+        }
+    }
+
+    /// `count` elements at `base`.
+    #[inline]
+    pub(crate) fn buffer(&self, base: *const u8) -> Buffer {
+        Buffer::typed(base.cast_mut(), self.count, self.reducer.datatype())
+    }
+
+    /// The base address of room for `count` elements in `scratch`.
+    pub(crate) fn room(&self, scratch: &mut Scratch) -> *mut u8 {
+        let (start, len) = self.reducer.datatype().span(self.count);
+        // The slack keeps the elements' alignment, and covers a last structure's padding, which a
+        // user's operation may assign.
+        let aligned_start = start & !(ALIGNMENT as isize - 1);
+        scratch
+            .reserve(len + 2 * ALIGNMENT)
+            .wrapping_offset(-aligned_start)
+    }
+
+    /// Sets `out = left op right`.
+    #[inline]
+    pub(crate) fn combine(&self, left: *const u8, right: *const u8, out: *mut u8) {
+        // SAFETY: algorithms pass the collective's buffers (the crate's contract) or room for
+        // `count` elements, and these are either the same or apart.
+        unsafe { self.reducer.combine(left, right, out, self.count) }
+    }
+
+    /// Combines two ranks' operands, the lower rank's on the left.
+    #[inline]
+    pub(crate) fn combine_ranked(
+        &self,
+        a: (usize, *const u8),
+        b: (usize, *const u8),
+        out: *mut u8,
+    ) {
+        let (left, right) = if a.0 < b.0 { (a.1, b.1) } else { (b.1, a.1) };
+        self.combine(left, right, out);
+    }
+
+    /// Copies `count` elements, unless they are in place.
+    #[inline]
+    pub(crate) fn copy(&self, from: *const u8, to: *mut u8) {
+        if from != to {
+            // SAFETY: as in `combine`.
+            unsafe { self.buffer(from).copy_to(&self.buffer(to)) }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Temporary memory, kept between collectives so that it stays mapped and cached.
+
+use std::mem::{self, MaybeUninit};
+use std::ops::Range;
+
+use trunkline_datatype::Buffer;
+use trunkline_framework::Guarded;
+
+pub(crate) const ALIGNMENT: usize = 64;
+const MOST_KEPT: usize = 6;
+const LARGEST_KEPT: usize = 4 << 20;
+
+#[repr(align(64))]
+struct Line(#[expect(dead_code, reason = "reached by pointer")] MaybeUninit<[u8; ALIGNMENT]>);
+
+static POOL: Guarded<Vec<Vec<Line>>> = Guarded::new(Vec::new());
+
+/// Uninitialised memory, taken from the pool when it is first reserved.
+#[derive(Default)]
+pub(crate) struct Scratch(Vec<Line>);
+
+impl Scratch {
+    /// The address of at least `len` bytes. Growing loses the contents.
+    pub fn reserve(&mut self, len: usize) -> *mut u8 {
+        let lines = len.div_ceil(ALIGNMENT);
+        if self.0.capacity() == 0 {
+            self.0 = POOL.with(Vec::pop).unwrap_or_default();
+        }
+        if self.0.capacity() < lines {
+            self.0 = Vec::with_capacity(lines);
+        }
+        self.0.as_mut_ptr().cast()
+    }
+
+    /// As [`reserve`](Self::reserve), as a buffer.
+    pub fn buffer(&mut self, len: usize) -> Buffer {
+        Buffer::contiguous(self.reserve(len), len)
+    }
+}
+
+impl Drop for Scratch {
+    #[inline]
+    fn drop(&mut self) {
+        if (1..=LARGEST_KEPT / ALIGNMENT).contains(&self.0.capacity()) {
+            POOL.with(|pool| {
+                if pool.len() < MOST_KEPT {
+                    pool.push(mem::take(&mut self.0));
+                }
+            });
+        }
+    }
+}
+
+/// The bytes in `range` from `base`.
+#[inline]
+pub(crate) fn bytes(base: *mut u8, range: Range<usize>) -> Buffer {
+    Buffer::contiguous(base.wrapping_add(range.start), range.len())
+}

@@ -1,0 +1,186 @@
+//! The shared-memory collectives that only move data.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use trunkline_datatype::Buffer;
+use trunkline_framework::Fault;
+
+use super::board::{Board, Pace};
+use crate::blocks::copy;
+use crate::tuning::tuning;
+use crate::{Blocks, Result};
+
+/// `0..len` in ranges of at most `step`.
+#[inline]
+fn ranges(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
+    let from =
+        move |start: usize| (start < len).then(|| start..len.min(start.saturating_add(step)));
+    std::iter::successors(from(0), move |range| from(range.end))
+}
+
+/// Packs as much of `range` as `data` has.
+#[inline]
+fn pack(data: &Buffer, range: &Range<usize>, place: *mut u8) {
+    if range.start < data.len() {
+        // SAFETY: the range is cut to the collective's buffer (the crate's contract), and callers
+        // give a claimed place with room for it.
+        unsafe { data.pack_raw(range.start, place, range.end.min(data.len()) - range.start) }
+    }
+}
+
+/// Unpacks as much of `range` as `data` has room for.
+#[inline]
+fn unpack(data: &Buffer, range: &Range<usize>, place: *const u8) {
+    if range.start < data.len() {
+        // SAFETY: as in `pack`, from a place that was posted and is not yet finished.
+        unsafe { data.unpack_raw(range.start, place, range.end.min(data.len()) - range.start) }
+    }
+}
+
+impl Board {
+    #[inline]
+    pub async fn barrier(&self) -> Result {
+        let step = self.step(0, Pace::Lockstep);
+        self.claim(step).await?;
+        self.post(step, 0);
+        let outcome = self.arrivals(step, 0, |_| {}).await;
+        self.finish(step);
+        outcome
+    }
+
+    #[inline]
+    pub async fn bcast(&self, data: &Buffer, root: usize) -> Result {
+        if self.rank == root {
+            self.publish(data).await
+        } else {
+            self.follow(data, root).await
+        }
+    }
+
+    /// Fills buffer after buffer, counting the pieces so that readers can follow closely.
+    async fn publish(&self, data: &Buffer) -> Result {
+        for part in ranges(data.len(), self.capacity()) {
+            let step = self.step(data.len(), Pace::RunAhead);
+            let place = self.claim(step).await?;
+            if step.is_inline() {
+                pack(data, &part, place);
+                self.post(step, data.len());
+            } else {
+                let filled = self.counter(self.rank, step);
+                // The post orders this.
+                filled.store(0, Relaxed);
+                for piece in ranges(part.len(), tuning().sm_piece_size) {
+                    let range = part.start + piece.start..part.start + piece.end;
+                    pack(data, &range, place.wrapping_add(piece.start));
+                    // Pairs with the load in `reach`, from `follow`.
+                    filled.store(piece.end as u64, Release);
+                    if piece.start == 0 {
+                        self.post(step, data.len());
+                    }
+                }
+            }
+            self.finish(step);
+            if part.end < data.len() {
+                self.wake_sleepers();
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes by the root's size, so that a wrong one here does not put the ranks out of step.
+    async fn follow(&self, data: &Buffer, root: usize) -> Result {
+        let mut start = 0;
+        loop {
+            let step = self.step(0, Pace::RunAhead);
+            let len = self.arrival(root, step).await?;
+            let step = step.holding(len, Pace::RunAhead);
+            let place = self.place(root, step);
+            let part_len = self.capacity().min(len - start);
+            let mut copied = 0;
+            while copied < part_len {
+                let filled = match step.is_inline() {
+                    true => part_len,
+                    false => {
+                        let counter = self.counter(root, step);
+                        part_len.min(self.reach(root, counter, copied as u64 + 1).await? as usize)
+                    }
+                };
+                unpack(
+                    data,
+                    &(start + copied..start + filled),
+                    place.wrapping_add(copied),
+                );
+                copied = filled;
+            }
+            self.finish(step);
+            start += part_len;
+            if start == len {
+                return if len > data.len() {
+                    Err(Fault::Truncated)
+                } else {
+                    Ok(())
+                };
+            }
+        }
+    }
+
+    /// For blocks of `len` bytes.
+    pub async fn allgather(&self, own: Option<&Buffer>, all: &Blocks, len: usize) -> Result {
+        let own_block = all.get(self.rank);
+        let mut copied = Ok(());
+        for part in ranges(len, self.capacity()) {
+            let step = self.step(len, Pace::Lockstep);
+            pack(own.unwrap_or(&own_block), &part, self.claim(step).await?);
+            self.post(step, len);
+            if let Some(own) = own.filter(|_| part.start == 0) {
+                copied = copy(own, &own_block);
+            }
+            let read = |rank| unpack(&all.get(rank), &part, self.place(rank, step));
+            let outcome = self.arrivals(step, len, read).await;
+            self.finish(step);
+            outcome?;
+        }
+        copied
+    }
+
+    /// Whether an all-to-all of blocks of `len` bytes should use the board.
+    #[inline]
+    pub fn suits_alltoall(&self, len: usize) -> bool {
+        len <= tuning().sm_alltoall_limit && self.size <= self.capacity()
+    }
+
+    /// For blocks of `len` bytes. Each step moves a slice of every block.
+    pub async fn alltoall(
+        &self,
+        outgoing: Option<&Blocks>,
+        incoming: &Blocks,
+        len: usize,
+    ) -> Result {
+        let fits = len * self.size <= self.capacity();
+        let stride = if fits {
+            len
+        } else {
+            self.capacity() / self.size
+        };
+        let mut copied = Ok(());
+        for part in ranges(len, stride) {
+            let step = self.step(stride * self.size, Pace::Lockstep);
+            let place = self.claim(step).await?;
+            for rank in self.others() {
+                let block = outgoing.unwrap_or(incoming).get(rank);
+                pack(&block, &part, place.wrapping_add(rank * stride));
+            }
+            self.post(step, len);
+            if let Some(outgoing) = outgoing.filter(|_| part.start == 0) {
+                copied = copy(&outgoing.get(self.rank), &incoming.get(self.rank));
+            }
+            let slice = |rank| self.place(rank, step).wrapping_add(self.rank * stride);
+            let read = |rank| unpack(&incoming.get(rank), &part, slice(rank));
+            let outcome = self.arrivals(step, len, read).await;
+            self.finish(step);
+            outcome?;
+        }
+        copied
+    }
+}

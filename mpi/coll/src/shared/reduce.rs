@@ -1,0 +1,132 @@
+//! Reduce and allreduce through shared memory.
+
+use std::ptr;
+
+use super::board::{Board, Pace, Step};
+use crate::scratch::{ALIGNMENT, Scratch};
+use crate::tree::Tree;
+use crate::tuning::tuning;
+use crate::{Reduction, Result};
+
+/// Copies the elements of a dense reduction.
+#[inline]
+fn copy(part: &Reduction, from: *const u8, to: *mut u8) {
+    // SAFETY: one side is the collective's buffer (the crate's contract), and the other a place on
+    // the board with room for the part, claimed if it is written and posted if it is read.
+    unsafe { ptr::copy_nonoverlapping(from, to, part.len()) }
+}
+
+impl Board {
+    /// Whether the board can hold an element for every rank.
+    #[inline]
+    pub fn suits_reduction(&self, all: &Reduction) -> bool {
+        all.is_dense() && all.unit().saturating_mul(self.size) <= self.capacity()
+    }
+
+    /// Gives the result to `root`, or to every rank.
+    #[inline]
+    pub async fn reduce(&self, all: &Reduction<'_>, root: Option<usize>) -> Result {
+        let wanted = root.is_none_or(|root| root == self.rank);
+        let len = all.len();
+        // Reducing everything saves a step, but from three ranks on it reads more.
+        if len > self.capacity() || len * (self.size - 2) > tuning().reduce_whole_limit {
+            return self.reduce_divided(all, wanted).await;
+        }
+        let step = self.step(
+            len,
+            if root.is_some() {
+                Pace::RunAhead
+            } else {
+                Pace::Lockstep
+            },
+        );
+        let place = self.claim(step).await?;
+        copy(all, all.input, place);
+        self.post(step, len);
+        let mut outcome = Ok(());
+        if wanted {
+            outcome = self.arrivals(step, len, |_| {}).await;
+        }
+        if wanted && outcome.is_ok() {
+            let own = if all.is_in_place() && self.size > 2 {
+                place
+            } else {
+                all.input
+            };
+            self.fold(all, own, step, 0, all.output);
+        }
+        self.finish(step);
+        outcome
+    }
+
+    /// Each rank reduces one slice of every round of elements. Rounds overlap: a post carries this
+    /// round's operands for the others, and between them this rank's result of the last round.
+    async fn reduce_divided(&self, all: &Reduction<'_>, wanted: bool) -> Result {
+        let mut most = self.capacity() / self.size / all.unit();
+        if most > ALIGNMENT {
+            // Slices then start on cache lines.
+            most -= most % ALIGNMENT;
+        }
+        let per_slice = most.min(all.count.div_ceil(self.size).next_multiple_of(ALIGNMENT));
+        let stride = per_slice * all.unit();
+        let rounds = all.count.div_ceil(per_slice * self.size);
+        let slice = |round: usize, rank: usize| {
+            let start = all.count.min((round * self.size + rank) * per_slice);
+            all.part(start..all.count.min(start + per_slice))
+        };
+
+        let mut previous = None;
+        for round in 0..=rounds {
+            let step = self.step(self.capacity(), Pace::Lockstep);
+            let place = self.claim(step).await?;
+            for rank in self.others() {
+                let part = slice(round, rank);
+                copy(&part, part.input, place.wrapping_add(rank * stride));
+            }
+            if let Some(previous) = previous {
+                let (part, offset) = (slice(round - 1, self.rank), self.rank * stride);
+                let result = place.wrapping_add(offset);
+                self.fold(&part, part.input, previous, offset, result);
+                if wanted {
+                    copy(&part, result, part.output);
+                }
+                self.finish(previous);
+            }
+            self.post(step, all.len());
+            let read = |rank| {
+                if wanted && round > 0 {
+                    let part = slice(round - 1, rank);
+                    copy(
+                        &part,
+                        self.place(rank, step).wrapping_add(rank * stride),
+                        part.output,
+                    );
+                }
+            };
+            self.arrivals(step, all.len(), read).await?;
+            previous = Some(step);
+        }
+        previous.into_iter().for_each(|last| self.finish(last));
+        Ok(())
+    }
+
+    /// Combines `own` with the operands at `offset` in the others' posts.
+    #[inline]
+    fn fold(&self, part: &Reduction, own: *const u8, step: Step, offset: usize, out: *mut u8) {
+        let tree = Tree::new(self.size);
+        let operand = |rank| match rank == self.rank {
+            true => own,
+            false => self.place(rank, step).wrapping_add(offset).cast_const(),
+        };
+        if self.size == 2 {
+            return part.combine(operand(0), operand(1), out);
+        }
+        let mut scratch = Scratch::default();
+        tree.fold(
+            part,
+            &operand,
+            out,
+            scratch.reserve(tree.levels() * part.len()),
+        );
+    }
+}

@@ -1,0 +1,91 @@
+//! The crossovers between algorithms. All ranks must have the same values.
+
+use std::sync::OnceLock;
+
+use mca_params::{Error, Registry};
+
+macro_rules! tuning {
+    ($($field:ident = $default:literal, $range:expr, $help:literal;)*) => {
+        pub(crate) struct Tuning {
+            $(#[doc = $help] pub $field: usize,)*
+        }
+
+        impl Tuning {
+            fn read(registry: &mut Registry) -> Result<Self, Error> {
+                Ok(Self {
+                    $($field: {
+                        let name = concat!("coll_", stringify!($field));
+                        bounded(registry, name, $default, $range, $help)?
+                    },)*
+                })
+            }
+        }
+    };
+}
+
+type Range = std::ops::RangeInclusive<usize>;
+const ANY: Range = 0..=usize::MAX;
+const POSITIVE: Range = 1..=usize::MAX;
+
+tuning! {
+    max_requests = "16", POSITIVE,
+        "Most peers that a collective exchanges messages with at once";
+    many_ranks = "12", ANY,
+        "Fewest ranks for which gather, scatter and all-to-all relay small blocks";
+    relay_limit = "1k", ANY,
+        "Largest block that gather, scatter, allgather and all-to-all relay in log(ranks) steps";
+    bcast_tree_limit = "512k", ANY,
+        "Largest broadcast sent whole down a tree; larger ones are scattered and gathered";
+    reduce_whole_limit = "16k", ANY,
+        "Largest reduction that every rank computes whole; larger ones are divided";
+    segment_size = "128k", POSITIVE,
+        "Bytes per rank in each pipelined segment of a reduction by messages";
+    sm_max_regions = "64", ANY,
+        "Most communicators of a process that use shared memory; 0 leaves only messages";
+    sm_setup_after = "4", ANY,
+        "Collectives that a communicator runs by messages before it sets up shared memory";
+    sm_buffer_size = "64k", 256..=1 << 26,
+        "Size of each of a rank's eight shared buffers";
+    sm_piece_size = "8k", POSITIVE,
+        "Bytes that the root of a shared-memory broadcast copies before it tells the others";
+    sm_alltoall_limit = "64k", ANY,
+        "Largest block that an all-to-all copies through shared buffers";
+    sm_spins = "32", ANY,
+        "Looks at a shared flag before transports are polled too, if each rank has a core";
+}
+
+fn bounded(
+    registry: &mut Registry,
+    name: &str,
+    default: &str,
+    range: Range,
+    help: &str,
+) -> Result<usize, Error> {
+    let value = registry.size(name, default, help)? as usize;
+    if value < *range.start() {
+        Err(registry.invalid(name, format!("expected at least {}", range.start())))
+    } else if value > *range.end() {
+        Err(registry.invalid(name, format!("expected at most {}", range.end())))
+    } else {
+        Ok(value)
+    }
+}
+
+static TUNING: OnceLock<Tuning> = OnceLock::new();
+
+/// Declares and reads the `coll_*` parameters. Without this call their defaults hold.
+pub fn declare_parameters() -> Result<(), Error> {
+    let tuning = trunkline_framework::with_parameters(Tuning::read)?;
+    TUNING.get_or_init(|| tuning);
+    Ok(())
+}
+
+/// Declares the `coll_*` parameters in another registry, to list them.
+pub fn declare_parameters_in(registry: &mut Registry) -> Result<(), Error> {
+    Tuning::read(registry).map(drop)
+}
+
+#[inline]
+pub(crate) fn tuning() -> &'static Tuning {
+    TUNING.get_or_init(|| Tuning::read(&mut Registry::default()).expect("the defaults are valid"))
+}
