@@ -8,10 +8,10 @@ use std::{env, thread};
 
 use trunkline_bootstrap::{Bootstrap, Result, Spawn, host_name};
 
+/// Empty for rank 0, and for the next few longer than one PMI value.
 fn card(rank: u32) -> Vec<u8> {
-    (0..rank % 4 * 1500)
-        .map(|index| (index + rank) as u8)
-        .collect()
+    let length = if rank < 4 { rank * 1500 } else { 40 };
+    (0..length).map(|index| (index + rank) as u8).collect()
 }
 
 fn main() {

@@ -132,6 +132,30 @@ fn the_job_outlives_the_rail_that_started_it() {
 }
 
 #[test]
+fn a_reset_connection_is_remade() {
+    let Some(hosts) = Hosts::new(2).filter(|_| have("nft")) else {
+        return;
+    };
+    let job = counting(&hosts, |job| job);
+    let own_port = || {
+        let connection = hosts[0]
+            .sh("ss -Htn state established '! dport = 22'")
+            .stdout;
+        let own = connection.split_whitespace().nth(2)?;
+        Some(own.rsplit(':').next()?.to_owned())
+    };
+    let first = own_port().unwrap();
+    for (host, end) in [(0, "dport"), (1, "sport")] {
+        hosts[host].sh(&format!(
+            "nft 'add table inet wall; add chain inet wall in {{ type filter hook input priority 0; }}
+                  add rule inet wall in tcp {end} {first} tcp flags & rst == 0 reject with tcp reset'"
+        ));
+    }
+    assert!(wait_until(SOON, || own_port().is_some_and(|port| port != first)));
+    assert_counted_on(&hosts, job);
+}
+
+#[test]
 fn a_stopped_launcher_is_not_dead() {
     let Some(hosts) = Hosts::new(2) else { return };
     let job = counting(&hosts, |job| job.mca("plm_link_timeout", "2"));

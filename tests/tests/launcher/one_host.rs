@@ -3,9 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use trunkline_tests::{Job, Signal, have, prefix, run, scratch, tool};
+use trunkline_tests::{Job, Signal, have, prefix, run, scratch, tool, wait_until};
 
-use crate::{RANK, shell};
+use crate::{RANK, SOON, shell};
 
 /// Runs a script in which `$0` is `mpirun` and `$1` is the test rank.
 fn script(text: &str) -> trunkline_tests::Outcome {
@@ -111,6 +111,27 @@ fn output_that_cannot_be_written_ends_the_job() {
     let closed = script(r#""$0" -n 2 yes | head -1; echo ${PIPESTATUS[0]}"#);
     assert_eq!(closed.quiet_success().stdout, "y\n141\n");
     script(r#""$0" -n 1 echo x >/dev/full"#).failure(&["No space left"]);
+}
+
+#[test]
+fn a_stalled_reader_does_not_defeat_the_time_limit() {
+    let outcome = script(r#""$0" --timeout 0.2 -n 2 yes > >(exec sleep 100); echo $?; kill $!"#);
+    assert_eq!(outcome.stdout, "110\n");
+}
+
+#[test]
+fn suspending_the_launcher_suspends_the_ranks() {
+    let mut job = shell("echo $$ is up; exec sleep 100").ranks(1).start();
+    let status = format!(
+        "/proc/{}/status",
+        job.wait_for_line("is up").replace(" is up", "")
+    );
+    let is_stopped = |file: &str| fs::read_to_string(file).unwrap().contains("(stopped)");
+    job.signal(Signal::SIGTSTP);
+    assert!(wait_until(SOON, || is_stopped(&status)
+        && is_stopped(&format!("/proc/{}/status", job.id()))));
+    job.signal(Signal::SIGCONT);
+    assert!(wait_until(SOON, || !is_stopped(&status)));
 }
 
 #[test]
@@ -228,9 +249,11 @@ fn a_ranks_children_are_jobs_of_their_own() {
 
 #[test]
 fn a_wrapper_may_run_programs_in_turn_but_not_hide_the_launcher() {
-    let twice = shell(&format!("{RANK} appnum; {RANK} appnum"))
-        .run()
-        .quiet_success();
+    let twice = shell(&format!(
+        "exec 3>&1 4>&1 5>&1 6>&1 7>&1 8>&1 9>&1; {RANK} appnum; {RANK} appnum"
+    ))
+    .run()
+    .quiet_success();
     assert_eq!(twice.sorted_lines(), ["0 0", "0 0", "1 0", "1 0"]);
     let closing = Job::new("bash").args(["-c", &format!("exec {{PMI_FD}}>&-; {RANK}")]);
     closing.run().failure(&["cannot join the job", "PMI_FD"]);

@@ -32,6 +32,9 @@ const FINALIZED_GRACE: Duration = Duration::from_secs(1);
 /// How long after the ranks' time is up a failed job waits for word from other hosts.
 const DAEMON_GRACE: Duration = Duration::from_millis(900);
 
+/// How long an interrupted job waits for its last output to be read.
+const READER_GRACE: Duration = Duration::from_secs(2);
+
 /// Runs a job and returns its exit status.
 pub fn run(command_line: CommandLine) -> Result<u8> {
     let plan = Plan::new(command_line)?;
@@ -47,6 +50,7 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
         noticed: HashSet::new(),
         names: HashMap::new(),
         failure: None,
+        interrupted: false,
         phase: Phase::Running,
     };
     job.run()
@@ -92,6 +96,8 @@ struct Job {
     /// Published names and their ports.
     names: HashMap<String, String>,
     failure: Option<Failure>,
+    /// Whether a signal or the time limit has asked us to go.
+    interrupted: bool,
     phase: Phase,
 }
 
@@ -139,8 +145,8 @@ impl Job {
         }
         // From here on a signal simply ends us, should the reader of our output never return.
         signals::release();
-        let interrupted = self.failure.as_ref().is_some_and(|f| f.status == TIMED_OUT);
-        self.console.finish(interrupted.then_some(DAEMON_GRACE));
+        self.console
+            .finish(self.interrupted.then_some(READER_GRACE));
         for event in self.node.mailbox.take() {
             if let Event::OutputFailed(error) = event {
                 self.failure.get_or_insert(verdict::output_failure(&error));
@@ -305,6 +311,7 @@ impl Job {
                 status: signals::status(number),
                 message: format!("the job was ended by {}", signals::describe(number)),
             });
+            self.interrupted = true;
             self.end(number, grace);
         } else if signal == Signal::SIGTSTP {
             self.node.broadcast(Order::Signal(libc::SIGSTOP));
@@ -319,6 +326,7 @@ impl Job {
     }
 
     fn time_out(&mut self) {
+        self.interrupted = true;
         let seconds = self.plan.timeout.unwrap_or_default().as_secs_f64();
         let message = format!("the job was ended by its time limit of {seconds} s");
         self.fail(Failure {

@@ -2,8 +2,8 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, PipeReader, PipeWriter};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::io::{self, ErrorKind, PipeWriter};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -153,7 +153,7 @@ impl Lifeline {
     }
 
     /// Runs between fork and exec.
-    fn arm(end: &PipeReader) -> nix::Result<()> {
+    fn arm(end: &OwnedFd) -> nix::Result<()> {
         // SAFETY: both commands take a plain integer.
         unsafe {
             Errno::result(libc::fcntl(end.as_raw_fd(), F_SETSIG, libc::SIGKILL))?;
@@ -207,6 +207,8 @@ impl Spawner {
     fn try_spawn(&self, recipe: &Recipe, plan: Plan) -> io::Result<Process> {
         let (pmi, their_pmi) = UnixStream::pair()?;
         let (their_lifeline, lifeline) = io::pipe()?;
+        let their_pmi = out_of_the_way(their_pmi)?;
+        let their_lifeline = out_of_the_way(their_lifeline)?;
         let (stderr, their_stderr) = io::pipe()?;
         let (stdout, their_stdout) = match plan.terminal.then(terminal) {
             Some(Ok(pair)) => pair,
@@ -268,6 +270,13 @@ impl Spawner {
             lifeline: Lifeline(lifeline),
         })
     }
+}
+
+/// Renumbers a descriptor past those that shell scripts redirect, as in `exec 9>lock`.
+fn out_of_the_way(fd: impl AsFd) -> nix::Result<OwnedFd> {
+    let copy = fcntl(fd, FcntlArg::F_DUPFD_CLOEXEC(10))?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(copy) })
 }
 
 fn cpu_set(cpus: &[usize]) -> nix::Result<CpuSet> {

@@ -11,12 +11,14 @@ use std::time::{Duration, Instant};
 use super::greeting::{Greeting, scoped_addresses};
 use super::secure::{Keys, Receiver, Sender};
 
-/// The head start of each address over the next.
-const STAGGER: Duration = Duration::from_millis(25);
+/// The head start of each address over the next, unless there are many.
+const STAGGER: Duration = Duration::from_millis(150);
+/// Every address has been tried after this long.
+const ROUND: Duration = Duration::from_millis(600);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// Once the port that used to answer is closed, how long other routes have to prove it wrong.
-const REFUSED_GRACE: Duration = Duration::from_millis(400);
+const REFUSED_GRACE: Duration = Duration::from_millis(700);
 
 pub struct Dialler {
     keys: Arc<Keys>,
@@ -63,6 +65,8 @@ impl Dialler {
         // An address that we have too, such as a container bridge's, most likely leads back here.
         candidates
             .sort_by_key(|candidate| own.iter().any(|(address, _)| *address == candidate.ip()));
+        // After a reset the old route is the likeliest, and it tells soonest of a dead daemon.
+        candidates.sort_by_key(|&candidate| Some(candidate) != self.last_used);
         candidates
     }
 
@@ -71,11 +75,11 @@ impl Dialler {
         let mut deadline = Instant::now() + patience;
         let mut died = false;
         let (results, finished) = channel();
+        let candidates = self.candidates();
+        let stagger = STAGGER.min(ROUND / candidates.len().max(1) as u32);
+        let turns = (0..).map(|turn| Instant::now() + stagger * turn);
         // When each address is due; those being tried are absent.
-        let mut due: Vec<_> = (0..)
-            .map(|turn| Instant::now() + STAGGER * turn)
-            .zip(self.candidates())
-            .collect();
+        let mut due: Vec<_> = turns.zip(candidates).collect();
         let mut outcomes: BTreeMap<_, _> = due
             .iter()
             .map(|&(_, address)| (address, "no answer".to_owned()))
