@@ -1,0 +1,152 @@
+//! The communication between the processes of one file.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable, bytes_of_mut};
+use trunkline_coll::{Blocks, Root};
+use trunkline_datatype::Buffer;
+use trunkline_framework::{Lane, Mode, block_on};
+
+use crate::raw::error::fail;
+use crate::raw::{Class, Comm, Error, Group, Result, Status, job};
+
+/// A private communicator. All methods that return a `Result` are collective.
+pub(super) struct Members(Arc<Comm>);
+
+/// How a step ended on one process.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Verdict {
+    /// Zero for success, or else one more than the index of the error's class.
+    class: u32,
+    message_len: u32,
+}
+
+impl Members {
+    pub fn new(comm: &Comm) -> Result<Self> {
+        comm.require_intra()?;
+        // Unlike a duplicate, a split runs none of the program's attribute callbacks.
+        let private = comm.split(Some(0), comm.rank())?;
+        Ok(Self(private.expect("every process gave a colour")))
+    }
+
+    pub fn rank(&self) -> usize {
+        self.0.rank() as usize
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    pub fn group(&self) -> &Group {
+        self.0.group()
+    }
+
+    pub fn share_a_host(&self) -> Result<bool> {
+        self.all_equal(job()?.host)
+    }
+
+    pub fn allgather<T: Pod>(&self, own: T) -> Result<Vec<T>> {
+        let mut all = vec![own; self.size()];
+        let blocks = Blocks::bytes(all.as_mut_ptr().cast(), size_of::<T>());
+        // SAFETY: `all` has a block for each process, and outlives the wait.
+        block_on(unsafe { self.0.coll.call().allgather(None, &blocks) })?;
+        Ok(all)
+    }
+
+    /// Swaps one value with each process.
+    pub fn alltoall<T: Pod>(&self, outgoing: &[T]) -> Result<Vec<T>> {
+        assert_eq!(outgoing.len(), self.size());
+        let mut incoming = outgoing.to_vec();
+        let [from, to] = [outgoing.as_ptr().cast_mut(), incoming.as_mut_ptr()]
+            .map(|values| Blocks::bytes(values.cast(), size_of::<T>()));
+        // SAFETY: both have a block for each process and outlive the wait; `from` is only read.
+        block_on(unsafe { self.0.coll.call().alltoall(Some(&from), &to) })?;
+        Ok(incoming)
+    }
+
+    /// Rank 0's value.
+    pub fn broadcast<T: Pod>(&self, mut value: T) -> Result<T> {
+        self.broadcast_bytes(0, bytes_of_mut(&mut value))?;
+        Ok(value)
+    }
+
+    fn broadcast_bytes(&self, root: usize, bytes: &mut [u8]) -> Result<()> {
+        let data = Buffer::contiguous(bytes.as_mut_ptr(), bytes.len());
+        // SAFETY: `bytes` outlives the wait.
+        Ok(block_on(unsafe {
+            self.0.coll.call().bcast(&data, Root::Rank(root as u32))
+        })?)
+    }
+
+    /// Sends and receives bytes, each paired with the other process's rank.
+    pub fn exchange<'a>(
+        &self,
+        outgoing: impl Iterator<Item = (usize, &'a [u8])>,
+        incoming: impl Iterator<Item = (usize, &'a mut [u8])>,
+    ) -> Result<()> {
+        let (team, mut requests) = (&self.0.team, Vec::new());
+        for (rank, bytes) in incoming {
+            let data = Buffer::contiguous(bytes.as_mut_ptr(), bytes.len());
+            // SAFETY: `bytes` outlives the request, which is waited for or dropped below.
+            requests.push(unsafe { team.irecv(Lane::User, rank as i32, 0, &data) });
+        }
+        for (rank, bytes) in outgoing {
+            let data = Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len());
+            // SAFETY: as above, and a send only reads.
+            requests.push(unsafe { team.isend(Lane::User, rank as u32, 0, &data, Mode::Standard) });
+        }
+        requests
+            .into_iter()
+            .try_for_each(|request| Status::check(request.wait()).map(drop))
+    }
+
+    pub fn all_equal<T: Pod + PartialEq>(&self, own: T) -> Result<bool> {
+        Ok(self.allgather(own)?.iter().all(|&other| other == own))
+    }
+
+    /// Waits for all processes, and refuses an argument on which they differ.
+    pub fn require_same<T: Pod + PartialEq>(&self, what: &str, own: T) -> Result<()> {
+        if !self.all_equal(own)? {
+            fail!(
+                NotSame,
+                "the {what} differs between the ranks of this file; pass the same on all"
+            );
+        }
+        Ok(())
+    }
+
+    /// Waits for all processes, and fails on each of them if `outcome` is a failure on any.
+    pub fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
+        let error = outcome.as_ref().err();
+        let mut message = error.map_or("", Error::message).as_bytes().to_vec();
+        let class = error.map_or(0, |error| error.class() as u32 + 1);
+        let verdicts = self.allgather(Verdict {
+            class,
+            message_len: message.len() as u32,
+        })?;
+        let Some(rank) = verdicts.iter().position(|verdict| verdict.class != 0) else {
+            return outcome;
+        };
+        message.resize(verdicts[rank].message_len as usize, 0);
+        self.broadcast_bytes(rank, &mut message)?;
+        outcome?;
+        let message = format!("on rank {rank}: {}", String::from_utf8_lossy(&message));
+        Err(Error::new(
+            Class::ALL[verdicts[rank].class as usize - 1],
+            message,
+        ))
+    }
+
+    /// Runs `step` on rank 0, while the others wait for its failure.
+    pub fn by_first(&self, step: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.agree(if self.rank() == 0 { step() } else { Ok(()) })
+    }
+
+    /// Like [`by_first`](Self::by_first), for a step whose result all need.
+    pub fn ask_first<T: Pod>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut answer = T::zeroed();
+        self.by_first(|| step().map(|value| answer = value))?;
+        self.broadcast(answer)
+    }
+}

@@ -1,0 +1,300 @@
+//! MPI-IO on POSIX files.
+//!
+//! A [`View`] turns a range of a process's data into extents of the file (`tiling`). `storage`
+//! moves them for one process, and `two_phase` for all together.
+
+mod access;
+mod hints;
+mod members;
+mod mode;
+mod pattern;
+mod pointers;
+mod representation;
+mod shared;
+mod storage;
+mod tiling;
+mod two_phase;
+mod view;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
+
+use trunkline_datatype::Datatype;
+
+pub use self::access::{Direction, Elements, Place};
+use self::hints::Hints;
+use self::members::Members;
+pub use self::mode::AccessMode;
+pub use self::pointers::Whence;
+pub use self::representation::{Converter, register_representation};
+use self::shared::SharedPointer;
+use self::storage::Storage;
+pub use self::view::View;
+use self::view::not_negative;
+use super::{Class, Comm, Errhandler, Error, Group, Info, Result};
+
+/// A file that the processes of a communicator opened together.
+pub struct File {
+    members: Members,
+    path: PathBuf,
+    mode: AccessMode,
+    storage: Storage,
+    shared: SharedPointer,
+    state: Mutex<State>,
+}
+
+struct State {
+    view: Arc<View>,
+    pointer: usize,
+    hints: Hints,
+    atomic: bool,
+    errhandler: Errhandler,
+    /// The size of the split collective that was begun.
+    split: Option<usize>,
+}
+
+static DEFAULT_ERRHANDLER: Mutex<Errhandler> = Mutex::new(Errhandler::Return);
+
+impl File {
+    /// Opens `name` on every process of `comm`. Collective.
+    pub fn open(comm: &Comm, name: &Path, mode: AccessMode, info: &Info) -> Result<Self> {
+        let members = Members::new(comm)?;
+        members.require_same("access mode", mode.bits())?;
+        mode.check()?;
+        let hints = members.broadcast(Hints::for_processes(members.size()).updated(info))?;
+        let path = resolve(name);
+        let open = |permissions| {
+            mode.open(&path, permissions)
+                .map_err(|error| failure("open", &path, error))
+        };
+
+        let mut created = None;
+        let end = members.ask_first(|| {
+            let storage = created.insert(Storage::new(open(Some(hints.permissions as u32))?));
+            storage
+                .size()
+                .map_err(|error| failure("measure", &path, error))
+        })?;
+        let storage = members.agree(created.map_or_else(|| open(None).map(Storage::new), Ok))?;
+        let pointer = if mode.contains(AccessMode::APPEND) {
+            end as usize
+        } else {
+            0
+        };
+        let view = Arc::new(View::new(0, &Datatype::BYTE, &Datatype::BYTE, "native")?);
+        let file = Self {
+            shared: SharedPointer::new(&members, &path)?,
+            state: Mutex::new(State {
+                view,
+                pointer,
+                hints,
+                atomic: false,
+                errhandler: Self::default_errhandler(),
+                split: None,
+            }),
+            members,
+            path,
+            mode,
+            storage,
+        };
+        if pointer > 0 {
+            file.members
+                .by_first(|| file.move_shared(|_| pointer).map(drop))?;
+        }
+        Ok(file)
+    }
+
+    /// Finishes with the file, which must not be used afterwards. Collective.
+    pub fn close(&self) -> Result<()> {
+        let flushed = self
+            .storage
+            .flush()
+            .map_err(|error| self.failure("close", error));
+        let flushed = self.members.agree(flushed);
+        let deletes = self.mode.contains(AccessMode::DELETE_ON_CLOSE);
+        let deleted = self.members.by_first(|| {
+            self.shared.unlink();
+            if deletes {
+                Self::delete(&self.path)
+            } else {
+                Ok(())
+            }
+        });
+        flushed.and(deleted)
+    }
+
+    /// Removes the file called `name`.
+    pub fn delete(name: &Path) -> Result<()> {
+        let path = resolve(name);
+        fs::remove_file(&path).map_err(|error| failure("delete", &path, error))
+    }
+
+    /// The size of the file in bytes.
+    pub fn size(&self) -> Result<i64> {
+        let size = self
+            .storage
+            .size()
+            .map_err(|error| self.failure("measure", error))?;
+        Ok(size as i64)
+    }
+
+    /// Truncates or extends the file. Collective.
+    pub fn set_size(&self, size: i64) -> Result<()> {
+        self.resize(size, |file, size| file.set_len(size))
+    }
+
+    /// Reserves space for the first `size` bytes, extending the file if it is shorter. Collective.
+    pub fn preallocate(&self, size: i64) -> Result<()> {
+        self.resize(size, |file, size| match size {
+            0 => Ok(()),
+            _ => Ok(nix::fcntl::posix_fallocate(file, 0, size as i64)?),
+        })
+    }
+
+    fn resize(&self, size: i64, change: fn(&fs::File, u64) -> io::Result<()>) -> Result<()> {
+        self.members.require_same("size", size)?;
+        self.require_writable()?;
+        self.require_random_access()?;
+        let size = not_negative("size", size)?;
+        let change =
+            || change(&self.storage.file, size).map_err(|error| self.failure("resize", error));
+        self.members.by_first(change)
+    }
+
+    /// Makes all processes' writes durable and visible. Collective.
+    pub fn sync(&self) -> Result<()> {
+        self.members.agree(
+            self.storage
+                .sync()
+                .map_err(|error| self.failure("synchronise", error)),
+        )
+    }
+
+    /// The processes that opened the file.
+    pub fn group(&self) -> &Group {
+        self.members.group()
+    }
+
+    /// How the file was opened.
+    pub fn mode(&self) -> AccessMode {
+        self.mode
+    }
+
+    /// The hints in force.
+    pub fn info(&self) -> Info {
+        let name = ("filename", self.path.display().to_string());
+        self.state()
+            .hints
+            .entries()
+            .into_iter()
+            .chain([name])
+            .collect()
+    }
+
+    /// Changes the hints that `info` holds on rank 0. Collective.
+    pub fn set_info(&self, info: &Info) -> Result<()> {
+        let hints = self.state().hints.updated(info);
+        let hints = self.members.broadcast(hints)?;
+        self.state().hints = hints;
+        Ok(())
+    }
+
+    /// Whether overlapping accesses happen one after the other.
+    pub fn is_atomic(&self) -> bool {
+        self.state().atomic
+    }
+
+    /// Turns atomic mode on or off. Collective.
+    pub fn set_atomic(&self, atomic: bool) -> Result<()> {
+        self.members.require_same("atomicity", u8::from(atomic))?;
+        self.state().atomic = atomic;
+        Ok(())
+    }
+
+    /// The error handler.
+    pub fn errhandler(&self) -> Errhandler {
+        self.state().errhandler.clone()
+    }
+
+    /// Replaces the error handler.
+    pub fn set_errhandler(&self, errhandler: Errhandler) {
+        self.state().errhandler = errhandler;
+    }
+
+    /// The handler of `MPI_FILE_NULL`, which new files start with and calls without a file use.
+    pub fn default_errhandler() -> Errhandler {
+        lock(&DEFAULT_ERRHANDLER).clone()
+    }
+
+    /// Replaces the handler of `MPI_FILE_NULL`.
+    pub fn set_default_errhandler(errhandler: Errhandler) {
+        *lock(&DEFAULT_ERRHANDLER) = errhandler;
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    fn require_writable(&self) -> Result<()> {
+        self.refuse_if(
+            AccessMode::READ_ONLY,
+            Class::ReadOnly,
+            "is open for reading only",
+        )
+    }
+
+    fn require_random_access(&self) -> Result<()> {
+        let complaint = "is open for sequential access; use its shared pointer";
+        self.refuse_if(
+            AccessMode::SEQUENTIAL,
+            Class::UnsupportedOperation,
+            complaint,
+        )
+    }
+
+    fn refuse_if(&self, mode: AccessMode, class: Class, complaint: &str) -> Result<()> {
+        match self.mode.contains(mode) {
+            true => Err(Error::new(class, format!("{:?} {complaint}", self.path))),
+            false => Ok(()),
+        }
+    }
+
+    fn failure(&self, verb: &str, error: io::Error) -> Error {
+        failure(verb, &self.path, error)
+    }
+}
+
+/// Nothing here is left half changed by a panic, so poisoning means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Drops a prefix that names a file system, and makes the path survive a change of directory.
+fn resolve(name: &Path) -> PathBuf {
+    const PREFIXES: [&str; 6] = ["ufs:", "nfs:", "lustre:", "gpfs:", "panfs:", "xfs:"];
+    let name = name.as_os_str().as_bytes();
+    let bare = PREFIXES
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix.as_bytes()));
+    let path = Path::new(OsStr::from_bytes(bare.unwrap_or(name)));
+    path::absolute(path).unwrap_or_else(|_| path.to_owned())
+}
+
+fn failure(verb: &str, path: &Path, error: io::Error) -> Error {
+    use io::ErrorKind as Kind;
+    let class = match error.kind() {
+        Kind::NotFound => Class::NoSuchFile,
+        Kind::AlreadyExists => Class::FileExists,
+        Kind::PermissionDenied => Class::Access,
+        Kind::ReadOnlyFilesystem => Class::ReadOnly,
+        Kind::StorageFull | Kind::FileTooLarge | Kind::WriteZero => Class::NoSpace,
+        Kind::QuotaExceeded => Class::Quota,
+        Kind::IsADirectory | Kind::NotADirectory | Kind::InvalidFilename => Class::BadFile,
+        Kind::ResourceBusy | Kind::ExecutableFileBusy => Class::FileInUse,
+        _ => Class::Io,
+    };
+    Error::new(class, format!("cannot {verb} {path:?}: {error}"))
+}

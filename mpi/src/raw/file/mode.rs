@@ -1,0 +1,78 @@
+//! How a file is opened.
+
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use crate::raw::{Class, Error, Result};
+
+bitflags::bitflags! {
+    /// The access mode of a file: exactly one of the first three flags, and any of the others.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub struct AccessMode: u32 {
+        /// Reading only.
+        const READ_ONLY = 1;
+        /// Writing only.
+        const WRITE_ONLY = 1 << 1;
+        /// Reading and writing.
+        const READ_WRITE = 1 << 2;
+        /// Create the file if it does not exist.
+        const CREATE = 1 << 3;
+        /// With `CREATE`, fail if it does.
+        const EXCLUSIVE = 1 << 4;
+        /// Delete the file when it is closed.
+        const DELETE_ON_CLOSE = 1 << 5;
+        /// Nobody else has the file open.
+        const UNIQUE_OPEN = 1 << 6;
+        /// Only the shared pointer is used, and only forwards.
+        const SEQUENTIAL = 1 << 7;
+        /// File pointers start at the end.
+        const APPEND = 1 << 8;
+    }
+}
+
+impl AccessMode {
+    pub(super) fn check(self) -> Result<()> {
+        let access = self & (Self::READ_ONLY | Self::WRITE_ONLY | Self::READ_WRITE);
+        let rule = if access.bits().count_ones() != 1 {
+            "must be exactly one of read-only, write-only and read-write"
+        } else if access == Self::READ_ONLY && self.intersects(Self::CREATE | Self::EXCLUSIVE) {
+            "cannot create a file for reading only"
+        } else if self.contains(Self::READ_WRITE | Self::SEQUENTIAL) {
+            "cannot be both sequential and read-write"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(
+            Class::Amode,
+            format!("the access mode {self:?} {rule}"),
+        ))
+    }
+
+    /// Opens `path`. Only the process that is given `permissions` may create it.
+    pub(super) fn open(self, path: &Path, permissions: Option<u32>) -> io::Result<fs::File> {
+        let mut options = OpenOptions::new();
+        options.write(!self.contains(Self::READ_ONLY));
+        if let Some(permissions) = permissions.filter(|_| self.contains(Self::CREATE)) {
+            options
+                .create(true)
+                .create_new(self.contains(Self::EXCLUSIVE))
+                .mode(permissions);
+        }
+        // Sieving reads even where the program only writes.
+        let file = match options.read(true).open(path) {
+            Err(error)
+                if self.contains(Self::WRITE_ONLY)
+                    && error.kind() == io::ErrorKind::PermissionDenied =>
+            {
+                options.read(false).open(path)
+            }
+            result => result,
+        }?;
+        match file.metadata()?.is_dir() {
+            true => Err(io::ErrorKind::IsADirectory.into()),
+            false => Ok(file),
+        }
+    }
+}

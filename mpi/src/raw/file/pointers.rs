@@ -1,0 +1,110 @@
+//! Views and file pointers. Pointers are kept as places in the view's stream of bytes.
+
+use std::sync::Arc;
+
+use trunkline_datatype::Datatype;
+
+use super::{File, View};
+use crate::raw::Result;
+
+/// What the offset of a seek is relative to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Whence {
+    /// The start of the view.
+    Start,
+    /// The pointer itself.
+    Current,
+    /// The end of the file.
+    End,
+}
+
+impl File {
+    /// This process's view.
+    pub fn view(&self) -> Arc<View> {
+        self.state().view.clone()
+    }
+
+    /// Changes the view and resets the pointers. No `displacement` means that of the shared
+    /// pointer. Collective.
+    pub fn set_view(
+        &self,
+        displacement: Option<i64>,
+        etype: &Datatype,
+        filetype: &Datatype,
+        representation: &str,
+    ) -> Result<()> {
+        let shared_is_used = self
+            .members
+            .allgather(u8::from(self.shared.is_used()))?
+            .contains(&1);
+        let displacement = match displacement {
+            Some(displacement) => Ok(displacement),
+            None => self
+                .shared_position()
+                .and_then(|offset| self.view().byte_offset(offset)),
+        };
+        let view = displacement
+            .and_then(|displacement| View::new(displacement, etype, filetype, representation));
+        let view = Arc::new(self.members.agree(view)?);
+        if shared_is_used {
+            self.members
+                .by_first(|| self.move_shared(|_| 0).map(drop))?;
+        }
+        let mut state = self.state();
+        (state.view, state.pointer) = (view, 0);
+        Ok(())
+    }
+
+    /// The offset of this process's own pointer.
+    pub fn position(&self) -> i64 {
+        let state = self.state();
+        state.view.offset_of(state.pointer)
+    }
+
+    /// The offset of the shared pointer.
+    pub fn shared_position(&self) -> Result<i64> {
+        Ok(self
+            .view()
+            .offset_of(self.move_shared(|position| position)?))
+    }
+
+    /// Moves this process's own pointer.
+    pub fn seek(&self, offset: i64, whence: Whence) -> Result<()> {
+        self.require_random_access()?;
+        let position = self.target(offset, whence, || Ok(self.position()))?;
+        self.state().pointer = position;
+        Ok(())
+    }
+
+    /// Moves the shared pointer. Collective.
+    pub fn seek_shared(&self, offset: i64, whence: Whence) -> Result<()> {
+        self.require_random_access()?;
+        self.members
+            .require_same("offset or its origin", [offset, whence as i64])?;
+        self.members.by_first(|| {
+            let position = self.target(offset, whence, || self.shared_position())?;
+            self.move_shared(|_| position).map(drop)
+        })
+    }
+
+    fn target(
+        &self,
+        offset: i64,
+        whence: Whence,
+        current: impl FnOnce() -> Result<i64>,
+    ) -> Result<usize> {
+        let view = self.view();
+        let origin = match whence {
+            Whence::Start => 0,
+            Whence::Current => current()?,
+            Whence::End => view.offset_of(view.tiling.len_within(self.size()? as u64)),
+        };
+        view.position_of(origin.saturating_add(offset))
+    }
+
+    /// Changes the shared pointer, and returns where it was.
+    pub(super) fn move_shared(&self, change: impl FnOnce(usize) -> usize) -> Result<usize> {
+        let old = self.shared.update(change);
+        old.map_err(|error| self.failure("keep the shared pointer of", error))
+    }
+}

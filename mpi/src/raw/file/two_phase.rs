@@ -1,0 +1,293 @@
+//! Collective access that merges the small, interleaved pieces of many processes.
+//!
+//! The file is covered in rounds. In each, every *aggregator* takes one window of it: the others
+//! send it their pieces of that window, or ask for them, and it makes one large access.
+
+use std::io;
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use trunkline_datatype::Buffer;
+
+use super::hints::Hints;
+use super::members::Members;
+use super::pattern::{Pattern, Window};
+use super::storage::{SMALL_PIECE, Storage};
+use super::tiling::{Extent, Tiling};
+use crate::raw::Result;
+
+/// How many of an access's first pieces show whether its pieces are small.
+const SAMPLE: usize = 32;
+const PAGE: u64 = 4096;
+
+/// What a process tells the others about its access.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Outline {
+    start: u64,
+    end: u64,
+    small_pieces: u32,
+    ascends: u32,
+}
+
+/// What a process announces to each other process in a round.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Announcement {
+    patterns: u64,
+    bytes: u64,
+    /// The sender's first offset after this round, so that empty stretches are skipped.
+    resume: u64,
+}
+
+/// One process's part in a collective access.
+pub(super) struct Access<'a> {
+    pub members: &'a Members,
+    pub storage: &'a Storage,
+    pub tiling: &'a Tiling,
+    /// Where `data` lies in the stream.
+    pub position: usize,
+    pub data: &'a Buffer,
+}
+
+/// The stretch of the file to cover, and its division. It is the same on every process.
+pub(super) struct Plan {
+    start: u64,
+    end: u64,
+    aggregators: usize,
+    window: u64,
+}
+
+/// The pieces that one process has in one aggregator's window.
+struct Share {
+    rank: usize,
+    patterns: Vec<Pattern>,
+    bytes: Vec<u8>,
+}
+
+/// The traffic of one round.
+struct Round {
+    /// This process's shares of other windows, and where each lies in its data.
+    mine: Vec<Share>,
+    places: Vec<Range<usize>>,
+    /// The shares of this process's window, which begins at `origin`.
+    served: Vec<Share>,
+    origin: u64,
+    resume: u64,
+}
+
+impl Round {
+    /// The part of the window that the served shares touch.
+    fn hull(&self) -> Option<Range<usize>> {
+        let patterns = self.served.iter().flat_map(|share| &share.patterns);
+        let hulls = patterns.map(|pattern| pattern.hull());
+        hulls.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+    }
+}
+
+impl Access<'_> {
+    /// Agrees on a plan, or that each process does better on its own.
+    pub fn plan(&self, hints: &Hints) -> Result<Option<Plan>> {
+        let len = self.data.len();
+        let mut outline = Outline {
+            ascends: self.tiling.ascends(self.position, len).into(),
+            ..Outline::zeroed()
+        };
+        if len > 0 {
+            let sample = self.tiling.extents(self.position, len).take(SAMPLE);
+            let (pieces, bytes) = sample.fold((0, 0), |(pieces, bytes), piece| {
+                (pieces + 1, bytes + piece.len)
+            });
+            outline.start = self.tiling.locate(self.position);
+            outline.end = self.tiling.locate(self.position + len - 1) + 1;
+            outline.small_pieces = (pieces > 1 && bytes / pieces <= SMALL_PIECE).into();
+        }
+        let mut outlines = self.members.allgather(outline)?;
+        if outlines.iter().any(|outline| outline.ascends == 0) {
+            return Ok(None);
+        }
+        outlines.retain(|outline| outline.start < outline.end);
+        outlines.sort_unstable_by_key(|outline| outline.start);
+        let interleaved = outlines.windows(2).any(|pair| pair[1].start < pair[0].end);
+        if !interleaved || outlines.iter().all(|outline| outline.small_pieces == 0) {
+            return Ok(None);
+        }
+        let start = outlines[0].start;
+        let end = outlines
+            .iter()
+            .map(|outline| outline.end)
+            .fold(start, u64::max);
+        let aggregators = hints.aggregators.min(self.members.size());
+        let even = (end - start + start % PAGE).div_ceil(aggregators as u64);
+        let window = even.min(hints.window as u64).next_multiple_of(PAGE);
+        Ok(Some(Plan {
+            start,
+            end,
+            aggregators,
+            window,
+        }))
+    }
+
+    /// Writes the data. The inner result is this process's own, as an aggregator.
+    ///
+    /// # Safety
+    /// The data must be readable.
+    pub unsafe fn write(&self, plan: &Plan) -> Result<io::Result<()>> {
+        let mut window = Window::default();
+        self.each_round(plan, |round| {
+            for (share, place) in round.mine.iter_mut().zip(&round.places) {
+                // SAFETY: the caller's promise; a place lies within the data.
+                unsafe { self.data.pack(place.start, &mut share.bytes) };
+            }
+            self.move_bytes(&round.mine, &mut round.served)?;
+            let Some(hull) = round.hull() else {
+                return Ok(Ok(()));
+            };
+            window.reset(hull.end);
+            for share in &round.served {
+                window.store(&share.patterns, &share.bytes);
+            }
+            let (extents, bytes) = window.compact(round.origin);
+            let merged = Buffer::contiguous(bytes.as_mut_ptr(), bytes.len());
+            let span = Extent {
+                start: round.origin + hull.start as u64,
+                len: hull.len(),
+            };
+            Ok(self.storage.lock_for_sieving(span).and_then(|_lock| {
+                // SAFETY: `merged` is the window's memory, and holds exactly the extents.
+                unsafe { self.storage.write(extents.iter().copied(), &merged) }
+            }))
+        })
+    }
+
+    /// Reads the data, which must lie before the end of the file. The inner result is this
+    /// process's own, as an aggregator.
+    ///
+    /// # Safety
+    /// The data must be writable.
+    pub unsafe fn read(&self, plan: &Plan) -> Result<io::Result<()>> {
+        let mut window = Vec::new();
+        self.each_round(plan, |round| {
+            let mut outcome = Ok(());
+            if let Some(hull) = round.hull() {
+                window.resize(hull.end, 0);
+                let start = round.origin + hull.start as u64;
+                outcome = self.storage.read_at(&mut window[hull], start).map(drop);
+            }
+            for share in &mut round.served {
+                share.bytes.clear();
+                Pattern::pieces(&share.patterns)
+                    .for_each(|piece| share.bytes.extend_from_slice(&window[piece]));
+            }
+            self.move_bytes(&round.served, &mut round.mine)?;
+            for (share, place) in round.mine.iter().zip(&round.places) {
+                // SAFETY: the caller's promise; a place lies within the data.
+                unsafe { self.data.unpack(place.start, &share.bytes) };
+            }
+            Ok(outcome)
+        })
+    }
+
+    /// Runs every round even after the file fails, since the other processes go on.
+    fn each_round(
+        &self,
+        plan: &Plan,
+        mut step: impl FnMut(&mut Round) -> Result<io::Result<()>>,
+    ) -> Result<io::Result<()>> {
+        let (mut start, mut done, mut outcome) = (plan.start, 0, Ok(()));
+        while start < plan.end {
+            let mut round = self.arrange(plan, start - start % PAGE, &mut done)?;
+            outcome = outcome.and(step(&mut round)?);
+            start = round.resume;
+        }
+        Ok(outcome)
+    }
+
+    /// Tells each aggregator which pieces of its window this process has after the `done` bytes
+    /// of earlier rounds, and learns the same from the others.
+    fn arrange(&self, plan: &Plan, start: u64, done: &mut usize) -> Result<Round> {
+        let (size, len) = (self.members.size(), self.data.len());
+        let mut round = Round {
+            mine: Vec::new(),
+            places: Vec::new(),
+            served: Vec::new(),
+            origin: 0,
+            resume: u64::MAX,
+        };
+        for aggregator in 0..plan.aggregators {
+            // Spread over the ranks, and so over the hosts.
+            let rank = aggregator * size / plan.aggregators;
+            let origin = start + aggregator as u64 * plan.window;
+            if rank == self.members.rank() {
+                round.origin = origin;
+            }
+            let position = self.position + *done;
+            let bytes = self
+                .tiling
+                .count_before(position, len - *done, origin + plan.window);
+            if bytes > 0 {
+                let patterns = Pattern::describe(self.tiling.extents(position, bytes), origin);
+                round.mine.push(Share {
+                    rank,
+                    patterns,
+                    bytes: vec![0; bytes],
+                });
+                round.places.push(*done..*done + bytes);
+                *done += bytes;
+            }
+        }
+
+        let resume = if *done < len {
+            self.tiling.locate(self.position + *done)
+        } else {
+            u64::MAX
+        };
+        let mut announcements = vec![
+            Announcement {
+                patterns: 0,
+                bytes: 0,
+                resume
+            };
+            size
+        ];
+        for share in &round.mine {
+            announcements[share.rank].patterns = share.patterns.len() as u64;
+            announcements[share.rank].bytes = share.bytes.len() as u64;
+        }
+        for (rank, heard) in self
+            .members
+            .alltoall(&announcements)?
+            .into_iter()
+            .enumerate()
+        {
+            round.resume = round.resume.min(heard.resume);
+            if heard.bytes > 0 {
+                let patterns = vec![Pattern::zeroed(); heard.patterns as usize];
+                round.served.push(Share {
+                    rank,
+                    patterns,
+                    bytes: vec![0; heard.bytes as usize],
+                });
+            }
+        }
+        self.members.exchange(
+            round
+                .mine
+                .iter()
+                .map(|share| (share.rank, cast_slice(&share.patterns))),
+            round
+                .served
+                .iter_mut()
+                .map(|share| (share.rank, cast_slice_mut(&mut share.patterns))),
+        )?;
+        Ok(round)
+    }
+
+    fn move_bytes(&self, from: &[Share], to: &mut [Share]) -> Result<()> {
+        self.members.exchange(
+            from.iter().map(|share| (share.rank, &share.bytes[..])),
+            to.iter_mut()
+                .map(|share| (share.rank, &mut share.bytes[..])),
+        )
+    }
+}
