@@ -15,6 +15,7 @@
 //! | `CI` | A missing tool fails its test |
 
 pub mod hosts;
+mod guest;
 mod job;
 mod prefix;
 mod process;
@@ -22,6 +23,7 @@ mod programs;
 pub mod suites;
 mod workspace;
 
+pub use guest::{Guest, Steps, quoted};
 pub use job::Job;
 pub use nix::sys::signal::Signal;
 pub use prefix::{copy_prefix, prefix, tool};

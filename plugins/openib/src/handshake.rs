@@ -1,0 +1,173 @@
+//! How two modules agree on a connection, over datagrams that may be lost, repeated or late.
+//!
+//! One side requests, the other accepts, and the first frame on the new queue pair confirms. Each
+//! module numbers its queue pairs with rising epochs, which tell a new attempt from an old one.
+
+use crate::address::Address;
+use hmac::{Hmac, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+use trunkline_plugin_sdk::PeerId;
+
+pub type Secret = [u8; 32];
+const SIGNATURE_LEN: usize = 32;
+
+/// One end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct End {
+    pub epoch: u64,
+    pub queue_pair: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Message {
+    Request(End),
+    Accept {
+        request: End,
+        with: End,
+    },
+    /// The receiver's end has no partner any more.
+    Reset(End),
+}
+
+/// A datagram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Greeting {
+    pub from: PeerId,
+    pub to: PeerId,
+    pub reply_to: Address,
+    pub message: Message,
+}
+
+impl Greeting {
+    /// The datagram, signed with the job secret of either process.
+    pub fn seal(&self, secret: &Secret) -> Vec<u8> {
+        let mut datagram = postcard::to_allocvec(self).expect("plain numbers always serialise");
+        datagram.extend(signature(secret, &datagram).finalize().into_bytes());
+        datagram
+    }
+
+    /// Reads a datagram if it is signed with `own` or with the secret of the sender's job.
+    pub fn unseal(
+        datagram: &[u8],
+        own: &Secret,
+        secret_of: impl FnOnce(&Self) -> Option<Secret>,
+    ) -> Option<Self> {
+        let (body, claimed) = datagram.split_last_chunk::<SIGNATURE_LEN>()?;
+        let greeting = postcard::from_bytes(body).ok()?;
+        let signed_with = |secret: &Secret| signature(secret, body).verify_slice(claimed).is_ok();
+        (signed_with(own) || signed_with(&secret_of(&greeting)?)).then_some(greeting)
+    }
+}
+
+fn signature(secret: &Secret, body: &[u8]) -> Hmac<Sha256> {
+    let mac = Hmac::new_from_slice(secret).expect("HMAC takes keys of any length");
+    Mac::chain_update(mac, b"trunkline openib 1").chain_update(body)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Idle,
+    Requested {
+        own: End,
+    },
+    /// The peer's queue pair may not be ready, so nothing is sent until a frame has come.
+    Accepted {
+        own: End,
+        theirs: End,
+    },
+    Open {
+        own: End,
+        theirs: End,
+    },
+}
+
+/// What to do about a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Ignore,
+    /// Drop any unfinished attempt, make a queue pair for this end and call [`Handshake::accept`].
+    Accept(End),
+    /// Join the queue pair to this end and send a frame.
+    Open(End),
+    /// Send `Reset` for this end.
+    Refuse(End),
+    /// The peer has dropped the connection.
+    Break,
+}
+
+/// One side's state.
+#[derive(Default)]
+pub struct Handshake {
+    pub phase: Phase,
+    /// The peer's epoch in the latest connection.
+    newest: u64,
+}
+
+impl Handshake {
+    /// Of two simultaneous requests, that of the side which `wins` goes on.
+    pub fn receive(&mut self, message: Message, wins: bool) -> Step {
+        match (message, self.phase) {
+            (Message::Request(end), _) if self.theirs() == Some(end) => Step::Ignore,
+            (Message::Request(end), _) if end.epoch <= self.newest => Step::Refuse(end),
+            (Message::Request(_), Phase::Requested { .. }) if wins => Step::Ignore,
+            // The request is repeated, and is accepted once the host has heard of the failure.
+            (Message::Request(_), Phase::Open { .. }) => Step::Break,
+            (Message::Request(end), _) => Step::Accept(end),
+            (Message::Accept { request, with }, Phase::Requested { own }) if request == own => {
+                self.newest = with.epoch;
+                self.phase = Phase::Open { own, theirs: with };
+                Step::Open(with)
+            }
+            (Message::Accept { with, .. }, _) if self.theirs() == Some(with) => Step::Ignore,
+            (Message::Accept { with, .. }, _) => Step::Refuse(with),
+            (Message::Reset(end), _) if self.own() == Some(end) => Step::Break,
+            (Message::Reset(_), _) => Step::Ignore,
+        }
+    }
+
+    pub fn accept(&mut self, own: End, theirs: End) {
+        self.newest = theirs.epoch;
+        self.phase = Phase::Accepted { own, theirs };
+    }
+
+    /// A frame has come over the queue pair.
+    #[inline]
+    pub fn confirm(&mut self) {
+        if let Phase::Accepted { own, theirs } = self.phase {
+            self.phase = Phase::Open { own, theirs };
+        }
+    }
+
+    /// The message to repeat until the connection is open.
+    pub fn unanswered(&self) -> Option<Message> {
+        match self.phase {
+            Phase::Requested { own } => Some(Message::Request(own)),
+            Phase::Accepted { own, theirs } => Some(Message::Accept {
+                request: theirs,
+                with: own,
+            }),
+            Phase::Idle | Phase::Open { .. } => None,
+        }
+    }
+
+    pub fn theirs(&self) -> Option<End> {
+        match self.phase {
+            Phase::Accepted { theirs, .. } | Phase::Open { theirs, .. } => Some(theirs),
+            Phase::Idle | Phase::Requested { .. } => None,
+        }
+    }
+
+    fn own(&self) -> Option<End> {
+        match self.phase {
+            Phase::Requested { own } | Phase::Accepted { own, .. } | Phase::Open { own, .. } => {
+                Some(own)
+            }
+            Phase::Idle => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

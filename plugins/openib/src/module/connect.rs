@@ -1,0 +1,234 @@
+//! Making and dropping connections.
+
+use super::{FIRST_CONNECTIONS, Module, Report, completions_for};
+use crate::connection::{Connection, Held};
+use crate::handshake::{End, Greeting, Message, Phase, Step};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+use trunkline_plugin_sdk::{Error, PeerId, Result, Scope};
+
+/// Greetings are repeated at intervals that grow with the attempt's age, between these two.
+const FIRST_REPEAT: Duration = Duration::from_millis(20);
+const LAST_REPEAT: Duration = Duration::from_secs(1);
+/// Silence is a peer that computes, unless the path has failed before. Then it gets this long.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// A handshake under way.
+pub struct Attempt {
+    started: Instant,
+    pub repeat_at: Instant,
+}
+
+impl Module {
+    /// Starts to connect, unless that is under way.
+    #[cold]
+    pub(super) fn connect(&mut self, index: usize) -> Result<()> {
+        if self.remotes[index].handshake.phase != Phase::Idle {
+            return Ok(());
+        }
+        if !self.port_is_up {
+            return Err(self.break_path(index, "the port is down"));
+        }
+        let requested = self.new_connection(index).and_then(|connection| {
+            let remote = &mut self.remotes[index];
+            remote.handshake.phase = Phase::Requested {
+                own: connection.end,
+            };
+            remote.connection = Some(connection);
+            self.start_attempt(index)
+        });
+        requested.map_err(|cause| self.break_path(index, format!("cannot connect: {cause}")))
+    }
+
+    pub(super) fn receive_datagram(&mut self, datagram: &[u8]) {
+        let secret_of = |greeting: &Greeting| {
+            self.remotes[self.find(greeting.from, &greeting.reply_to)?].secret
+        };
+        let greeting = Greeting::unseal(datagram, &self.process.secret, secret_of);
+        let Some(greeting) = greeting.filter(|greeting| greeting.to == self.process.id) else {
+            return log::debug!("{} dropped a stranger's datagram", self.port.name);
+        };
+        let index = self.find_or_insert(greeting.from, greeting.reply_to);
+        let wins = self.process.id < greeting.from;
+        let outcome = match self.remotes[index]
+            .handshake
+            .receive(greeting.message, wins)
+        {
+            Step::Ignore => Ok(()),
+            Step::Accept(theirs) => self.accept(index, theirs),
+            Step::Open(theirs) => self.open(index, theirs),
+            Step::Refuse(end) => return self.reset(index, end),
+            Step::Break => Err(io::Error::other("the peer dropped the connection")),
+        };
+        if let Err(cause) = outcome {
+            self.fail(index, cause);
+        }
+    }
+
+    /// Repeats the greetings that are due, and gives up those that are out of time.
+    pub(super) fn repeat_greetings(&mut self, now: Instant) {
+        self.attempts
+            .retain(|&index, _| self.remotes[index].handshake.unanswered().is_some());
+        let due = self
+            .attempts
+            .iter_mut()
+            .filter(|(_, attempt)| attempt.repeat_at <= now);
+        let due = due.map(|(&index, attempt)| {
+            let age = now - attempt.started;
+            attempt.repeat_at = now + age.clamp(FIRST_REPEAT, LAST_REPEAT);
+            (index, age)
+        });
+        for (index, age) in due.collect::<Vec<_>>() {
+            let remote = &self.remotes[index];
+            let patience = remote.suspect.then_some(RECONNECT_TIMEOUT);
+            let patience = self.port.settings.connect_timeout.or(patience);
+            let is_request = matches!(remote.handshake.phase, Phase::Requested { .. });
+            if is_request && patience.is_some_and(|patience| age > patience) {
+                self.fail(index, format!("no answer for {} s", age.as_secs()));
+            } else if let Err(cause) = self.repeat(index) {
+                self.fail(index, format!("cannot connect: {cause}"));
+            }
+        }
+    }
+
+    /// Fences the peer of a path that broke, and tells the host at the next `progress`.
+    #[cold]
+    pub(super) fn fail(&mut self, index: usize, cause: impl fmt::Display) {
+        let error = self.break_path(index, cause);
+        self.reports
+            .push(Report::PathFailed(self.remotes[index].id, error));
+    }
+
+    /// Fences the peer of a path that broke, and returns the error for the host.
+    #[cold]
+    pub(super) fn break_path(&mut self, index: usize, cause: impl fmt::Display) -> Error {
+        let remote = &mut self.remotes[index];
+        remote.suspect = true;
+        let (id, text) = (
+            remote.id,
+            format!("{} to {}: {cause}", self.port.name, remote.address),
+        );
+        log::info!("{text}");
+        self.drop_connections(id);
+        Error::new(Scope::Rail, text)
+    }
+
+    /// Drops every connection with a peer, and tells it if the path still works.
+    pub(super) fn drop_connections(&mut self, id: PeerId) {
+        for index in self.by_peer.get(&id).cloned().unwrap_or_default() {
+            if let Some(theirs) = self.remotes[index].handshake.theirs() {
+                self.reset(index, theirs);
+            }
+            self.close(index);
+        }
+    }
+
+    /// Drops a connection and fails its transfers.
+    pub(super) fn close(&mut self, index: usize) {
+        self.stop_queue_pair(index);
+        self.attempts.remove(&index);
+        let remote = &mut self.remotes[index];
+        remote.handshake.phase = Phase::Idle;
+        let tokens = remote.transfers.drain(..).map(|transfer| transfer.token);
+        self.reports.extend(tokens.map(Report::TransferFailed));
+    }
+
+    fn stop_queue_pair(&mut self, index: usize) {
+        let Some(connection) = self.remotes[index].connection.take() else {
+            return;
+        };
+        let (pair, held) = connection.stop();
+        for held in held {
+            match held {
+                Held::Nothing => {}
+                Held::Buffer(buffer) => self.free_to_send.push(buffer),
+                Held::Transfer(token) => self.reports.push(Report::TransferFailed(token)),
+            }
+        }
+        self.by_queue_pair.remove(&pair.number());
+        self.stopped.push_back((Instant::now(), pair));
+    }
+
+    /// A queue pair for a remote, which the caller stores there.
+    fn new_connection(&mut self, index: usize) -> io::Result<Connection> {
+        let count = (self.by_queue_pair.len() + self.stopped.len()) as u32 + 1;
+        let entries = completions_for(&self.port, count.next_power_of_two().max(FIRST_CONNECTIONS));
+        if let Err(cause) = self.completions.grow(entries) {
+            // Only an overrun would fail, and that takes many full send queues at once.
+            log::info!("cannot grow the completion queue to {entries} entries: {cause}");
+        }
+        self.last_epoch += 1;
+        let connection = Connection::new(
+            &self.port,
+            &self.completions,
+            &self.receives,
+            self.last_epoch,
+        )?;
+        self.by_queue_pair.insert(connection.end.queue_pair, index);
+        Ok(connection)
+    }
+
+    fn accept(&mut self, index: usize, theirs: End) -> io::Result<()> {
+        self.stop_queue_pair(index);
+        let connection = self.new_connection(index)?;
+        let remote = &mut self.remotes[index];
+        remote.handshake.accept(connection.end, theirs);
+        remote.suspect = false;
+        remote
+            .connection
+            .insert(connection)
+            .join(&self.port, &remote.address, theirs)?;
+        self.start_attempt(index)
+    }
+
+    fn open(&mut self, index: usize, theirs: End) -> io::Result<()> {
+        let remote = &mut self.remotes[index];
+        let connection = remote
+            .connection
+            .as_mut()
+            .ok_or(io::ErrorKind::NotConnected)?;
+        connection.join(&self.port, &remote.address, theirs)?;
+        log::debug!("{} is connected to {}", self.port.name, remote.address);
+        remote.suspect = false;
+        connection.send_credits()?;
+        connection.catch_up(&mut remote.transfers)
+    }
+
+    fn start_attempt(&mut self, index: usize) -> io::Result<()> {
+        let started = Instant::now();
+        self.attempts.insert(
+            index,
+            Attempt {
+                started,
+                repeat_at: started + FIRST_REPEAT,
+            },
+        );
+        self.repeat(index)
+    }
+
+    fn repeat(&mut self, index: usize) -> io::Result<()> {
+        let message = self.remotes[index].handshake.unanswered();
+        message.map_or(Ok(()), |message| self.greet(index, message))
+    }
+
+    /// If this is lost, the peer finds out when it next sends.
+    fn reset(&mut self, index: usize, theirs: End) {
+        if self.port_is_up
+            && let Err(cause) = self.greet(index, Message::Reset(theirs))
+        {
+            log::debug!("cannot send a reset: {cause}");
+        }
+    }
+
+    fn greet(&mut self, index: usize, message: Message) -> io::Result<()> {
+        let remote = &self.remotes[index];
+        let greeting = Greeting {
+            from: self.process.id,
+            to: remote.id,
+            reply_to: self.address,
+            message,
+        };
+        let datagram = greeting.seal(&remote.secret.unwrap_or(self.process.secret));
+        self.doorway.send(&self.port, &remote.address, datagram)
+    }
+}

@@ -1,0 +1,177 @@
+//! Completions, device events and sleep.
+
+use super::{Module, Report};
+use crate::connection::Held;
+use crate::verbs::sys::{IBV_WC_SUCCESS, ibv_wc};
+use crate::verbs::{Event, SharedReceives, status_text};
+use crate::work::Work;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
+use trunkline_plugin_sdk::{Error, Header, Result, Scope, Sink, Wait};
+
+/// How long a stopped queue pair gets to flush. Not every device says when it has.
+const FLUSH_TIME: Duration = Duration::from_millis(200);
+/// Another thread may start a handshake during a sleep, and its greeting may need repeating.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+impl Module {
+    pub(super) fn make_progress(&mut self, sink: &mut Sink<'_>, thorough: bool) -> Result<u32> {
+        // A failure is reported before any frame of a later connection.
+        let mut events = self.report(sink);
+        let outcome = self.poll(sink).and_then(|completions| {
+            events += completions;
+            if thorough {
+                self.look_around(completions == 0)
+            } else {
+                Ok(())
+            }
+        });
+        if let Err(cause) = outcome {
+            return Err(self.lose(sink, cause));
+        }
+        Ok(events + self.report(sink))
+    }
+
+    pub(super) fn prepare_sleep(&mut self) -> Wait {
+        let armed = self
+            .completions
+            .arm()
+            .and_then(|()| self.completions.poll(&mut self.polled));
+        if armed.is_err() || !self.polled.is_empty() || !self.reports.is_empty() {
+            return Wait::Busy;
+        }
+        let next_repeat = self
+            .attempts
+            .values()
+            .map(|attempt| attempt.repeat_at)
+            .min();
+        let timeout = next_repeat.map(|time| time.saturating_duration_since(Instant::now()));
+        Wait::Sleep {
+            fd: Some(self.sleep.0.as_raw_fd()),
+            timeout: timeout.or(Some(LONGEST_SLEEP)),
+        }
+    }
+
+    #[inline]
+    fn report(&mut self, sink: &mut Sink<'_>) -> u32 {
+        let count = self.reports.len() as u32;
+        for report in self.reports.drain(..) {
+            match report {
+                Report::TransferFailed(token) => sink.complete(token, false),
+                Report::PathFailed(peer, error) => sink.failed(peer, &error),
+            }
+        }
+        count
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut Sink<'_>) -> io::Result<u32> {
+        self.completions.poll(&mut self.polled)?;
+        let count = self.polled.len();
+        for position in 0..count {
+            let completion = self.polled[position];
+            match Work::from_id(completion.wr_id) {
+                Work::Frame { buffer } => {
+                    self.consumed.push(buffer);
+                    self.complete(&completion, Some(buffer), sink);
+                }
+                Work::Send => self.complete(&completion, None, sink),
+                Work::Datagram { buffer, restarts } => {
+                    let datagram =
+                        self.doorway
+                            .complete(&self.port, buffer, restarts, &completion)?;
+                    datagram.inspect(|datagram| self.receive_datagram(datagram));
+                }
+            }
+        }
+        self.polled.clear();
+        if self.consumed.len() >= SharedReceives::BATCH {
+            self.receives.post(&self.receive_buffers, &self.consumed)?;
+            self.consumed.clear();
+        }
+        Ok(count as u32)
+    }
+
+    /// Handles a connection's completion: a receive into `buffer`, or else a signalled request.
+    #[inline]
+    fn complete(&mut self, completion: &ibv_wc, buffer: Option<u32>, sink: &mut Sink<'_>) {
+        let Some(&index) = self.by_queue_pair.get(&completion.qp_num) else {
+            return;
+        };
+        if completion.status != IBV_WC_SUCCESS {
+            return self.fail(
+                index,
+                status_text(self.port.device.verbs, completion.status),
+            );
+        }
+        let remote = &mut self.remotes[index];
+        let Some(connection) = &mut remote.connection else {
+            return;
+        };
+        if let Some(buffer) = buffer {
+            remote.handshake.confirm();
+            connection.received(completion);
+            let frame = self
+                .receive_buffers
+                .bytes(buffer, completion.byte_len as usize);
+            if let Some((header, payload)) = frame.split_first_chunk() {
+                sink.deliver(remote.id, Header::from_bytes(*header), payload);
+            }
+        } else {
+            match connection.completed() {
+                Held::Nothing => {}
+                Held::Buffer(buffer) => self.free_to_send.push(buffer),
+                Held::Transfer(token) => sink.complete(token, true),
+            }
+        }
+        if let Err(cause) = connection.catch_up(&mut remote.transfers) {
+            self.fail(index, cause);
+        }
+    }
+
+    /// The checks that cost a system call or a look at the clock.
+    fn look_around(&mut self, drained: bool) -> io::Result<()> {
+        while let Some(event) = self.port.device.next_event() {
+            match event {
+                Event::PortUp(number) if number == self.port.number => self.port_is_up = true,
+                Event::PortDown(number) if number == self.port.number => {
+                    self.port_is_up = false;
+                    while let Some(&index) = self.by_queue_pair.values().next() {
+                        self.fail(index, "the port went down");
+                    }
+                }
+                Event::QueuePairFailed(number) => {
+                    if let Some(&index) = self.by_queue_pair.get(&number) {
+                        self.fail(index, "the device stopped the queue pair");
+                    }
+                }
+                Event::Fatal(cause) => return Err(io::Error::other(cause)),
+                Event::PortUp(_) | Event::PortDown(_) | Event::Other => {}
+            }
+        }
+        let now = Instant::now();
+        while drained
+            && self
+                .stopped
+                .front()
+                .is_some_and(|(since, _)| now - *since > FLUSH_TIME)
+        {
+            self.stopped.pop_front();
+        }
+        self.repeat_greetings(now);
+        Ok(())
+    }
+
+    /// Stops everything, since the host will not call `progress` again.
+    #[cold]
+    fn lose(&mut self, sink: &mut Sink<'_>, cause: io::Error) -> Error {
+        self.port_is_up = false;
+        self.polled.clear();
+        while let Some(&index) = self.by_queue_pair.values().next() {
+            self.close(index);
+        }
+        self.report(sink);
+        Error::os(Scope::Rail, format!("{} is lost", self.port.name), cause)
+    }
+}

@@ -1,0 +1,180 @@
+//! Devices, their attributes and their asynchronous events.
+
+use super::sys::*;
+use super::{Owned, Verbs, check, set_nonblocking};
+use std::ffi::CStr;
+use std::net::Ipv6Addr;
+use std::os::fd::BorrowedFd;
+use std::{io, mem};
+
+/// The devices of this host.
+pub struct DeviceList {
+    verbs: Verbs,
+    devices: *mut *mut ibv_device,
+    len: usize,
+}
+
+impl DeviceList {
+    pub fn new(verbs: Verbs) -> io::Result<Self> {
+        let mut len = 0;
+        // SAFETY: the count is writable.
+        let devices = unsafe { (verbs.ibv_get_device_list)(&mut len) };
+        if devices.is_null() {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Self {
+            verbs,
+            devices,
+            len: len as usize,
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Listed<'_>> {
+        // SAFETY: the list holds `len` devices, which live until it is freed.
+        let device = |index| unsafe { &**self.devices.add(index) };
+        (0..self.len).map(move |index| Listed {
+            verbs: self.verbs,
+            device: device(index),
+        })
+    }
+}
+
+impl Drop for DeviceList {
+    fn drop(&mut self) {
+        // SAFETY: the list is freed once. Devices that were opened stay valid.
+        unsafe { (self.verbs.ibv_free_device_list)(self.devices) }
+    }
+}
+
+/// A device that is not open yet.
+pub struct Listed<'a> {
+    verbs: Verbs,
+    device: &'a ibv_device,
+}
+
+impl Listed<'_> {
+    pub fn name(&self) -> String {
+        // SAFETY: the library terminates the name.
+        unsafe { CStr::from_ptr(self.device.name.as_ptr()) }
+            .to_string_lossy()
+            .into_owned()
+    }
+
+    /// Whether it speaks InfiniBand's transport, as RoCE does and iWARP and EFA do not.
+    pub fn has_infiniband_transport(&self) -> bool {
+        self.device.transport_type == IBV_TRANSPORT_IB
+    }
+
+    pub fn open(&self) -> io::Result<Device> {
+        let verbs = self.verbs;
+        let mut limits = ibv_device_attr::default();
+        // SAFETY: the device is listed, each object is paired with its destructor, and the
+        // attributes are writable.
+        let device = unsafe {
+            let context = (verbs.ibv_open_device)(std::ptr::from_ref(self.device).cast_mut());
+            let context = Owned::new(context, verbs.ibv_close_device)?;
+            check((verbs.ibv_query_device)(context.raw(), &mut limits))?;
+            let domain = Owned::new((verbs.ibv_alloc_pd)(context.raw()), verbs.ibv_dealloc_pd)?;
+            Device {
+                verbs,
+                limits,
+                domain,
+                context,
+            }
+        };
+        set_nonblocking(device.event_fd())?;
+        Ok(device)
+    }
+}
+
+/// An open device with a protection domain.
+pub struct Device {
+    pub verbs: Verbs,
+    pub limits: ibv_device_attr,
+    pub(super) domain: Owned<ibv_pd>,
+    pub(super) context: Owned<ibv_context>,
+}
+
+/// An asynchronous event.
+pub enum Event {
+    PortUp(u8),
+    PortDown(u8),
+    /// The queue pair of this number is in its error state.
+    QueuePairFailed(u32),
+    /// The device, its completion queue or its shared receive queue is unusable.
+    Fatal(&'static str),
+    Other,
+}
+
+/// The way to the destination of datagrams.
+pub struct AddressHandle(Owned<ibv_ah>);
+
+impl AddressHandle {
+    /// What a work request's `target` holds.
+    pub fn target(&self) -> u64 {
+        self.0.raw() as u64
+    }
+}
+
+impl Device {
+    pub fn port(&self, number: u8) -> io::Result<ibv_port_attr> {
+        let mut port = ibv_port_attr::default();
+        // SAFETY: the context is open and the attributes are writable.
+        check(unsafe { (self.verbs.ibv_query_port)(self.context.raw(), number, &mut port) })?;
+        Ok(port)
+    }
+
+    /// An entry of a port's GID table, unless it is empty.
+    pub fn gid(&self, port: u8, index: u8) -> Option<Ipv6Addr> {
+        let mut gid = [0; 2];
+        // SAFETY: the context is open and the GID is writable. Any 16 bytes are valid as both types.
+        let gid = unsafe {
+            let context = self.context.raw();
+            check((self.verbs.ibv_query_gid)(
+                context,
+                port,
+                index.into(),
+                &mut gid,
+            ))
+            .ok()?;
+            mem::transmute::<[u64; 2], [u8; 16]>(gid)
+        };
+        Some(Ipv6Addr::from(gid)).filter(|gid| gid.octets()[8..] != [0; 8])
+    }
+
+    /// On RoCE this resolves the neighbour, so it fails if the destination's port is dead.
+    pub fn address_handle(&self, mut path: ibv_ah_attr) -> io::Result<AddressHandle> {
+        // SAFETY: the domain is alive, and the handle is paired with its destructor.
+        unsafe {
+            let handle = (self.verbs.ibv_create_ah)(self.domain.raw(), &mut path);
+            Owned::new(handle, self.verbs.ibv_destroy_ah).map(AddressHandle)
+        }
+    }
+
+    /// Becomes readable when there is an event.
+    pub fn event_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open as long as the context.
+        unsafe { BorrowedFd::borrow_raw(self.context.fields().async_fd) }
+    }
+
+    pub fn next_event(&self) -> Option<Event> {
+        let mut raw = ibv_async_event::default();
+        // SAFETY: the context is open and the event is writable.
+        check(unsafe { (self.verbs.ibv_get_async_event)(self.context.raw(), &mut raw) }).ok()?;
+        let event = match raw.event_type {
+            IBV_EVENT_PORT_ACTIVE => Event::PortUp(raw.element as u8),
+            IBV_EVENT_PORT_ERR => Event::PortDown(raw.element as u8),
+            IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
+                // SAFETY: these events name a queue pair, which lives until they are acknowledged.
+                Event::QueuePairFailed(unsafe { (*(raw.element as *const ibv_qp)).qp_num })
+            }
+            IBV_EVENT_DEVICE_FATAL => Event::Fatal("the device failed"),
+            IBV_EVENT_CQ_ERR => Event::Fatal("its completion queue overran"),
+            IBV_EVENT_SRQ_ERR => Event::Fatal("its shared receive queue failed"),
+            _ => Event::Other,
+        };
+        // SAFETY: the event came from the library. Destroying its object would wait for this.
+        unsafe { (self.verbs.ibv_ack_async_event)(&mut raw) };
+        Some(event)
+    }
+}
