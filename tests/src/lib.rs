@@ -17,6 +17,7 @@
 pub mod hosts;
 mod guest;
 mod job;
+mod point_to_point;
 mod prefix;
 mod process;
 mod programs;
@@ -26,6 +27,7 @@ mod workspace;
 pub use guest::{Guest, Steps, quoted};
 pub use job::Job;
 pub use nix::sys::signal::Signal;
+pub use point_to_point::check_point_to_point;
 pub use prefix::{copy_prefix, prefix, tool};
 pub use process::{DEADLINE, Outcome, Running, have, run, run_within, wait_until};
 pub use programs::{compile, compile_with};

@@ -9,6 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, ThreadId};
 
 use trunkline_framework::{self as framework, Job, Team};
+#[cfg(feature = "linked")]
+use trunkline_plugin_sdk::export::linked_entry;
 
 use super::error::fail;
 use super::{Class, Comm, Error, Result, SendBuffer};
@@ -104,6 +106,13 @@ pub(super) fn acquire(config: Config) -> Result<()> {
             framework::init(framework::Options {
                 threads: config.threads == ThreadLevel::Multiple,
                 parameters: config.parameters,
+                #[cfg(feature = "linked")]
+                linked: vec![
+                    linked_entry::<mca_btl_self::SelfComponent>,
+                    linked_entry::<mca_btl_sm::SmComponent>,
+                    linked_entry::<mca_btl_tcp::TcpComponent>,
+                ],
+                #[cfg(not(feature = "linked"))]
                 linked: Vec::new(),
             })?;
             trunkline_coll::declare_parameters()

@@ -1,0 +1,46 @@
+//! The examples, under the installed `mpirun`.
+
+use trunkline_tests::Job;
+
+#[test]
+fn the_ring_visits_every_rank() {
+    for (ranks, visited) in [(1, "[0]"), (4, "[0, 1, 2, 3]")] {
+        let outcome = Job::new(env!("CARGO_BIN_EXE_ring"))
+            .ranks(ranks)
+            .run()
+            .success();
+        assert_eq!(outcome.stdout, format!("the message visited {visited}\n"));
+    }
+}
+
+#[test]
+fn heat_crosses_ranks_and_none_is_lost() {
+    let outcome = Job::new(env!("CARGO_BIN_EXE_halo"))
+        .ranks(3)
+        .run()
+        .success();
+    let last_number = |line: &str| line.rsplit(' ').next().unwrap().parse().unwrap();
+    let heat: Vec<f64> = outcome.stdout.lines().map(last_number).collect();
+    assert!(
+        heat.len() == 3 && heat.iter().all(|&part| part > 0.0),
+        "{heat:?}"
+    );
+    assert!((heat.iter().sum::<f64>() - 16.0).abs() < 1e-5, "{heat:?}");
+}
+
+#[test]
+fn the_transport_follows_the_parameter() {
+    for transport in ["sm", "tcp"] {
+        let job = Job::new(env!("CARGO_BIN_EXE_which_transport"));
+        let stdout = job
+            .mca("btl", format!("self,{transport}"))
+            .run()
+            .success()
+            .stdout;
+        assert!(stdout.contains("rank 0 is reached by self"), "{stdout}");
+        assert!(
+            stdout.contains(&format!("rank 1 is reached by {transport}")),
+            "{stdout}"
+        );
+    }
+}

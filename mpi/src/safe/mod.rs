@@ -1,0 +1,16 @@
+//! The safe, typed API.
+
+mod communicator;
+mod element;
+mod envelope;
+mod grid;
+mod messages;
+mod scope;
+mod start;
+
+pub use communicator::{Communicator, Shared};
+pub use element::{Element, describe_struct};
+pub use envelope::{Any, Destination, Source, Status, Tag};
+pub use grid::Grid;
+pub use scope::{Pending, Scope, scope};
+pub use start::{Builder, run};

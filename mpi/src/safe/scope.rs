@@ -1,0 +1,155 @@
+//! Scopes, which keep pending operations from outliving their buffers.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+
+use super::Status;
+use crate::raw::{self, Request, Result};
+
+/// Runs `body`, in which operations can be started, and waits for those that it leaves pending.
+///
+/// If `body` fails, what is pending is cancelled where that is still possible, and then awaited.
+/// If it panics and something cannot be cancelled, the job is aborted rather than left to hang.
+///
+/// A buffer stays borrowed until the scope ends, even if its [`Pending`] is forgotten:
+///
+/// ```compile_fail,E0499
+/// fn overwrite(world: &trunkline::Communicator, mut data: Vec<u8>) -> trunkline::Result<()> {
+///     trunkline::scope(|scope| {
+///         std::mem::forget(world.start_receive(scope, &mut data, 0, 0)?);
+///         data.clear();
+///         Ok(())
+///     })
+/// }
+/// ```
+///
+/// It must outlive the scope:
+///
+/// ```compile_fail,E0597
+/// fn dangle(world: &trunkline::Communicator) -> trunkline::Result<()> {
+///     trunkline::scope(|scope| {
+///         let data = vec![1u8];
+///         world.start_send(scope, &data, 0, 0)?;
+///         Ok(())
+///     })
+/// }
+/// ```
+///
+/// And a [`Pending`] cannot leave it:
+///
+/// ```compile_fail
+/// fn escape(world: &trunkline::Communicator, data: &[u8]) {
+///     let pending = trunkline::scope(|scope| world.start_send(scope, data, 0, 0));
+/// }
+/// ```
+pub fn scope<'env, T>(
+    body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<T>,
+) -> Result<T> {
+    let requests = RefCell::default();
+    let guard = AbortOnPanic(&requests);
+    let scope = Scope {
+        requests: &requests,
+        lifetimes: PhantomData,
+    };
+    let value = body(&scope);
+    std::mem::forget(guard);
+    let mut pending = requests.take().slots;
+    if value.is_err() {
+        cancel(&mut pending);
+    }
+    let outcomes = pending.iter_mut().map(|request| request.wait().map(drop));
+    let finished = outcomes.fold(Ok(()), Result::and);
+    value.and_then(|value| finished.map(|()| value))
+}
+
+#[derive(Default)]
+struct Requests {
+    slots: Vec<Request>,
+    vacant: Vec<usize>,
+}
+
+fn cancel(requests: &mut [Request]) {
+    for request in requests.iter_mut().filter(|request| request.is_active()) {
+        // What refuses to be cancelled is awaited instead.
+        let _ = request.cancel();
+    }
+}
+
+struct AbortOnPanic<'a>(&'a RefCell<Requests>);
+
+impl Drop for AbortOnPanic<'_> {
+    fn drop(&mut self) {
+        const PANIC_STATUS: i32 = 101;
+        let mut pending = self.0.take().slots;
+        cancel(&mut pending);
+        if !pending.iter().all(Request::is_complete) {
+            raw::abort(
+                PANIC_STATUS,
+                "a panic left a scope whose operations still use its buffers",
+            );
+        }
+    }
+}
+
+/// Where operations are started; see [`scope`].
+pub struct Scope<'scope, 'env: 'scope> {
+    requests: &'scope RefCell<Requests>,
+    /// Both are invariant, so that neither can shrink to admit a shorter borrow.
+    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+impl<'scope> Scope<'scope, '_> {
+    /// Makes the scope finish `request`, which may therefore use memory borrowed for `'scope`.
+    /// `loan` is handed back when it completes.
+    pub(crate) fn track<T>(&self, request: Request, loan: T) -> Pending<'scope, T> {
+        let Requests { slots, vacant } = &mut *self.requests.borrow_mut();
+        let slot = vacant.pop().unwrap_or(slots.len());
+        match slots.get_mut(slot) {
+            Some(place) => *place = request,
+            None => slots.push(request),
+        }
+        Pending {
+            requests: self.requests,
+            slot,
+            loan,
+        }
+    }
+}
+
+/// An operation under way, which holds a `T` until it completes. If it is dropped, its scope
+/// waits for the operation.
+pub struct Pending<'scope, T = ()> {
+    requests: &'scope RefCell<Requests>,
+    slot: usize,
+    loan: T,
+}
+
+impl<T> Pending<'_, T> {
+    /// Waits, and returns what the operation borrowed.
+    pub fn wait(self) -> Result<(T, Status)> {
+        let mut requests = self.requests.borrow_mut();
+        requests.vacant.push(self.slot);
+        Ok((self.loan, Status(requests.slots[self.slot].wait()?)))
+    }
+
+    /// Makes progress, and tells whether [`wait`](Self::wait) would return at once.
+    pub fn is_ready(&self) -> bool {
+        self.requests.borrow().slots[self.slot]
+            .get_status()
+            .is_some()
+    }
+
+    /// Asks the operation to end early. The status from [`wait`](Self::wait) tells if it did.
+    pub fn cancel(&self) -> Result<()> {
+        self.requests.borrow_mut().slots[self.slot].cancel()
+    }
+
+    /// Waits until one of `all` is ready and returns its index; `None` if there are none.
+    pub fn first_ready(all: &[Self]) -> Option<usize> {
+        all.first()?;
+        let complete = |own: &Self| own.requests.borrow().slots[own.slot].is_complete();
+        Some(trunkline_framework::wait_for(|| {
+            all.iter().position(complete)
+        }))
+    }
+}
