@@ -6,6 +6,7 @@
 //! [`Multiple`](ThreadLevel::Multiple), calls from different threads must not overlap.
 
 mod attributes;
+mod collectives;
 mod comm;
 mod environment;
 mod errhandler;
@@ -21,8 +22,10 @@ mod session;
 mod status;
 mod topology;
 pub mod user_errors;
+mod window;
 
 pub use attributes::{Attributes, Keyval};
+pub use collectives::{Blocks, Collective, Neighbors, Operands, Root};
 pub use comm::{Comm, SplitType};
 pub use environment::{VERSION, hardware_info, library_version, processor_name, wtick, wtime};
 pub use errhandler::{Errhandler, UserHandler};
@@ -39,6 +42,7 @@ pub use runtime::{
 pub use session::Session;
 pub use status::Status;
 pub use topology::{Cartesian, DistGraph, Edges, Graph, Topology, dims_create};
+pub use window::{Flavor, LockKind, Segment, Target, Window};
 pub use trunkline_datatype as datatype;
 pub use trunkline_datatype::{Buffer, Datatype, Op};
 pub use trunkline_framework::{Guarded, Job, Peer, Rail, Route};

@@ -1,0 +1,383 @@
+//! Synchronisation: fences, post-start-complete-wait, locks and flushes.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
+
+use rustc_hash::FxHashMap;
+use trunkline_datatype::Buffer;
+use trunkline_framework::{
+    Lane, Mode, Request, block_on, drowsy, note_activity, progress, wait_for,
+};
+
+use super::origin::Channel;
+use super::wire::{Action, COMPLETED, POSTED};
+use super::{Reach, Window};
+use crate::raw::error::fail;
+use crate::raw::{Group, PROC_NULL, Result};
+
+/// Whom a lock keeps out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockKind {
+    /// Only those who want it exclusively.
+    Shared,
+    /// All others.
+    Exclusive,
+}
+
+/// The lock that an epoch took; `None` if the program vouched that it needs none.
+type Held = Option<LockKind>;
+
+/// The epochs that are open on this rank.
+#[derive(Default)]
+pub(super) struct Epochs {
+    fenced: bool,
+    /// The targets of `start`, ascending.
+    started: Option<Vec<usize>>,
+    /// The notices due from the origins of `post`.
+    posted: Option<Vec<Request>>,
+    locked: FxHashMap<usize, Held>,
+    all_locked: Option<Held>,
+}
+
+impl Epochs {
+    fn is_passive(&self) -> bool {
+        self.all_locked.is_some() || !self.locked.is_empty()
+    }
+
+    fn locks(&self, rank: usize) -> bool {
+        self.all_locked.is_some() || self.locked.contains_key(&rank)
+    }
+}
+
+impl Window {
+    /// Completes all ranks' accesses, and opens an epoch unless this fence is the `last`.
+    pub fn fence(&self, last: bool) -> Result<()> {
+        self.require_no_epoch("there can be no fence")?;
+        self.epochs.with(|epochs| epochs.fenced = !last);
+        self.settle()
+    }
+
+    /// Lets `origins` access this rank's memory until [`wait`](Self::wait). `unchecked` is
+    /// `MPI_MODE_NOCHECK`, which they must give too.
+    pub fn post(&self, origins: &Group, unchecked: bool) -> Result<()> {
+        let origins = self.ranks_of(origins)?;
+        if self.epochs.with(|epochs| epochs.posted.is_some()) {
+            fail!(RmaSync, "the last MPI_Win_post has not been waited for");
+        }
+        let notices = origins
+            .iter()
+            .map(|&origin| self.expect(origin, COMPLETED))
+            .collect();
+        self.epochs.with(|epochs| epochs.posted = Some(notices));
+        if unchecked {
+            Ok(())
+        } else {
+            self.notify(&origins, POSTED)
+        }
+    }
+
+    /// Waits until `targets` have posted, and may then access them until
+    /// [`complete`](Self::complete).
+    pub fn start(&self, targets: &Group, unchecked: bool) -> Result<()> {
+        let mut targets = self.ranks_of(targets)?;
+        if self
+            .epochs
+            .with(|epochs| epochs.started.is_some() || epochs.is_passive())
+        {
+            fail!(
+                RmaSync,
+                "MPI_Win_start was called while a lock or an earlier start holds"
+            );
+        }
+        for &target in targets.iter().filter(|_| !unchecked) {
+            succeeded(self.expect(target, POSTED))?;
+        }
+        targets.sort_unstable();
+        self.epochs.with(|epochs| epochs.started = Some(targets));
+        Ok(())
+    }
+
+    /// Ends the epoch of [`start`](Self::start).
+    pub fn complete(&self) -> Result<()> {
+        let Some(targets) = self.epochs.with(|epochs| epochs.started.take()) else {
+            fail!(RmaSync, "MPI_Win_complete was called without MPI_Win_start");
+        };
+        let flushed = self.confirm(targets.iter().copied(), Action::Flush);
+        flushed.and(self.notify(&targets, COMPLETED))
+    }
+
+    /// Ends the epoch of [`post`](Self::post), once all origins have completed.
+    pub fn wait(&self) -> Result<()> {
+        wait_for(|| self.end_exposure().transpose())
+    }
+
+    /// Like [`wait`](Self::wait), but returns false instead of waiting.
+    pub fn test(&self) -> Result<bool> {
+        progress();
+        Ok(self.end_exposure()?.is_some())
+    }
+
+    fn end_exposure(&self) -> Result<Option<()>> {
+        let notices = self.epochs.with(|epochs| {
+            if epochs.posted.is_none() {
+                fail!(RmaSync, "there is no MPI_Win_post to wait for");
+            }
+            Ok(epochs
+                .posted
+                .take_if(|notices| notices.iter().all(|it| it.peek().is_some())))
+        })?;
+        let take = |mut notice: Request| notice.take().and_then(|status| status.fault);
+        let Some(notices) = notices else {
+            return Ok(None);
+        };
+        notices
+            .into_iter()
+            .find_map(take)
+            .map_or(Ok(Some(())), |fault| Err(fault.into()))
+    }
+
+    /// Waits for a lock on `rank`'s memory, unless it is `unchecked`, and opens an epoch.
+    pub fn lock(&self, kind: LockKind, rank: i32, unchecked: bool) -> Result<()> {
+        if rank == PROC_NULL {
+            return Ok(());
+        }
+        let rank = self.member(rank)?;
+        if self
+            .epochs
+            .with(|epochs| epochs.locks(rank) || epochs.started.is_some())
+        {
+            fail!(
+                RmaSync,
+                "an epoch for access to rank {rank} is open already"
+            );
+        }
+        let held = (!unchecked).then_some(kind);
+        self.acquire(rank, held)?;
+        self.epochs.with(|epochs| epochs.locked.insert(rank, held));
+        Ok(())
+    }
+
+    /// Completes the accesses to `rank` and releases its lock.
+    pub fn unlock(&self, rank: i32) -> Result<()> {
+        if rank == PROC_NULL {
+            return Ok(());
+        }
+        let rank = self.member(rank)?;
+        let Some(held) = self.epochs.with(|epochs| epochs.locked.remove(&rank)) else {
+            fail!(RmaSync, "rank {rank} was not locked with MPI_Win_lock");
+        };
+        self.release(rank..rank + 1, held)
+    }
+
+    /// Takes a shared lock on every rank.
+    pub fn lock_all(&self, unchecked: bool) -> Result<()> {
+        if self
+            .epochs
+            .with(|epochs| epochs.is_passive() || epochs.started.is_some())
+        {
+            fail!(
+                RmaSync,
+                "MPI_Win_lock_all was called while a lock or MPI_Win_start holds"
+            );
+        }
+        let held = (!unchecked).then_some(LockKind::Shared);
+        // Taking them in order cannot deadlock with another rank that does so.
+        self.everyone()
+            .try_for_each(|rank| self.acquire(rank, held))?;
+        self.epochs.with(|epochs| epochs.all_locked = Some(held));
+        Ok(())
+    }
+
+    /// Ends the epoch of [`lock_all`](Self::lock_all).
+    pub fn unlock_all(&self) -> Result<()> {
+        let Some(held) = self.epochs.with(|epochs| epochs.all_locked.take()) else {
+            fail!(
+                RmaSync,
+                "MPI_Win_unlock_all was called without MPI_Win_lock_all"
+            );
+        };
+        self.release(self.everyone(), held)
+    }
+
+    /// Completes the accesses to `rank`, or to all ranks, both here and there.
+    pub fn flush(&self, rank: Option<i32>) -> Result<()> {
+        self.confirm(self.locked_ranks(rank)?, Action::Flush)
+    }
+
+    /// Completes the accesses to `rank`, or to all ranks, so that their buffers are free.
+    pub fn flush_local(&self, rank: Option<i32>) -> Result<()> {
+        self.drain(self.locked_ranks(rank)?)
+    }
+
+    /// Like [`flush_local`](Self::flush_local) for one rank, in any kind of epoch.
+    pub fn await_accesses(&self, rank: i32) -> Result<()> {
+        self.drain(std::iter::once(self.member(rank)?))
+    }
+
+    /// Orders this rank's own loads and stores against the accesses of others.
+    pub fn sync(&self) {
+        // A program may poll its memory with this call, waiting for an order to be obeyed.
+        progress();
+        // Pairs with the same fence, or that in `confirm`, on other ranks.
+        fence(SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn require_access(&self, rank: usize) -> Result<()> {
+        let started = |targets: &Vec<usize>| targets.binary_search(&rank).is_ok();
+        if self
+            .epochs
+            .with(|it| it.fenced || it.locks(rank) || it.started.as_ref().is_some_and(started))
+        {
+            return Ok(());
+        }
+        fail!(
+            RmaSync,
+            "no epoch gives access to rank {rank}; open one with a fence, start or lock"
+        )
+    }
+
+    pub(super) fn require_no_epoch(&self, consequence: &str) -> Result<()> {
+        if self
+            .epochs
+            .with(|it| it.is_passive() || it.started.is_some() || it.posted.is_some())
+        {
+            fail!(
+                RmaSync,
+                "{consequence} while the epoch of a lock, post or start is open"
+            );
+        }
+        Ok(())
+    }
+
+    /// Returns once all ranks' accesses are complete.
+    pub(super) fn settle(&self) -> Result<()> {
+        let flushed = self.confirm(self.everyone(), Action::Flush);
+        block_on(self.comm.coll.call().barrier())?;
+        flushed
+    }
+
+    fn acquire(&self, rank: usize, held: Held) -> Result<()> {
+        let Some(exclusive) = held.map(|kind| kind == LockKind::Exclusive) else {
+            return Ok(());
+        };
+        let Reach::Mapped(memory) = &self.reach else {
+            let action = if exclusive {
+                Action::LockExclusive
+            } else {
+                Action::LockShared
+            };
+            return self.confirm(rank..rank + 1, action);
+        };
+        wait_for(|| {
+            if memory.locks(rank).try_lock(exclusive) {
+                return Some(Ok(()));
+            }
+            // Releasing this lock wakes nobody.
+            if drowsy() {
+                note_activity();
+            }
+            self.comm.team.fault().map(|fault| Err(fault.into()))
+        })
+    }
+
+    fn release(&self, ranks: Range<usize>, held: Held) -> Result<()> {
+        match (&self.reach, held) {
+            (_, None) => self.confirm(ranks, Action::Flush),
+            (Reach::Mapped(memory), Some(kind)) => {
+                ranks.for_each(|rank| memory.locks(rank).unlock(kind == LockKind::Exclusive));
+                Ok(())
+            }
+            // Direct copies, and answers that the target still reads from its memory, do not keep
+            // their order with the release.
+            (Reach::Remote { .. }, Some(_)) => self
+                .drain(ranks.clone())
+                .and(self.confirm(ranks, Action::Unlock)),
+        }
+    }
+
+    /// Asks `ranks` for `action`, and waits until all that they were asked is done.
+    fn confirm(&self, ranks: impl Iterator<Item = usize> + Clone, action: Action) -> Result<()> {
+        let Reach::Remote { .. } = self.reach else {
+            // Pairs with the same fence, or that in `sync`, on other ranks.
+            fence(SeqCst);
+            return Ok(());
+        };
+        for rank in ranks.clone() {
+            self.with_channel(rank, |channel| channel.request(action));
+        }
+        let mut outcome = self.drain(ranks.clone());
+        // A direct copy that failed has meanwhile become an order.
+        for rank in
+            ranks.filter(|&rank| self.with_channel(rank, Channel::take_redone) == Some(true))
+        {
+            outcome = outcome.and(self.confirm(rank..rank + 1, Action::Flush));
+        }
+        outcome
+    }
+
+    fn drain(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
+        let outcome = |channel: &mut Channel| channel.is_idle().then(|| channel.outcome());
+        let drain = |rank| wait_for(|| self.with_channel(rank, outcome).unwrap_or(Some(Ok(()))));
+        ranks.map(drain).fold(Ok(()), Result::and)
+    }
+
+    fn everyone(&self) -> Range<usize> {
+        0..self.segments.len()
+    }
+
+    fn locked_ranks(&self, rank: Option<i32>) -> Result<Range<usize>> {
+        let ranks = match rank {
+            Some(PROC_NULL) => return Ok(0..0),
+            Some(rank) => self.member(rank).map(|rank| rank..rank + 1)?,
+            None => self.everyone(),
+        };
+        if !self.epochs.with(|it| {
+            if rank.is_some() {
+                it.locks(ranks.start)
+            } else {
+                it.is_passive()
+            }
+        }) {
+            fail!(
+                RmaSync,
+                "a flush needs the epoch of MPI_Win_lock or MPI_Win_lock_all"
+            );
+        }
+        Ok(ranks)
+    }
+
+    fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
+        let rank_of = |&peer| match self.comm.group().rank_of(peer) {
+            Some(rank) => Ok(rank as usize),
+            None => fail!(Group, "the group has a process that is not in the window"),
+        };
+        group.peers().iter().map(rank_of).collect()
+    }
+
+    fn notify(&self, ranks: &[usize], tag: i32) -> Result<()> {
+        let (team, nothing) = (&self.comm.team, Buffer::empty());
+        for &rank in ranks {
+            // SAFETY: there is no data.
+            unsafe { team.send(Lane::User, rank as u32, tag, &nothing, Mode::Standard) }?;
+        }
+        Ok(())
+    }
+
+    fn expect(&self, rank: usize, tag: i32) -> Request {
+        // SAFETY: there is no data.
+        unsafe {
+            self.comm
+                .team
+                .irecv(Lane::User, rank as i32, tag, &Buffer::empty())
+        }
+    }
+}
+
+fn succeeded(request: Request) -> Result<()> {
+    request
+        .wait()
+        .fault
+        .map_or(Ok(()), |fault| Err(fault.into()))
+}

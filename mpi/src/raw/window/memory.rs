@@ -1,0 +1,121 @@
+//! Memory that a window allocates, shared among its ranks if they can.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use memmap2::{MmapMut, MmapRaw};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use trunkline_framework::{SharedRegion, block_on, job};
+
+use super::update::UpdateLock;
+use super::{gather, unanimous};
+use crate::raw::{Class, Comm, Error, Result};
+
+pub(super) const PAGE: usize = 4096;
+
+/// A rank's locks, at the start of shared memory. Zero is unlocked.
+#[repr(C, align(128))]
+pub(super) struct Locks {
+    /// The number of shared holders, or `EXCLUSIVE`.
+    holders: AtomicU32,
+    pub updates: UpdateLock,
+}
+
+impl Locks {
+    const EXCLUSIVE: u32 = u32::MAX;
+
+    pub fn try_lock(&self, exclusive: bool) -> bool {
+        let join = |holders| match exclusive {
+            true => (holders == 0).then_some(Self::EXCLUSIVE),
+            false => (holders != Self::EXCLUSIVE).then(|| holders + 1),
+        };
+        // Pairs with `unlock`.
+        self.holders.fetch_update(Acquire, Relaxed, join).is_ok()
+    }
+
+    pub fn unlock(&self, exclusive: bool) {
+        self.holders
+            .fetch_sub(if exclusive { Self::EXCLUSIVE } else { 1 }, Release);
+    }
+}
+
+/// Zeroed, page-aligned memory.
+pub(super) enum Memory {
+    Mapped(MmapRaw),
+    Region(SharedRegion),
+}
+
+impl Memory {
+    pub fn private(len: usize) -> Result<Self> {
+        let mapping = MmapMut::map_anon(len.max(1)).map_err(|cause| {
+            Error::new(
+                Class::NoMem,
+                format!("cannot allocate a window of {len} bytes: {cause}"),
+            )
+        })?;
+        Ok(Self::Mapped(mapping.into()))
+    }
+
+    /// Gives every rank the same memory if their transport shares any, and otherwise none.
+    pub fn through_transport(comm: &Comm, len: usize) -> Result<Option<Self>> {
+        let owns = comm.rank() == 0;
+        let Some(&partner) = comm.team.peers().get(usize::from(owns)) else {
+            return Self::private(len).map(Some);
+        };
+        let made = (owns && partner.shares_memory()).then(|| SharedRegion::create(partner, len));
+        let mut region = made.and_then(|made| made.ok());
+        let offer = region.as_ref().map_or([0, 0], |region| [1, region.key()]);
+        let [offered, key] = gather(comm, offer)?[0];
+        if offered != 0 && !owns && partner.shares_memory() {
+            region = block_on(SharedRegion::attach(partner, key, len)).ok();
+        }
+        let agreed = unanimous(comm, region.is_some())?;
+        Ok(region.filter(|_| agreed).map(Self::Region))
+    }
+
+    /// Shares memory among ranks of one host that talk through a network transport.
+    pub fn through_proc(comm: &Comm, len: usize) -> Result<Self> {
+        let create = || -> io::Result<File> {
+            let file = File::from(memfd_create("trunkline-window", MFdFlags::MFD_CLOEXEC)?);
+            file.set_len(len as u64)?;
+            Ok(file)
+        };
+        let made = (comm.rank() == 0).then(create).and_then(|made| made.ok());
+        let host = job().map_or(0, |job| job.host);
+        let descriptor = made.as_ref().map_or(-1, File::as_raw_fd);
+        let [owner_host, process, descriptor] =
+            gather(comm, [host, std::process::id().into(), descriptor as u64])?[0];
+        let open = || -> io::Result<MmapRaw> {
+            let path = format!("/proc/{process}/fd/{descriptor}");
+            let file = File::options().read(true).write(true).open(&path)?;
+            // In another namespace of processes, the path may name any file.
+            match std::fs::read_link(path)?
+                .to_string_lossy()
+                .contains("memfd:trunkline-window")
+            {
+                true => MmapRaw::map_raw(&file),
+                false => Err(io::ErrorKind::NotFound.into()),
+            }
+        };
+        let mapping = (owner_host == host)
+            .then(open)
+            .and_then(|opened| opened.ok());
+        let mapping = mapping.filter(|mapping| mapping.len() == len);
+        let agreed = unanimous(comm, mapping.is_some())?;
+        mapping.filter(|_| agreed).map(Self::Mapped).ok_or_else(|| {
+            let text = "the ranks cannot share memory; split the communicator by \
+                        MPI_COMM_TYPE_SHARED, and allow the sm transport";
+            Error::new(Class::RmaShared, text)
+        })
+    }
+
+    pub fn base(&self) -> *mut u8 {
+        match self {
+            Self::Mapped(mapping) => mapping.as_mut_ptr(),
+            Self::Region(region) => region.base(),
+        }
+    }
+}
