@@ -172,3 +172,115 @@ impl Sides<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A process with a module for each entry, which lists addresses. Module N has the port N + 1.
+    fn process(interfaces: &[impl AsRef<str>]) -> Vec<Address> {
+        let address = |(index, nets): (usize, &str)| {
+            let line = format!("{index} {0} {0} 1000 eth{index} {nets}", index + 1);
+            let address = Address::decode(line.as_bytes()).unwrap();
+            assert_eq!(address.encode(), line.as_bytes());
+            address
+        };
+        interfaces
+            .iter()
+            .map(AsRef::as_ref)
+            .enumerate()
+            .map(address)
+            .collect()
+    }
+
+    fn routes(
+        local: &[Address],
+        remote: &[Address],
+        same_host: bool,
+        leads: bool,
+    ) -> Vec<Option<Route>> {
+        let local: Vec<_> = local.iter().map(|own| own.interface.clone()).collect();
+        let sides = Sides {
+            local: &local,
+            remote,
+            same_host,
+            leads,
+        };
+        (0..local.len())
+            .map(|index| sides.route(index).ok())
+            .collect()
+    }
+
+    fn candidates(local: &[&str], remote: &[&str], same_host: bool) -> Vec<String> {
+        let routes = routes(&process(local), &process(remote), same_host, true);
+        let text = |route: Route| format!("{:?}", route.candidates);
+        routes
+            .into_iter()
+            .map(|route| route.map(text).unwrap_or_default())
+            .collect()
+    }
+
+    #[test]
+    fn one_host_uses_only_loopback() {
+        let both = ["127.0.0.1/8", "10.0.0.1/24"];
+        assert_eq!(candidates(&both, &both, true), ["[127.0.0.1:1]", ""]);
+        assert_eq!(candidates(&both[1..], &both[1..], true), ["[10.0.0.1:1]"]);
+    }
+
+    #[test]
+    fn subnets_pair_up_and_a_repeated_bridge_does_not() {
+        let local = ["127.0.0.1/8", "172.17.0.1/16", "10.0.0.1/24", "fd00::1/64"];
+        let remote = ["127.0.0.1/8", "fd00::2/64", "172.17.0.1/16", "10.0.0.2/24"];
+        assert_eq!(
+            candidates(&local, &remote, false),
+            ["", "", "[10.0.0.2:4]", "[[fd00::2]:2]"]
+        );
+    }
+
+    #[test]
+    fn one_module_tries_every_routed_address() {
+        let (local, remote) = (
+            ["10.1.0.1/24", "10.2.0.1/24"],
+            ["10.3.0.1/24", "10.4.0.1/24"],
+        );
+        assert_eq!(
+            candidates(&local, &remote, false),
+            ["[10.3.0.1:1, 10.4.0.1:1]", ""]
+        );
+    }
+
+    #[test]
+    fn both_sides_find_the_same_pairs() {
+        for seed in 0..2000 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let [a, b] = [(); 2].map(|()| {
+                let count = random.usize(1..5);
+                let mut net = || {
+                    format!(
+                        "10.0.{}.{}/{}",
+                        random.u8(..4),
+                        random.u8(1..4),
+                        random.u8(23..25)
+                    )
+                };
+                let nets: Vec<_> = (0..count).map(|_| format!("{} {}", net(), net())).collect();
+                process(&nets)
+            });
+            let same_host = random.bool();
+            let (there, back) = (
+                routes(&a, &b, same_host, true),
+                routes(&b, &a, same_host, false),
+            );
+            assert!(there.iter().any(Option::is_some), "seed {seed}");
+            for (ours, theirs) in [(&there, &back), (&back, &there)] {
+                for (index, route) in ours.iter().enumerate() {
+                    let Some(route) = route else { continue };
+                    let reverse = theirs[route.remote]
+                        .as_ref()
+                        .map(|back| (back.remote, back.standby));
+                    assert_eq!(reverse, Some((index, route.standby)), "seed {seed}");
+                }
+            }
+        }
+    }
+}

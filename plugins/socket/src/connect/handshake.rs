@@ -175,3 +175,42 @@ impl Line {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn process(id: PeerId, secret: u8) -> Process {
+        Process {
+            id,
+            host: 0,
+            secret: [secret; 32],
+            flags: 0,
+            local_size: 0,
+        }
+    }
+
+    #[test]
+    fn a_proof_holds_only_for_its_role_and_connection() {
+        let (listener, hello) = (process(1, 7), Hello::new(2, 1).unwrap());
+        let (challenge, message) = Challenge::pose(hello, &listener).unwrap();
+        let proof = Challenge::answer(hello, &message, &listener).unwrap();
+        assert!(challenge.verify(&proof, &listener).is_ok());
+        assert!(challenge.verify(&message[Hello::LEN..], &listener).is_err());
+        let (replayed, _) = Challenge::pose(hello, &listener).unwrap();
+        assert!(replayed.verify(&proof, &listener).is_err());
+    }
+
+    #[test]
+    fn a_caller_rejects_another_process_or_job() {
+        let hello = Hello::new(2, 1).unwrap();
+        for (listener, reason) in [
+            (process(3, 7), "another process"),
+            (process(1, 8), "secret"),
+        ] {
+            let (_, message) = Challenge::pose(hello, &listener).unwrap();
+            let refusal = Challenge::answer(hello, &message, &process(1, 7)).unwrap_err();
+            assert!(refusal.to_string().contains(reason), "{refusal}");
+        }
+    }
+}

@@ -177,8 +177,9 @@ impl<P: Protocol> Btl for Module<P> {
     }
 
     fn arm(&mut self) -> Wait {
-        self.flush();
-        if !self.ended_loans.is_empty() {
+        // Flushing may make room for a send that was refused.
+        if !self.holding.is_empty() || !self.ended_loans.is_empty() {
+            self.flush();
             return Wait::Busy;
         }
         self.watch_hot_sockets();

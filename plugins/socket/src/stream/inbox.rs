@@ -181,3 +181,7 @@ fn before_end(count: usize) -> io::Result<usize> {
         _ => Ok(count),
     }
 }
+
+#[cfg(test)]
+#[path = "inbox_tests.rs"]
+mod tests;
