@@ -14,8 +14,8 @@ const HEAD_START: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 /// The pause before a link that never worked is tried again while another does.
 const HOPELESS_RETRY: Duration = Duration::from_secs(30);
-/// How often each link is tried before a peer that was never reached is given up.
-const FIRST_CONTACT_TRIES: u32 = 2;
+/// How long a peer that was never reached is tried: such a fault is seldom a passing one.
+const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(2);
 
 /// This process's modules, and the components that have none.
 pub(crate) struct Transports {
@@ -198,7 +198,7 @@ impl Path {
                     .is_some_and(|failure| match self.established {
                         _ if !link.module.can_fail() => true,
                         true => failure.at >= since + patience,
-                        false => failure.count >= FIRST_CONTACT_TRIES,
+                        false => failure.at >= since + patience.min(FIRST_CONTACT_PATIENCE),
                     })
             };
             self.hopeless |= scope == Scope::Peer || self.links.iter().all(exhausted);

@@ -25,6 +25,8 @@ pub(crate) struct Flight {
     pub stamp: u32,
     pub range: Range<usize>,
     pub sent_at: Duration,
+    /// How many damage reports had come from the receiver by then.
+    pub reports_seen: u32,
     /// Whether the receiver confirms this very chunk; otherwise a later receipt covers it.
     pub confirmed_alone: bool,
     /// Whether another link has been given a copy.
@@ -95,10 +97,15 @@ impl Meter {
         self.outstanding = self.flights.iter().map(|flight| flight.range.len()).sum();
     }
 
-    /// Gives up on everything that is under way.
-    pub fn abandon(&mut self, lost: &mut Vec<Flight>) {
-        self.outstanding = 0;
-        lost.extend(self.flights.drain(..));
+    /// Gives up on the chunks that were sent before a damage report.
+    pub fn abandon(&mut self, report: u32, lost: &mut Vec<Flight>) {
+        let count = self
+            .flights
+            .partition_point(|flight| flight.reports_seen < report);
+        for flight in self.flights.drain(..count) {
+            self.outstanding -= flight.range.len();
+            lost.push(flight);
+        }
     }
 
     /// Bytes per second. A chunk that is overdue lowers the estimate before its receipt does.

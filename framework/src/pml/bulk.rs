@@ -7,6 +7,7 @@ use super::partner::{Control, Partner};
 use super::transfer::{Chunks, Incoming};
 use crate::bml::Flight;
 use crate::loader::{Outcome, Payload};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 use trunkline_plugin_sdk::Header;
@@ -34,7 +35,7 @@ impl Core {
             receive: frame::slot(header),
             stamp,
             unsent,
-            again: Vec::new(),
+            again: VecDeque::new(),
             queued: true,
         });
         partner.cleared.push_back(send);
@@ -54,7 +55,7 @@ impl Core {
                 .filter(|it| it.envelope.peer == partner.index);
             let chunks = outgoing.and_then(|outgoing| outgoing.chunks.as_mut());
             if let Some(chunks) = chunks.filter(|chunks| chunks.stamp == flight.stamp) {
-                chunks.again.push(flight.range);
+                chunks.again.push_back(flight.range);
                 if !std::mem::replace(&mut chunks.queued, true) {
                     partner.cleared.push_front(flight.send);
                 }
@@ -69,7 +70,7 @@ impl Core {
             let Some(chunks) = &mut outgoing.chunks else {
                 return true;
             };
-            let part = chunks.again.last().unwrap_or(&chunks.unsent).clone();
+            let part = chunks.next().clone();
             if part.is_empty() {
                 chunks.queued = false;
                 partner.cleared.pop_front();
@@ -87,8 +88,7 @@ impl Core {
             let Some(chunks) = &mut self.sends[send as usize].chunks else {
                 return true;
             };
-            chunks.again.last_mut().unwrap_or(&mut chunks.unsent).start += len;
-            chunks.again.pop_if(|again| again.start == again.end);
+            chunks.next().start += len;
         }
         true
     }
@@ -112,9 +112,7 @@ impl Core {
         let mut len = part.len().min(channel.max_payload(&self.wire));
         let index = if striped {
             channel.path.connect_chosen();
-            channel
-                .path
-                .link_for_chunk(len, part.len() + chunks.unsent.len(), now)?
+            channel.path.link_for_chunk(len, part.len(), now)?
         } else {
             channel
                 .path
@@ -163,6 +161,7 @@ impl Core {
                 stamp: chunks.stamp,
                 range,
                 sent_at: now,
+                reports_seen: partner.inbound.seen,
                 confirmed_alone,
                 copied: false,
             };
@@ -188,6 +187,16 @@ impl Core {
                 self.wire.surroundings.now(),
                 &mut channel.lost,
             );
+            self.list_sending(partner);
+        }
+    }
+
+    /// Gives up on the unconfirmed chunks that were sent before a damage report.
+    pub(super) fn take_resend(&mut self, partner: &mut Partner, report: u32) {
+        if let Some(channel) = &mut partner.channel {
+            for link in &mut channel.path.links {
+                link.meter.abandon(report, &mut channel.lost);
+            }
             self.list_sending(partner);
         }
     }

@@ -60,7 +60,9 @@ pub(super) struct Inbound {
     reported: u32,
     answered: u32,
     /// The number of the peer's latest damage report.
-    seen: u32,
+    pub seen: u32,
+    /// The latest report of ours for which a `Resend` is queued.
+    marked: u32,
     /// Reports made since anything new arrived whole.
     pub fruitless_reports: u32,
 }
@@ -89,6 +91,13 @@ impl Inbound {
         let fresh = reported > self.seen;
         self.seen = self.seen.max(reported);
         fresh
+    }
+
+    /// The number of a damage report that has no `Resend` yet.
+    #[inline]
+    pub fn take_unmarked_report(&mut self) -> Option<u32> {
+        (std::mem::replace(&mut self.marked, self.reported) != self.reported)
+            .then_some(self.reported)
     }
 
     fn awaits_answer(&self) -> bool {
@@ -234,7 +243,9 @@ impl Channel {
     #[cold]
     pub fn broke(&mut self, wire: &Wire, index: usize, cause: Error) {
         let primary = self.path.primary;
-        self.path.links[index].meter.abandon(&mut self.lost);
+        self.path.links[index]
+            .meter
+            .abandon(u32::MAX, &mut self.lost);
         self.path
             .broke(index, cause, wire.surroundings.now(), wire.patience);
         if let Some(replay) = self.replay.as_mut().filter(|_| index == primary) {
@@ -243,12 +254,9 @@ impl Channel {
         self.follow_primary(primary);
     }
 
-    /// Sends everything again that the peer has not confirmed.
-    pub fn resend_all(&mut self) {
+    /// Sends every ordered frame again that the peer has not acknowledged.
+    pub fn rewind(&mut self) {
         self.replay.iter_mut().for_each(Replay::rewind);
-        for link in &mut self.path.links {
-            link.meter.abandon(&mut self.lost);
-        }
     }
 
     fn follow_primary(&mut self, former: usize) {
@@ -281,10 +289,13 @@ impl Channel {
         !self.draining
     }
 
-    /// Sends the frames to be replayed, then an acknowledgement if one is due. Returns whether
+    /// Sends an acknowledgement if one is due, then the frames to be replayed. Returns whether
     /// that is all done.
     #[inline]
     pub fn catch_up(&mut self, wire: &mut Wire, inbound: &mut Inbound) -> bool {
+        if inbound.ack_due && self.path.primary().usable() {
+            inbound.ack_due = !self.send_ack(wire, self.path.primary, inbound);
+        }
         while let Some((header, payload)) = self.replay.as_ref().and_then(Replay::next_unsent) {
             let (primary, link) = (self.path.primary, self.path.primary());
             if !link.usable() {
@@ -305,9 +316,7 @@ impl Channel {
                 return false;
             }
         }
-        if inbound.ack_due && self.path.primary().usable() {
-            inbound.ack_due = !self.send_ack(wire, self.path.primary, inbound);
-        }
+
         !inbound.ack_due
     }
 

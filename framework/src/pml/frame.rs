@@ -39,6 +39,9 @@ pub(super) enum Kind {
     Credit,
     /// Confirms a chunk. High: the chunk's. Payload: its stamp.
     Receipt,
+    /// Chunks sent before the damage report in the high word, and not confirmed by now, are lost.
+    /// It queues behind the receipts, so chunks are never repeated faster than those return.
+    Resend,
     /// Part of a cleared message. Slot: receive. Sequence: stamp. High: link and offset.
     Chunk,
     /// Sequence: the next one expected. High: the latest damage report made, and the latest seen.
@@ -49,8 +52,8 @@ impl Kind {
     #[inline]
     pub fn of(header: Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 11] = [
-            Eager, Start, More, Clear, Done, Cancel, Cancelled, Credit, Receipt, Chunk, Ack,
+        const ALL: [Kind; 12] = [
+            Eager, Start, More, Clear, Done, Cancel, Cancelled, Credit, Receipt, Resend, Chunk, Ack,
         ];
         ALL.get((header.low & 0xf) as usize).copied()
     }

@@ -16,6 +16,8 @@ mod receive;
 mod replay;
 mod requests;
 mod send;
+#[cfg(test)]
+mod simulation;
 mod transfer;
 mod upcalls;
 

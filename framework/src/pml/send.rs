@@ -215,6 +215,11 @@ impl Core {
             return;
         }
         self.requeue_lost(partner);
+        if let Some(report) = partner.inbound.take_unmarked_report() {
+            partner
+                .control
+                .push_back(Control::bare(Kind::Resend.header(0, report.into())));
+        }
         let caught_up = partner
             .channel
             .as_mut()

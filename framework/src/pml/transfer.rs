@@ -3,6 +3,7 @@
 use super::frame::Start;
 use super::rdma::Registrations;
 use super::{Envelope, RequestId, Status};
+use std::collections::VecDeque;
 use std::ops::Range;
 use trunkline_datatype::Buffer;
 
@@ -33,10 +34,23 @@ pub(super) struct Chunks {
     pub receive: u32,
     pub stamp: u32,
     pub unsent: Range<usize>,
-    /// Parts that were lost on the way.
-    pub again: Vec<Range<usize>>,
+    /// Parts that were lost on the way. They take turns, so that none starves if losses go on.
+    pub again: VecDeque<Range<usize>>,
     /// It is in its peer's queue of cleared sends.
     pub queued: bool,
+}
+
+impl Chunks {
+    /// The range whose start goes next; empty if everything has gone.
+    pub fn next(&mut self) -> &mut Range<usize> {
+        if self.again.front().is_some_and(Range::is_empty) {
+            self.again.pop_front();
+        }
+        self.again
+            .front_mut()
+            .filter(|_| self.unsent.is_empty())
+            .unwrap_or(&mut self.unsent)
+    }
 }
 
 /// A matched receive whose data is still coming.

@@ -108,6 +108,7 @@ impl Core {
             Kind::Cancelled => self.send_answered(partner, header.high as u32, true),
             Kind::Credit => self.take_credit(partner, header),
             Kind::Receipt => self.take_receipt(partner, header, payload),
+            Kind::Resend => self.take_resend(partner, header.high as u32),
             Kind::Chunk => self.take_chunk(partner, header, payload),
             Kind::Ack => self.take_ack(partner, header),
         }
@@ -131,7 +132,7 @@ impl Core {
         if let Some(channel) = &mut partner.channel {
             channel.acknowledge(frame::sequence(header));
             if reports_damage {
-                channel.resend_all();
+                channel.rewind();
             }
         }
         if reports_damage || partner.inbound.ack_due {

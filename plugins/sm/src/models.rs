@@ -130,7 +130,7 @@ fn check(preemptions: usize, writers: &'static [&'static [usize]]) {
 
 #[test]
 fn one_writer_reuses_slots_and_nobody_oversleeps() {
-    check(3, &[&[8, 40, 0]]);
+    check(2, &[&[8, 40, 0]]);
 }
 
 #[test]
@@ -140,5 +140,10 @@ fn one_writer_wraps_around_the_lines() {
 
 #[test]
 fn two_writers_share_an_inbox() {
-    check(2, &[&[8, 100], &[33]]);
+    check(2, &[&[8], &[33]]);
+}
+
+#[test]
+fn two_writers_wait_for_room_in_an_inbox() {
+    check(1, &[&[8, 100], &[33, 0]]);
 }

@@ -9,6 +9,8 @@ use std::sync::atomic::compiler_fence;
 use trunkline_plugin_sdk::PeerId;
 
 /// Whether a segment's owner sleeps until a frame comes.
+///
+/// Every write is a swap: loom does not order a plain store against a concurrent swap.
 #[derive(Default)]
 #[repr(C)]
 pub struct Sleeper(AtomicU32);
@@ -16,13 +18,13 @@ pub struct Sleeper(AtomicU32);
 impl Sleeper {
     /// The caller then looks for work once more.
     pub fn announce(&self) {
-        self.0.store(1, Relaxed);
+        self.0.swap(1, Relaxed);
         // Pairs with the fence in `take`.
         fence(SeqCst);
     }
 
     pub fn withdraw(&self) {
-        self.0.store(0, Relaxed);
+        self.0.swap(0, Relaxed);
     }
 
     /// Whether the caller, who has published work, must wake the owner.
