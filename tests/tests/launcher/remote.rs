@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use trunkline_tests::hosts::Hosts;
+use trunkline_tests::hosts::{Host, Hosts};
 use trunkline_tests::{Job, Signal, prefix, wait_until};
 
 use crate::{RANK, SOON, across, shell};
@@ -71,21 +71,26 @@ fn words_variables_and_input_arrive_intact() {
 #[test]
 fn sixty_four_hosts_start_as_a_tree() {
     let Some(hosts) = Hosts::new(64) else { return };
-    let job = shell(&format!("echo from $SSH_CLIENT; exec {RANK} place")).mca("routed_radix", "8");
-    let outcome = across(&hosts, job).run().quiet_success();
-    for rank in 0..64 {
-        assert!(
-            outcome
-                .stdout
-                .contains(&format!("{rank}/64 on host{rank} with 1\n")),
-            "{outcome}"
-        );
+    for (count, started_by_mpirun) in [(4, 3), (16, 8), (64, 8)] {
+        let names: Vec<_> = hosts[..count].iter().map(Host::name).collect();
+        let outcome = shell(&format!("echo from $SSH_CLIENT; exec {RANK} place"))
+            .on(&hosts[0])
+            .ranks(count)
+            .options(["-H", &names.join(",")])
+            .mca("routed_radix", "8")
+            .run()
+            .quiet_success();
+        for rank in 0..count {
+            let place = format!("{rank}/{count} on host{rank} with 1");
+            assert!(
+                outcome.stdout.lines().any(|line| line == place),
+                "{outcome}"
+            );
+        }
+        let logins = outcome.stdout.matches("from 10.77.0.1 ").count();
+        assert_eq!(logins, started_by_mpirun, "{outcome}");
+        println!("{count} hosts start and end in {:.2?}", outcome.elapsed);
     }
-    assert_eq!(
-        outcome.stdout.matches("from 10.77.0.1 ").count(),
-        8,
-        "{outcome}"
-    );
 }
 
 #[test]
