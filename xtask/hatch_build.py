@@ -15,8 +15,10 @@ class PrefixHook(BuildHookInterface[Any]):
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         prefix = Path(os.environ.get("TRUNKLINE_WHEEL_PREFIX") or self.build_prefix())
-        folders = ["bin", "include", "lib", "share"]
-        build_data["shared_data"] = {str(prefix / name): name for name in folders}
+        # Installers unpack this folder of a wheel into the environment's root.
+        data = f"{self.metadata.name}-{self.metadata.version}.data/data"
+        for folder in ["bin", "include", "lib", "share"]:
+            build_data["force_include"][str(prefix / folder)] = f"{data}/{folder}"
         build_data["pure_python"] = False
         platform = sysconfig.get_platform().replace("-", "_")
         build_data["tag"] = f"py3-none-{platform}"
