@@ -205,15 +205,10 @@ impl Node {
                 .iter()
                 .filter_map(|wait| wait.timeout_ms.try_into().ok());
             let timeout = timeouts.fold(limit_ms, u16::min);
-            let mut fds: Vec<_> = (waits.iter().filter(|wait| wait.fd >= 0))
-                // SAFETY: a module keeps its descriptor open while it is armed.
-                .map(|wait| {
-                    PollFd::new(
-                        unsafe { BorrowedFd::borrow_raw(wait.fd) },
-                        PollFlags::POLLIN,
-                    )
-                })
-                .collect();
+            // SAFETY: a module keeps its descriptor open while it is armed.
+            let watch = |fd| PollFd::new(unsafe { BorrowedFd::borrow_raw(fd) }, PollFlags::POLLIN);
+            let fds = waits.iter().map(|wait| wait.fd).filter(|&fd| fd >= 0);
+            let mut fds: Vec<_> = fds.map(watch).collect();
             undisturbed = poll(&mut fds, timeout)? == 0 && timeout == limit_ms;
         }
         for module in &self.modules[..waits.len()] {

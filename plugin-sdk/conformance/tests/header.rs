@@ -28,15 +28,17 @@ const GUARD: &str = "TRUNKLINE_PLUGIN_H";
 const TABLES: [&str; 4] = ["ComponentTable", "PackingTable", "RdmaTable", "RegionTable"];
 
 fn generate(sdk: &Path) -> String {
-    let mut config = Config::default();
-    config.language = Language::C;
-    config.style = Style::Type;
-    config.documentation_style = DocumentationStyle::C99;
-    config.usize_is_size_t = true;
-    config.no_includes = true;
-    config.sys_includes = vec!["stddef.h".into(), "stdint.h".into()];
-    config.header = Some(format!("{PREAMBLE}\n\n#ifndef {GUARD}\n#define {GUARD}"));
-    config.trailer = Some(ENTRY.trim_start().into());
+    let mut config = Config {
+        language: Language::C,
+        style: Style::Type,
+        documentation_style: DocumentationStyle::C99,
+        usize_is_size_t: true,
+        no_includes: true,
+        sys_includes: vec!["stddef.h".into(), "stdint.h".into()],
+        header: Some(format!("{PREAMBLE}\n\n#ifndef {GUARD}\n#define {GUARD}")),
+        trailer: Some(ENTRY.trim_start().into()),
+        ..Config::default()
+    };
     config.export.prefix = Some("Tl".into());
     config.export.include = TABLES.map(String::from).into();
     config.export.item_types = vec![ItemType::Constants, ItemType::Structs, ItemType::Typedefs];
