@@ -21,6 +21,7 @@ impl Listing {
             components,
             parameters: mut registry,
         } = inventory(&Options::default())?;
+        trunkline_coll::declare_parameters_in(&mut registry)?;
         for &declaration in trunkline_mpirun::PARAMETERS {
             registry.register(declaration)?;
         }
