@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::marker::PhantomData;
 
-use crate::abi::constants::ERR_ARG;
+use trunkline::raw::{Class, Error, Result};
+
 use crate::abi::{Abi, Constant, Word};
-use crate::failure::{Failure, Result};
 
 /// Which variant of a function was called.
 #[derive(Clone, Copy)]
@@ -55,6 +55,29 @@ impl Arg {
         self.word as *mut T
     }
 
+    /// This address, as that of C `int`s.
+    pub fn pointing_to_ints(self) -> Self {
+        Self { wide: false, ..self }
+    }
+
+    /// This address, as that of a function of the type `F`, unless it is null.
+    ///
+    /// # Safety
+    /// `F` must be a function pointer of the type that the standard gives this parameter.
+    pub unsafe fn function<F: Copy>(self) -> Option<F> {
+        // SAFETY: the caller's promise, and the contract of `Arg`.
+        (self.word != 0).then(|| unsafe { std::mem::transmute_copy(&self.pointer::<()>()) })
+    }
+
+    /// Like [`function`](Self::function), but refuses null.
+    ///
+    /// # Safety
+    /// As for `function`.
+    pub unsafe fn required_function<F: Copy>(self) -> Result<F> {
+        // SAFETY: the caller's promise.
+        unsafe { self.function() }.ok_or_else(|| null_pointer(self.name))
+    }
+
     /// Refuses a null pointer.
     #[inline(always)]
     pub fn require_address(self) -> Result<()> {
@@ -66,13 +89,13 @@ impl Arg {
 
     /// The failure "`name` is `value`, but `rule`".
     #[inline(always)]
-    pub fn invalid(self, class: Constant, rule: impl Display) -> Failure {
+    pub fn invalid(self, class: Class, rule: impl Display) -> Error {
         invalid(self.name, self.word, class, rule)
     }
 
     /// The failure "`name` `complaint`", for a value that means nothing to a reader.
     #[inline(always)]
-    pub fn refuse(self, class: Constant, complaint: impl Display) -> Failure {
+    pub fn refuse(self, class: Class, complaint: impl Display) -> Error {
         refuse(self.name, class, complaint)
     }
 
@@ -115,20 +138,20 @@ impl Arg {
 
 #[cold]
 #[inline(never)]
-fn null_pointer(name: &str) -> Failure {
-    refuse(name, ERR_ARG, "is a null pointer")
+fn null_pointer(name: &str) -> Error {
+    refuse(name, Class::Arg, "is a null pointer")
 }
 
 #[cold]
 #[inline(never)]
-fn invalid(name: &str, word: Word, class: Constant, rule: impl Display) -> Failure {
+fn invalid(name: &str, word: Word, class: Class, rule: impl Display) -> Error {
     refuse(name, class, format_args!("is {word}, but {rule}"))
 }
 
 #[cold]
 #[inline(never)]
-fn refuse(name: &str, class: Constant, complaint: impl Display) -> Failure {
-    Failure::new(class, format!("argument '{name}' {complaint}"))
+fn refuse(name: &str, class: Class, complaint: impl Display) -> Error {
+    Error::new(class, format!("argument '{name}' {complaint}"))
 }
 
 /// A kind of parameter from `table/kinds.txt`.
@@ -158,6 +181,10 @@ impl<K: Kind> Slot<K> {
     #[inline(always)]
     pub fn new(pointer: Arg) -> Self {
         Self(pointer, PhantomData)
+    }
+
+    pub fn pointer(&self) -> Arg {
+        self.0
     }
 
     /// The value, unconverted.
@@ -201,19 +228,20 @@ impl<K: Kind> Array<K> {
         Self(pointer, PhantomData)
     }
 
+    /// Element `index`, which must be within the length given to `slots`.
+    #[inline(always)]
+    pub fn slot(&self, index: usize) -> Slot<K> {
+        let step = if self.0.wide { 8 } else { 4 };
+        Slot::new(Arg { word: self.0.word + step * index as Word, ..self.0 })
+    }
+
     /// Its elements, unconverted.
     #[inline(always)]
-    pub fn slots(&self, length: usize) -> Result<impl Iterator<Item = Slot<K>> + Clone + use<K>> {
+    pub fn slots(&self, length: usize) -> Result<impl Iterator<Item = Slot<K>>> {
         if length > 0 {
             self.0.require_address()?;
         }
-        let first = self.0;
-        let step = if first.wide { 8 } else { 4 };
-        let at = move |index| Arg {
-            word: first.word + step * index as Word,
-            ..first
-        };
-        Ok((0..length).map(move |index| Slot::new(at(index))))
+        Ok((0..length).map(|index| self.slot(index)))
     }
 
     pub fn read(&self, length: usize) -> Result<Vec<K::Value>>

@@ -3,10 +3,11 @@
 #![allow(unused, non_snake_case, unsafe_op_in_unsafe_fn, clippy::all)]
 #![allow(clippy::undocumented_unsafe_blocks)]
 
+use trunkline::raw::{};
+
 use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Array, Call, Input, Slot};
 use crate::calls::*;
-use crate::failure::Result;
 use crate::kinds;
 use crate::raise::{Owner, peek, raise, unsupported};
 

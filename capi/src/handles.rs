@@ -6,14 +6,14 @@
 
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::abi::constants::ERR_NO_MEM;
+use trunkline::raw::{Class, Error, Result};
+
 use crate::abi::{Abi, Constant, Word};
 use crate::argument::Arg;
-use crate::failure::{Failure, Result};
 
 /// How many objects of one type may exist at once.
 const CAPACITY: usize = 1 << 20;
@@ -25,13 +25,13 @@ const FIRST_SLOT: Word = 0x100;
 pub trait Object: Send + Sync + 'static {
     const NULL: Constant;
     /// The error class of an invalid handle.
-    const CLASS: Constant;
+    const CLASS: Class;
     /// What messages call it.
     const NOUN: &str;
 }
 
 /// The handle of slot zero for the type whose null handle is `null`.
-pub const fn first_handle(null: Constant) -> Word {
+const fn first_handle(null: Constant) -> Word {
     (Abi::Mpich.value(null) | 0x8000_0000) + FIRST_SLOT
 }
 
@@ -89,27 +89,24 @@ impl<T: Object> Table<T> {
     pub fn insert_with(&self, make: impl FnOnce(Word) -> T) -> Result<Word> {
         let index = lock(&self.vacancies).take().ok_or_else(|| {
             let advice = format!("{CAPACITY} {}s exist already; free some", T::NOUN);
-            Failure::new(ERR_NO_MEM, advice)
+            Error::new(Class::NoMem, advice)
         })?;
         let handle = Self::FIRST + index as Word;
-        // Release pairs with the acquire in `find` and `remove`.
+        // Release pairs with the acquire in `find` and `take`.
         self.slots[index].store(Box::into_raw(Box::new(make(handle))), Ordering::Release);
         Ok(handle)
     }
 
     pub fn remove(&self, handle: Arg) -> Result<T> {
+        self.take(handle.word).ok_or_else(|| invalid::<T>(handle))
+    }
+
+    pub fn take(&self, handle: Word) -> Option<T> {
         // Acquire pairs with the release in `insert_with`.
-        let object = self
-            .slot(handle.word)
-            .map(|slot| slot.swap(ptr::null_mut(), Ordering::Acquire));
-        let object = object
-            .filter(|object| !object.is_null())
-            .ok_or_else(|| invalid::<T>(handle))?;
-        lock(&self.vacancies)
-            .freed
-            .insert((handle.word - Self::FIRST) as usize);
+        let object = NonNull::new(self.slot(handle)?.swap(ptr::null_mut(), Ordering::Acquire))?;
+        lock(&self.vacancies).freed.insert((handle - Self::FIRST) as usize);
         // SAFETY: the swap took over the slot's box.
-        Ok(*unsafe { Box::from_raw(object) })
+        Some(*unsafe { Box::from_raw(object.as_ptr()) })
     }
 }
 
@@ -125,7 +122,7 @@ impl Vacancies {
 
 /// The failure of a handle that names no `T` which the call may use.
 #[inline(always)]
-pub fn invalid<T: Object>(handle: Arg) -> Failure {
+pub fn invalid<T: Object>(handle: Arg) -> Error {
     handle.refuse(
         T::CLASS,
         BadHandle::<T>(handle.word, handle.is(T::NULL), PhantomData),

@@ -1,18 +1,21 @@
 //! Handing a failure to the right error handler.
 
-use crate::abi::constants::*;
+use trunkline::raw::{self, Class, Errhandler, Error};
+
 use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Call, Slot};
-use crate::failure::Failure;
-use crate::kinds;
+use crate::{codes, kinds};
 
 /// The object whose error handler a failed call invokes.
-#[allow(dead_code, reason = "only the default handlers exist so far")]
+#[derive(Clone, Copy)]
 pub enum Owner {
     Comm(Word),
-    Errhandler(Word),
-    File(Word),
     Session(Word),
+    /// The handler given to a call that was to create its object.
+    Errhandler(Word),
+    #[allow(dead_code, reason = "no file can be opened")]
+    File(Word),
+    #[allow(dead_code, reason = "no window can be created")]
     Win(Word),
     /// The default handler of files.
     Files,
@@ -22,6 +25,23 @@ pub enum Owner {
     Nobody,
 }
 
+impl Owner {
+    /// The handler and the handle to give it, unless the object does not exist.
+    fn handler(self, abi: Abi) -> Option<(Errhandler, usize)> {
+        match self {
+            Owner::Comm(handle) => kinds::find_comm(abi, handle).map(|comm| of_comm(comm)),
+            Owner::Session(handle) => Some((kinds::SESSIONS.find(handle)?.errhandler(), handle as usize)),
+            Owner::Errhandler(handle) => Some((kinds::find_errhandler(abi, handle)?, 0)),
+            Owner::File(_) | Owner::Files | Owner::Tool => Some((Errhandler::Return, 0)),
+            Owner::Win(_) | Owner::Nobody => None,
+        }
+    }
+}
+
+fn of_comm(comm: &raw::Comm) -> (Errhandler, usize) {
+    (comm.errhandler(), comm.handle())
+}
+
 /// The handle at `address`, or zero if that is null.
 ///
 /// # Safety
@@ -29,30 +49,26 @@ pub enum Owner {
 pub unsafe fn peek(call: Call, address: Word, wide: bool) -> Word {
     // SAFETY: the caller's promise.
     let address = unsafe { Arg::new(call, "", address, wide) };
-    Slot::<kinds::Op>::new(address)
-        .current()
-        .map_or(0, |handle| handle.word)
+    Slot::<kinds::Comm>::new(address).current().map_or(0, |handle| handle.word)
 }
 
 /// Invokes the error handler, and gives the code that `function` then returns.
 #[cold]
-pub fn raise(abi: Abi, function: &str, owner: Owner, failure: Failure) -> i32 {
-    let (class, message) = *failure.0;
-    let code = abi.value(class) as i32;
-    if !matches!(owner, Owner::Tool | Owner::File(_) | Owner::Files) {
-        eprintln!("{function}: {message} ({})", class.name);
-        std::process::exit(code);
-    }
+#[inline(never)]
+pub fn raise(abi: Abi, function: &str, owner: Owner, error: Error) -> i32 {
+    let code = codes::of_error(abi, &error);
+    codes::remember(code, format!("{function}: {}", error.message()));
+    let (handler, handle) = (error.comm().map(|comm| of_comm(comm)))
+        .or_else(|| owner.handler(abi))
+        .or_else(|| raw::comm_self().ok().map(|comm| of_comm(comm)))
+        .unwrap_or_default();
+    handler.invoke(handle, function, &error, code);
     code
 }
 
 #[cold]
+#[inline(never)]
 pub fn unsupported(abi: Abi, function: &str, owner: Owner) -> i32 {
-    let message = "Trunkline does not support this function; see its page of supported functions";
-    raise(
-        abi,
-        function,
-        owner,
-        Failure::new(ERR_UNSUPPORTED_OPERATION, message),
-    )
+    let message = "Trunkline does not support this function; docs/mpi-support.md lists those it does";
+    raise(abi, function, owner, Error::new(Class::UnsupportedOperation, message))
 }

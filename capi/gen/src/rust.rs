@@ -9,10 +9,10 @@ use heck::ToUpperCamelCase;
 
 use crate::exports::entry_point;
 use crate::functions::{Form, Function, Implementation};
-use crate::kinds::{Argument, HANDLES, Mode, Parameter, Shape};
+use crate::kinds::{Argument, Mode, Parameter, Shape};
 use crate::{Abi, Table};
 
-/// Every constant that both ABIs have, and the list of each handle type's predefined values.
+/// Every constant that both ABIs have, and the lists that the bindings search.
 pub fn constants(table: &Table) -> String {
     let mut text = String::new();
     for section in &table.sections {
@@ -33,16 +33,14 @@ pub fn constants(table: &Table) -> String {
                 distinct.push((name, values));
             }
         }
-        let kind = section.c_type.trim_start_matches("MPI_");
-        if HANDLES.contains(&kind.to_lowercase().as_str()) {
-            let names: Vec<_> = distinct.into_iter().map(|(name, _)| name).collect();
-            emit!(
-                text,
-                "pub const {}_HANDLES: &[Constant] = &[{}];",
-                kind.to_uppercase(),
-                names.join(", ")
-            );
-        }
+        let list = match section.c_type.as_str() {
+            "MPI_Datatype" => "DATATYPE_HANDLES",
+            "MPI_Op" => "OP_HANDLES",
+            _ if section.title == "Error classes" => "ERROR_CLASSES",
+            _ => continue,
+        };
+                    let names: Vec<_> = distinct.into_iter().map(|(name, _)| name).collect();
+emit!(text, "pub const {list}: &[Constant] = &[{}];", names.join(", "));
     }
     text
 }
@@ -156,7 +154,7 @@ fn write_binding(text: &mut String, function: &Function, implementation: &Implem
     inputs.retain(|argument| !is_length(function, variable(argument)));
     let mut passed: Vec<_> = inputs
         .iter()
-        .map(|argument| variable(argument).to_owned())
+        .map(|argument| passed_value(argument))
         .collect();
     if let Some(form) = function.form {
         let hints = if form == Form::Persistent {
@@ -210,6 +208,14 @@ fn conversion(argument: &Argument) -> String {
         (Shape::Array, _) => format!("Array::<{kind}>::new({name})"),
         (Shape::ArrayOf(length), _) => format!("Array::<{kind}>::new({name}).read({length})?"),
     }
+}
+
+/// Values that own memory are lent, as `raw` takes them.
+fn passed_value(argument: &Argument) -> String {
+    let first = &argument.parameters[0];
+    let owns_memory = ["info", "string", "outgoing", "incoming"].contains(&argument.kind.as_str());
+    let lent = owns_memory && first.mode == Mode::In && first.shape == Shape::Scalar;
+    format!("{}{}", if lent { "&" } else { "" }, first.name)
 }
 
 /// The object whose error handler a failed call invokes.

@@ -1,11 +1,11 @@
 //! A datatype's constructor, spelled as the arrays of `MPI_Type_get_contents`.
 
-use trunkline_datatype::{Constructor, Datatype, Distribution, Order};
+use trunkline::raw::{Class, Error, Result};
+use trunkline::raw::datatype::{Constructor, Datatype, Distribution, Order};
 
 use crate::abi::constants::*;
 use crate::abi::{Abi, Constant};
 use crate::argument::{Array, Call};
-use crate::failure::{Failure, Result};
 use crate::kinds::{self, Aint, BigCount, Int};
 
 /// The arguments of a constructor, sorted by their C type.
@@ -214,8 +214,8 @@ impl<'a> Contents<'a> {
         datatypes: Array<kinds::Datatype>,
     ) -> Result<()> {
         if self.combiner == COMBINER_NAMED {
-            return Err(Failure::new(
-                ERR_TYPE,
+            return Err(Error::new(
+                Class::Type,
                 "argument 'datatype' is predefined, and so has no contents",
             ));
         }
@@ -229,7 +229,7 @@ impl<'a> Contents<'a> {
             let complaint = format!(
                 "the 'max_' arguments allow {capacities:?} values of {lengths:?}; {advice}"
             );
-            return Err(Failure::new(ERR_ARG, complaint));
+            return Err(Error::new(Class::Arg, complaint));
         }
         integers.write(lengths[0], self.integers.iter().copied())?;
         addresses.write(lengths[1], self.addresses.iter().copied())?;
@@ -243,7 +243,7 @@ fn without_large_counts(abi: Abi, datatype: &Datatype) -> Result<Contents<'_>> {
         return Ok(contents);
     }
     let complaint = "argument 'datatype' was made with large counts; use this call's _c variant";
-    Err(Failure::new(ERR_TYPE, complaint))
+    Err(Error::new(Class::Type, complaint))
 }
 
 pub fn envelope(call: Call, datatype: &Datatype) -> Result<(usize, usize, usize, Constant)> {

@@ -2,14 +2,15 @@
 
 use std::sync::Mutex;
 
-use trunkline_datatype::{
+use trunkline::raw::{Class, Error, Result};
+use trunkline::raw::datatype::{
     Constructor, Datatype, Distribution, Order, Partition, Predefined, Slice, TypeClass,
 };
 
+use super::attributes;
 use crate::abi::Word;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Call, Slot};
-use crate::failure::{Failure, Result};
 use crate::handles::lock;
 use crate::kinds::{self, DATATYPES, Null};
 
@@ -163,7 +164,7 @@ pub fn darray(
         != Some(size)
     {
         let complaint = format!("argument 'size' is {size}, but the process grid is {grid:?}");
-        return Err(Failure::new(ERR_ARG, complaint));
+        return Err(Error::new(Class::Arg, complaint));
     }
     let default = call.abi.value(DISTRIBUTE_DFLT_DARG);
     let partition = |at: usize| Partition {
@@ -222,8 +223,9 @@ pub fn commit(datatype: Slot<kinds::Datatype>) -> Result<()> {
 pub fn free(datatype: Slot<kinds::Datatype>) -> Result<()> {
     let (handle, object) = (datatype.current()?, datatype.get()?);
     if object.as_predefined().is_some() || kinds::is_fortran_kind(object) {
-        return Err(handle.refuse(ERR_TYPE, "is predefined, and so cannot be freed"));
+        return Err(handle.refuse(Class::Type, "is predefined, and so cannot be freed"));
     }
+    attributes::forget_type(handle)?;
     DATATYPES.remove(handle)?;
     datatype.set(Null)
 }
@@ -251,7 +253,7 @@ pub fn value_index(value: &Datatype, index: &Datatype, pair: Slot<kinds::Datatyp
 pub fn match_size(class: TypeClass, size: usize) -> Result<Datatype> {
     let named = Predefined::matching_size(class, size).map(Datatype::from);
     let complaint = || format!("argument 'size' is {size}, but no {class:?} type has that size");
-    named.ok_or_else(|| Failure::new(ERR_ARG, complaint()))
+    named.ok_or_else(|| Error::new(Class::Arg, complaint()))
 }
 
 pub fn address(location: Arg) -> isize {

@@ -2,10 +2,11 @@
 
 use std::ptr;
 
+use trunkline::raw::{Info, Result};
+
 use crate::abi::constants::*;
 use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Call, Input};
-use crate::failure::Result;
 use crate::kinds::ConstStatus;
 
 /// Every handle fits 32 bits, so its integer form is the same bits.
@@ -28,4 +29,9 @@ pub fn abi_version(call: Call) -> (i32, i32) {
         Abi::Mpich => (-1, -1),
         Abi::Standard => (1, 0),
     }
+}
+
+pub fn abi_info() -> Info {
+    let sizes = ["mpi_aint_size", "mpi_count_size", "mpi_offset_size"];
+    sizes.into_iter().map(|key| (key, size_of::<Word>().to_string())).collect()
 }

@@ -1,11 +1,24 @@
 //! The functions that the table's rows name after `=>`. They adapt arguments and results to
 //! `trunkline::raw`, where the behaviour lives.
+//!
+//! An unsafe function here has the contract of the call in `raw` that it makes, which is what the
+//! standard asks of the program.
 
-pub use trunkline_datatype::{Datatype, Op};
-
+pub mod attributes;
+pub mod buffers;
+pub mod communicators;
 pub mod contents;
 pub mod datatypes;
+pub mod environment;
+pub mod errors;
+pub mod generalized;
+pub mod hints;
 pub mod interop;
 pub mod ops;
+pub mod p2p;
 pub mod packing;
+pub mod requests;
 pub mod statuses;
+pub mod topologies;
+
+pub use trunkline::raw::{self, Comm, Datatype, Group, Info, Op, Partitioned, Session};

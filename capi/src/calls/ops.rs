@@ -1,12 +1,10 @@
 //! Operations that programs define.
 
-use std::mem;
-
-use trunkline_datatype::{Datatype, Op};
+use trunkline::raw::{Result};
+use trunkline::raw::datatype::{Datatype, Op};
 
 use crate::abi::Word;
 use crate::argument::{Arg, Slot};
-use crate::failure::Result;
 use crate::kinds::{self, Null, OPS, datatype_handle};
 
 /// Both variants of `MPI_User_function`, in both ABIs: the count and the handle are passed by
@@ -14,10 +12,9 @@ use crate::kinds::{self, Null, OPS, datatype_handle};
 type UserFunction = unsafe extern "C" fn(*const u8, *mut u8, *mut Word, *mut Word);
 
 pub fn create(function: Arg, commutative: bool) -> Result<Op> {
-    function.require_address()?;
     let call = function.call;
     // SAFETY: by the contract of `Arg` this is an `MPI_User_function`.
-    let function: UserFunction = unsafe { mem::transmute(function.pointer::<()>()) };
+    let function: UserFunction = unsafe { function.required_function() }?;
     let most = if call.large {
         usize::MAX
     } else {

@@ -2,11 +2,11 @@
 
 use std::slice;
 
-use trunkline_datatype::{Buffer, Datatype};
+use trunkline::raw::{Class, Comm, Error, Result};
+use trunkline::raw::datatype::{Buffer, Datatype};
 
 use crate::abi::constants::*;
 use crate::argument::{Arg, Slot};
-use crate::failure::{Failure, Result};
 use crate::kinds::{Bytes, Count, Elements, RecvBlock, SendBlock};
 
 /// The address of `length` bytes at `position` in a packed buffer of `size` bytes.
@@ -14,13 +14,13 @@ fn window(buffer: Arg, size: isize, position: isize, length: usize) -> Result<*m
     if !(0..=size).contains(&position) {
         let complaint =
             format!("argument 'position' is {position}, outside the {size} packed bytes");
-        return Err(Failure::new(ERR_ARG, complaint));
+        return Err(Error::new(Class::Arg, complaint));
     }
     let left = size - position;
     if length > left as usize {
         let complaint =
             format_args!("has {left} bytes after the position, but the data takes {length}");
-        return Err(buffer.refuse(ERR_TRUNCATE, complaint));
+        return Err(buffer.refuse(Class::Truncate, complaint));
     }
     if length == 0 {
         return Ok(std::ptr::dangling_mut());
@@ -29,12 +29,12 @@ fn window(buffer: Arg, size: isize, position: isize, length: usize) -> Result<*m
     Ok(buffer.pointer::<u8>().wrapping_offset(position))
 }
 
-pub fn pack<C>(
-    data: Buffer,
+pub fn pack(
+    data: &Buffer,
     packed: Arg,
     size: usize,
     position: Slot<Count>,
-    _comm: C,
+    _: &Comm,
 ) -> Result<()> {
     let start = position.get()?;
     let target = window(packed, size as isize, start as isize, data.len())?;
@@ -43,12 +43,12 @@ pub fn pack<C>(
     position.set(start + data.len())
 }
 
-pub fn unpack<C>(
+pub fn unpack(
     packed: Arg,
     size: usize,
     position: Slot<Count>,
-    data: Buffer,
-    _comm: C,
+    data: &Buffer,
+    _: &Comm,
 ) -> Result<()> {
     let start = position.get()?;
     let source = window(packed, size as isize, start as isize, data.len())?;
@@ -57,7 +57,7 @@ pub fn unpack<C>(
     position.set(start + data.len())
 }
 
-pub fn size<C>(count: usize, datatype: &Datatype, _comm: C) -> Option<usize> {
+pub fn size(count: usize, datatype: &Datatype, _: &Comm) -> Option<usize> {
     count.checked_mul(datatype.size())
 }
 
@@ -66,7 +66,7 @@ fn require_external32(representation: &str) -> Result<()> {
         return Ok(());
     }
     let complaint = format!("argument 'datarep' is {representation:?}, but must be \"external32\"");
-    Err(Failure::new(ERR_UNSUPPORTED_DATAREP, complaint))
+    Err(Error::new(Class::UnsupportedDatarep, complaint))
 }
 
 fn external_length(data: Elements) -> usize {
@@ -74,13 +74,13 @@ fn external_length(data: Elements) -> usize {
 }
 
 pub fn pack_external(
-    representation: String,
+    representation: &str,
     data: SendBlock,
     packed: Arg,
     size: isize,
     position: Slot<Bytes>,
 ) -> Result<()> {
-    require_external32(&representation)?;
+    require_external32(representation)?;
     let (data, start) = (data.elements()?, position.get()?);
     let length = external_length(data);
     let target = window(packed, size, start, length)?;
@@ -96,13 +96,13 @@ pub fn pack_external(
 }
 
 pub fn unpack_external(
-    representation: String,
+    representation: &str,
     packed: Arg,
     size: isize,
     position: Slot<Bytes>,
     data: RecvBlock,
 ) -> Result<()> {
-    require_external32(&representation)?;
+    require_external32(representation)?;
     let (data, start) = (data.elements()?, position.get()?);
     let length = external_length(data);
     let source = window(packed, size, start, length)?;
@@ -118,10 +118,10 @@ pub fn unpack_external(
 }
 
 pub fn external_size(
-    representation: String,
+    representation: &str,
     count: usize,
     datatype: &Datatype,
 ) -> Result<Option<usize>> {
-    require_external32(&representation)?;
+    require_external32(representation)?;
     Ok(count.checked_mul(datatype.external32_size()))
 }

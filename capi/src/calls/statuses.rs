@@ -1,9 +1,9 @@
 //! Reading and writing the fields of a status.
 
-use trunkline_datatype::Datatype;
+use trunkline::raw::{Result};
+use trunkline::raw::datatype::Datatype;
 
 use crate::abi::constants::*;
-use crate::failure::Result;
 use crate::kinds::Status;
 
 pub fn count(status: Status, datatype: &Datatype) -> Option<usize> {

@@ -1,9 +1,10 @@
 //! The buffers of collectives. Each is checked only when asked for, because the standard lets
 //! the arguments that a rank does not need hold anything.
 
+use trunkline::raw::{Result};
+
 use super::Elements;
 use crate::argument::Arg;
-use crate::failure::Result;
 
 /// A buffer, a count and a datatype.
 #[derive(Clone, Copy)]

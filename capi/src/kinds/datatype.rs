@@ -1,14 +1,14 @@
 //! Datatype handles, and the constants that datatype constructors take.
 
-use trunkline_datatype::{self as raw, Predefined};
+use trunkline::raw::{Class, Result};
+use trunkline::raw::datatype::{self as raw, Predefined};
 
 use crate::abi::constants::*;
 use crate::abi::{Abi, Constant, Word};
 use crate::argument::{Arg, Input, Output};
-use crate::failure::Result;
 use crate::handles::Table;
 
-handle_kind!(Datatype, raw::Datatype, DATATYPE_NULL, ERR_TYPE, "datatype");
+handle_kind!(Datatype, raw::Datatype, DATATYPE_NULL, Class::Type, "datatype");
 
 /// The derived datatypes. The tag of each is its handle.
 pub static DATATYPES: Table<raw::Datatype> = Table::new();
@@ -114,7 +114,7 @@ pub fn committed(arg: Arg) -> Result<&'static raw::Datatype> {
     }
     match DATATYPES.get(arg)? {
         datatype if datatype.is_committed() => Ok(datatype),
-        _ => Err(arg.refuse(ERR_TYPE, "is not committed; call MPI_Type_commit first")),
+        _ => Err(arg.refuse(Class::Type, "is not committed; call MPI_Type_commit first")),
     }
 }
 
@@ -144,18 +144,18 @@ pub fn is_fortran_kind(datatype: &raw::Datatype) -> bool {
         .is_some_and(|(constructor, _)| constructor.is_f90())
 }
 
-enumeration!(Order, raw::Order, ERR_ARG, {
+enumeration!(Order, raw::Order, Class::Arg, {
     ORDER_C => raw::Order::C,
     ORDER_FORTRAN => raw::Order::Fortran,
 });
 
-enumeration!(Distribution, raw::Distribution, ERR_ARG, {
+enumeration!(Distribution, raw::Distribution, Class::Arg, {
     DISTRIBUTE_BLOCK => raw::Distribution::Block,
     DISTRIBUTE_CYCLIC => raw::Distribution::Cyclic,
     DISTRIBUTE_NONE => raw::Distribution::None,
 });
 
-enumeration!(TypeClass, raw::TypeClass, ERR_ARG, {
+enumeration!(TypeClass, raw::TypeClass, Class::Arg, {
     TYPECLASS_INTEGER => raw::TypeClass::Integer,
     TYPECLASS_REAL => raw::TypeClass::Real,
     TYPECLASS_COMPLEX => raw::TypeClass::Complex,

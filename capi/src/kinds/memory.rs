@@ -1,12 +1,12 @@
 //! Addresses, and the buffers of messages.
 
-use trunkline_datatype as raw;
+use trunkline::raw::{Class, Error, Result};
+use trunkline::raw::datatype as raw;
 
-use super::{Count, committed, predefined};
+use super::{Count, Size, committed, predefined};
 use crate::abi::Word;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Input, Kind};
-use crate::failure::Result;
 
 macro_rules! passed_as_they_are {
     ($($kind:ident),*) => {$(
@@ -23,10 +23,14 @@ macro_rules! passed_as_they_are {
     )*};
 }
 
-passed_as_they_are!(Buffer, ConstBuffer, Pointer, UserFn);
+passed_as_they_are!(Buffer, ConstBuffer, Pointer, Attribute, Argc, Argv, Strings, RankRanges);
+passed_as_they_are!(UserFn, QueryFn, FreeFn, CancelFn, CommErrorFn, SessionErrorFn);
+passed_as_they_are!(CommCopyFn, CommDeleteFn, TypeCopyFn, TypeDeleteFn);
 
 /// Where to store an address.
 pub struct PointerOut(Arg);
+
+pub type AttributeOut = PointerOut;
 
 impl Kind for PointerOut {}
 
@@ -84,7 +88,7 @@ impl Elements {
         let elements = Count::read(count)?;
         let datatype = committed(datatype)?;
         if count.call.large && elements.checked_mul(datatype.size()).is_none() {
-            return Err(count.invalid(ERR_COUNT, "so many elements exceed the address space"));
+            return Err(count.invalid(Class::Count, "so many elements exceed the address space"));
         }
         Ok(Self {
             base: base(address, elements, datatype)?,
@@ -104,12 +108,29 @@ impl Elements {
 pub fn base(address: Arg, count: usize, datatype: &raw::Datatype) -> Result<*mut u8> {
     if address.word <= LAST_SPECIAL_ADDRESS && count > 0 && datatype.size() > 0 {
         if address.is(IN_PLACE) {
-            return Err(address.refuse(ERR_BUFFER, "is MPI_IN_PLACE, which is not allowed here"));
+            return Err(address.refuse(Class::Buffer, "is MPI_IN_PLACE, which is not allowed here"));
         }
         // Null is also `MPI_BOTTOM`, for which the datatype holds the addresses.
         if address.word == 0 && datatype.true_lower_bound() == 0 {
-            return Err(address.refuse(ERR_BUFFER, "is a null pointer, but the count is not zero"));
+            return Err(address.refuse(Class::Buffer, "is a null pointer, but the count is not zero"));
         }
     }
     Ok(address.pointer())
 }
+
+/// All the partitions of a message, and how many they are.
+pub struct Partitions(pub raw::Buffer, pub usize);
+
+pub type SendPartitions = Partitions;
+pub type RecvPartitions = Partitions;
+
+impl Partitions {
+    pub fn read(address: Arg, partitions: Arg, count: Arg, datatype: Arg) -> Result<Self> {
+        let (partitions, datatype) = (Size::read(partitions)?, committed(datatype)?);
+        let too_many = || Error::new(Class::Count, "the partitions exceed the address space");
+        let count = Count::read(count)?.checked_mul(partitions).ok_or_else(too_many)?;
+        let base = base(address, count, datatype)?;
+        Ok(Self(raw::Buffer::typed(base, count, datatype), partitions))
+    }
+}
+

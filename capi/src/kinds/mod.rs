@@ -19,7 +19,7 @@ macro_rules! handle_kind {
 
         impl $crate::handles::Object for $object {
             const NULL: $crate::abi::Constant = $null;
-            const CLASS: $crate::abi::Constant = $class;
+            const CLASS: trunkline::raw::Class = $class;
             const NOUN: &str = $noun;
         }
 
@@ -28,7 +28,7 @@ macro_rules! handle_kind {
             fn word(
                 destination: $crate::argument::Arg,
                 _: $crate::kinds::Null,
-            ) -> $crate::failure::Result<$crate::abi::Word> {
+            ) -> trunkline::raw::Result<$crate::abi::Word> {
                 Ok(destination.abi().value($null))
             }
         }
@@ -43,7 +43,7 @@ macro_rules! enumeration {
         impl $crate::argument::Input for $kind {
             type Value = $value;
 
-            fn read(arg: $crate::argument::Arg) -> $crate::failure::Result<$value> {
+            fn read(arg: $crate::argument::Arg) -> trunkline::raw::Result<$value> {
                 $crate::kinds::decode(arg, $class, &[$(($constant, $variant)),*])
             }
         }
@@ -52,7 +52,7 @@ macro_rules! enumeration {
             fn word(
                 destination: $crate::argument::Arg,
                 value: $value,
-            ) -> $crate::failure::Result<$crate::abi::Word> {
+            ) -> trunkline::raw::Result<$crate::abi::Word> {
                 $crate::kinds::encode(destination, value, &[$(($constant, $variant)),*])
             }
         }
@@ -60,7 +60,13 @@ macro_rules! enumeration {
 }
 
 mod blocks;
+mod comm;
 mod datatype;
+mod errhandler;
+mod info;
+mod keyval;
+mod ranks;
+mod request;
 mod memory;
 mod numbers;
 mod op;
@@ -68,22 +74,28 @@ mod status;
 mod text;
 
 pub use blocks::*;
+pub use comm::*;
 pub use datatype::*;
+pub use errhandler::*;
+pub use info::*;
+pub use keyval::*;
+pub use ranks::*;
+pub use request::*;
 pub use memory::*;
 pub use numbers::*;
 pub use op::*;
 pub use status::*;
 pub use text::*;
 
-use crate::abi::constants::ERR_INTERN;
+use trunkline::raw::{Class, Result};
+
 use crate::abi::{Constant, Word};
 use crate::argument::Arg;
-use crate::failure::Result;
 
 /// Stored in a handle, makes it the null handle of its type.
 pub struct Null;
 
-fn decode<T: Copy>(arg: Arg, class: Constant, meanings: &[(Constant, T)]) -> Result<T> {
+fn decode<T: Copy>(arg: Arg, class: Class, meanings: &[(Constant, T)]) -> Result<T> {
     let found = meanings.iter().find(|(constant, _)| arg.is(*constant));
     found.map(|(_, value)| *value).ok_or_else(|| {
         let names: Vec<_> = meanings.iter().map(|(constant, _)| constant.name).collect();
@@ -94,5 +106,5 @@ fn decode<T: Copy>(arg: Arg, class: Constant, meanings: &[(Constant, T)]) -> Res
 fn encode<T: PartialEq>(destination: Arg, value: T, meanings: &[(Constant, T)]) -> Result<Word> {
     let found = meanings.iter().find(|(_, meaning)| *meaning == value);
     let word = found.map(|(constant, _)| destination.abi().value(*constant));
-    word.ok_or_else(|| destination.refuse(ERR_INTERN, "has a value for which C has no constant"))
+    word.ok_or_else(|| destination.refuse(Class::Intern, "has a value for which C has no constant"))
 }

@@ -1,9 +1,10 @@
 //! Counts, sizes and other plain integers.
 
+use trunkline::raw::{Class, Result};
+
 use crate::abi::constants::*;
 use crate::abi::{Constant, Word};
 use crate::argument::{Arg, Input, Output};
-use crate::failure::Result;
 
 kinds!(
     Int,
@@ -40,7 +41,7 @@ signed!(
 );
 
 macro_rules! not_negative {
-    ($($kind:ident else $class:ident),*) => {$(
+    ($($kind:ident else $class:expr),*) => {$(
         impl Input for $kind {
             type Value = usize;
 
@@ -51,7 +52,7 @@ macro_rules! not_negative {
         }
     )*};
 }
-not_negative!(Size else ERR_ARG, Count else ERR_COUNT, BigCount else ERR_COUNT);
+not_negative!(Size else Class::Arg, Count else Class::Count, BigCount else Class::Count);
 
 /// An integer result. `None`, like a value too large for its destination, is `MPI_UNDEFINED`.
 pub trait Number {
@@ -87,7 +88,7 @@ macro_rules! number_outputs {
         }
     )*};
 }
-number_outputs!(Int, Size, Index, Count, BigCount, Aint, Bytes);
+number_outputs!(Int, Rank, Size, Index, Count, BigCount, Aint, Bytes);
 
 impl Input for Flag {
     type Value = bool;
@@ -103,6 +104,8 @@ impl Output<bool> for Flag {
         Ok(value.into())
     }
 }
+
+pub type Topology = Combiner;
 
 impl Output<Constant> for Combiner {
     fn word(destination: Arg, value: Constant) -> Result<Word> {

@@ -1,15 +1,15 @@
 //! Handles of reduction operations.
 
-use trunkline_datatype::{self as raw, Builtin};
+use trunkline::raw::{Class, Result};
+use trunkline::raw::datatype::{self as raw, Builtin};
 
 use super::datatype::named;
 use crate::abi::constants::*;
 use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Input, Output};
-use crate::failure::Result;
 use crate::handles::Table;
 
-handle_kind!(Op, raw::Op, OP_NULL, ERR_OP, "operation");
+handle_kind!(Op, raw::Op, OP_NULL, Class::Op, "operation");
 
 /// The operations that the program defined.
 pub static OPS: Table<raw::Op> = Table::new();

@@ -1,9 +1,11 @@
 //! Statuses, whose layout differs between the ABIs.
 
+use trunkline::raw::{self, Class, Result};
+
+use super::c_rank;
 use crate::abi::constants::*;
 use crate::abi::{Abi, Constant, Word};
-use crate::argument::{Arg, Input, Kind};
-use crate::failure::Result;
+use crate::argument::{Arg, Call, Input, Kind};
 
 /// An `MPI_Status *`, which may be `MPI_STATUS_IGNORE`.
 #[derive(Clone, Copy)]
@@ -44,7 +46,7 @@ impl Status {
     pub fn required(self) -> Result<Self> {
         match self.is_ignored() {
             true => Err(self.0.refuse(
-                ERR_ARG,
+                Class::Arg,
                 "is null or MPI_STATUS_IGNORE, but must be a status",
             )),
             false => Ok(self),
@@ -63,6 +65,48 @@ impl Status {
             self.0.word += 4 * self.abi().value(F_STATUS_SIZE) * index as Word;
         }
         self
+    }
+
+    #[inline(always)]
+    pub fn set(self, status: raw::Status) {
+        if !self.is_ignored() {
+            let tag = if status.tag < 0 { self.abi().value(ANY_TAG) as i32 } else { status.tag };
+            self.set_field(F_SOURCE, c_rank(self.abi(), status.source));
+            self.set_field(F_TAG, tag);
+            self.set_private(status.bytes, status.cancelled);
+        }
+    }
+
+    /// Stores the status of an operation, which even a failed one may have.
+    #[inline(always)]
+    pub fn report(self, outcome: Result<raw::Status>) -> Result<()> {
+        match outcome {
+            Ok(status) => {
+                self.set(status);
+                Ok(())
+            }
+            Err(error) => {
+                self.set(error.status().unwrap_or_default());
+                Err(error)
+            }
+        }
+    }
+
+    /// The status that `fill`, a program's callback, writes.
+    pub fn collect(call: Call, fill: impl FnOnce(Word) -> Result<()>) -> Result<raw::Status> {
+        let mut room = [0i32; Abi::Standard.value(F_STATUS_SIZE) as usize];
+        // SAFETY: `room` holds a status of either ABI, and outlives `status`.
+        let status = Self(unsafe { Arg::new(call, "status", room.as_mut_ptr() as Word, true) });
+        status.set(raw::Status::EMPTY);
+        fill(status.0.word)?;
+        let (bytes, cancelled) = status.private();
+        let source = match status.field(F_SOURCE) {
+            rank @ 0.. => rank,
+            special if call.abi.value(PROC_NULL) == special.into() => raw::PROC_NULL,
+            _ => raw::ANY_SOURCE,
+        };
+        let tag = status.field(F_TAG).max(raw::ANY_TAG);
+        Ok(raw::Status { source, tag, bytes, cancelled })
     }
 
     /// The public field at `position`: `F_SOURCE`, `F_TAG` or `F_ERROR`.

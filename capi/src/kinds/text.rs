@@ -3,10 +3,11 @@
 use std::ffi::CStr;
 use std::ptr;
 
+use trunkline::raw::{Result};
+
 use super::Int;
 use crate::abi::Constant;
 use crate::argument::{Arg, Input, Kind, Slot};
-use crate::failure::Result;
 
 kinds!(String);
 

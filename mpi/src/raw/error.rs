@@ -173,6 +173,12 @@ impl Error {
         self
     }
 
+    /// This failure of one request, as that of a call which completes several.
+    pub fn in_status(mut self) -> Self {
+        (self.0.class, self.0.code) = (Class::InStatus, None);
+        self
+    }
+
     /// Sets [`comm`](Self::comm), if the communicator with this [`id`](Comm::id) still exists.
     #[cold]
     pub(crate) fn on(mut self, comm: u32) -> Self {

@@ -126,6 +126,12 @@ impl Request {
         matches!(self.0, State::Null)
     }
 
+    /// Whether this is [`FROM_NOBODY`](Self::FROM_NOBODY).
+    #[inline]
+    pub fn is_from_nobody(&self) -> bool {
+        matches!(self.0, State::FromNobody)
+    }
+
     /// Whether there is something to complete.
     #[inline]
     pub fn is_active(&self) -> bool {

@@ -1,0 +1,127 @@
+//! The attributes of communicators, and the attributes and names of datatypes.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Arc, Mutex};
+
+use trunkline::raw::datatype::Constructor;
+use trunkline::raw::{self, Attributes, Comm, Datatype, Result, user_errors};
+
+use crate::abi::constants::*;
+use crate::abi::{Constant, Word};
+use crate::argument::{Arg, Input, Slot};
+use crate::codes;
+use crate::handles::lock;
+use crate::kinds::{self, AttributeOut, Family, KeyNumber, Keyval, NameOut, NewKey, Null};
+
+pub fn create_comm_key(copy: Arg, delete: Arg, state: Arg) -> NewKey {
+    NewKey(Family::Comm, copy, delete, state)
+}
+
+pub fn create_type_key(copy: Arg, delete: Arg, state: Arg) -> NewKey {
+    NewKey(Family::Type, copy, delete, state)
+}
+
+pub fn free_comm_key(key: Slot<Keyval>) -> Result<()> {
+    key.get()?.free(Family::Comm)?;
+    key.set(Null)
+}
+
+pub fn free_type_key(key: Slot<Keyval>) -> Result<()> {
+    key.get()?.free(Family::Type)?;
+    key.set(Null)
+}
+
+pub fn set_on_comm(comm: &Comm, key: KeyNumber, value: Arg) -> Result<()> {
+    comm.attributes().set(comm.handle(), &key.of(Family::Comm)?, value.word as usize)
+}
+
+pub fn get_from_comm(comm: &Comm, key: KeyNumber, value: AttributeOut) -> Result<bool> {
+    let found = match predefined(key.0)? {
+        Some(address) => Some(address),
+        None => comm.attributes().get(&key.of(Family::Comm)?),
+    };
+    Ok(found.map(|found| value.set(found)).is_some())
+}
+
+pub fn delete_from_comm(comm: &Comm, key: KeyNumber) -> Result<()> {
+    comm.attributes().delete(comm.handle(), &key.of(Family::Comm)?)
+}
+
+/// The address of the integer that a predefined key stands for.
+fn predefined(key: Arg) -> Result<Option<usize>> {
+    const KEYS: [Constant; 7] = [TAG_UB, HOST, IO, WTIME_IS_GLOBAL, APPNUM, UNIVERSE_SIZE, LASTUSEDCODE];
+    static VALUES: [AtomicI32; KEYS.len()] = [const { AtomicI32::new(0) }; KEYS.len()];
+    let Some(index) = KEYS.iter().position(|&constant| key.is(constant)) else { return Ok(None) };
+    let (abi, job) = (key.abi(), raw::job()?);
+    let value = match KEYS[index] {
+        TAG_UB => raw::TAG_UB,
+        HOST => abi.value(PROC_NULL) as i32,
+        IO => abi.value(ANY_SOURCE) as i32,
+        WTIME_IS_GLOBAL => job.single_host.into(),
+        APPNUM => job.appnum.max(0),
+        UNIVERSE_SIZE => job.universe_size as i32,
+        _ => user_errors::last_used().map_or(abi.value(ERR_LASTCODE) as i32, |last| codes::of_added(abi, last)),
+    };
+    // The caller reads it next, on this thread.
+    VALUES[index].store(value, Ordering::Relaxed);
+    Ok(Some(VALUES[index].as_ptr() as usize))
+}
+
+/// What a program has hung on a datatype. Few have any, so it is kept apart, by handle.
+#[derive(Default)]
+struct TypeNotes {
+    name: Mutex<Option<String>>,
+    attributes: Attributes,
+}
+
+static TYPE_NOTES: Mutex<BTreeMap<Word, Arc<TypeNotes>>> = Mutex::new(BTreeMap::new());
+
+fn notes(datatype: Arg) -> Result<Arc<TypeNotes>> {
+    kinds::Datatype::read(datatype)?;
+    Ok(lock(&TYPE_NOTES).entry(datatype.word).or_default().clone())
+}
+
+pub fn set_on_type(datatype: Arg, key: KeyNumber, value: Arg) -> Result<()> {
+    notes(datatype)?.attributes.set(datatype.word as usize, &key.of(Family::Type)?, value.word as usize)
+}
+
+pub fn get_from_type(datatype: Arg, key: KeyNumber, value: AttributeOut) -> Result<bool> {
+    let found = notes(datatype)?.attributes.get(&key.of(Family::Type)?);
+    Ok(found.map(|found| value.set(found)).is_some())
+}
+
+pub fn delete_from_type(datatype: Arg, key: KeyNumber) -> Result<()> {
+    notes(datatype)?.attributes.delete(datatype.word as usize, &key.of(Family::Type)?)
+}
+
+pub fn dup_type(old: Arg, new: Slot<kinds::Datatype>) -> Result<()> {
+    let duplicate: Datatype = kinds::Datatype::read(old)?.derive(Constructor::Dup)?;
+    let attributes = notes(old)?.attributes.duplicate(old.word as usize)?;
+    new.set(duplicate)?;
+    let copied = TypeNotes { attributes, ..TypeNotes::default() };
+    lock(&TYPE_NOTES).insert(new.current()?.word, Arc::new(copied));
+    Ok(())
+}
+
+/// Deletes the attributes and the name of a datatype that is about to be freed.
+pub fn forget_type(datatype: Arg) -> Result<()> {
+    let Some(notes) = lock(&TYPE_NOTES).get(&datatype.word).cloned() else { return Ok(()) };
+    notes.attributes.clear(datatype.word as usize)?;
+    lock(&TYPE_NOTES).remove(&datatype.word);
+    Ok(())
+}
+
+pub fn set_type_name(datatype: Arg, name: &str) -> Result<()> {
+    *lock(&notes(datatype)?.name) = Some(name.trim_end_matches(' ').to_owned());
+    Ok(())
+}
+
+pub fn get_type_name(datatype: Arg, name: NameOut) -> Result<()> {
+    if datatype.is(DATATYPE_NULL) {
+        return name.write(DATATYPE_NULL.name, MAX_OBJECT_NAME);
+    }
+    let given = lock(&notes(datatype)?.name).clone();
+    let default = kinds::predefined(datatype).map_or("", |named| named.name());
+    name.write(given.as_deref().unwrap_or(default), MAX_OBJECT_NAME)
+}

@@ -1,0 +1,110 @@
+//! Groups and communicators.
+
+use std::slice;
+use std::sync::Arc;
+
+use trunkline::raw::{Class, Comm, Errhandler, Group, Info, Request, Result};
+
+use crate::abi::constants::*;
+use crate::argument::{Arg, Array, Input, Slot};
+use crate::kinds::{self, COMMS, Dest, GROUPS, NameOut, Null};
+
+type NewComm = Result<Option<Arc<Comm>>>;
+
+pub fn translate_ranks(from: &Group, ranks: Vec<i32>, to: &Group, translated: Array<Dest>) -> Result<()> {
+    translated.write(ranks.len(), from.translate(&ranks, to)?)
+}
+
+pub fn include(group: &Group, ranks: Vec<i32>) -> Result<Group> {
+    group.include(&ranks)
+}
+
+pub fn exclude(group: &Group, ranks: Vec<i32>) -> Result<Group> {
+    group.exclude(&ranks)
+}
+
+fn triples(count: usize, ranges: Arg) -> Result<Vec<[i32; 3]>> {
+    if count == 0 {
+        return Ok(Vec::new());
+    }
+    ranges.require_address()?;
+    // SAFETY: by the contract of `Arg`, the array holds `count` triples.
+    Ok(unsafe { slice::from_raw_parts(ranges.pointer(), count) }.to_vec())
+}
+
+pub fn include_ranges(group: &Group, count: usize, ranges: Arg) -> Result<Group> {
+    group.include_ranges(&triples(count, ranges)?)
+}
+
+pub fn exclude_ranges(group: &Group, count: usize, ranges: Arg) -> Result<Group> {
+    group.exclude_ranges(&triples(count, ranges)?)
+}
+
+pub fn free_group(group: Slot<kinds::Group>) -> Result<()> {
+    let handle = group.current()?;
+    if !handle.is(GROUP_EMPTY) {
+        GROUPS.remove(handle)?;
+    }
+    group.set(Null)
+}
+
+pub fn dup(comm: &Comm) -> Result<Arc<Comm>> {
+    comm.dup(None)
+}
+
+pub fn dup_with_info(comm: &Comm, info: &Info) -> Result<Arc<Comm>> {
+    comm.dup(Some(info))
+}
+
+fn start_dup(comm: &Comm, info: Option<&Info>, new: Slot<kinds::Comm>) -> Result<Request> {
+    new.set(Null)?;
+    // The standard keeps the slot valid until the request completes. If the table of handles is
+    // full by then, the program finds the null communicator there.
+    Ok(comm.idup(info, move |duplicate| drop(new.set(duplicate))))
+}
+
+pub fn idup(comm: &Comm, new: Slot<kinds::Comm>) -> Result<Request> {
+    start_dup(comm, None, new)
+}
+
+pub fn idup_with_info(comm: &Comm, info: &Info, new: Slot<kinds::Comm>) -> Result<Request> {
+    start_dup(comm, Some(info), new)
+}
+
+pub fn free(comm: Slot<kinds::Comm>) -> Result<()> {
+    let handle = comm.current()?;
+    if handle.is(COMM_WORLD) || handle.is(COMM_SELF) {
+        return Err(handle.refuse(Class::Comm, "is predefined, and so cannot be freed"));
+    }
+    comm.get()?.free()?;
+    COMMS.remove(handle)?;
+    comm.set(Null)
+}
+
+pub fn get_name(comm: Arg, name: NameOut) -> Result<()> {
+    if comm.is(COMM_NULL) {
+        return name.write(COMM_NULL.name, MAX_OBJECT_NAME);
+    }
+    name.write(&kinds::Comm::read(comm)?.name(), MAX_OBJECT_NAME)
+}
+
+pub fn remote_size(comm: &Comm) -> Result<usize> {
+    comm.remote_group().map(Group::size)
+}
+
+pub fn create_inter(local: &Comm, leader: i32, bridge: Arg, remote_leader: i32, tag: i32) -> Result<Arc<Comm>> {
+    let bridge = (local.rank() == leader).then(|| kinds::Comm::read(bridge)).transpose()?;
+    local.create_inter(leader, bridge.map(|bridge| (&**bridge, remote_leader)), tag)
+}
+
+pub fn inter_from_groups(local: &Group, leader: i32, remote: &Group, remote_leader: i32, tag: &str, info: &Info, errhandler: Errhandler) -> NewComm {
+    Comm::inter_from_groups((local, leader), (remote, remote_leader), tag, info, errhandler)
+}
+
+pub fn transport(comm: &Comm, rank: i32, name: NameOut) -> Result<()> {
+    name.write(&comm.route(rank)?.transport, MAX_OBJECT_NAME)
+}
+
+pub fn explain_transport(comm: &Comm, rank: i32, reasons: NameOut) -> Result<()> {
+    reasons.write(&comm.route(rank)?.to_string(), MAX_LIBRARY_VERSION_STRING)
+}

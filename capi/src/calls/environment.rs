@@ -1,0 +1,87 @@
+//! Start-up, sessions and the environment.
+
+use trunkline::raw::{self, Class, Config, Error, Info, Result, Session, ThreadLevel};
+
+use crate::abi::Abi;
+use crate::abi::constants::*;
+use crate::argument::{Arg, Call, Slot};
+use crate::kinds::{self, NameOut, Null, PointerOut, SESSIONS, Size, TextOut};
+
+pub fn init(argc: Arg, argv: Arg) -> Result<()> {
+    init_thread(argc, argv, ThreadLevel::Single).map(drop)
+}
+
+pub fn init_thread(argc: Arg, _argv: Arg, threads: ThreadLevel) -> Result<ThreadLevel> {
+    let provided = raw::init(Config { threads, ..Config::default() })?;
+    raw::world()?.set_handle(argc.abi().value(COMM_WORLD) as usize);
+    raw::comm_self()?.set_handle(argc.abi().value(COMM_SELF) as usize);
+    Ok(provided)
+}
+
+/// The whole job ends, whichever communicator is given.
+pub fn abort(_comm: Arg, code: i32) {
+    raw::abort(code, &format!("the program called MPI_Abort with code {code}"))
+}
+
+pub fn thread_level() -> Result<ThreadLevel> {
+    raw::thread_level().ok_or_else(|| Error::new(Class::Other, "MPI is not initialised; call MPI_Init first"))
+}
+
+pub fn finalize_session(session: Slot<kinds::Session>) -> Result<()> {
+    session.get()?.finalize()?;
+    SESSIONS.remove(session.current()?)?;
+    session.set(Null)
+}
+
+pub fn pset_count(_: &Session, _: &Info) -> usize {
+    Session::PSETS.len()
+}
+
+pub fn nth_pset(_: &Session, _: &Info, index: usize, length: Slot<Size>, name: TextOut) -> Result<()> {
+    let count = Session::PSETS.len();
+    let beyond = || Error::new(Class::Arg, format!("argument 'n' is {index}, but there are {count} process sets"));
+    let pset = Session::PSETS.get(index).ok_or_else(beyond)?;
+    name.write(pset, length.get()?)?;
+    length.set(pset.len() + 1)
+}
+
+pub fn version(call: Call) -> (i32, i32) {
+    match call.abi {
+        Abi::Mpich => raw::VERSION,
+        Abi::Standard => (call.abi.value(VERSION) as i32, call.abi.value(SUBVERSION) as i32),
+    }
+}
+
+pub fn library_version(version: NameOut) -> Result<()> {
+    version.write(raw::library_version(), MAX_LIBRARY_VERSION_STRING)
+}
+
+pub fn processor_name(name: NameOut) -> Result<()> {
+    name.write(&raw::processor_name(), MAX_PROCESSOR_NAME)
+}
+
+pub fn allocate(size: isize, info: &Info, memory: PointerOut) -> Result<()> {
+    const CACHE_LINE: usize = 64;
+    if size < 0 {
+        return Err(Error::new(Class::Arg, format!("argument 'size' is {size}, but must not be negative")));
+    }
+    let wanted = info.get("mpi_minimum_memory_alignment").and_then(|text| text.parse().ok());
+    let alignment = wanted.filter(|bytes: &usize| bytes.is_power_of_two()).unwrap_or(0).max(CACHE_LINE);
+    let mut address = std::ptr::null_mut();
+    // SAFETY: `address` is writable, and the alignment is a power of two above a pointer's size.
+    if unsafe { libc::posix_memalign(&mut address, alignment, size as usize) } != 0 {
+        return Err(Error::new(Class::NoMem, format!("{size} bytes cannot be allocated")));
+    }
+    memory.set(address as usize);
+    Ok(())
+}
+
+/// # Safety
+/// `memory` must have come from [`allocate`].
+pub unsafe fn deallocate(memory: Arg) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::free(memory.pointer()) }
+}
+
+/// The standard has the library itself ignore the level; the call is there for profilers.
+pub fn profiling_level(_: i32) {}

@@ -1,0 +1,86 @@
+//! Error handlers, classes, codes and strings.
+
+use trunkline::raw::user_errors::{self, Parent};
+use trunkline::raw::{Class, Comm, Errhandler, Error, Result};
+
+use crate::abi::Abi;
+use crate::abi::constants::*;
+use crate::argument::{Arg, Call, Input, Slot};
+use crate::codes;
+use crate::kinds::{self, Handler, NameOut, Null};
+
+pub fn free_handler(handler: Slot<kinds::Errhandler>) -> Result<()> {
+    handler.get()?;
+    Handler::release(handler.current()?.word);
+    handler.set(Null)
+}
+
+/// Invokes `handler` on a program's behalf.
+pub fn invoke(handler: Errhandler, owner: usize, function: &str, code: i32) {
+    handler.invoke(owner, function, &Error::from_code(code), code);
+}
+
+pub fn call_comm_handler(comm: &Comm, code: i32) {
+    invoke(comm.errhandler(), comm.handle(), "MPI_Comm_call_errhandler", code);
+}
+
+pub fn call_session_handler(session: Arg, code: i32) -> Result<()> {
+    let handler = kinds::Session::read(session)?.errhandler();
+    invoke(handler, session.word as usize, "MPI_Session_call_errhandler", code);
+    Ok(())
+}
+
+fn added(abi: Abi, code: i32) -> Result<u32> {
+    let complaint = || format!("{code} is not an error class or code that the program added");
+    codes::added(abi, code).ok_or_else(|| Error::new(Class::Arg, complaint()))
+}
+
+pub fn class(Call { abi, .. }: Call, code: i32) -> Result<i32> {
+    if codes::name(abi, code).is_some() {
+        return Ok(code);
+    }
+    Ok(match user_errors::class_of(added(abi, code)?)? {
+        Parent::Standard(class) => codes::of_class(abi, class),
+        Parent::Added(number) => codes::of_added(abi, number),
+    })
+}
+
+pub fn string(Call { abi, .. }: Call, code: i32, string: NameOut) -> Result<()> {
+    let text = match (codes::name(abi, code), codes::class(abi, code)) {
+        (None, _) => user_errors::string(added(abi, code)?)?,
+        (Some(name), None) => name.to_owned(),
+        (Some(name), Some(class)) => {
+            let detail = codes::detail(code);
+            format!("{name}: {}", detail.as_deref().unwrap_or(class.description()))
+        }
+    };
+    string.write(&text, MAX_ERROR_STRING)
+}
+
+pub fn add_class(call: Call) -> i32 {
+    codes::of_added(call.abi, user_errors::add_class())
+}
+
+pub fn add_code(Call { abi, .. }: Call, class: i32) -> Result<i32> {
+    let parent = match codes::class(abi, class) {
+        Some(class) => Parent::Standard(class),
+        None => Parent::Added(added(abi, class)?),
+    };
+    Ok(codes::of_added(abi, user_errors::add_code(parent)?))
+}
+
+pub fn add_string(call: Call, code: i32, text: &str) -> Result<()> {
+    user_errors::add_string(added(call.abi, code)?, text)
+}
+
+pub fn remove_class(call: Call, class: i32) -> Result<()> {
+    user_errors::remove_class(added(call.abi, class)?)
+}
+
+pub fn remove_code(call: Call, code: i32) -> Result<()> {
+    user_errors::remove_code(added(call.abi, code)?)
+}
+
+pub fn remove_string(call: Call, code: i32) -> Result<()> {
+    user_errors::remove_string(added(call.abi, code)?)
+}

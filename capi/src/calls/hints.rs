@@ -1,0 +1,57 @@
+//! Info objects.
+
+use trunkline::raw::{Info, Result};
+
+use crate::abi::constants::MAX_INFO_KEY;
+use crate::argument::{Arg, Slot};
+use crate::kinds::{self, INFOS, Null, Size, TextOut, open_info};
+
+/// The process's own arguments are used, which are what `argc` and `argv` must be.
+pub fn environment(_argc: i32, _argv: Arg) -> Info {
+    Info::environment()
+}
+
+pub fn dup(info: Arg) -> Result<Info> {
+    Ok(open_info(info)?.clone())
+}
+
+pub fn free(info: Slot<kinds::Info>) -> Result<()> {
+    INFOS.remove(info.current()?)?;
+    info.set(Null)
+}
+
+pub fn set(info: Arg, key: &str, value: &str) -> Result<()> {
+    open_info(info)?.set(key, value)
+}
+
+pub fn delete(info: Arg, key: &str) -> Result<()> {
+    open_info(info)?.delete(key)
+}
+
+/// Passes the value of `key`, if it has one, to `found`.
+fn look_up(info: Arg, key: &str, found: impl FnOnce(&str) -> Result<()>) -> Result<bool> {
+    Ok(open_info(info)?.get(key).map(found).transpose()?.is_some())
+}
+
+pub fn get(info: Arg, key: &str, longest: usize, text: TextOut) -> Result<bool> {
+    look_up(info, key, |value| text.write(value, longest + 1).map(drop))
+}
+
+pub fn get_string(info: Arg, key: &str, capacity: Slot<Size>, text: TextOut) -> Result<bool> {
+    look_up(info, key, |value| {
+        text.write(value, capacity.get()?)?;
+        capacity.set(value.len() + 1)
+    })
+}
+
+pub fn value_length(info: Arg, key: &str, length: Slot<Size>) -> Result<bool> {
+    look_up(info, key, |value| length.set(value.len()))
+}
+
+pub fn key_count(info: Arg) -> Result<usize> {
+    Ok(open_info(info)?.len())
+}
+
+pub fn nth_key(info: Arg, index: usize, key: TextOut) -> Result<()> {
+    key.write_within(open_info(info)?.nth_key(index)?, MAX_INFO_KEY).map(drop)
+}

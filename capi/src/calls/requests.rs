@@ -1,0 +1,174 @@
+//! Starting, completing and freeing requests.
+
+use std::mem;
+
+use trunkline::raw::{self, Error, RequestList, Result, Selected};
+
+use crate::abi::constants::F_ERROR;
+use crate::argument::{Arg, Array, Slot};
+use crate::codes;
+use crate::kinds::{Flag, Index, Null, Request, Size, Status, Statuses};
+
+#[inline(always)]
+pub fn wait(request: Slot<Request>, status: Status) -> Result<()> {
+    status.report(Request::with(&request, raw::Request::wait)?)
+}
+
+#[inline(always)]
+pub fn test(request: Slot<Request>, flag: Slot<Flag>, status: Status) -> Result<()> {
+    flag.set(false)?;
+    let Some(outcome) = Request::with(&request, raw::Request::test)? else { return Ok(()) };
+    flag.set(true)?;
+    status.report(outcome)
+}
+
+pub fn get_status(request: Arg, status: Status) -> Result<bool> {
+    Request::check(request)?;
+    let (outcome, _) = Request::lend(request.word, |request| request.get_status());
+    Ok(outcome.map(|outcome| status.report(outcome)).transpose()?.is_some())
+}
+
+pub fn free(request: Slot<Request>) -> Result<()> {
+    Request::with(&request, |request| mem::take(request).free())?
+}
+
+pub fn cancel(request: Slot<Request>) -> Result<()> {
+    Request::with(&request, raw::Request::cancel)?
+}
+
+pub fn start(request: Slot<Request>) -> Result<()> {
+    Request::with(&request, raw::Request::start)?
+}
+
+/// A program's array of handles, all of which were checked.
+struct Handles(Array<Request>, usize);
+
+impl Handles {
+    #[inline(always)]
+    fn new(count: usize, handles: Array<Request>) -> Result<Self> {
+        for slot in handles.slots(count)? {
+            Request::check(slot.current()?)?;
+        }
+        Ok(Self(handles, count))
+    }
+}
+
+impl RequestList for Handles {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.1
+    }
+
+    #[inline(always)]
+    fn with<R>(&mut self, index: usize, body: impl FnOnce(&mut raw::Request) -> R) -> R {
+        let slot = self.0.slot(index);
+        let (result, used_up) = Request::lend(slot.current().map_or(0, |handle| handle.word), body);
+        if used_up {
+            // This fails only for a null pointer, which `new` refused.
+            let _ = slot.set(Null);
+        }
+        result
+    }
+}
+
+/// Fills an array of statuses in order, and remembers the first failure.
+struct Outcomes {
+    statuses: Statuses,
+    filled: usize,
+    failure: Option<Error>,
+}
+
+impl Outcomes {
+    #[inline(always)]
+    fn new(statuses: Statuses) -> Self {
+        Self { statuses, filled: 0, failure: None }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, outcome: Result<raw::Status>) {
+        let status = self.statuses.at(self.filled);
+        self.filled += 1;
+        match status.report(outcome) {
+            Ok(()) => status.set_field(F_ERROR, 0),
+            Err(error) => {
+                status.set_field(F_ERROR, codes::of_error(status.abi(), &error));
+                self.failure.get_or_insert(error);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn finish(self) -> Result<()> {
+        self.failure.map_or(Ok(()), |error| Err(error.in_status()))
+    }
+}
+
+pub fn start_all(count: usize, handles: Array<Request>) -> Result<()> {
+    Handles::new(count, handles)?.start_all()
+}
+
+#[inline(always)]
+pub fn wait_all(count: usize, handles: Array<Request>, statuses: Statuses) -> Result<()> {
+    let mut outcomes = Outcomes::new(statuses);
+    Handles::new(count, handles)?.wait_all(|_, outcome| outcomes.push(outcome));
+    outcomes.finish()
+}
+
+/// With `KEEP`, this and the tests below are `MPI_Request_get_status_*`.
+pub fn test_all<const KEEP: bool>(count: usize, handles: Array<Request>, flag: Slot<Flag>, statuses: Statuses) -> Result<()> {
+    flag.set(false)?;
+    let mut outcomes = Outcomes::new(statuses);
+    flag.set(Handles::new(count, handles)?.test_all(KEEP, |_, outcome| outcomes.push(outcome)))?;
+    outcomes.finish()
+}
+
+fn report_one(found: Option<(usize, Result<raw::Status>)>, index: Slot<Index>, status: Status) -> Result<()> {
+    let (position, outcome) = found.unzip();
+    index.set(position)?;
+    status.report(outcome.unwrap_or(Ok(raw::Status::EMPTY)))
+}
+
+pub fn wait_any(count: usize, handles: Array<Request>, index: Slot<Index>, status: Status) -> Result<()> {
+    index.pointer().require_address()?;
+    report_one(Handles::new(count, handles)?.wait_any(), index, status)
+}
+
+pub fn test_any<const KEEP: bool>(count: usize, handles: Array<Request>, index: Slot<Index>, flag: Slot<Flag>, status: Status) -> Result<()> {
+    index.set(None::<usize>)?;
+    flag.set(true)?;
+    match Handles::new(count, handles)?.test_any(KEEP) {
+        Selected::Pending => flag.set(false),
+        Selected::Inactive => report_one(None, index, status),
+        Selected::Ready(found) => report_one(Some(found), index, status),
+    }
+}
+
+/// Reports the requests that `select` completes; it returns their number, if any was active.
+fn report_some(
+    (completed, indices, statuses): (Slot<Size>, Array<Index>, Statuses),
+    select: impl FnOnce(&mut dyn FnMut(usize, Result<raw::Status>)) -> Option<usize>,
+) -> Result<()> {
+    completed.pointer().require_address()?;
+    let (mut outcomes, mut stored) = (Outcomes::new(statuses), Ok(()));
+    completed.set(select(&mut |index, outcome| {
+        if stored.is_ok() {
+            stored = indices.slot(outcomes.filled).set(index);
+        }
+        outcomes.push(outcome);
+    }))?;
+    stored.and(outcomes.finish())
+}
+
+pub fn wait_some(count: usize, handles: Array<Request>, completed: Slot<Size>, indices: Array<Index>, statuses: Statuses) -> Result<()> {
+    let mut handles = Handles::new(count, handles)?;
+    report_some((completed, indices, statuses), |report| handles.wait_some(report))
+}
+
+pub fn test_some<const KEEP: bool>(count: usize, handles: Array<Request>, completed: Slot<Size>, indices: Array<Index>, statuses: Statuses) -> Result<()> {
+    let mut handles = Handles::new(count, handles)?;
+    report_some((completed, indices, statuses), |report| match handles.test_some(KEEP, report) {
+        Selected::Inactive => None,
+        Selected::Pending => Some(0),
+        Selected::Ready(count) => Some(count),
+    })
+}

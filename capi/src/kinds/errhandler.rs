@@ -1,0 +1,94 @@
+//! Handles of error handlers, and calling a program's own.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex};
+
+use trunkline::raw::{self, Class, Error, Result, UserHandler};
+
+use crate::abi::constants::*;
+use crate::abi::{Abi, Constant, Word};
+use crate::argument::{Arg, Input, Output};
+use crate::codes;
+use crate::handles::{Table, invalid, lock};
+
+handle_kind!(Errhandler, Arc<Handler>, ERRHANDLER_NULL, Class::Errhandler, "error handler");
+
+static HANDLERS: Table<Arc<Handler>> = Table::new();
+
+const PREDEFINED: [(Constant, raw::Errhandler); 3] = [
+    (ERRORS_ARE_FATAL, raw::Errhandler::Fatal),
+    (ERRORS_ABORT, raw::Errhandler::Abort),
+    (ERRORS_RETURN, raw::Errhandler::Return),
+];
+
+/// A program's error handler.
+pub struct Handler {
+    abi: Abi,
+    /// It reads the object's handle from the low end of a word.
+    function: unsafe extern "C" fn(*mut usize, *mut i32, ...),
+    /// Its handle, and how many times the program has yet to free that. Objects that use the
+    /// handler keep it alive without one.
+    handle: Mutex<(Word, usize)>,
+}
+
+impl UserHandler for Handler {
+    fn handle(&self, mut owner: usize, error: &Error) {
+        // SAFETY: the program gave the function as an error handler.
+        unsafe { (self.function)(&mut owner, &mut codes::of_error(self.abi, error)) }
+    }
+}
+
+impl Handler {
+    pub fn create(function: Arg) -> Result<raw::Errhandler> {
+        Ok(raw::Errhandler::User(Arc::new(Self {
+            abi: function.abi(),
+            // SAFETY: the handlers of all types of object have this signature.
+            function: unsafe { function.required_function() }?,
+            handle: Mutex::new((0, 0)),
+        })))
+    }
+
+    /// Gives up one hold on a valid `handle`.
+    pub fn release(handle: Word) {
+        let Some(handler) = HANDLERS.find(handle).cloned() else { return };
+        let (_, holds) = &mut *lock(&handler.handle);
+        *holds -= 1;
+        if *holds == 0 {
+            HANDLERS.take(handle);
+        }
+    }
+}
+
+pub fn find_errhandler(abi: Abi, handle: Word) -> Option<raw::Errhandler> {
+    match PREDEFINED.into_iter().find(|(constant, _)| abi.value(*constant) == handle) {
+        Some((_, handler)) => Some(handler),
+        None => Some(raw::Errhandler::User(HANDLERS.find(handle)?.clone())),
+    }
+}
+
+impl Input for Errhandler {
+    type Value = raw::Errhandler;
+
+    fn read(arg: Arg) -> Result<raw::Errhandler> {
+        find_errhandler(arg.abi(), arg.word).ok_or_else(|| invalid::<Arc<Handler>>(arg))
+    }
+}
+
+impl Output<raw::Errhandler> for Errhandler {
+    fn word(destination: Arg, handler: raw::Errhandler) -> Result<Word> {
+        let user: Arc<dyn Any + Send + Sync> = match handler {
+            raw::Errhandler::Fatal => return Ok(destination.abi().value(ERRORS_ARE_FATAL)),
+            raw::Errhandler::Abort => return Ok(destination.abi().value(ERRORS_ABORT)),
+            raw::Errhandler::Return => return Ok(destination.abi().value(ERRORS_RETURN)),
+            raw::Errhandler::User(user) => user,
+        };
+        let foreign = |_| Error::new(Class::Intern, "the error handler was not made through C");
+        let handler = user.downcast::<Handler>().map_err(foreign)?;
+        let (handle, holds) = &mut *lock(&handler.handle);
+        if *holds == 0 {
+            *handle = HANDLERS.insert(handler.clone())?;
+        }
+        *holds += 1;
+        Ok(*handle)
+    }
+}

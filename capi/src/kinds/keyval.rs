@@ -1,0 +1,100 @@
+//! Attribute keys, and calling their callbacks.
+
+use std::sync::Arc;
+
+use trunkline::raw::{self, Class, Result};
+
+use crate::abi::Word;
+use crate::abi::constants::*;
+use crate::argument::{Arg, Input, Output};
+use crate::codes::from_callback;
+use crate::handles::Table;
+
+handle_kind!(Keyval, Key, KEYVAL_INVALID, Class::Keyval, "attribute key");
+
+static KEYS: Table<Key> = Table::new();
+
+/// A key, and the type of object for which it was made.
+pub struct Key(Arc<dyn raw::Keyval>, Family);
+
+/// A type of object that has attributes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Comm,
+    Type,
+}
+
+// Handles are passed in a register, so a word serves for both ABIs'.
+type CopyFunction = unsafe extern "C" fn(usize, i32, Word, usize, *mut usize, *mut i32) -> i32;
+type DeleteFunction = unsafe extern "C" fn(usize, i32, usize, Word) -> i32;
+
+/// The standard ABI's `MPI_*_DUP_FN`, which is no function's address.
+const DUPLICATE: Word = 1;
+
+struct Callbacks {
+    keyval: i32,
+    copy: Option<CopyFunction>,
+    always_copies: bool,
+    delete: Option<DeleteFunction>,
+    state: Word,
+}
+
+impl raw::Keyval for Callbacks {
+    fn copy(&self, owner: usize, value: usize) -> Result<Option<usize>> {
+        let Some(copy) = self.copy else { return Ok(self.always_copies.then_some(value)) };
+        let (mut copied, mut flag) = (0, 0);
+        // SAFETY: the program gave the function as a copy callback.
+        from_callback(unsafe { copy(owner, self.keyval, self.state, value, &mut copied, &mut flag) })?;
+        Ok((flag != 0).then_some(copied))
+    }
+
+    fn delete(&self, owner: usize, value: usize) -> Result<()> {
+        let Some(delete) = self.delete else { return Ok(()) };
+        // SAFETY: the program gave the function as a delete callback.
+        from_callback(unsafe { delete(owner, self.keyval, value, self.state) })
+    }
+}
+
+/// A key that is yet to be given a number: its family, callbacks and extra state.
+pub struct NewKey(pub Family, pub Arg, pub Arg, pub Arg);
+
+impl Output<NewKey> for Keyval {
+    fn word(_: Arg, NewKey(family, copy, delete, state): NewKey) -> Result<Word> {
+        let always_copies = copy.word == DUPLICATE;
+        // SAFETY: the callbacks of all families have these signatures.
+        let (copy, delete) = unsafe { (if always_copies { None } else { copy.function() }, delete.function()) };
+        KEYS.insert_with(|handle| {
+            let callbacks = Callbacks { keyval: handle as i32, copy, always_copies, delete, state: state.word };
+            Key(Arc::new(callbacks), family)
+        })
+    }
+}
+
+/// A key as a program passes it, which may be a predefined one.
+#[derive(Clone, Copy)]
+pub struct KeyNumber(pub Arg);
+
+impl Input for Keyval {
+    type Value = KeyNumber;
+
+    fn read(mut arg: Arg) -> Result<KeyNumber> {
+        // A key is a handle in an `int`, whose sign means nothing.
+        arg.word = Word::from(arg.word as u32);
+        Ok(KeyNumber(arg))
+    }
+}
+
+impl KeyNumber {
+    /// The key, which the program must have made for `family`.
+    pub fn of(self, family: Family) -> Result<Arc<dyn raw::Keyval>> {
+        match KEYS.get(self.0)? {
+            Key(key, own) if *own == family => Ok(key.clone()),
+            Key(_, own) => Err(self.0.refuse(Class::Keyval, format!("came from MPI_{own:?}_create_keyval"))),
+        }
+    }
+
+    pub fn free(self, family: Family) -> Result<()> {
+        self.of(family)?;
+        KEYS.remove(self.0).map(drop)
+    }
+}

@@ -1,0 +1,76 @@
+//! The C bindings in both ABIs, and the three Fortran interfaces, in real jobs.
+
+use std::path::Path;
+use std::process::Command;
+
+use trunkline_capi_gen::Abi;
+use trunkline_tests::{Job, compile, compile_with, have, prefix, root, run, suites};
+
+fn assert_passes(job: Job, ranks: usize) {
+    let outcome = job.ranks(ranks).run();
+    assert_eq!(outcome.success().stdout, "passed\n".repeat(ranks));
+}
+
+/// Runs a program that was compiled against MPICH's headers, on each of our libraries.
+fn passes_in_both_abis(name: &str) {
+    let Some(mpich) = suites::mpich() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join(name);
+    for abi in Abi::ALL {
+        let mut compiler = Command::new("cc");
+        compiler.args((abi == Abi::Standard).then_some("-DMPI_ABI"));
+        compiler.arg("-I").arg(mpich.join("include"));
+        compiler.arg(root().join(format!("tests/programs/bindings/{name}.c")));
+        compiler.arg(prefix().join("lib").join(abi.soname()));
+        run(compiler.arg("-o").arg(&program)).success();
+        for ranks in [1, 3] {
+            assert_passes(Job::foreign(&program), ranks);
+        }
+    }
+}
+
+#[test]
+fn messages() {
+    passes_in_both_abis("messages");
+}
+
+#[test]
+fn collectives() {
+    passes_in_both_abis("collectives");
+}
+
+#[test]
+fn objects() {
+    passes_in_both_abis("objects");
+}
+
+#[test]
+fn errors() {
+    passes_in_both_abis("errors");
+}
+
+#[test]
+fn a_fatal_error_names_the_function_and_the_argument() {
+    let outcome = Job::new(compile("bindings/errors")).args(["fatal"]).run();
+    assert!(!outcome.status.success());
+    let message = &outcome.stderr;
+    assert!(message.contains("MPI_Send") && message.contains("'count' is -3"), "{message}");
+}
+
+#[test]
+fn profiling_and_extensions_work_with_our_own_headers() {
+    for wrapper in ["mpicc", "mpicc_abi"] {
+        let program = compile_with(wrapper, "bindings/profiled.c", &["-Wall", "-Werror"]);
+        assert_passes(Job::new(program).mca("btl", "self,sm"), 2);
+    }
+}
+
+#[test]
+fn fortran() {
+    if !have("gfortran") {
+        return;
+    }
+    for source in ["include_file.f", "use_mpi.f90", "use_f08.f90"] {
+        assert_passes(Job::new(compile(Path::new("bindings").join(source))), 3);
+    }
+}
