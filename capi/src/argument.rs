@@ -57,7 +57,10 @@ impl Arg {
 
     /// This address, as that of C `int`s.
     pub fn pointing_to_ints(self) -> Self {
-        Self { wide: false, ..self }
+        Self {
+            wide: false,
+            ..self
+        }
     }
 
     /// This address, as that of a function of the type `F`, unless it is null.
@@ -232,7 +235,10 @@ impl<K: Kind> Array<K> {
     #[inline(always)]
     pub fn slot(&self, index: usize) -> Slot<K> {
         let step = if self.0.wide { 8 } else { 4 };
-        Slot::new(Arg { word: self.0.word + step * index as Word, ..self.0 })
+        Slot::new(Arg {
+            word: self.0.word + step * index as Word,
+            ..self.0
+        })
     }
 
     /// Its elements, unconverted.

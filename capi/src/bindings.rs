@@ -3,7 +3,7 @@
 #![allow(unused, non_snake_case, unsafe_op_in_unsafe_fn, clippy::all)]
 #![allow(clippy::undocumented_unsafe_blocks)]
 
-use trunkline::raw::{};
+use trunkline::raw::Result;
 
 use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Array, Call, Input, Slot};

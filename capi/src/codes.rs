@@ -13,7 +13,9 @@ thread_local! {
 }
 
 pub fn of_class(abi: Abi, class: Class) -> i32 {
-    let constant = ERROR_CLASSES.iter().find(|constant| constant.name == class.name());
+    let constant = ERROR_CLASSES
+        .iter()
+        .find(|constant| constant.name == class.name());
     abi.value(*constant.unwrap_or(&ERR_OTHER)) as i32
 }
 
@@ -22,12 +24,17 @@ pub fn of_error(abi: Abi, error: &Error) -> i32 {
 }
 
 pub fn class(abi: Abi, code: i32) -> Option<Class> {
-    Class::ALL.iter().copied().find(|&class| of_class(abi, class) == code)
+    Class::ALL
+        .iter()
+        .copied()
+        .find(|&class| of_class(abi, class) == code)
 }
 
 /// The name of a code that the standard defines.
 pub fn name(abi: Abi, code: i32) -> Option<&'static str> {
-    let constant = ERROR_CLASSES.iter().find(|constant| abi.value(**constant) == code.into());
+    let constant = ERROR_CLASSES
+        .iter()
+        .find(|constant| abi.value(**constant) == code.into());
     constant.map(|constant| constant.name)
 }
 
@@ -42,7 +49,11 @@ pub fn added(abi: Abi, code: i32) -> Option<u32> {
 
 /// The outcome of a program's callback.
 pub fn from_callback(code: i32) -> Result<(), Error> {
-    if code == 0 { Ok(()) } else { Err(Error::from_code(code)) }
+    if code == 0 {
+        Ok(())
+    } else {
+        Err(Error::from_code(code))
+    }
 }
 
 pub fn remember(code: i32, detail: String) {

@@ -104,7 +104,9 @@ impl<T: Object> Table<T> {
     pub fn take(&self, handle: Word) -> Option<T> {
         // Acquire pairs with the release in `insert_with`.
         let object = NonNull::new(self.slot(handle)?.swap(ptr::null_mut(), Ordering::Acquire))?;
-        lock(&self.vacancies).freed.insert((handle - Self::FIRST) as usize);
+        lock(&self.vacancies)
+            .freed
+            .insert((handle - Self::FIRST) as usize);
         // SAFETY: the swap took over the slot's box.
         Some(*unsafe { Box::from_raw(object.as_ptr()) })
     }

@@ -30,7 +30,9 @@ impl Owner {
     fn handler(self, abi: Abi) -> Option<(Errhandler, usize)> {
         match self {
             Owner::Comm(handle) => kinds::find_comm(abi, handle).map(|comm| of_comm(comm)),
-            Owner::Session(handle) => Some((kinds::SESSIONS.find(handle)?.errhandler(), handle as usize)),
+            Owner::Session(handle) => {
+                Some((kinds::SESSIONS.find(handle)?.errhandler(), handle as usize))
+            }
             Owner::Errhandler(handle) => Some((kinds::find_errhandler(abi, handle)?, 0)),
             Owner::File(_) | Owner::Files | Owner::Tool => Some((Errhandler::Return, 0)),
             Owner::Win(_) | Owner::Nobody => None,
@@ -49,7 +51,9 @@ fn of_comm(comm: &raw::Comm) -> (Errhandler, usize) {
 pub unsafe fn peek(call: Call, address: Word, wide: bool) -> Word {
     // SAFETY: the caller's promise.
     let address = unsafe { Arg::new(call, "", address, wide) };
-    Slot::<kinds::Comm>::new(address).current().map_or(0, |handle| handle.word)
+    Slot::<kinds::Comm>::new(address)
+        .current()
+        .map_or(0, |handle| handle.word)
 }
 
 /// Invokes the error handler, and gives the code that `function` then returns.
@@ -69,6 +73,12 @@ pub fn raise(abi: Abi, function: &str, owner: Owner, error: Error) -> i32 {
 #[cold]
 #[inline(never)]
 pub fn unsupported(abi: Abi, function: &str, owner: Owner) -> i32 {
-    let message = "Trunkline does not support this function; docs/mpi-support.md lists those it does";
-    raise(abi, function, owner, Error::new(Class::UnsupportedOperation, message))
+    let message =
+        "Trunkline does not support this function; docs/mpi-support.md lists those it does";
+    raise(
+        abi,
+        function,
+        owner,
+        Error::new(Class::UnsupportedOperation, message),
+    )
 }

@@ -14,8 +14,8 @@
 //! | `TRUNKLINE_PEERS` | A folder that already holds outside suites; see [`suites`] |
 //! | `CI` | A missing tool fails its test |
 
-pub mod hosts;
 mod guest;
+pub mod hosts;
 mod job;
 mod point_to_point;
 mod prefix;

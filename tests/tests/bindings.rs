@@ -54,7 +54,10 @@ fn a_fatal_error_names_the_function_and_the_argument() {
     let outcome = Job::new(compile("bindings/errors")).args(["fatal"]).run();
     assert!(!outcome.status.success());
     let message = &outcome.stderr;
-    assert!(message.contains("MPI_Send") && message.contains("'count' is -3"), "{message}");
+    assert!(
+        message.contains("MPI_Send") && message.contains("'count' is -3"),
+        "{message}"
+    );
 }
 
 #[test]

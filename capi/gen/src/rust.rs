@@ -39,8 +39,12 @@ pub fn constants(table: &Table) -> String {
             _ if section.title == "Error classes" => "ERROR_CLASSES",
             _ => continue,
         };
-                    let names: Vec<_> = distinct.into_iter().map(|(name, _)| name).collect();
-emit!(text, "pub const {list}: &[Constant] = &[{}];", names.join(", "));
+        let names: Vec<_> = distinct.into_iter().map(|(name, _)| name).collect();
+        emit!(
+            text,
+            "pub const {list}: &[Constant] = &[{}];",
+            names.join(", ")
+        );
     }
     text
 }
@@ -152,23 +156,13 @@ fn write_binding(text: &mut String, function: &Function, implementation: &Implem
     }
 
     inputs.retain(|argument| !is_length(function, variable(argument)));
-    let mut passed: Vec<_> = inputs
-        .iter()
-        .map(|argument| passed_value(argument))
-        .collect();
+    let mut passed: Vec<_> = inputs.iter().copied().map(passed_value).collect();
     if let Some(form) = function.form {
-        let hints = if form == Form::Persistent {
-            passed.pop()
-        } else {
-            None
-        };
-        passed.insert(
-            0,
-            format!(
-                "Form::{form:?}{}",
-                hints.map_or(String::new(), |info| format!("({info})"))
-            ),
-        );
+        if form == Form::Persistent {
+            // The hints were validated, and none applies.
+            passed.pop();
+        }
+        passed.insert(0, format!("Form::{form:?}"));
     }
     if function.wants_call {
         passed.insert(0, "call".to_owned());

@@ -33,7 +33,8 @@ pub fn free_type_key(key: Slot<Keyval>) -> Result<()> {
 }
 
 pub fn set_on_comm(comm: &Comm, key: KeyNumber, value: Arg) -> Result<()> {
-    comm.attributes().set(comm.handle(), &key.of(Family::Comm)?, value.word as usize)
+    comm.attributes()
+        .set(comm.handle(), &key.of(Family::Comm)?, value.word as usize)
 }
 
 pub fn get_from_comm(comm: &Comm, key: KeyNumber, value: AttributeOut) -> Result<bool> {
@@ -45,14 +46,25 @@ pub fn get_from_comm(comm: &Comm, key: KeyNumber, value: AttributeOut) -> Result
 }
 
 pub fn delete_from_comm(comm: &Comm, key: KeyNumber) -> Result<()> {
-    comm.attributes().delete(comm.handle(), &key.of(Family::Comm)?)
+    comm.attributes()
+        .delete(comm.handle(), &key.of(Family::Comm)?)
 }
 
 /// The address of the integer that a predefined key stands for.
 fn predefined(key: Arg) -> Result<Option<usize>> {
-    const KEYS: [Constant; 7] = [TAG_UB, HOST, IO, WTIME_IS_GLOBAL, APPNUM, UNIVERSE_SIZE, LASTUSEDCODE];
+    const KEYS: [Constant; 7] = [
+        TAG_UB,
+        HOST,
+        IO,
+        WTIME_IS_GLOBAL,
+        APPNUM,
+        UNIVERSE_SIZE,
+        LASTUSEDCODE,
+    ];
     static VALUES: [AtomicI32; KEYS.len()] = [const { AtomicI32::new(0) }; KEYS.len()];
-    let Some(index) = KEYS.iter().position(|&constant| key.is(constant)) else { return Ok(None) };
+    let Some(index) = KEYS.iter().position(|&constant| key.is(constant)) else {
+        return Ok(None);
+    };
     let (abi, job) = (key.abi(), raw::job()?);
     let value = match KEYS[index] {
         TAG_UB => raw::TAG_UB,
@@ -61,7 +73,9 @@ fn predefined(key: Arg) -> Result<Option<usize>> {
         WTIME_IS_GLOBAL => job.single_host.into(),
         APPNUM => job.appnum.max(0),
         UNIVERSE_SIZE => job.universe_size as i32,
-        _ => user_errors::last_used().map_or(abi.value(ERR_LASTCODE) as i32, |last| codes::of_added(abi, last)),
+        _ => user_errors::last_used().map_or(abi.value(ERR_LASTCODE) as i32, |last| {
+            codes::of_added(abi, last)
+        }),
     };
     // The caller reads it next, on this thread.
     VALUES[index].store(value, Ordering::Relaxed);
@@ -83,7 +97,11 @@ fn notes(datatype: Arg) -> Result<Arc<TypeNotes>> {
 }
 
 pub fn set_on_type(datatype: Arg, key: KeyNumber, value: Arg) -> Result<()> {
-    notes(datatype)?.attributes.set(datatype.word as usize, &key.of(Family::Type)?, value.word as usize)
+    notes(datatype)?.attributes.set(
+        datatype.word as usize,
+        &key.of(Family::Type)?,
+        value.word as usize,
+    )
 }
 
 pub fn get_from_type(datatype: Arg, key: KeyNumber, value: AttributeOut) -> Result<bool> {
@@ -92,21 +110,28 @@ pub fn get_from_type(datatype: Arg, key: KeyNumber, value: AttributeOut) -> Resu
 }
 
 pub fn delete_from_type(datatype: Arg, key: KeyNumber) -> Result<()> {
-    notes(datatype)?.attributes.delete(datatype.word as usize, &key.of(Family::Type)?)
+    notes(datatype)?
+        .attributes
+        .delete(datatype.word as usize, &key.of(Family::Type)?)
 }
 
 pub fn dup_type(old: Arg, new: Slot<kinds::Datatype>) -> Result<()> {
     let duplicate: Datatype = kinds::Datatype::read(old)?.derive(Constructor::Dup)?;
     let attributes = notes(old)?.attributes.duplicate(old.word as usize)?;
     new.set(duplicate)?;
-    let copied = TypeNotes { attributes, ..TypeNotes::default() };
+    let copied = TypeNotes {
+        attributes,
+        ..TypeNotes::default()
+    };
     lock(&TYPE_NOTES).insert(new.current()?.word, Arc::new(copied));
     Ok(())
 }
 
 /// Deletes the attributes and the name of a datatype that is about to be freed.
 pub fn forget_type(datatype: Arg) -> Result<()> {
-    let Some(notes) = lock(&TYPE_NOTES).get(&datatype.word).cloned() else { return Ok(()) };
+    let Some(notes) = lock(&TYPE_NOTES).get(&datatype.word).cloned() else {
+        return Ok(());
+    };
     notes.attributes.clear(datatype.word as usize)?;
     lock(&TYPE_NOTES).remove(&datatype.word);
     Ok(())

@@ -33,9 +33,17 @@ pub fn attach_to(holder: &impl Holder, address: Arg, size: isize) -> Result<()> 
     if address.is(BUFFER_AUTOMATIC) {
         return holder.buffer().attach(Attachment::Automatic);
     }
-    let negative = |_| Error::new(Class::Arg, format!("argument 'size' is {size}, but must not be negative"));
+    let negative = |_| {
+        Error::new(
+            Class::Arg,
+            format!("argument 'size' is {size}, but must not be negative"),
+        )
+    };
     let size = usize::try_from(size).map_err(negative)?;
-    holder.buffer().attach(Attachment::Memory { address: address.word as usize, size })
+    holder.buffer().attach(Attachment::Memory {
+        address: address.word as usize,
+        size,
+    })
 }
 
 pub fn detach_from(call: Call, holder: &impl Holder, detached: PointerOut) -> Result<usize> {

@@ -11,7 +11,12 @@ use crate::kinds::{self, COMMS, Dest, GROUPS, NameOut, Null};
 
 type NewComm = Result<Option<Arc<Comm>>>;
 
-pub fn translate_ranks(from: &Group, ranks: Vec<i32>, to: &Group, translated: Array<Dest>) -> Result<()> {
+pub fn translate_ranks(
+    from: &Group,
+    ranks: Vec<i32>,
+    to: &Group,
+    translated: Array<Dest>,
+) -> Result<()> {
     translated.write(ranks.len(), from.translate(&ranks, to)?)
 }
 
@@ -92,13 +97,35 @@ pub fn remote_size(comm: &Comm) -> Result<usize> {
     comm.remote_group().map(Group::size)
 }
 
-pub fn create_inter(local: &Comm, leader: i32, bridge: Arg, remote_leader: i32, tag: i32) -> Result<Arc<Comm>> {
-    let bridge = (local.rank() == leader).then(|| kinds::Comm::read(bridge)).transpose()?;
+pub fn create_inter(
+    local: &Comm,
+    leader: i32,
+    bridge: Arg,
+    remote_leader: i32,
+    tag: i32,
+) -> Result<Arc<Comm>> {
+    let bridge = (local.rank() == leader)
+        .then(|| kinds::Comm::read(bridge))
+        .transpose()?;
     local.create_inter(leader, bridge.map(|bridge| (&**bridge, remote_leader)), tag)
 }
 
-pub fn inter_from_groups(local: &Group, leader: i32, remote: &Group, remote_leader: i32, tag: &str, info: &Info, errhandler: Errhandler) -> NewComm {
-    Comm::inter_from_groups((local, leader), (remote, remote_leader), tag, info, errhandler)
+pub fn inter_from_groups(
+    local: &Group,
+    leader: i32,
+    remote: &Group,
+    remote_leader: i32,
+    tag: &str,
+    info: &Info,
+    errhandler: Errhandler,
+) -> NewComm {
+    Comm::inter_from_groups(
+        (local, leader),
+        (remote, remote_leader),
+        tag,
+        info,
+        errhandler,
+    )
 }
 
 pub fn transport(comm: &Comm, rank: i32, name: NameOut) -> Result<()> {

@@ -1,7 +1,7 @@
 //! A datatype's constructor, spelled as the arrays of `MPI_Type_get_contents`.
 
-use trunkline::raw::{Class, Error, Result};
 use trunkline::raw::datatype::{Constructor, Datatype, Distribution, Order};
+use trunkline::raw::{Class, Error, Result};
 
 use crate::abi::constants::*;
 use crate::abi::{Abi, Constant};

@@ -2,10 +2,10 @@
 
 use std::sync::Mutex;
 
-use trunkline::raw::{Class, Error, Result};
 use trunkline::raw::datatype::{
     Constructor, Datatype, Distribution, Order, Partition, Predefined, Slice, TypeClass,
 };
+use trunkline::raw::{Class, Error, Result};
 
 use super::attributes;
 use crate::abi::Word;

@@ -12,7 +12,10 @@ pub fn init(argc: Arg, argv: Arg) -> Result<()> {
 }
 
 pub fn init_thread(argc: Arg, _argv: Arg, threads: ThreadLevel) -> Result<ThreadLevel> {
-    let provided = raw::init(Config { threads, ..Config::default() })?;
+    let provided = raw::init(Config {
+        threads,
+        ..Config::default()
+    })?;
     raw::world()?.set_handle(argc.abi().value(COMM_WORLD) as usize);
     raw::comm_self()?.set_handle(argc.abi().value(COMM_SELF) as usize);
     Ok(provided)
@@ -20,11 +23,15 @@ pub fn init_thread(argc: Arg, _argv: Arg, threads: ThreadLevel) -> Result<Thread
 
 /// The whole job ends, whichever communicator is given.
 pub fn abort(_comm: Arg, code: i32) {
-    raw::abort(code, &format!("the program called MPI_Abort with code {code}"))
+    raw::abort(
+        code,
+        &format!("the program called MPI_Abort with code {code}"),
+    )
 }
 
 pub fn thread_level() -> Result<ThreadLevel> {
-    raw::thread_level().ok_or_else(|| Error::new(Class::Other, "MPI is not initialised; call MPI_Init first"))
+    raw::thread_level()
+        .ok_or_else(|| Error::new(Class::Other, "MPI is not initialised; call MPI_Init first"))
 }
 
 pub fn finalize_session(session: Slot<kinds::Session>) -> Result<()> {
@@ -37,9 +44,20 @@ pub fn pset_count(_: &Session, _: &Info) -> usize {
     Session::PSETS.len()
 }
 
-pub fn nth_pset(_: &Session, _: &Info, index: usize, length: Slot<Size>, name: TextOut) -> Result<()> {
+pub fn nth_pset(
+    _: &Session,
+    _: &Info,
+    index: usize,
+    length: Slot<Size>,
+    name: TextOut,
+) -> Result<()> {
     let count = Session::PSETS.len();
-    let beyond = || Error::new(Class::Arg, format!("argument 'n' is {index}, but there are {count} process sets"));
+    let beyond = || {
+        Error::new(
+            Class::Arg,
+            format!("argument 'n' is {index}, but there are {count} process sets"),
+        )
+    };
     let pset = Session::PSETS.get(index).ok_or_else(beyond)?;
     name.write(pset, length.get()?)?;
     length.set(pset.len() + 1)
@@ -48,7 +66,10 @@ pub fn nth_pset(_: &Session, _: &Info, index: usize, length: Slot<Size>, name: T
 pub fn version(call: Call) -> (i32, i32) {
     match call.abi {
         Abi::Mpich => raw::VERSION,
-        Abi::Standard => (call.abi.value(VERSION) as i32, call.abi.value(SUBVERSION) as i32),
+        Abi::Standard => (
+            call.abi.value(VERSION) as i32,
+            call.abi.value(SUBVERSION) as i32,
+        ),
     }
 }
 
@@ -63,14 +84,25 @@ pub fn processor_name(name: NameOut) -> Result<()> {
 pub fn allocate(size: isize, info: &Info, memory: PointerOut) -> Result<()> {
     const CACHE_LINE: usize = 64;
     if size < 0 {
-        return Err(Error::new(Class::Arg, format!("argument 'size' is {size}, but must not be negative")));
+        return Err(Error::new(
+            Class::Arg,
+            format!("argument 'size' is {size}, but must not be negative"),
+        ));
     }
-    let wanted = info.get("mpi_minimum_memory_alignment").and_then(|text| text.parse().ok());
-    let alignment = wanted.filter(|bytes: &usize| bytes.is_power_of_two()).unwrap_or(0).max(CACHE_LINE);
+    let wanted = info
+        .get("mpi_minimum_memory_alignment")
+        .and_then(|text| text.parse().ok());
+    let alignment = wanted
+        .filter(|bytes: &usize| bytes.is_power_of_two())
+        .unwrap_or(0)
+        .max(CACHE_LINE);
     let mut address = std::ptr::null_mut();
     // SAFETY: `address` is writable, and the alignment is a power of two above a pointer's size.
     if unsafe { libc::posix_memalign(&mut address, alignment, size as usize) } != 0 {
-        return Err(Error::new(Class::NoMem, format!("{size} bytes cannot be allocated")));
+        return Err(Error::new(
+            Class::NoMem,
+            format!("{size} bytes cannot be allocated"),
+        ));
     }
     memory.set(address as usize);
     Ok(())

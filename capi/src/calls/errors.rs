@@ -21,12 +21,22 @@ pub fn invoke(handler: Errhandler, owner: usize, function: &str, code: i32) {
 }
 
 pub fn call_comm_handler(comm: &Comm, code: i32) {
-    invoke(comm.errhandler(), comm.handle(), "MPI_Comm_call_errhandler", code);
+    invoke(
+        comm.errhandler(),
+        comm.handle(),
+        "MPI_Comm_call_errhandler",
+        code,
+    );
 }
 
 pub fn call_session_handler(session: Arg, code: i32) -> Result<()> {
     let handler = kinds::Session::read(session)?.errhandler();
-    invoke(handler, session.word as usize, "MPI_Session_call_errhandler", code);
+    invoke(
+        handler,
+        session.word as usize,
+        "MPI_Session_call_errhandler",
+        code,
+    );
     Ok(())
 }
 
@@ -51,7 +61,10 @@ pub fn string(Call { abi, .. }: Call, code: i32, string: NameOut) -> Result<()> 
         (Some(name), None) => name.to_owned(),
         (Some(name), Some(class)) => {
             let detail = codes::detail(code);
-            format!("{name}: {}", detail.as_deref().unwrap_or(class.description()))
+            format!(
+                "{name}: {}",
+                detail.as_deref().unwrap_or(class.description())
+            )
         }
     };
     string.write(&text, MAX_ERROR_STRING)

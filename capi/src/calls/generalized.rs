@@ -17,8 +17,10 @@ struct Callbacks {
 
 impl raw::Callbacks for Callbacks {
     fn query(&self) -> Result<raw::Status> {
-        // SAFETY: the program gave the function for this purpose, and `status` is one.
-        Status::collect(self.call, |status| from_callback(unsafe { (self.query)(self.state, status) }))
+        Status::collect(self.call, |status| {
+            // SAFETY: the program gave the function for this purpose, and `status` is one.
+            from_callback(unsafe { (self.query)(self.state, status) })
+        })
     }
 
     fn free(&self) -> Result<()> {

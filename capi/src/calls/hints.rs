@@ -53,5 +53,6 @@ pub fn key_count(info: Arg) -> Result<usize> {
 }
 
 pub fn nth_key(info: Arg, index: usize, key: TextOut) -> Result<()> {
-    key.write_within(open_info(info)?.nth_key(index)?, MAX_INFO_KEY).map(drop)
+    key.write_within(open_info(info)?.nth_key(index)?, MAX_INFO_KEY)
+        .map(drop)
 }

@@ -33,5 +33,8 @@ pub fn abi_version(call: Call) -> (i32, i32) {
 
 pub fn abi_info() -> Info {
     let sizes = ["mpi_aint_size", "mpi_count_size", "mpi_offset_size"];
-    sizes.into_iter().map(|key| (key, size_of::<Word>().to_string())).collect()
+    sizes
+        .into_iter()
+        .map(|key| (key, size_of::<Word>().to_string()))
+        .collect()
 }

@@ -6,6 +6,7 @@
 
 pub mod attributes;
 pub mod buffers;
+pub mod collectives;
 pub mod communicators;
 pub mod contents;
 pub mod datatypes;
@@ -21,4 +22,5 @@ pub mod requests;
 pub mod statuses;
 pub mod topologies;
 
+pub use collectives::Form;
 pub use trunkline::raw::{self, Comm, Datatype, Group, Info, Op, Partitioned, Session};

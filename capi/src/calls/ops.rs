@@ -1,6 +1,6 @@
 //! Operations that programs define.
 
-use trunkline::raw::{Result};
+use trunkline::raw::Result;
 use trunkline::raw::datatype::{Datatype, Op};
 
 use crate::abi::Word;

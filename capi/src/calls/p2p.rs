@@ -1,6 +1,9 @@
 //! Point-to-point communication.
 
-#![allow(unsafe_op_in_unsafe_fn, reason = "each function only passes its contract on")]
+#![allow(
+    unsafe_op_in_unsafe_fn,
+    reason = "each function only passes its contract on"
+)]
 
 use std::sync::Arc;
 
@@ -50,19 +53,51 @@ pub unsafe fn recv_init(room: &Buffer, from: i32, tag: i32, comm: &Arc<Comm>) ->
 
 #[inline(always)]
 #[allow(clippy::too_many_arguments, reason = "they are the standard's")]
-pub unsafe fn sendrecv(data: &Buffer, to: i32, send_tag: i32, room: &Buffer, from: i32, recv_tag: i32, comm: &Comm, status: Status) -> Result<()> {
+pub unsafe fn sendrecv(
+    data: &Buffer,
+    to: i32,
+    send_tag: i32,
+    room: &Buffer,
+    from: i32,
+    recv_tag: i32,
+    comm: &Comm,
+    status: Status,
+) -> Result<()> {
     status.report(comm.sendrecv(data, (to, send_tag), room, (from, recv_tag)))
 }
 
-pub unsafe fn sendrecv_replace(data: &Buffer, to: i32, send_tag: i32, from: i32, recv_tag: i32, comm: &Comm, status: Status) -> Result<()> {
+pub unsafe fn sendrecv_replace(
+    data: &Buffer,
+    to: i32,
+    send_tag: i32,
+    from: i32,
+    recv_tag: i32,
+    comm: &Comm,
+    status: Status,
+) -> Result<()> {
     status.report(comm.sendrecv_replace(data, (to, send_tag), (from, recv_tag)))
 }
 
-pub unsafe fn isendrecv(data: &Buffer, to: i32, send_tag: i32, room: &Buffer, from: i32, recv_tag: i32, comm: &Comm) -> Result<Request> {
+pub unsafe fn isendrecv(
+    data: &Buffer,
+    to: i32,
+    send_tag: i32,
+    room: &Buffer,
+    from: i32,
+    recv_tag: i32,
+    comm: &Comm,
+) -> Result<Request> {
     comm.isendrecv(data, (to, send_tag), room, (from, recv_tag))
 }
 
-pub unsafe fn isendrecv_replace(data: &Buffer, to: i32, send_tag: i32, from: i32, recv_tag: i32, comm: &Comm) -> Result<Request> {
+pub unsafe fn isendrecv_replace(
+    data: &Buffer,
+    to: i32,
+    send_tag: i32,
+    from: i32,
+    recv_tag: i32,
+    comm: &Comm,
+) -> Result<Request> {
     comm.isendrecv_replace(data, (to, send_tag), (from, recv_tag))
 }
 
@@ -71,7 +106,10 @@ pub fn probe(from: i32, tag: i32, comm: &Comm, status: Status) -> Result<()> {
 }
 
 pub fn iprobe(from: i32, tag: i32, comm: &Comm, status: Status) -> Result<bool> {
-    Ok(comm.iprobe(from, tag)?.map(|found| status.set(found)).is_some())
+    Ok(comm
+        .iprobe(from, tag)?
+        .map(|found| status.set(found))
+        .is_some())
 }
 
 pub fn mprobe(from: i32, tag: i32, comm: &Comm, status: Status) -> Result<Option<Message>> {
@@ -80,8 +118,15 @@ pub fn mprobe(from: i32, tag: i32, comm: &Comm, status: Status) -> Result<Option
     Ok(Some(message))
 }
 
-pub fn improbe(from: i32, tag: i32, comm: &Comm, status: Status) -> Result<(bool, Option<Message>)> {
-    let Some((message, found)) = comm.improbe(from, tag)? else { return Ok((false, None)) };
+pub fn improbe(
+    from: i32,
+    tag: i32,
+    comm: &Comm,
+    status: Status,
+) -> Result<(bool, Option<Message>)> {
+    let Some((message, found)) = comm.improbe(from, tag)? else {
+        return Ok((false, None));
+    };
     status.set(found);
     Ok((true, Some(message)))
 }
@@ -94,11 +139,23 @@ pub unsafe fn imrecv(room: &Buffer, message: Slot<kinds::Message>) -> Result<Req
     Ok(kinds::Message::take(message)?.irecv(room))
 }
 
-pub unsafe fn psend_init(data: Partitions, to: i32, tag: i32, comm: &Arc<Comm>, _: &Info) -> Result<Request> {
+pub unsafe fn psend_init(
+    data: Partitions,
+    to: i32,
+    tag: i32,
+    comm: &Arc<Comm>,
+    _: &Info,
+) -> Result<Request> {
     comm.psend_init(&data.0, data.1, to, tag)
 }
 
-pub unsafe fn precv_init(room: Partitions, from: i32, tag: i32, comm: &Arc<Comm>, _: &Info) -> Result<Request> {
+pub unsafe fn precv_init(
+    room: Partitions,
+    from: i32,
+    tag: i32,
+    comm: &Arc<Comm>,
+    _: &Info,
+) -> Result<Request> {
     comm.precv_init(&room.0, room.1, from, tag)
 }
 
@@ -111,5 +168,7 @@ pub fn pready_range(first: usize, last: usize, request: &Partitioned) -> Result<
 }
 
 pub fn pready_list(partitions: Vec<usize>, request: &Partitioned) -> Result<()> {
-    partitions.into_iter().try_for_each(|partition| request.ready(partition))
+    partitions
+        .into_iter()
+        .try_for_each(|partition| request.ready(partition))
 }

@@ -2,10 +2,9 @@
 
 use std::slice;
 
-use trunkline::raw::{Class, Comm, Error, Result};
 use trunkline::raw::datatype::{Buffer, Datatype};
+use trunkline::raw::{Class, Comm, Error, Result};
 
-use crate::abi::constants::*;
 use crate::argument::{Arg, Slot};
 use crate::kinds::{Bytes, Count, Elements, RecvBlock, SendBlock};
 

@@ -17,7 +17,9 @@ pub fn wait(request: Slot<Request>, status: Status) -> Result<()> {
 #[inline(always)]
 pub fn test(request: Slot<Request>, flag: Slot<Flag>, status: Status) -> Result<()> {
     flag.set(false)?;
-    let Some(outcome) = Request::with(&request, raw::Request::test)? else { return Ok(()) };
+    let Some(outcome) = Request::with(&request, raw::Request::test)? else {
+        return Ok(());
+    };
     flag.set(true)?;
     status.report(outcome)
 }
@@ -25,7 +27,10 @@ pub fn test(request: Slot<Request>, flag: Slot<Flag>, status: Status) -> Result<
 pub fn get_status(request: Arg, status: Status) -> Result<bool> {
     Request::check(request)?;
     let (outcome, _) = Request::lend(request.word, |request| request.get_status());
-    Ok(outcome.map(|outcome| status.report(outcome)).transpose()?.is_some())
+    Ok(outcome
+        .map(|outcome| status.report(outcome))
+        .transpose()?
+        .is_some())
 }
 
 pub fn free(request: Slot<Request>) -> Result<()> {
@@ -81,7 +86,11 @@ struct Outcomes {
 impl Outcomes {
     #[inline(always)]
     fn new(statuses: Statuses) -> Self {
-        Self { statuses, filled: 0, failure: None }
+        Self {
+            statuses,
+            filled: 0,
+            failure: None,
+        }
     }
 
     #[inline(always)]
@@ -115,25 +124,45 @@ pub fn wait_all(count: usize, handles: Array<Request>, statuses: Statuses) -> Re
 }
 
 /// With `KEEP`, this and the tests below are `MPI_Request_get_status_*`.
-pub fn test_all<const KEEP: bool>(count: usize, handles: Array<Request>, flag: Slot<Flag>, statuses: Statuses) -> Result<()> {
+pub fn test_all<const KEEP: bool>(
+    count: usize,
+    handles: Array<Request>,
+    flag: Slot<Flag>,
+    statuses: Statuses,
+) -> Result<()> {
     flag.set(false)?;
     let mut outcomes = Outcomes::new(statuses);
     flag.set(Handles::new(count, handles)?.test_all(KEEP, |_, outcome| outcomes.push(outcome)))?;
     outcomes.finish()
 }
 
-fn report_one(found: Option<(usize, Result<raw::Status>)>, index: Slot<Index>, status: Status) -> Result<()> {
+fn report_one(
+    found: Option<(usize, Result<raw::Status>)>,
+    index: Slot<Index>,
+    status: Status,
+) -> Result<()> {
     let (position, outcome) = found.unzip();
     index.set(position)?;
     status.report(outcome.unwrap_or(Ok(raw::Status::EMPTY)))
 }
 
-pub fn wait_any(count: usize, handles: Array<Request>, index: Slot<Index>, status: Status) -> Result<()> {
+pub fn wait_any(
+    count: usize,
+    handles: Array<Request>,
+    index: Slot<Index>,
+    status: Status,
+) -> Result<()> {
     index.pointer().require_address()?;
     report_one(Handles::new(count, handles)?.wait_any(), index, status)
 }
 
-pub fn test_any<const KEEP: bool>(count: usize, handles: Array<Request>, index: Slot<Index>, flag: Slot<Flag>, status: Status) -> Result<()> {
+pub fn test_any<const KEEP: bool>(
+    count: usize,
+    handles: Array<Request>,
+    index: Slot<Index>,
+    flag: Slot<Flag>,
+    status: Status,
+) -> Result<()> {
     index.set(None::<usize>)?;
     flag.set(true)?;
     match Handles::new(count, handles)?.test_any(KEEP) {
@@ -159,16 +188,32 @@ fn report_some(
     stored.and(outcomes.finish())
 }
 
-pub fn wait_some(count: usize, handles: Array<Request>, completed: Slot<Size>, indices: Array<Index>, statuses: Statuses) -> Result<()> {
+pub fn wait_some(
+    count: usize,
+    handles: Array<Request>,
+    completed: Slot<Size>,
+    indices: Array<Index>,
+    statuses: Statuses,
+) -> Result<()> {
     let mut handles = Handles::new(count, handles)?;
-    report_some((completed, indices, statuses), |report| handles.wait_some(report))
+    report_some((completed, indices, statuses), |report| {
+        handles.wait_some(report)
+    })
 }
 
-pub fn test_some<const KEEP: bool>(count: usize, handles: Array<Request>, completed: Slot<Size>, indices: Array<Index>, statuses: Statuses) -> Result<()> {
+pub fn test_some<const KEEP: bool>(
+    count: usize,
+    handles: Array<Request>,
+    completed: Slot<Size>,
+    indices: Array<Index>,
+    statuses: Statuses,
+) -> Result<()> {
     let mut handles = Handles::new(count, handles)?;
-    report_some((completed, indices, statuses), |report| match handles.test_some(KEEP, report) {
-        Selected::Inactive => None,
-        Selected::Pending => Some(0),
-        Selected::Ready(count) => Some(count),
+    report_some((completed, indices, statuses), |report| {
+        match handles.test_some(KEEP, report) {
+            Selected::Inactive => None,
+            Selected::Pending => Some(0),
+            Selected::Ready(count) => Some(count),
+        }
     })
 }

@@ -1,6 +1,6 @@
 //! Reading and writing the fields of a status.
 
-use trunkline::raw::{Result};
+use trunkline::raw::Result;
 use trunkline::raw::datatype::Datatype;
 
 use crate::abi::constants::*;

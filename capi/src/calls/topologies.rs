@@ -24,7 +24,12 @@ pub fn dims_create(nodes: i32, count: usize, dims: Array<Int>) -> Result<()> {
     dims.write(count, lengths)
 }
 
-pub fn cart_create(comm: &Comm, dims: Vec<i32>, periods: Vec<bool>, _reorder: bool) -> Result<Option<Arc<Comm>>> {
+pub fn cart_create(
+    comm: &Comm,
+    dims: Vec<i32>,
+    periods: Vec<bool>,
+    _reorder: bool,
+) -> Result<Option<Arc<Comm>>> {
     comm.cart_create(Cartesian::new(&dims, &periods)?)
 }
 
@@ -40,7 +45,13 @@ pub fn dimensions(comm: &Comm) -> Result<usize> {
     Ok(comm.cartesian()?.dims().len())
 }
 
-pub fn cart_get(comm: &Comm, room: usize, dims: Array<Size>, periods: Array<Flag>, coords: Array<Size>) -> Result<()> {
+pub fn cart_get(
+    comm: &Comm,
+    room: usize,
+    dims: Array<Size>,
+    periods: Array<Flag>,
+    coords: Array<Size>,
+) -> Result<()> {
     let grid = comm.cartesian()?;
     dims.write(room, grid.dims().iter().copied())?;
     periods.write(room, grid.periods().iter().copied())?;
@@ -64,7 +75,12 @@ fn read_graph(index: &[i32], edges: Array<Rank>) -> Result<Graph> {
     Graph::new(index, &edges.read(count)?)
 }
 
-pub fn graph_create(comm: &Comm, index: Vec<i32>, edges: Array<Rank>, _reorder: bool) -> Result<Option<Arc<Comm>>> {
+pub fn graph_create(
+    comm: &Comm,
+    index: Vec<i32>,
+    edges: Array<Rank>,
+    _reorder: bool,
+) -> Result<Option<Arc<Comm>>> {
     comm.graph_create(read_graph(&index, edges)?)
 }
 
@@ -73,10 +89,17 @@ pub fn graph_map(comm: &Comm, index: Vec<i32>, edges: Array<Rank>) -> Result<Opt
 }
 
 pub fn graph_size(comm: &Comm) -> Result<(usize, usize)> {
-    comm.graph().map(|graph| (graph.index().len(), graph.edges().len()))
+    comm.graph()
+        .map(|graph| (graph.index().len(), graph.edges().len()))
 }
 
-pub fn graph_get(comm: &Comm, index_room: usize, edge_room: usize, index: Array<Size>, edges: Array<Rank>) -> Result<()> {
+pub fn graph_get(
+    comm: &Comm,
+    index_room: usize,
+    edge_room: usize,
+    index: Array<Size>,
+    edges: Array<Rank>,
+) -> Result<()> {
     let graph = comm.graph()?;
     index.write(index_room, graph.index().iter().copied())?;
     edges.write(edge_room, graph.edges().iter().copied())
@@ -91,15 +114,34 @@ pub fn graph_neighbors(comm: &Comm, rank: i32, room: usize, neighbors: Array<Ran
 }
 
 fn read_edges(ranks: Vec<i32>, weights: Weights) -> Result<Edges> {
-    Ok(Edges { weights: weights.get(ranks.len())?, ranks })
+    Ok(Edges {
+        weights: weights.get(ranks.len())?,
+        ranks,
+    })
 }
 
-pub fn dist_graph_create(comm: &Comm, sources: Vec<i32>, degrees: Vec<usize>, destinations: Array<Rank>, weights: Weights, _: &Info, _reorder: bool) -> Result<Arc<Comm>> {
+pub fn dist_graph_create(
+    comm: &Comm,
+    sources: Vec<i32>,
+    degrees: Vec<usize>,
+    destinations: Array<Rank>,
+    weights: Weights,
+    _: &Info,
+    _reorder: bool,
+) -> Result<Arc<Comm>> {
     let destinations = read_edges(destinations.read(degrees.iter().sum())?, weights)?;
     comm.dist_graph_create(&sources, &degrees, &destinations)
 }
 
-pub fn dist_graph_create_adjacent(comm: &Comm, sources: Vec<i32>, source_weights: Weights, destinations: Vec<i32>, destination_weights: Weights, _: &Info, _reorder: bool) -> Result<Arc<Comm>> {
+pub fn dist_graph_create_adjacent(
+    comm: &Comm,
+    sources: Vec<i32>,
+    source_weights: Weights,
+    destinations: Vec<i32>,
+    destination_weights: Weights,
+    _: &Info,
+    _reorder: bool,
+) -> Result<Arc<Comm>> {
     comm.dist_graph_create_adjacent(DistGraph {
         sources: read_edges(sources, source_weights)?,
         destinations: read_edges(destinations, destination_weights)?,
@@ -108,15 +150,32 @@ pub fn dist_graph_create_adjacent(comm: &Comm, sources: Vec<i32>, source_weights
 
 pub fn dist_graph_degrees(comm: &Comm) -> Result<(usize, usize, bool)> {
     let graph = comm.dist_graph()?;
-    Ok((graph.sources.ranks.len(), graph.destinations.ranks.len(), graph.is_weighted()))
+    Ok((
+        graph.sources.ranks.len(),
+        graph.destinations.ranks.len(),
+        graph.is_weighted(),
+    ))
 }
 
-pub fn dist_graph_neighbors(comm: &Comm, source_room: usize, sources: Array<Rank>, source_weights: Weights, destination_room: usize, destinations: Array<Rank>, destination_weights: Weights) -> Result<()> {
+pub fn dist_graph_neighbors(
+    comm: &Comm,
+    source_room: usize,
+    sources: Array<Rank>,
+    source_weights: Weights,
+    destination_room: usize,
+    destinations: Array<Rank>,
+    destination_weights: Weights,
+) -> Result<()> {
     let write = |edges: &Edges, room, ranks: Array<Rank>, weights: Weights| {
         ranks.write(room, edges.ranks.iter().copied())?;
         weights.set(room, edges.weights.as_deref())
     };
     let graph = comm.dist_graph()?;
     write(&graph.sources, source_room, sources, source_weights)?;
-    write(&graph.destinations, destination_room, destinations, destination_weights)
+    write(
+        &graph.destinations,
+        destination_room,
+        destinations,
+        destination_weights,
+    )
 }

@@ -11,7 +11,13 @@ use crate::handles::Table;
 
 handle_kind!(Comm, Arc<raw::Comm>, COMM_NULL, Class::Comm, "communicator");
 handle_kind!(Group, raw::Group, GROUP_NULL, Class::Group, "group");
-handle_kind!(Session, raw::Session, SESSION_NULL, Class::Session, "session");
+handle_kind!(
+    Session,
+    raw::Session,
+    SESSION_NULL,
+    Class::Session,
+    "session"
+);
 
 pub static COMMS: Table<Arc<raw::Comm>> = Table::new();
 pub static GROUPS: Table<raw::Group> = Table::new();
@@ -62,7 +68,11 @@ impl Input for Group {
 
     fn read(arg: Arg) -> Result<Self::Value> {
         static EMPTY: LazyLock<raw::Group> = LazyLock::new(raw::Group::default);
-        if arg.is(GROUP_EMPTY) { Ok(&EMPTY) } else { GROUPS.get(arg) }
+        if arg.is(GROUP_EMPTY) {
+            Ok(&EMPTY)
+        } else {
+            GROUPS.get(arg)
+        }
     }
 }
 

@@ -1,14 +1,20 @@
 //! Datatype handles, and the constants that datatype constructors take.
 
-use trunkline::raw::{Class, Result};
 use trunkline::raw::datatype::{self as raw, Predefined};
+use trunkline::raw::{Class, Result};
 
 use crate::abi::constants::*;
 use crate::abi::{Abi, Constant, Word};
 use crate::argument::{Arg, Input, Output};
 use crate::handles::Table;
 
-handle_kind!(Datatype, raw::Datatype, DATATYPE_NULL, Class::Type, "datatype");
+handle_kind!(
+    Datatype,
+    raw::Datatype,
+    DATATYPE_NULL,
+    Class::Type,
+    "datatype"
+);
 
 /// The derived datatypes. The tag of each is its handle.
 pub static DATATYPES: Table<raw::Datatype> = Table::new();

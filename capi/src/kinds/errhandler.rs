@@ -11,7 +11,13 @@ use crate::argument::{Arg, Input, Output};
 use crate::codes;
 use crate::handles::{Table, invalid, lock};
 
-handle_kind!(Errhandler, Arc<Handler>, ERRHANDLER_NULL, Class::Errhandler, "error handler");
+handle_kind!(
+    Errhandler,
+    Arc<Handler>,
+    ERRHANDLER_NULL,
+    Class::Errhandler,
+    "error handler"
+);
 
 static HANDLERS: Table<Arc<Handler>> = Table::new();
 
@@ -50,7 +56,9 @@ impl Handler {
 
     /// Gives up one hold on a valid `handle`.
     pub fn release(handle: Word) {
-        let Some(handler) = HANDLERS.find(handle).cloned() else { return };
+        let Some(handler) = HANDLERS.find(handle).cloned() else {
+            return;
+        };
         let (_, holds) = &mut *lock(&handler.handle);
         *holds -= 1;
         if *holds == 0 {
@@ -60,7 +68,10 @@ impl Handler {
 }
 
 pub fn find_errhandler(abi: Abi, handle: Word) -> Option<raw::Errhandler> {
-    match PREDEFINED.into_iter().find(|(constant, _)| abi.value(*constant) == handle) {
+    match PREDEFINED
+        .into_iter()
+        .find(|(constant, _)| abi.value(*constant) == handle)
+    {
         Some((_, handler)) => Some(handler),
         None => Some(raw::Errhandler::User(HANDLERS.find(handle)?.clone())),
     }

@@ -9,14 +9,25 @@ use crate::abi::constants::*;
 use crate::argument::{Arg, Input, Output};
 use crate::handles::{Table, lock};
 
-handle_kind!(Info, Mutex<raw::Info>, INFO_NULL, Class::Info, "info object");
+handle_kind!(
+    Info,
+    Mutex<raw::Info>,
+    INFO_NULL,
+    Class::Info,
+    "info object"
+);
 
 pub static INFOS: Table<Mutex<raw::Info>> = Table::new();
 
 /// The object behind a handle that must not be null.
 pub fn open_info(handle: Arg) -> Result<MutexGuard<'static, raw::Info>> {
-    static ENVIRONMENT: LazyLock<Mutex<raw::Info>> = LazyLock::new(|| Mutex::new(raw::Info::environment()));
-    Ok(lock(if handle.is(INFO_ENV) { &ENVIRONMENT } else { INFOS.get(handle)? }))
+    static ENVIRONMENT: LazyLock<Mutex<raw::Info>> =
+        LazyLock::new(|| Mutex::new(raw::Info::environment()));
+    Ok(lock(if handle.is(INFO_ENV) {
+        &ENVIRONMENT
+    } else {
+        INFOS.get(handle)?
+    }))
 }
 
 /// Reads hints, of which `MPI_INFO_NULL` has none.
@@ -24,7 +35,11 @@ impl Input for Info {
     type Value = raw::Info;
 
     fn read(arg: Arg) -> Result<raw::Info> {
-        if arg.is(INFO_NULL) { Ok(raw::Info::new()) } else { Ok(open_info(arg)?.clone()) }
+        if arg.is(INFO_NULL) {
+            Ok(raw::Info::new())
+        } else {
+            Ok(open_info(arg)?.clone())
+        }
     }
 }
 

@@ -41,15 +41,28 @@ struct Callbacks {
 
 impl raw::Keyval for Callbacks {
     fn copy(&self, owner: usize, value: usize) -> Result<Option<usize>> {
-        let Some(copy) = self.copy else { return Ok(self.always_copies.then_some(value)) };
+        let Some(copy) = self.copy else {
+            return Ok(self.always_copies.then_some(value));
+        };
         let (mut copied, mut flag) = (0, 0);
         // SAFETY: the program gave the function as a copy callback.
-        from_callback(unsafe { copy(owner, self.keyval, self.state, value, &mut copied, &mut flag) })?;
+        from_callback(unsafe {
+            copy(
+                owner,
+                self.keyval,
+                self.state,
+                value,
+                &mut copied,
+                &mut flag,
+            )
+        })?;
         Ok((flag != 0).then_some(copied))
     }
 
     fn delete(&self, owner: usize, value: usize) -> Result<()> {
-        let Some(delete) = self.delete else { return Ok(()) };
+        let Some(delete) = self.delete else {
+            return Ok(());
+        };
         // SAFETY: the program gave the function as a delete callback.
         from_callback(unsafe { delete(owner, self.keyval, value, self.state) })
     }
@@ -62,9 +75,20 @@ impl Output<NewKey> for Keyval {
     fn word(_: Arg, NewKey(family, copy, delete, state): NewKey) -> Result<Word> {
         let always_copies = copy.word == DUPLICATE;
         // SAFETY: the callbacks of all families have these signatures.
-        let (copy, delete) = unsafe { (if always_copies { None } else { copy.function() }, delete.function()) };
+        let (copy, delete) = unsafe {
+            (
+                if always_copies { None } else { copy.function() },
+                delete.function(),
+            )
+        };
         KEYS.insert_with(|handle| {
-            let callbacks = Callbacks { keyval: handle as i32, copy, always_copies, delete, state: state.word };
+            let callbacks = Callbacks {
+                keyval: handle as i32,
+                copy,
+                always_copies,
+                delete,
+                state: state.word,
+            };
             Key(Arc::new(callbacks), family)
         })
     }
@@ -89,7 +113,10 @@ impl KeyNumber {
     pub fn of(self, family: Family) -> Result<Arc<dyn raw::Keyval>> {
         match KEYS.get(self.0)? {
             Key(key, own) if *own == family => Ok(key.clone()),
-            Key(_, own) => Err(self.0.refuse(Class::Keyval, format!("came from MPI_{own:?}_create_keyval"))),
+            Key(_, own) => Err(self.0.refuse(
+                Class::Keyval,
+                format!("came from MPI_{own:?}_create_keyval"),
+            )),
         }
     }
 

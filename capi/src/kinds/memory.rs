@@ -1,7 +1,7 @@
 //! Addresses, and the buffers of messages.
 
-use trunkline::raw::{Class, Error, Result};
 use trunkline::raw::datatype as raw;
+use trunkline::raw::{Class, Error, Result};
 
 use super::{Count, Size, committed, predefined};
 use crate::abi::Word;
@@ -23,8 +23,23 @@ macro_rules! passed_as_they_are {
     )*};
 }
 
-passed_as_they_are!(Buffer, ConstBuffer, Pointer, Attribute, Argc, Argv, Strings, RankRanges);
-passed_as_they_are!(UserFn, QueryFn, FreeFn, CancelFn, CommErrorFn, SessionErrorFn);
+passed_as_they_are!(
+    Buffer,
+    ConstBuffer,
+    Attribute,
+    Argc,
+    Argv,
+    Strings,
+    RankRanges
+);
+passed_as_they_are!(
+    UserFn,
+    QueryFn,
+    FreeFn,
+    CancelFn,
+    CommErrorFn,
+    SessionErrorFn
+);
 passed_as_they_are!(CommCopyFn, CommDeleteFn, TypeCopyFn, TypeDeleteFn);
 
 /// Where to store an address.
@@ -112,7 +127,10 @@ pub fn base(address: Arg, count: usize, datatype: &raw::Datatype) -> Result<*mut
         }
         // Null is also `MPI_BOTTOM`, for which the datatype holds the addresses.
         if address.word == 0 && datatype.true_lower_bound() == 0 {
-            return Err(address.refuse(Class::Buffer, "is a null pointer, but the count is not zero"));
+            return Err(address.refuse(
+                Class::Buffer,
+                "is a null pointer, but the count is not zero",
+            ));
         }
     }
     Ok(address.pointer())
@@ -128,9 +146,10 @@ impl Partitions {
     pub fn read(address: Arg, partitions: Arg, count: Arg, datatype: Arg) -> Result<Self> {
         let (partitions, datatype) = (Size::read(partitions)?, committed(datatype)?);
         let too_many = || Error::new(Class::Count, "the partitions exceed the address space");
-        let count = Count::read(count)?.checked_mul(partitions).ok_or_else(too_many)?;
+        let count = Count::read(count)?
+            .checked_mul(partitions)
+            .ok_or_else(too_many)?;
         let base = base(address, count, datatype)?;
         Ok(Self(raw::Buffer::typed(base, count, datatype), partitions))
     }
 }
-

@@ -65,11 +65,11 @@ mod datatype;
 mod errhandler;
 mod info;
 mod keyval;
-mod ranks;
-mod request;
 mod memory;
 mod numbers;
 mod op;
+mod ranks;
+mod request;
 mod status;
 mod text;
 
@@ -79,11 +79,11 @@ pub use datatype::*;
 pub use errhandler::*;
 pub use info::*;
 pub use keyval::*;
-pub use ranks::*;
-pub use request::*;
 pub use memory::*;
 pub use numbers::*;
 pub use op::*;
+pub use ranks::*;
+pub use request::*;
 pub use status::*;
 pub use text::*;
 

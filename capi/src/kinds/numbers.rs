@@ -8,6 +8,7 @@ use crate::argument::{Arg, Input, Output};
 
 kinds!(
     Int,
+    Rank,
     Flag,
     Size,
     Index,
@@ -34,6 +35,7 @@ macro_rules! signed {
 }
 signed!(
     Int as i32,
+    Rank as i32,
     Stride as isize,
     Displacement as isize,
     Aint as isize,

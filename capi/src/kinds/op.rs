@@ -1,7 +1,7 @@
 //! Handles of reduction operations.
 
-use trunkline::raw::{Class, Result};
 use trunkline::raw::datatype::{self as raw, Builtin};
+use trunkline::raw::{Class, Result};
 
 use super::datatype::named;
 use crate::abi::constants::*;

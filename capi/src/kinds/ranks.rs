@@ -46,7 +46,10 @@ impl Input for Source {
             rank @ 0.. => Ok(rank as i32),
             _ if arg.is(ANY_SOURCE) => Ok(raw::ANY_SOURCE),
             _ if arg.is(PROC_NULL) => Ok(raw::PROC_NULL),
-            _ => Err(arg.invalid(Class::Rank, "must be a rank, MPI_ANY_SOURCE or MPI_PROC_NULL")),
+            _ => Err(arg.invalid(
+                Class::Rank,
+                "must be a rank, MPI_ANY_SOURCE or MPI_PROC_NULL",
+            )),
         }
     }
 }
@@ -123,16 +126,18 @@ impl Weights {
 
     pub fn set(&self, capacity: usize, weights: Option<&[i32]>) -> Result<()> {
         match weights {
-            Some(weights) if !self.0.is(UNWEIGHTED) => {
-                self.array(capacity.min(weights.len()))?.write(capacity, weights.iter().copied())
-            }
+            Some(weights) if !self.0.is(UNWEIGHTED) => self
+                .array(capacity.min(weights.len()))?
+                .write(capacity, weights.iter().copied()),
             _ => Ok(()),
         }
     }
 
     fn array(&self, edges: usize) -> Result<Array<Int>> {
         if edges > 0 && self.0.is(WEIGHTS_EMPTY) {
-            return Err(self.0.refuse(Class::Arg, "is MPI_WEIGHTS_EMPTY, but there are edges"));
+            return Err(self
+                .0
+                .refuse(Class::Arg, "is MPI_WEIGHTS_EMPTY, but there are edges"));
         }
         Ok(Array::new(self.0.pointing_to_ints()))
     }

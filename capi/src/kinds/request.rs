@@ -17,7 +17,13 @@ use crate::argument::{Arg, Input, Output, Slot};
 use crate::handles::{Table, invalid};
 
 handle_kind!(Request, Stored, REQUEST_NULL, Class::Request, "request");
-handle_kind!(Message, raw::Message, MESSAGE_NULL, Class::Request, "matched message");
+handle_kind!(
+    Message,
+    raw::Message,
+    MESSAGE_NULL,
+    Class::Request,
+    "matched message"
+);
 
 static REQUESTS: Table<Stored> = Table::new();
 static MESSAGES: Table<raw::Message> = Table::new();
@@ -114,9 +120,15 @@ impl Request {
     #[inline(never)]
     fn lend_other<R>(handle: Word, body: impl FnOnce(&mut raw::Request) -> R) -> (R, bool) {
         let stored = REQUESTS.find(handle);
-        let mut unstored = if handle == FROM_NOBODY { raw::Request::FROM_NOBODY } else { raw::Request::NULL };
+        let mut unstored = if handle == FROM_NOBODY {
+            raw::Request::FROM_NOBODY
+        } else {
+            raw::Request::NULL
+        };
         // SAFETY: see `impl Sync for Stored`.
-        let request = stored.map_or(&mut unstored, |stored| unsafe { &mut *stored.request.get() });
+        let request = stored.map_or(&mut unstored, |stored| unsafe {
+            &mut *stored.request.get()
+        });
         let existed = !request.is_null();
         let result = body(request);
         let used_up = existed && request.is_null();
@@ -139,8 +151,12 @@ impl Request {
     }
 
     pub fn complete_generalized(handle: Arg) -> Result<()> {
-        let completer = REQUESTS.find(handle.word).and_then(|stored| stored.completer.clone());
-        completer.ok_or_else(|| invalid::<Stored>(handle))?.complete()?;
+        let completer = REQUESTS
+            .find(handle.word)
+            .and_then(|stored| stored.completer.clone());
+        completer
+            .ok_or_else(|| invalid::<Stored>(handle))?
+            .complete()?;
         Stored::release(handle.word);
         Ok(())
     }
@@ -151,7 +167,9 @@ impl Input for Request {
     type Value = &'static Partitioned;
 
     fn read(arg: Arg) -> Result<Self::Value> {
-        let partitions = REQUESTS.find(arg.word).and_then(|stored| stored.partitions.as_ref());
+        let partitions = REQUESTS
+            .find(arg.word)
+            .and_then(|stored| stored.partitions.as_ref());
         partitions.ok_or_else(|| arg.refuse(Class::Request, "is not a partitioned request"))
     }
 }
@@ -171,7 +189,9 @@ impl Output<Option<raw::Message>> for Message {
     fn word(destination: Arg, message: Option<raw::Message>) -> Result<Word> {
         match message {
             None => Self::word(destination, Null),
-            Some(message) if message.is_from_nobody() => Ok(destination.abi().value(MESSAGE_NO_PROC)),
+            Some(message) if message.is_from_nobody() => {
+                Ok(destination.abi().value(MESSAGE_NO_PROC))
+            }
             Some(message) => MESSAGES.insert(message),
         }
     }

@@ -70,7 +70,11 @@ impl Status {
     #[inline(always)]
     pub fn set(self, status: raw::Status) {
         if !self.is_ignored() {
-            let tag = if status.tag < 0 { self.abi().value(ANY_TAG) as i32 } else { status.tag };
+            let tag = if status.tag < 0 {
+                self.abi().value(ANY_TAG) as i32
+            } else {
+                status.tag
+            };
             self.set_field(F_SOURCE, c_rank(self.abi(), status.source));
             self.set_field(F_TAG, tag);
             self.set_private(status.bytes, status.cancelled);
@@ -106,7 +110,12 @@ impl Status {
             _ => raw::ANY_SOURCE,
         };
         let tag = status.field(F_TAG).max(raw::ANY_TAG);
-        Ok(raw::Status { source, tag, bytes, cancelled })
+        Ok(raw::Status {
+            source,
+            tag,
+            bytes,
+            cancelled,
+        })
     }
 
     /// The public field at `position`: `F_SOURCE`, `F_TAG` or `F_ERROR`.

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::ptr;
 
-use trunkline::raw::{Result};
+use trunkline::raw::Result;
 
 use super::Int;
 use crate::abi::Constant;

@@ -22,7 +22,7 @@ static void invalid_arguments(MPI_Comm comm)
     MPI_Type_contiguous(2, MPI_INT, &pair);
     FAILS(MPI_Send(&value, -1, MPI_INT, 0, 0, comm), MPI_ERR_COUNT, "'count' is -1");
     FAILS(MPI_Send(&value, 1, MPI_INT, 0, -7, comm), MPI_ERR_TAG, "'tag' is -7");
-    FAILS(MPI_Send(&value, 1, MPI_INT, size, 0, comm), MPI_ERR_RANK, "dest");
+    FAILS(MPI_Send(&value, 1, MPI_INT, size, 0, comm), MPI_ERR_RANK, "no rank");
     FAILS(MPI_Send(NULL, 1, MPI_INT, 0, 0, comm), MPI_ERR_BUFFER, "'buf'");
     FAILS(MPI_Send(&value, 1, pair, 0, 0, comm), MPI_ERR_TYPE, "MPI_Type_commit");
     FAILS(MPI_Send(&value, 1, MPI_INT, 0, 0, MPI_COMM_NULL), MPI_ERR_COMM, "MPI_COMM_NULL");
