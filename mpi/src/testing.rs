@@ -15,9 +15,12 @@
 
 use std::cell::Cell;
 use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::process::{self, Command, ExitCode};
 use std::time::Duration;
 use std::{env, thread};
+
+use nix::sys::signal::SigSet;
 
 use crate::{Builder, Communicator, Result};
 
@@ -84,8 +87,11 @@ impl Job {
         let program = env::current_exe().expect("cannot find the test's executable");
         let mut launcher = Command::new(program);
         launcher.args([test, "--exact", "--include-ignored", "--nocapture"]);
-        // This keeps the test on the main thread, which the launcher needs for its signals.
-        launcher.arg("--test-threads=1").env(JOB_VARIABLE, number);
+        launcher.env(JOB_VARIABLE, number);
+        // The launcher reads its signals from a descriptor, so no thread of the harness may take
+        // them first.
+        // SAFETY: setting the signal mask is allowed between fork and exec.
+        unsafe { launcher.pre_exec(|| Ok(SigSet::all().thread_block()?)) };
         let output = launcher
             .output()
             .expect("cannot start the test's executable again");
