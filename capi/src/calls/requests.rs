@@ -143,6 +143,10 @@ fn report_one(
 ) -> Result<()> {
     let (position, outcome) = found.unzip();
     index.set(position)?;
+    if outcome.is_none() {
+        // The empty status is the one case in which these calls set the error field.
+        status.set_field(F_ERROR, 0);
+    }
     status.report(outcome.unwrap_or(Ok(raw::Status::EMPTY)))
 }
 

@@ -42,10 +42,10 @@ pub use runtime::{
 pub use session::Session;
 pub use status::Status;
 pub use topology::{Cartesian, DistGraph, Edges, Graph, Topology, dims_create};
-pub use window::{Flavor, LockKind, Segment, Target, Window};
 pub use trunkline_datatype as datatype;
 pub use trunkline_datatype::{Buffer, Datatype, Op};
 pub use trunkline_framework::{Guarded, Job, Peer, Rail, Route};
+pub use window::{Flavor, LockKind, Segment, Target, Window};
 
 /// Receives from any rank.
 pub const ANY_SOURCE: i32 = trunkline_framework::ANY;

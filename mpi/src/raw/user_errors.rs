@@ -46,6 +46,14 @@ fn add(table: &mut Table, parent: Option<Parent>) -> u32 {
     number
 }
 
+fn remove(table: &mut Table, number: u32) -> Result<()> {
+    if entry(table, number)?.text.is_some() {
+        fail!(Arg, "the error code still has a string; remove that first");
+    }
+    table.remove(&number);
+    Ok(())
+}
+
 /// Adds a class.
 pub fn add_class() -> u32 {
     add(&mut table(), None)
@@ -68,7 +76,7 @@ pub fn add_string(number: u32, text: &str) -> Result<()> {
     Ok(())
 }
 
-/// Removes a class that has no codes left.
+/// Removes a class that has no codes or string left.
 pub fn remove_class(number: u32) -> Result<()> {
     let mut table = table();
     if !is_class(&mut table, number)? {
@@ -83,11 +91,10 @@ pub fn remove_class(number: u32) -> Result<()> {
     if members.count() > 1 {
         fail!(Arg, "the error class still has codes; remove them first");
     }
-    table.remove(&number);
-    Ok(())
+    remove(&mut table, number)
 }
 
-/// Removes a code.
+/// Removes a code that has no string left.
 pub fn remove_code(number: u32) -> Result<()> {
     let mut table = table();
     if is_class(&mut table, number)? {
@@ -96,8 +103,7 @@ pub fn remove_code(number: u32) -> Result<()> {
             "this is an error class, not a code; use MPI_Remove_error_class"
         );
     }
-    table.remove(&number);
-    Ok(())
+    remove(&mut table, number)
 }
 
 /// Removes the text of an added class or code.
