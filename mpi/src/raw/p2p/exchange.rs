@@ -14,7 +14,8 @@ impl Exchange {
     #[inline]
     fn wait(self) -> Result<Status> {
         let sent = Status::check(self.send.wait());
-        let received = self.receive.map(|receive| Status::check(receive.wait()));
+        let receive = self.receive.map(|receive| cancel_after(&sent, receive));
+        let received = receive.map(|receive| Status::check(receive.wait()));
         sent.and(received.unwrap_or(Ok(Status::FROM_NOBODY)))
     }
 
@@ -23,7 +24,7 @@ impl Exchange {
         let task = async move {
             let sent = Status::check(self.send.await);
             drop(copy);
-            match self.receive {
+            match self.receive.map(|receive| cancel_after(&sent, receive)) {
                 Some(receive) => sent.and(Status::check(receive.await)),
                 None => sent.and(Ok(Status::FROM_NOBODY)),
             }
@@ -31,6 +32,15 @@ impl Exchange {
         // SAFETY: the task only awaits transfers, for whose memory their makers vouched.
         unsafe { Request::spawn(comm.id(), task) }
     }
+}
+
+/// A failed send must be reported even if the other message never comes.
+#[inline]
+fn cancel_after(sent: &Result<Status>, mut receive: Transfer) -> Transfer {
+    if sent.is_err() {
+        receive.cancel();
+    }
+    receive
 }
 
 fn view(copy: &mut [u8]) -> Buffer {
