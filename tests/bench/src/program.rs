@@ -77,7 +77,7 @@ impl Program {
             Self::Footprint => ids.filter(|id| id != WALL_TIME).collect(),
             Self::Solver => Vec::new(),
             Self::Imb => {
-                let arguments = "PingPong Allreduce -msglog 3:20 -iter 1000,10 -time 0.1";
+                let arguments = "PingPong Allreduce -msglog 3:20 -iter 1000,10 -time 2";
                 arguments.split(' ').map(str::to_owned).collect()
             }
         }

@@ -1,0 +1,166 @@
+//! A prefix works wherever it is put, and holds exactly the transports whose files it has.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use trunkline_tests::{Job, TRANSPORTS, compile, copy_prefix, have, prefix, root, run, scratch};
+use trunkline_tests::{suites, tool};
+
+const THREE_RANKS: [&str; 3] = [
+    "0 of 3 on Trunkline",
+    "1 of 3 on Trunkline",
+    "2 of 3 on Trunkline",
+];
+
+/// Compiles a program with `prefix`'s wrapper, and checks that it loads `prefix`'s library.
+fn build_hello(prefix: &Path) -> PathBuf {
+    let program = prefix.with_file_name("hello");
+    let mut mpicc = Command::new(prefix.join("bin/mpicc"));
+    run(mpicc
+        .arg(root().join("tests/programs/hello.c"))
+        .arg("-o")
+        .arg(&program))
+    .quiet_success();
+    let loaded = run(Command::new("ldd")
+        .arg(&program)
+        .env_remove("LD_LIBRARY_PATH"));
+    let library = prefix.join("lib/libmpi.so.12");
+    assert!(
+        loaded.stdout.contains(library.to_str().unwrap()),
+        "{loaded}"
+    );
+    program
+}
+
+fn assert_works(prefix: &Path) {
+    let program = build_hello(prefix);
+    for btl in TRANSPORTS {
+        let outcome = Job::under(prefix, &program)
+            .ranks(3)
+            .mca("btl", btl)
+            .run()
+            .quiet_success();
+        assert_eq!(outcome.sorted_lines(), THREE_RANKS);
+    }
+}
+
+#[test]
+fn a_prefix_works_after_moving_to_a_name_with_spaces() {
+    let folder = scratch();
+    let moved = folder.path().join("my tools, it's $here");
+    copy_prefix(&moved);
+    assert_works(&moved);
+
+    let listing = run(&mut Command::new(moved.join("bin/trunkline-info"))).success();
+    let plugin = moved.join("lib/trunkline/mca_btl_sm.so");
+    assert!(
+        listing.stdout.contains(plugin.to_str().unwrap()),
+        "{listing}"
+    );
+
+    let shown = run(Command::new(moved.join("bin/mpicc")).args(["-show", "hello.c"])).success();
+    fs::copy(
+        root().join("tests/programs/hello.c"),
+        folder.path().join("hello.c"),
+    )
+    .unwrap();
+    run(Command::new("sh")
+        .current_dir(&folder)
+        .arg("-c")
+        .arg(shown.stdout))
+    .quiet_success();
+    run(&mut Command::new(folder.path().join("a.out"))).quiet_success();
+}
+
+#[test]
+fn removing_a_plugin_removes_its_transport() {
+    let folder = scratch();
+    let copy = folder.path().join("prefix");
+    copy_prefix(&copy);
+    let program = build_hello(&copy);
+    let job = || Job::under(&copy, &program).ranks(3);
+
+    fs::remove_file(copy.join("lib/trunkline/mca_btl_sm.so")).unwrap();
+    job()
+        .mca("btl", "self,sm")
+        .run()
+        .failure(&["self,sm", "the command line"]);
+    assert_eq!(job().run().quiet_success().sorted_lines(), THREE_RANKS);
+
+    fs::remove_file(copy.join("lib/trunkline/mca_btl_tcp.so")).unwrap();
+    job()
+        .mca("btl", "^sctp,openib")
+        .run()
+        .failure(&["no route"]);
+}
+
+#[test]
+fn a_program_started_without_mpirun_is_a_job_of_one() {
+    let outcome = run(&mut Command::new(compile("hello.c"))).quiet_success();
+    assert_eq!(outcome.stdout, "0 of 1 on Trunkline\n");
+}
+
+#[test]
+fn the_tarball_works_wherever_it_is_unpacked() {
+    let folder = scratch();
+    let mut dist = Command::new(env!("CARGO"));
+    dist.current_dir(root())
+        .args(["xtask", "dist", "--prefix"])
+        .arg(prefix());
+    let tarball = run(dist.arg("--output").arg(folder.path()))
+        .success()
+        .stdout;
+
+    let unpacked = folder.path().join("unpacked");
+    fs::create_dir(&unpacked).unwrap();
+    let mut tar = Command::new("tar");
+    run(tar
+        .current_dir(&unpacked)
+        .args(["--strip-components=1", "-xf", tarball.trim()]))
+    .success();
+    assert_works(&unpacked);
+}
+
+#[test]
+fn pip_installs_a_prefix_that_mpi4py_finds() {
+    if !have("python3") || !have("git") {
+        return;
+    }
+    let folder = scratch();
+    let environment = folder.path().join("venv");
+    suites::download(
+        Command::new("python3")
+            .args(["-m", "venv"])
+            .arg(&environment),
+    );
+    let mut pip = Command::new(environment.join("bin/pip"));
+    pip.env("TRUNKLINE_WHEEL_PREFIX", prefix()).args([
+        "install",
+        "--no-cache-dir",
+        "mpi4py==4.1.2",
+    ]);
+    suites::download(pip.arg(format!("git+file://{}", root().display())));
+    assert_works(&environment);
+
+    let script = "from mpi4py import MPI; world = MPI.COMM_WORLD; \
+                  print(world.rank, 'of', world.allreduce(1), 'on', MPI.Get_library_version()[:9])";
+    let job = Job::under(&environment, environment.join("bin/python")).args(["-c", script]);
+    assert_eq!(
+        job.ranks(3).run().quiet_success().sorted_lines(),
+        THREE_RANKS
+    );
+}
+
+#[test]
+fn every_tool_has_help_a_man_page_and_completions() {
+    for entry in fs::read_dir(prefix().join("bin")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        let help = run(tool(&name).arg("--help")).quiet_success();
+        assert!(help.stdout.contains("Usage:"), "{help}");
+        let page = fs::read_to_string(prefix().join(format!("share/man/man1/{name}.1"))).unwrap();
+        assert!(page.contains(".SH OPTIONS"), "{page}");
+        let completions = prefix().join(format!("share/bash-completion/completions/{name}.bash"));
+        run(Command::new("bash").arg("-n").arg(completions)).quiet_success();
+    }
+}

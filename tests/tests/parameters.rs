@@ -1,0 +1,168 @@
+//! Parameters as a user meets them: precedence, errors and warnings in real jobs.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+use trunkline_tests::{Job, compile, copy_prefix, root, run, scratch, tool};
+
+fn hello() -> Job {
+    Job::new(compile("hello.c")).ranks(3)
+}
+
+fn write(path: &Path, text: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+}
+
+/// Each source names a different missing transport, so the error tells which one the ranks obeyed.
+#[test]
+fn each_source_beats_those_below_it() {
+    let folder = scratch();
+    let (home, prefix) = (folder.path(), folder.path().join("prefix"));
+    copy_prefix(&prefix);
+    let program = home.join("hello");
+    let source = root().join("tests/programs/hello.c");
+    run(Command::new(prefix.join("bin/mpicc"))
+        .arg(source)
+        .arg("-o")
+        .arg(&program))
+    .success();
+    let job = || {
+        Job::under(&prefix, &program)
+            .env("HOME", home)
+            .current_dir(home)
+    };
+
+    for (file, text) in [
+        (prefix.join("etc/openmpi-mca-params.conf"), "\nbtl = wrong1"),
+        (prefix.join("etc/mca-params.toml"), "\nbtl = 'wrong2'"),
+        (home.join(".openmpi/mca-params.conf"), "\nbtl = wrong3"),
+        (
+            home.join(".trunkline/mca-params.toml"),
+            "\nbtl = ['wrong4']",
+        ),
+    ] {
+        write(&file, text);
+        job()
+            .run()
+            .failure(&["wrong", &format!("{}:2", file.display())]);
+    }
+
+    write(&home.join("my.tune"), "--mca btl wrong5");
+    let tuned = || job().options(["--tune", "my.tune"]);
+    tuned().run().failure(&["wrong5", "tune file my.tune:1"]);
+    let open_mpi = || tuned().env("OMPI_MCA_btl", "wrong6");
+    open_mpi().run().failure(&["wrong6", "OMPI_MCA_btl"]);
+    let ours = || open_mpi().env("TRUNKLINE_MCA_btl", "wrong7");
+    ours().run().failure(&["wrong7", "TRUNKLINE_MCA_btl"]);
+    ours()
+        .mca("btl", "wrong8")
+        .run()
+        .failure(&["wrong8", "the command line"]);
+    ours()
+        .options(["-mca", "btl", "self,vader"])
+        .run()
+        .quiet_success();
+}
+
+#[test]
+fn a_malformed_value_stops_the_job_with_one_message() {
+    let outcome = hello().mca("btl_sm_eager_limit", "1.5m").run();
+    let outcome = outcome.failure(&["btl_sm_eager_limit", "1.5m", "the command line"]);
+    assert_eq!(outcome.stderr.matches("1.5m").count(), 1, "{outcome}");
+    hello()
+        .mca("btl", "self,^tcp")
+        .run()
+        .failure(&["self,^tcp"]);
+}
+
+#[test]
+fn an_unknown_parameter_warns_once_or_fails_in_strict_mode() {
+    let mistyped = || hello().mca("btl_tcp_if_inclde", "lo");
+    let outcome = mistyped().run().success();
+    assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
+    assert!(outcome.stderr.contains("btl_tcp_if_include"), "{outcome}");
+    mistyped()
+        .mca("mca_base_strict", "1")
+        .run()
+        .failure(&["btl_tcp_if_inclde"]);
+}
+
+#[test]
+fn an_open_mpi_script_runs_without_clutter() {
+    let settings = [
+        ("pml", "ob1"),
+        ("btl", "^openib,uct,tcp"),
+        ("osc", "^ucx"),
+        ("coll", "^hcoll"),
+        ("btl_vader_single_copy_mechanism", "none"),
+        ("btl_tcp_if_exclude", "docker0,lo"),
+        ("btl_openib_allow_ib", "1"),
+        ("btl_base_warn_component_unused", "0"),
+        ("mpi_warn_on_fork", "0"),
+        ("opal_warn_on_missing_libcuda", "0"),
+        ("rmaps_base_oversubscribe", "1"),
+        ("plm_rsh_agent", "ssh"),
+        ("mca_base_strict", "1"),
+    ];
+    let job = settings
+        .into_iter()
+        .fold(hello(), |job, (name, value)| job.mca(name, value));
+    job.run().quiet_success();
+}
+
+#[test]
+fn trunkline_info_gives_modules_values_and_sources_as_json() {
+    let mut info = tool("trunkline-info");
+    info.env("OMPI_MCA_btl_vader_eager_limit", "2k");
+    info.args(["--json", "--mca", "btl_tcp_if_include", "lo"]);
+    let listing: Value = serde_json::from_str(&run(&mut info).quiet_success().stdout).unwrap();
+    let find = |list: &str, name: &str| {
+        let entries = listing[list].as_array().unwrap();
+        entries
+            .iter()
+            .find(|entry| entry["name"] == name)
+            .expect(name)
+    };
+
+    assert_eq!(find("components", "sm")["modules"][0]["eager_limit"], 2048);
+    assert_eq!(
+        find("components", "tcp")["modules"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
+    let limit = find("parameters", "btl_sm_eager_limit");
+    assert_eq!(limit["value"], 2048);
+    assert_eq!(
+        limit["source"],
+        "environment variable OMPI_MCA_btl_vader_eager_limit"
+    );
+    assert_eq!(
+        find("parameters", "btl_tcp_if_include")["source"],
+        "the command line"
+    );
+    assert_eq!(find("parameters", "plm_rsh_agent")["source"], "default");
+    assert!(
+        listing["parameters"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|entry| entry["help"] != "")
+    );
+}
+
+#[test]
+fn trunkline_info_narrows_to_a_component() {
+    let listing = run(tool("trunkline-info").args(["--param", "btl", "tcp"]))
+        .quiet_success()
+        .stdout;
+    assert!(
+        listing.contains("btl_tcp_if_include") && !listing.contains("btl_sm_"),
+        "{listing}"
+    );
+    run(tool("trunkline-info").args(["--param", "btl", "pigeon"])).failure(&["btl_pigeon"]);
+}
