@@ -6,6 +6,7 @@ program use_mpi
   integer :: requests(2), status(MPI_STATUS_SIZE)
   integer(MPI_ADDRESS_KIND) :: value
   logical :: found
+  external :: add_state
 
   call MPI_Init(ierror)
   call MPI_Comm_rank(MPI_COMM_WORLD, rank, ierror)
@@ -30,15 +31,15 @@ program use_mpi
 
   call MPI_Finalize(ierror)
   print '(a)', 'passed'
-
-contains
-
-  subroutine add_state(comm, keyval, state, original, copied, flag, code)
-    integer :: comm, keyval, code
-    integer(MPI_ADDRESS_KIND) :: state, original, copied
-    logical :: flag
-    copied = original + state
-    flag = comm == MPI_COMM_WORLD
-    code = MPI_SUCCESS
-  end subroutine
 end program
+
+subroutine add_state(comm, keyval, state, original, copied, flag, code)
+  use mpi
+  implicit none
+  integer :: comm, keyval, code
+  integer(MPI_ADDRESS_KIND) :: state, original, copied
+  logical :: flag
+  copied = original + state
+  flag = comm == MPI_COMM_WORLD
+  code = MPI_SUCCESS
+end subroutine
