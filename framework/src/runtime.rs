@@ -13,6 +13,9 @@ use std::time::{Duration, Instant};
 use trunkline_plugin_sdk::Process;
 use trunkline_plugin_sdk::abi::{self, Entry};
 
+pub(crate) const PML_HELP: &str =
+    "The point-to-point layer: ob1, csum to check all data, or cm for an mtl";
+
 static JOB: OnceLock<Job> = OnceLock::new();
 static COMPONENTS: Mutex<Option<Framework>> = Mutex::new(None);
 
@@ -106,12 +109,9 @@ pub(crate) fn configure(options: &Options) -> Result<(Choices, Framework), Error
 }
 
 fn choose_pml() -> Result<String, Error> {
-    const PMLS: [&str; 2] = ["ob1", "csum"];
+    const PMLS: [&str; 3] = ["ob1", "csum", "cm"];
     with_parameters(|registry| {
-        let selection = registry.selection(
-            "pml",
-            "The point-to-point layer: ob1, or csum to check all data",
-        )?;
+        let selection = registry.selection("pml", PML_HELP)?;
         let unknown = selection
             .included()
             .iter()
@@ -149,7 +149,11 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     let (choices, mut btl) = configure(&options)?;
     let host_name = trunkline_bootstrap::host_name();
     let (job, process) = find_place(machine::host_id(&host_name))?;
-    let modules = btl.query(&process)?;
+    let mtl = btl.choose_mtl(&process, choices.pml == "cm")?;
+    let modules = match mtl {
+        Some(module) => vec![module],
+        None => btl.query(&process)?,
+    };
 
     // The senders' windows together add at most a quarter to the budget, down to a useful minimum.
     let window = (choices.budget / 4 / u64::from(job.size)).clamp(64 << 10, 4 << 20) as u32;
@@ -159,7 +163,7 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     let card = Card {
         host: job.host,
         host_name,
-        pml: choices.pml.clone(),
+        pml: mtl.map_or(choices.pml.clone(), |_| "cm".to_owned()),
         window,
         modules: addresses.collect(),
     };
@@ -186,7 +190,10 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
         modules,
         absent: btl.absent.clone(),
     };
-    let pml = Ob1::new(process.id, job.size, transports, settings, world);
+    let mut pml = Ob1::new(process.id, job.size, transports, settings, world);
+    if mtl.is_some() {
+        pml.use_cm(job.size)?;
+    }
     let started = Engine::new(pml, patience(&job, &choices));
     with_engine(|engine| *engine = started);
     *COMPONENTS.lock().unwrap_or_else(PoisonError::into_inner) = Some(btl);

@@ -1,7 +1,9 @@
 //! Optional capabilities of a module. The tables in [`abi`](crate::abi) have the full rules.
 
-use crate::abi::{PackingTable, RdmaTable, Region, RegionTable};
-use crate::{Btl, Endpoint, Header, Registration, Result, SendFlags, Sent, Transfer, export};
+use crate::abi::{PackingTable, RdmaTable, Region, RegionTable, TaggedTable};
+use crate::{
+    Btl, Endpoint, Header, Registration, Result, SendFlags, Sent, Tagged, Transfer, export,
+};
 use std::marker::PhantomData;
 
 /// Lets the host pack scattered data straight into the module's buffer.
@@ -66,6 +68,7 @@ pub struct Extensions<M> {
     pub(crate) packing: Option<PackingTable>,
     pub(crate) rdma: Option<RdmaTable>,
     pub(crate) regions: Option<RegionTable>,
+    pub(crate) tagged: Option<TaggedTable>,
     module: PhantomData<M>,
 }
 
@@ -76,6 +79,7 @@ impl<M: Btl> Extensions<M> {
             packing: None,
             rdma: None,
             regions: None,
+            tagged: None,
             module: PhantomData,
         }
     }
@@ -98,6 +102,17 @@ impl<M: Btl> Extensions<M> {
     {
         Self {
             rdma: Some(export::rdma_table::<M>()),
+            ..self
+        }
+    }
+
+    /// Adds [`Tagged`].
+    pub fn with_tagged(self) -> Self
+    where
+        M: Tagged,
+    {
+        Self {
+            tagged: Some(export::tagged_table::<M>()),
             ..self
         }
     }

@@ -13,6 +13,7 @@ pub mod export;
 mod extensions;
 mod host;
 mod sink;
+mod tagged;
 
 pub use abi::{Endpoint, Figures, Header, PeerId, Process, Registration, Token, Transfer};
 pub use btl::{Btl, Lent, Link, Loan, ModuleInfo, Peer, SendFlags, Sent, Wait};
@@ -21,3 +22,4 @@ pub use error::{Error, Result, Scope};
 pub use extensions::{Extensions, Packing, Rdma, Regions};
 pub use host::Host;
 pub use sink::{Flow, Placement, Sink};
+pub use tagged::Tagged;

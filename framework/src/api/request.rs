@@ -115,7 +115,7 @@ impl Message {
         }
         // SAFETY: the caller vouches for the buffer, and `self` owns the message.
         Request(with_engine(|engine| unsafe {
-            engine.pml.receive_arrival(self.0, data)
+            engine.pml.receive_claimed(self.0, data)
         }))
     }
 

@@ -6,6 +6,7 @@ mod host;
 mod module;
 mod payload;
 mod search;
+mod tagged;
 
 pub(crate) use component::{Component, Origin};
 pub(crate) use module::{Module, Outcome};

@@ -50,6 +50,7 @@ pub(crate) struct Module {
     packing: Option<PackingTable>,
     rdma: Option<RdmaTable>,
     regions: Option<RegionTable>,
+    tagged: Option<abi::TaggedTable>,
     host: &'static HostSide,
     closed: Cell<bool>,
 }
@@ -99,6 +100,7 @@ impl Module {
             packing: extension(&table, abi::EXTENSION_PACKING),
             rdma: extension(&table, abi::EXTENSION_RDMA),
             regions: extension(&table, abi::EXTENSION_REGIONS),
+            tagged: extension(&table, abi::EXTENSION_TAGGED),
             table,
             host,
             closed: Cell::new(false),
@@ -123,6 +125,57 @@ impl Module {
 
     pub fn has_rdma(&self) -> bool {
         self.rdma.is_some()
+    }
+
+    pub fn has_tagged(&self) -> bool {
+        self.tagged.is_some()
+    }
+
+    /// # Safety
+    /// The payload must stay readable until the token completes.
+    pub unsafe fn send_tagged(
+        &self,
+        endpoint: Endpoint,
+        label: abi::Label,
+        payload: Bytes,
+        synchronous: bool,
+        token: Token,
+    ) -> Outcome {
+        // SAFETY: the module is open, and the caller vouches for the payload.
+        let status = self.tagged.map(|table| unsafe {
+            (table.send)(self.state, endpoint, label, payload, synchronous, token)
+        });
+        self.outcome(status.unwrap_or(abi::FAILED))
+    }
+
+    /// # Safety
+    /// The receive's memory must stay writable until its token completes.
+    pub unsafe fn receive_tagged(&self, receive: &abi::Receive) -> Outcome {
+        // SAFETY: the module is open, and the caller vouches for the memory.
+        let status = self
+            .tagged
+            .map(|table| unsafe { (table.receive)(self.state, receive) });
+        self.outcome(status.unwrap_or(abi::FAILED))
+    }
+
+    pub fn probe_tagged(&self, label: abi::Label, claim: bool) -> Result<Option<abi::Found>> {
+        let mut found = abi::Found::default();
+        // SAFETY: the module is open, and the slot is writable.
+        match self
+            .tagged
+            .map(|table| unsafe { (table.probe)(self.state, label, claim, &mut found) })
+        {
+            Some(abi::OK) => Ok(Some(found)),
+            Some(abi::AGAIN) => Ok(None),
+            _ => Err(self.take_error()),
+        }
+    }
+
+    pub fn cancel_tagged(&self, token: Token) {
+        if let Some(table) = self.tagged.filter(|_| !self.closed.get()) {
+            // SAFETY: the module is open.
+            unsafe { (table.cancel)(self.state, token) }
+        }
     }
 
     pub fn has_regions(&self) -> bool {

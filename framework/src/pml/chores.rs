@@ -92,7 +92,7 @@ impl Ob1 {
     }
 
     fn do_chore(&mut self, chore: Chore) {
-        let Self { partners, core } = self;
+        let Self { partners, core, .. } = self;
         let mut on_receive = |receive: u32, action: fn(&mut Core, &mut Partner, u32)| {
             if let Some(peer) = core
                 .receives

@@ -8,6 +8,7 @@ mod budget;
 mod bulk;
 mod channel;
 mod chores;
+mod cm;
 mod frame;
 mod matching;
 mod partner;
@@ -76,6 +77,8 @@ pub(crate) struct Settings {
 pub(crate) struct Ob1 {
     partners: partner::Partners,
     core: Core,
+    /// Present if the PML is cm, which then takes every message.
+    cm: Option<Box<cm::Cm>>,
 }
 
 /// The state that is not particular to one peer.
@@ -120,6 +123,7 @@ impl Ob1 {
     pub const fn idle() -> Self {
         Self {
             partners: partner::Partners::new(0, 0),
+            cm: None,
             core: Core {
                 requests: requests::Requests::new(),
                 matcher: matching::Matcher::new(),

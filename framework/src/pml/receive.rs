@@ -24,6 +24,11 @@ pub(super) struct Direct {
 }
 
 impl Direct {
+    /// Makes the one place for a direct receive look taken for good.
+    pub fn forbid(&mut self) {
+        self.buffer = ptr::dangling();
+    }
+
     const NO_CONTEXT: u32 = u32::MAX;
     pub const IDLE: Self = Self {
         pattern: Pattern {
@@ -123,6 +128,10 @@ impl Ob1 {
     /// The buffer must stay writable until the request ends.
     #[inline]
     pub unsafe fn receive(&mut self, pattern: Pattern, buffer: &Buffer) -> RequestId {
+        if self.cm.is_some() {
+            // SAFETY: the caller's promise is the same.
+            return unsafe { self.cm_receive(pattern, buffer) };
+        }
         if let Some(arrival) = self.core.matcher.take_message(pattern) {
             // SAFETY: the caller's promise is the same.
             return unsafe { self.receive_arrival(arrival, buffer) };
@@ -174,6 +183,9 @@ impl Ob1 {
     /// Describes the oldest message that a pattern accepts, and takes it out of the queue if `claim`.
     /// If its sender has failed instead, the status says so and names no message.
     pub fn probe(&mut self, pattern: Pattern, claim: bool) -> Option<(Option<u32>, Status)> {
+        if self.cm.is_some() {
+            return self.cm_probe(pattern, claim);
+        }
         let core = &mut self.core;
         let found = if claim {
             core.matcher.take_message(pattern)

@@ -220,6 +220,7 @@ impl super::Ob1 {
                 self.core.requests.complete(id, Status::CANCELLED);
             }
             Phase::Sending(send) => self.cancel_send(send),
+            Phase::Moving if self.cm.is_some() => self.cm_cancel(id),
             Phase::Free | Phase::Moving | Phase::Done => {}
         }
         self.stir();

@@ -65,6 +65,10 @@ impl Ob1 {
         synchronous: bool,
         blocking: bool,
     ) -> RequestId {
+        if self.cm.is_some() {
+            // SAFETY: the caller's promise is the same.
+            return unsafe { self.cm_send(envelope, buffer, synchronous) };
+        }
         let (partner, core) = (self.partners.get(envelope.peer), &mut self.core);
         if !core.connect(partner) {
             return core.requests.finished(Status::failed(envelope.peer));

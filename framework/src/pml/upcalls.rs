@@ -25,6 +25,9 @@ pub(crate) const SINK: SinkTable = SinkTable {
 impl Ob1 {
     /// The upcalls for this protocol's policy.
     pub fn sink(&self) -> SinkTable {
+        if self.cm.is_some() {
+            return Self::cm_sink();
+        }
         SinkTable {
             deliver: if self.core.wire.checked {
                 deliver_checked

@@ -25,7 +25,13 @@ const TlComponentTable *trunkline_plugin(const TlHostTable *host);
 #endif"#;
 
 const GUARD: &str = "TRUNKLINE_PLUGIN_H";
-const TABLES: [&str; 4] = ["ComponentTable", "PackingTable", "RdmaTable", "RegionTable"];
+const TABLES: [&str; 5] = [
+    "ComponentTable",
+    "PackingTable",
+    "RdmaTable",
+    "RegionTable",
+    "TaggedTable",
+];
 
 fn generate(sdk: &Path) -> String {
     let mut config = Config {

@@ -8,11 +8,13 @@
 mod component;
 mod extensions;
 mod module;
+mod tagged;
 mod values;
 
 pub use component::*;
 pub use extensions::*;
 pub use module::*;
+pub use tagged::*;
 pub use values::*;
 
 use abi_stable::StableAbi;
@@ -42,6 +44,7 @@ struct Version1 {
     packing: PackingTable,
     rdma: RdmaTable,
     regions: RegionTable,
+    tagged: TaggedTable,
 }
 
 /// The layout of the tables as this crate defines them.

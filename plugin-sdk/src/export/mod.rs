@@ -3,10 +3,12 @@
 mod component;
 mod extensions;
 mod module;
+mod tagged;
 
 pub use component::{dynamic_entry, linked_entry};
 pub(crate) use extensions::{packing_table, rdma_table, region_table};
 pub(crate) use module::module_table;
+pub(crate) use tagged::tagged_table;
 
 pub use abi_stable::type_layout::TypeLayout;
 
