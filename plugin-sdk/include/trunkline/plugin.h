@@ -60,6 +60,12 @@
 // The result of `deliver` when the host has what it waited for; `progress` may return early.
 #define TL_FLOW_ENOUGH 1
 
+// Selects a `TaggedTable`.
+#define TL_EXTENSION_TAGGED 4
+
+// A `PROCESS_` flag: the user asked for the PML cm, so a software fabric will do.
+#define TL_PROCESS_WANTS_TAGGED (1 << 8)
+
 // Only this operation failed, or this peer or module is declined.
 #define TL_SCOPE_OPERATION 0
 
@@ -396,6 +402,65 @@ typedef struct {
   // Ends the peer's sleep, if it has armed this module.
   void (*wake)(void *state, TlEndpoint endpoint);
 } TlRegionTable;
+
+// What a message is matched by.
+typedef struct {
+  // The receiver's matching space.
+  uint32_t context;
+  // The sender's rank; in a receive or probe, -1 for any.
+  int32_t source;
+  // The tag; in a receive or probe, -1 for any.
+  int32_t tag;
+} TlLabel;
+
+// What a receive or a probe found.
+typedef struct {
+  // The message's label.
+  TlLabel label;
+  // Whether the receive was cancelled instead.
+  bool cancelled;
+  // The message's whole length, which may exceed the buffer's.
+  size_t len;
+  // The module's handle for a claimed message, which is not 0.
+  uint64_t claim;
+} TlFound;
+
+// A receive to post.
+typedef struct {
+  // What it accepts.
+  TlLabel label;
+  // The claimed message to take instead, or 0.
+  uint64_t claim;
+  // Where the data goes; writable until the token completes.
+  uint8_t *buffer;
+  // The buffer's length.
+  size_t len;
+  // Filled before the token completes with `OK`.
+  TlFound *found;
+  // Completed during `progress`.
+  TlToken token;
+} TlReceive;
+
+// Matched messages. The module queues what the fabric cannot take yet.
+typedef struct {
+  // The size of this table in bytes.
+  uint32_t size;
+  // Returns `OK`, or `PENDING` and reads the payload until it completes `token`. A synchronous
+  // send completes only after it has been matched.
+  TlStatus (*send)(void *state,
+                   TlEndpoint endpoint,
+                   TlLabel label,
+                   TlBytes payload,
+                   bool synchronous,
+                   TlToken token);
+  // Returns `PENDING`.
+  TlStatus (*receive)(void *state, const TlReceive *receive);
+  // Describes the message that a receive would get, or returns `AGAIN`. No receive matches a
+  // message that is claimed.
+  TlStatus (*probe)(void *state, TlLabel label, bool claim, TlFound *found);
+  // Tries to withdraw a receive, which completes either way.
+  void (*cancel)(void *state, TlToken token);
+} TlTaggedTable;
 
 // Done.
 #define TL_OK 0

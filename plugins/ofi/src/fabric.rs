@@ -8,6 +8,8 @@ use trunkline_plugin_sdk::{Error, Result};
 
 /// Version 1.9 of the interface, which every release since 2019 serves.
 const VERSION: u32 = 1 << 16 | 9;
+/// Receives beyond the provider's queue wait for earlier ones to complete, so we ask for many.
+const DEEP_QUEUE: usize = 1 << 16;
 const LONGEST_ADDRESS: usize = 512;
 
 /// Calls an entry of one of an object's tables, as the headers' inline functions do.
@@ -63,7 +65,8 @@ impl Fabric {
             queue: null_mut(),
             endpoint: null_mut(),
         };
-        this.list_offers()?;
+        this.list_offers(DEEP_QUEUE)
+            .or_else(|_| this.list_offers(0))?;
         let mut suitable = Vec::new();
         let mut others = std::collections::BTreeSet::new();
         let mut offer = this.offers;
@@ -94,7 +97,7 @@ impl Fabric {
         Ok(this)
     }
 
-    fn list_offers(&mut self) -> Result<()> {
+    fn list_offers(&mut self, receives: usize) -> Result<()> {
         // SAFETY: `fi_dupinfo` makes zeroed hints with every attribute structure.
         let listed = unsafe {
             let hints = (self.library.fi_dupinfo)(null())
@@ -104,6 +107,7 @@ impl Fabric {
             hints.mode = FI_CONTEXT | FI_CONTEXT2;
             (*hints.tx_attr).msg_order = FI_ORDER_SAS;
             (*hints.rx_attr).msg_order = FI_ORDER_SAS;
+            (*hints.rx_attr).size = receives;
             (*hints.ep_attr).kind = FI_EP_RDM;
             let domain = &mut *hints.domain_attr;
             domain.threading = FI_THREAD_DOMAIN;

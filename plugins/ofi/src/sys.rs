@@ -46,7 +46,7 @@ trunkline_bindings::mirror! {
     const FI_ETRUNC: c_int = 265;
     ---
     prefix struct fi_tx_attr { _modes: [u64; 3], msg_order: u64, }
-    prefix struct fi_rx_attr { _modes: [u64; 3], msg_order: u64, }
+    prefix struct fi_rx_attr { _modes: [u64; 3], msg_order: u64, _buffering: [u64; 2], size: usize, }
     prefix struct fi_ep_attr {
         kind as "type": u32,
         _protocol: [u32; 2],
