@@ -161,10 +161,10 @@ impl Module {
     pub fn probe_tagged(&self, label: abi::Label, claim: bool) -> Result<Option<abi::Found>> {
         let mut found = abi::Found::default();
         // SAFETY: the module is open, and the slot is writable.
-        match self
+        let status = self
             .tagged
-            .map(|table| unsafe { (table.probe)(self.state, label, claim, &mut found) })
-        {
+            .map(|table| unsafe { (table.probe)(self.state, label, claim, &mut found) });
+        match status {
             Some(abi::OK) => Ok(Some(found)),
             Some(abi::AGAIN) => Ok(None),
             _ => Err(self.take_error()),
