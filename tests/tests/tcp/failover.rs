@@ -1,0 +1,63 @@
+//! Rails that die and return, and peers that only seem dead.
+
+use trunkline_tests::hosts::Hosts;
+use trunkline_tests::{DEADLINE, wait_until};
+
+use crate::networks::two_rails;
+use crate::{Endless, SUCCESS, traffic_between};
+
+#[track_caller]
+fn await_rails(endless: &Endless, rails: &[&str]) {
+    let in_use = wait_until(DEADLINE / 3, || endless.rails() == rails);
+    assert!(
+        in_use,
+        "expected {rails:?}\n{}{}",
+        endless.job.stdout(),
+        endless.job.stderr()
+    );
+}
+
+#[test]
+fn traffic_leaves_a_silent_rail_and_returns_with_it() {
+    let Some(hosts) = two_rails() else { return };
+    hosts.resolve(|index| format!("10.78.0.{}", index + 1));
+    let endless = Endless::start(traffic_between(&hosts).mca("btl_tcp_path_timeout", "2"));
+    await_rails(&endless, &["tcp:eth0", "tcp:eth1"]);
+    hosts.cut(1, "eth0");
+    await_rails(&endless, &["tcp:eth1"]);
+    hosts.mend(1, "eth0");
+    await_rails(&endless, &["tcp:eth0", "tcp:eth1"]);
+    let outcome = endless.finish();
+    assert_eq!(outcome.stderr.matches("tcp:eth0").count(), 1, "{outcome}");
+}
+
+#[test]
+fn a_reset_connection_is_made_again() {
+    let Some(hosts) = two_rails() else { return };
+    let endless = Endless::start(
+        traffic_between(&hosts)
+            .mca("btl_tcp_if_include", "eth1")
+            .mca("btl_tcp_port_min_v4", "7000"),
+    );
+    let ours = "state established '( sport = 7000 or dport = 7000 )'";
+    for round in 0..6 {
+        let host = &hosts[round % 2];
+        assert!(wait_until(DEADLINE, || !host
+            .sh(&format!("ss -Htn {ours}"))
+            .stdout
+            .is_empty()));
+        host.sh(&format!("ss -K {ours}"));
+    }
+    let outcome = endless.finish();
+    assert!(outcome.stderr.contains("reconnected"), "{outcome}");
+}
+
+#[test]
+fn a_peer_that_computes_past_every_timeout_is_not_dead() {
+    let Some(hosts) = Hosts::new(2) else { return };
+    let job = traffic_between(&hosts).args(["absent", "4"]);
+    let job = job
+        .mca("btl_tcp_path_timeout", "1")
+        .mca("btl_tcp_connect_timeout", "1");
+    assert_eq!(job.run().quiet_success().stdout, SUCCESS);
+}
