@@ -8,6 +8,8 @@ use std::process::Command;
 use trunkline_capi_gen::{Abi, Table};
 use trunkline_tests::{prefix, run, suites};
 
+const VERSIONS: [&str; 2] = ["MPI_VERSION", "MPI_SUBVERSION"];
+
 /// A C compiler that finds `mpi.h` for `abi` under `prefix`.
 fn compiler(prefix: &Path, abi: Abi) -> Command {
     let mut compiler = Command::new("cc");
@@ -49,7 +51,7 @@ fn every_constant_and_layout_is_mpichs() {
             .filter(|constant| constant.value(abi).is_some())
             .map(|constant| constant.name.clone())
             // The version of the standard that a library implements is no part of this ABI.
-            .filter(|name| abi == Abi::Standard || !name.ends_with("VERSION"))
+            .filter(|name| abi == Abi::Standard || !VERSIONS.contains(&name.as_str()))
             .collect();
         assert!(expressions.len() > 300);
         let types = [

@@ -71,6 +71,8 @@ impl Status {
     pub fn set(self, status: raw::Status) {
         if !self.is_ignored() {
             let tag = if status.tag < 0 {
+                // The standard has an empty status report no error.
+                self.set_field(F_ERROR, 0);
                 self.abi().value(ANY_TAG) as i32
             } else {
                 status.tag
