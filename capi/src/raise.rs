@@ -2,6 +2,7 @@
 
 use trunkline::raw::{self, Class, Errhandler, Error};
 
+use crate::abi::constants::FILE_NULL;
 use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Call, Slot};
 use crate::{codes, kinds};
@@ -13,7 +14,6 @@ pub enum Owner {
     Session(Word),
     /// The handler given to a call that was to create its object.
     Errhandler(Word),
-    #[allow(dead_code, reason = "no file can be opened")]
     File(Word),
     #[allow(dead_code, reason = "no window can be created")]
     Win(Word),
@@ -34,7 +34,12 @@ impl Owner {
                 Some((kinds::SESSIONS.find(handle)?.errhandler(), handle as usize))
             }
             Owner::Errhandler(handle) => Some((kinds::find_errhandler(abi, handle)?, 0)),
-            Owner::File(_) | Owner::Files | Owner::Tool => Some((Errhandler::Return, 0)),
+            Owner::File(handle) => match kinds::FILES.find(handle) {
+                Some(file) => Some((file.errhandler(), handle as usize)),
+                None => Owner::Files.handler(abi),
+            },
+            Owner::Files => Some((raw::File::default_errhandler(), abi.value(FILE_NULL) as usize)),
+            Owner::Tool => Some((Errhandler::Return, 0)),
             Owner::Win(_) | Owner::Nobody => None,
         }
     }

@@ -9,9 +9,11 @@ pub mod buffers;
 pub mod collectives;
 pub mod communicators;
 pub mod contents;
+pub mod datarep;
 pub mod datatypes;
 pub mod environment;
 pub mod errors;
+pub mod files;
 pub mod generalized;
 pub mod hints;
 pub mod interop;
@@ -23,4 +25,4 @@ pub mod statuses;
 pub mod topologies;
 
 pub use collectives::Form;
-pub use trunkline::raw::{self, Comm, Datatype, Group, Info, Op, Partitioned, Session};
+pub use trunkline::raw::{self, Comm, Datatype, File, Group, Info, Op, Partitioned, Session};

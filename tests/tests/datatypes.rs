@@ -1,0 +1,13 @@
+//! Datatypes and operations through the C library.
+
+use trunkline_tests::{Job, TRANSPORTS, compile};
+
+#[test]
+fn datatypes_describe_pack_and_reduce() {
+    for transports in TRANSPORTS {
+        Job::new(compile("bindings/datatypes.c"))
+            .mca("btl", transports)
+            .run()
+            .quiet_success();
+    }
+}
