@@ -146,6 +146,8 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
         return Err(Error::new("the runtime can be initialised only once"));
     }
     guarded::set_threaded(options.threads);
+    // Connected first, so that a notice about a plugin is printed once for the whole job.
+    launcher::with(|_| Ok(()))?;
     let (choices, mut btl) = configure(&options)?;
     let host_name = trunkline_bootstrap::host_name();
     let (job, process) = find_place(machine::host_id(&host_name))?;
