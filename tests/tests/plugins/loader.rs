@@ -1,0 +1,70 @@
+//! Files that the loader must skip, and old ones that it must not.
+
+use std::fs;
+use std::process::Command;
+
+use trunkline_tests::{Job, compile, run};
+
+use crate::{Plugin, assert_runs_over, check_plugin};
+
+#[track_caller]
+fn assert_skipped_unless_named(plugin: &Plugin, fault: &str, cause: &str) {
+    let outcome = plugin.job().env("FAULT", fault).run().success();
+    assert_eq!(outcome.stdout, "ok over sm\n");
+    assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
+    let file = plugin.file().display().to_string();
+    assert!(
+        outcome.stderr.contains(cause) && outcome.stderr.contains(&file),
+        "{outcome}"
+    );
+
+    let named = plugin.job().mca("btl", format!("self,sm,{}", plugin.name));
+    named.env("FAULT", fault).run().failure(&[&file, cause]);
+}
+
+#[test]
+fn a_file_that_is_no_plugin() {
+    let plugin = Plugin::missing("other");
+    fs::write(plugin.file(), "not a library").unwrap();
+    assert_skipped_unless_named(&plugin, "", "cannot be loaded");
+    let empty_library = ["-shared", "-x", "c", "/dev/null", "-o"];
+    run(Command::new("cc").args(empty_library).arg(plugin.file())).success();
+    assert_skipped_unless_named(&plugin, "", "no Trunkline plugin");
+}
+
+#[test]
+fn a_wrong_version_or_a_failure() {
+    let plugin = Plugin::faulty();
+    assert_skipped_unless_named(&plugin, "version", "version 99");
+    assert_skipped_unless_named(&plugin, "open", "the driver is too old");
+    assert_skipped_unless_named(&plugin, "query", "the device is on fire");
+    assert_skipped_unless_named(&plugin, "incomplete", "lacks");
+}
+
+#[test]
+fn a_wrong_layout_or_a_panic() {
+    let plugin = Plugin::in_rust("unruly", "tests/programs/plugins/unruly");
+    assert_skipped_unless_named(&plugin, "layout", "layout");
+    assert_skipped_unless_named(&plugin, "open", "panicked: open went wrong");
+    assert_skipped_unless_named(&plugin, "query", "panicked: query went wrong");
+}
+
+#[test]
+fn older_and_shorter_tables_keep_working() {
+    let plugin = Plugin::faulty();
+    assert_runs_over(
+        plugin.job().env("FAULT", "older").mca("btl", "self,pipe"),
+        "pipe",
+    );
+    check_plugin(&plugin.file(), "older").quiet_success();
+}
+
+#[test]
+fn the_working_directory_is_not_searched() {
+    let plugin = Plugin::faulty();
+    let job = Job::new(compile("network/traffic.c")).current_dir(plugin.path());
+    let job = job
+        .mca("mca_base_component_path", ":")
+        .mca("btl", "self,pipe");
+    job.run().failure(&["no component pipe"]);
+}
