@@ -14,6 +14,7 @@
 //! | `TRUNKLINE_PEERS` | A folder that already holds outside suites; see [`suites`] |
 //! | `CI` | A missing tool fails its test |
 
+mod collectives;
 mod guest;
 pub mod hosts;
 mod job;
@@ -24,6 +25,7 @@ mod programs;
 pub mod suites;
 mod workspace;
 
+pub use collectives::check_collectives;
 pub use guest::{Guest, Steps, quoted};
 pub use job::Job;
 pub use nix::sys::signal::Signal;

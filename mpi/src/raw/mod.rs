@@ -10,7 +10,7 @@ mod collectives;
 mod comm;
 mod environment;
 mod errhandler;
-mod error;
+pub(crate) mod error;
 pub mod file;
 mod group;
 mod info;

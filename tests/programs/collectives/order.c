@@ -1,0 +1,134 @@
+/* Checks what collectives promise beyond their data: order, overlap, waking, and equal bits. */
+#include "check.h"
+#include <string.h>
+#include <unistd.h>
+
+static const MPI_Comm world = MPI_COMM_WORLD;
+static int rank, size;
+
+/* Several are pending across the call that sets up shared memory, and end in reverse. */
+static void overlapping_calls(void)
+{
+    enum { PENDING = 24, COUNT = 700 };
+    MPI_Comm comm;
+    MPI_Comm_dup(world, &comm);
+    MPI_Request requests[PENDING];
+    int data[PENDING][COUNT];
+    for (int i = 0; i < PENDING; i++) {
+        fill(data[i], COUNT, 1, rank, i);
+        if (i % 2)
+            MPI_Ibcast(data[i], COUNT, MPI_INT, i % size, comm, &requests[i]);
+        else
+            MPI_Iallreduce(MPI_IN_PLACE, data[i], COUNT, MPI_INT, MPI_MAX, comm, &requests[i]);
+        if (i == PENDING / 2)
+            MPI_Barrier(comm);
+    }
+    MPI_Comm_free(&comm);
+    for (int i = PENDING - 1; i >= 0; i--) {
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+        CHECK(holds(data[i], COUNT, 1, i % 2 ? i % size : size - 1, i));
+    }
+}
+
+static void persistent_calls_start_in_any_order(void)
+{
+    int mine, results[2];
+    MPI_Request requests[2];
+    MPI_Allreduce_init(&mine, &results[0], 1, MPI_INT, MPI_MIN, world, MPI_INFO_NULL, &requests[0]);
+    MPI_Allreduce_init(&mine, &results[1], 1, MPI_INT, MPI_MAX, world, MPI_INFO_NULL, &requests[1]);
+    for (int round = 0; round < 5; round++) {
+        mine = rank + round;
+        MPI_Start(&requests[rank % 2]);
+        MPI_Start(&requests[1 - rank % 2]);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+        CHECK(results[0] == round && results[1] == size - 1 + round);
+    }
+    MPI_Request_free(&requests[0]);
+    MPI_Request_free(&requests[1]);
+}
+
+/* The last rank enters only after all others have told it that they are still held. */
+static void barrier_holds_ranks(void)
+{
+    MPI_Request request;
+    int last = size - 1, done = 0;
+    for (int r = 0; rank == last && r < last; r++)
+        MPI_Recv(NULL, 0, MPI_INT, r, 0, world, MPI_STATUS_IGNORE);
+    MPI_Ibarrier(world, &request);
+    if (rank != last) {
+        for (int i = 0; i < 200 && !done; i++)
+            MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+        CHECK(!done);
+        MPI_Send(NULL, 0, MPI_INT, last, 0, world);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* Readers fall asleep waiting for a late root, and a root waiting for a late reader. */
+static void sleepers_wake(void)
+{
+    enum { LATE_MICROSECONDS = 60000, COUNT = 300 };
+    int data[COUNT];
+    for (int late = 0; late < 2; late++) {
+        if (rank == late)
+            usleep(LATE_MICROSECONDS);
+        for (int round = 0; round < 100; round++) {
+            int count = round < 50 ? 1 : COUNT;
+            fill(data, count, 1, rank, round);
+            MPI_Bcast(data, count, MPI_INT, 0, world);
+            CHECK(holds(data, count, 1, 0, round));
+        }
+        MPI_Barrier(world);
+    }
+}
+
+/* Sums that depend on their order come out the same on all ranks, at all sizes, every time.
+ * Prints one, for comparison between transports. */
+static void sums_have_the_same_bits(void)
+{
+    enum { MOST = 70000, DISTINCT = 16 };
+    static double input[MOST], sums[MOST];
+    double first[DISTINCT], at_root[DISTINCT];
+    for (int i = 0; i < MOST; i++)
+        input[i] = (rank % 3 - 1.1) * (1 << rank * (i % DISTINCT) % 29) / (3 + rank);
+
+    MPI_Comm comm;
+    MPI_Comm_dup(world, &comm);
+    MPI_Allreduce(input, first, DISTINCT, MPI_DOUBLE, MPI_SUM, comm);
+    memcpy(at_root, first, sizeof first);
+    MPI_Bcast(at_root, DISTINCT, MPI_DOUBLE, 0, world);
+    CHECK(memcmp(first, at_root, sizeof first) == 0);
+    const int counts[] = {MOST, 3000, 1, 1, 1, 1, 100, 3000, MOST};
+    for (int c = 0; c < LENGTH(counts); c++) {
+        MPI_Allreduce(input, sums, counts[c], MPI_DOUBLE, MPI_SUM, comm);
+        for (int i = 0; i < counts[c]; i++)
+            CHECK(sums[i] == first[i % DISTINCT]);
+    }
+    MPI_Comm_free(&comm);
+    for (int i = 0; rank == 0 && i < DISTINCT; i++)
+        printf("%a\n", first[i]);
+}
+
+static void bad_roots_are_refused(void)
+{
+    int class, value = 0;
+    MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
+    MPI_Error_class(MPI_Bcast(&value, 1, MPI_INT, size, world), &class);
+    CHECK(class == MPI_ERR_ROOT);
+    MPI_Comm_set_errhandler(world, MPI_ERRORS_ARE_FATAL);
+    MPI_Barrier(world);
+}
+
+int main(int argc, char **argv)
+{
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(world, &rank);
+    MPI_Comm_size(world, &size);
+    overlapping_calls();
+    persistent_calls_start_in_any_order();
+    sums_have_the_same_bits();
+    barrier_holds_ranks();
+    sleepers_wake();
+    bad_roots_are_refused();
+    return finish();
+}

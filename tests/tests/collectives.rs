@@ -1,0 +1,51 @@
+//! Collectives in whole jobs.
+
+use trunkline_tests::{Job, check_collectives, compile};
+
+macro_rules! on_transports {
+    ($($name:ident: $btl:literal on $ranks:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            for ranks in $ranks {
+                check_collectives(ranks, |job| job.mca("btl", $btl));
+            }
+        }
+    )*};
+}
+
+on_transports! {
+    few_ranks_over_sm: "self,sm" on [1, 2, 3];
+    few_ranks_over_tcp: "self,tcp" on [1, 2, 3];
+    eight_ranks_over_sm: "self,sm" on [8];
+    eight_ranks_over_tcp: "self,tcp" on [8];
+}
+
+#[test]
+fn many_ranks_relay_small_blocks() {
+    let job = Job::new(compile("collectives/data"))
+        .ranks(13)
+        .mca("coll_sm_max_regions", "0");
+    assert_eq!(job.args(["256", "257"]).run().success().stdout, "ok\n");
+}
+
+#[test]
+fn sums_have_the_same_bits_on_every_transport() {
+    let sums = |btl| {
+        let outcome = Job::new(compile("collectives/order"))
+            .ranks(7)
+            .mca("btl", btl)
+            .run();
+        outcome.success().stdout.clone()
+    };
+    assert_eq!(sums("self,sm"), sums("self,tcp"));
+}
+
+#[test]
+fn all_fall_back_to_messages_if_one_rank_refuses_shared_memory() {
+    let program = compile("collectives/data");
+    let refusing = Job::new(&program).args(["1", "300", ":", "-n", "1", "env"]);
+    let job = refusing
+        .args(["TRUNKLINE_MCA_coll_sm_max_regions=0"])
+        .args([&program]);
+    assert_eq!(job.args(["1", "300"]).run().success().stdout, "ok\n");
+}

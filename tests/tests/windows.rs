@@ -1,0 +1,15 @@
+//! One-sided communication in whole jobs.
+
+use trunkline_tests::{Job, TRANSPORTS, compile};
+
+#[test]
+fn every_window_works_under_every_synchronisation() {
+    for btl in TRANSPORTS {
+        for ranks in [1, 2, 3] {
+            let job = Job::new(compile("collectives/windows"))
+                .ranks(ranks)
+                .mca("btl", btl);
+            assert_eq!(job.run().success().stdout, "ok\n");
+        }
+    }
+}
