@@ -15,7 +15,6 @@ pub enum Owner {
     /// The handler given to a call that was to create its object.
     Errhandler(Word),
     File(Word),
-    #[allow(dead_code, reason = "no window can be created")]
     Win(Word),
     /// The default handler of files.
     Files,
@@ -40,7 +39,8 @@ impl Owner {
             },
             Owner::Files => Some((raw::File::default_errhandler(), abi.value(FILE_NULL) as usize)),
             Owner::Tool => Some((Errhandler::Return, 0)),
-            Owner::Win(_) | Owner::Nobody => None,
+            Owner::Win(handle) => Some(of_comm(kinds::WINDOWS.find(handle)?.comm())),
+            Owner::Nobody => None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Collectives in whole jobs.
 
+use trunkline_tests::hosts::Hosts;
 use trunkline_tests::{Job, check_collectives, compile};
 
 macro_rules! on_transports {
@@ -48,4 +49,18 @@ fn all_fall_back_to_messages_if_one_rank_refuses_shared_memory() {
         .args(["TRUNKLINE_MCA_coll_sm_max_regions=0"])
         .args([&program]);
     assert_eq!(job.args(["1", "300"]).run().success().stdout, "ok\n");
+}
+
+#[test]
+fn two_levels_across_hosts() {
+    let Some(hosts) = Hosts::new(3) else { return };
+    // Ranks go round the hosts, so those of a host are not consecutive, and one is alone.
+    let placement = ["-H", &hosts.list(), "--map-by", "node"];
+    for (name, counts) in [("data", &["1", "20000"][..]), ("order", &[])] {
+        let job = Job::new(compile(format!("collectives/{name}")))
+            .on(&hosts[0])
+            .ranks(5);
+        let outcome = job.options(placement).args(counts).run();
+        assert_eq!(outcome.success().stdout.lines().last(), Some("ok"));
+    }
 }

@@ -23,6 +23,9 @@ pub mod packing;
 pub mod requests;
 pub mod statuses;
 pub mod topologies;
+pub mod windows;
 
 pub use collectives::Form;
-pub use trunkline::raw::{self, Comm, Datatype, File, Group, Info, Op, Partitioned, Session};
+pub use trunkline::raw::{
+    self, Comm, Datatype, File, Group, Info, Op, Partitioned, Session, Window,
+};

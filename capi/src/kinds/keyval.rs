@@ -22,6 +22,7 @@ pub struct Key(Arc<dyn raw::Keyval>, Family);
 pub enum Family {
     Comm,
     Type,
+    Win,
 }
 
 // Handles are passed in a register, so a word serves for both ABIs'.

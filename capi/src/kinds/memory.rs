@@ -40,7 +40,15 @@ passed_as_they_are!(
     CommErrorFn,
     SessionErrorFn
 );
-passed_as_they_are!(CommCopyFn, CommDeleteFn, TypeCopyFn, TypeDeleteFn);
+passed_as_they_are!(
+    CommCopyFn,
+    CommDeleteFn,
+    TypeCopyFn,
+    WinCopyFn,
+    WinDeleteFn,
+    WinErrorFn,
+    TypeDeleteFn
+);
 
 /// Where to store an address.
 pub struct PointerOut(Arg);

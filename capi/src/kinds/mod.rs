@@ -73,6 +73,7 @@ mod ranks;
 mod request;
 mod status;
 mod text;
+mod window;
 
 pub use blocks::*;
 pub use comm::*;
@@ -88,6 +89,7 @@ pub use ranks::*;
 pub use request::*;
 pub use status::*;
 pub use text::*;
+pub use window::*;
 
 use trunkline::raw::{Class, Result};
 

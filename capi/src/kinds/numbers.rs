@@ -90,7 +90,17 @@ macro_rules! number_outputs {
         }
     )*};
 }
-number_outputs!(Int, Rank, Size, Index, Count, BigCount, Aint, Bytes);
+number_outputs!(
+    Int,
+    Displacement,
+    Rank,
+    Size,
+    Index,
+    Count,
+    BigCount,
+    Aint,
+    Bytes
+);
 
 impl Input for Flag {
     type Value = bool;
