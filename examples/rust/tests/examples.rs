@@ -1,6 +1,6 @@
 //! The examples, under the installed `mpirun`.
 
-use trunkline_tests::Job;
+use trunkline_tests::{Job, compile};
 
 #[test]
 fn the_ring_visits_every_rank() {
@@ -43,4 +43,15 @@ fn the_transport_follows_the_parameter() {
             "{stdout}"
         );
     }
+}
+
+#[test]
+fn conjugate_gradients_match_the_c_example() {
+    let in_c = compile("../../examples/c/cg.c");
+    let [c, rust] = [in_c.as_path(), env!("CARGO_BIN_EXE_cg").as_ref()].map(|program| {
+        let outcome = Job::new(program).ranks(3).args(["24"]).run().success();
+        outcome.stdout.lines().next().unwrap().to_owned()
+    });
+    assert!(c.starts_with("iterations"), "{c}");
+    assert_eq!(rust, c);
 }
