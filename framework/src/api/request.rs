@@ -46,7 +46,16 @@ impl Request {
 
     /// Withdraws it if its data is not moving yet. Its status says whether that worked.
     pub fn cancel(&mut self) {
-        with_engine(|engine| engine.pml.cancel(self.0));
+        // A send to this process is withdrawn by frames to itself, and programs expect that at once.
+        const ROUNDS: usize = 8;
+        with_engine(|engine| {
+            engine.pml.cancel(self.0);
+            for _ in 0..ROUNDS {
+                if engine.pml.peek_request(self.0).is_none() {
+                    engine.poll_all(true);
+                }
+            }
+        });
     }
 
     /// Lets it end by itself.

@@ -236,8 +236,8 @@ impl Path {
         (next != Duration::MAX).then_some(next)
     }
 
-    /// Once traffic flows again after a loss: the lost module, and what to tell the user.
-    pub fn take_recovery(&mut self) -> Option<(String, String)> {
+    /// Once traffic flows again after a loss: what to tell the user.
+    pub fn take_recovery(&mut self) -> Option<String> {
         if self.primary().health != Health::Up {
             return None;
         }
@@ -247,8 +247,9 @@ impl Path {
             primary if primary == lost => "it has reconnected".to_owned(),
             _ => format!("traffic continues over {}", self.primary().module.label()),
         };
-        let text = format!("over {label} ({cause}); {sequel}, and nothing was lost");
-        Some((label, text))
+        Some(format!(
+            "over {label} ({cause}); {sequel}, and nothing was lost"
+        ))
     }
 
     /// What carries traffic now, what stands by, and why the rest does not.

@@ -234,14 +234,12 @@ impl Core {
             return None;
         }
         let next = channel.tick(&mut self.wire, &mut partner.inbound, now);
-        if let Some((module, news)) = channel.path.take_recovery().filter(|_| !self.closing) {
+        if let Some(news) = channel.path.take_recovery().filter(|_| !self.closing) {
             let text = format!(
                 "rank {} lost its link to rank {} on {} {news}",
                 self.rank, partner.index, channel.path.host_name
             );
-            self.wire
-                .surroundings
-                .notice(&format!("lost-{module}"), &text);
+            self.wire.surroundings.notice("lost-link", &text);
         }
         if channel.changed || partner.inbound.ack_due || !channel.lost.is_empty() {
             self.list_sending(partner);

@@ -2,6 +2,7 @@
 
 use super::Patience;
 use super::sleep::Bedside;
+use super::wait::Contention;
 use crate::Guarded;
 use crate::loader::Module;
 use crate::pml::{Ob1, SINK};
@@ -29,6 +30,7 @@ pub(crate) struct Engine {
     cooled_at: Duration,
     pub(super) timer_at: Option<Duration>,
     pub(super) patience: Patience,
+    pub(super) contention: Contention,
     pub(super) bedside: Bedside,
 }
 
@@ -59,6 +61,7 @@ impl Engine {
             cooled_at: Duration::ZERO,
             timer_at: None,
             patience: Patience::NONE,
+            contention: Contention::NONE,
             bedside: Bedside::new(),
         }
     }

@@ -26,6 +26,43 @@ impl Patience {
     };
 }
 
+/// Notices when yielding gives whole time slices away.
+///
+/// A yield to a process that computes returns only when its slice ends, whereas a sleeper that is
+/// woken runs at once. So after slow yields, waits sleep instead for a while.
+pub(super) struct Contention {
+    /// Rises with slow yields and falls with quick ones.
+    score: u32,
+    until: Duration,
+}
+
+impl Contention {
+    pub const NONE: Self = Self {
+        score: 0,
+        until: Duration::ZERO,
+    };
+    const SLOW: Duration = Duration::from_millis(1);
+    const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+    /// A slow yield counts until this many quick ones have followed.
+    const MEMORY: u32 = 16;
+
+    fn allows_yield(&self, now: Duration) -> bool {
+        now >= self.until
+    }
+
+    fn note_yield(&mut self, before: Duration, after: Duration) {
+        let taken = after - before;
+        if taken < Self::SLOW {
+            self.score = self.score.saturating_sub(1);
+            return;
+        }
+        if self.score > 0 {
+            self.until = after + (taken * 16).min(Self::LONGEST_PAUSE);
+        }
+        self.score = Self::MEMORY;
+    }
+}
+
 /// One round of progress. Never blocks, but yields if it is idle and ranks share processors.
 pub fn progress() {
     let give_way = with_engine(|engine| {
@@ -92,27 +129,22 @@ pub(crate) fn wait_after_first_look<R>(mut ready: impl FnMut() -> Option<R>) -> 
 #[derive(Default)]
 struct Waiter {
     idle_rounds: u32,
-    /// When yielding ends, and the look before a sleep. Boxed to keep short waits cheap.
-    long: Option<Box<LongWait>>,
-}
-
-struct LongWait {
-    sleep_at: Duration,
-    drowsy: Option<Drowsy>,
+    /// Set once spinning has ended: when yielding does.
+    sleep_at: Option<Duration>,
+    /// The last look before a sleep is under way. Boxed to keep short waits cheap.
+    drowsy: Option<Box<Drowsy>>,
 }
 
 impl Waiter {
     #[inline(always)]
     fn step(&mut self) {
-        if self.long.is_some() {
-            return self.step_slowly();
+        if self.sleep_at.is_some() {
+            return self.give_way();
         }
         let (busy, spins) = with_engine(|engine| {
             engine.pml.flush();
-            (
-                engine.poll(1) | engine.pml.take_stirred(),
-                engine.patience.spins,
-            )
+            let busy = engine.poll(1) | engine.pml.take_stirred();
+            (busy, engine.patience.spins)
         });
         tasks::run();
         if busy {
@@ -120,53 +152,44 @@ impl Waiter {
         } else if self.idle_rounds < spins {
             self.idle_rounds += 1;
         } else {
-            self.give_way();
+            self.sleep_at = Some(Duration::MAX);
         }
     }
 
-    /// Yields. A few yields are common where ranks share processors, so they read no clock.
+    /// Yields or sleeps, then polls.
     #[inline(never)]
     fn give_way(&mut self) {
-        const QUICK_YIELDS: u32 = 16;
-        std::thread::yield_now();
-        self.idle_rounds += 1;
-        with_engine(|engine| {
-            if engine.poll(YIELD_COST) {
-                self.idle_rounds = 0;
-            } else if self.idle_rounds > engine.patience.spins + QUICK_YIELDS {
-                let sleep_at = engine.pml.now() + engine.patience.yielding;
-                self.long = Some(Box::new(LongWait {
-                    sleep_at,
-                    drowsy: None,
-                }));
+        let (before, yields) = with_engine(|engine| {
+            let now = engine.pml.now();
+            if self.sleep_at == Some(Duration::MAX) {
+                self.sleep_at = Some(now + engine.patience.yielding);
             }
+            (now, engine.contention.allows_yield(now))
         });
-    }
-
-    #[inline(never)]
-    fn step_slowly(&mut self) {
-        let Some(long) = &mut self.long else { return };
-        let slept = long.drowsy.take().map(Drowsy::sleep).is_some();
-        if !slept {
+        let yields = yields && self.drowsy.is_none() && Some(before) < self.sleep_at;
+        if yields {
             std::thread::yield_now();
+        } else if let Some(drowsy) = self.drowsy.take() {
+            drowsy.sleep();
+        } else {
+            self.drowsy = Drowsy::begin().map(Box::new);
         }
-        let (busy, now) = with_engine(|engine| {
-            engine.pml.flush();
-            (
-                engine.poll(YIELD_COST) | engine.pml.take_stirred(),
-                engine.pml.now(),
-            )
-        });
+        // A poll after the arming could swallow the event that should end the sleep.
+        let polls = self.drowsy.is_none();
+        let busy = polls
+            && with_engine(|engine| {
+                if yields {
+                    engine.contention.note_yield(before, engine.pml.now());
+                }
+                engine.pml.flush();
+                engine.poll(YIELD_COST) | engine.pml.take_stirred()
+            });
         if busy {
             *self = Self::default();
-        } else if now >= long.sleep_at {
-            long.drowsy = Drowsy::begin();
         }
         // Tasks must have had their own last look before anybody sleeps.
-        if !tasks::run()
-            && let Some(long) = &mut self.long
-        {
-            long.drowsy = None;
+        if !tasks::run() && self.drowsy.take().is_some() {
+            std::thread::yield_now();
         }
     }
 }
