@@ -254,6 +254,8 @@ impl Team {
         let synchronous = mode == Mode::Synchronous;
         // SAFETY: the caller's promise is the same.
         Request(with_engine(|engine| unsafe {
+            // A sleeping thread has armed neither for a frame to itself nor for a blocked one.
+            engine.pml.stir();
             if !synchronous && engine.pml.send_express(envelope, data) {
                 return 0;
             }

@@ -29,6 +29,8 @@ pub(crate) struct Flight {
     pub reports_seen: u32,
     /// Whether the receiver confirms this very chunk; otherwise a later receipt covers it.
     pub confirmed_alone: bool,
+    /// A late receipt for an earlier copy must not be taken for one that wants none.
+    pub wants_receipt: bool,
     /// Whether another link has been given a copy.
     pub copied: bool,
 }
@@ -65,7 +67,9 @@ impl Meter {
 
     /// Takes the receipt for a chunk. Earlier chunks that should have had their own go to `lost`.
     pub fn confirm(&mut self, stamp: u32, offset: usize, now: Duration, lost: &mut Vec<Flight>) {
-        let is_it = |flight: &Flight| flight.stamp == stamp && flight.range.start == offset;
+        let is_it = |flight: &Flight| {
+            flight.wants_receipt && flight.stamp == stamp && flight.range.start == offset
+        };
         let Some(place) = self.flights.iter().position(is_it) else {
             return;
         };

@@ -36,8 +36,10 @@ pub(crate) struct Added {
 /// One usable instance of a transport.
 pub(crate) struct Module {
     state: *mut (),
-    send_inline: unsafe extern "C" fn(*mut (), Endpoint, Header, Bytes, u32) -> Status,
-    progress: unsafe extern "C" fn(*mut (), *const SinkTable, u32) -> i32,
+    /// These two are replaced when the module is lost, so that the hot paths need no check.
+    send_inline: Cell<unsafe extern "C" fn(*mut (), Endpoint, Header, Bytes, u32) -> Status>,
+    progress: Cell<unsafe extern "C" fn(*mut (), *const SinkTable, u32) -> i32>,
+    lost: Cell<bool>,
     /// Whether it had an event since the engine last looked.
     pub active: Cell<bool>,
     /// Its place in this process's card.
@@ -90,8 +92,9 @@ impl Module {
             .map_err(|cause| Error::new(Scope::Settings, cause.to_string()))?;
         Ok(Self {
             state: table.state,
-            send_inline,
-            progress,
+            send_inline: Cell::new(send_inline),
+            progress: Cell::new(progress),
+            lost: Cell::new(false),
             active: Cell::new(false),
             index,
             component: component.to_owned(),
@@ -120,7 +123,7 @@ impl Module {
     }
 
     pub fn lends(&self) -> bool {
-        self.table.send.is_some()
+        self.table.send.is_some() && !self.lost.get()
     }
 
     pub fn has_rdma(&self) -> bool {
@@ -236,7 +239,7 @@ impl Module {
         flags: u32,
     ) -> Status {
         // SAFETY: see the module's note.
-        unsafe { (self.send_inline)(self.state, endpoint, header, payload, flags) }
+        unsafe { self.send_inline.get()(self.state, endpoint, header, payload, flags) }
     }
 
     /// Sends a frame by copy. Scattered data goes through `scratch` unless the module can pack.
@@ -253,7 +256,7 @@ impl Module {
             (Payload::Bytes(bytes), _) => {
                 self.send_inline(endpoint, header, Bytes::new(bytes), flags)
             }
-            (Payload::Packed { len, .. }, Some(packing)) => {
+            (Payload::Packed { len, .. }, Some(packing)) if !self.lost.get() => {
                 let filler = Filler {
                     len,
                     context: ptr::from_mut(&mut payload).cast(),
@@ -262,7 +265,7 @@ impl Module {
                 // SAFETY: see the module's note.
                 unsafe { (packing.send_packed)(self.state, endpoint, header, &filler, flags) }
             }
-            (Payload::Packed { .. }, None) => {
+            (Payload::Packed { .. }, _) => {
                 scratch.clear();
                 payload.append_to(scratch);
                 self.send_inline(endpoint, header, Bytes::new(scratch), flags)
@@ -295,27 +298,34 @@ impl Module {
     #[inline(always)]
     pub unsafe fn progress(&self, sink: *const SinkTable, flags: u32) -> i32 {
         // SAFETY: see the module's note; the caller vouches for the sink.
-        unsafe { (self.progress)(self.state, sink, flags) }
+        unsafe { self.progress.get()(self.state, sink, flags) }
     }
 
     /// Prepares for sleep; `None` if there is work.
     pub fn arm(&self) -> Option<WaitInfo> {
+        let mut wait = WaitInfo {
+            fd: -1,
+            timeout_ms: -1,
+        };
+        if self.lost.get() {
+            return Some(wait);
+        }
         let Some(arm) = self.table.arm else {
             return Some(WaitInfo {
                 fd: -1,
                 timeout_ms: 1,
             });
         };
-        let mut wait = WaitInfo {
-            fd: -1,
-            timeout_ms: -1,
-        };
         // SAFETY: see the module's note.
         (unsafe { arm(self.state, &mut wait) } == abi::OK).then_some(wait)
     }
 
     pub fn disarm(&self) {
-        self.tell(self.table.disarm.filter(|_| self.table.arm.is_some()));
+        self.tell(
+            self.table
+                .disarm
+                .filter(|_| self.table.arm.is_some() && !self.lost.get()),
+        );
     }
 
     pub fn flush(&self) {
@@ -329,6 +339,19 @@ impl Module {
         }
     }
 
+    /// Stops using a module whose `progress` has failed.
+    pub fn retire(&self) {
+        extern "C" fn refuse(_: *mut (), _: Endpoint, _: Header, _: Bytes, _: u32) -> Status {
+            abi::FAILED
+        }
+        extern "C" fn rest(_: *mut (), _: *const SinkTable, _: u32) -> i32 {
+            0
+        }
+        self.send_inline.set(refuse);
+        self.progress.set(rest);
+        self.lost.set(true);
+    }
+
     pub fn close(&self) {
         self.tell(self.table.close);
         self.closed.set(true);
@@ -339,7 +362,7 @@ impl Module {
     /// # Safety
     /// The memory must stay mapped until it is deregistered.
     pub unsafe fn register(&self, base: *mut u8, len: usize, access: u32) -> Option<Registration> {
-        let register = self.rdma?.register_memory;
+        let register = self.rdma.filter(|_| !self.lost.get())?.register_memory;
         let mut registration = Registration::default();
         // SAFETY: see the module's note; the caller keeps the memory.
         let status = unsafe {
@@ -423,6 +446,9 @@ impl Module {
     }
 
     pub fn take_error(&self) -> Error {
+        if self.lost.get() {
+            return Error::new(Scope::Rail, "the module has stopped working");
+        }
         self.host.take_error()
     }
 

@@ -143,14 +143,14 @@ impl Core {
         let taken = match unsafe { Payload::of(&outgoing.buffer, range.start, len) } {
             _ if lent && partner.loans >= MAX_LOANS => false,
             Payload::Bytes(bytes) if lent => {
+                let token = Ticket::Loan(send).token();
                 // SAFETY: the request does not end while it has loans.
-                let outcome = unsafe {
-                    link.module
-                        .lend(link.endpoint, header, bytes, Ticket::Loan(send).token())
-                };
-                let pending = u32::from(matches!(outcome, Outcome::Pending));
-                outgoing.loans += pending;
-                partner.loans += pending;
+                let outcome = unsafe { link.module.lend(link.endpoint, header, bytes, token) };
+                if matches!(outcome, Outcome::Pending) {
+                    outgoing.loans += 1;
+                    partner.loans += 1;
+                    self.pending.push_back((link.module.index, token));
+                }
                 channel.record(&self.wire, index, outcome)
             }
             payload => channel.send_loose(&mut self.wire, index, header, payload),
@@ -163,6 +163,7 @@ impl Core {
                 sent_at: now,
                 reports_seen: partner.inbound.seen,
                 confirmed_alone,
+                wants_receipt: flags & WANTS_ANSWER != 0,
                 copied: false,
             };
             channel.path.links[index].meter.launch(flight);

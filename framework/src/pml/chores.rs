@@ -1,6 +1,6 @@
 //! What follows from upcalls and from the passing of time.
 
-use super::partner::Partner;
+use super::partner::{Partner, Partners};
 use super::{Core, Ob1, Status};
 use crate::Peer;
 use crate::bml::Health;
@@ -126,11 +126,7 @@ impl Ob1 {
                 core.link_broke(partners.get(peer), module, cause)
             }
             Chore::Damage(peer, module) => core.judge_damage(partners.get(peer), module),
-            Chore::ModuleLost(module, cause) => {
-                for partner in partners.all().filter(|partner| partner.channel.is_some()) {
-                    core.link_broke(partner, module.index, cause.clone());
-                }
-            }
+            Chore::ModuleLost(module, cause) => core.retire(partners, module, &cause),
         }
     }
 
@@ -260,6 +256,23 @@ impl Core {
         {
             channel.broke(&self.wire, index, cause);
             self.review(partner);
+        }
+    }
+
+    /// Takes a lost module out of use, and fails what it will never complete.
+    #[cold]
+    fn retire(&mut self, partners: &mut Partners, module: &Module, cause: &Error) {
+        for partner in partners.all().filter(|partner| partner.channel.is_some()) {
+            self.link_broke(partner, module.index, cause.clone());
+            self.fence(partner, module.index);
+        }
+        module.retire();
+        for (owner, token) in mem::take(&mut self.pending) {
+            if owner == module.index {
+                self.add_chore(Chore::Complete(token, false));
+            } else {
+                self.pending.push_back((owner, token));
+            }
         }
     }
 

@@ -33,7 +33,7 @@ use crate::bml::{Card, Transports};
 use slab::Slab;
 use std::collections::VecDeque;
 use std::time::Duration;
-use trunkline_plugin_sdk::{PeerId, Process};
+use trunkline_plugin_sdk::{PeerId, Process, Token};
 
 /// A peer's id is its job's id above its rank.
 pub(crate) const RANK_BITS: u32 = 24;
@@ -90,6 +90,8 @@ struct Core {
     sends: Slab<transfer::Outgoing>,
     receives: Slab<transfer::Incoming>,
     direct_copies: Slab<rdma::DirectCopy>,
+    /// The operations that modules have yet to complete, with each module's index.
+    pending: VecDeque<(u8, Token)>,
     next_stamp: u32,
     budget: budget::Budget,
     agenda: Agenda,
@@ -132,6 +134,7 @@ impl Ob1 {
                 sends: Slab::new(),
                 receives: Slab::new(),
                 direct_copies: Slab::new(),
+                pending: VecDeque::new(),
                 next_stamp: 0,
                 budget: budget::Budget::new(0, 0),
                 agenda: Agenda {
@@ -182,10 +185,12 @@ impl Ob1 {
     }
 
     /// Whether something happened, since the last call, that a sleeper has not armed for.
+    #[inline(always)]
     pub fn take_stirred(&mut self) -> bool {
         std::mem::take(&mut self.core.agenda.stirred)
     }
 
+    #[inline(always)]
     pub fn stir(&mut self) {
         self.core.agenda.stirred = true;
     }

@@ -201,7 +201,7 @@ impl Core {
         // SAFETY: the local range stays registered until the transfer's ticket is completed.
         let start = || unsafe { module.transfer(endpoint, &transfer, put) };
         match (usable == Some(true)).then(start) {
-            Some(Outcome::Pending) => {}
+            Some(Outcome::Pending) => self.pending.push_back((module.index, transfer.token)),
             Some(Outcome::Again) => {
                 partner.attempts.push(attempt);
                 self.list_sending(partner);
@@ -343,6 +343,7 @@ impl Ob1 {
                 put,
             },
         );
+        self.stir();
         self.work();
         Some(request)
     }

@@ -176,6 +176,7 @@ impl Ob1 {
             }
         };
         core.arrivals.recycle(data);
+        self.stir();
         self.work();
         request
     }

@@ -222,9 +222,15 @@ unsafe extern "C" fn placed(context: *mut (), from: PeerId, header: Header, len:
 
 unsafe extern "C" fn complete(context: *mut (), token: Token, status: abi::Status) {
     // SAFETY: the module passes our context.
-    unsafe { lent(context) }
-        .core
-        .add_chore(Chore::Complete(token, status == abi::OK));
+    let core = &mut unsafe { lent(context) }.core;
+    if let Some(place) = core
+        .pending
+        .iter()
+        .position(|&pending| pending == (core.polled, token))
+    {
+        core.pending.remove(place);
+        core.add_chore(Chore::Complete(token, status == abi::OK));
+    }
 }
 
 unsafe extern "C" fn failed(context: *mut (), peer: PeerId, error: *const ErrorInfo) {

@@ -44,7 +44,7 @@ pub(crate) fn with_engine<R>(body: impl FnOnce(&mut Engine) -> R) -> R {
     ENGINE.with(|engine| {
         let result = body(engine);
         if engine.bedside.is_sleeping() {
-            engine.rouse_if_stirred();
+            engine.take_activity();
         }
         result
     })

@@ -64,10 +64,19 @@ impl Bedside {
 }
 
 impl Engine {
+    /// Whether anything happened since the last call. If so, a sleeper's view is stale: it is woken.
+    #[inline(always)]
+    pub(super) fn take_activity(&mut self) -> bool {
+        let stirred = self.pml.take_stirred();
+        if stirred && self.bedside.sleeping {
+            self.rouse();
+        }
+        stirred
+    }
+
     #[cold]
-    pub(super) fn rouse_if_stirred(&mut self) {
-        // A blocked send that came after the arming has not asked its module for a wake-up.
-        if self.pml.take_stirred() && !std::mem::replace(&mut self.bedside.roused, true) {
+    fn rouse(&mut self) {
+        if !std::mem::replace(&mut self.bedside.roused, true) {
             let _rung = self.bedside.alarm.as_ref().map(|alarm| alarm.write(1));
         }
     }

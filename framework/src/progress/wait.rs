@@ -143,7 +143,7 @@ impl Waiter {
         }
         let (busy, spins) = with_engine(|engine| {
             engine.pml.flush();
-            let busy = engine.poll(1) | engine.pml.take_stirred();
+            let busy = engine.poll(1) | engine.take_activity();
             (busy, engine.patience.spins)
         });
         tasks::run();
@@ -182,7 +182,7 @@ impl Waiter {
                     engine.contention.note_yield(before, engine.pml.now());
                 }
                 engine.pml.flush();
-                engine.poll(YIELD_COST) | engine.pml.take_stirred()
+                engine.poll(YIELD_COST) | engine.take_activity()
             });
         if busy {
             *self = Self::default();

@@ -1,6 +1,7 @@
 /* Threads that send, receive, probe and make communicators at the same time. */
 #include "check.h"
 #include <pthread.h>
+#include <unistd.h>
 
 enum { THREADS = 4, ROUNDS = 120, SHARED_TAG = 100 };
 
@@ -48,6 +49,27 @@ static void *compete(void *argument)
     return NULL;
 }
 
+static void *listen_to_self(void *argument)
+{
+    for (int round = 0; round < 3; round++)
+        MPI_Recv(argument, 1, MPI_INT, 0, round, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    return NULL;
+}
+
+/* The listener has gone to sleep each time, and the sender does not wait in MPI afterwards. */
+static void wake_a_sleeping_thread(void)
+{
+    pthread_t listener;
+    int heard = -1;
+    CHECK(pthread_create(&listener, NULL, listen_to_self, &heard) == 0);
+    for (int round = 0; round < 3; round++) {
+        usleep(30000);
+        (round == 1 ? MPI_Ssend : MPI_Send)(&round, 1, MPI_INT, 0, round, MPI_COMM_SELF);
+    }
+    pthread_join(listener, NULL);
+    CHECK(heard == 2);
+}
+
 static void in_threads(void *(*body)(void *))
 {
     pthread_t threads[THREADS];
@@ -62,6 +84,7 @@ int main(void)
     begin(MPI_THREAD_MULTIPLE);
     for (int thread = 0; thread < THREADS; thread++)
         MPI_Comm_dup(WORLD, &parents[thread]);
+    wake_a_sleeping_thread();
     in_threads(converse);
     in_threads(compete);
     for (int thread = 0; thread < THREADS; thread++)

@@ -81,6 +81,24 @@ fn a_cut_at_any_step_loses_nothing() {
 }
 
 #[test]
+fn a_module_that_is_lost_leaves_nothing_pending() {
+    let standby = RailSpec {
+        figures: Figures {
+            exclusivity: 1,
+            ..STREAM.figures
+        },
+        ..STREAM
+    };
+    for (lost_at, first) in (0..60).zip([VERBS, STREAM].into_iter().cycle()) {
+        Pair::new(1, &[first, standby], SETTINGS).exchange(3, 8, |pair| {
+            if pair.steps == lost_at {
+                pair.network.lock().lost = Some(0);
+            }
+        });
+    }
+}
+
+#[test]
 fn rails_that_come_and_go_lose_nothing() {
     for (seed, rails) in (0..120).zip(REDUNDANT.into_iter().chain([&[STREAM][..]]).cycle()) {
         let (mut random, mut cuts) = (fastrand::Rng::with_seed(seed), 0);

@@ -65,7 +65,8 @@ pub struct Network {
     pub random: fastrand::Rng,
     /// One frame or direct read in this many is damaged.
     pub damage_one_in: Option<u32>,
-    pub bytes_by_rail: Vec<usize>,
+    /// The rail whose modules fail as a whole.
+    pub lost: Option<usize>,
     rails: Vec<RailSpec>,
     /// By rail and sender; there are two processes.
     pipes: BTreeMap<(usize, PeerId), Pipe>,
@@ -88,7 +89,7 @@ impl Shared {
             now: Duration::from_secs(1),
             random: fastrand::Rng::with_seed(seed),
             damage_one_in: None,
-            bytes_by_rail: vec![0; rails.len()],
+            lost: None,
             rails: rails.to_vec(),
             pipes: BTreeMap::new(),
         })));
@@ -194,7 +195,7 @@ impl Rail {
             body,
             arrives: Duration::ZERO,
         };
-        network.bytes_by_rail[self.index] += frame.bytes().len();
+
         pipe.free_at =
             pipe.free_at.max(network.now) + self.spec.byte_time * frame.bytes().len() as u32;
         frame.arrives = pipe.free_at;
@@ -279,6 +280,9 @@ impl Btl for Rail {
 
     fn progress(&mut self, sink: &mut Sink<'_>, _: bool) -> Result<u32> {
         let network = &mut *self.network.lock();
+        if network.lost == Some(self.index) {
+            return Err(Error::new(Scope::Rail, "the device is gone"));
+        }
         let (now, peer, damaged) = (network.now, 1 - self.own, network.damages());
         let outgoing = network.pipes.entry((self.index, self.own)).or_default();
         outgoing
