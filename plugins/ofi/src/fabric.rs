@@ -1,6 +1,8 @@
 //! One tagged endpoint of libfabric, with the objects that it needs.
 
 use crate::sys::*;
+use std::collections::BTreeSet;
+use std::env;
 use std::ffi::{CStr, c_int, c_void};
 use std::os::fd::RawFd;
 use std::ptr::{null, null_mut};
@@ -11,6 +13,15 @@ const VERSION: u32 = 1 << 16 | 9;
 /// Receives beyond the provider's queue wait for earlier ones to complete, so we ask for many.
 const DEEP_QUEUE: usize = 1 << 16;
 const LONGEST_ADDRESS: usize = 512;
+/// Settings that libfabric takes only from the environment. A user's own value stays.
+const ENVIRONMENT: [(&str, &str); 3] = [
+    // If rxm receives in place, a truncated message breaks the connection, and later ones are lost.
+    ("FI_OFI_RXM_ENABLE_DYN_RBUF", "0"),
+    // If rxm sends in segments, a truncated message crashes the receiver.
+    ("FI_OFI_RXM_SAR_LIMIT", "0"),
+    // Merely loading the psm provider would replace the program's signal handlers.
+    ("IPATH_NO_BACKTRACE", "1"),
+];
 
 /// Calls an entry of one of an object's tables, as the headers' inline functions do.
 macro_rules! call {
@@ -38,7 +49,8 @@ pub struct Fabric {
     pub largest_message: usize,
     pub address: Vec<u8>,
     wait_fd: Option<RawFd>,
-    offers: *mut fi_info,
+    /// The lists from `fi_getinfo`.
+    offers: Vec<*mut fi_info>,
     fabric: *mut fid_fabric,
     domain: *mut fid_domain,
     peers: *mut fid_av,
@@ -49,6 +61,13 @@ pub struct Fabric {
 impl Fabric {
     /// Opens the first suitable provider that is `wanted`; on a single host, over loopback.
     pub fn open(wanted: impl Fn(&str) -> bool, single_host: bool) -> Result<Self> {
+        for (variable, value) in ENVIRONMENT {
+            if env::var_os(variable).is_none() {
+                // SAFETY: this runs within `MPI_Init`, during which, as the manual says, no other
+                // thread may use the environment.
+                unsafe { env::set_var(variable, value) };
+            }
+        }
         let library = Library::open("libfabric.so.1").map_err(|cause| {
             Error::declined(format!("libfabric cannot be loaded ({cause}); install it"))
         })?;
@@ -58,25 +77,39 @@ impl Fabric {
             largest_message: 0,
             address: vec![0; LONGEST_ADDRESS],
             wait_fd: None,
-            offers: null_mut(),
+            offers: Vec::new(),
             fabric: null_mut(),
             domain: null_mut(),
             peers: null_mut(),
             queue: null_mut(),
             endpoint: null_mut(),
         };
-        this.list_offers(DEEP_QUEUE)
-            .or_else(|_| this.list_offers(0))?;
-        let mut suitable = Vec::new();
-        let mut others = std::collections::BTreeSet::new();
-        let mut offer = this.offers;
-        // SAFETY: the list is libfabric's, with every attribute structure and name present.
+        let (provider, plain) = this.choose(0, wanted, single_host)?;
+        // Asking for a deep queue at first would hide the providers that have none.
+        let deep = this.choose(DEEP_QUEUE, |other| other == provider, single_host);
+        this.provider = provider;
+        // SAFETY: both offers are listed.
+        unsafe { this.open_endpoint(deep.map_or(plain, |(_, offer)| offer))? };
+        Ok(this)
+    }
+
+    /// The best `wanted` offer with room for so many `receives`, and its provider.
+    fn choose(
+        &mut self,
+        receives: usize,
+        wanted: impl Fn(&str) -> bool,
+        single_host: bool,
+    ) -> Result<(String, *mut fi_info)> {
+        let (mut suitable, mut others) = (Vec::new(), BTreeSet::new());
+        let mut offer = self.list_offers(receives)?;
+        // SAFETY: the list is libfabric's, with every attribute structure and provider name present.
         unsafe {
             while !offer.is_null() {
                 let provider = CStr::from_ptr((*(*offer).fabric_attr).prov_name)
                     .to_string_lossy()
                     .into_owned();
-                let is_loopback = CStr::from_ptr((*(*offer).domain_attr).name) == c"lo";
+                let domain = (*(*offer).domain_attr).name;
+                let is_loopback = !domain.is_null() && CStr::from_ptr(domain) == c"lo";
                 // The format's highest set bit is the tag's.
                 if wanted(&provider) && (*(*offer).ep_attr).mem_tag_format >> 63 == 1 {
                     suitable.push((is_loopback != single_host, provider, offer));
@@ -86,18 +119,16 @@ impl Fabric {
                 offer = (*offer).next;
             }
         }
-        let Some((_, provider, offer)) = suitable.into_iter().min_by_key(|offer| offer.0) else {
-            return Err(Error::declined(format!(
+        let best = suitable.into_iter().min_by_key(|offer| offer.0);
+        best.map(|(_, provider, offer)| (provider, offer)).ok_or_else(|| {
+            Error::declined(format!(
                 "no provider that mtl_ofi_provider_include allows has 64-bit tags here; the others are {others:?}"
-            )));
-        };
-        this.provider = provider;
-        // SAFETY: the offer is in the list.
-        unsafe { this.open_endpoint(offer)? };
-        Ok(this)
+            ))
+        })
     }
 
-    fn list_offers(&mut self, receives: usize) -> Result<()> {
+    fn list_offers(&mut self, receives: usize) -> Result<*mut fi_info> {
+        let mut list = null_mut();
         // SAFETY: `fi_dupinfo` makes zeroed hints with every attribute structure.
         let listed = unsafe {
             let hints = (self.library.fi_dupinfo)(null())
@@ -114,16 +145,17 @@ impl Fabric {
             domain.resource_mgmt = FI_RM_ENABLED;
             domain.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
             domain.cq_data_size = 4;
-            let listed =
-                (self.library.fi_getinfo)(VERSION, null(), null(), 0, hints, &mut self.offers);
+            let listed = (self.library.fi_getinfo)(VERSION, null(), null(), 0, hints, &mut list);
             (self.library.fi_freeinfo)(hints);
             listed
         };
-        self.check("fi_getinfo", listed as isize)
+        self.check("fi_getinfo", listed as isize)?;
+        self.offers.push(list);
+        Ok(list)
     }
 
     /// # Safety
-    /// `offer` must be one of `self.offers`.
+    /// `offer` must be in a list of `self.offers`.
     unsafe fn open_endpoint(&mut self, offer: *mut fi_info) -> Result<()> {
         let none = null_mut();
         // SAFETY: each object is used only after it has been opened, and each slot is writable.
@@ -274,7 +306,13 @@ impl Fabric {
         if result == 0 || result == -FI_EAGAIN as isize {
             return Ok(None);
         }
-        self.check("fi_cq_read", result).map(|()| Some(entries[0]))
+        self.check("fi_cq_read", result)?;
+        if entries[0].op_context.is_null() {
+            // The error belongs to no operation, so any of them may be lost.
+            let cause = self.explain(entries[0].err);
+            return Err(Error::declined(format!("the endpoint failed: {cause}")));
+        }
+        Ok(Some(entries[0]))
     }
 
     /// The descriptor to sleep on, if there is one; an error if there is work.
@@ -327,7 +365,9 @@ impl Drop for Fabric {
             for object in objects.into_iter().filter(|object| !object.is_null()) {
                 let _nothing_to_do_about = call!(object, ops.close(object));
             }
-            (self.library.fi_freeinfo)(self.offers);
+            for &list in &self.offers {
+                (self.library.fi_freeinfo)(list);
+            }
         }
     }
 }

@@ -49,6 +49,8 @@ pub struct Module {
     /// Completions that the host has not heard of.
     completed: VecDeque<fi_cq_err_entry>,
     probed: bool,
+    /// Why the completion queue is unusable. The provider is then left alone.
+    failure: Option<Error>,
 }
 
 // SAFETY: the pointers lead to the module's own operations and to memory that the host has lent,
@@ -87,7 +89,20 @@ impl Module {
             waiting: FxHashMap::default(),
             completed: VecDeque::new(),
             probed: false,
+            failure: None,
         }
+    }
+
+    fn still_works(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn next_completion(&mut self) -> Result<Option<fi_cq_err_entry>> {
+        self.still_works()?;
+        self.fabric.next_completion().inspect_err(|cause| {
+            log::error!("{cause}");
+            self.failure = Some(cause.clone());
+        })
     }
 
     /// Posts an operation, or queues it behind the earlier ones of its kind.
@@ -141,9 +156,6 @@ impl Module {
     }
 
     fn finish(&mut self, entry: &fi_cq_err_entry, sink: &mut Sink<'_>) {
-        if entry.op_context.is_null() {
-            return log::error!("{}", self.fabric.explain(entry.err));
-        }
         // SAFETY: every context comes from `new_operation`, and completes once.
         let operation = unsafe { Box::from_raw(entry.op_context.cast::<Operation>()) };
         let is_receive = !operation.found.is_null();
@@ -227,8 +239,13 @@ impl Btl for Module {
     }
 
     fn progress(&mut self, sink: &mut Sink<'_>, _thorough: bool) -> Result<u32> {
-        while let Some(entry) = self.fabric.next_completion()? {
+        while let Ok(Some(entry)) = self.next_completion() {
             self.completed.push_back(entry);
+        }
+        if self.failure.is_some() {
+            self.completed.clear();
+            let tokens = self.waiting.drain();
+            return Ok(tokens.map(|(token, _)| sink.complete(token, false)).count() as u32);
         }
         self.post_backlog();
         let mut events = 0;
@@ -264,6 +281,7 @@ impl Tagged for Module {
         synchronous: bool,
         token: Token,
     ) -> Result<Sent> {
+        self.still_works()?;
         let (len, limit) = (payload.len, self.fabric.largest_message);
         if len > limit {
             return Err(Error::declined(format!(
@@ -291,6 +309,7 @@ impl Tagged for Module {
     }
 
     unsafe fn receive(&mut self, receive: &Receive) -> Result<()> {
+        self.still_works()?;
         let operation = if receive.claim == 0 {
             let (tag, ignore) = tag::encode(receive.label)?;
             new_operation(receive_of(tag, ignore), None, null_mut())
@@ -312,6 +331,7 @@ impl Tagged for Module {
     }
 
     fn probe(&mut self, label: Label, claim: bool) -> Result<Option<Found>> {
+        self.still_works()?;
         self.probed = true;
         // A receive that is not posted yet has the first right to any message.
         if self.backlog.contains_key(&None) {
@@ -328,7 +348,7 @@ impl Tagged for Module {
         if unsafe { self.fabric.post(&post, operation.cast())? } {
             // A peek completes at once, whether or not it finds anything.
             let entry = loop {
-                match self.fabric.next_completion()? {
+                match self.next_completion()? {
                     Some(entry) if entry.op_context == operation.cast() => break entry,
                     other => self.completed.extend(other),
                 }
