@@ -4,14 +4,20 @@ use super::{FIRST_CONNECTIONS, Module, Report, completions_for};
 use crate::connection::{Connection, Held};
 use crate::handshake::{End, Greeting, Message, Phase, Step};
 use std::time::{Duration, Instant};
-use std::{fmt, io};
+use std::{fmt, io, mem};
 use trunkline_plugin_sdk::{Error, PeerId, Result, Scope};
 
 /// Greetings are repeated at intervals that grow with the attempt's age, between these two.
 const FIRST_REPEAT: Duration = Duration::from_millis(20);
 const LAST_REPEAT: Duration = Duration::from_secs(1);
-/// Silence is a peer that computes, unless the path has failed before. Then it gets this long.
+/// First silence is a dead path or a peer that computes. After this long the host is told, so that
+/// it tries its other links; but only once, which never makes it give the peer up.
+const DOUBT_AFTER: Duration = Duration::from_secs(5);
+/// How long an attempt gets on a path that has failed before.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+/// On RoCE, finding that an address does not resolve blocks for a second or more. The next try
+/// waits this many times as long, which leaves time for the traffic on other links.
+const REST_FACTOR: u32 = 10;
 
 /// A handshake under way.
 pub struct Attempt {
@@ -29,6 +35,12 @@ impl Module {
         if !self.port_is_up {
             return Err(self.break_path(index, "the port is down"));
         }
+        let started = Instant::now();
+        if let Some((until, cause)) = &self.remotes[index].resting
+            && started < *until
+        {
+            return Err(cause.clone());
+        }
         let requested = self.new_connection(index).and_then(|connection| {
             let remote = &mut self.remotes[index];
             remote.handshake.phase = Phase::Requested {
@@ -37,7 +49,12 @@ impl Module {
             remote.connection = Some(connection);
             self.start_attempt(index)
         });
-        requested.map_err(|cause| self.break_path(index, format!("cannot connect: {cause}")))
+        requested.map_err(|cause| {
+            let error = self.break_path(index, format!("cannot connect: {cause}"));
+            let until = started + started.elapsed() * REST_FACTOR;
+            self.remotes[index].resting = Some((until, error.clone()));
+            error
+        })
     }
 
     pub(super) fn receive_datagram(&mut self, datagram: &[u8]) {
@@ -87,8 +104,24 @@ impl Module {
                 self.fail(index, format!("no answer for {} s", age.as_secs()));
             } else if let Err(cause) = self.repeat(index) {
                 self.fail(index, format!("cannot connect: {cause}"));
+            } else if age > DOUBT_AFTER {
+                self.doubt(index);
             }
         }
+    }
+
+    /// Reports a silent path that the host uses as failed, while the handshake goes on.
+    fn doubt(&mut self, index: usize) {
+        let remote = &mut self.remotes[index];
+        let is_awaited = remote.secret.is_some() && remote.handshake.unanswered().is_some();
+        if !is_awaited || remote.suspect || mem::replace(&mut remote.doubted, true) {
+            return;
+        }
+        let text = format!("{} to {}: no answer yet", self.port.name, remote.address);
+        let tokens = remote.transfers.drain(..).map(|transfer| transfer.token);
+        self.reports.extend(tokens.map(Report::TransferFailed));
+        self.reports
+            .push(Report::PathFailed(remote.id, Error::new(Scope::Rail, text)));
     }
 
     /// Fences the peer of a path that broke, and tells the host at the next `progress`.

@@ -42,6 +42,10 @@ struct Remote {
     transfers: VecDeque<Remainder>,
     /// Whether the path has failed since it last worked.
     suspect: bool,
+    /// Whether the host has been told of its silence.
+    doubted: bool,
+    /// Until when no attempt is made, and how the latest failed.
+    resting: Option<(Instant, Error)>,
 }
 
 impl Remote {
@@ -152,6 +156,8 @@ impl Module {
                 connection: None,
                 transfers: VecDeque::new(),
                 suspect: false,
+                doubted: false,
+                resting: None,
             });
             self.by_peer.entry(id).or_default().push(index);
             index
