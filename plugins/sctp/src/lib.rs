@@ -45,6 +45,7 @@ struct PathSettings {
 }
 
 const SPP_HB_ENABLE: u32 = 1;
+const SPP_SACKDELAY_DISABLE: u32 = 1 << 6;
 
 /// The Stream Control Transmission Protocol.
 pub struct Sctp;
@@ -64,14 +65,15 @@ impl Protocol for Sctp {
     }
 
     fn tune(socket: &Socket, path: Path) -> io::Result<()> {
-        // An idle path is probed every two steps or so, and given up at the fourth missed answer.
-        let step = (path.timeout.as_millis() / 12) as u32;
-        let max_retransmissions = 3;
+        // An idle path is probed every step or two, and given up at the seventh missed answer.
+        let step = (path.timeout.as_millis() / 14) as u32;
+        let max_retransmissions = if path.loopback { u16::MAX } else { 6 };
         let times = RetransmissionTimes {
             association: 0,
             initial: step,
             max: step,
-            min: step,
+            // A receiver whose buffer is full drops packets, so resending is an everyday matter.
+            min: step / 16,
         };
         let limits = AssociationLimits {
             max_retransmissions,
@@ -84,13 +86,11 @@ impl Protocol for Sctp {
             max_retransmissions,
             mtu: 0,
             ack_delay: 0,
-            flags: SPP_HB_ENABLE,
+            // A delayed acknowledgement would come after the first retransmission.
+            flags: SPP_HB_ENABLE | SPP_SACKDELAY_DISABLE,
             padding: 0,
         };
         set_option(socket, Self::NUMBER, libc::SCTP_NODELAY, &1_i32)?;
-        if path.loopback {
-            return Ok(());
-        }
         set_option(socket, Self::NUMBER, libc::SCTP_RTOINFO, &times)?;
         set_option(socket, Self::NUMBER, libc::SCTP_PEER_ADDR_PARAMS, &paths)?;
         set_option(socket, Self::NUMBER, libc::SCTP_ASSOCINFO, &limits)
