@@ -1,6 +1,7 @@
 //! What is installed, for `trunkline-info`.
 
-use crate::{Error, Options, Rail, runtime, with_parameters};
+use crate::loader::Framework;
+use crate::{Error, Options, Rail, machine, runtime, with_parameters};
 use mca_params::Registry;
 
 /// The components of this installation and their parameters.
@@ -27,38 +28,41 @@ pub struct ComponentEntry {
 
 /// Opens and queries every selected component, without joining a job, and closes them again.
 pub fn inventory(options: &Options) -> Result<Inventory, Error> {
-    let (_, mut btl) = runtime::configure(options)?;
-    let modules = btl.query(&runtime::lone_process())?;
-    let mut names: Vec<_> = btl
+    let (_, btl) = runtime::configure(options)?;
+    let mtl = Framework::open("mtl", machine::prefix().as_deref(), &[])?;
+    let mut components = list("btl", btl)?;
+    components.extend(list("mtl", mtl)?);
+    Ok(Inventory {
+        components,
+        parameters: with_parameters(|registry| registry.clone()),
+    })
+}
+
+fn list(framework: &'static str, mut opened: Framework) -> Result<Vec<ComponentEntry>, Error> {
+    let modules = opened.query(&runtime::lone_process())?;
+    let mut names: Vec<_> = opened
         .components
         .iter()
         .map(|component| &component.name)
         .collect();
-    names.extend(btl.absent.iter().map(|(name, _)| name));
+    names.extend(opened.absent.iter().map(|(name, _)| name));
     names.sort();
     names.dedup();
     let entry = |name: &String| ComponentEntry {
-        framework: "btl",
+        framework,
         name: name.clone(),
-        origin: (btl
-            .components
-            .iter()
-            .find(|component| component.name == *name))
-        .map(|component| component.origin.to_string()),
+        origin: (opened.components.iter())
+            .find(|component| component.name == *name)
+            .map(|component| component.origin.to_string()),
         modules: (modules.iter().filter(|module| module.component == *name))
             .map(|module| Rail::of(module, module.figures, 0.0))
             .collect(),
-        absent: btl
-            .absent
-            .iter()
+        absent: (opened.absent.iter())
             .find(|(absent, _)| absent == name)
             .map(|(_, why)| why.clone()),
     };
     let components = names.into_iter().map(entry).collect();
     modules.iter().for_each(|module| module.close());
-    btl.close();
-    Ok(Inventory {
-        components,
-        parameters: with_parameters(|registry| registry.clone()),
-    })
+    opened.close();
+    Ok(components)
 }
