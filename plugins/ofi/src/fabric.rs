@@ -14,11 +14,13 @@ const VERSION: u32 = 1 << 16 | 9;
 const DEEP_QUEUE: usize = 1 << 16;
 const LONGEST_ADDRESS: usize = 512;
 /// Settings that libfabric takes only from the environment. A user's own value stays.
-const ENVIRONMENT: [(&str, &str); 3] = [
+const ENVIRONMENT: [(&str, &str); 4] = [
     // If rxm receives in place, a truncated message breaks the connection, and later ones are lost.
     ("FI_OFI_RXM_ENABLE_DYN_RBUF", "0"),
     // If rxm sends in segments, a truncated message crashes the receiver.
     ("FI_OFI_RXM_SAR_LIMIT", "0"),
+    // Over tcp, rxm would fill 64 MiB of buffers at the start.
+    ("FI_OFI_RXM_MSG_RX_SIZE", "128"),
     // Merely loading the psm provider would replace the program's signal handlers.
     ("IPATH_NO_BACKTRACE", "1"),
 ];
