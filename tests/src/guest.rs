@@ -4,14 +4,19 @@
 
 use std::ffi::OsStr;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 use std::{env, fs};
 
+use crate::point_to_point::PROGRAMS;
 use crate::prefix::isolated;
-use crate::{Outcome, have, lock, prefix, root, run_within, scratch, target};
+use crate::{
+    Outcome, assert_imb_completed, compile, have, lock, prefix, root, run_within, scratch, suites,
+    target,
+};
 
-const STEP_SECONDS: u64 = 120;
+const STEP_SECONDS: u64 = 240;
 /// Covers fetching QEMU and a kernel on first use.
 const BOOT_SECONDS: u64 = 240;
 
@@ -22,11 +27,13 @@ const BOOT_SECONDS: u64 = 240;
 #[derive(Default)]
 #[must_use]
 pub struct Guest {
-    steps: Vec<(String, String)>,
+    steps: Vec<Step>,
 }
 
-/// How the steps of a [`Guest`] ended.
-pub struct Steps(Vec<(String, Outcome)>);
+struct Step {
+    script: String,
+    check: Box<dyn FnOnce(Outcome)>,
+}
 
 /// `word` as one word of a step's script.
 pub fn quoted(word: impl AsRef<OsStr>) -> String {
@@ -37,20 +44,64 @@ pub fn quoted(word: impl AsRef<OsStr>) -> String {
 }
 
 impl Guest {
-    /// Adds a step, which `bash -e` runs.
-    pub fn step(mut self, name: &str, script: impl Into<String>) -> Self {
-        self.steps.push((name.to_owned(), script.into()));
+    /// Adds a step, which `bash -e` runs. Once the guest has stopped, `check` judges its outcome.
+    pub fn step<T>(
+        mut self,
+        script: impl Into<String>,
+        check: impl FnOnce(Outcome) -> T + 'static,
+    ) -> Self {
+        self.steps.push(Step {
+            script: script.into(),
+            check: Box::new(|outcome| drop(check(outcome))),
+        });
         self
     }
 
-    /// Boots the guest and runs the steps; `None` if this machine cannot (see [`have`]).
+    /// Adds a step that must succeed quietly, and whose output must end with the line `last`.
+    pub fn step_ending(self, script: impl Into<String>, last: &'static str) -> Self {
+        self.step(script, move |outcome| {
+            assert_eq!(outcome.quiet_success().stdout.lines().last(), Some(last));
+        })
+    }
+
+    /// Adds what every transport must pass: the conformance kit, the point-to-point and collective
+    /// programs, and IMB-MPI1.
+    pub fn common_steps(self, btl: &str) -> Self {
+        let plugin = quoted(prefix().join(format!("lib/trunkline/mca_btl_{btl}.so")));
+        let kit = format!("trunkline-info --check-plugin {plugin}");
+        let mut guest = self.step(kit, Outcome::quiet_success);
+
+        let mpirun = format!("mpirun --mca btl self,{btl}");
+        let point_to_point = PROGRAMS.map(|name| (2, format!("p2p/{name}"), ""));
+        let collectives = [("data", "1 2049 40000"), ("order", ""), ("shapes", "")]
+            .map(|(name, counts)| (3, format!("collectives/{name}"), counts));
+        for (ranks, source, arguments) in point_to_point.into_iter().chain(collectives) {
+            let program = quoted(compile(source));
+            guest = guest.step_ending(format!("{mpirun} -n {ranks} {program} {arguments}"), "ok");
+        }
+
+        let Some(intel) = suites::intel() else {
+            return guest;
+        };
+        let (libraries, imb) = (
+            quoted(prefix().join("lib")),
+            quoted(intel.join("bin/IMB-MPI1")),
+        );
+        let script = format!(
+            "printf '%s\\n' 0 8 20000 200000 >sizes
+             LD_LIBRARY_PATH={libraries} {mpirun} -n 2 {imb} -iter 2 -msglen sizes"
+        );
+        guest.step(script, assert_imb_completed)
+    }
+
+    /// Boots the guest, runs the steps and checks them, if this machine can (see [`have`]).
     #[track_caller]
-    pub fn run(self) -> Option<Steps> {
+    pub fn run(self) {
         if !cfg!(target_arch = "x86_64") || !have("apt-get") {
-            return None;
+            return;
         }
         let folder = scratch();
-        for (index, (_, script)) in self.steps.iter().enumerate() {
+        for (index, Step { script, .. }) in self.steps.iter().enumerate() {
             fs::write(folder.path().join(format!("{index}.sh")), script).unwrap();
         }
         let all = format!(
@@ -77,37 +128,27 @@ impl Guest {
         let _lock = lock("guest");
         run_within(&mut guest, Duration::from_secs(seconds)).success();
 
-        let outcomes = self
-            .steps
-            .into_iter()
-            .enumerate()
-            .map(|(index, (name, command))| {
-                let read = |kind| fs::read(folder.path().join(format!("{index}.{kind}"))).unwrap();
-                let [stdout, stderr, status] = ["out", "err", "status"]
-                    .map(|kind| String::from_utf8_lossy(&read(kind)).into_owned());
-                let (code, seconds) = status.trim().split_once(' ').unwrap();
-                let status = ExitStatus::from_raw(code.parse::<i32>().unwrap() << 8);
-                let elapsed = Duration::from_secs(seconds.parse().unwrap());
-                let outcome = Outcome {
-                    command,
-                    status,
-                    stdout,
-                    stderr,
-                    elapsed,
-                };
-                // Shown if the test fails, so that one boot tells about every step.
-                println!("=== {name}\n{outcome}");
-                (name, outcome)
-            });
-        Some(Steps(outcomes.collect()))
+        let outcomes: Vec<Outcome> = (self.steps.iter().enumerate())
+            .map(|(index, step)| read_outcome(&folder.path().join(index.to_string()), &step.script))
+            .collect();
+        // Shown if the test fails, so that one boot tells about every step.
+        outcomes.iter().for_each(|outcome| println!("{outcome}\n"));
+        for (step, outcome) in self.steps.into_iter().zip(outcomes) {
+            (step.check)(outcome);
+        }
     }
 }
 
-impl Steps {
-    /// The outcome of the step called `name`.
-    #[track_caller]
-    pub fn take(&mut self, name: &str) -> Outcome {
-        let position = self.0.iter().position(|(own, _)| own == name);
-        self.0.remove(position.expect("there is no such step")).1
+fn read_outcome(files: &Path, script: &str) -> Outcome {
+    let [stdout, stderr, status] = ["out", "err", "status"].map(|kind| {
+        String::from_utf8_lossy(&fs::read(files.with_extension(kind)).unwrap()).into_owned()
+    });
+    let (code, seconds) = status.trim().split_once(' ').unwrap();
+    Outcome {
+        command: script.to_owned(),
+        status: ExitStatus::from_raw(code.parse::<i32>().unwrap() << 8),
+        stdout,
+        stderr,
+        elapsed: Duration::from_secs(seconds.parse().unwrap()),
     }
 }

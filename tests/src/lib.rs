@@ -17,6 +17,7 @@
 mod collectives;
 mod guest;
 pub mod hosts;
+mod imb;
 mod job;
 mod point_to_point;
 mod prefix;
@@ -26,7 +27,8 @@ pub mod suites;
 mod workspace;
 
 pub use collectives::check_collectives;
-pub use guest::{Guest, Steps, quoted};
+pub use guest::{Guest, quoted};
+pub use imb::assert_imb_completed;
 pub use job::Job;
 pub use nix::sys::signal::Signal;
 pub use point_to_point::check_point_to_point;

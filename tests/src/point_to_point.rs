@@ -2,7 +2,7 @@
 
 use crate::{Job, compile};
 
-const PROGRAMS: [&str; 5] = ["sizes", "matching", "modes", "threads", "communicators"];
+pub(crate) const PROGRAMS: [&str; 5] = ["sizes", "matching", "modes", "threads", "communicators"];
 
 /// Checks point-to-point calls on `ranks` ranks of jobs that `configure` has given a transport.
 #[track_caller]

@@ -1,21 +1,40 @@
 //! The PML cm over libfabric's tcp provider.
 
-use trunkline_tests::{Job, compile};
+use std::time::Duration;
 
-fn over_cm(program: &str) -> Job {
-    Job::new(compile(program))
-        .mca("pml", "cm")
+use trunkline_tests::{
+    Job, assert_imb_completed, check_collectives, check_point_to_point, compile, run, suites, tool,
+};
+
+fn over_cm(job: Job) -> Job {
+    job.mca("pml", "cm")
         .mca("mtl", "ofi")
         .mca("mtl_ofi_provider_include", "tcp")
+        .deadline(Duration::from_secs(240))
 }
 
 #[test]
-fn point_to_point_programs_pass() {
-    for name in ["sizes", "modes", "communicators", "threads"] {
-        over_cm(&format!("p2p/{name}.c"))
-            .ranks(3)
-            .run()
-            .quiet_success();
+fn point_to_point() {
+    check_point_to_point(3, over_cm);
+}
+
+#[test]
+fn collectives() {
+    check_collectives(3, over_cm);
+}
+
+#[test]
+fn imb() {
+    let Some(intel) = suites::intel() else { return };
+    let job = over_cm(Job::foreign(intel.join("bin/IMB-MPI1")));
+    assert_imb_completed(job.args(["-iter", "2", "-msglog", "12:18"]).run());
+}
+
+#[test]
+fn the_component_and_its_parameter_are_listed() {
+    let listing = run(tool("trunkline-info").args(["--param", "mtl"])).quiet_success();
+    for phrase in ["mtl ofi (", "mtl_ofi_provider_include"] {
+        assert!(listing.stdout.contains(phrase), "{listing}");
     }
 }
 

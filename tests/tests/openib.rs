@@ -1,12 +1,12 @@
 //! The openib transport, on Soft-RoCE in the guest.
 
 use std::path::Path;
-use trunkline_tests::{Guest, Job, compile, quoted};
+use trunkline_tests::{Guest, Job, Outcome, compile, quoted};
 
 const COUNTERS: &str = "cat /sys/class/infiniband/rxe[01]/ports/1/hw_counters/sent_pkts";
 /// `exchange.c` moves 32 MiB, in packets of at most 4 KiB.
 const PACKETS: u64 = 8192;
-const POINT_TO_POINT: [&str; 3] = ["sizes", "matching", "modes"];
+const MPIRUN: &str = "mpirun -n 2 --mca btl self,openib";
 
 #[test]
 fn without_a_device_only_a_missing_route_mentions_it() {
@@ -21,36 +21,18 @@ fn without_a_device_only_a_missing_route_mentions_it() {
 #[test]
 fn soft_roce_carries_jobs() {
     let exchange = quoted(compile("verbs/exchange.c"));
-    let mpirun = "mpirun -n 2 --mca btl self,openib";
-    // Root ignores the limit unless it gives up this capability.
-    let limited = |kib| format!("ulimit -l {kib}; setpriv --bounding-set -ipc_lock {mpirun}");
-    let on = |device| format!("-n 1 env TRUNKLINE_MCA_btl_openib_if_include={device} {exchange}");
-    let mut guest = Guest::default()
+    let guest = Guest::default()
         .step(
-            "both ports",
-            format!("{mpirun} {exchange} true; {COUNTERS}"),
+            format!("{MPIRUN} {exchange} true; {COUNTERS}"),
+            assert_both_ports_sent,
         )
-        .step(
-            "across",
-            format!(
-                "mpirun --mca btl self,openib {} : {}",
-                on("rxe0"),
-                on("rxe1:1")
-            ),
-        )
-        .step("tiny limit", format!("{} {exchange}", limited(64)))
-        .step("low limit", format!("{} {exchange}", limited(7168)));
-    for name in POINT_TO_POINT {
-        guest = guest.step(
-            name,
-            format!("{mpirun} {}", quoted(compile(format!("p2p/{name}.c")))),
-        );
-    }
-    let cut = "'ip link set roce0 down; ip link set roce1 down'";
-    guest = guest.step("failover", format!("{mpirun},tcp {exchange} {cut}"));
-    let Some(mut steps) = guest.run() else { return };
+        .common_steps("openib");
+    let guest = with_memory_limits(guest, &exchange);
+    with_failures(with_mixed_transports(guest), &exchange).run();
+}
 
-    let counted = steps.take("both ports").quiet_success();
+fn assert_both_ports_sent(outcome: Outcome) {
+    let counted = outcome.quiet_success();
     let packets: Vec<u64> = counted
         .stdout
         .lines()
@@ -61,14 +43,63 @@ fn soft_roce_carries_jobs() {
         packets.iter().all(|&sent| sent >= PACKETS / 16),
         "{counted}"
     );
-    for name in POINT_TO_POINT.into_iter().chain(["across"]) {
-        steps.take(name).quiet_success();
-    }
-    steps
-        .take("tiny limit")
-        .failure(&["is 64 KiB", "needs 6208 KiB", "ulimit -l"]);
-    let copied = steps.take("low limit").success();
-    assert!(copied.stderr.contains("copied instead"), "{copied}");
-    let moved = steps.take("failover").success();
-    assert!(moved.stderr.contains("openib"), "{moved}");
+}
+
+fn assert_notice(outcome: Outcome, phrase: &str) {
+    assert!(outcome.stderr.contains(phrase), "{outcome}");
+    outcome.success();
+}
+
+fn with_memory_limits(guest: Guest, exchange: &str) -> Guest {
+    // Root ignores the limit unless it gives up this capability.
+    let limited =
+        |kib| format!("ulimit -l {kib}; setpriv --bounding-set -ipc_lock {MPIRUN} {exchange}");
+    guest
+        .step(limited(64), |outcome| {
+            outcome.failure(&["is 64 KiB", "needs 6208 KiB", "ulimit -l"])
+        })
+        .step(limited(7168), |outcome| {
+            assert_notice(outcome, "copied instead")
+        })
+}
+
+fn with_mixed_transports(guest: Guest) -> Guest {
+    let routes = quoted(compile("network/routes.c"));
+    let ranks = [
+        "sm,openib,sctp",
+        "sm,openib,tcp",
+        "openib,sctp,tcp",
+        "sctp,tcp",
+    ]
+    .map(|btl| format!("-n 1 env TRUNKLINE_MCA_btl=self,{btl} {routes}"));
+    guest.step(format!("mpirun {}", ranks.join(" : ")), |outcome| {
+        let expected = [
+            "0: self sm openib sctp",
+            "1: sm self openib tcp",
+            "2: openib openib self tcp",
+            "3: sctp tcp tcp self",
+        ];
+        assert_eq!(outcome.quiet_success().sorted_lines(), expected);
+    })
+}
+
+/// These come last, since they leave the devices broken.
+fn with_failures(guest: Guest, exchange: &str) -> Guest {
+    let traffic = quoted(compile("network/traffic.c"));
+    let across = |btl| {
+        let on = |port| format!("-n 1 env TRUNKLINE_MCA_btl_openib_if_include={port} {traffic}");
+        format!("mpirun --mca btl {btl} {} : {}", on("rxe0"), on("rxe1:1"))
+    };
+    let silence = "ip link set fabric0 nomaster";
+    let cut = "'ip link set roce0 down; ip link set roce1 down'";
+    guest
+        .step_ending(across("self,openib"), "ok over openib")
+        .step_ending(format!("{MPIRUN} {traffic} late 12"), "ok over openib")
+        .step_ending(
+            format!("{silence}; {}", across("self,openib,tcp")),
+            "ok over tcp",
+        )
+        .step(format!("{MPIRUN},tcp {exchange} {cut}"), |outcome| {
+            assert_notice(outcome, "lost its link")
+        })
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use trunkline_tests::{Job, have, scratch, suites};
+use trunkline_tests::{Job, assert_imb_completed, have, scratch, suites};
 
 /// Asking for a transport that does not exist fails only if the library is ours.
 fn assert_loads_trunkline(program: &Path) {
@@ -22,29 +22,7 @@ fn imb_completes_every_benchmark(btl: &str) {
         .ranks(3)
         .mca("btl", btl)
         .deadline(Duration::from_secs(180));
-    let stdout = job
-        .args(["-iter", "2", "-msglog", "0:19"])
-        .run()
-        .quiet_success()
-        .stdout;
-
-    let (_, listed) = stdout.split_once("List of Benchmarks to run:").unwrap();
-    let listed = listed
-        .trim_start()
-        .lines()
-        .map_while(|line| line.strip_prefix("# "));
-    let listed: Vec<&str> = listed.collect();
-    assert!(listed.len() >= 17, "{stdout}");
-    for benchmark in listed {
-        assert!(
-            stdout.contains(&format!("# Benchmarking {benchmark}")),
-            "{benchmark}\n{stdout}"
-        );
-    }
-    assert!(
-        stdout.contains("All processes entering MPI_Finalize"),
-        "{stdout}"
-    );
+    assert_imb_completed(job.args(["-iter", "2", "-msglog", "0:19"]).run());
 }
 
 fn netpipe_finds_no_wrong_byte(btl: &str) {

@@ -4,6 +4,7 @@
  *   traffic until FILE    the same until FILE exists; prints "route N: ..." whenever that changes
  *   traffic stream MIB    rank 0 sends so many MiB to rank 1, and prints the rate
  *   traffic absent SECS   rank 1 stays outside MPI before it is connected, and again behind a flood
+ *   traffic late SECS     rank 1 stays outside MPI before it is connected; then as without arguments
  *   traffic burst FILE    rank 0 starts sends and stays outside MPI until rank 1 has made FILE
  */
 #include <mpi.h>
@@ -107,6 +108,13 @@ static void absent(int seconds)
     }
 }
 
+static void late(int seconds)
+{
+    if (rank == 1)
+        sleep(seconds);
+    exchange(0);
+}
+
 static void burst(const char *file)
 {
     exchange(0);
@@ -142,6 +150,8 @@ int main(int argc, char **argv)
         stream(atoi(argv[2]));
     else if (strcmp(argv[1], "absent") == 0)
         absent(atoi(argv[2]));
+    else if (strcmp(argv[1], "late") == 0)
+        late(atoi(argv[2]));
     else
         burst(argv[2]);
 
