@@ -9,6 +9,6 @@ use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Array, Call, Input, Slot};
 use crate::calls::*;
 use crate::kinds;
-use crate::raise::{Owner, peek, raise, unsupported};
+use crate::raise::{Owner, blame, peek, raise, unsupported};
 
 include!(concat!(env!("OUT_DIR"), "/bindings.rs"));

@@ -2,7 +2,7 @@
 
 use trunkline::raw::{self, Class, Errhandler, Error};
 
-use crate::abi::constants::FILE_NULL;
+use crate::abi::constants::{FILE_NULL, T_ERR_INVALID};
 use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Call, Slot};
 use crate::{codes, kinds};
@@ -37,7 +37,10 @@ impl Owner {
                 Some(file) => Some((file.errhandler(), handle as usize)),
                 None => Owner::Files.handler(abi),
             },
-            Owner::Files => Some((raw::File::default_errhandler(), abi.value(FILE_NULL) as usize)),
+            Owner::Files => Some((
+                raw::File::default_errhandler(),
+                abi.value(FILE_NULL) as usize,
+            )),
             Owner::Tool => Some((Errhandler::Return, 0)),
             Owner::Win(handle) => Some(of_comm(kinds::WINDOWS.find(handle)?.comm())),
             Owner::Nobody => None,
@@ -61,11 +64,24 @@ pub unsafe fn peek(call: Call, address: Word, wide: bool) -> Word {
         .map_or(0, |handle| handle.word)
 }
 
+/// Names the argument at fault in a failure from `raw`, which does not know C's names.
+#[cold]
+#[inline(never)]
+pub fn blame(error: Error, suspects: &[(Class, &str)]) -> Error {
+    match suspects.iter().find(|(class, _)| *class == error.class()) {
+        Some((_, names)) if !error.message().starts_with("argument") => error.about(names),
+        _ => error,
+    }
+}
+
 /// Invokes the error handler, and gives the code that `function` then returns.
 #[cold]
 #[inline(never)]
 pub fn raise(abi: Abi, function: &str, owner: Owner, error: Error) -> i32 {
-    let code = codes::of_error(abi, &error);
+    let code = match (owner, error.code()) {
+        (Owner::Tool, None) => abi.value(T_ERR_INVALID) as i32,
+        _ => codes::of_error(abi, &error),
+    };
     codes::remember(code, format!("{function}: {}", error.message()));
     let (handler, handle) = (error.comm().map(|comm| of_comm(comm)))
         .or_else(|| owner.handler(abi))

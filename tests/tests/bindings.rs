@@ -50,6 +50,11 @@ fn errors() {
 }
 
 #[test]
+fn tools() {
+    passes_in_both_abis("tools");
+}
+
+#[test]
 fn a_fatal_error_names_the_function_and_the_argument() {
     let outcome = Job::new(compile("bindings/errors")).args(["fatal"]).run();
     assert!(!outcome.status.success());

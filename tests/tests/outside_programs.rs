@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use trunkline_tests::{Job, assert_imb_completed, have, scratch, suites};
+use trunkline_tests::{Job, Outcome, TRANSPORTS, assert_imb_completed, have, scratch, suites};
 
 /// Asking for a transport that does not exist fails only if the library is ours.
 fn assert_loads_trunkline(program: &Path) {
@@ -14,15 +14,21 @@ fn assert_loads_trunkline(program: &Path) {
     job.run().failure(&["pigeon"]);
 }
 
-fn imb_completes_every_benchmark(btl: &str) {
-    let Some(intel) = suites::intel() else { return };
-    let imb = intel.join("bin/IMB-MPI1");
+/// Runs one of Intel's programs, if they can be installed.
+fn imb(program: &str, ranks: usize, btl: &str, options: &[&str]) -> Option<Outcome> {
+    let imb = suites::intel()?.join("bin").join(program);
     assert_loads_trunkline(&imb);
     let job = Job::foreign(imb)
-        .ranks(3)
+        .ranks(ranks)
         .mca("btl", btl)
-        .deadline(Duration::from_secs(180));
-    assert_imb_completed(job.args(["-iter", "2", "-msglog", "0:19"]).run());
+        .env("OMP_NUM_THREADS", "2");
+    Some(job.deadline(Duration::from_secs(180)).args(options).run())
+}
+
+fn imb_completes(program: &str, btl: &str, sizes: &str) {
+    if let Some(outcome) = imb(program, 3, btl, &["-iter", "2", "-msglog", sizes]) {
+        assert_imb_completed(outcome);
+    }
 }
 
 fn netpipe_finds_no_wrong_byte(btl: &str) {
@@ -44,12 +50,55 @@ fn netpipe_finds_no_wrong_byte(btl: &str) {
 
 #[test]
 fn imb_over_sm() {
-    imb_completes_every_benchmark("self,sm");
+    imb_completes(
+        "IMB-MPI1",
+        "self,sm",
+        &["-iter", "2", "-msglog", "0:19"],
+        17,
+    );
 }
 
 #[test]
 fn imb_over_tcp() {
-    imb_completes_every_benchmark("self,tcp");
+    imb_completes(
+        "IMB-MPI1",
+        "self,tcp",
+        &["-iter", "2", "-msglog", "0:19"],
+        17,
+    );
+}
+
+#[test]
+fn imb_nonblocking_collectives() {
+    for btl in TRANSPORTS {
+        imb_completes("IMB-NBC", btl, "14:17");
+    }
+}
+
+#[test]
+fn imb_one_sided() {
+    for btl in TRANSPORTS {
+        imb_completes("IMB-RMA", btl, "14:17");
+    }
+}
+
+#[test]
+fn imb_threads() {
+    let options = [
+        "-thread_level",
+        "multiple",
+        "-repeat",
+        "5",
+        "-count",
+        "1,50000",
+    ];
+    for btl in TRANSPORTS {
+        let Some(outcome) = imb("IMB-MT", 2, btl, &options) else {
+            return;
+        };
+        let stdout = outcome.quiet_success().stdout;
+        assert!(stdout.matches("# Benchmarking ").count() >= 10, "{stdout}");
+    }
 }
 
 #[test]

@@ -44,6 +44,11 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         filter: Vec<OsString>,
     },
+    /// Install and run outside test suites in full: mpi4py's, Intel's benchmarks, NetPIPE and HDF5
+    Suites {
+        /// Run only the tests whose names contain one of these
+        filter: Vec<OsString>,
+    },
     /// Measure Trunkline against Open MPI, MPICH and Intel MPI
     #[command(disable_help_flag = true)]
     Bench {
@@ -71,6 +76,7 @@ fn main() -> Result<()> {
             Ok(())
         }
         Task::Test { filter } => test::test(&Build::new(Profile::Dev)?, &filter),
+        Task::Suites { filter } => test::suites(&Build::new(Profile::Release)?, &filter),
         Task::Bench { options } => {
             let bench = ["run", "--quiet", "--package", "trunkline-bench", "--"];
             Err(cargo().args(bench).args(options).exec().into())

@@ -14,15 +14,34 @@ const PREFIX_VARIABLE: &str = "TRUNKLINE_TEST_PREFIX";
 /// Runs the tests that `filter` selects, or all.
 pub fn test(build: &Build, filter: &[OsString]) -> Result<()> {
     let mut tests = runner();
-    if env::var_os(PREFIX_VARIABLE).is_none() {
-        let prefix = build.target.join("prefix").join(build.profile.name());
-        install(build, &prefix)?;
-        tests.env(PREFIX_VARIABLE, prefix);
-    }
+    provide_prefix(build, &mut tests)?;
     run(tests.args(filter))?;
     if filter.is_empty() {
         run(cargo().args(["test", "--workspace", "--doc"]))?;
         model_check(build)?;
+    }
+    Ok(())
+}
+
+/// Runs the outside suites in full, one job at a time, showing their counts.
+pub fn suites(build: &Build, filter: &[OsString]) -> Result<()> {
+    let mut tests = cargo();
+    tests.args(["test", "--package", "trunkline-tests", "--no-fail-fast"]);
+    for file in ["mpi4py", "outside_programs", "io"] {
+        tests.args(["--test", file]);
+    }
+    tests.args(["--", "--nocapture", "--test-threads=1"]);
+    // With `CI` set, a suite that cannot be installed fails instead of being left out.
+    tests.env("TRUNKLINE_WHOLE_SUITES", "1").env("CI", "1");
+    provide_prefix(build, &mut tests)?;
+    run(tests.args(filter))
+}
+
+fn provide_prefix(build: &Build, tests: &mut Command) -> Result<()> {
+    if env::var_os(PREFIX_VARIABLE).is_none() {
+        let prefix = build.target.join("prefix").join(build.profile.name());
+        install(build, &prefix)?;
+        tests.env(PREFIX_VARIABLE, prefix);
     }
     Ok(())
 }

@@ -73,6 +73,8 @@ pub struct Function {
     pub implementation: Option<Implementation>,
     /// Whether its binding is compiled once for each ABI, for speed.
     pub hot: bool,
+    /// Whether it always fails, so that its arguments need no conversion.
+    pub refused: bool,
     /// Whether the implementation takes the `Call` as its first argument.
     pub wants_call: bool,
     /// Whether C may pass further arguments.
@@ -133,6 +135,7 @@ impl Function {
                 "call" => function.wants_call = true,
                 "collective" => function.form = Some(Form::Blocking),
                 "hot" => function.hot = true,
+                "refused" => function.refused = true,
                 "mpich" => function.mpich_only = true,
                 "variadic" => function.variadic = true,
                 _ => bail!("unknown flag `{word}`"),
@@ -148,6 +151,7 @@ impl Function {
                 name,
                 form: Some(form),
                 hot: false,
+                refused: false,
                 ..self.clone()
             };
             function.arguments.extend(kinds.arguments(extra)?);

@@ -105,6 +105,11 @@ fn write_entry_point(text: &mut String, function: &Function, name: &str, abi: Ab
                 text,
                 "    let Err(failure) = {binding} else {{ return 0 }};"
             );
+            emit!(
+                text,
+                "    let failure = blame(failure, &[{}]);",
+                suspects(function)
+            );
             emit!(text, "    raise(call.abi, \"{name}\", {owner}, failure)");
         }
     }
@@ -128,6 +133,9 @@ fn write_binding(text: &mut String, function: &Function, implementation: &Implem
         "unsafe fn {}(call: Call, {list}) -> {returns} {{",
         function.name.to_lowercase()
     );
+    if function.refused {
+        return emit!(text, "    {}(call)\n}}", implementation.path);
+    }
     for each in function.parameters() {
         let (name, wide) = (&each.name, is_wide(each));
         emit!(
@@ -210,6 +218,45 @@ fn passed_value(argument: &Argument) -> String {
     let owns_memory = ["info", "string", "outgoing", "incoming"].contains(&argument.kind.as_str());
     let lent = owns_memory && first.mode == Mode::In && first.shape == Shape::Scalar;
     format!("{}{}", if lent { "&" } else { "" }, first.name)
+}
+
+/// For each class of error that points at a kind of parameter, the function's parameters of it.
+fn suspects(function: &Function) -> String {
+    const KINDS: [(&str, &[&str]); 14] = [
+        ("Rank", &["rank", "dest", "source"]),
+        ("Root", &["root"]),
+        ("Tag", &["tag", "recv_tag"]),
+        ("Count", &["count"]),
+        ("Type", &["datatype"]),
+        ("Op", &["op"]),
+        ("Comm", &["comm"]),
+        ("Topology", &["comm"]),
+        ("Group", &["group"]),
+        ("Request", &["request"]),
+        ("Keyval", &["keyval"]),
+        ("Amode", &["access_mode"]),
+        ("Assert", &["assertion"]),
+        ("RmaFlavor", &["win"]),
+    ];
+    const NAMES: [(&str, &str); 7] = [
+        ("Dims", "dims"),
+        ("InfoKey", "key"),
+        ("InfoNokey", "key"),
+        ("InfoValue", "value"),
+        ("Disp", "target_disp"),
+        ("RmaRange", "target_disp"),
+        ("UnsupportedDatarep", "datarep"),
+    ];
+    let suspects = |class: &str, is_suspect: &dyn Fn(&Parameter) -> bool| {
+        let inputs = function.parameters().filter(|each| each.mode != Mode::Out);
+        let names: Vec<_> = (inputs.filter(|each| is_suspect(each)))
+            .map(|each| format!("'{}'", each.name))
+            .collect();
+        (!names.is_empty()).then(|| format!("(raw::Class::{class}, \"{}\")", names.join(" or ")))
+    };
+    let by_kind = KINDS.map(|(class, kinds)| suspects(class, &|each| kinds.contains(&&*each.kind)));
+    let by_name = NAMES.map(|(class, name)| suspects(class, &|each| each.name == name));
+    join(by_kind.into_iter().chain(by_name).flatten(), |pair| pair)
 }
 
 /// The object whose error handler a failed call invokes.

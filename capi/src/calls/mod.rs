@@ -22,6 +22,7 @@ pub mod p2p;
 pub mod packing;
 pub mod requests;
 pub mod statuses;
+pub mod tools;
 pub mod topologies;
 pub mod windows;
 

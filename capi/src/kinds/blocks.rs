@@ -5,7 +5,7 @@ use std::ptr;
 
 use trunkline::raw::{self, Blocks, Buffer, Class, Result};
 
-use super::{Count, Datatype, Displacement, Elements, Outgoing, base, committed};
+use super::{Count, Datatype, Displacement, Elements, Outgoing, base, committed, read_elements};
 use crate::abi::constants::{IN_PLACE, PROC_NULL, ROOT};
 use crate::argument::{Arg, Array, Input};
 
@@ -58,7 +58,7 @@ impl Block {
 
     #[inline(always)]
     pub fn elements(self) -> Result<Elements> {
-        Elements::read(self.address, self.count, self.datatype)
+        read_elements(self.address, self.count, self.datatype)
     }
 
     #[inline(always)]

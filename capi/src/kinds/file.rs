@@ -2,7 +2,7 @@
 
 use trunkline::raw::{self, Class, Result, file};
 
-use super::Elements;
+use super::{Elements, read_elements};
 use crate::abi::constants::*;
 use crate::abi::{Constant, Word};
 use crate::argument::{Arg, Input, Output};
@@ -34,17 +34,8 @@ pub enum ToFile {}
 pub type FromFile = ToFile;
 
 impl ToFile {
-    pub fn read(address: Arg, count: Arg, datatype: Arg) -> Result<file::Elements<'static>> {
-        let Elements {
-            base,
-            count,
-            datatype,
-        } = Elements::read(address, count, datatype)?;
-        Ok(file::Elements {
-            base,
-            count,
-            datatype,
-        })
+    pub fn read(address: Arg, count: Arg, datatype: Arg) -> Result<Elements> {
+        read_elements(address, count, datatype)
     }
 }
 

@@ -91,39 +91,27 @@ impl Outgoing {
         {
             return Ok(raw::Buffer::contiguous(address.pointer(), bytes));
         }
-        Ok(Elements::read(address, count, datatype)?.buffer())
+        Ok(read_elements(address, count, datatype)?.buffer())
     }
 }
 
 const LAST_SPECIAL_ADDRESS: Word = 2;
 
-/// So many elements of a datatype at an address.
-#[derive(Clone, Copy)]
-pub struct Elements {
-    pub base: *mut u8,
-    pub count: usize,
-    pub datatype: &'static raw::Datatype,
-}
+pub type Elements = trunkline::raw::Elements<'static>;
 
-impl Elements {
-    #[inline(always)]
-    pub fn read(address: Arg, count: Arg, datatype: Arg) -> Result<Self> {
-        let elements = Count::read(count)?;
-        let datatype = committed(datatype)?;
-        if count.call.large && elements.checked_mul(datatype.size()).is_none() {
-            return Err(count.invalid(Class::Count, "so many elements exceed the address space"));
-        }
-        Ok(Self {
-            base: base(address, elements, datatype)?,
-            count: elements,
-            datatype,
-        })
+/// Checks so many elements of a datatype at an address.
+#[inline(always)]
+pub fn read_elements(address: Arg, count: Arg, datatype: Arg) -> Result<Elements> {
+    let elements = Count::read(count)?;
+    let datatype = committed(datatype)?;
+    if count.call.large && elements.checked_mul(datatype.size()).is_none() {
+        return Err(count.invalid(Class::Count, "so many elements exceed the address space"));
     }
-
-    #[inline(always)]
-    pub fn buffer(self) -> raw::Buffer {
-        raw::Buffer::typed(self.base, self.count, self.datatype)
-    }
+    Ok(Elements {
+        base: base(address, elements, datatype)?,
+        count: elements,
+        datatype,
+    })
 }
 
 /// Checks the address of `count` elements of `datatype`.

@@ -73,6 +73,7 @@ mod ranks;
 mod request;
 mod status;
 mod text;
+mod tools;
 mod window;
 
 pub use blocks::*;
@@ -89,6 +90,7 @@ pub use ranks::*;
 pub use request::*;
 pub use status::*;
 pub use text::*;
+pub use tools::*;
 pub use window::*;
 
 use trunkline::raw::{Class, Result};

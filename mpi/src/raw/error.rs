@@ -173,6 +173,12 @@ impl Error {
         self
     }
 
+    /// Says which of a binding's arguments was at fault.
+    pub fn about(mut self, argument: &str) -> Self {
+        self.0.message = format!("argument {argument}: {}", self.0.message);
+        self
+    }
+
     /// This failure of one request, as that of a call which completes several.
     pub fn in_status(mut self) -> Self {
         (self.0.class, self.0.code) = (Class::InStatus, None);

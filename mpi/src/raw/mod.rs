@@ -8,6 +8,7 @@
 mod attributes;
 mod collectives;
 mod comm;
+pub mod controls;
 mod environment;
 mod errhandler;
 pub(crate) mod error;
@@ -30,7 +31,7 @@ pub use comm::{Comm, SplitType};
 pub use environment::{VERSION, hardware_info, library_version, processor_name, wtick, wtime};
 pub use errhandler::{Errhandler, UserHandler};
 pub use error::{Class, Error, Result};
-pub use file::File;
+pub use file::{Elements, File};
 pub use group::{Comparison, Group};
 pub use info::Info;
 pub use p2p::{Attachment, Message, Partitioned, SendBuffer, SendMode};

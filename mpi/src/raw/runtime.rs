@@ -13,7 +13,7 @@ use trunkline_framework::{self as framework, Job, Team};
 use trunkline_plugin_sdk::export::linked_entry;
 
 use super::error::fail;
-use super::{Class, Comm, Error, Result, SendBuffer};
+use super::{Class, Comm, Error, Result, SendBuffer, controls};
 
 /// How threads may call MPI.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -93,6 +93,32 @@ fn phase() -> MutexGuard<'static, Phase> {
     PHASE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+pub(super) fn options(config: Config) -> framework::Options {
+    framework::Options {
+        threads: config.threads == ThreadLevel::Multiple,
+        parameters: [controls::written(), config.parameters].concat(),
+        #[cfg(feature = "linked")]
+        linked: vec![
+            linked_entry::<mca_btl_self::SelfComponent>,
+            linked_entry::<mca_btl_sm::SmComponent>,
+            linked_entry::<mca_btl_tcp::TcpComponent>,
+        ],
+        #[cfg(not(feature = "linked"))]
+        linked: Vec::new(),
+    }
+}
+
+pub(super) fn declare_own_parameters() -> Result<()> {
+    trunkline_coll::declare_parameters()
+        .map_err(|cause| Error::new(Class::Other, cause.to_string()))
+}
+
+/// Runs `body`, during which MPI cannot start, unless it has started already.
+pub(super) fn before_start<T>(body: impl FnOnce() -> T) -> Option<T> {
+    let phase = phase();
+    matches!(*phase, Phase::Unstarted).then(body)
+}
+
 /// Starts the framework if need be, and keeps it running until the matching [`release`].
 pub(super) fn acquire(config: Config) -> Result<()> {
     match &mut *phase() {
@@ -103,20 +129,8 @@ pub(super) fn acquire(config: Config) -> Result<()> {
         ),
         unstarted => {
             *unstarted = Phase::Ended;
-            framework::init(framework::Options {
-                threads: config.threads == ThreadLevel::Multiple,
-                parameters: config.parameters,
-                #[cfg(feature = "linked")]
-                linked: vec![
-                    linked_entry::<mca_btl_self::SelfComponent>,
-                    linked_entry::<mca_btl_sm::SmComponent>,
-                    linked_entry::<mca_btl_tcp::TcpComponent>,
-                ],
-                #[cfg(not(feature = "linked"))]
-                linked: Vec::new(),
-            })?;
-            trunkline_coll::declare_parameters()
-                .map_err(|cause| Error::new(Class::Other, cause.to_string()))?;
+            framework::init(options(config))?;
+            declare_own_parameters()?;
             framework::check_parameters()?;
             *unstarted = Phase::Running {
                 users: 1,

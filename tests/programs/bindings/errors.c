@@ -23,10 +23,11 @@ static void invalid_arguments(MPI_Comm comm)
     FAILS(MPI_Send(&value, -1, MPI_INT, 0, 0, comm), MPI_ERR_COUNT, "'count' is -1");
     FAILS(MPI_Send(&value, 1, MPI_INT, 0, -7, comm), MPI_ERR_TAG, "'tag' is -7");
     FAILS(MPI_Send(&value, 1, MPI_INT, size, 0, comm), MPI_ERR_RANK, "no rank");
+    FAILS(MPI_Send(&value, 1, MPI_INT, size, 0, comm), MPI_ERR_RANK, "'dest'");
     FAILS(MPI_Send(NULL, 1, MPI_INT, 0, 0, comm), MPI_ERR_BUFFER, "'buf'");
     FAILS(MPI_Send(&value, 1, pair, 0, 0, comm), MPI_ERR_TYPE, "MPI_Type_commit");
     FAILS(MPI_Send(&value, 1, MPI_INT, 0, 0, MPI_COMM_NULL), MPI_ERR_COMM, "MPI_COMM_NULL");
-    FAILS(MPI_Bcast(&value, 1, MPI_INT, size, comm), MPI_ERR_ROOT, "root");
+    FAILS(MPI_Bcast(&value, 1, MPI_INT, size, comm), MPI_ERR_ROOT, "'root'");
     FAILS(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_FLOAT, MPI_BAND, comm), MPI_ERR_OP, "BAND");
     FAILS(MPI_Comm_rank(comm, NULL), MPI_ERR_ARG, "'rank'");
     stale = pair;
@@ -65,6 +66,14 @@ static void classes_of_the_program(void)
     MPI_Add_error_string(code, "out of cheese");
     CHECK(class > MPI_ERR_LASTCODE);
     FAILS(code, class, "out of cheese");
+    FAILS(MPI_Remove_error_code(code), MPI_ERR_ARG, "still has a string");
+    CHECK(MPI_Remove_error_string(code) == MPI_SUCCESS);
+    FAILS(MPI_Remove_error_class(class), MPI_ERR_ARG, "still has codes");
+    CHECK(MPI_Remove_error_code(code) == MPI_SUCCESS);
+    MPI_Add_error_string(class, "dairy");
+    FAILS(MPI_Remove_error_class(class), MPI_ERR_ARG, "still has a string");
+    CHECK(MPI_Remove_error_string(class) == MPI_SUCCESS);
+    CHECK(MPI_Remove_error_class(class) == MPI_SUCCESS);
 }
 
 int main(int argc, char **argv)

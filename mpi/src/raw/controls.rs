@@ -1,0 +1,86 @@
+//! MCA parameters as control variables, for tools.
+//!
+//! Components read their parameters once, so a variable can be written only before MPI starts.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use mca_params::{Parameter, Value};
+use trunkline_framework::{self as framework, with_parameters};
+
+use super::error::fail;
+use super::runtime::{self, Config};
+use super::{Class, Error, Result};
+
+struct Controls {
+    /// It only grows, so that an index keeps its meaning.
+    known: Vec<Parameter>,
+    written: Vec<(String, String)>,
+}
+
+fn controls() -> MutexGuard<'static, Controls> {
+    static CONTROLS: Mutex<Controls> = Mutex::new(Controls {
+        known: Vec::new(),
+        written: Vec::new(),
+    });
+    CONTROLS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Makes the variables known. Before MPI starts, that opens and closes the selected components.
+pub fn discover() -> Result<()> {
+    let found = runtime::before_start(|| {
+        framework::inventory(&runtime::options(Config::default()))?;
+        runtime::declare_own_parameters()
+    });
+    found.unwrap_or(Ok(()))?;
+    absorb(&mut controls());
+    Ok(())
+}
+
+fn absorb(Controls { known, .. }: &mut Controls) {
+    with_parameters(|registry| {
+        for parameter in registry.parameters() {
+            match known.iter_mut().find(|each| each.name == parameter.name) {
+                Some(earlier) => earlier.clone_from(parameter),
+                None => known.push(parameter.clone()),
+            }
+        }
+    });
+}
+
+/// Every variable, in the order of their indices.
+pub fn all() -> Vec<Parameter> {
+    let started = !are_writable();
+    let mut controls = controls();
+    if started {
+        absorb(&mut controls);
+    }
+    controls.known.clone()
+}
+
+/// Whether MPI has yet to start.
+pub fn are_writable() -> bool {
+    runtime::before_start(|| ()).is_some()
+}
+
+/// Sets a variable, above every source but [`Config::parameters`].
+pub fn write(index: usize, text: &str) -> Result<()> {
+    let written = runtime::before_start(|| {
+        let Controls { known, written } = &mut *controls();
+        let Some(Parameter {
+            name, kind, value, ..
+        }) = known.get_mut(index)
+        else {
+            fail!(Arg, "there is no control variable {index}");
+        };
+        let invalid = |reason| Error::new(Class::Arg, format!("{name} = {text}: {reason}"));
+        *value = kind.parse(text).map_err(invalid)?;
+        written.push((name.clone(), text.to_owned()));
+        Ok(())
+    });
+    written.unwrap_or_else(|| fail!(Other, "set control variables before MPI starts"))
+}
+
+/// What [`write`] has set, the latest last.
+pub(super) fn written() -> Vec<(String, String)> {
+    controls().written.clone()
+}
