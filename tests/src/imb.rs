@@ -11,8 +11,10 @@ pub fn assert_imb_completed(outcome: Outcome) {
         .trim_start()
         .lines()
         .map_while(|line| line.strip_prefix("# "));
-    let listed: Vec<&str> = listed.collect();
-    assert!(listed.len() >= 17, "{stdout}");
+    // Remarks are indented under their benchmark.
+    let listed: Vec<&str> = listed.filter(|line| !line.starts_with(' ')).collect();
+    let expected = if stdout.contains("NBC part") { 13 } else { 17 };
+    assert!(listed.len() >= expected, "{stdout}");
     for benchmark in listed {
         assert!(
             stdout.contains(&format!("# Benchmarking {benchmark}")),

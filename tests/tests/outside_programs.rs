@@ -1,9 +1,10 @@
 //! Unmodified binaries that were linked to other libraries with the MPICH ABI.
 
+use std::env;
 use std::path::Path;
 use std::time::Duration;
 
-use trunkline_tests::{Job, Outcome, TRANSPORTS, assert_imb_completed, have, scratch, suites};
+use trunkline_tests::{Job, TRANSPORTS, assert_imb_completed, have, prefix, scratch, suites};
 
 /// Asking for a transport that does not exist fails only if the library is ours.
 fn assert_loads_trunkline(program: &Path) {
@@ -14,21 +15,15 @@ fn assert_loads_trunkline(program: &Path) {
     job.run().failure(&["pigeon"]);
 }
 
-/// Runs one of Intel's programs, if they can be installed.
-fn imb(program: &str, ranks: usize, btl: &str, options: &[&str]) -> Option<Outcome> {
-    let imb = suites::intel()?.join("bin").join(program);
+fn imb_completes(program: &str, btl: &str, sizes: &str) {
+    let Some(intel) = suites::intel() else { return };
+    let imb = intel.join("bin").join(program);
     assert_loads_trunkline(&imb);
     let job = Job::foreign(imb)
-        .ranks(ranks)
+        .ranks(3)
         .mca("btl", btl)
-        .env("OMP_NUM_THREADS", "2");
-    Some(job.deadline(Duration::from_secs(180)).args(options).run())
-}
-
-fn imb_completes(program: &str, btl: &str, sizes: &str) {
-    if let Some(outcome) = imb(program, 3, btl, &["-iter", "2", "-msglog", sizes]) {
-        assert_imb_completed(outcome);
-    }
+        .deadline(Duration::from_secs(180));
+    assert_imb_completed(job.args(["-iter", "2", "-msglog", sizes]).run());
 }
 
 fn netpipe_finds_no_wrong_byte(btl: &str) {
@@ -50,22 +45,12 @@ fn netpipe_finds_no_wrong_byte(btl: &str) {
 
 #[test]
 fn imb_over_sm() {
-    imb_completes(
-        "IMB-MPI1",
-        "self,sm",
-        &["-iter", "2", "-msglog", "0:19"],
-        17,
-    );
+    imb_completes("IMB-MPI1", "self,sm", "0:19");
 }
 
 #[test]
 fn imb_over_tcp() {
-    imb_completes(
-        "IMB-MPI1",
-        "self,tcp",
-        &["-iter", "2", "-msglog", "0:19"],
-        17,
-    );
+    imb_completes("IMB-MPI1", "self,tcp", "0:19");
 }
 
 #[test]
@@ -84,19 +69,28 @@ fn imb_one_sided() {
 
 #[test]
 fn imb_threads() {
-    let options = [
-        "-thread_level",
-        "multiple",
-        "-repeat",
-        "5",
-        "-count",
-        "1,50000",
-    ];
+    let Some(intel) = suites::intel() else { return };
+    let Some(openmp) = suites::python("intel-openmp", &["intel-openmp"]) else {
+        return;
+    };
+    let libraries = env::join_paths([prefix().join("lib"), openmp.join("lib")]).unwrap();
+    let job = |btl| {
+        Job::new(intel.join("bin/IMB-MT"))
+            .mca("btl", btl)
+            .env("LD_LIBRARY_PATH", &libraries)
+            .env("OMP_NUM_THREADS", "2")
+            .args([
+                "-thread_level",
+                "multiple",
+                "-repeat",
+                "5",
+                "-count",
+                "1,50000",
+            ])
+    };
+    job("pigeon").run().failure(&["pigeon"]);
     for btl in TRANSPORTS {
-        let Some(outcome) = imb("IMB-MT", 2, btl, &options) else {
-            return;
-        };
-        let stdout = outcome.quiet_success().stdout;
+        let stdout = job(btl).run().quiet_success().stdout;
         assert!(stdout.matches("# Benchmarking ").count() >= 10, "{stdout}");
     }
 }
