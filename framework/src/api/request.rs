@@ -2,7 +2,7 @@
 
 use crate::Status;
 use crate::pml::RequestId;
-use crate::progress::{wait_for, with_engine};
+use crate::progress::{flush, wait_on_protocol, with_engine};
 use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -40,8 +40,13 @@ impl Request {
     /// Makes progress until it ends.
     #[inline]
     pub fn wait(self) -> Status {
-        let mut request = ManuallyDrop::new(self);
-        wait_for(|| request.take())
+        match self.into_raw() {
+            0 => {
+                flush();
+                Status::EMPTY
+            }
+            id => wait_on_protocol(|pml| pml.take_request(id)),
+        }
     }
 
     /// Withdraws it if its data is not moving yet. Its status says whether that worked.

@@ -2,8 +2,8 @@
 
 use super::{Message, Request};
 
-use crate::pml::{Envelope, Pattern};
-use crate::progress::{wait_after_first_look, with_engine};
+use crate::pml::{Envelope, Ob1, Pattern};
+use crate::progress::{wait_on_protocol, with_engine};
 use crate::{Error, Fault, Peer, Status, is_threaded, job};
 use std::sync::Arc;
 use trunkline_datatype::Buffer;
@@ -183,7 +183,7 @@ impl Team {
         // SAFETY: the buffer outlives the wait, on either path.
         let request = unsafe {
             if !is_threaded() && with_engine(|engine| engine.pml.receive_directly(pattern, data)) {
-                match wait_after_first_look(|| with_engine(|engine| engine.pml.direct_outcome())) {
+                match wait_on_protocol(Ob1::direct_outcome) {
                     Ok(status) => return status,
                     Err(request) => Request(request),
                 }

@@ -8,5 +8,5 @@ mod wait;
 pub(crate) use engine::{Engine, with_engine};
 pub use sleep::drowsy;
 pub use tasks::spawn;
-pub(crate) use wait::{Patience, wait_after_first_look};
+pub(crate) use wait::{Patience, wait_on_protocol};
 pub use wait::{block_on, flush, note_activity, progress, wait_for};

@@ -29,10 +29,15 @@ pub unsafe fn spawn(task: impl Future<Output = ()> + 'static) {
     note_activity();
 }
 
+#[inline(always)]
+pub(super) fn any() -> bool {
+    COUNT.load(Relaxed) > 0
+}
+
 /// Polls every task once. Returns false if somebody else is doing so.
 #[inline(always)]
 pub(super) fn run() -> bool {
-    COUNT.load(Relaxed) == 0 || run_all()
+    !any() || run_all()
 }
 
 #[inline(never)]

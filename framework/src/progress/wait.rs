@@ -2,6 +2,8 @@
 
 use super::sleep::Drowsy;
 use super::{tasks, with_engine};
+use crate::is_threaded;
+use crate::pml::Ob1;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -114,9 +116,35 @@ pub fn block_on<F: Future>(future: F) -> F::Output {
     })
 }
 
-/// Like [`wait_for`], for a caller that knows that it must wait.
+/// Makes progress until the protocol gives a value. With one thread and no task, the first spins
+/// stay inside the engine.
 #[inline(always)]
-pub(crate) fn wait_after_first_look<R>(mut ready: impl FnMut() -> Option<R>) -> R {
+pub(crate) fn wait_on_protocol<R>(ready: impl Fn(&mut Ob1) -> Option<R>) -> R {
+    let quick = with_engine(|engine| {
+        engine.pml.flush();
+        let mut rounds = if is_threaded() || tasks::any() {
+            0
+        } else {
+            engine.patience.spins / 2
+        };
+        loop {
+            match ready(&mut engine.pml) {
+                None if rounds > 0 => rounds -= 1,
+                outcome => return outcome,
+            }
+            engine.poll(1);
+        }
+    });
+    quick.unwrap_or_else(|| wait_long(|| with_engine(|engine| ready(&mut engine.pml))))
+}
+
+#[inline(never)]
+fn wait_long<R>(ready: impl FnMut() -> Option<R>) -> R {
+    wait_after_first_look(ready)
+}
+
+#[inline(always)]
+fn wait_after_first_look<R>(mut ready: impl FnMut() -> Option<R>) -> R {
     let mut waiter = Waiter::default();
     loop {
         waiter.step();

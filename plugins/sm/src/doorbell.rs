@@ -32,7 +32,11 @@ pub struct Doorbell {
 }
 
 fn address(id: PeerId) -> nix::Result<UnixAddr> {
-    UnixAddr::new_abstract(format!("trunkline-sm-{id:x}").as_bytes())
+    let mut name = *b"trunkline-sm-0123456789abcdef";
+    for (digit, place) in name.iter_mut().rev().take(16).enumerate() {
+        *place = b"0123456789abcdef"[(id >> (4 * digit)) as usize % 16];
+    }
+    UnixAddr::new_abstract(&name)
 }
 
 fn datagram_socket() -> nix::Result<OwnedFd> {

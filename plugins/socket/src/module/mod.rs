@@ -9,7 +9,7 @@ use crate::Protocol;
 use crate::address::Address;
 use crate::connect::{Reception, Station};
 use crate::route::Sides;
-use crate::stream::{Flusher, STAGING_LEN};
+use crate::stream::{Flusher, Staging};
 use peer::Remote;
 use receive::Heat;
 use slab::Slab;
@@ -31,7 +31,7 @@ pub(crate) struct Module<P: Protocol> {
     epoch: u64,
     heat: Heat,
     /// Empty until the first connection.
-    staging: Vec<u8>,
+    staging: Staging,
     flusher: Arc<Flusher>,
     /// The slots with frames held back.
     holding: Vec<usize>,
@@ -49,7 +49,7 @@ impl<P: Protocol> Module<P> {
             connections: 0,
             epoch: 0,
             heat: Heat::default(),
-            staging: Vec::new(),
+            staging: Staging::default(),
             flusher,
             holding: Vec::new(),
             ended_loans: Vec::new(),
@@ -76,7 +76,7 @@ impl<P: Protocol> Module<P> {
 
     /// The slot of a peer, which is made if the peer is new.
     fn slot_of(&mut self, id: PeerId) -> usize {
-        self.staging.resize(STAGING_LEN, 0);
+        self.staging.allocate();
         let entry = self.slots.entry(id);
         *entry.or_insert_with(|| self.peers.insert(Remote::new(id)))
     }

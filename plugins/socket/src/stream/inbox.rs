@@ -5,13 +5,28 @@ use std::io::{self, ErrorKind, IoSliceMut, Read};
 use trunkline_plugin_sdk::{Flow, Header, PeerId, Placement, Sink};
 
 /// The size of the buffer that all connections of a module read into.
-pub(crate) const STAGING_LEN: usize = 68 << 10;
+const STAGING_LEN: usize = 68 << 10;
 /// From this length on, a payload that has not fully arrived goes straight to its final place.
 const PLACE_FROM: usize = 1024;
 /// A long payload is often followed by another, so little is read past it.
 const LOOK_AHEAD: usize = 512;
 /// Keeps one fast sender from starving the others.
 const MAX_READS: u32 = 8;
+
+/// The buffers that a module's connections share.
+#[derive(Default)]
+pub(crate) struct Staging {
+    bytes: Vec<u8>,
+    /// Held the last frame that came in several reads, and serves the next.
+    spare: Vec<u8>,
+}
+
+impl Staging {
+    /// Must precede the first read.
+    pub fn allocate(&mut self) {
+        self.bytes.resize(STAGING_LEN, 0);
+    }
+}
 
 enum Destination {
     Host(Placement),
@@ -59,7 +74,7 @@ impl Inbox {
     pub fn receive(
         &mut self,
         mut socket: impl Read,
-        staging: &mut [u8],
+        staging: &mut Staging,
         sink: &mut Sink<'_>,
     ) -> io::Result<u32> {
         for reads in 0..MAX_READS {
@@ -78,18 +93,22 @@ impl Inbox {
     fn read_once(
         &mut self,
         socket: &mut impl Read,
-        staging: &mut [u8],
+        staging: &mut Staging,
         sink: &mut Sink<'_>,
     ) -> io::Result<Flow> {
         if let Some(body) = self.body.take() {
             return self.read_body(body, socket, staging, sink);
         }
+        let Staging {
+            bytes: staging,
+            spare,
+        } = staging;
         let kept = self.prefix_len;
         let end = kept + before_end(socket.read(&mut staging[kept..])?)?;
         if kept != 0 {
             staging[..kept].copy_from_slice(&self.prefix[..kept]);
         }
-        let flow = self.parse(&staging[..end], sink)?;
+        let flow = self.parse(&staging[..end], spare, sink)?;
         let drained = end < staging.len();
         Ok(if drained { Flow::Enough } else { flow })
     }
@@ -98,9 +117,13 @@ impl Inbox {
         &mut self,
         mut body: Body,
         socket: &mut impl Read,
-        staging: &mut [u8],
+        staging: &mut Staging,
         sink: &mut Sink<'_>,
     ) -> io::Result<Flow> {
+        let Staging {
+            bytes: staging,
+            spare,
+        } = staging;
         let missing = body.missing();
         let wanted = missing.len();
         let mut parts = [missing, &mut staging[..LOOK_AHEAD]].map(IoSliceMut::new);
@@ -114,22 +137,30 @@ impl Inbox {
         };
         match body.destination {
             Destination::Host(placement) => sink.placed(placement),
-            Destination::Own(payload) => drop(sink.deliver(self.from, body.header, &payload)),
+            Destination::Own(payload) => {
+                sink.deliver(self.from, body.header, &payload);
+                *spare = payload;
+            }
         }
-        let flow = self.parse(&staging[..count - wanted], sink)?;
+        let flow = self.parse(&staging[..count - wanted], spare, sink)?;
         let drained = count - wanted < LOOK_AHEAD;
         Ok(if drained { Flow::Enough } else { flow })
     }
 
     /// Delivers the whole frames in `bytes`, and keeps the rest.
     #[inline]
-    fn parse(&mut self, mut bytes: &[u8], sink: &mut Sink<'_>) -> io::Result<Flow> {
+    fn parse(
+        &mut self,
+        mut bytes: &[u8],
+        spare: &mut Vec<u8>,
+        sink: &mut Sink<'_>,
+    ) -> io::Result<Flow> {
         let mut flow = Flow::Continue;
         self.prefix_len = 0;
         while let Some((prefix, rest)) = bytes.split_first_chunk() {
             let (header, len) = decode_prefix(prefix);
             let Some((payload, rest)) = rest.split_at_checked(len) else {
-                self.body = Some(self.begin_body(header, len, rest, sink)?);
+                self.body = Some(self.begin_body(header, len, rest, spare, sink)?);
                 return Ok(flow);
             };
             if sink.deliver(self.from, header, payload) == Flow::Enough {
@@ -149,6 +180,7 @@ impl Inbox {
         header: Header,
         len: usize,
         start: &[u8],
+        spare: &mut Vec<u8>,
         sink: &mut Sink<'_>,
     ) -> io::Result<Body> {
         if len > MAX_PAYLOAD {
@@ -160,7 +192,10 @@ impl Inbox {
             header,
             destination: match place.flatten() {
                 Some(placement) => Destination::Host(placement),
-                None => Destination::Own(vec![0; len]),
+                None => {
+                    spare.resize(len, 0);
+                    Destination::Own(std::mem::take(spare))
+                }
             },
             filled: 0,
         };

@@ -68,7 +68,8 @@ fn receive_all(wire: &[u8], seed: u64) -> (Vec<Frame>, io::Error) {
     };
     // SAFETY: the host outlives the sink, and is left alone while that is in use.
     let mut sink = unsafe { Sink::from_raw(&table) };
-    let (mut inbox, mut staging) = (Inbox::new(1), vec![0; STAGING_LEN]);
+    let (mut inbox, mut staging) = (Inbox::new(1), Staging::default());
+    staging.allocate();
     let mut socket = Trickle(wire, fastrand::Rng::with_seed(seed));
     loop {
         if let Err(end) = inbox.receive(&mut socket, &mut staging, &mut sink) {

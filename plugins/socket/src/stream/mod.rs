@@ -6,7 +6,7 @@ mod inbox;
 mod outbox;
 
 pub(crate) use flusher::Flusher;
-pub(crate) use inbox::{Inbox, STAGING_LEN};
+pub(crate) use inbox::{Inbox, Staging};
 pub(crate) use outbox::{Backlog, Channel, Outbox};
 
 use trunkline_plugin_sdk::Header;
