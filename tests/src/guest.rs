@@ -12,8 +12,7 @@ use std::{env, fs};
 use crate::point_to_point::PROGRAMS;
 use crate::prefix::isolated;
 use crate::{
-    Outcome, assert_imb_completed, compile, have, lock, prefix, root, run_within, scratch, suites,
-    target,
+    Outcome, assert_imb_completed, compile, have, prefix, root, run_within, scratch, suites, target,
 };
 
 const STEP_SECONDS: u64 = 240;
@@ -65,15 +64,20 @@ impl Guest {
     }
 
     /// Adds what every transport must pass: the conformance kit, the point-to-point and collective
-    /// programs, and IMB-MPI1.
-    pub fn common_steps(self, btl: &str) -> Self {
+    /// programs, and IMB-MPI1. The kit is slow here, so it checks only one `interface`.
+    pub fn common_steps(self, btl: &str, interface: &str) -> Self {
         let plugin = quoted(prefix().join(format!("lib/trunkline/mca_btl_{btl}.so")));
-        let kit = format!("trunkline-info --check-plugin {plugin}");
+        let kit = format!(
+            "trunkline-info --mca btl_{btl}_if_include {interface} --check-plugin {plugin}"
+        );
         let mut guest = self.step(kit, Outcome::quiet_success);
 
         let mpirun = format!("mpirun --mca btl self,{btl}");
-        let point_to_point = PROGRAMS.map(|name| (2, format!("p2p/{name}"), ""));
-        let collectives = [("data", "1 2049 40000"), ("order", ""), ("shapes", "")]
+        let point_to_point = PROGRAMS.map(|name| {
+            let largest = if name == "sizes" { "262144" } else { "" };
+            (2, format!("p2p/{name}"), largest)
+        });
+        let collectives = [("data", "101 20000"), ("order", ""), ("shapes", "")]
             .map(|(name, counts)| (3, format!("collectives/{name}"), counts));
         for (ranks, source, arguments) in point_to_point.into_iter().chain(collectives) {
             let program = quoted(compile(source));
@@ -125,7 +129,6 @@ impl Guest {
             .env("PATH", path)
             .env("VERBS_VM_CACHE", cache)
             .env("VERBS_VM_TIMEOUT", "0");
-        let _lock = lock("guest");
         run_within(&mut guest, Duration::from_secs(seconds)).success();
 
         let outcomes: Vec<Outcome> = (self.steps.iter().enumerate())

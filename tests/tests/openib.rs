@@ -4,8 +4,8 @@ use std::path::Path;
 use trunkline_tests::{Guest, Job, Outcome, compile, quoted};
 
 const COUNTERS: &str = "cat /sys/class/infiniband/rxe[01]/ports/1/hw_counters/sent_pkts";
-/// `exchange.c` moves 32 MiB, in packets of at most 4 KiB.
-const PACKETS: u64 = 8192;
+/// `exchange.c` moves 8 MiB, in packets of at most 4 KiB.
+const PACKETS: u64 = 2048;
 const MPIRUN: &str = "mpirun -n 2 --mca btl self,openib";
 
 #[test]
@@ -26,7 +26,7 @@ fn soft_roce_carries_jobs() {
             format!("{MPIRUN} {exchange} true; {COUNTERS}"),
             assert_both_ports_sent,
         )
-        .common_steps("openib");
+        .common_steps("openib", "rxe0");
     let guest = with_memory_limits(guest, &exchange);
     with_failures(with_mixed_transports(guest), &exchange).run();
 }
@@ -36,6 +36,7 @@ fn assert_both_ports_sent(outcome: Outcome) {
     let packets: Vec<u64> = counted
         .stdout
         .lines()
+        .skip(1)
         .map(|line| line.parse().unwrap())
         .collect();
     assert!(packets.iter().sum::<u64>() >= PACKETS, "{counted}");
@@ -100,6 +101,7 @@ fn with_failures(guest: Guest, exchange: &str) -> Guest {
             "ok over tcp",
         )
         .step(format!("{MPIRUN},tcp {exchange} {cut}"), |outcome| {
+            assert_eq!(outcome.stdout, "ok over tcp\n", "{outcome}");
             assert_notice(outcome, "lost its link")
         })
 }

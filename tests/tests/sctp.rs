@@ -9,7 +9,7 @@ fn sctp_carries_jobs_and_ranks_below_tcp() {
     let bound = "--mca btl self,sctp --mca btl_sctp_if_include roce0,roce1";
     let absent = mpirun(&format!("{bound} --mca btl_sctp_path_timeout 3")) + " absent 4";
     Guest::default()
-        .common_steps("sctp")
+        .common_steps("sctp", "lo")
         .step_ending(mpirun(bound), "ok over sctp")
         .step_ending(absent, "ok over sctp")
         .step_ending(mpirun("--mca btl self,sctp,tcp"), "ok over tcp")

@@ -1,4 +1,4 @@
-/* Data arrives whole at sizes on both sides of every protocol switch. */
+/* Data arrives whole at sizes on both sides of every protocol switch. An argument caps them. */
 #include "check.h"
 
 enum { LARGEST = 4 << 20, INLINE_PAYLOAD = 40 };
@@ -41,11 +41,12 @@ static void around(int middle)
     }
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    int largest = argc > 1 ? atoi(argv[1]) : LARGEST;
     begin(MPI_THREAD_SINGLE);
     around(INLINE_PAYLOAD);
-    for (int size = 1; size <= LARGEST; size *= 2)
+    for (int size = 1; size <= largest; size *= 2)
         around(size);
     return end();
 }

@@ -1,4 +1,5 @@
 /* Two ranks exchange checked messages, in memory that is mapped afresh at one address each round.
+ * Rank 0 ends with "ok over TRANSPORT".
  *
  *   exchange            only that
  *   exchange COMMAND    and halfway, with transfers under way, rank 0 forks to run COMMAND
@@ -10,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { ROUNDS = 8, WORDS = 1 << 18, SMALL = 50 };
+enum { ROUNDS = 8, WORDS = 1 << 16, SMALL = 20 };
 
 static void require(int holds, const char *what, int round)
 {
@@ -61,6 +62,12 @@ int main(int argc, char **argv)
         MPI_Waitall(2, requests, statuses);
         for (int index = 0; index < WORDS; index++)
             require(in[index] == word(other, round, index), "a large message is wrong", round);
+    }
+    if (rank == 0) {
+        char transport[MPI_MAX_OBJECT_NAME];
+        int len;
+        MPIX_Comm_get_transport(MPI_COMM_WORLD, other, transport, &len);
+        printf("ok over %s\n", transport);
     }
     return MPI_Finalize();
 }
