@@ -12,6 +12,7 @@ mod error;
 pub mod export;
 mod extensions;
 mod host;
+mod layout;
 mod sink;
 mod tagged;
 
@@ -21,5 +22,6 @@ pub use component::{Component, Offers};
 pub use error::{Error, Result, Scope};
 pub use extensions::{Extensions, Packing, Rdma, Regions};
 pub use host::Host;
+pub use layout::layouts_agree;
 pub use sink::{Flow, Placement, Sink};
 pub use tagged::Tagged;

@@ -2,14 +2,13 @@
 
 use super::host::HostSide;
 use super::{Module, read_table};
-use abi_stable::abi_stability::abi_checking::check_layout_compatibility;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use std::path::{Path, PathBuf};
 use std::{fmt, ptr};
 use trunkline_plugin_sdk::abi::{
     self, ComponentTable, Entry, LayoutEntry, ModuleTable, OfferTable,
 };
-use trunkline_plugin_sdk::{Error, Process, Result};
+use trunkline_plugin_sdk::{Error, Process, Result, layouts_agree};
 
 /// Where a component's code is.
 #[derive(Clone)]
@@ -175,7 +174,7 @@ fn load(path: &Path) -> Result<Entry> {
             abi::ENTRY_SYMBOL
         ))
     })?;
-    if layout.is_ok_and(|layout| check_layout_compatibility(abi::layout(), layout()).is_err()) {
+    if layout.is_ok_and(|layout| !layouts_agree(abi::layout(), layout())) {
         return Err(Error::declined(
             "the layout of its tables differs from this ABI's; rebuild it with this release's SDK",
         ));

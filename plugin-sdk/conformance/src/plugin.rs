@@ -2,7 +2,6 @@
 
 use crate::host;
 use crate::module::Module;
-use abi_stable::abi_stability::abi_checking::check_layout_compatibility;
 use anyhow::{Context, Result, bail, ensure};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use mca_params::Registry;
@@ -12,6 +11,7 @@ use trunkline_plugin_sdk::Process;
 use trunkline_plugin_sdk::abi::{
     self, ComponentTable, Entry, LayoutEntry, ModuleTable, OfferTable, read_table,
 };
+use trunkline_plugin_sdk::layouts_agree;
 
 /// An opened component.
 pub(crate) struct Plugin {
@@ -93,7 +93,7 @@ fn load(file: &Path) -> Result<Entry> {
         let library = Library::open(Some(file), RTLD_NOW | RTLD_LOCAL);
         let library = Box::leak(Box::new(library.context("it cannot be loaded")?));
         if let Ok(layout) = library.get::<LayoutEntry>(abi::LAYOUT_SYMBOL.as_bytes()) {
-            let compatible = check_layout_compatibility(abi::layout(), layout()).is_ok();
+            let compatible = layouts_agree(abi::layout(), layout());
             ensure!(compatible, "the layout of its tables is not this ABI's");
         }
         let entry = library.get::<Entry>(abi::ENTRY_SYMBOL.as_bytes()).ok();

@@ -35,7 +35,8 @@ pub type Entry = unsafe extern "C" fn(host: *const HostTable) -> *const Componen
 /// Returns the layout that the plugin was compiled against.
 pub type LayoutEntry = extern "C" fn() -> &'static TypeLayout;
 
-/// Reaches every type of version 1, so that one layout describes them all.
+/// Reaches every type of version 1, so that one layout describes them all. Like a table, it
+/// only grows at its end.
 #[repr(C)]
 #[derive(StableAbi)]
 struct Version1 {
