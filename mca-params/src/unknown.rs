@@ -14,8 +14,9 @@ const FOREIGN_FAMILIES: &str = "accelerator allocator backtrace bml btl_base col
     ras rcache regx rmaps rml routed rtc schizo scoll sharedfp shmem smsc spml sshmem state \
     threads topo vprotocol btl_tcp_bandwidth btl_tcp_latency";
 
-/// Open MPI's knobs for components that we have too.
-const FOREIGN_NAMES: &str = "coll mtl btl_sm_backing_directory btl_sm_fbox_max btl_sm_fbox_size \
+/// Open MPI's knobs for components that we have too, and what its launcher tells its ranks.
+const FOREIGN_NAMES: &str = "coll mtl bml_base_verbose mtl_base_verbose \
+    btl_sm_backing_directory btl_sm_fbox_max btl_sm_fbox_size \
     btl_sm_fbox_threshold btl_sm_max_inline_send btl_sm_segment_size btl_sm_single_copy_mechanism \
     btl_sm_use_knem btl_tcp_disable_family btl_tcp_endpoint_cache btl_tcp_links \
     btl_tcp_port_min_v6 btl_tcp_port_range_v6 btl_tcp_progress_thread btl_tcp_rcvbuf \
@@ -26,7 +27,7 @@ const FOREIGN_NAMES: &str = "coll mtl btl_sm_backing_directory btl_sm_fbox_max b
     btl_openib_warn_no_device_params_found btl_openib_warn_nonexistent_if \
     mtl_ofi_provider_exclude pml_ob1_max_rdma_per_request pml_ob1_max_send_per_range \
     pml_ob1_priority pml_ob1_recv_pipeline_depth pml_ob1_send_pipeline_depth \
-    pml_ob1_unexpected_limit pml_ob1_use_all_rdma";
+    pml_ob1_unexpected_limit pml_ob1_use_all_rdma PREFIXES cpu_type initial_wdir num_procs";
 
 /// Endings that Open MPI gives to the parameters of every transport.
 const FOREIGN_ENDINGS: &str = "_eager_limit _flags _free_list_inc _free_list_max _free_list_num \
