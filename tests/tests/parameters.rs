@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
+use trunkline_tests::hosts::Hosts;
 use trunkline_tests::{Job, compile, copy_prefix, root, run, scratch, tool};
 
 fn hello() -> Job {
@@ -102,6 +103,8 @@ fn an_open_mpi_script_runs_without_clutter() {
         ("btl_openib_allow_ib", "1"),
         ("btl_base_warn_component_unused", "0"),
         ("mpi_warn_on_fork", "0"),
+        ("bml_base_verbose", "0"),
+        ("mtl_base_verbose", "0"),
         ("opal_warn_on_missing_libcuda", "0"),
         ("rmaps_base_oversubscribe", "1"),
         ("plm_rsh_agent", "ssh"),
@@ -165,4 +168,39 @@ fn trunkline_info_narrows_to_a_component() {
         "{listing}"
     );
     run(tool("trunkline-info").args(["--param", "btl", "pigeon"])).failure(&["btl_pigeon"]);
+}
+
+/// Set `UPDATE_REFERENCE=1` to write it afresh.
+#[test]
+fn the_reference_page_is_current() {
+    let page = root().join("docs/parameter-reference.md");
+    let generated = run(tool("trunkline-info").arg("--markdown"))
+        .quiet_success()
+        .stdout;
+    if std::env::var_os("UPDATE_REFERENCE").is_some() {
+        fs::write(&page, &generated).unwrap();
+    }
+    let written = fs::read_to_string(page).unwrap();
+    let missing: Vec<_> = generated
+        .lines()
+        .filter(|line| !written.contains(line))
+        .collect();
+    assert!(
+        written == generated,
+        "the page is out of date; run this test with UPDATE_REFERENCE=1. It lacks {missing:#?}"
+    );
+}
+
+#[test]
+fn the_reference_is_the_same_on_other_networks() {
+    let Some(hosts) = Hosts::unconnected(1) else {
+        return;
+    };
+    hosts.add_network("fast-0.1", |_| "10.77.0.1/24".into());
+    let [mut here, mut there] = [(); 2].map(|()| tool("trunkline-info"));
+    hosts[0].enter(&mut there);
+    assert_eq!(
+        run(here.arg("--markdown")).success().stdout,
+        run(there.arg("--markdown")).success().stdout
+    );
 }

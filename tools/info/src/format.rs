@@ -116,7 +116,11 @@ pub fn markdown(listing: &Listing, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "# Parameter reference\n")?;
     writeln!(
         out,
-        "Written by `trunkline-info --markdown`. See [how to set them](parameters.md)."
+        "Written by `trunkline-info --markdown`. See [how to set them](parameters.md).\n\n\
+         Every transport has the `bandwidth`, `eager_limit`, `exclusivity`, `latency`, \
+         `max_send_size` and\n`rdma_threshold` that are listed for `sm`. Where their defaults \
+         depend on the interface,\n`trunkline-info --param btl tcp` shows them, with names such \
+         as `btl_tcp_latency_eth0` for one interface."
     )?;
     let framework = |parameter: &Parameter| parameter.name.split('_').next().map(str::to_owned);
     for group in listing

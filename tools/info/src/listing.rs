@@ -6,6 +6,16 @@ use anyhow::{Result, ensure};
 use mca_params::{FORWARD_VARIABLE, Launch, Parameter};
 use trunkline_framework::{ComponentEntry, Inventory, Options, inventory};
 
+/// The parameters that every module has.
+const FIGURES: [&str; 6] = [
+    "bandwidth",
+    "eager_limit",
+    "exclusivity",
+    "latency",
+    "max_send_size",
+    "rdma_threshold",
+];
+
 pub struct Listing {
     pub components: Vec<ComponentEntry>,
     pub parameters: Vec<Parameter>,
@@ -35,16 +45,15 @@ impl Listing {
         })
     }
 
-    /// Leaves out the parameters of this host's own modules, such as `btl_tcp_latency_eth0`.
+    /// Leaves out the figures of interfaces and ports, whose names and defaults are this host's.
     pub fn generalise(&mut self) {
-        let modules = self.components.iter().flat_map(|entry| &entry.modules);
-        for rail in modules {
-            let (family, ending) = (
-                format!("btl_{}_", rail.component),
-                format!("_{}", rail.module),
-            );
-            self.parameters.retain(|Parameter { name, .. }| {
-                !(name.starts_with(&family) && name.ends_with(&ending))
+        let has_ports =
+            |entry: &&ComponentEntry| entry.modules.iter().any(|rail| !rail.module.is_empty());
+        for entry in self.components.iter().filter(has_ports) {
+            let family = format!("{}_{}_", entry.framework, entry.name);
+            self.parameters.retain(|parameter| {
+                let own = parameter.name.strip_prefix(&family).unwrap_or_default();
+                !FIGURES.iter().any(|figure| own.starts_with(figure))
             });
         }
     }
