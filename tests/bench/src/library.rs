@@ -9,6 +9,7 @@ use clap::ValueEnum;
 use trunkline_tests::{root, suites, target};
 
 use crate::options::Options;
+use crate::sets::Job;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 #[value(rename_all = "lower")]
@@ -70,7 +71,7 @@ impl Library {
     }
 
     /// The launcher's command, up to the program's name.
-    pub fn launcher(&self, ranks: usize, transport: Transport) -> Result<Command> {
+    pub fn launcher(&self, job: &Job, transport: Transport) -> Result<Command> {
         let mut command = Command::new(self.prefix.join("bin/mpiexec"));
         let path = env::var_os("PATH").unwrap_or_default();
         let path = [self.prefix.join("bin")]
@@ -79,7 +80,9 @@ impl Library {
         command.env("PATH", env::join_paths(path)?);
         command.env("LD_LIBRARY_PATH", self.prefix.join("lib"));
 
-        let has_own_cores = ranks <= thread::available_parallelism()?.get();
+        // Hosts made from namespaces would each bind a rank to the same first core.
+        let has_own_cores =
+            job.network.is_none() && job.ranks <= thread::available_parallelism()?.get();
         let (binding, crowding) = match self.vendor {
             Vendor::Trunkline | Vendor::Mpich => ("-bind-to core", ""),
             Vendor::OpenMpi => ("--bind-to core", "--oversubscribe --bind-to none"),
@@ -104,7 +107,7 @@ impl Library {
             Vendor::Mpich => &mut command,
             Vendor::Intel => command.env("I_MPI_ROOT", &self.prefix),
         };
-        command.arg("-n").arg(ranks.to_string());
+        command.arg("-n").arg(job.ranks.to_string());
         Ok(command)
     }
 

@@ -2,6 +2,7 @@
 
 mod library;
 mod measure;
+mod network;
 mod options;
 mod plot;
 mod program;

@@ -80,6 +80,9 @@ impl<'a> Bench<'a> {
             if is_ours && set == "sm" {
                 turns.push((Entrant::OursWithTcp, library, Transport::SmAndTcp));
             }
+            if is_ours && set == "csum" {
+                turns.push((Entrant::OursChecked, library, job.transport));
+            }
         }
         turns.retain(|(entrant, ..)| !samples.dropped.contains_key(entrant));
         let first = round % turns.len().max(1);
@@ -115,7 +118,15 @@ impl<'a> Bench<'a> {
         samples: &mut Samples,
     ) -> Result<()> {
         let is_ours = library.vendor == Vendor::Trunkline;
-        let mut command = library.launcher(job.ranks, transport)?;
+        let mut command = library.launcher(job, transport)?;
+        if entrant == Entrant::OursChecked {
+            command.args(["--mca", "pml", "csum"]);
+        }
+        let hosts = (job.network.as_ref()).map(|network| network.prepare(job.ranks, &mut command));
+        if let Some(None) = hosts {
+            samples.dropped.insert(entrant, "needs root and sshd");
+            return Ok(());
+        }
         command
             .current_dir(&self.folder)
             .arg(job.program.build(Some(library), &self.folder)?);

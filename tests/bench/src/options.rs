@@ -14,7 +14,8 @@ use crate::library::Vendor;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 pub struct Options {
-    /// Only these sets: sm, tcp, crowded, startup, solver, extended, idle, scale, sweep, imb
+    /// Only these sets: sm, tcp, crowded, startup, solver, extended, idle, scale, sweep, imb,
+    /// csum, and as root rails and hosts
     #[arg(long = "set", value_name = "SET", value_delimiter = ',')]
     pub sets: Vec<String>,
 

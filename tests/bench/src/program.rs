@@ -12,6 +12,9 @@ use crate::sets::Case;
 /// The id of the result that every job has: its seconds from start to end.
 pub const WALL_TIME: &str = "wall";
 
+/// The id of the result of [`Program::Stream`].
+pub const RATE: &str = "rate";
+
 const FLAGS: [&str; 4] = ["-O3", "-Wall", "-Wextra", "-Wno-stringop-overflow"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +23,8 @@ pub enum Program {
     Extended,
     Footprint,
     Solver,
+    /// Large messages one way, for seconds.
+    Stream,
     Imb,
     /// Needs no MPI.
     Floor,
@@ -34,6 +39,7 @@ impl Program {
             Self::Footprint => &["tests/bench/c/footprint.c"],
             Self::Floor => &["tests/bench/c/floor.c"],
             Self::Solver => &["examples/c/cg.c"],
+            Self::Stream => &["tests/programs/network/traffic.c"],
             Self::Imb => return find_imb(library.context("IMB needs a library")?),
         };
         let vendor = library.map(|library| format!("-{:?}", library.vendor));
@@ -76,6 +82,7 @@ impl Program {
             }
             Self::Footprint => ids.filter(|id| id != WALL_TIME).collect(),
             Self::Solver => Vec::new(),
+            Self::Stream => vec!["stream".to_owned(), "192".to_owned()],
             Self::Imb => {
                 let arguments = "PingPong Allreduce -msglog 3:20 -iter 1000,10 -time 2";
                 arguments.split(' ').map(str::to_owned).collect()
@@ -93,6 +100,7 @@ impl Program {
                 (_, &["result", id, value] | &[id @ "seconds", value]) => {
                     record(id.to_owned(), value)
                 }
+                (Self::Stream, &[rate, "Mbit/s"]) => record(RATE.to_owned(), rate),
                 (Self::Imb, &["#", "Benchmarking", name]) => benchmark = name,
                 // PingPong's rows end with the time and a rate, Allreduce's with three times.
                 (Self::Imb, &[bytes, _, time, _] | &[bytes, _, _, time, _]) => {

@@ -3,11 +3,14 @@
 use std::{fs, thread};
 
 use crate::options::Options;
+use crate::program::RATE;
 use crate::results::{Entrant, Measured, OURS, SMALLEST_RATIO, Samples, geometric_mean};
 use crate::sets::SMALLEST_MESSAGE;
 
 /// The most that loading tcp may slow shared memory.
 const WITH_TCP_TARGET: f64 = 1.05;
+/// The least share of their sum that two rails must carry together.
+const STRIPING_TARGET: f64 = 0.9;
 
 pub fn markdown(results: &[Measured], versions: &[&str], options: &Options) -> String {
     let mut paragraphs = vec![conditions(versions, options)];
@@ -17,6 +20,7 @@ pub fn markdown(results: &[Measured], versions: &[&str], options: &Options) -> S
         paragraphs.push(cases(measured));
         paragraphs.extend(floor(measured));
         paragraphs.extend(cost_of_tcp(measured));
+        paragraphs.extend(striping(measured));
         paragraphs.extend(measured.set.note.map(str::to_owned));
     }
     if !summaries.is_empty() {
@@ -119,6 +123,23 @@ fn cost_of_tcp(measured: &Measured) -> Option<String> {
     Some(format!(
         "`self,sm,tcp` over `self,sm`, geometric mean: {}.",
         judged(mean, Some(WITH_TCP_TARGET))
+    ))
+}
+
+/// The jobs of a `rails` set use one rail, the other, and both.
+fn striping(measured: &Measured) -> Option<String> {
+    let [first, second, both] = &measured.samples[..] else {
+        return None;
+    };
+    let rate = |samples: &Samples| samples.median(OURS, RATE);
+    let share = rate(both)? / (rate(first)? + rate(second)?);
+    let verdict = if share < STRIPING_TARGET {
+        ", **missed**"
+    } else {
+        ""
+    };
+    Some(format!(
+        "Together they reach {share:.2} of their sum (target {STRIPING_TARGET:.2}{verdict})."
     ))
 }
 

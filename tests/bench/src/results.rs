@@ -14,6 +14,8 @@ pub enum Entrant {
     Library(Vendor),
     /// Trunkline over shared memory, with tcp loaded too.
     OursWithTcp,
+    /// Trunkline with `--mca pml csum`.
+    OursChecked,
     /// The machine, with no MPI.
     Floor,
 }
@@ -25,6 +27,7 @@ impl Entrant {
         match self {
             Self::Library(vendor) => vendor.label(),
             Self::OursWithTcp => "Trunkline with tcp loaded",
+            Self::OursChecked => "Trunkline with csum",
             Self::Floor => "the floor",
         }
     }
@@ -49,8 +52,11 @@ impl Samples {
         Some(values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]))
     }
 
-    /// Trunkline's median over the best peer's.
+    /// Trunkline's median over the best peer's, or csum's over Trunkline's where csum ran.
     pub fn ratio(&self, id: &str) -> Option<f64> {
+        if let Some(checked) = self.median(Entrant::OursChecked, id) {
+            return Some(checked / self.median(OURS, id)?);
+        }
         let peers = [Vendor::OpenMpi, Vendor::Mpich, Vendor::Intel].map(Entrant::Library);
         let medians = peers.into_iter().filter_map(|peer| self.median(peer, id));
         Some(self.median(OURS, id)? / medians.min_by(f64::total_cmp)?)

@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 
 use crate::library::Transport;
+use crate::network::{Network, RAILS};
 use crate::options::Options;
-use crate::program::{Program, WALL_TIME};
+use crate::program::{Program, RATE, WALL_TIME};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -114,6 +115,8 @@ pub struct Job {
     /// Peers that spin would otherwise take minutes with more ranks than cores.
     pub peer_deadline_seconds: u32,
     pub with_peers: bool,
+    /// `None` is this host alone.
+    pub network: Option<Network>,
 }
 
 impl Job {
@@ -125,6 +128,7 @@ impl Job {
             cases,
             peer_deadline_seconds: 20,
             with_peers: true,
+            network: None,
         }
     }
 
@@ -140,6 +144,20 @@ impl Job {
             transport,
             cases.iter().copied().map(Case::sized).collect(),
         )
+    }
+
+    fn without_peers(self) -> Self {
+        Self {
+            with_peers: false,
+            ..self
+        }
+    }
+
+    fn across(self, network: Network) -> Self {
+        Self {
+            network: Some(network),
+            ..self.without_peers()
+        }
     }
 
     fn peers_within(self, peer_deadline_seconds: u32) -> Self {
@@ -196,6 +214,47 @@ impl Set {
             ..self
         }
     }
+}
+
+fn checksums(title: &'static str, transport: Transport) -> Set {
+    let job = Job::sized(Program::Core, 2, transport, &TWO_RANKS).without_peers();
+    Set::new("csum", title, [job])
+        .rounds(3)
+        .note("Here a ratio is csum's time over ob1's.")
+}
+
+fn rails(title: &'static str, rates: [u32; 2]) -> Set {
+    let uses = [
+        (
+            RAILS[0].to_owned(),
+            format!("The rail of {} Mbit/s alone", rates[0]),
+        ),
+        (
+            RAILS[1].to_owned(),
+            format!("The other, of {} Mbit/s, alone", rates[1]),
+        ),
+        (RAILS.join(","), "Both".to_owned()),
+    ];
+    let jobs = uses.map(|(used, label)| {
+        Job::new(
+            Program::Stream,
+            2,
+            Transport::Default,
+            vec![Case::named(RATE, label)],
+        )
+        .across(Network::Rails { rates, used })
+    });
+    Set::new("rails", title, jobs).rounds(1)
+}
+
+fn hosts() -> Set {
+    let jobs = [4, 16, 64].map(|count| {
+        let case = Case::named(WALL_TIME, format!("{count} hosts"));
+        Job::new(Program::Footprint, count, Transport::Default, vec![case]).across(Network::Plain)
+    });
+    Set::new("hosts", "Starting and ending a job over ssh (s)", jobs)
+        .rounds(3)
+        .note("The hosts are network namespaces, and share this machine's cores.")
 }
 
 fn all(options: &Options) -> Vec<Set> {
@@ -298,6 +357,11 @@ fn all(options: &Options) -> Vec<Set> {
             [Job::sized(Imb, 2, Tcp, &IMB)],
         )
         .rounds(3),
+        checksums("Checksums over shared memory (µs)", Sm),
+        checksums("Checksums over TCP loopback (µs)", Tcp),
+        rails("Striping over equal rails (Mbit/s)", [500, 500]),
+        rails("Striping over rails of 1:4 (Mbit/s)", [200, 800]),
+        hosts(),
     ]
 }
 
