@@ -9,8 +9,11 @@ use std::{env, fs};
 use anyhow::Result;
 use trunkline_capi_gen::{Abi, Table, exports, fortran, header};
 
-use crate::build::{Build, run};
+use crate::build::{Artifacts, Build, run};
 use crate::prefix::Prefix;
+
+/// The package whose archive the libraries are linked from.
+pub const PACKAGE: &str = "trunkline-capi";
 
 const FORTRAN_SONAME: &str = "libmpifort.so.12";
 
@@ -21,9 +24,8 @@ const LINKS: [(&str, &[&str]); 3] = [
     (FORTRAN_SONAME, &["libmpifort.so", "libmpichfort.so.12"]),
 ];
 
-/// Builds and links the libraries, and writes their headers.
-pub fn install(build: &Build, prefix: &Prefix) -> Result<()> {
-    let artifacts = build.packages(&["trunkline-capi"])?;
+/// Links the libraries, and writes their headers.
+pub fn install(build: &Build, artifacts: &Artifacts, prefix: &Prefix) -> Result<()> {
     let workshop = Workshop {
         table: Table::load()?,
         sources: build.root.join("capi"),

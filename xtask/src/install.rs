@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::build::{Build, Package, Target, run};
+use crate::build::{Artifacts, Build, Package, Target, run};
 use crate::capi;
 use crate::prefix::Prefix;
 
@@ -38,12 +38,29 @@ const PKG_CONFIG: [(&str, &str); 5] = [
 /// Builds everything and installs it under `root`.
 pub fn install(build: &Build, root: &Path) -> Result<()> {
     let prefix = Prefix::new(root)?;
-    install_programs_and_plugins(build, &prefix)?;
+    let programs = targets_under(build, "tools", |target| {
+        target.is("bin") && PROGRAMS.iter().any(|(name, _)| *name == target.name)
+    });
+    let plugins = targets_under(build, "plugins", |target| {
+        target.is("cdylib") && target.name.starts_with("mca_")
+    });
+    // In a run of its own, the C library would get other features and so build everything again.
+    let packages: Vec<_> = (programs.iter().chain(&plugins))
+        .map(|(package, _)| package.name.as_str())
+        .chain([capi::PACKAGE])
+        .collect();
+    let artifacts = build.packages(&packages)?;
+
+    install_programs(&artifacts, &prefix)?;
+    for (_, Target { name, .. }) in plugins {
+        let library = artifacts.file(&format!("lib{name}.so"))?;
+        prefix.copy(library, format!("lib/trunkline/{name}.so"))?;
+    }
     let plugin_headers = build.root.join("plugin-sdk/include");
     if plugin_headers.exists() {
         prefix.copy_tree(&plugin_headers, "include")?;
     }
-    capi::install(build, &prefix)?;
+    capi::install(build, &artifacts, &prefix)?;
     install_pkg_config(&prefix)?;
     for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
         prefix.copy(
@@ -54,32 +71,14 @@ pub fn install(build: &Build, root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn install_programs_and_plugins(build: &Build, prefix: &Prefix) -> Result<()> {
-    let programs = targets_under(build, "tools", |target| {
-        target.is("bin") && PROGRAMS.iter().any(|(name, _)| *name == target.name)
-    });
-    let plugins = targets_under(build, "plugins", |target| {
-        target.is("cdylib") && target.name.starts_with("mca_")
-    });
-    let packages = programs
-        .iter()
-        .chain(&plugins)
-        .map(|(package, _)| package.name.as_str());
-    let artifacts = build.packages(&packages.collect::<Vec<_>>())?;
-
+fn install_programs(artifacts: &Artifacts, prefix: &Prefix) -> Result<()> {
     for (name, other_names) in PROGRAMS {
-        if programs.iter().any(|(_, target)| target.name == name) {
-            prefix.copy(artifacts.file(name)?, format!("bin/{name}"))?;
-            install_manual(prefix, name)?;
-            for other in other_names {
-                prefix.link(name, format!("bin/{other}"))?;
-                install_manual(prefix, other)?;
-            }
+        prefix.copy(artifacts.file(name)?, format!("bin/{name}"))?;
+        install_manual(prefix, name)?;
+        for other in other_names {
+            prefix.link(name, format!("bin/{other}"))?;
+            install_manual(prefix, other)?;
         }
-    }
-    for (_, Target { name, .. }) in plugins {
-        let library = artifacts.file(&format!("lib{name}.so"))?;
-        prefix.copy(library, format!("lib/trunkline/{name}.so"))?;
     }
     Ok(())
 }
