@@ -1,6 +1,17 @@
-//! Judging a run of IMB-MPI1.
+//! Running and judging IMB-MPI1.
 
-use crate::Outcome;
+use std::time::Duration;
+
+use crate::{Job, Outcome, suites};
+
+/// Runs every benchmark on `ranks` ranks of a job that `configure` has given a transport.
+#[track_caller]
+pub fn check_imb(ranks: usize, configure: impl Fn(Job) -> Job) {
+    let Some(intel) = suites::intel() else { return };
+    let job = configure(Job::foreign(intel.join("bin/IMB-MPI1")).ranks(ranks));
+    let job = job.deadline(Duration::from_secs(180));
+    assert_imb_completed(job.args(["-iter", "2", "-msglog", "0:19"]).run());
+}
 
 /// Asserts that the run was quiet and went through every benchmark.
 #[track_caller]

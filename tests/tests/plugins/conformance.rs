@@ -2,7 +2,7 @@
 
 use trunkline_tests::prefix;
 
-use crate::{Plugin, check_plugin};
+use crate::{Plugin, check_plugin, faulty_plugin};
 
 #[test]
 fn our_transports_pass_with_their_capabilities() {
@@ -24,7 +24,7 @@ fn our_transports_pass_with_their_capabilities() {
 
 #[test]
 fn a_broken_plugin_fails_with_the_rule() {
-    let plugin = Plugin::faulty();
+    let plugin = faulty_plugin();
     for (fault, check, cause) in [
         ("version", "tables", "version 99"),
         ("incomplete", "tables", "lacks progress"),

@@ -1,6 +1,6 @@
 //! The example transports, built and used as a third party would.
 
-use trunkline_tests::{run, tool};
+use trunkline_tests::{check_collectives, check_imb, check_point_to_point, run, tool};
 
 use crate::{Plugin, assert_runs_over, check_plugin};
 
@@ -12,6 +12,10 @@ fn behaves_like_ours(plugin: &Plugin, parameter: &str) {
         plugin.job().ranks(3).mca("btl", format!("self,{name}")),
         name,
     );
+    check_point_to_point(3, |job| plugin.carry(job));
+    check_collectives(3, |job| plugin.carry(job));
+    check_imb(2, |job| plugin.carry(job));
+
     assert_runs_over(plugin.job(), "sm");
     assert_runs_over(plugin.job().mca("btl", "^sm"), name);
     let outranked = plugin.job().mca(&format!("btl_{name}_exclusivity"), "10");

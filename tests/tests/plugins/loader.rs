@@ -5,7 +5,7 @@ use std::process::Command;
 
 use trunkline_tests::{Job, compile, run};
 
-use crate::{Plugin, assert_runs_over, check_plugin};
+use crate::{Plugin, assert_runs_over, check_plugin, faulty_plugin};
 
 #[track_caller]
 fn assert_skipped_unless_named(plugin: &Plugin, fault: &str, cause: &str) {
@@ -34,7 +34,7 @@ fn a_file_that_is_no_plugin() {
 
 #[test]
 fn a_wrong_version_or_a_failure() {
-    let plugin = Plugin::faulty();
+    let plugin = faulty_plugin();
     assert_skipped_unless_named(&plugin, "version", "version 99");
     assert_skipped_unless_named(&plugin, "open", "the driver is too old");
     assert_skipped_unless_named(&plugin, "query", "the device is on fire");
@@ -51,7 +51,7 @@ fn a_wrong_layout_or_a_panic() {
 
 #[test]
 fn older_and_shorter_tables_keep_working() {
-    let plugin = Plugin::faulty();
+    let plugin = faulty_plugin();
     assert_runs_over(
         plugin.job().env("FAULT", "older").mca("btl", "self,pipe"),
         "pipe",
@@ -61,7 +61,7 @@ fn older_and_shorter_tables_keep_working() {
 
 #[test]
 fn the_working_directory_is_not_searched() {
-    let plugin = Plugin::faulty();
+    let plugin = faulty_plugin();
     let job = Job::new(compile("network/traffic.c")).current_dir(plugin.path());
     let job = job
         .mca("mca_base_component_path", ":")

@@ -1,7 +1,10 @@
 //! Rails that die and return, and peers that only seem dead.
 
+use std::thread;
+use std::time::Duration;
+
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{DEADLINE, wait_until};
+use trunkline_tests::{DEADLINE, Signal, wait_until};
 
 use crate::networks::two_rails;
 use crate::{Endless, SUCCESS, traffic_between};
@@ -60,4 +63,47 @@ fn a_peer_that_computes_past_every_timeout_is_not_dead() {
         .mca("btl_tcp_path_timeout", "1")
         .mca("btl_tcp_connect_timeout", "1");
     assert_eq!(job.run().quiet_success().stdout, SUCCESS);
+}
+
+#[test]
+fn a_peer_that_is_stopped_past_every_timeout_is_not_dead() {
+    let Some(hosts) = Hosts::new(2) else { return };
+    let job = traffic_between(&hosts)
+        .mca("btl_tcp_path_timeout", "1")
+        .mca("btl_tcp_connect_timeout", "1")
+        .mca("bml_base_reconnect_timeout", "1")
+        .mca("plm_link_timeout", "2");
+    let endless = Endless::start(job);
+    assert_eq!(hosts[1].signal("traffic until", Signal::SIGSTOP), 1);
+    thread::sleep(Duration::from_secs(6));
+    hosts[1].signal("traffic until", Signal::SIGCONT);
+    endless.finish().quiet_success();
+}
+
+#[test]
+fn with_no_route_left_the_job_ends_with_ranks_hosts_and_cause() {
+    let Some(hosts) = two_rails() else { return };
+    let job = traffic_between(&hosts)
+        .mca("btl_tcp_if_include", "eth1")
+        .mca("btl_tcp_path_timeout", "1")
+        .mca("btl_tcp_connect_timeout", "1")
+        .mca("bml_base_reconnect_timeout", "2");
+    let endless = Endless::start(job);
+    hosts.cut(1, "eth1");
+    let phrases = ["rank 0", "rank 1", "host0", "host1", "tcp:eth1", "10.78.0."];
+    endless.job.wait().failure(&phrases);
+}
+
+#[test]
+fn a_dead_host_ends_the_job_and_its_ranks() {
+    let Some(hosts) = Hosts::new(2) else { return };
+    let endless = Endless::start(traffic_between(&hosts).mca("plm_link_timeout", "2"));
+    hosts.cut(1, "eth0");
+    endless.job.wait().failure(&["rank 1", "host1"]);
+    let is_clean = || {
+        hosts
+            .iter()
+            .all(|host| host.processes("traffic until").is_empty())
+    };
+    assert!(wait_until(DEADLINE, is_clean));
 }
