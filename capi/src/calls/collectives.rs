@@ -9,7 +9,8 @@
 use std::ptr;
 use std::sync::Arc;
 
-use trunkline::raw::{Blocks, Buffer, Class, Collective, Comm, Op, Request, Result, Root};
+use trunkline::raw::datatype::Predefined;
+use trunkline::raw::{self, Blocks, Buffer, Class, Collective, Comm, Op, Request, Result, Root};
 
 use crate::abi::constants::IN_PLACE;
 use crate::argument::{Array, Input};
@@ -125,6 +126,17 @@ pub unsafe fn alltoall(
     form.run(comm, Collective::Alltoall(sent, received.blocks(ranks)?))
 }
 
+/// For a rank that only stands beside the root, whose other arguments mean nothing.
+#[cold]
+fn no_operands() -> Result<raw::Operands> {
+    Ok(raw::Operands {
+        input: ptr::null_mut(),
+        output: ptr::null_mut(),
+        count: 0,
+        reducer: Op::SUM.reducer(Predefined::Int.datatype())?,
+    })
+}
+
 #[inline(always)]
 pub unsafe fn reduce(
     form: Form,
@@ -139,11 +151,10 @@ pub unsafe fn reduce(
             "is MPI_IN_PLACE, which only the root may pass",
         ));
     }
-    let count = if root == Root::Beside {
-        0
-    } else {
-        Count::read(operands.count)?
-    };
+    if root == Root::Beside {
+        return form.run(comm, Collective::Reduce(no_operands()?, root));
+    }
+    let count = Count::read(operands.count)?;
     let gives = if root == Root::Here { 0 } else { count };
     let gets = if is_root(comm, root) { count } else { 0 };
     let mut operands = operands.resolve(op, gives, gets)?;
