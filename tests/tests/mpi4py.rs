@@ -12,7 +12,7 @@ const VERSION: &str = "4.1.2";
 /// The modules that take little time.
 const QUICK: &str = "test_(attributes|cco_obj|comm|comm_inter|comm_topo|errhandler|errorcode|\
     exceptions|file|grequest|group|info|mpiabi|op|p2p_obj_matched|request|session|status|threads|\
-    win)\\.py";
+    ulfm|win)\\.py";
 
 fn whole() -> bool {
     env::var_os("TRUNKLINE_WHOLE_SUITES").is_some()

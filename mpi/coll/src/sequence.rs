@@ -17,19 +17,22 @@ use crate::shared::Board;
 use crate::tuning::tuning;
 use crate::{Call, Result};
 
-/// Ordinary calls cycle through this many tags; the next ranges are for the other kinds.
+/// Blocking calls cycle through this many tags; the next ranges are for the other kinds.
 const TAG_RANGE: u64 = 1 << 29;
 
 /// The collective state of one communicator. Making it communicates nothing.
 pub struct Coll {
     pub(crate) team: Arc<Team>,
     pub(crate) remote: Option<Arc<Team>>,
+    /// The range of tags that `calls` counts in.
+    range: u64,
     calls: Counter,
     neighbor_calls: Counter,
     persistent_calls: Counter,
     /// The call whose turn it is. Calls before the first such use messages and take no turn.
     turn: AtomicU64,
     plan: OnceLock<Plan>,
+    nonblocking: OnceLock<Box<Coll>>,
 }
 
 /// How a communicator's collectives run, from the call that decided it.
@@ -81,10 +84,12 @@ impl Coll {
             },
             team,
             remote: None,
+            range: 0,
             calls: Counter::default(),
             neighbor_calls: Counter::default(),
             persistent_calls: Counter::default(),
             turn: AtomicU64::new(setup_call),
+            nonblocking: OnceLock::new(),
         }
     }
 
@@ -98,6 +103,19 @@ impl Coll {
         }
     }
 
+    /// The sequence of the non-blocking calls. The standard asks for one order of all calls, but
+    /// other libraries let ranks interleave the two kinds differently, and programs rely on that.
+    #[inline]
+    pub fn nonblocking(&self) -> &Self {
+        self.nonblocking.get_or_init(|| {
+            let twin = match &self.remote {
+                Some(remote) => Self::inter(self.team.clone(), remote.clone()),
+                None => Self::new(self.team.clone()),
+            };
+            Box::new(Self { range: 3, ..twin })
+        })
+    }
+
     /// Takes the next place in the sequence, to run a collective at once.
     #[inline]
     pub fn call(&self) -> Call<'_> {
@@ -109,7 +127,7 @@ impl Coll {
     pub fn ticket(&self) -> Ticket {
         let number = self.calls.next();
         Ticket {
-            tag: tag(0, number),
+            tag: tag(self.range, number),
             turn: Some(number),
         }
     }

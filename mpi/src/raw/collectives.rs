@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use trunkline_coll::{Blocks, Neighbors, Root};
-use trunkline_coll::{Call, Reduction, Ticket};
+use trunkline_coll::{Call, Coll, Reduction, Ticket};
 use trunkline_datatype::{Buffer, Reducer};
 use trunkline_framework::block_on;
 
@@ -97,10 +97,10 @@ impl Collective {
     }
 
     #[inline(always)]
-    fn ticket(&self, comm: &Comm) -> Ticket {
+    fn ticket(&self, comm: &Comm, sequence: &Coll) -> Ticket {
         match self {
             Self::NeighborAllgather(..) | Self::NeighborAlltoall(..) => comm.coll.neighbor_ticket(),
-            _ => comm.coll.ticket(),
+            _ => sequence.ticket(),
         }
     }
 
@@ -202,7 +202,7 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn collective(&self, collective: &Collective) -> Result<()> {
         collective.check(self)?;
-        let call = self.coll.resume(collective.ticket(self));
+        let call = self.coll.resume(collective.ticket(self, &self.coll));
         // SAFETY: the caller's promise.
         Ok(block_on(unsafe { collective.run(call) })?)
     }
@@ -213,7 +213,7 @@ impl Comm {
     /// As for [`collective`](Self::collective), until the request completes.
     pub unsafe fn start_collective(self: &Arc<Self>, collective: Collective) -> Result<Request> {
         collective.check(self)?;
-        let ticket = collective.ticket(self);
+        let ticket = collective.ticket(self, self.coll.nonblocking());
         // SAFETY: the caller's promise.
         Ok(unsafe { self.clone().spawn_collective(collective, ticket) })
     }
@@ -245,7 +245,8 @@ impl Comm {
         // SAFETY: the caller vouches for the buffers; the task owns all else, and never blocks.
         unsafe {
             Request::spawn(self.id(), async move {
-                collective.borrow().run(self.coll.resume(ticket)).await?;
+                let call = self.coll.nonblocking().resume(ticket);
+                collective.borrow().run(call).await?;
                 Ok(Status::EMPTY)
             })
         }

@@ -109,6 +109,22 @@ static void sums_have_the_same_bits(void)
         printf("%a\n", first[i]);
 }
 
+/* The standard forbids this, but other libraries allow it. */
+static void blocking_and_nonblocking_calls_may_cross(void)
+{
+    for (int round = 0; round < 12; round++) {
+        int one = 1, sum = 0, early = rank == round % size;
+        MPI_Request request;
+        if (!early)
+            MPI_Barrier(world);
+        MPI_Iallreduce(&one, &sum, 1, MPI_INT, MPI_SUM, world, &request);
+        if (early)
+            MPI_Barrier(world);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(sum == size);
+    }
+}
+
 static void bad_roots_are_refused(void)
 {
     int class, value = 0;
@@ -126,6 +142,7 @@ int main(int argc, char **argv)
     MPI_Comm_size(world, &size);
     overlapping_calls();
     persistent_calls_start_in_any_order();
+    blocking_and_nonblocking_calls_may_cross();
     sums_have_the_same_bits();
     barrier_holds_ranks();
     sleepers_wake();
