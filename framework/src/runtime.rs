@@ -173,15 +173,11 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
 
     let world: &World = Box::leak(Box::new(World {
         process,
+        pml: card.pml.clone(),
         started: Instant::now(),
     }));
-    let (_, first) = world.look_up(0)?;
-    if first.pml != card.pml {
-        return Err(Error::new(format!(
-            "rank {} uses the PML {} and rank 0 uses {}; set the parameter pml alike on all ranks",
-            job.rank, card.pml, first.pml
-        )));
-    }
+    // If any two ranks disagree on the PML, one of them disagrees with rank 0.
+    world.look_up(0)?;
     let settings = Settings {
         checked: card.pml == "csum",
         budget: choices.budget as usize,
@@ -303,6 +299,7 @@ pub fn finalize() -> Result<(), Error> {
 /// The launcher and the clock, as the protocol sees them.
 struct World {
     process: Process,
+    pml: String,
     started: Instant,
 }
 
@@ -312,6 +309,13 @@ impl Surroundings for World {
             launcher::with(|launcher| launcher.card(rank)).and_then(|card| Card::decode(&card));
         let card =
             card.map_err(|cause| Error::new(format!("cannot reach rank {rank}: {cause}")))?;
+        if card.pml != self.pml {
+            return Err(Error::new(format!(
+                "this rank uses the PML {} and rank {rank} uses the PML {}; set the parameter pml \
+                 alike on all ranks",
+                self.pml, card.pml
+            )));
+        }
         let id = self.process.id >> RANK_BITS << RANK_BITS | u64::from(rank);
         Ok((
             Process {

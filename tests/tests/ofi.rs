@@ -55,7 +55,7 @@ fn ranks_that_disagree_on_the_pml_get_an_error() {
     let job = job
         .args([":", "-n", "1", "env", "TRUNKLINE_MCA_pml=cm"])
         .args([&hello]);
-    job.run().failure(&["PML cm", "ob1"]);
+    job.run().failure(&["PML cm", "PML ob1"]);
 }
 
 #[test]
