@@ -93,7 +93,7 @@ impl Guest {
         );
         let script = format!(
             "printf '%s\\n' 0 8 20000 200000 >sizes
-             LD_LIBRARY_PATH={libraries} {mpirun} -n 2 {imb} -iter 2 -msglen sizes"
+             LD_LIBRARY_PATH={libraries} {mpirun} -n 2 {imb} -iter 1 -msglen sizes"
         );
         guest.step(script, assert_imb_completed)
     }

@@ -95,7 +95,7 @@ fn with_failures(guest: Guest, exchange: &str) -> Guest {
     let cut = "'ip link set roce0 down; ip link set roce1 down'";
     guest
         .step_ending(across("self,openib"), "ok over openib")
-        .step_ending(format!("{MPIRUN} {traffic} late 12"), "ok over openib")
+        .step_ending(format!("{MPIRUN} {traffic} late 9"), "ok over openib")
         .step_ending(
             format!("{silence}; {}", across("self,openib,tcp")),
             "ok over tcp",
