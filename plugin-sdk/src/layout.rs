@@ -20,13 +20,14 @@ fn is_growth(difference: &AbiInstabilityError) -> bool {
         Some(TLFieldOrFunction::Field(field)) => is_table(field.layout()),
         Some(TLFieldOrFunction::Function(_)) => false,
     };
-    may_grow
-        && difference.errs.iter().all(|detail| {
-            matches!(
+    // A type that only leads to a difference is listed too, without details.
+    difference.errs.iter().all(|detail| {
+        may_grow
+            && matches!(
                 detail,
                 AbiInstability::Size(_) | AbiInstability::FieldCountMismatch(_)
             )
-        })
+    })
 }
 
 fn is_table(layout: &TypeLayout) -> bool {
