@@ -10,6 +10,7 @@ mod bml;
 mod error;
 mod guarded;
 mod inventory;
+pub mod joining;
 mod launcher;
 mod loader;
 mod machine;

@@ -281,6 +281,7 @@ pub fn finalize() -> Result<(), Error> {
         .unwrap_or_else(PoisonError::into_inner)
         .take();
     let components = components.ok_or_else(|| Error::new("the runtime is not running"))?;
+    crate::joining::leave();
     with_engine(Engine::hurry);
     wait_for(|| with_engine(|engine| engine.pml.drain()).then_some(()));
     with_engine(|engine| engine.pml.begin_closing());

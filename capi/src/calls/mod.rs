@@ -17,6 +17,7 @@ pub mod files;
 pub mod generalized;
 pub mod hints;
 pub mod interop;
+pub mod joining;
 pub mod ops;
 pub mod p2p;
 pub mod packing;

@@ -55,3 +55,16 @@ fn conjugate_gradients_match_the_c_example() {
     assert!(c.starts_with("iterations"), "{c}");
     assert_eq!(rust, c);
 }
+
+#[test]
+fn clients_find_the_server_by_name_and_share_memory_with_it() {
+    let name = format!("sums-{}", std::process::id());
+    let job = || Job::new(env!("CARGO_BIN_EXE_client_server"));
+    let mut server = job().ranks(1).args(["serve", &name, "2"]).start();
+    server.wait_for_line("serving");
+    for (ranks, sum) in [(1, 10), (3, 33)] {
+        let client = job().ranks(ranks).args(["ask", &name]).run().success();
+        assert_eq!(client.stdout, format!("the sum is {sum}, over sm\n"));
+    }
+    server.wait().quiet_success();
+}

@@ -19,6 +19,11 @@ impl Peer {
         with_engine(|engine| engine.pml.index_of(id)).map(Self)
     }
 
+    /// Whether it belongs to another job.
+    pub fn is_guest(self) -> bool {
+        with_engine(|engine| engine.pml.is_guest(self.0))
+    }
+
     /// How it is reached, and why. Fetches its address on first use.
     pub fn route(self) -> Result<Route, Error> {
         with_engine(|engine| engine.pml.route(self.0))

@@ -2,6 +2,7 @@
 
 use super::{Message, Request};
 
+use crate::joining::Hold;
 use crate::pml::{Envelope, Ob1, Pattern};
 use crate::progress::{wait_on_protocol, with_engine};
 use crate::{Error, Fault, Peer, Status, is_threaded, job};
@@ -66,6 +67,7 @@ pub struct Team {
     peers: Arc<[Peer]>,
     /// Each peer's context; empty if all have the same id as this process.
     contexts: Box<[u32]>,
+    _guests: Hold,
 }
 
 impl Team {
@@ -76,6 +78,7 @@ impl Team {
         Self {
             context,
             rank,
+            _guests: Hold::on(&peers),
             peers,
             contexts: if uniform { [].into() } else { contexts.into() },
         }
@@ -109,6 +112,7 @@ impl Team {
             rank,
             peers,
             contexts: [].into(),
+            _guests: Hold::default(),
         }
     }
 

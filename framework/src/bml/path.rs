@@ -236,6 +236,11 @@ impl Path {
         (next != Duration::MAX).then_some(next)
     }
 
+    /// Whether a link that worked has broken, and traffic has not resumed.
+    pub fn has_lost_link(&self) -> bool {
+        self.unreported.is_some()
+    }
+
     /// Once traffic flows again after a loss: what to tell the user.
     pub fn take_recovery(&mut self) -> Option<String> {
         if self.primary().health != Health::Up {

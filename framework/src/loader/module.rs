@@ -352,6 +352,24 @@ impl Module {
         self.lost.set(true);
     }
 
+    pub fn remove_peer(&self, endpoint: Endpoint) {
+        if let Some(remove) = self.table.remove_peer.filter(|_| !self.lost.get()) {
+            // SAFETY: see the module's note.
+            unsafe { remove(self.state, endpoint) }
+        }
+    }
+
+    /// Lets it accept peers from other hosts, which may change its address.
+    pub fn expose(&self) -> Result<()> {
+        // SAFETY: see the module's note.
+        let status = self
+            .table
+            .expose
+            .filter(|_| !self.lost.get())
+            .map(|expose| unsafe { expose(self.state) });
+        self.check(status.unwrap_or(abi::OK))
+    }
+
     pub fn close(&self) {
         self.tell(self.table.close);
         self.closed.set(true);

@@ -46,6 +46,10 @@ impl Budget {
             last_tick: Duration::ZERO,
         }
     }
+
+    pub fn forget(&mut self, peer: u32) {
+        self.starved.retain(|&starved| starved != peer);
+    }
 }
 
 impl Core {

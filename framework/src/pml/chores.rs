@@ -132,7 +132,11 @@ impl Ob1 {
 
     /// Runs the timers. Returns when they need to run again.
     pub fn tick(&mut self, now: Duration) -> Option<Duration> {
-        let mut next = self.tick_budget(now);
+        let mut next = self
+            .see_off()
+            .into_iter()
+            .chain(self.tick_budget(now))
+            .min();
         for peer in mem::take(&mut self.core.agenda.watched) {
             let partner = self.partners.get(peer);
             let due = self.core.tick_partner(partner, now);
@@ -195,7 +199,7 @@ impl Core {
         }
     }
 
-    fn watch(&mut self, partner: &mut Partner) {
+    pub(super) fn watch(&mut self, partner: &mut Partner) {
         if !mem::replace(&mut partner.watched, true) {
             self.agenda.watched.push(partner.index);
             self.agenda.stirred = true;
@@ -232,8 +236,10 @@ impl Core {
         let next = channel.tick(&mut self.wire, &mut partner.inbound, now);
         if let Some(news) = channel.path.take_recovery().filter(|_| !self.closing) {
             let text = format!(
-                "rank {} lost its link to rank {} on {} {news}",
-                self.rank, partner.index, channel.path.host_name
+                "rank {} lost its link to {} on {} {news}",
+                self.rank,
+                self.name_of(partner.index),
+                channel.path.host_name
             );
             self.wire.surroundings.notice("lost-link", &text);
         }

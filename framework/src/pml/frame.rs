@@ -46,14 +46,17 @@ pub(super) enum Kind {
     Chunk,
     /// Sequence: the next one expected. High: the latest damage report made, and the latest seen.
     Ack,
+    /// Between jobs: a hello, a goodbye or its retraction. High: which.
+    Courtesy,
 }
 
 impl Kind {
     #[inline]
     pub fn of(header: Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 12] = [
-            Eager, Start, More, Clear, Done, Cancel, Cancelled, Credit, Receipt, Resend, Chunk, Ack,
+        const ALL: [Kind; 13] = [
+            Eager, Start, More, Clear, Done, Cancel, Cancelled, Credit, Receipt, Resend, Chunk,
+            Ack, Courtesy,
         ];
         ALL.get((header.low & 0xf) as usize).copied()
     }

@@ -10,6 +10,7 @@ mod channel;
 mod chores;
 mod cm;
 mod frame;
+mod guests;
 mod matching;
 mod partner;
 mod rdma;
@@ -97,6 +98,7 @@ struct Core {
     agenda: Agenda,
     wire: channel::Wire,
     transports: Transports,
+    guests: guests::Guests,
     /// This process's rank in its job.
     rank: u32,
     /// Why each failed peer was given up.
@@ -149,6 +151,7 @@ impl Ob1 {
                     modules: Vec::new(),
                     absent: Vec::new(),
                 },
+                guests: guests::Guests::new(),
                 rank: 0,
                 failures: Vec::new(),
                 polled: 0,

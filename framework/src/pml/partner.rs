@@ -6,6 +6,7 @@ use super::{Core, Ob1, RANK_BITS};
 use crate::bml::{Health, Path};
 use crate::loader::Module;
 use crate::{Error, Route};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::VecDeque;
 use std::time::Duration;
 use trunkline_plugin_sdk::{Endpoint, Header, PeerId};
@@ -79,6 +80,8 @@ pub(super) struct Partners {
     job: u64,
     size: u32,
     table: Vec<Option<Box<Partner>>>,
+    /// The index of each process of another job.
+    guests: FxHashMap<PeerId, u32>,
 }
 
 impl Partners {
@@ -87,7 +90,24 @@ impl Partners {
             job,
             size,
             table: Vec::new(),
+            guests: FxHashMap::with_hasher(FxBuildHasher),
         }
+    }
+
+    pub fn job_size(&self) -> u32 {
+        self.size
+    }
+
+    pub fn add_guest(&mut self, id: PeerId, peer: u32) {
+        self.guests.insert(id, peer);
+    }
+
+    pub fn remove_guest(&mut self, id: PeerId) {
+        self.guests.remove(&id);
+    }
+
+    pub fn remove(&mut self, peer: u32) {
+        self.table.get_mut(peer as usize).map(Option::take);
     }
 
     #[inline(always)]
@@ -108,14 +128,16 @@ impl Partners {
         })
     }
 
-    /// The index of a process of this job, without checking its rank; other ids give a huge one.
+    /// The index of a process of this job, without checking its rank; other ids give one above
+    /// every peer's.
     #[inline(always)]
     pub fn quick_index(&self, id: PeerId) -> u32 {
         u32::try_from(id ^ self.job << RANK_BITS).unwrap_or(u32::MAX)
     }
 
     pub fn index_of(&self, id: PeerId) -> Option<u32> {
-        Some(self.quick_index(id)).filter(|&rank| rank < self.size)
+        let rank = Some(self.quick_index(id)).filter(|&rank| rank < self.size);
+        rank.or_else(|| self.guests.get(&id).copied())
     }
 
     pub fn all(&mut self) -> impl Iterator<Item = &mut Partner> {
@@ -155,7 +177,7 @@ impl Core {
         if partner.failed {
             return Err(Error::new(self.failure(partner.index)));
         }
-        let (process, card) = self.wire.surroundings.look_up(partner.index)?;
+        let (process, card) = self.look_up(partner.index)?;
         let path = Path::new(&self.transports, &process, &card);
         if path.hopeless {
             return Err(Error::new(self.no_route(partner.index, &path)));
@@ -183,8 +205,9 @@ impl Core {
             .into_iter()
             .map(|(name, why)| format!("\n  {name}: {why}"));
         format!(
-            "rank {} has no route to rank {peer} on {}. Check the network and the parameter btl{}:{}",
+            "rank {} has no route to {} on {}. Check the network and the parameter btl{}:{}",
             self.rank,
+            self.name_of(peer),
             path.host_name,
             if peer == self.rank {
                 ", which must include self"
@@ -223,7 +246,7 @@ impl Ob1 {
         if self.partners.get(peer).failed {
             return Err(Error::new(self.failure(peer)));
         }
-        let (process, card) = self.core.wire.surroundings.look_up(peer)?;
+        let (process, card) = self.core.look_up(peer)?;
         Ok(Path::new(&self.core.transports, &process, &card).route())
     }
 
@@ -236,7 +259,8 @@ impl Ob1 {
     }
 
     pub fn id_of(&self, peer: u32) -> PeerId {
-        self.partners.job << RANK_BITS | u64::from(peer)
+        let own = self.partners.job << RANK_BITS | u64::from(peer);
+        self.core.guests.id_of(peer).unwrap_or(own)
     }
 
     pub fn index_of(&self, id: PeerId) -> Option<u32> {

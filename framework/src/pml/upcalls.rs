@@ -113,6 +113,7 @@ impl Core {
             Kind::Receipt => self.take_receipt(partner, header, payload),
             Kind::Resend => self.take_resend(partner, header.high as u32),
             Kind::Chunk => self.take_chunk(partner, header, payload),
+            Kind::Courtesy => self.take_courtesy(partner, header),
             Kind::Ack => self.take_ack(partner, header),
         }
         !self.agenda.chores.is_empty() || !partner.control.is_empty()

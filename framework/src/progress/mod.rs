@@ -1,11 +1,13 @@
 //! Drives modules, protocol and background tasks, and waits without wasting the processor.
 
 mod engine;
+mod outside;
 mod sleep;
 mod tasks;
 mod wait;
 
 pub(crate) use engine::{Engine, with_engine};
+pub(crate) use outside::{await_sockets, wait_outside};
 pub use sleep::drowsy;
 pub use tasks::spawn;
 pub(crate) use wait::{Patience, wait_on_protocol};

@@ -197,8 +197,9 @@ fn sleep_on(watch: &Watch) {
         .copied()
         .map(borrow)
         .collect();
+    let timeout = super::outside::join_sleep(&mut fds, watch.timeout);
     // An interrupted sleep is only an early one.
-    let _interrupted = ppoll(&mut fds, watch.timeout.map(Into::into), None);
+    let _interrupted = ppoll(&mut fds, timeout.map(Into::into), None);
     if launcher.is_some()
         && fds[0].any() != Some(false)
         && let Err(cause) = launcher::with(|launcher| launcher.poll())

@@ -23,7 +23,7 @@ pub(super) fn label(value: impl Hash) -> u64 {
 }
 
 /// One occasion. Every member makes the same calls on it, in the same order.
-pub(super) struct Meeting {
+pub struct Meeting {
     team: Team,
     /// Even; the next tag is for [`deliver`](Self::deliver), whose receives name no source.
     tag: i32,
@@ -67,13 +67,21 @@ impl Meeting {
         unsafe { self.team.irecv(LANE, from as i32, self.tag, &room) }
     }
 
+    /// Awaits a request, or the failure of any member: the shared context has no members of its
+    /// own, whose failure would end a receive.
+    async fn finish(&self, mut request: Request) -> Result<()> {
+        poll_fn(|_| match request.take() {
+            Some(status) => Poll::Ready(Status::check(status).map(drop)),
+            None => (self.team.fault()).map_or(Poll::Pending, |fault| Err(fault.into()).into()),
+        })
+        .await
+    }
+
     /// Sends `words` to `to` while filling `room` from `from`.
     async fn shift(&self, to: usize, words: &[u64], from: usize, room: &mut [u64]) -> Result<()> {
         // SAFETY: both requests end in this call, while the slices are borrowed.
         let (receive, send) = unsafe { (self.irecv(from, room), self.isend(to, words)) };
-        Status::check(send.await)
-            .and(Status::check(receive.await))
-            .map(drop)
+        self.finish(send).await.and(self.finish(receive).await)
     }
 
     /// Swaps lists of any length in a meeting of two.
@@ -125,11 +133,13 @@ impl Meeting {
         let node = (rank + size - root) % size;
         if node > 0 {
             // SAFETY: the request ends here, while `words` is borrowed.
-            Status::check(unsafe { self.irecv(((node - 1) / 2 + root) % size, words) }.await)?;
+            self.finish(unsafe { self.irecv(((node - 1) / 2 + root) % size, words) })
+                .await?;
         }
         for child in (2 * node + 1..size).take(2) {
             // SAFETY: as above.
-            Status::check(unsafe { self.isend((child + root) % size, words) }.await)?;
+            self.finish(unsafe { self.isend((child + root) % size, words) })
+                .await?;
         }
         Ok(())
     }

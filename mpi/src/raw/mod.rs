@@ -15,6 +15,7 @@ pub(crate) mod error;
 pub mod file;
 mod group;
 mod info;
+mod joining;
 mod meeting;
 mod p2p;
 mod request;
@@ -34,6 +35,9 @@ pub use error::{Class, Error, Result};
 pub use file::{Elements, File};
 pub use group::{Comparison, Group};
 pub use info::Info;
+pub use joining::{
+    Program, close_port, look_up_name, open_port, parent, publish_name, unpublish_name,
+};
 pub use p2p::{Attachment, Message, Partitioned, SendBuffer, SendMode};
 pub use request::{Callbacks, Completer, Operation, Request, RequestList, Selected};
 pub use runtime::{

@@ -192,6 +192,7 @@ pub fn init(config: Config) -> Result<ThreadLevel> {
         level: wanted.granted(),
         main_thread: thread::current().id(),
     });
+    super::joining::meet_parent(&started.world)?;
     Ok(started.level)
 }
 

@@ -4,7 +4,7 @@ use crate::memory::{self, Key};
 use nix::errno::Errno;
 use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixAddr,
-    UnixCredentials, bind, recvmsg, sendmsg, setsockopt, socket, sockopt,
+    UnixCredentials, bind, connect, recvmsg, sendmsg, setsockopt, socket, sockopt,
 };
 use nix::unistd::getuid;
 use std::fs::File;
@@ -68,6 +68,16 @@ impl Doorbell {
     #[cold]
     pub fn ring(&self, peer: PeerId) {
         let _full_or_gone = self.send(peer, WAKE, 0, &[]);
+    }
+
+    /// Keeps those of `peers` whose doorbell is gone. Unlike a pid, it is the same in every
+    /// container that shares the host's network, and is never reused. Nobody is woken.
+    pub fn retain_ended(&self, peers: &mut Vec<PeerId>) {
+        let probe = peers.first().and_then(|_| datagram_socket().ok());
+        peers.retain(|&peer| {
+            let knock = |probe: &OwnedFd| connect(probe.as_raw_fd(), &address(peer)?);
+            probe.as_ref().map(knock) == Some(Err(Errno::ECONNREFUSED))
+        });
     }
 
     pub fn ask(&self, peer: PeerId, key: Key) -> nix::Result<()> {

@@ -21,6 +21,8 @@ mod component;
 #[cfg(not(loom))]
 mod doorbell;
 #[cfg(not(loom))]
+mod guests;
+#[cfg(not(loom))]
 mod memory;
 #[cfg(not(loom))]
 mod module;

@@ -1,6 +1,7 @@
 //! The module: frames into peers' segments, and out of our own.
 
 use crate::attach::{ASK_AGAIN, Exchange};
+use crate::guests::ROLL_CALL;
 use crate::memory::{Key, Mapping};
 use crate::ring::Outgoing;
 use crate::segment::{LAYOUT_VERSION, RINGS, Reader, Ring, Segment, Writer, kind};
@@ -8,7 +9,7 @@ use crate::single_copy::Copies;
 use nix::unistd::{getpid, getuid};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use trunkline_plugin_sdk::abi::{PROCESS_OVERSUBSCRIBED, Region};
 use trunkline_plugin_sdk::{
     Btl, Endpoint, Error, Extensions, Figures, Flow, Header, Link, ModuleInfo, Packing, Peer,
@@ -37,6 +38,8 @@ pub struct Outlet {
     /// Whether the owner's `membarrier` spares us a fence.
     pub fences_for_us: bool,
     frames: u32,
+    /// Whether the owner belongs to another job.
+    is_guest: bool,
     /// Keeps the views above valid.
     _mapping: Mapping,
 }
@@ -49,17 +52,21 @@ pub struct Remote {
     key: Key,
     /// Whether we may read and write its private memory; `None` until that is tried.
     pub reachable: Option<bool>,
+    /// Whether it belongs to another job, and so is watched.
+    pub is_guest: bool,
+    pub has_ended: bool,
 }
 
 /// A ring of our segment that one peer writes.
-struct Inlet {
-    reader: Reader,
-    from: PeerId,
+pub struct Inlet {
+    pub reader: Reader,
+    pub from: PeerId,
+    pub is_guest: bool,
     ring: usize,
 }
 
 pub struct Sm {
-    inlets: Vec<Inlet>,
+    pub(crate) inlets: Vec<Inlet>,
     inbox: Reader,
     /// Indexed by endpoint; `None` after `remove_peer`.
     pub(crate) remotes: Vec<Option<Remote>>,
@@ -69,6 +76,7 @@ pub struct Sm {
     pub(crate) copies: Copies,
     pub(crate) segment: &'static Segment,
     pub(crate) exchange: Exchange,
+    pub(crate) roll_call_at: Instant,
     regions: Vec<(Option<Key>, Mapping)>,
     process: Process,
     settings: Settings,
@@ -112,6 +120,7 @@ impl Sm {
             copies: Copies::new(process, settings.single_copy, dedicated),
             segment,
             exchange,
+            roll_call_at: Instant::now(),
             regions: Vec::new(),
             process: *process,
             settings,
@@ -138,6 +147,7 @@ impl Sm {
                 segment,
                 fences_for_us,
                 frames: 0,
+                is_guest: remote.is_guest,
                 _mapping: mapping,
             });
         }
@@ -241,19 +251,23 @@ impl Sm {
                 self.inlets.push(Inlet {
                     reader: Reader::new(&self.segment.rings[ring]),
                     from,
+                    is_guest: header.high != 0,
                     ring,
                 });
             }
-            (kind::LEAVE, Some(index), _) => {
-                let mut inlet = self.inlets.remove(index);
-                inlet.reader.publish();
-                // Pairs with the claim in `Outlet::take_ring`.
-                self.segment.taken.0.fetch_and(!(1 << inlet.ring), Release);
-            }
+            (kind::LEAVE, Some(index), _) => self.close_inlet(index),
             (kind::HELP, _, Some(words)) => self.help(from, header, words),
             _ => {}
         }
         self.wake_writers();
+    }
+
+    /// Frees a ring whose writer has left.
+    pub(crate) fn close_inlet(&mut self, index: usize) {
+        let mut inlet = self.inlets.remove(index);
+        inlet.reader.publish();
+        // Pairs with the claim in `Outlet::take_ring`.
+        self.segment.taken.0.fetch_and(!(1 << inlet.ring), Release);
     }
 
     #[inline(never)]
@@ -277,6 +291,11 @@ impl Sm {
             else {
                 continue;
             };
+            // Nobody announces that the turnstile is free again.
+            if outlet.is_guest && outlet.segment.turnstile.holder().is_some() {
+                certain = false;
+                continue;
+            }
             certain &= outlet.segment.waiters.0.join(self.process.id);
             if outlet
                 .writer
@@ -296,13 +315,21 @@ fn remote(remotes: &mut [Option<Remote>], endpoint: Endpoint) -> Result<&mut Rem
 }
 
 impl Outlet {
+    fn push_shared(&self, own: PeerId, frame: Outgoing, fill: impl FnOnce(&mut [u8])) -> bool {
+        if self.is_guest {
+            self.segment.push_as_guest(own, frame, fill)
+        } else {
+            self.segment.inbox.push_shared(own, frame, fill)
+        }
+    }
+
     fn push_to_inbox(
         &mut self,
         own: PeerId,
         frame: Outgoing,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
-        let pushed = self.segment.inbox.push_shared(own, frame, fill);
+        let pushed = self.push_shared(own, frame, fill);
         self.frames = self.frames.wrapping_add(pushed.into());
         if pushed && self.frames.is_multiple_of(FRAMES_BEFORE_RING) {
             self.take_ring(own);
@@ -315,7 +342,7 @@ impl Outlet {
         let taken = &self.segment.taken.0;
         let with_first_free =
             |taken: u32| (taken.trailing_ones() < RINGS as u32).then(|| taken | (taken + 1));
-        // Pairs with the release in `Sm::take_own_frame`.
+        // Pairs with the release in `Sm::close_inlet`.
         let Ok(before) = taken.fetch_update(Acquire, Relaxed, with_first_free) else {
             return;
         };
@@ -324,11 +351,11 @@ impl Outlet {
             kind: kind::JOIN,
             header: Header {
                 low: ring as u64,
-                high: 0,
+                high: self.is_guest.into(),
             },
             len: 0,
         };
-        if self.segment.inbox.push_shared(own, join, |_| {}) {
+        if self.push_shared(own, join, |_| {}) {
             self.writer = Some(Writer::new(&self.segment.rings[ring]));
         } else {
             taken.fetch_and(!(1 << ring), Release);
@@ -413,6 +440,8 @@ impl Btl for Sm {
                 pid,
                 key,
                 reachable: None,
+                is_guest: peer.process.secret != self.process.secret,
+                has_ended: false,
             });
             free as Endpoint
         });
@@ -480,7 +509,7 @@ impl Btl for Sm {
     fn progress(&mut self, sink: &mut Sink<'_>, thorough: bool) -> Result<u32> {
         let mut events = 0;
         if thorough || self.exchange.has_questions() {
-            events += self.exchange.serve();
+            events += self.exchange.serve() + self.call_the_roll(sink);
         }
         if self.copies.any_pending() {
             events += self.finish_copies(sink);
@@ -513,7 +542,8 @@ impl Btl for Sm {
             return Wait::Busy;
         }
         let timeout = if certain {
-            self.exchange.has_questions().then_some(ASK_AGAIN)
+            let asking = self.exchange.has_questions().then_some(ASK_AGAIN);
+            asking.or(self.has_guests().then_some(ROLL_CALL))
         } else {
             Some(NAP)
         };

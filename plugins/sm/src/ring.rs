@@ -12,6 +12,8 @@ const LINE: usize = 64;
 /// The payload that fits in a slot. In a shared ring the writer's id takes the last word of it.
 const INLINE: usize = 40;
 const SHARED_INLINE: usize = INLINE - size_of::<PeerId>();
+/// Each noted claim flips this bit of the claimed line count, which so tells whether it succeeded.
+const NOTED: u32 = 1 << 31;
 
 #[repr(C, align(64))]
 struct Slot {
@@ -170,26 +172,70 @@ impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
         outgoing: Outgoing,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
-        let lines = lines_for(outgoing.len, true);
+        let end = self.claim(outgoing.len, |end| end);
+        end.map(|end| self.write(end, outgoing, Some(from), fill))
+            .is_some()
+    }
+
+    /// Like [`Self::push_shared`], for one writer at a time that may die in it. Each claim is
+    /// passed to `note` before it is tried.
+    pub fn push_noted(
+        &self,
+        from: PeerId,
+        outgoing: Outgoing,
+        note: impl Fn(u64),
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let end = self.claim(outgoing.len, |mut end| {
+            end.line ^= NOTED;
+            note(end.word());
+            end
+        });
+        end.map(|end| self.write(end, outgoing, Some(from), fill))
+            .is_some()
+    }
+
+    /// Publishes a frame of `kind` in place of a dead writer's, if the claim that it last noted
+    /// succeeded and is still open. Only the reader may call it.
+    pub fn fill_abandoned(&self, noted: u64, kind: u8, len: usize) {
+        let end = Position::from_word(noted);
+        let claimed = Position::from_word(self.claimed.0.load(Relaxed));
+        let slot = end.slot.wrapping_sub(1);
+        let succeeded = claimed.line.wrapping_sub(end.line) as usize <= LINES;
+        let unread = (slot.wrapping_sub(self.consumed().slot) as usize) < SLOTS;
+        if succeeded && unread && self.slot(slot).stamp.load(Relaxed) as u32 != end.slot {
+            let (header, len) = (Header::default(), len.min(Self::MAX_PAYLOAD));
+            self.write(end, Outgoing { kind, header, len }, Some(0), |_| {});
+        }
+    }
+
+    /// Claims room in a shared ring, and returns its end as `mark` has changed it.
+    #[inline(always)]
+    fn claim(&self, len: usize, mark: impl Fn(Position) -> Position) -> Option<Position> {
         let mut end = Position::default();
         // The claim carries no data; `consumed` orders the reuse of the memory.
         let claim = self.claimed.0.fetch_update(Relaxed, Relaxed, |claimed| {
-            end = Self::after(Position::from_word(claimed), lines);
-            Self::fits(end, self.consumed()).then_some(end.word())
+            end = mark(self.room_after(claimed, lines_for(len, true))?);
+            Some(end.word())
         });
-        if claim.is_ok() {
-            self.write(end, outgoing, Some(from), fill);
-        }
-        claim.is_ok()
+        claim.ok().map(|_| end)
+    }
+
+    /// Where the next frame of a shared ring would end, if it fits.
+    #[inline(always)]
+    fn room_after(&self, claimed: u64, lines: usize) -> Option<Position> {
+        let (end, mut consumed) = (
+            Self::after(Position::from_word(claimed), lines),
+            self.consumed(),
+        );
+        consumed.line ^= end.line.wrapping_sub(consumed.line) & NOTED;
+        Self::fits(end, consumed).then_some(end)
     }
 
     /// Whether a ring that has several writers would take any frame.
     pub fn has_shared_room(&self) -> bool {
-        let consumed = self.consumed();
-        Self::fits(
-            Self::after(Position::from_word(self.claimed.0.load(Relaxed)), LINES / 4),
-            consumed,
-        )
+        self.room_after(self.claimed.0.load(Relaxed), LINES / 4)
+            .is_some()
     }
 }
 
@@ -331,5 +377,57 @@ impl<'a, const SLOTS: usize, const LINES: usize> Reader<'a, SLOTS, LINES> {
         self.published = self.next;
         // Pairs with the load in `Ring::consumed`.
         self.ring.consumed.0.store(self.next.word(), Release);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use std::cell::Cell;
+    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+    const VOID: u8 = 9;
+
+    fn die() {
+        resume_unwind(Box::new(()));
+    }
+
+    /// A noting writer dies before its claim, after it, or after publishing, while another writer
+    /// is halfway through the frame behind it.
+    #[test]
+    fn only_a_dead_writers_slot_is_filled() {
+        // SAFETY: all-zero memory is an empty ring.
+        let ring: Ring<16, 64> = unsafe { std::mem::zeroed() };
+        let mut reader = Reader::new(&ring);
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let mut frame = || Outgoing {
+                kind: 0,
+                header: Header::default(),
+                len: random.usize(..600),
+            };
+            let (doomed, other, noted) = (frame(), frame(), Cell::new(0));
+            let moment = random.usize(..3);
+            let _died = catch_unwind(AssertUnwindSafe(|| {
+                let note = |claim| {
+                    noted.set(claim);
+                    (moment == 0).then(die);
+                };
+                ring.push_noted(1, doomed, note, |_| _ = (moment == 1).then(die))
+            }));
+            assert!(ring.push_shared(2, other, |payload| {
+                payload.fill(2);
+                ring.fill_abandoned(noted.get(), VOID, doomed.len);
+                assert_eq!(reader.is_empty(), moment == 0);
+            }));
+            let mut read = Vec::new();
+            while let Some(frame) = reader.peek(true) {
+                assert!(frame.from != 2 || frame.payload == vec![2; other.len]);
+                read.push((frame.kind, frame.from));
+                reader.release(frame);
+            }
+            let expected = [&[(0, 2)][..], &[(VOID, 0), (0, 2)], &[(0, 1), (0, 2)]];
+            assert_eq!(read, expected[moment]);
+        }
     }
 }

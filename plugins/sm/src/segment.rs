@@ -1,5 +1,6 @@
 //! The layout of the memory that a process offers its peers. All-zero is its initial state.
 
+use crate::guests::Turnstile;
 use crate::memory::Mapping;
 use crate::ring;
 use crate::sleep::{Sleeper, Waiters};
@@ -30,6 +31,8 @@ pub mod kind {
     pub const LEAVE: u8 = 2;
     /// The writer is reading our memory, and we may write the other end of it for them.
     pub const HELP: u8 = 3;
+    /// In the inbox: fills the slot of a writer that died.
+    pub const VOID: u8 = 4;
 }
 
 /// A copy that two processes share.
@@ -62,6 +65,7 @@ pub struct Segment {
     /// A bit for each ring that a peer has taken.
     pub taken: Padded<AtomicU32>,
     pub jobs: [Job; JOBS],
+    pub turnstile: Turnstile,
     pub inbox: Ring,
     pub rings: [Ring; RINGS],
 }

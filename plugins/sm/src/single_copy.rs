@@ -176,6 +176,13 @@ impl Copies {
         !self.pending.is_empty()
     }
 
+    /// Fails the reads whose helper has died.
+    pub fn abandon(&mut self, pid: i32, sink: &mut Sink<'_>) {
+        for read in self.pending.extract_if(.., |read| read.span.pid == pid) {
+            sink.complete(read.token, false);
+        }
+    }
+
     pub fn any_finished(&self, segment: &Segment) -> bool {
         self.pending
             .iter()

@@ -22,6 +22,7 @@ pub enum Program {
     Core,
     Extended,
     Footprint,
+    Joined,
     Solver,
     /// Large messages one way, for seconds.
     Stream,
@@ -37,6 +38,7 @@ impl Program {
             Self::Core => &["tests/bench/c/driver.c", "tests/bench/c/core.c"],
             Self::Extended => &["tests/bench/c/driver.c", "tests/bench/c/extended.c"],
             Self::Footprint => &["tests/bench/c/footprint.c"],
+            Self::Joined => &["tests/bench/c/joined.c"],
             Self::Floor => &["tests/bench/c/floor.c"],
             Self::Solver => &["examples/c/cg.c"],
             Self::Stream => &["tests/programs/network/traffic.c"],
@@ -81,6 +83,7 @@ impl Program {
                 [milliseconds.to_string()].into_iter().chain(ids).collect()
             }
             Self::Footprint => ids.filter(|id| id != WALL_TIME).collect(),
+            Self::Joined => vec![milliseconds.to_string()],
             Self::Solver => Vec::new(),
             Self::Stream => vec!["stream".to_owned(), "192".to_owned()],
             Self::Imb => {

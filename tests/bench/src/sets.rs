@@ -258,7 +258,7 @@ fn hosts() -> Set {
 }
 
 fn all(options: &Options) -> Vec<Set> {
-    use Program::{Core, Extended, Footprint, Imb, Solver};
+    use Program::{Core, Extended, Footprint, Imb, Joined, Solver};
     use Transport::{Default, Sm, SmAndTcp, Tcp};
 
     let crowded = Job::sized(Core, 8, Default, &CROWDED).peers_within(8);
@@ -272,6 +272,12 @@ fn all(options: &Options) -> Vec<Set> {
         let case = Case::named("seconds", format!("256 × 256 points, {ranks} ranks"));
         Job::new(Solver, ranks, Default, vec![case]).peers_within(5)
     });
+    let joined = [("same-job", "Ranks of one job"), ("joined", "Joined jobs")];
+    let joined = joined.map(|(id, label)| Case::named(id, label));
+    let joined = Job {
+        with_peers: false,
+        ..Job::new(Joined, 2, Default, joined.into())
+    };
     let idle = [
         (Sm, "self,sm"),
         (Tcp, "self,tcp"),
@@ -322,6 +328,8 @@ fn all(options: &Options) -> Vec<Set> {
             [Job::sized(Extended, 2, Sm, &EXTENDED)],
         )
         .targets(None, Some(1.1)),
+        Set::new("joined", "8 B one way between jobs (µs)", [joined])
+            .note("The target is 1.2 times the latency within one job."),
         Set::new("idle", "Processor time of a rank that waits 3 s (s)", idle)
             .rounds(1)
             .note("The target is 0.1 s."),

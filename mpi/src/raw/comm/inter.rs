@@ -6,8 +6,9 @@ use trunkline_framework::block_on;
 
 use super::{Comm, Heritage};
 use crate::raw::error::fail;
+use crate::raw::joining::{self, Bridge};
 use crate::raw::meeting::{Meeting, label};
-use crate::raw::{Class, Errhandler, Error, Group, Info, Peer, Result};
+use crate::raw::{Errhandler, Group, Info, Peer, Result};
 
 impl Comm {
     /// Joins this communicator's group to another. The two leaders find each other through
@@ -32,9 +33,14 @@ impl Comm {
             let peer = bridge.remote.as_ref().unwrap_or(&bridge.group).peer(rank)?;
             Ok((peer, label((bridge.identity, "leaders", tag))))
         };
-        let (remote, occasion) =
-            introduce(&self.group, leader, self.next_occasion(), other_leader)?;
-        Self::join(&self.group, remote, occasion, self.heritage())
+        let join = |remote, occasion| self.join_group(remote, occasion);
+        introduce(
+            &self.group,
+            leader,
+            self.next_occasion(),
+            other_leader,
+            join,
+        )
     }
 
     /// Joins two groups with no parent. Only the local leader needs the true `remote`. An empty
@@ -50,13 +56,13 @@ impl Comm {
             return Ok(None);
         }
         let other_leader = || Ok((remote.peer(remote_leader)?, label(("leaders", tag))));
-        let (remote, occasion) = introduce(local, leader, label(("side", tag)), other_leader)?;
         let heritage = Heritage {
             errhandler,
             info: info.clone(),
             ..Heritage::default()
         };
-        Self::join(local, remote, occasion, heritage).map(Some)
+        let join = |remote, occasion| Self::join(local, remote, occasion, heritage);
+        introduce(local, leader, label(("side", tag)), other_leader, join).map(Some)
     }
 
     /// Joins this communicator's group to `remote`, where every process of both already knows
@@ -90,15 +96,17 @@ impl Comm {
     }
 }
 
-/// The leaders swap their groups and tell their own. Returns the other group, and an occasion
+/// The leaders swap their groups and tell their own. `join` gets the other group, and an occasion
 /// that both share. `other_leader` gives the leader its counterpart and their occasion.
 fn introduce(
     group: &Group,
     leader: i32,
     occasion: u64,
     other_leader: impl FnOnce() -> Result<(Peer, u64)>,
-) -> Result<(Group, u64)> {
+    join: impl FnOnce(Group, u64) -> Result<Arc<Comm>>,
+) -> Result<Arc<Comm>> {
     let own_leader = group.peer(leader)?;
+    let mut bridge = None;
     let swap = || {
         let (other, shared) = other_leader()?;
         if group.rank_of(other).is_some() {
@@ -107,7 +115,9 @@ fn introduce(
         let mut pair = [own_leader, other];
         pair.sort_by_key(|peer| peer.id());
         let ids: Vec<u64> = group.members().map(Peer::id).collect();
-        let mut news = block_on(Meeting::new(&Group::new(pair.into()), shared)?.swap(&ids))?;
+        let leaders = Meeting::new(&Group::new(pair.into()), shared)?;
+        let mut news = block_on(leaders.swap(&ids))?;
+        bridge = Some(Ok(Bridge::Messages(leaders, other)));
         news.push(shared);
         Ok(news)
     };
@@ -127,7 +137,14 @@ fn introduce(
         );
     };
     let peers: Option<Vec<Peer>> = told.into_iter().map(Peer::from_id).collect();
-    let unknown = "the remote group has a process of a job that this one is not connected to";
-    let peers = peers.ok_or_else(|| Error::new(Class::UnsupportedOperation, unknown))?;
-    Ok((group.derive(peers), shared))
+    match peers {
+        Some(peers) if !group.members().chain(peers.clone()).any(Peer::is_guest) => {
+            join(group.derive(peers), shared)
+        }
+        // Between jobs, only the leaders are sure to know each other.
+        _ => {
+            let met = joining::introduce(group, leader, occasion, bridge)?;
+            join(met.remote, met.occasion)
+        }
+    }
 }

@@ -303,6 +303,7 @@ impl Comm {
     /// and pending operations still complete.
     pub fn free(&self) -> Result<()> {
         self.attributes.clear(self.handle())?;
+        super::joining::forget_parent(self);
         self.send_buffer.flush()
     }
 

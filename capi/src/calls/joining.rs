@@ -1,0 +1,161 @@
+//! Creating and joining processes. Arguments that count only at the root are read only there.
+
+use std::ffi::{CStr, OsStr, OsString, c_char};
+use std::iter;
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use trunkline::raw::{self, Class, Comm, Info, Program, Result};
+
+use super::communicators;
+use crate::abi::Word;
+use crate::abi::constants::*;
+use crate::argument::{Arg, Array, Input, Output, Slot};
+use crate::kinds::{self, Combiner, Size, TextOut};
+
+/// Element `index` of an array of addresses, which must have it unless the array is null.
+fn address_at(array: Arg, index: usize) -> Arg {
+    let mut element = array;
+    if array.word != 0 {
+        // SAFETY: by the contract of `Arg`, the array has as many elements as the standard says.
+        element.word = unsafe { *array.pointer::<*const c_char>().add(index) } as _;
+    }
+    element
+}
+
+/// A word of a command, whose bytes need not be text.
+fn word(string: Arg) -> Result<OsString> {
+    string.require_address()?;
+    // SAFETY: by the contract of `Arg`, a string that is not null is terminated.
+    let bytes = unsafe { CStr::from_ptr(string.pointer()) }.to_bytes();
+    Ok(OsStr::from_bytes(bytes).to_owned())
+}
+
+fn program(command: Arg, argv: Arg, count: usize, info: Info) -> Result<Program> {
+    let arguments = (0..).map(|index| address_at(argv, index));
+    let words = iter::once(command).chain(arguments.take_while(|argument| argument.word != 0));
+    Ok(Program {
+        command: words.map(word).collect::<Result<_>>()?,
+        count: count as u32,
+        info,
+    })
+}
+
+/// Gives each process its code. After a failure only the root knows how many there are.
+fn spawn_programs(
+    comm: &Comm,
+    root: i32,
+    errcodes: Arg,
+    programs: impl FnOnce() -> Result<Vec<Program>>,
+) -> Result<Arc<Comm>> {
+    let mut wanted = 0;
+    let outcome = comm.spawn(root, || {
+        programs().inspect(|all| wanted = all.iter().map(|each| each.count as usize).sum())
+    });
+    let (count, code) = match &outcome {
+        Ok(children) => (children.peer_count(), SUCCESS),
+        Err(_) => (wanted, ERR_SPAWN),
+    };
+    if !errcodes.is(ERRCODES_IGNORE) {
+        Array::<Combiner>::new(errcodes.pointing_to_ints()).write(count, iter::repeat(code))?;
+    }
+    outcome
+}
+
+pub fn spawn(
+    command: Arg,
+    argv: Arg,
+    maxprocs: Arg,
+    info: Arg,
+    root: i32,
+    comm: &Comm,
+    errcodes: Arg,
+) -> Result<Arc<Comm>> {
+    spawn_programs(comm, root, errcodes, || {
+        let (count, info) = (Size::read(maxprocs)?, kinds::Info::read(info)?);
+        Ok(vec![program(command, argv, count, info)?])
+    })
+}
+
+#[expect(clippy::too_many_arguments, reason = "they are the standard's")]
+pub fn spawn_multiple(
+    count: Arg,
+    commands: Arg,
+    argvs: Arg,
+    maxprocs: Array<Size>,
+    infos: Array<kinds::Info>,
+    root: i32,
+    comm: &Comm,
+    errcodes: Arg,
+) -> Result<Arc<Comm>> {
+    spawn_programs(comm, root, errcodes, || {
+        let count = Size::read(count)?;
+        let each = maxprocs.read(count)?.into_iter().zip(infos.read(count)?);
+        each.enumerate()
+            .map(|(at, (count, info))| {
+                program(address_at(commands, at), address_at(argvs, at), count, info)
+            })
+            .collect()
+    })
+}
+
+/// The parent communicator, which has the same handle every time.
+pub struct Parent(Option<Arc<Comm>>);
+
+impl Output<Parent> for kinds::Comm {
+    fn word(destination: Arg, Parent(comm): Parent) -> Result<Word> {
+        match comm {
+            Some(comm) if comm.handle() != 0 => Ok(comm.handle() as Word),
+            comm => Self::word(destination, comm),
+        }
+    }
+}
+
+pub fn get_parent() -> Parent {
+    Parent(raw::parent())
+}
+
+pub fn open_port(info: &Info, name: TextOut) -> Result<()> {
+    name.write_within(&raw::open_port(info)?, MAX_PORT_NAME)
+        .map(drop)
+}
+
+fn port(name: Arg, info: Arg) -> Result<(String, Info)> {
+    Ok((kinds::String::read(name)?, kinds::Info::read(info)?))
+}
+
+pub fn accept(name: Arg, info: Arg, root: i32, comm: &Comm) -> Result<Arc<Comm>> {
+    comm.accept(root, || port(name, info))
+}
+
+pub fn connect(name: Arg, info: Arg, root: i32, comm: &Comm) -> Result<Arc<Comm>> {
+    comm.connect(root, || port(name, info))
+}
+
+pub fn join(fd: Arg) -> Result<Arc<Comm>> {
+    if fd.word < 0 {
+        return Err(fd.invalid(Class::Arg, "must be a connected socket"));
+    }
+    // SAFETY: the standard has the program keep the socket open during the call.
+    Comm::join_socket(unsafe { BorrowedFd::borrow_raw(fd.word as i32) })
+}
+
+pub fn disconnect(handle: Slot<kinds::Comm>) -> Result<()> {
+    let comm = handle.get()?.clone();
+    communicators::free(handle)?;
+    comm.part()
+}
+
+pub fn publish(service: &str, _: &Info, port: &str) -> Result<()> {
+    raw::publish_name(service, port)
+}
+
+pub fn unpublish(service: &str, _: &Info, _port: &str) -> Result<()> {
+    raw::unpublish_name(service)
+}
+
+pub fn look_up(service: &str, _: &Info, port: TextOut) -> Result<()> {
+    port.write_within(&raw::look_up_name(service)?, MAX_PORT_NAME)
+        .map(drop)
+}

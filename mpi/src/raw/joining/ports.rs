@@ -1,0 +1,101 @@
+//! Ports, the calls that meet at them, and their published names.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use trunkline_framework::Guarded;
+use trunkline_framework::joining::{self, Port, PortName, PortOptions};
+
+use super::{as_class, hint, timeout};
+use crate::raw::{Class, Comm, Error, Info, Result, job};
+
+/// This process's open ports, by name. Threads that accept at one port take turns.
+static PORTS: Guarded<BTreeMap<String, Arc<Mutex<Port>>>> = Guarded::new(BTreeMap::new());
+
+pub(super) fn new_port(info: &Info) -> Result<Port> {
+    job()?;
+    let tcp_port = hint(info, "ip_port", "0 to 65535", |text| text.parse().ok())?;
+    let options = PortOptions {
+        address: hint(info, "ip_address", "an IP address", |text| {
+            text.parse().ok()
+        })?,
+        tcp_port: tcp_port.unwrap_or(0),
+    };
+    Port::open(options).map_err(as_class(Class::Port))
+}
+
+/// Starts to listen for other jobs, and returns the name that they need. Hints: `ip_address`,
+/// `ip_port`.
+pub fn open_port(info: &Info) -> Result<String> {
+    let port = new_port(info)?;
+    let name = port.name().to_string();
+    PORTS.with(|ports| ports.insert(name.clone(), Arc::new(Mutex::new(port))));
+    Ok(name)
+}
+
+fn parse(name: &str) -> Result<PortName> {
+    job()?;
+    name.parse().map_err(as_class(Class::Port))
+}
+
+fn not_open() -> Error {
+    let message = "the port was not opened by this process, or has been closed";
+    Error::new(Class::Port, message)
+}
+
+/// Stops listening. Jobs that wait at the port get an error; those that have joined stay.
+pub fn close_port(name: &str) -> Result<()> {
+    let name = parse(name)?.to_string();
+    let port = PORTS.with(|ports| ports.remove(&name));
+    port.map(drop).ok_or_else(not_open)
+}
+
+/// Makes `port` known as `service` under this launcher, and to this user's jobs on this host.
+pub fn publish_name(service: &str, port: &str) -> Result<()> {
+    job()?;
+    joining::publish_name(service, port).map_err(as_class(Class::Service))
+}
+
+/// Withdraws a name that this process has published.
+pub fn unpublish_name(service: &str) -> Result<()> {
+    job()?;
+    joining::unpublish_name(service).map_err(as_class(Class::Service))
+}
+
+/// The port that is published as `service`.
+pub fn look_up_name(service: &str) -> Result<String> {
+    job()?;
+    joining::look_up_name(service).map_err(as_class(Class::Name))
+}
+
+impl Comm {
+    /// Waits for a group to [`connect`](Self::connect) to a port that `root` has opened. Only the
+    /// root calls `port`, which gives the name and the hints (`timeout`).
+    pub fn accept(
+        &self,
+        root: i32,
+        port: impl FnOnce() -> Result<(String, Info)>,
+    ) -> Result<Arc<Self>> {
+        self.join_by_line(root, || {
+            let (name, info) = port()?;
+            let name = parse(&name)?.to_string();
+            let port = PORTS.with(|ports| ports.get(&name).cloned());
+            let port = port.ok_or_else(not_open)?;
+            let mut port = port.lock().unwrap_or_else(PoisonError::into_inner);
+            port.accept(timeout(&info)?).map_err(as_class(Class::Port))
+        })
+    }
+
+    /// Waits for the owner of a port to [`accept`](Self::accept). Only the root calls `port`.
+    pub fn connect(
+        &self,
+        root: i32,
+        port: impl FnOnce() -> Result<(String, Info)>,
+    ) -> Result<Arc<Self>> {
+        self.join_by_line(root, || {
+            let (name, info) = port()?;
+            let line = parse(&name)?.connect(timeout(&info)?);
+            line.map_err(as_class(Class::Port))
+        })
+    }
+}

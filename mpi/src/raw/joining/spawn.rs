@@ -1,0 +1,92 @@
+//! Starting another job, which connects to its parents as it initialises.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use trunkline_framework::Guarded;
+use trunkline_framework::joining::{self, Spawn};
+
+use super::ports::new_port;
+use super::{as_class, hint, timeout};
+use crate::raw::{Class, Comm, Error, Info, Result};
+
+/// How long spawned processes may take to initialise MPI, unless a hint says otherwise.
+const START_PATIENCE: Duration = Duration::from_secs(300);
+
+static PARENT: Guarded<Option<Arc<Comm>>> = Guarded::new(None);
+
+/// One program of a job to be spawned.
+#[derive(Clone, Default)]
+pub struct Program {
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// How many ranks run it.
+    pub count: u32,
+    /// `host`, `wdir`, `path`, `env` and `timeout`.
+    pub info: Info,
+}
+
+impl Program {
+    fn request(&self) -> Result<Spawn> {
+        let variables = hint(&self.info, "env", "lines of NAME=VALUE", |text| {
+            let pairs = text.lines().map(|line| line.split_once('='));
+            pairs
+                .map(|pair| pair.map(|(name, value)| (name.into(), value.into())))
+                .collect()
+        })?;
+        Ok(Spawn {
+            command: self.command.clone(),
+            count: self.count,
+            hosts: self.info.get("host").map(Into::into),
+            directory: self.info.get("wdir").map(Into::into),
+            search_path: self.info.get("path").map(Into::into),
+            variables: variables.unwrap_or_default(),
+        })
+    }
+}
+
+impl Comm {
+    /// Starts a job and joins it. Only `root` calls `programs`.
+    pub fn spawn(
+        &self,
+        root: i32,
+        programs: impl FnOnce() -> Result<Vec<Program>>,
+    ) -> Result<Arc<Self>> {
+        self.join_by_line(root, || {
+            let programs = programs()?;
+            let requests = programs.iter().map(Program::request);
+            let requests = requests.collect::<Result<Vec<_>>>()?;
+            let info = programs.first().map(|first| first.info.clone());
+            let info = info.unwrap_or_default();
+            let patience = timeout(&info)?.unwrap_or(START_PATIENCE);
+            let mut port = new_port(&info)?;
+            let name = port.name().to_string();
+            joining::spawn_job(&requests, &name).map_err(as_class(Class::Spawn))?;
+            port.accept(Some(patience)).map_err(|cause| {
+                let message = format!("{cause}; every spawned process must initialise MPI");
+                Error::new(Class::Spawn, message)
+            })
+        })
+    }
+}
+
+/// In a spawned job, the intercommunicator with its parents, until that is freed.
+pub fn parent() -> Option<Arc<Comm>> {
+    PARENT.with(|parent| parent.clone())
+}
+
+/// Connects a spawned job to its parents.
+pub fn meet_parent(world: &Comm) -> Result<()> {
+    if let Some(port) = joining::parent_port()? {
+        let comm = world.connect(0, || Ok((port, Info::new())))?;
+        comm.set_name("MPI_COMM_PARENT");
+        PARENT.with(|parent| *parent = Some(comm));
+    }
+    Ok(())
+}
+
+/// Makes [`parent`] give nothing from now on, if it gives `freed`.
+pub fn forget_parent(freed: &Comm) {
+    PARENT.with(|parent| parent.take_if(|parent| std::ptr::eq(&**parent, freed)));
+}
