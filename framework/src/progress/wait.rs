@@ -33,20 +33,24 @@ impl Patience {
 /// A yield to a process that computes returns only when its slice ends, whereas a sleeper that is
 /// woken runs at once. So after slow yields, waits sleep instead for a while.
 pub(super) struct Contention {
-    /// Rises with slow yields and falls with quick ones.
-    score: u32,
+    /// Slow yields with few quick ones between them.
+    strikes: u32,
+    quick_yields: u32,
     until: Duration,
 }
 
 impl Contention {
     pub const NONE: Self = Self {
-        score: 0,
+        strikes: 0,
+        quick_yields: 0,
         until: Duration::ZERO,
     };
     const SLOW: Duration = Duration::from_millis(1);
-    const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-    /// A slow yield counts until this many quick ones have followed.
-    const MEMORY: u32 = 16;
+    const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+    /// Sleeping is ten times slower than a quick yield, so a stray slow one must not cause it.
+    const STRIKES: u32 = 6;
+    /// This many quick yields in a row clear the strikes.
+    const MEMORY: u32 = 8;
 
     fn allows_yield(&self, now: Duration) -> bool {
         now >= self.until
@@ -55,13 +59,20 @@ impl Contention {
     fn note_yield(&mut self, before: Duration, after: Duration) {
         let taken = after - before;
         if taken < Self::SLOW {
-            self.score = self.score.saturating_sub(1);
+            self.quick_yields = self.quick_yields.saturating_add(1);
             return;
         }
-        if self.score > 0 {
-            self.until = after + (taken * 16).min(Self::LONGEST_PAUSE);
+        let in_a_row = std::mem::take(&mut self.quick_yields) < Self::MEMORY;
+        self.strikes = if in_a_row {
+            self.strikes.saturating_add(1)
+        } else {
+            1
+        };
+        if self.strikes >= Self::STRIKES {
+            // The pause starts short, and grows while the contention lasts.
+            self.until =
+                after + (taken * (self.strikes - Self::STRIKES + 1)).min(Self::LONGEST_PAUSE);
         }
-        self.score = Self::MEMORY;
     }
 }
 

@@ -38,13 +38,13 @@ tuning! {
         "Largest broadcast sent whole down a tree; larger ones are scattered and gathered";
     reduce_whole_limit = "16k", ANY,
         "Largest reduction that every rank computes whole; larger ones are divided";
-    segment_size = "128k", POSITIVE,
+    segment_size = "512k", POSITIVE,
         "Bytes per rank in each pipelined segment of a reduction by messages";
     sm_max_regions = "64", ANY,
         "Most communicators of a process that use shared memory; 0 leaves only messages";
     sm_setup_after = "4", ANY,
         "Collectives that a communicator runs by messages before it sets up shared memory";
-    sm_buffer_size = "64k", 256..=1 << 26,
+    sm_buffer_size = "128k", 256..=1 << 26,
         "Size of each of a rank's eight shared buffers";
     sm_piece_size = "8k", POSITIVE,
         "Bytes that the root of a shared-memory broadcast copies before it tells the others";

@@ -27,6 +27,10 @@ mod memory;
 #[cfg(not(loom))]
 mod module;
 #[cfg(not(loom))]
+mod outlet;
+#[cfg(not(loom))]
+mod regions;
+#[cfg(not(loom))]
 mod segment;
 #[cfg(not(loom))]
 mod single_copy;

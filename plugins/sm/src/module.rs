@@ -3,21 +3,20 @@
 use crate::attach::{ASK_AGAIN, Exchange};
 use crate::guests::ROLL_CALL;
 use crate::memory::{Key, Mapping};
+use crate::outlet::Outlet;
 use crate::ring::Outgoing;
 use crate::segment::{LAYOUT_VERSION, RINGS, Reader, Ring, Segment, Writer, kind};
 use crate::single_copy::Copies;
 use nix::unistd::{getpid, getuid};
 use rustc_hash::FxHashMap;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant};
-use trunkline_plugin_sdk::abi::{PROCESS_OVERSUBSCRIBED, Region};
+use trunkline_plugin_sdk::abi::PROCESS_OVERSUBSCRIBED;
 use trunkline_plugin_sdk::{
     Btl, Endpoint, Error, Extensions, Figures, Flow, Header, Link, ModuleInfo, Packing, Peer,
-    PeerId, Process, Regions, Result, Scope, SendFlags, Sent, Sink, Wait,
+    PeerId, Process, Result, Scope, SendFlags, Sent, Sink, Wait,
 };
 
-/// A peer that has sent this many frames tries to get a ring of its own.
-const FRAMES_BEFORE_RING: u32 = 16;
 /// How many frames one call takes from one ring, so that the others get their turn.
 const FRAMES_AT_ONCE: u32 = 64;
 /// How long to sleep when no wake-up can be arranged.
@@ -28,20 +27,6 @@ pub struct Settings {
     pub single_copy: bool,
     pub use_proc: bool,
     pub fragment: usize,
-}
-
-/// A peer's segment, as its writer sees it.
-pub struct Outlet {
-    /// Our own ring in it, once we have one.
-    writer: Option<Writer>,
-    pub segment: &'static Segment,
-    /// Whether the owner's `membarrier` spares us a fence.
-    pub fences_for_us: bool,
-    frames: u32,
-    /// Whether the owner belongs to another job.
-    is_guest: bool,
-    /// Keeps the views above valid.
-    _mapping: Mapping,
 }
 
 pub struct Remote {
@@ -77,7 +62,7 @@ pub struct Sm {
     pub(crate) segment: &'static Segment,
     pub(crate) exchange: Exchange,
     pub(crate) roll_call_at: Instant,
-    regions: Vec<(Option<Key>, Mapping)>,
+    pub(crate) regions: Vec<(Option<Key>, Mapping)>,
     process: Process,
     settings: Settings,
     /// Whether `membarrier` works, for us and on us.
@@ -138,18 +123,7 @@ impl Sm {
                 self.exchange
                     .attach(remote.id, remote.pid, remote.key, size_of::<Segment>())?
         {
-            // SAFETY: the outlet owns the mapping, and every view of it.
-            let segment = unsafe { Segment::view(&mapping) };
-            let fences_for_us =
-                self.membarrier && segment.facts.fences_for_peers.load(Relaxed) != 0;
-            remote.outlet = Some(Outlet {
-                writer: None,
-                segment,
-                fences_for_us,
-                frames: 0,
-                is_guest: remote.is_guest,
-                _mapping: mapping,
-            });
+            remote.outlet = Some(Outlet::new(mapping, self.membarrier, remote.is_guest));
         }
         Ok(remote)
     }
@@ -309,58 +283,9 @@ impl Sm {
     }
 }
 
-fn remote(remotes: &mut [Option<Remote>], endpoint: Endpoint) -> Result<&mut Remote> {
+pub fn remote(remotes: &mut [Option<Remote>], endpoint: Endpoint) -> Result<&mut Remote> {
     let remote = remotes.get_mut(endpoint as usize).and_then(Option::as_mut);
     remote.ok_or_else(|| Error::new(Scope::Peer, "the peer has been removed"))
-}
-
-impl Outlet {
-    fn push_shared(&self, own: PeerId, frame: Outgoing, fill: impl FnOnce(&mut [u8])) -> bool {
-        if self.is_guest {
-            self.segment.push_as_guest(own, frame, fill)
-        } else {
-            self.segment.inbox.push_shared(own, frame, fill)
-        }
-    }
-
-    fn push_to_inbox(
-        &mut self,
-        own: PeerId,
-        frame: Outgoing,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
-        let pushed = self.push_shared(own, frame, fill);
-        self.frames = self.frames.wrapping_add(pushed.into());
-        if pushed && self.frames.is_multiple_of(FRAMES_BEFORE_RING) {
-            self.take_ring(own);
-        }
-        pushed
-    }
-
-    /// Takes a free ring. The marker in the inbox keeps earlier frames ahead of later ones.
-    fn take_ring(&mut self, own: PeerId) {
-        let taken = &self.segment.taken.0;
-        let with_first_free =
-            |taken: u32| (taken.trailing_ones() < RINGS as u32).then(|| taken | (taken + 1));
-        // Pairs with the release in `Sm::close_inlet`.
-        let Ok(before) = taken.fetch_update(Acquire, Relaxed, with_first_free) else {
-            return;
-        };
-        let ring = before.trailing_ones() as usize;
-        let join = Outgoing {
-            kind: kind::JOIN,
-            header: Header {
-                low: ring as u64,
-                high: self.is_guest.into(),
-            },
-            len: 0,
-        };
-        if self.push_shared(own, join, |_| {}) {
-            self.writer = Some(Writer::new(&self.segment.rings[ring]));
-        } else {
-            taken.fetch_and(!(1 << ring), Release);
-        }
-    }
 }
 
 /// Copies a payload. Short ones are two overlapping words, which saves the call to `memcpy`.
@@ -381,10 +306,10 @@ impl Btl for Sm {
             latency_ns: 200,
             bandwidth_mbps: 80_000,
             exclusivity: 65536,
-            eager_limit: 64 << 10,
+            eager_limit: 256 << 10,
             max_inline: self.settings.fragment.clamp(256, Ring::MAX_PAYLOAD) as u64,
             max_send: 0,
-            rdma_threshold: 64 << 10,
+            rdma_threshold: 256 << 10,
         };
         ModuleInfo {
             figures,
@@ -585,49 +510,5 @@ impl Packing for Sm {
             },
             fill,
         )
-    }
-}
-
-impl Regions for Sm {
-    fn create(&mut self, len: usize) -> Result<Region> {
-        let (key, mapping) = self.exchange.offer(len.max(1))?;
-        let base = mapping.as_mut_ptr();
-        self.regions.push((Some(key), mapping));
-        Ok(Region { base, len, key })
-    }
-
-    fn attach(&mut self, endpoint: Endpoint, key: u64, len: usize) -> Result<Option<Region>> {
-        let remote = remote(&mut self.remotes, endpoint)?;
-        let Some(mapping) = self
-            .exchange
-            .attach(remote.id, remote.pid, key, len.max(1))?
-        else {
-            return Ok(None);
-        };
-        let base = mapping.as_mut_ptr();
-        self.regions.push((None, mapping));
-        Ok(Some(Region { base, len, key }))
-    }
-
-    fn release(&mut self, region: &Region) {
-        if let Some(index) = self
-            .regions
-            .iter()
-            .position(|(_, mapping)| mapping.as_mut_ptr() == region.base)
-            && let (Some(key), _) = self.regions.swap_remove(index)
-        {
-            self.exchange.withdraw(key);
-        }
-    }
-
-    fn wake(&mut self, endpoint: Endpoint) {
-        if let Ok(remote) = remote(&mut self.remotes, endpoint)
-            && remote
-                .outlet
-                .as_ref()
-                .is_none_or(|outlet| outlet.segment.sleeper.0.take(false))
-        {
-            self.exchange.doorbell.ring(remote.id);
-        }
     }
 }

@@ -1,7 +1,7 @@
 /* Which message a receive gets: order, wildcards, probes, cancellation and deep queues. */
 #include "check.h"
 
-enum { BURST = 60, LARGE = 150000, DEPTH = 5000 };
+enum { BURST = 60, LARGE = 300000, DEPTH = 5000 };
 
 static int size_of(int number)
 {
