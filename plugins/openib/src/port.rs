@@ -58,6 +58,12 @@ impl Port {
         if device.limits.max_srq == 0 {
             return Err(format!("{name} has no shared receive queues"));
         }
+        if settings.pkey_index >= attributes.pkey_tbl_len.max(1) {
+            return Err(format!(
+                "{name} has no partition at btl_openib_pkey_index {}",
+                settings.pkey_index
+            ));
+        }
         let read_gid = |index| {
             let value = device.gid(number, index)?;
             let fabric = match attributes.link_layer {

@@ -103,7 +103,8 @@ impl Module {
         let (device, settings) = (&port.device, &port.settings);
         let receive_count = settings
             .receive_buffers
-            .min(device.limits.max_srq_wr as u32);
+            .min(device.limits.max_srq_wr as u32)
+            .min(device.limits.max_cqe as u32 / 2);
         let receive_buffers = Buffers::new(device, receive_count, FRAME_LEN)?;
         let send_buffers = Buffers::new(device, settings.send_buffers, FRAME_LEN)?;
         let completions = Completions::new(device, completions_for(&port, FIRST_CONNECTIONS))?;
@@ -127,7 +128,7 @@ impl Module {
             last_epoch: 0,
             stopped: VecDeque::new(),
             reports: Vec::new(),
-            polled: Vec::with_capacity(POLL_BATCH),
+            polled: Completions::list(POLL_BATCH),
             free_to_send: (0..settings.send_buffers).collect(),
             consumed: Vec::with_capacity(SharedReceives::BATCH + POLL_BATCH),
             sleep,

@@ -147,7 +147,10 @@ impl Module {
                     }
                 }
                 Event::Fatal(cause) => return Err(io::Error::other(cause)),
-                Event::PortUp(_) | Event::PortDown(_) | Event::Other => {}
+                Event::LidChanged(number) if number == self.port.number => {
+                    return Err(io::Error::other("the port was given another LID"));
+                }
+                Event::PortUp(_) | Event::PortDown(_) | Event::LidChanged(_) | Event::Other => {}
             }
         }
         let now = Instant::now();

@@ -99,6 +99,8 @@ pub struct Device {
 pub enum Event {
     PortUp(u8),
     PortDown(u8),
+    /// The LID of the port of this number has changed.
+    LidChanged(u8),
     /// The queue pair of this number is in its error state.
     QueuePairFailed(u32),
     /// The device, its completion queue or its shared receive queue is unusable.
@@ -164,6 +166,7 @@ impl Device {
         let event = match raw.event_type {
             IBV_EVENT_PORT_ACTIVE => Event::PortUp(raw.element as u8),
             IBV_EVENT_PORT_ERR => Event::PortDown(raw.element as u8),
+            IBV_EVENT_LID_CHANGE => Event::LidChanged(raw.element as u8),
             IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
                 // SAFETY: these events name a queue pair, which lives until they are acknowledged.
                 Event::QueuePairFailed(unsafe { (*(raw.element as *const ibv_qp)).qp_num })

@@ -57,9 +57,10 @@ impl Completions {
         if entries <= self.entries {
             return Ok(());
         }
-        self.entries = entries;
         // SAFETY: the queue is alive.
-        check(unsafe { (self.verbs.ibv_resize_cq)(self.queue.raw(), entries as i32) })
+        check(unsafe { (self.verbs.ibv_resize_cq)(self.queue.raw(), entries as i32) })?;
+        self.entries = entries;
+        Ok(())
     }
 
     /// Becomes readable at the first completion after [`arm`](Self::arm).
@@ -68,11 +69,20 @@ impl Completions {
         unsafe { BorrowedFd::borrow_raw(self.channel.fields().fd) }
     }
 
-    /// Fills the spare capacity of `found`, as far as there are completions.
+    /// An empty list for [`poll`](Self::poll). A provider writes only the fields that apply to a
+    /// completion, so its spare capacity is initialised.
+    pub fn list(capacity: usize) -> Vec<ibv_wc> {
+        let mut list = vec![ibv_wc::default(); capacity];
+        list.clear();
+        list
+    }
+
+    /// Fills the spare capacity of a [`list`](Self::list), as far as there are completions.
     #[inline]
     pub fn poll(&self, found: &mut Vec<ibv_wc>) -> io::Result<()> {
         let room = found.spare_capacity_mut();
-        // SAFETY: the queue is alive, and the provider initialises as many entries as it reports.
+        // SAFETY: the queue is alive, and the provider reports at most as many entries as there is
+        // room for, which `list` has initialised.
         unsafe {
             let poll = required(operations(self.queue.fields().context).poll_cq)?;
             let count = poll(

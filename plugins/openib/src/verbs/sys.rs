@@ -56,6 +56,7 @@ trunkline_bindings::mirror! {
     const IBV_EVENT_DEVICE_FATAL: u32 = 8;
     const IBV_EVENT_PORT_ACTIVE: u32 = 9;
     const IBV_EVENT_PORT_ERR: u32 = 10;
+    const IBV_EVENT_LID_CHANGE: u32 = 11;
     const IBV_EVENT_SRQ_ERR: u32 = 14;
     ---
     prefix struct ibv_device {
