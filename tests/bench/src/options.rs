@@ -15,7 +15,7 @@ use crate::library::Vendor;
 #[command(bin_name = "cargo xtask bench")]
 pub struct Options {
     /// Only these sets: sm, tcp, crowded, startup, solver, extended, idle, scale, sweep, imb,
-    /// csum, joined, and as root rails and hosts
+    /// csum, joined, threads, and as root rails and hosts
     #[arg(long = "set", value_name = "SET", value_delimiter = ',')]
     pub sets: Vec<String>,
 

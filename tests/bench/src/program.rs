@@ -24,6 +24,7 @@ pub enum Program {
     Footprint,
     Joined,
     Solver,
+    Threads,
     /// Large messages one way, for seconds.
     Stream,
     Imb,
@@ -39,6 +40,7 @@ impl Program {
             Self::Extended => &["tests/bench/c/driver.c", "tests/bench/c/extended.c"],
             Self::Footprint => &["tests/bench/c/footprint.c"],
             Self::Joined => &["tests/bench/c/joined.c"],
+            Self::Threads => &["tests/bench/c/threads.c"],
             Self::Floor => &["tests/bench/c/floor.c"],
             Self::Solver => &["examples/c/cg.c"],
             Self::Stream => &["tests/programs/network/traffic.c"],
@@ -54,7 +56,7 @@ impl Program {
             .current_dir(root())
             .args(FLAGS)
             .args(sources)
-            .arg("-lm")
+            .args(["-lm", "-pthread"])
             .arg("-o")
             .arg(&program);
         if let Some(Library { prefix, .. }) = library {
@@ -83,7 +85,7 @@ impl Program {
                 [milliseconds.to_string()].into_iter().chain(ids).collect()
             }
             Self::Footprint => ids.filter(|id| id != WALL_TIME).collect(),
-            Self::Joined => vec![milliseconds.to_string()],
+            Self::Joined | Self::Threads => vec![milliseconds.to_string()],
             Self::Solver => Vec::new(),
             Self::Stream => vec!["stream".to_owned(), "192".to_owned()],
             Self::Imb => {

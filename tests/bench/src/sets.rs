@@ -258,7 +258,7 @@ fn hosts() -> Set {
 }
 
 fn all(options: &Options) -> Vec<Set> {
-    use Program::{Core, Extended, Footprint, Imb, Joined, Solver};
+    use Program::{Core, Extended, Footprint, Imb, Joined, Solver, Threads};
     use Transport::{Default, Sm, SmAndTcp, Tcp};
 
     let crowded = Job::sized(Core, 8, Default, &CROWDED).peers_within(8);
@@ -313,6 +313,17 @@ fn all(options: &Options) -> Vec<Set> {
             [Job::sized(Core, 2, Sm, &TWO_RANKS)],
         )
         .targets(Some(0.6), Some(1.05)),
+        Set::new(
+            "threads",
+            "Two threads in each of two ranks (µs)",
+            [Job::new(
+                Threads,
+                2,
+                Sm,
+                vec![Case::named("threads", "Stream of 8 B, per message")],
+            )],
+        )
+        .targets(None, Some(1.0)),
         Set::new(
             "tcp",
             "TCP loopback, two ranks (µs)",
