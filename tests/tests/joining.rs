@@ -124,8 +124,9 @@ fn two_processes_join_over_a_socket() {
 #[test]
 fn a_thousand_clients_leave_nothing_in_the_server() {
     let (server, _, name) = service("thousand", 1000, "self,sm,tcp");
-    for btl in TRANSPORTS {
-        for _ in 0..20 {
+    // The transports take turns, so that both have made their buffers when the warm-up ends.
+    for _ in 0..20 {
+        for btl in TRANSPORTS {
             run(alone("service", &["call", "25", &name]).env("TRUNKLINE_MCA_btl", btl))
                 .quiet_success();
         }

@@ -79,6 +79,8 @@ fn imb_threads() {
             .mca("btl", btl)
             .env("LD_LIBRARY_PATH", &libraries)
             .env("OMP_NUM_THREADS", "2")
+            // Two threads share a core, so one that spins in OpenMP would hold up the other.
+            .env("OMP_WAIT_POLICY", "passive")
             .args([
                 "-thread_level",
                 "multiple",
