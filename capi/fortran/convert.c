@@ -1,6 +1,9 @@
 /* The hand-written part of libmpifort: see convert.h. */
 #include "convert.h"
 
+#include <pthread.h>
+#include <search.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,14 +52,18 @@ void count_from_one(MPI_Fint *indices, int count)
             indices[i]++;
 }
 
-static void *allocate(size_t count, size_t size)
+static void *require_memory(void *memory)
 {
-    void *memory = calloc(count, size);
     if (!memory) {
         fprintf(stderr, "Trunkline: no memory to convert the arguments of a Fortran call\n");
         PMPI_Abort(MPI_COMM_WORLD, MPI_ERR_NO_MEM);
     }
     return memory;
+}
+
+static void *allocate(size_t count, size_t size)
+{
+    return require_memory(calloc(count, size));
 }
 
 void free_string(char **string)
@@ -141,10 +148,54 @@ int c_keyval(MPI_Fint keyval)
     return is_predefined(keyval) ? (keyval - 1) | 1 : keyval;
 }
 
+/* The addresses of the values that Fortran has set, which tell them from C's pointers. */
+static void *cells;
+static pthread_mutex_t cells_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static int compare_addresses(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+/* After MPI_ATTR_PUT, C reads an int here, which is right on little-endian machines. */
+void *c_attribute(MPI_Aint value)
+{
+    MPI_Aint *cell = allocate(1, sizeof *cell);
+    *cell = value;
+    pthread_mutex_lock(&cells_lock);
+    void *node = tsearch(cell, &cells, compare_addresses);
+    pthread_mutex_unlock(&cells_lock);
+    require_memory(node);
+    return cell;
+}
+
+static int is_cell(void *attribute)
+{
+    pthread_mutex_lock(&cells_lock);
+    int found = tfind(attribute, &cells, compare_addresses) != NULL;
+    pthread_mutex_unlock(&cells_lock);
+    return found;
+}
+
+static void free_if_cell(void *attribute)
+{
+    pthread_mutex_lock(&cells_lock);
+    if (tdelete(attribute, &cells, compare_addresses))
+        free(attribute);
+    pthread_mutex_unlock(&cells_lock);
+}
+
+static MPI_Aint fortran_value(void *attribute)
+{
+    return is_cell(attribute) ? *(MPI_Aint *)attribute : (MPI_Aint)attribute;
+}
+
 /* C is given the address of a predefined attribute, and Fortran its value. */
 MPI_Aint fortran_attribute(MPI_Fint keyval, void *value)
 {
-    if (!is_predefined(keyval) || c_keyval(keyval) == MPI_WIN_BASE)
+    if (!is_predefined(keyval))
+        return fortran_value(value);
+    if (c_keyval(keyval) == MPI_WIN_BASE)
         return (MPI_Aint)value;
     return c_keyval(keyval) == MPI_WIN_SIZE ? *(MPI_Aint *)value : *(int *)value;
 }
@@ -161,15 +212,21 @@ typedef void delete_procedure(MPI_Fint *object, MPI_Fint *keyval, MPI_Aint *valu
 typedef void query_procedure(MPI_Aint *extra_state, MPI_Status *status, MPI_Fint *ierror);
 typedef void free_procedure(MPI_Aint *extra_state, MPI_Fint *ierror);
 typedef void cancel_procedure(MPI_Aint *extra_state, MPI_Fint *complete, MPI_Fint *ierror);
+typedef void conversion_procedure(void *user, MPI_Fint *datatype, MPI_Fint *count, void *file,
+                                  MPI_Offset *position, MPI_Aint *extra_state, MPI_Fint *ierror);
+typedef void extent_procedure(MPI_Fint *datatype, MPI_Aint *extent, MPI_Aint *extra_state,
+                              MPI_Fint *ierror);
 
 int call_copy_fn(MPI_Comm object, int keyval, void *state, void *value, void *copy, int *flag)
 {
     struct callbacks *callbacks = state;
     copy_procedure *procedure = callbacks->procedures[0];
-    MPI_Aint original = (MPI_Aint)value, result = 0;
+    MPI_Aint original = fortran_value(value), result = 0;
     MPI_Fint ierror = MPI_SUCCESS;
     procedure(&object, &keyval, &callbacks->extra_state, &original, &result, flag, &ierror);
-    *(void **)copy = (void *)result;
+    /* A copy belongs to the language that set the original. */
+    if (ierror == MPI_SUCCESS && *flag)
+        *(void **)copy = is_cell(value) ? c_attribute(result) : (void *)result;
     return ierror;
 }
 
@@ -177,9 +234,11 @@ int call_delete_fn(MPI_Comm object, int keyval, void *value, void *state)
 {
     struct callbacks *callbacks = state;
     delete_procedure *procedure = callbacks->procedures[1];
-    MPI_Aint attribute = (MPI_Aint)value;
+    MPI_Aint attribute = fortran_value(value);
     MPI_Fint ierror = MPI_SUCCESS;
     procedure(&object, &keyval, &attribute, &callbacks->extra_state, &ierror);
+    if (ierror == MPI_SUCCESS)
+        free_if_cell(value);
     return ierror;
 }
 
@@ -208,5 +267,35 @@ int call_cancel_fn(void *state, int complete)
     cancel_procedure *procedure = callbacks->procedures[2];
     MPI_Fint ierror = MPI_SUCCESS;
     procedure(&callbacks->extra_state, &complete, &ierror);
+    return ierror;
+}
+
+static int call_conversion(int which, void *user, MPI_Datatype datatype, int count, void *file,
+                           MPI_Offset position, struct callbacks *callbacks)
+{
+    conversion_procedure *procedure = callbacks->procedures[which];
+    MPI_Fint ierror = MPI_SUCCESS;
+    procedure(user, &datatype, &count, file, &position, &callbacks->extra_state, &ierror);
+    return ierror;
+}
+
+int call_read_conversion_fn(void *user, MPI_Datatype datatype, int count, void *file,
+                            MPI_Offset position, void *state)
+{
+    return call_conversion(0, user, datatype, count, file, position, state);
+}
+
+int call_write_conversion_fn(void *user, MPI_Datatype datatype, int count, void *file,
+                             MPI_Offset position, void *state)
+{
+    return call_conversion(1, user, datatype, count, file, position, state);
+}
+
+int call_extent_fn(MPI_Datatype datatype, MPI_Aint *extent, void *state)
+{
+    struct callbacks *callbacks = state;
+    extent_procedure *procedure = callbacks->procedures[2];
+    MPI_Fint ierror = MPI_SUCCESS;
+    procedure(&datatype, extent, &callbacks->extra_state, &ierror);
     return ierror;
 }

@@ -4,6 +4,9 @@
 /* Makes `name` a second name of the wrapper p`name`, which a profiler may replace. */
 #define PROFILED(name) extern __typeof__(p##name) name __attribute__((weak, alias("p" #name)))
 
+/* MPI_CONVERSION_FN_NULL, which is known by its address. */
+void mpi_conversion_fn_null_(void);
+
 #pragma GCC visibility push(hidden)
 
 /* Stores `code` unless the optional `ierror` is absent, and tells whether the call failed.
@@ -37,6 +40,8 @@ void fortran_string(char *text, size_t length, const char *source);
 
 /* Attributes */
 int c_keyval(MPI_Fint keyval);
+/* The address of a copy of `value`: what C sees of an attribute that Fortran sets. */
+void *c_attribute(MPI_Aint value);
 MPI_Aint fortran_attribute(MPI_Fint keyval, void *value);
 
 /* C is given the call_ functions, and as their extra state the Fortran procedures to call. */
@@ -50,5 +55,7 @@ MPI_Comm_delete_attr_function call_delete_fn;
 MPI_Grequest_query_function call_query_fn;
 MPI_Grequest_free_function call_free_fn;
 MPI_Grequest_cancel_function call_cancel_fn;
+MPI_Datarep_conversion_function call_read_conversion_fn, call_write_conversion_fn;
+MPI_Datarep_extent_function call_extent_fn;
 
 #pragma GCC visibility pop

@@ -37,3 +37,30 @@ ALSO(mpi_win_null_delete_fn_, mpi_comm_null_delete_fn_);
 void mpi_f_sync_reg_(void *buffer)
 {
 }
+
+/* Never called: MPI_Register_datarep takes its address to mean no conversion. */
+void mpi_conversion_fn_null_(void)
+{
+}
+
+/* MPI_SIZEOF, under the names by which programs compiled with MPICH's module mpi call it. */
+#define SIZEOF(name, bytes)                              \
+    void name(void *x, MPI_Fint *size, MPI_Fint *ierror) \
+    {                                                    \
+        *size = bytes;                                   \
+        *ierror = MPI_SUCCESS;                           \
+    }
+#define SIZEOF_MPI(type, bytes)                        \
+    SIZEOF(__mpi_sizeofs_MOD_mpi_sizeof_##type, bytes) \
+    SIZEOF(__mpi_sizeofs_MOD_mpi_sizeof_##type##v, bytes)
+
+SIZEOF_MPI(ch1, 1)
+SIZEOF_MPI(l4, 4)
+SIZEOF_MPI(i1, 1)
+SIZEOF_MPI(i2, 2)
+SIZEOF_MPI(i4, 4)
+SIZEOF_MPI(i8, 8)
+SIZEOF_MPI(r4, 4)
+SIZEOF_MPI(r8, 8)
+SIZEOF_MPI(cx8, 8)
+SIZEOF_MPI(cx16, 16)

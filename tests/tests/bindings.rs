@@ -79,6 +79,8 @@ fn fortran() {
         return;
     }
     for source in ["include_file.f", "use_mpi.f90", "use_f08.f90"] {
-        assert_passes(Job::new(compile(Path::new("bindings").join(source))), 3);
+        let scratch = tempfile::NamedTempFile::new().unwrap();
+        let job = Job::new(compile(Path::new("bindings").join(source)));
+        assert_passes(job.args([scratch.path().to_str().unwrap()]), 3);
     }
 }

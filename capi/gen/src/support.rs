@@ -14,6 +14,16 @@ Every function of MPI 4.1 links, under its `MPI_` and `PMPI_` names, from `libmp
 MPICH ABI) and from `libmpi_abi.so.1` (the standard ABI, which omits the removed functions and
 the `c2f` conversions). An unsupported function raises `MPI_ERR_UNSUPPORTED_OPERATION`.
 A function's large-count variant (`_c`) is supported whenever the function is.
+
+`libmpifort.so.12` gives `mpif.h`, `use mpi` and `use mpi_f08` the same functions, and
+`MPI_F_sync_reg`. Both modules have `MPI_Sizeof`. Fortran lacks:
+
+- what only C has: `MPI_T_*` and the conversions `_c2f`, `_f2c`, `_c2f08`, `_f082c`, `_toint` and
+  `_fromint`;
+- `MPI_Op_create_c`, `MPI_Register_datarep_c` and `MPI_CONVERSION_FN_NULL_C`;
+- `MPI_SIZEOF` in `mpif.h`;
+- the abstract interfaces of callbacks in `mpi_f08`, other than `MPI_User_function` and
+  `MPI_Comm_errhandler_function`. Callbacks themselves need none.
 ";
 
 /// The text of the page.

@@ -2,11 +2,19 @@
 program use_mpi
   use mpi
   implicit none
-  integer :: ierror, rank, ranks, left, received, which, key, copy
+  integer :: ierror, rank, ranks, left, received, which, key, copy, file, bytes
   integer :: requests(2), status(MPI_STATUS_SIZE)
   integer(MPI_ADDRESS_KIND) :: value
   logical :: found
-  external :: add_state
+  character(4096) :: path
+  external :: add_state, negate, integer_extent
+  interface
+    subroutine sizeof_in_mpich(x, size, ierror) bind(C, name='__mpi_sizeofs_MOD_mpi_sizeof_r8v')
+      use, intrinsic :: iso_c_binding
+      real(c_double) :: x(*)
+      integer(c_int) :: size, ierror
+    end subroutine
+  end interface
 
   call MPI_Init(ierror)
   call MPI_Comm_rank(MPI_COMM_WORLD, rank, ierror)
@@ -29,6 +37,25 @@ program use_mpi
   call MPI_Comm_free(copy, ierror)
   if (copy /= MPI_COMM_NULL) error stop 3
 
+  call MPI_Sizeof(requests, bytes, ierror)
+  if (bytes /= 4 .or. ierror /= MPI_SUCCESS) error stop 4
+  call MPI_Sizeof((1d0, 1d0), bytes, ierror)
+  if (bytes /= 16) error stop 5
+  call sizeof_in_mpich([1d0], bytes, ierror)
+  if (bytes /= 8) error stop 6
+
+  ! Writing negates and reading does not.
+  call MPI_Register_datarep('negated', MPI_CONVERSION_FN_NULL, negate, integer_extent, &
+                            4_MPI_ADDRESS_KIND, ierror)
+  call get_command_argument(1, path)
+  call MPI_File_open(MPI_COMM_WORLD, path, MPI_MODE_CREATE + MPI_MODE_RDWR, MPI_INFO_NULL, file, ierror)
+  call MPI_File_set_view(file, 4_MPI_OFFSET_KIND * rank, MPI_INTEGER, MPI_INTEGER, 'negated', &
+                         MPI_INFO_NULL, ierror)
+  call MPI_File_write_at(file, 0_MPI_OFFSET_KIND, rank + 7, 1, MPI_INTEGER, status, ierror)
+  call MPI_File_read_at(file, 0_MPI_OFFSET_KIND, received, 1, MPI_INTEGER, status, ierror)
+  if (ierror /= MPI_SUCCESS .or. received /= -(rank + 7)) error stop 7
+  call MPI_File_close(file, ierror)
+
   call MPI_Finalize(ierror)
   print '(a)', 'passed'
 end program
@@ -42,4 +69,23 @@ subroutine add_state(comm, keyval, state, original, copied, flag, code)
   copied = original + state
   flag = comm == MPI_COMM_WORLD
   code = MPI_SUCCESS
+end subroutine
+
+subroutine negate(user, datatype, count, file, position, state, code)
+  use mpi
+  implicit none
+  integer :: user(*), datatype, count, file(count), code
+  integer(MPI_OFFSET_KIND) :: position
+  integer(MPI_ADDRESS_KIND) :: state
+  file = -user(position + 1:position + count)
+  code = merge(MPI_SUCCESS, MPI_ERR_TYPE, datatype == MPI_INTEGER .and. state == 4)
+end subroutine
+
+subroutine integer_extent(datatype, extent, state, code)
+  use mpi
+  implicit none
+  integer :: datatype, code
+  integer(MPI_ADDRESS_KIND) :: extent, state
+  extent = state
+  code = merge(MPI_SUCCESS, MPI_ERR_TYPE, datatype == MPI_INTEGER)
 end subroutine

@@ -42,9 +42,7 @@ impl Style {
 
 /// The functions that Fortran has.
 fn functions(table: &Table) -> impl Iterator<Item = &Function> {
-    const ONLY_C: [&str; 7] = [
-        "MPI_T_", "_c2f", "_f2c", "_f082c", "_toint", "_fromint", "_datarep",
-    ];
+    const ONLY_C: [&str; 6] = ["MPI_T_", "_c2f", "_f2c", "_f082c", "_toint", "_fromint"];
     table
         .functions()
         .filter(|function| !ONLY_C.iter().any(|part| function.name.contains(part)))

@@ -10,7 +10,12 @@ pub fn wrappers(table: &Table) -> String {
     let mut text = String::from("#include \"convert.h\"\n");
     for function in functions(table) {
         for &style in [Style::Integers].iter().chain(f08_styles(function)) {
-            write_wrapper(&mut text, function, style);
+            write_wrapper(&mut text, function, style, &style.name(function));
+        }
+        // The standard gives the `TYPE(C_PTR)` form of these a linker name of its own.
+        if function.parameters().any(|each| each.name == "baseptr") {
+            let name = format!("{}_cptr", function.name);
+            write_wrapper(&mut text, function, Style::Integers, &name);
         }
     }
     text
@@ -27,7 +32,7 @@ struct Wrapper {
     after: String,
 }
 
-fn write_wrapper(text: &mut String, function: &Function, style: Style) {
+fn write_wrapper(text: &mut String, function: &Function, style: Style, name: &str) {
     let mut wrapper = Wrapper::default();
     for parameter in function.parameters() {
         let argument = match is_omitted(function, parameter) {
@@ -54,7 +59,7 @@ fn write_wrapper(text: &mut String, function: &Function, style: Style) {
         None => ("void", call),
     };
     parameters.extend(lengths);
-    let name = style.name(function).to_lowercase();
+    let name = name.to_lowercase();
     emit!(text, "\n{returns} p{name}_({})", parameters.join(", "));
     emit!(
         text,
@@ -91,7 +96,7 @@ impl Wrapper {
                 let state = format!("(struct callbacks){{*{name}, {{{}}}}}", names.join(", "));
                 (attribute, format!("keep_callbacks({state})"))
             }
-            "attribute" => (attribute, format!("(void *)(MPI_Aint)*{name}")),
+            "attribute" => (attribute, format!("c_attribute(*{name})")),
             "attribute_out" => {
                 let keyval = function.parameters().find(|each| each.kind == "keyval");
                 let keyval = keyval.map_or("", |each| &each.name);
@@ -103,7 +108,11 @@ impl Wrapper {
                 (attribute, "&found".to_owned())
             }
             "keyval" if !parameter.is_indirect() => (c_type, format!("c_keyval(*{name})")),
-            "query_fn" | "free_fn" | "cancel_fn" => ("void", format!("call_{kind}")),
+            "query_fn" | "free_fn" | "cancel_fn" | "extent_fn" => ("void", format!("call_{kind}")),
+            "conversion_fn" => (
+                "void",
+                format!("{name} == mpi_conversion_fn_null_ ? 0 : call_{name}"),
+            ),
             _ if kind.ends_with("_copy_fn") => ("void", "call_copy_fn".to_owned()),
             _ if kind.ends_with("_delete_fn") => ("void", "call_delete_fn".to_owned()),
             "file" => ("MPI_Fint", self.convert_file(parameter)),
