@@ -11,6 +11,7 @@ mod pattern;
 mod pointers;
 mod representation;
 mod shared;
+mod spare;
 mod storage;
 mod tiling;
 mod two_phase;

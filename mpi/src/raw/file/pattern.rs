@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::spare::Spare;
 use super::tiling::Extent;
 
 /// Evenly spaced pieces within a window.
@@ -65,14 +66,14 @@ impl Pattern {
 /// A stretch of a file in memory, which remembers the bytes that were stored in it.
 #[derive(Debug, Default)]
 pub(super) struct Window {
-    bytes: Vec<u8>,
+    bytes: Spare,
     stored: fixedbitset::FixedBitSet,
 }
 
 impl Window {
     /// Starts again with `len` bytes, none of them stored.
     pub fn reset(&mut self, len: usize) {
-        self.bytes.resize(len, 0);
+        self.bytes = Spare::new(len);
         self.stored.grow(len);
         self.stored.clear();
     }

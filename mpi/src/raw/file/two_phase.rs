@@ -12,6 +12,7 @@ use trunkline_datatype::Buffer;
 use super::hints::Hints;
 use super::members::Members;
 use super::pattern::{Pattern, Window};
+use super::spare::Spare;
 use super::storage::{SMALL_PIECE, Storage};
 use super::tiling::{Extent, Tiling};
 use crate::raw::Result;
@@ -62,7 +63,7 @@ pub(super) struct Plan {
 struct Share {
     rank: usize,
     patterns: Vec<Pattern>,
-    bytes: Vec<u8>,
+    bytes: Spare,
 }
 
 /// The traffic of one round.
@@ -175,9 +176,12 @@ impl Access<'_> {
                 outcome = self.storage.read_at(&mut window[hull], start).map(drop);
             }
             for share in &mut round.served {
-                share.bytes.clear();
-                Pattern::pieces(&share.patterns)
-                    .for_each(|piece| share.bytes.extend_from_slice(&window[piece]));
+                let mut filled = 0;
+                Pattern::pieces(&share.patterns).for_each(|piece| {
+                    let place = &mut share.bytes[filled..][..piece.len()];
+                    filled += piece.len();
+                    place.copy_from_slice(&window[piece]);
+                });
             }
             self.move_bytes(&round.served, &mut round.mine)?;
             for (share, place) in round.mine.iter().zip(&round.places) {
@@ -230,7 +234,7 @@ impl Access<'_> {
                 round.mine.push(Share {
                     rank,
                     patterns,
-                    bytes: vec![0; bytes],
+                    bytes: Spare::new(bytes),
                 });
                 round.places.push(*done..*done + bytes);
                 *done += bytes;
@@ -266,7 +270,7 @@ impl Access<'_> {
                 round.served.push(Share {
                     rank,
                     patterns,
-                    bytes: vec![0; heard.bytes as usize],
+                    bytes: Spare::new(heard.bytes as usize),
                 });
             }
         }

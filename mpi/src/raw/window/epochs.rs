@@ -253,7 +253,11 @@ impl Window {
 
     /// Returns once all ranks' accesses are complete.
     pub(super) fn settle(&self) -> Result<()> {
-        let flushed = self.confirm(self.everyone(), Action::Flush);
+        let flushed = match self.reach {
+            // The barrier alone orders loads and stores.
+            Reach::Mapped(_) => Ok(()),
+            Reach::Remote { .. } => self.confirm(self.everyone(), Action::Flush),
+        };
         block_on(self.comm.coll.call().barrier())?;
         flushed
     }
