@@ -19,6 +19,8 @@ mod attach;
 #[cfg(not(loom))]
 mod component;
 #[cfg(not(loom))]
+mod copier;
+#[cfg(not(loom))]
 mod doorbell;
 #[cfg(not(loom))]
 mod guests;

@@ -1,6 +1,7 @@
 //! The module: frames into peers' segments, and out of our own.
 
 use crate::attach::{ASK_AGAIN, Exchange};
+use crate::copier::{Copier, LEAST_TIMED};
 use crate::guests::ROLL_CALL;
 use crate::memory::{Key, Mapping};
 use crate::outlet::Outlet;
@@ -40,6 +41,7 @@ pub struct Remote {
     /// Whether it belongs to another job, and so is watched.
     pub is_guest: bool,
     pub has_ended: bool,
+    copier: Copier,
 }
 
 /// A ring of our segment that one peer writes.
@@ -163,6 +165,19 @@ impl Sm {
             self.blocked.push(endpoint);
         }
         Ok(if pushed { Sent::Done } else { Sent::Again })
+    }
+
+    #[inline(never)]
+    fn push_long(&mut self, endpoint: Endpoint, header: Header, payload: &[u8]) -> Result<Sent> {
+        let frame = Outgoing {
+            kind: kind::DATA,
+            header,
+            len: payload.len(),
+        };
+        let mut copier = remote(&mut self.remotes, endpoint)?.copier;
+        let sent = self.push(endpoint, frame, |to| copier.copy(to, payload))?;
+        remote(&mut self.remotes, endpoint)?.copier = copier;
+        Ok(sent)
     }
 
     #[inline(always)]
@@ -367,6 +382,7 @@ impl Btl for Sm {
                 reachable: None,
                 is_guest: peer.process.secret != self.process.secret,
                 has_ended: false,
+                copier: Copier::default(),
             });
             free as Endpoint
         });
@@ -426,6 +442,9 @@ impl Btl for Sm {
                 self.exchange.doorbell.ring(*id);
             }
             return Ok(Sent::Done);
+        }
+        if payload.len() >= LEAST_TIMED {
+            return self.push_long(endpoint, header, payload);
         }
         self.push(endpoint, frame, |to| to.copy_from_slice(payload))
     }

@@ -1,0 +1,88 @@
+//! Chooses how long payloads are written into a peer's ring.
+//!
+//! Between cores that share a cache, ordinary stores are twice as fast as ones that go straight to
+//! memory. Between distant cores it is the other way round, since each line must first be taken
+//! from the reader. Ranks move, and virtual cores do too, so both ways are timed now and then.
+
+use std::time::Instant;
+
+/// Shorter payloads are always copied the ordinary way.
+pub const LEAST_TIMED: usize = 4096;
+/// One copy in this many is timed, the two ways in turn.
+const TIMING_PERIOD: u32 = 64;
+/// Streaming leaves the reader to fetch from memory, so it must save the writer this factor.
+const STREAMING_MARGIN: u32 = 3;
+
+#[derive(Clone, Copy, Default)]
+pub struct Copier {
+    copies: u32,
+    /// Nanoseconds per KiB with ordinary and with streaming stores; 0 until it is measured.
+    costs: [u32; 2],
+}
+
+impl Copier {
+    /// Copies `from` to `to`, which is as long.
+    pub fn copy(&mut self, to: &mut [u8], from: &[u8]) {
+        self.copies = self.copies.wrapping_add(1);
+        let mut write = |streaming| {
+            if streaming {
+                stream(to, from)
+            } else {
+                to.copy_from_slice(from)
+            }
+        };
+        if !self.copies.is_multiple_of(TIMING_PERIOD) {
+            let [ordinary, streaming] = self.costs;
+            return write(streaming > 0 && ordinary / STREAMING_MARGIN > streaming);
+        }
+        let way = (self.copies / TIMING_PERIOD % 2) as usize;
+        let started = Instant::now();
+        write(way == 1);
+        let cost = (started.elapsed().as_nanos() * 1024 / from.len().max(1) as u128)
+            .clamp(1, 1 << 20) as u32;
+        // An interrupt or a page fault can only make a copy slower, so a rise counts for less.
+        let known = &mut self.costs[way];
+        *known = if *known == 0 {
+            cost
+        } else {
+            cost.min(*known + *known / 2 + 1)
+        };
+    }
+}
+
+/// Copies past the caches.
+#[cfg(target_arch = "x86_64")]
+fn stream(to: &mut [u8], from: &[u8]) {
+    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    // SAFETY: any bytes are a valid vector.
+    let (head, vectors, tail) = unsafe { to.align_to_mut::<__m128i>() };
+    let (from_head, rest) = from.split_at(head.len());
+    let (from_vectors, from_tail) = rest.split_at(size_of_val(vectors));
+    for (to, from) in vectors.iter_mut().zip(from_vectors.as_chunks::<16>().0) {
+        // SAFETY: `to` is an aligned vector, and `from` has as many bytes.
+        unsafe { _mm_stream_si128(to, _mm_loadu_si128(from.as_ptr().cast())) };
+    }
+    // SAFETY: every x86-64 has it. A release store alone would not order the stores above.
+    unsafe { _mm_sfence() };
+    head.copy_from_slice(from_head);
+    tail.copy_from_slice(from_tail);
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn stream(to: &mut [u8], from: &[u8]) {
+    to.copy_from_slice(from);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn streaming_copies_exactly_the_bytes_at_any_alignment() {
+        let from: Vec<u8> = (1..=200).collect();
+        for (start, len) in (0..17).flat_map(|start| (0..180).map(move |len| (start, len))) {
+            let (mut to, mut expected) = ([0; 200], [0; 200]);
+            super::stream(&mut to[start..][..len], &from[3..][..len]);
+            expected[start..][..len].copy_from_slice(&from[3..][..len]);
+            assert_eq!(to, expected);
+        }
+    }
+}
