@@ -19,8 +19,6 @@ mod attach;
 #[cfg(not(loom))]
 mod component;
 #[cfg(not(loom))]
-mod copier;
-#[cfg(not(loom))]
 mod doorbell;
 #[cfg(not(loom))]
 mod guests;

@@ -1,7 +1,6 @@
 //! The module: frames into peers' segments, and out of our own.
 
 use crate::attach::{ASK_AGAIN, Exchange};
-use crate::copier::{Copier, LEAST_TIMED};
 use crate::guests::ROLL_CALL;
 use crate::memory::{Key, Mapping};
 use crate::outlet::Outlet;
@@ -12,6 +11,7 @@ use nix::unistd::{getpid, getuid};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant};
+use trunkline_copier::{Copier, LEAST_TIMED};
 use trunkline_plugin_sdk::abi::PROCESS_OVERSUBSCRIBED;
 use trunkline_plugin_sdk::{
     Btl, Endpoint, Error, Extensions, Figures, Flow, Header, Link, ModuleInfo, Packing, Peer,

@@ -6,11 +6,13 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 use std::task::Poll;
 
+use trunkline_copier::{Copier, LEAST_TIMED};
 use trunkline_framework::{Fault, Peer, Team, drowsy, job, note_activity};
 
 use super::region::{BUFFERS, INLINE, POSTS, Region};
@@ -31,6 +33,7 @@ pub(crate) struct Board {
     all_finished: Cell<u64>,
     /// The last step that used each of this rank's buffers.
     last_use: [Cell<u64>; BUFFERS],
+    copier: Cell<Copier>,
 }
 
 // SAFETY: only the collective whose turn it is uses the board, and turns pass with release and
@@ -73,6 +76,7 @@ impl Board {
             last_step: Cell::new(0),
             all_finished: Cell::new(0),
             last_use: Default::default(),
+            copier: Cell::default(),
         }))
     }
 
@@ -125,6 +129,28 @@ impl Board {
             self.all_finished.set(least);
         }
         Ok(self.place(self.rank, step))
+    }
+
+    /// Copies `len` bytes into this rank's place.
+    ///
+    /// # Safety
+    /// `from` must be readable, and `place` claimed, for that many bytes.
+    #[inline]
+    pub(super) unsafe fn write(&self, place: *mut u8, from: *const u8, len: usize) {
+        if len < LEAST_TIMED {
+            // SAFETY: the caller vouches for both ranges, and only one is on the board.
+            return unsafe { place.copy_from_nonoverlapping(from, len) };
+        }
+        // SAFETY: likewise; the claim keeps others from the place.
+        let (to, from) = unsafe {
+            (
+                slice::from_raw_parts_mut(place, len),
+                slice::from_raw_parts(from, len),
+            )
+        };
+        let mut copier = self.copier.get();
+        copier.copy(to, from);
+        self.copier.set(copier);
     }
 
     /// Publishes this rank's place, as part of a message of `len` bytes.

@@ -19,16 +19,6 @@ fn ranges(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
     std::iter::successors(from(0), move |range| from(range.end))
 }
 
-/// Packs as much of `range` as `data` has.
-#[inline]
-fn pack(data: &Buffer, range: &Range<usize>, place: *mut u8) {
-    if range.start < data.len() {
-        // SAFETY: the range is cut to the collective's buffer (the crate's contract), and callers
-        // give a claimed place with room for it.
-        unsafe { data.pack_raw(range.start, place, range.end.min(data.len()) - range.start) }
-    }
-}
-
 /// Unpacks as much of `range` as `data` has room for.
 #[inline]
 fn unpack(data: &Buffer, range: &Range<usize>, place: *const u8) {
@@ -39,6 +29,23 @@ fn unpack(data: &Buffer, range: &Range<usize>, place: *const u8) {
 }
 
 impl Board {
+    /// Packs as much of `range` as `data` has.
+    #[inline]
+    fn pack(&self, data: &Buffer, range: &Range<usize>, place: *mut u8) {
+        if range.start >= data.len() {
+            return;
+        }
+        let len = range.end.min(data.len()) - range.start;
+        // SAFETY: the range is cut to the collective's buffer (the crate's contract), and callers
+        // give a claimed place with room for it.
+        unsafe {
+            match data.as_contiguous() {
+                Some(base) => self.write(place, base.add(range.start), len),
+                None => data.pack_raw(range.start, place, len),
+            }
+        }
+    }
+
     #[inline]
     pub async fn barrier(&self) -> Result {
         let step = self.step(0, Pace::Lockstep);
@@ -64,7 +71,7 @@ impl Board {
             let step = self.step(data.len(), Pace::RunAhead);
             let place = self.claim(step).await?;
             if step.is_inline() {
-                pack(data, &part, place);
+                self.pack(data, &part, place);
                 self.post(step, data.len());
             } else {
                 let filled = self.counter(self.rank, step);
@@ -72,7 +79,7 @@ impl Board {
                 filled.store(0, Relaxed);
                 for piece in ranges(part.len(), tuning().sm_piece_size) {
                     let range = part.start + piece.start..part.start + piece.end;
-                    pack(data, &range, place.wrapping_add(piece.start));
+                    self.pack(data, &range, place.wrapping_add(piece.start));
                     // Pairs with the load in `reach`, from `follow`.
                     filled.store(piece.end as u64, Release);
                     if piece.start == 0 {
@@ -131,7 +138,7 @@ impl Board {
         let mut copied = Ok(());
         for part in ranges(len, self.capacity()) {
             let step = self.step(len, Pace::Lockstep);
-            pack(own.unwrap_or(&own_block), &part, self.claim(step).await?);
+            self.pack(own.unwrap_or(&own_block), &part, self.claim(step).await?);
             self.post(step, len);
             if let Some(own) = own.filter(|_| part.start == 0) {
                 copied = copy(own, &own_block);
@@ -169,7 +176,7 @@ impl Board {
             let place = self.claim(step).await?;
             for rank in self.others() {
                 let block = outgoing.unwrap_or(incoming).get(rank);
-                pack(&block, &part, place.wrapping_add(rank * stride));
+                self.pack(&block, &part, place.wrapping_add(rank * stride));
             }
             self.post(step, len);
             if let Some(outgoing) = outgoing.filter(|_| part.start == 0) {

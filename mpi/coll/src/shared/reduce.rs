@@ -12,11 +12,19 @@ use crate::{Reduction, Result};
 #[inline]
 fn copy(part: &Reduction, from: *const u8, to: *mut u8) {
     // SAFETY: one side is the collective's buffer (the crate's contract), and the other a place on
-    // the board with room for the part, claimed if it is written and posted if it is read.
+    // the board with room for the part, which is posted or this rank's own.
     unsafe { ptr::copy_nonoverlapping(from, to, part.len()) }
 }
 
 impl Board {
+    /// Copies the elements of a dense reduction into this rank's place.
+    #[inline]
+    fn offer(&self, part: &Reduction, from: *const u8, place: *mut u8) {
+        // SAFETY: `from` is the collective's buffer (the crate's contract), and callers give a claimed
+        // place with room for the part.
+        unsafe { self.write(place, from, part.len()) }
+    }
+
     /// Whether the board can hold an element for every rank.
     #[inline]
     pub fn suits_reduction(&self, all: &Reduction) -> bool {
@@ -41,7 +49,7 @@ impl Board {
             },
         );
         let place = self.claim(step).await?;
-        copy(all, all.input, place);
+        self.offer(all, all.input, place);
         self.post(step, len);
         let mut outcome = Ok(());
         if wanted {
@@ -81,14 +89,20 @@ impl Board {
             let place = self.claim(step).await?;
             for rank in self.others() {
                 let part = slice(round, rank);
-                copy(&part, part.input, place.wrapping_add(rank * stride));
+                self.offer(&part, part.input, place.wrapping_add(rank * stride));
             }
             if let Some(previous) = previous {
                 let (part, offset) = (slice(round - 1, self.rank), self.rank * stride);
                 let result = place.wrapping_add(offset);
-                self.fold(&part, part.input, previous, offset, result);
-                if wanted {
-                    copy(&part, result, part.output);
+                // From three ranks on, a fold overwrites its output before it has read every operand.
+                if wanted && (self.size == 2 || !all.is_in_place()) {
+                    self.fold(&part, part.input, previous, offset, part.output);
+                    self.offer(&part, part.output, result);
+                } else {
+                    self.fold(&part, part.input, previous, offset, result);
+                    if wanted {
+                        copy(&part, result, part.output);
+                    }
                 }
                 self.finish(previous);
             }

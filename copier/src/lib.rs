@@ -1,4 +1,4 @@
-//! Chooses how long payloads are written into a peer's ring.
+//! Chooses how long payloads are written to shared memory that another core reads.
 //!
 //! Between cores that share a cache, ordinary stores are twice as fast as ones that go straight to
 //! memory. Between distant cores it is the other way round, since each line must first be taken
@@ -6,13 +6,14 @@
 
 use std::time::Instant;
 
-/// Shorter payloads are always copied the ordinary way.
+/// Shorter payloads are not worth a [`Copier`].
 pub const LEAST_TIMED: usize = 4096;
 /// One copy in this many is timed, the two ways in turn.
 const TIMING_PERIOD: u32 = 64;
 /// Streaming leaves the reader to fetch from memory, so it must save the writer this factor.
 const STREAMING_MARGIN: u32 = 3;
 
+/// One writer's measurements.
 #[derive(Clone, Copy, Default)]
 pub struct Copier {
     copies: u32,
