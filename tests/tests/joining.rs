@@ -30,6 +30,8 @@ fn port_of(server: &mut Running) -> String {
 fn service(test: &str, clients: usize, btl: &str) -> (Running, String, String) {
     let name = format!("{test} {btl} {}", std::process::id());
     let mut command = alone("service", &["serve", &clients.to_string(), &name]);
+    // The server measures its heap, and glibc counts the chunks in this cache as used.
+    command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
     let deadline = DEADLINE * (1 + clients as u32 / 250);
     let mut server = Running::start(command.env("TRUNKLINE_MCA_btl", btl), &[], deadline);
     let port = port_of(&mut server);

@@ -81,6 +81,10 @@ impl Ob1 {
     pub fn free_context(&mut self, id: u32) {
         if id >= RESERVED {
             self.core.matcher.freed.push_back(id);
+            for lane in self.core.matcher.lanes(id) {
+                lane.receives.recent.shrink_to_fit();
+                lane.messages.recent.shrink_to_fit();
+            }
         }
     }
 }
