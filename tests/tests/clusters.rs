@@ -52,7 +52,7 @@ fn under_slurm() {
     );
 
     let mut salloc = hosts.slurm("salloc");
-    salloc.args(["--quiet", "-N2", "-n2"]);
+    salloc.args(["-N2", "-n2"]);
     assert_traffic_over(salloc.arg(prefix().join("bin/mpirun")), "tcp");
 
     let mut unserved = hosts.slurm("srun");

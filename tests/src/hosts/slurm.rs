@@ -53,6 +53,10 @@ impl Hosts {
     pub fn slurm(&self, program: &str) -> Command {
         let mut command = self[0].command(program);
         command.env("SLURM_CONF", self.file("slurm.conf"));
+        // These say so on standard error when the job before has yet to give back its nodes.
+        if matches!(program, "srun" | "salloc") {
+            command.arg("--quiet");
+        }
         command
     }
 }

@@ -71,9 +71,7 @@ fn slurm() {
     assert_eq!(refused.stdout, "");
 
     let mut salloc = hosts.slurm("salloc");
-    salloc
-        .args(["--quiet", "-N3", "-n4"])
-        .arg(prefix().join("bin/mpirun"));
+    salloc.args(["-N3", "-n4"]).arg(prefix().join("bin/mpirun"));
     let outcome = run(salloc.args(["--mca", "plm_rsh_agent", "false", RANK, "place"]));
     assert_eq!(
         outcome.quiet_success().sorted_lines(),
