@@ -1,0 +1,9 @@
+//! The traffic report of a job: its data, the advice that follows from it, and its page.
+
+#![forbid(unsafe_code)]
+
+mod data;
+
+pub use data::{
+    Event, Pair, Parameter, Rail, Rank, Rejection, Report, Route, SizeClass, VERSION, Volume,
+};
