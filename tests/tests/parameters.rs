@@ -117,6 +117,29 @@ fn an_open_mpi_script_runs_without_clutter() {
 }
 
 #[test]
+fn open_mpis_placement_parameters_are_the_defaults_of_the_options() {
+    let placed = |job: Job| job.options(["--report-bindings"]).run().success().stderr;
+    let alone = || Job::new("true").ranks(1);
+    let by_option = |unit| placed(alone().options(["--bind-to", unit]));
+    for name in ["hwloc_base_binding_policy", "hwloc_default_binding_policy"] {
+        assert_eq!(placed(alone().mca(name, "hwthread")), by_option("hwthread"));
+        let beaten = alone().mca(name, "hwthread").options(["--bind-to", "none"]);
+        assert_eq!(placed(beaten), by_option("none"));
+    }
+    for name in ["rmaps_base_mapping_policy", "rmaps_default_mapping_policy"] {
+        let job = |policy| {
+            let job = Job::new("printenv").args(["OMPI_UNIVERSE_SIZE"]).ranks(1);
+            job.env(&format!("OMPI_MCA_{name}"), policy)
+        };
+        assert_eq!(job("ppr:777:node").run().quiet_success().stdout, "777\n");
+        let outcome = job("seq").run().success();
+        assert!(outcome.stderr.contains("ignoring"), "{outcome}");
+        let strict = job("seq").mca("mca_base_strict", "1");
+        strict.run().failure(&["seq", name]);
+    }
+}
+
+#[test]
 fn trunkline_info_gives_modules_values_and_sources_as_json() {
     let mut info = tool("trunkline-info");
     info.env("OMPI_MCA_btl_vader_eager_limit", "2k");

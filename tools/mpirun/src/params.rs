@@ -60,6 +60,26 @@ pub const KILL_DELAY: Declaration = Declaration::new(
     "Seconds that ranks have to end after mpirun passes on SIGINT or SIGTERM",
 );
 
+pub const MAPPING: Declaration = Declaration {
+    aliases: &["rmaps_base_mapping_policy"],
+    ..Declaration::new(
+        "rmaps_default_mapping_policy",
+        Kind::Text,
+        "",
+        "The policy to use when mpirun is given no --map-by",
+    )
+};
+
+pub const BINDING: Declaration = Declaration {
+    aliases: &["hwloc_base_binding_policy"],
+    ..Declaration::new(
+        "hwloc_default_binding_policy",
+        Kind::Text,
+        "",
+        "The unit to use when mpirun is given no --bind-to",
+    )
+};
+
 /// Every parameter that `mpirun` reads.
 pub const PARAMETERS: &[Declaration] = &[
     AGENT,
@@ -69,4 +89,6 @@ pub const PARAMETERS: &[Declaration] = &[
     START_TIMEOUT,
     LINK_TIMEOUT,
     KILL_DELAY,
+    MAPPING,
+    BINDING,
 ];

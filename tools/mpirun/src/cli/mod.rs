@@ -130,13 +130,7 @@ pub struct Options {
 #[command(next_help_heading = PROGRAM_HEADING)]
 pub struct Program {
     /// The number of ranks [default: one per slot]
-    #[arg(
-        short = 'n',
-        short_alias = 'c',
-        long = "np",
-        alias = "n",
-        value_name = "COUNT"
-    )]
+    #[arg(short = 'n', short_alias = 'c', long = "np", value_name = "COUNT")]
     #[arg(value_parser = rank_count())]
     pub count: Option<u32>,
     /// The hosts to use
@@ -206,7 +200,7 @@ mod tests {
     #[test]
     fn both_dialects_and_several_programs() {
         let line = "-np 2 -mca a -1 --allow-run-as-root --oversubscribe -genv A=1 a -n 7 --help \
-                    : -n 3 -ppn 2 -genv B : -env C 3 -hosts x,y -- -b";
+                    : --n 3 -ppn 2 -genv B : -env C 3 -hosts x,y -- -b";
         let CommandLine { options, programs } = parse_line(line).unwrap();
         assert_eq!(options.mca, ["a", "-1"]);
         assert_eq!(options.genv, ["A", "1", "B", ":"]);

@@ -55,6 +55,8 @@ fn is_option(word: &OsStr) -> bool {
 
 /// The option's spelling for clap, its definition, and how many of the next words it takes.
 fn identify<'a>(command: &'a Command, word: &OsStr) -> (OsString, Option<&'a Arg>, usize) {
+    // As an alias, `--n` would be suggested for every unknown option that has an n in it.
+    let word = if word == "--n" { "-n".as_ref() } else { word };
     let text = word.to_string_lossy();
     let bare = text.trim_start_matches('-');
     let name = bare.split('=').next().unwrap_or(bare);

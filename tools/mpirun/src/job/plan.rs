@@ -1,8 +1,10 @@
 //! From the command line and the parameters to worlds that hosts can start.
 
 use std::env;
+use std::fmt::Display;
 use std::io::{IsTerminal, stdin, stdout};
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -29,7 +31,12 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(CommandLine { options, programs }: CommandLine) -> Result<Self> {
+    pub fn new(
+        CommandLine {
+            mut options,
+            programs,
+        }: CommandLine,
+    ) -> Result<Self> {
         let given = options
             .mca
             .chunks_exact(2)
@@ -41,6 +48,12 @@ impl Plan {
             .map(|agent| (params::AGENT.name, agent));
         let launch = Launch::new(given.chain(explain).chain(agent), &options.tune)?;
         let mut registry = launch.registry(local::prefix().as_deref())?;
+        if options.map_by.is_none() {
+            options.map_by = default_policy(params::MAPPING, &mut registry)?;
+        }
+        if options.bind_to.is_none() {
+            options.bind_to = default_policy(params::BINDING, &mut registry)?;
+        }
 
         let allocation = slurm::allocation()?;
         let mut cluster = Cluster::new();
@@ -224,6 +237,21 @@ fn timeout(options: &Options) -> Result<Option<Duration>> {
         (given, _) => given,
     };
     Ok(timeout.filter(|timeout| !timeout.is_zero()))
+}
+
+/// Open MPI has more policies, and a site's file that names one must not stop every job.
+fn default_policy<T: FromStr<Err: Display>>(
+    parameter: Declaration,
+    registry: &mut Registry,
+) -> Result<Option<T>> {
+    let text = registry.register(parameter)?.to_string();
+    let parsed = (!text.is_empty()).then(|| text.parse::<T>()).transpose();
+    parsed.or_else(|cause| {
+        let error = registry.invalid(parameter.name, cause.to_string());
+        ensure!(!registry.is_strict(), error);
+        eprintln!("mpirun: warning: ignoring {error}");
+        Ok(None)
+    })
 }
 
 fn at_least(least: i64, parameter: Declaration, registry: &mut Registry) -> Result<u64> {
