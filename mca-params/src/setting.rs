@@ -38,7 +38,7 @@ pub enum Source {
 
 impl Source {
     /// Lower wins.
-    pub(crate) fn precedence(&self) -> u8 {
+    pub fn precedence(&self) -> u8 {
         match self {
             Self::Code => 0,
             Self::CommandLine => 1,

@@ -12,7 +12,7 @@ const FOREIGN_FAMILIES: &str = "accelerator allocator backtrace bml btl_base col
     gds grpcomm hook hwloc if io iof mca_base mca_component memchecker memory mpi mpirun mpool \
     mtl_base odls ompi oob op opal orte osc oshmem part patcher plm pmix pml_base prte psec ptl \
     ras rcache regx rmaps rml routed rtc schizo scoll sharedfp shmem smsc spml sshmem state \
-    threads topo vprotocol btl_tcp_bandwidth btl_tcp_latency";
+    threads topo vprotocol";
 
 /// Open MPI's knobs for components that we have too, and what its launcher tells its ranks.
 const FOREIGN_NAMES: &str = "coll mtl bml_base_verbose mtl_base_verbose \
@@ -33,6 +33,9 @@ const FOREIGN_NAMES: &str = "coll mtl bml_base_verbose mtl_base_verbose \
 const FOREIGN_ENDINGS: &str = "_eager_limit _flags _free_list_inc _free_list_max _free_list_num \
     _get_limit _max_send_size _min_rdma_pipeline_size _put_limit _rdma_pipeline_frag_size \
     _rdma_pipeline_send_length";
+
+/// What can be set for each module of a transport, with the module's name as a further ending.
+const MODULE_FIGURES: &str = "bandwidth eager_limit exclusivity latency rdma_threshold";
 
 /// Frameworks whose parameters exist only while their component is loaded.
 const PLUGGABLE_FRAMEWORKS: [&str; 3] = ["btl", "mtl", "pml"];
@@ -77,7 +80,9 @@ pub(crate) fn find(settings: &[Setting], declared: &[&str]) -> Vec<Unknown> {
 
 fn judge(setting: &Setting, declared: &[&str]) -> Option<Unknown> {
     let name = setting.name.replacen("btl_vader_", "btl_sm_", 1);
-    if FOREIGN_NAMES.split(' ').any(|foreign| foreign == name) {
+    if FOREIGN_NAMES.split(' ').any(|foreign| foreign == name)
+        || is_for_another_module(&name, declared)
+    {
         return None;
     }
     let folded = name.to_ascii_lowercase();
@@ -86,7 +91,6 @@ fn judge(setting: &Setting, declared: &[&str]) -> Option<Unknown> {
         real.len().abs_diff(name.len()) <= 1 && strsim::osa_distance(real, &folded) <= 1
     };
     let nearest = match declared.iter().copied().find(is_slip) {
-        Some(_) if is_for_another_interface(&name) => return None,
         None if is_foreign(&name) || is_for_absent_component(&name, declared) => return None,
         None => (declared.iter().copied()).min_by_key(|real| strsim::osa_distance(real, &folded)),
         slip => slip,
@@ -110,8 +114,10 @@ fn is_foreign(name: &str) -> bool {
 }
 
 /// `btl_tcp_latency_eth1` is no slip for `btl_tcp_latency_eth0`: another host may have it.
-fn is_for_another_interface(name: &str) -> bool {
-    name.contains("_latency_") || name.contains("_bandwidth_")
+fn is_for_another_module(name: &str, declared: &[&str]) -> bool {
+    let own = name.strip_prefix("btl_").and_then(|it| it.split_once('_'));
+    let is_figure = |own| (MODULE_FIGURES.split(' ')).any(|figure| is_in_family(own, figure));
+    own.is_some_and(|(_, own)| is_figure(own)) && !is_for_absent_component(name, declared)
 }
 
 fn is_for_absent_component(name: &str, declared: &[&str]) -> bool {

@@ -59,6 +59,13 @@ impl Link {
     pub fn usable(&self) -> bool {
         self.failure.is_none()
     }
+
+    fn rail(&self, weight: f64) -> Rail {
+        Rail {
+            remote_index: Some(self.remote),
+            ..Rail::of(self.module, self.figures, weight)
+        }
+    }
 }
 
 /// Every link to one peer, best first.
@@ -276,11 +283,9 @@ impl Path {
                 } else {
                     route.chosen.len()
                 };
-                route
-                    .chosen
-                    .insert(place, Rail::of(link.module, link.figures, weight));
+                route.chosen.insert(place, link.rail(weight));
             } else {
-                route.standby.push(Rail::of(link.module, link.figures, 0.0));
+                route.standby.push(link.rail(0.0));
             }
         }
         route.rejected.extend_from_slice(&self.rejected);

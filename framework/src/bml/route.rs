@@ -1,6 +1,6 @@
 //! The BML's choice for one peer, as users see it.
 
-use crate::loader::Module;
+use crate::loader::{Module, parameter_for_module};
 use std::fmt;
 use trunkline_plugin_sdk::Figures;
 
@@ -15,6 +15,12 @@ pub struct Rail {
     pub figures: Figures,
     /// Its share of large messages by reported bandwidth; 0 if it carries none.
     pub weight: f64,
+    /// Whether it can copy directly between the buffers of two processes.
+    pub rdma: bool,
+    /// Its place among this process's modules.
+    pub index: u8,
+    /// The place, among the peer's modules, of the one at its other end.
+    pub remote_index: Option<u8>,
 }
 
 impl Rail {
@@ -24,7 +30,21 @@ impl Rail {
             module: module.name.clone(),
             figures,
             weight,
+            rdma: module.has_rdma(),
+            index: module.index,
+            remote_index: None,
         }
+    }
+
+    /// `tcp:eth0`, or just `sm`.
+    pub fn label(&self) -> String {
+        let separator = if self.module.is_empty() { "" } else { ":" };
+        format!("{}{separator}{}", self.component, self.module)
+    }
+
+    /// The name of the parameter that sets `figure`, such as `latency`, for this module alone.
+    pub fn parameter(&self, figure: &str) -> String {
+        parameter_for_module(&format!("btl_{}_{figure}", self.component), &self.module)
     }
 }
 
@@ -36,13 +56,10 @@ impl fmt::Display for Rail {
             exclusivity,
             ..
         } = self.figures;
-        let separator = if self.module.is_empty() { "" } else { ":" };
         write!(
             formatter,
-            "{}{separator}{} (latency {} us, bandwidth {bandwidth_mbps} Mbit/s, \
-             exclusivity {exclusivity})",
-            self.component,
-            self.module,
+            "{} (latency {} us, bandwidth {bandwidth_mbps} Mbit/s, exclusivity {exclusivity})",
+            self.label(),
             latency_ns as f64 / 1000.0,
         )
     }

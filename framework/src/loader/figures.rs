@@ -1,37 +1,32 @@
 //! The parameters that override a module's figures.
 
 use crate::{Error, parameters, with_parameters};
+use mca_params::Source;
 use trunkline_plugin_sdk::Figures;
 
 /// Room for the largest control frame.
 pub(super) const LEAST_INLINE: u64 = 256;
 
+/// The parameter that sets a figure of one module alone, given that of its whole component.
+pub(crate) fn parameter_for_module(general: &str, module: &str) -> String {
+    if module.is_empty() {
+        return general.to_owned();
+    }
+    let suffix = module.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+    format!("{general}_{suffix}")
+}
+
 /// Declares the parameters that every module has, and applies those that the user set.
 pub(super) fn with_overrides(prefix: &str, module: &str, own: Figures) -> Result<Figures, Error> {
-    let declare = |name: &str, own: u64, least: u64, help: &str| {
-        let name = format!("{prefix}_{name}");
-        let value = parameters::at_least(&name, own.max(least), least, help)?;
-        // A component's modules share the parameter, but each has its own default.
-        let set = with_parameters(|registry| {
-            registry
-                .get(&name)
-                .is_some_and(|known| known.source != mca_params::Source::Default)
-        });
-        Ok::<_, Error>(set.then_some(value))
-    };
-    let per_module = |name: &str, own: u64, help: &str| {
-        let general = declare(name, own, 0, help)?;
-        if module.is_empty() {
-            return Ok(general);
-        }
-        let suffix = module.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-        let particular = declare(
-            &format!("{name}_{suffix}"),
-            own,
-            0,
-            &format!("{help}, for {module}"),
-        )?;
-        Ok::<_, Error>(particular.or(general))
+    let per_module = |figure: &str, own: u64, help: &str| {
+        let name = format!("{prefix}_{figure}");
+        let general = declare(&name, own, 0, help)?;
+        let name = parameter_for_module(&name, module);
+        let particular = declare(&name, own, 0, &format!("{help}, for {module}"))?;
+        // The module's own setting wins only among equals, so that `--mca` beats a tune file.
+        let strongest =
+            (particular.into_iter().chain(general)).min_by_key(|(source, _)| source.precedence());
+        Ok::<_, Error>(strongest.map(|(_, value)| value))
     };
     let latency = per_module(
         "latency",
@@ -43,31 +38,28 @@ pub(super) fn with_overrides(prefix: &str, module: &str, own: Figures) -> Result
         own.bandwidth_mbps,
         "Bandwidth to rank and stripe by, in Mbit/s",
     )?;
-    let exclusivity = declare(
+    let exclusivity = per_module(
         "exclusivity",
         own.exclusivity,
-        0,
         "Only a peer's transports with the highest value carry traffic",
     )?;
-    let eager_limit = declare(
+    let eager_limit = per_module(
         "eager_limit",
         own.eager_limit,
-        0,
         "Largest message that is sent without waiting for the receiver",
     )?;
-    let largest = own.max_send.max(own.max_inline);
+    let rdma_threshold = per_module(
+        "rdma_threshold",
+        own.rdma_threshold,
+        "Smallest message that is copied directly, where the transport can",
+    )?;
     let max_send = declare(
-        "max_send_size",
-        largest,
+        &format!("{prefix}_max_send_size"),
+        own.max_send.max(own.max_inline),
         LEAST_INLINE,
         "Largest frame; it cannot exceed the default",
     )?;
-    let rdma_threshold = declare(
-        "rdma_threshold",
-        own.rdma_threshold,
-        0,
-        "Smallest message that is copied directly, where the transport can",
-    )?;
+    let max_send = max_send.map_or(u64::MAX, |(_, bytes)| bytes);
     Ok(Figures {
         latency_ns: latency.map_or(own.latency_ns, |microseconds| {
             microseconds.saturating_mul(1000)
@@ -75,8 +67,16 @@ pub(super) fn with_overrides(prefix: &str, module: &str, own: Figures) -> Result
         bandwidth_mbps: bandwidth.unwrap_or(own.bandwidth_mbps),
         exclusivity: exclusivity.unwrap_or(own.exclusivity),
         eager_limit: eager_limit.unwrap_or(own.eager_limit),
-        max_inline: own.max_inline.min(max_send.unwrap_or(u64::MAX)),
-        max_send: own.max_send.min(max_send.unwrap_or(u64::MAX)),
+        max_inline: own.max_inline.min(max_send),
+        max_send: own.max_send.min(max_send),
         rdma_threshold: rdma_threshold.unwrap_or(own.rdma_threshold),
     })
+}
+
+/// Returns a value only if the user set one: modules share a parameter, but not its default.
+fn declare(name: &str, own: u64, least: u64, help: &str) -> Result<Option<(Source, u64)>, Error> {
+    let value = parameters::at_least(name, own.max(least), least, help)?;
+    let source = with_parameters(|registry| registry.get(name).map(|known| known.source.clone()));
+    let source = source.filter(|source| *source != Source::Default);
+    Ok(source.map(|source| (source, value)))
 }

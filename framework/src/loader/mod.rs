@@ -9,6 +9,7 @@ mod search;
 mod tagged;
 
 pub(crate) use component::{Component, Origin};
+pub(crate) use figures::parameter_for_module;
 pub(crate) use module::{Module, Outcome};
 pub(crate) use payload::Payload;
 

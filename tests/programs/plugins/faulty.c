@@ -17,6 +17,8 @@ static TlStatus faulty_send(void *state, TlEndpoint endpoint, TlHeader header, T
     uint8_t copy[MAX_PAYLOAD];
     if (has("crashes") && payload.len == 100)
         abort();
+    if (has("dawdles"))
+        usleep(5000);
     if (has("drops") && payload.len == 100)
         return TL_OK;
     if (has("repeats") && (flags & TL_SEND_MORE))

@@ -1,5 +1,6 @@
-//! `trunkline-info`: what is installed, and how it is set.
+//! `trunkline-info`: what is installed, how it is set, and how fast it is.
 
+mod calibrate;
 mod format;
 mod listing;
 
@@ -12,6 +13,7 @@ use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser};
 use mca_params::Launch;
 
+use crate::calibrate::Jobs;
 use crate::listing::Listing;
 
 /// List Trunkline's components, their modules on this host, and the parameters in force
@@ -37,6 +39,24 @@ struct Arguments {
     /// Check that a transport plugin keeps the rules of the plugin ABI
     #[arg(long, value_name = "FILE.so", group = "format")]
     check_plugin: Option<PathBuf>,
+
+    /// Measure the transports, and write a parameter file that ranks them by the results
+    #[arg(long, group = "format", conflicts_with_all = ["param", "changed"])]
+    calibrate: bool,
+
+    /// Calibrate between two hosts, or on one [default: this host]
+    #[arg(short = 'H', long, visible_alias = "hosts", value_name = "HOST,HOST")]
+    #[arg(value_delimiter = ',', requires = "calibrate")]
+    host: Vec<String>,
+
+    /// The file that --calibrate writes; it replaces only an unedited calibration
+    #[arg(short, long, value_name = "FILE", requires = "calibrate")]
+    #[arg(default_value = "trunkline-calibration.toml")]
+    output: PathBuf,
+
+    /// Be a rank of one of --calibrate's jobs
+    #[arg(long, hide = true, value_name = "ORDER")]
+    calibration_rank: Option<String>,
 
     /// Set a parameter, as for mpirun
     #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
@@ -67,15 +87,22 @@ fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    eprintln!("trunkline-info: {error}");
+    eprintln!("trunkline-info: {error:#}");
     ExitCode::FAILURE
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
+    if let Some(order) = &arguments.calibration_rank {
+        return calibrate::be_rank(order);
+    }
     let mca = arguments.mca.chunks(2).map(|pair| (&pair[0], &pair[1]));
     let launch = Launch::new(mca, &arguments.tune)?;
     match &arguments.check_plugin {
         Some(file) => check_plugin(file, &launch),
+        None if arguments.calibrate => {
+            let jobs = Jobs::new(&arguments.host, &arguments.mca, &arguments.tune)?;
+            calibrate::run(&jobs, &arguments.output)
+        }
         None => list(arguments, &launch),
     }
 }

@@ -1,0 +1,161 @@
+//! Starts the two-rank jobs of a calibration, and reads their answers.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::de::DeserializeOwned;
+
+use super::rank::{ANSWER_MARK, End, Order, Task, View};
+
+/// Far above what a job needs, even one that first waits for a dead address.
+const JOB_SECONDS: &str = "60";
+
+/// An exclusivity above every transport's.
+const SUPREME: u64 = 1 << 40;
+
+/// How to start a job.
+pub struct Jobs {
+    program: PathBuf,
+    /// The options for `mpirun` that the user gave.
+    options: Vec<OsString>,
+    /// None, one for both ranks, or one for each.
+    hosts: Vec<String>,
+}
+
+/// The modules at the two ends of a rail, whose names may differ.
+#[derive(Clone)]
+pub struct Pair {
+    pub ends: [End; 2],
+}
+
+/// What joins the two ranks.
+pub struct Survey {
+    /// As in "between a and b".
+    pub place: String,
+    pub pairs: Vec<Pair>,
+    /// The other modules and components, each with the reason.
+    pub unusable: Vec<(String, String)>,
+}
+
+impl Pair {
+    pub fn label(&self) -> String {
+        match &self.ends {
+            [near, far] if near.label == far.label => near.label.clone(),
+            [near, far] => format!("{} to {}", near.label, far.label),
+        }
+    }
+
+    pub fn component(&self) -> &str {
+        &self.ends[0].component
+    }
+
+    pub fn rdma(&self) -> bool {
+        self.ends.iter().all(|end| end.rdma)
+    }
+}
+
+impl Jobs {
+    /// `mca` holds names and values in turn.
+    pub fn new(hosts: &[String], mca: &[String], tune: &[PathBuf]) -> Result<Self> {
+        ensure!(
+            hosts.len() <= 2,
+            "-H names {} hosts; name two that stand for the rest",
+            hosts.len()
+        );
+        let mut options = Vec::new();
+        for pair in mca.chunks(2) {
+            options.extend(["--mca", &pair[0], &pair[1]].map(OsString::from));
+        }
+        for file in tune {
+            options.extend(["--tune".into(), file.into()]);
+        }
+        Ok(Self {
+            program: env::current_exe().context("cannot find this program's own file")?,
+            options,
+            hosts: hosts.to_vec(),
+        })
+    }
+
+    /// Asks both ranks which of their modules reach the other.
+    pub fn survey(&self) -> Result<Survey> {
+        let order = || Order {
+            task: Task::Survey,
+            parameters: Vec::new(),
+        };
+        let (mut views, warnings) = self.run::<View>([order(), order()])?;
+        eprint!("{warnings}");
+        views.sort_by_key(|view| view.rank);
+        let [near, far] = <[View; 2]>::try_from(views).or(Err(anyhow!("a rank did not answer")))?;
+        let place = if near.host == far.host {
+            format!("on {}", near.host)
+        } else {
+            format!("between {} and {}", near.host, far.host)
+        };
+        let (mut pairs, mut unusable) = (Vec::new(), near.rejected);
+        unusable.retain(|(name, _)| name != "self");
+        for end in near.ends {
+            match (far.ends.iter()).find(|other| Some(other.index) == end.remote_index) {
+                Some(other) => pairs.push(Pair {
+                    ends: [end, other.clone()],
+                }),
+                None => unusable.push((end.label, "the peer has no way back".to_owned())),
+            }
+        }
+        Ok(Survey {
+            place,
+            pairs,
+            unusable,
+        })
+    }
+
+    /// Runs `task` over one rail alone, with `figures` set at both its ends.
+    pub fn measure<T: DeserializeOwned>(
+        &self,
+        pair: &Pair,
+        task: fn(String) -> Task,
+        figures: &[(&str, u64)],
+    ) -> Result<T> {
+        let orders = pair.ends.each_ref().map(|end| {
+            let figures = [("exclusivity", SUPREME)].iter().chain(figures);
+            let figures = figures.map(|(figure, value)| (end.parameter(figure), value.to_string()));
+            let transports = ("btl".to_owned(), format!("self,{}", end.component));
+            Order {
+                task: task(end.label.clone()),
+                parameters: figures.chain([transports]).collect(),
+            }
+        });
+        let (mut answers, _) = self.run::<Result<T, String>>(orders)?;
+        // Either rank may object, but only the first has figures.
+        answers.sort_by_key(Result::is_err);
+        let answer = answers.pop().context("no rank answered")?;
+        answer.map_err(|objection| anyhow!(objection))
+    }
+
+    /// Returns the ranks' answers, and what the job wrote to standard error.
+    fn run<T: DeserializeOwned>(&self, orders: [Order; 2]) -> Result<(Vec<T>, String)> {
+        let launcher = self.program.with_file_name("mpirun");
+        let mut mpirun = Command::new(&launcher);
+        mpirun.args(["--timeout", JOB_SECONDS]).args(&self.options);
+        let hosts = [self.hosts.first(), self.hosts.last()];
+        for (rank, (order, host)) in orders.iter().zip(hosts).enumerate() {
+            mpirun.args((rank > 0).then_some(":"));
+            mpirun.args(host.map(|host| format!("--host={host}")));
+            mpirun.args(["-n", "1"]).arg(&self.program);
+            mpirun.args(["--calibration-rank", &serde_json::to_string(order)?]);
+        }
+        let output = (mpirun.output()).with_context(|| format!("cannot run {launcher:?}"))?;
+        let errors = String::from_utf8_lossy(&output.stderr);
+        if !output.status.success() {
+            bail!("the job failed\n  {}", errors.trim().replace('\n', "\n  "));
+        }
+        let text = String::from_utf8_lossy(&output.stdout);
+        let answers = (text.lines().filter_map(|line| line.split_once(ANSWER_MARK)))
+            .map(|(_, answer)| serde_json::from_str(answer))
+            .collect::<Result<_, _>>()
+            .context("a rank's answer is unreadable; do the hosts have different releases?")?;
+        Ok((answers, errors.into_owned()))
+    }
+}

@@ -1,0 +1,123 @@
+//! This program as a rank of a calibration job: its orders and its answers.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use trunkline::{Builder, Communicator};
+use trunkline_framework::Rail;
+
+use super::traffic::{self, Leader};
+
+/// Sets answers apart from whatever else a job prints.
+pub const ANSWER_MARK: &str = "trunkline-calibration: ";
+
+/// Stands for the figure in the name of a module's parameter.
+const FIGURE: &str = "*";
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub task: Task,
+    pub parameters: Vec<(String, String)>,
+}
+
+/// A measurement holds the label of the module that must carry it.
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    /// Answer with a [`View`].
+    Survey,
+    Speed(String),
+    Sweep(String),
+}
+
+/// How one rank reaches the other.
+#[derive(Serialize, Deserialize)]
+pub struct View {
+    pub rank: usize,
+    pub host: String,
+    pub ends: Vec<End>,
+    pub rejected: Vec<(String, String)>,
+}
+
+/// What calibration needs of a [`Rail`].
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct End {
+    pub label: String,
+    pub component: String,
+    pub index: u8,
+    pub remote_index: Option<u8>,
+    pub rdma: bool,
+    pub exclusivity: u64,
+    pub eager_limit: u64,
+    pub rdma_threshold: u64,
+    pub parameter_pattern: String,
+}
+
+impl End {
+    fn of(rail: &Rail) -> Self {
+        Self {
+            label: rail.label(),
+            component: rail.component.clone(),
+            index: rail.index,
+            remote_index: rail.remote_index,
+            rdma: rail.rdma,
+            exclusivity: rail.figures.exclusivity,
+            eager_limit: rail.figures.eager_limit,
+            rdma_threshold: rail.figures.rdma_threshold,
+            parameter_pattern: rail.parameter(FIGURE),
+        }
+    }
+
+    /// The name of the parameter that sets `figure` for this module alone.
+    pub fn parameter(&self, figure: &str) -> String {
+        self.parameter_pattern.replace(FIGURE, figure)
+    }
+}
+
+/// Carries out an [`Order`], given as JSON.
+pub fn be_rank(order: &str) -> Result<()> {
+    let Order { task, parameters } = serde_json::from_str(order)?;
+    // A fabric that matches messages itself would take the place of every rail.
+    let mut builder = Builder::new().parameter("pml", "ob1");
+    for (name, value) in &parameters {
+        builder = builder.parameter(name, value);
+    }
+    builder.run(|world| {
+        ensure!(world.size() == 2, "calibration takes two ranks");
+        match &task {
+            Task::Survey => answer(&survey(world)?),
+            Task::Speed(label) => measure(world, label, Leader::speed),
+            Task::Sweep(label) => measure(world, label, Leader::sweep),
+        }
+    })
+}
+
+fn answer(answer: &impl Serialize) -> Result<()> {
+    println!("{ANSWER_MARK}{}", serde_json::to_string(answer)?);
+    Ok(())
+}
+
+fn survey(world: &Communicator) -> Result<View> {
+    let route = world.route(1 - world.rank())?;
+    let rails = route.chosen.iter().chain(&route.standby);
+    Ok(View {
+        rank: world.rank(),
+        host: trunkline_bootstrap::host_name(),
+        ends: rails.map(End::of).collect(),
+        rejected: route.rejected,
+    })
+}
+
+fn measure<'a, T: Serialize>(
+    world: &'a Communicator,
+    label: &str,
+    lead: fn(&mut Leader<'a>) -> Result<T>,
+) -> Result<()> {
+    let figures = traffic::run(world, lead)?;
+    // After a failover, the figures would be another rail's.
+    let route = world.route(1 - world.rank())?;
+    if !route.chosen.iter().map(Rail::label).eq([label]) {
+        let reason = route.rejected.iter().find(|(name, _)| name == label);
+        let reason = reason.map_or("another rail took its traffic", |(_, reason)| reason);
+        return answer(&Err::<T, _>(reason));
+    }
+    figures.map_or(Ok(()), |figures| answer(&Ok::<T, &str>(figures)))
+}
