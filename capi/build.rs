@@ -8,8 +8,6 @@ use trunkline_capi_gen::{Table, rust};
 fn main() -> anyhow::Result<()> {
     // The table is compiled into the generator, so Cargo notices its changes by itself.
     println!("cargo::rerun-if-changed=build.rs");
-    // For unit tests in a build of the whole workspace; see mpi/build.rs.
-    println!("cargo::rustc-link-arg=-Wl,--allow-multiple-definition");
     let table = Table::load()?;
     let directory = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(directory.join("constants.rs"), rust::constants(&table))?;

@@ -1,5 +1,7 @@
 //! The SCTP transport: one-to-one sockets with one ordered stream, on [`trunkline_socket`].
 
+#![forbid(unsafe_code)]
+
 use std::io;
 use trunkline_socket::socket2::Socket;
 use trunkline_socket::{Path, Protocol, SocketComponent, set_option};
@@ -7,7 +9,6 @@ use trunkline_socket::{Path, Protocol, SocketComponent, set_option};
 /// The `sctp` component.
 pub type SctpComponent = SocketComponent<Sctp>;
 
-#[cfg(feature = "export")]
 trunkline_plugin_sdk::export_plugin!(SctpComponent);
 
 /// `struct sctp_rtoinfo`, in milliseconds.

@@ -11,7 +11,7 @@ use trunkline_plugin_sdk::{
 /// Senders wait while this many bytes are queued.
 const QUEUE_BYTES: usize = 256 << 10;
 
-#[cfg(feature = "export")]
+#[cfg(not(feature = "linked"))]
 trunkline_plugin_sdk::export_plugin!(SelfComponent);
 
 /// The component `self`.

@@ -38,5 +38,5 @@ mod single_copy;
 #[cfg(not(loom))]
 pub use component::SmComponent;
 
-#[cfg(all(feature = "export", not(loom)))]
+#[cfg(all(not(feature = "linked"), not(loom)))]
 trunkline_plugin_sdk::export_plugin!(SmComponent);

@@ -9,7 +9,7 @@ use trunkline_socket::{Path, Protocol, SocketComponent, set_option};
 /// The `tcp` component.
 pub type TcpComponent = SocketComponent<Tcp>;
 
-#[cfg(feature = "export")]
+#[cfg(not(feature = "linked"))]
 trunkline_plugin_sdk::export_plugin!(TcpComponent);
 
 /// Caps the time between retransmissions and between window probes, from Linux 6.15 on.
