@@ -13,3 +13,14 @@ fn every_window_works_under_every_synchronisation() {
         }
     }
 }
+
+#[test]
+fn the_wait_for_a_shared_windows_lock_sleeps() {
+    let jobs = TRANSPORTS.map(|btl| {
+        let job = Job::new(compile("collectives/lock_sleep")).ranks(3);
+        job.mca("btl", btl).start()
+    });
+    for job in jobs {
+        assert_eq!(job.wait().success().stdout, "ok\n");
+    }
+}

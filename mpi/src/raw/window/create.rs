@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use trunkline_framework::{Exposure, block_on};
 
-use super::memory::{Locks, Memory, PAGE};
+use super::locks::Locks;
+use super::memory::{Memory, PAGE};
 use super::origin::Channel;
 use super::service::Service;
 use super::wire::incoming;

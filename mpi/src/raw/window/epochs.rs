@@ -6,15 +6,13 @@ use std::sync::atomic::fence;
 
 use rustc_hash::FxHashMap;
 use trunkline_datatype::Buffer;
-use trunkline_framework::{
-    Lane, Mode, Request, block_on, drowsy, note_activity, progress, wait_for,
-};
+use trunkline_framework::{Lane, Mode, Request, block_on, progress, wait_for};
 
 use super::origin::Channel;
 use super::wire::{Action, COMPLETED, POSTED};
 use super::{Reach, Window};
 use crate::raw::error::fail;
-use crate::raw::{Group, PROC_NULL, Result};
+use crate::raw::{Group, PROC_NULL, Result, Status};
 
 /// Whom a lock keeps out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +65,7 @@ impl Window {
         }
         let notices = origins
             .iter()
-            .map(|&origin| self.expect(origin, COMPLETED))
+            .map(|&origin| self.expect(origin as i32, COMPLETED))
             .collect();
         self.epochs.with(|epochs| epochs.posted = Some(notices));
         if unchecked {
@@ -91,7 +89,7 @@ impl Window {
             );
         }
         for &target in targets.iter().filter(|_| !unchecked) {
-            succeeded(self.expect(target, POSTED))?;
+            Status::check(self.expect(target as i32, POSTED).wait())?;
         }
         targets.sort_unstable();
         self.epochs.with(|epochs| epochs.started = Some(targets));
@@ -274,25 +272,15 @@ impl Window {
             };
             return self.confirm(rank..rank + 1, action);
         };
-        wait_for(|| {
-            if memory.locks(rank).try_lock(exclusive) {
-                return Some(Ok(()));
-            }
-            // Releasing this lock wakes nobody.
-            if drowsy() {
-                note_activity();
-            }
-            self.comm.team.fault().map(|fault| Err(fault.into()))
-        })
+        self.lock_mapped(memory, rank, exclusive)
     }
 
     fn release(&self, ranks: Range<usize>, held: Held) -> Result<()> {
         match (&self.reach, held) {
             (_, None) => self.confirm(ranks, Action::Flush),
-            (Reach::Mapped(memory), Some(kind)) => {
-                ranks.for_each(|rank| memory.locks(rank).unlock(kind == LockKind::Exclusive));
-                Ok(())
-            }
+            (Reach::Mapped(memory), Some(kind)) => ranks
+                .map(|rank| self.unlock_mapped(memory, rank, kind == LockKind::Exclusive))
+                .fold(Ok(()), Result::and),
             // Direct copies, and answers that the target still reads from its memory, do not keep
             // their order with the release.
             (Reach::Remote { .. }, Some(_)) => self
@@ -327,7 +315,7 @@ impl Window {
         ranks.map(drain).fold(Ok(()), Result::and)
     }
 
-    fn everyone(&self) -> Range<usize> {
+    pub(super) fn everyone(&self) -> Range<usize> {
         0..self.segments.len()
     }
 
@@ -360,7 +348,7 @@ impl Window {
         group.peers().iter().map(rank_of).collect()
     }
 
-    fn notify(&self, ranks: &[usize], tag: i32) -> Result<()> {
+    pub(super) fn notify(&self, ranks: &[usize], tag: i32) -> Result<()> {
         let (team, nothing) = (&self.comm.team, Buffer::empty());
         for &rank in ranks {
             // SAFETY: there is no data.
@@ -369,19 +357,12 @@ impl Window {
         Ok(())
     }
 
-    fn expect(&self, rank: usize, tag: i32) -> Request {
+    pub(super) fn expect(&self, rank: i32, tag: i32) -> Request {
         // SAFETY: there is no data.
         unsafe {
             self.comm
                 .team
-                .irecv(Lane::User, rank as i32, tag, &Buffer::empty())
+                .irecv(Lane::User, rank, tag, &Buffer::empty())
         }
     }
-}
-
-fn succeeded(request: Request) -> Result<()> {
-    request
-        .wait()
-        .fault
-        .map_or(Ok(()), |fault| Err(fault.into()))
 }

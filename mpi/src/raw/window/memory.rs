@@ -3,44 +3,15 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use memmap2::{MmapMut, MmapRaw};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use trunkline_framework::{SharedRegion, block_on, job};
 
-use super::update::UpdateLock;
 use super::{gather, unanimous};
 use crate::raw::{Class, Comm, Error, Result};
 
 pub(super) const PAGE: usize = 4096;
-
-/// A rank's locks, at the start of shared memory. Zero is unlocked.
-#[repr(C, align(128))]
-pub(super) struct Locks {
-    /// The number of shared holders, or `EXCLUSIVE`.
-    holders: AtomicU32,
-    pub updates: UpdateLock,
-}
-
-impl Locks {
-    const EXCLUSIVE: u32 = u32::MAX;
-
-    pub fn try_lock(&self, exclusive: bool) -> bool {
-        let join = |holders| match exclusive {
-            true => (holders == 0).then_some(Self::EXCLUSIVE),
-            false => (holders != Self::EXCLUSIVE).then(|| holders + 1),
-        };
-        // Pairs with `unlock`.
-        self.holders.fetch_update(Acquire, Relaxed, join).is_ok()
-    }
-
-    pub fn unlock(&self, exclusive: bool) {
-        self.holders
-            .fetch_sub(if exclusive { Self::EXCLUSIVE } else { 1 }, Release);
-    }
-}
 
 /// Zeroed, page-aligned memory.
 pub(super) enum Memory {

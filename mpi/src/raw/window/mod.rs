@@ -6,6 +6,7 @@
 mod access;
 mod create;
 mod epochs;
+mod locks;
 mod memory;
 mod origin;
 mod service;
@@ -20,7 +21,7 @@ pub use access::Target;
 pub use epochs::LockKind;
 
 use self::epochs::Epochs;
-use self::memory::{Locks, Memory};
+use self::memory::Memory;
 use self::origin::Channel;
 use self::service::Service;
 use super::error::fail;
@@ -61,7 +62,7 @@ pub struct Window {
 
 /// How ranks reach each other's memory.
 enum Reach {
-    /// The memory begins with every rank's [`Locks`].
+    /// The memory begins with every rank's [`locks::Locks`].
     Mapped(Memory),
     Remote {
         service: Arc<Service>,
@@ -201,14 +202,6 @@ impl Window {
     #[inline]
     fn is_addressable(&self, rank: usize) -> bool {
         matches!(self.reach, Reach::Mapped(_)) || rank == self.rank()
-    }
-}
-
-impl Memory {
-    /// The locks of `rank` in the memory of [`Reach::Mapped`].
-    fn locks(&self, rank: usize) -> &Locks {
-        // SAFETY: such memory begins with locks for every rank, and any bytes are valid for them.
-        unsafe { &*self.base().cast::<Locks>().add(rank) }
     }
 }
 

@@ -11,6 +11,8 @@ pub(super) const ANSWER: i32 = 2;
 /// The tags of `MPI_Win_post` and `MPI_Win_complete`.
 pub(super) const POSTED: i32 = 3;
 pub(super) const COMPLETED: i32 = 4;
+/// The first of the tags that say that a mapped window's lock is free, one for each rank.
+pub(super) const RELEASED: i32 = 5;
 
 /// The longest order.
 pub(super) const ORDER_CAPACITY: usize = 2048;
