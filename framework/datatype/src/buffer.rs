@@ -80,12 +80,6 @@ impl Buffer {
         self.layout.is_none().then_some(self.base)
     }
 
-    /// The base address and layout, if the data is not one run of bytes.
-    #[inline]
-    pub fn as_scattered(&self) -> Option<(*mut u8, &Arc<Layout>)> {
-        Some((self.base, self.layout.as_ref()?))
-    }
-
     /// Keeps at most the first `len` packed bytes.
     #[inline]
     pub fn truncate(&mut self, len: usize) {

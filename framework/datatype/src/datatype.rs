@@ -183,7 +183,8 @@ impl Datatype {
         if count == 0 || self.size() == 0 {
             return (0, 0);
         }
-        let last = self.extent().saturating_mul(count as isize - 1);
+        let steps = isize::try_from(count - 1).unwrap_or(isize::MAX);
+        let last = self.extent().saturating_mul(steps);
         let len = last
             .unsigned_abs()
             .saturating_add(self.true_extent() as usize);

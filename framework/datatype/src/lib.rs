@@ -18,14 +18,19 @@
 //! # Ok::<(), trunkline_datatype::Error>(())
 //! ```
 
+#![deny(unsafe_code)]
+
 mod array;
 mod bounds;
+#[allow(unsafe_code)]
 mod buffer;
 mod constructor;
 mod datatype;
 mod error;
 mod external32;
+#[allow(unsafe_code)]
 mod layout;
+#[allow(unsafe_code)]
 mod op;
 mod predefined;
 mod typemap;

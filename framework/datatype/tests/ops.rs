@@ -136,3 +136,28 @@ fn undefined_combinations_are_refused() {
         ));
     }
 }
+
+#[test]
+fn a_users_function_may_assign_whole_padded_structures() {
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    #[repr(align(64))]
+    struct Padded(u8);
+
+    let subtract = Op::user(false, |input, inout, count, _| {
+        let (input, inout) = (input.cast::<Padded>(), inout.cast::<Padded>());
+        assert!(input.is_aligned() && inout.is_aligned());
+        for index in 0..count {
+            // SAFETY: both hold `count` structures.
+            unsafe { *inout.add(index) = Padded((*input.add(index)).0 - (*inout.add(index)).0) };
+        }
+    });
+    let datatype = Datatype::UINT8.resized(0, 64).unwrap();
+    let reducer = subtract.reducer(&datatype).unwrap();
+    for count in 1..20 {
+        let (mut left, right) = (vec![Padded(9); count], vec![Padded(2); count]);
+        let out = left.as_mut_ptr().cast();
+        // SAFETY: both hold `count` structures, and the output is exactly the left operand.
+        unsafe { reducer.combine(out, right.as_ptr().cast(), out, count) };
+        assert_eq!(left, vec![Padded(7); count]);
+    }
+}

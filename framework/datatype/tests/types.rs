@@ -126,7 +126,8 @@ fn external32_narrows_long_and_keeps_its_sign() {
 #[test]
 fn huge_counts_are_not_flattened() {
     let huge = Datatype::vector(1 << 40, 1, 3, &Datatype::INT).unwrap();
-    assert_eq!(huge.layout().displacement_of(4 << 39), 12 << 39);
+    let run = huge.layout().runs(4 << 39, 1).next().unwrap();
+    assert_eq!(run.offset, 12 << 39);
     assert_eq!(Datatype::contiguous(1 << 30, &huge), Err(Error::Overflow));
 }
 
@@ -148,4 +149,11 @@ fn nesting_is_limited() {
     let nest = |depth| (0..depth).try_fold(Datatype::INT, |of, _| Datatype::contiguous(1, &of));
     assert!(nest(MAX_NESTING).is_ok());
     assert_eq!(nest(MAX_NESTING + 1), Err(Error::TooDeep));
+}
+
+#[test]
+fn the_span_of_too_many_elements_does_not_wrap() {
+    for count in [1 << 63, usize::MAX] {
+        assert_eq!(Datatype::BYTE.span(count), (0, 1 << 63));
+    }
 }

@@ -45,27 +45,11 @@ impl Layout {
         self.extent
     }
 
-    /// Fills `out` with the packed stream from `offset`. `base` may be null if the type holds
-    /// absolute addresses.
-    ///
-    /// # Safety
-    /// That part of the stream must be readable from `base`, and must not overlap `out`.
-    pub unsafe fn pack(&self, base: *const u8, offset: usize, out: &mut [u8]) {
-        // SAFETY: the caller's promise; packing only reads from `base`.
-        unsafe { self.transfer::<true>(base.cast_mut(), offset, out.as_mut_ptr(), out.len()) }
-    }
-
-    /// Stores `data` as the packed stream from `offset`. `base` may be null as for
-    /// [`pack`](Self::pack).
-    ///
-    /// # Safety
-    /// That part of the stream must be writable from `base`, and must not overlap `data`.
-    pub unsafe fn unpack(&self, base: *mut u8, offset: usize, data: &[u8]) {
-        // SAFETY: the caller's promise; unpacking only reads from `data`.
-        unsafe { self.transfer::<false>(base, offset, data.as_ptr().cast_mut(), data.len()) }
-    }
-
     /// Copies between `len` bytes at `packed` and the stream, towards `packed` if `PACK`.
+    ///
+    /// # Safety
+    /// Both sides must be valid, and must not overlap. `base` may be null if the type holds
+    /// absolute addresses.
     pub(crate) unsafe fn transfer<const PACK: bool>(
         &self,
         base: *mut u8,
@@ -92,10 +76,5 @@ impl Layout {
     /// The runs of adjacent bytes that hold `len` bytes of the stream from `offset`, in order.
     pub fn runs(&self, offset: usize, len: usize) -> Runs<'_> {
         Runs::new(self, offset, len)
-    }
-
-    /// The displacement from the base of the stream's byte at `offset`.
-    pub fn displacement_of(&self, offset: usize) -> isize {
-        self.runs(offset, 1).next().map_or(0, |run| run.offset)
     }
 }

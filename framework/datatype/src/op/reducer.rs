@@ -25,6 +25,13 @@ enum Action {
     User(Arc<UserFunction>),
 }
 
+/// The strictest alignment that the operands of a user's function keep.
+const LINE: usize = 64;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line(#[expect(dead_code, reason = "reached by pointer")] [u8; LINE]);
+
 impl Reducer {
     /// Resolves `op`. A predefined operation accepts a derived type whose data all has one
     /// predefined type on which it is defined.
@@ -60,12 +67,6 @@ impl Reducer {
     #[inline]
     pub fn is_commutative(&self) -> bool {
         self.commutative
-    }
-
-    /// Whether applying it runs a user's code.
-    #[inline]
-    pub fn is_user(&self) -> bool {
-        matches!(self.action, Action::User(_))
     }
 
     /// Sets `inout = input op inout`.
@@ -180,11 +181,14 @@ impl Reducer {
         } else {
             // Operands keep their order even if they commute, so every rank gets the same bits.
             let (start, len) = self.datatype.span(count);
-            let mut scratch = vec![0u128; len.div_ceil(16) + 1];
+            // The spare lines keep the elements' alignment, and cover a last structure's padding,
+            // which the function may assign.
+            let mut scratch = vec![Line([0; LINE]); len.div_ceil(LINE) + 2];
+            let aligned_start = start & !(LINE as isize - 1);
             let base = scratch
                 .as_mut_ptr()
                 .cast::<u8>()
-                .wrapping_offset(-(start & !15));
+                .wrapping_offset(-aligned_start);
             copy(b, base);
             function(a, base, count, &self.datatype);
             copy(base, out);
