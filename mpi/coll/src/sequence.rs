@@ -50,13 +50,16 @@ pub struct Ticket {
 }
 
 /// MPI forbids concurrent collective calls on a communicator, so counting them needs no atomic
-/// instruction.
+/// instruction. Safe Rust can make such calls all the same, and they must not share a turn.
 #[derive(Default)]
 struct Counter(AtomicU64);
 
 impl Counter {
     #[inline]
     fn next(&self) -> u64 {
+        if is_threaded() {
+            return self.0.fetch_add(1, Relaxed);
+        }
         let number = self.0.load(Relaxed);
         self.0.store(number + 1, Relaxed);
         number

@@ -6,6 +6,8 @@ use super::{Communicator, Element, Operator, Pending, Scope};
 use crate::raw::error::fail;
 use crate::raw::{Blocks, Collective, Operands, Result, Root};
 
+/// On an intercommunicator, blocks go to and come from the ranks of the other group, and calls with
+/// a root are refused.
 impl Communicator {
     /// Returns once every rank has called it.
     #[inline]
@@ -20,7 +22,7 @@ impl Communicator {
         // SAFETY: `data` is borrowed for the whole call.
         unsafe {
             self.raw
-                .collective(&Collective::Bcast(writable(data), raw_root(root)))
+                .collective(&Collective::Bcast(writable(data), self.root(root)?))
         }
     }
 
@@ -33,7 +35,7 @@ impl Communicator {
             self.raw.collective(&Collective::Gather(
                 Some(readable(own)),
                 all,
-                raw_root(root),
+                self.root(root)?,
             ))
         }
     }
@@ -47,7 +49,7 @@ impl Communicator {
             self.raw.collective(&Collective::Scatter(
                 all,
                 Some(writable(own)),
-                raw_root(root),
+                self.root(root)?,
             ))
         }
     }
@@ -60,7 +62,7 @@ impl Communicator {
 
     /// Every rank's `own`, which may differ in length.
     pub fn all_gather_vecs<T: Element>(&self, own: &[T]) -> Result<Vec<Vec<T>>> {
-        let mut lens = vec![0; self.size()];
+        let mut lens = vec![0; self.raw.peer_count()];
         self.all_gather(&[own.len()], &mut lens)?;
         let (all, blocks) = room_for(&lens);
         // SAFETY: the blocks are the vectors in `all`, one for each rank.
@@ -82,9 +84,9 @@ impl Communicator {
 
     /// Sends `outgoing[rank]`, of any length, to each rank, and returns what each sent here.
     pub fn all_to_all_vecs<T: Element>(&self, outgoing: &[impl AsRef<[T]>]) -> Result<Vec<Vec<T>>> {
-        require_len("the list of blocks", outgoing.len(), self.size())?;
+        require_len("the list of blocks", outgoing.len(), self.raw.peer_count())?;
         let outgoing: Vec<&[T]> = outgoing.iter().map(AsRef::as_ref).collect();
-        let mut lens = vec![0; self.size()];
+        let mut lens = vec![0; self.raw.peer_count()];
         self.all_to_all(
             &outgoing.iter().map(|block| block.len()).collect::<Vec<_>>(),
             &mut lens,
@@ -124,7 +126,7 @@ impl Communicator {
         operator: &Operator<T>,
         root: usize,
     ) -> Result<()> {
-        let collective = Collective::Reduce(in_place(data, operator)?, raw_root(root));
+        let collective = Collective::Reduce(in_place(data, operator)?, self.root(root)?);
         // SAFETY: `data` is borrowed for the whole call.
         unsafe { self.raw.collective(&collective) }
     }
@@ -218,7 +220,7 @@ impl Communicator {
         data: &'scope mut [T],
         root: usize,
     ) -> Result<Pending<'scope, &'scope mut [T]>> {
-        let collective = Collective::Bcast(writable(data), raw_root(root));
+        let collective = Collective::Bcast(writable(data), self.root(root)?);
         // SAFETY: the scope finishes the collective while `data` is borrowed.
         Ok(scope.track(unsafe { self.raw.start_collective(collective) }?, data))
     }
@@ -272,10 +274,17 @@ impl Communicator {
         Ok(scope.track(unsafe { self.raw.start_collective(collective) }?, data))
     }
 
+    /// Between two groups, a rank alone would not say which of them holds the root.
+    #[inline]
+    fn root(&self, root: usize) -> Result<Root> {
+        self.raw.require_intra()?;
+        Ok(Root::Rank(raw_rank(root) as u32))
+    }
+
     fn describe_all_gather<T: Element>(&self, own: &[T], all: &mut [T]) -> Result<Collective> {
         Ok(Collective::Allgather(
             Some(readable(own)),
-            equal_blocks(all, self.size(), own.len())?,
+            equal_blocks(all, self.raw.peer_count(), own.len())?,
         ))
     }
 
@@ -285,16 +294,13 @@ impl Communicator {
         incoming: &mut [T],
     ) -> Result<Collective> {
         require_len("the incoming slice", incoming.len(), outgoing.len())?;
-        let outgoing = split_evenly(std::ptr::from_ref(outgoing).cast_mut(), self.size())?;
+        let ranks = self.raw.peer_count();
+        let outgoing = split_evenly(std::ptr::from_ref(outgoing).cast_mut(), ranks)?;
         Ok(Collective::Alltoall(
             Some(outgoing),
-            split_evenly(incoming, self.size())?,
+            split_evenly(incoming, ranks)?,
         ))
     }
-}
-
-fn raw_root(root: usize) -> Root {
-    Root::Rank(raw_rank(root) as u32)
 }
 
 #[inline]

@@ -42,6 +42,13 @@ impl<T: Element> Operator<T> {
     /// An associative function, which gets the lower ranks' value first and must not call MPI.
     /// If it panics the process aborts, since other ranks depend on its result.
     pub fn new(function: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
+        // Values are copied with their padding, for which a reduction's memory has this much room.
+        const {
+            assert!(
+                align_of::<T>() <= 64,
+                "an operator takes types aligned to at most 64"
+            )
+        };
         Self::of(Op::user(false, move |input, inout, count, _| {
             let (input, inout) = (input.cast::<T>(), inout.cast::<T>());
             let combine_all = std::panic::AssertUnwindSafe(|| {
