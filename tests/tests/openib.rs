@@ -91,13 +91,21 @@ fn with_failures(guest: Guest, exchange: &str) -> Guest {
         let on = |port| format!("-n 1 env TRUNKLINE_MCA_btl_openib_if_include={port} {traffic}");
         format!("mpirun --mca btl {btl} {} : {}", on("rxe0"), on("rxe1:1"))
     };
+    // A slow guest could outlast the notice's default.
+    let quietly = "export TRUNKLINE_MCA_btl_openib_connect_notice=0";
     let silence = "ip link set fabric0 nomaster";
     let cut = "'ip link set roce0 down; ip link set roce1 down'";
     guest
         .step_ending(across("self,openib"), "ok over openib")
-        .step_ending(format!("{MPIRUN} {traffic} late 9"), "ok over openib")
+        .step(
+            format!("{MPIRUN} --mca btl_openib_connect_notice 1 {traffic} late 9"),
+            |outcome| {
+                assert!(outcome.stdout.ends_with("ok over openib\n"), "{outcome}");
+                assert_notice(outcome, "has had no answer from RoCE")
+            },
+        )
         .step_ending(
-            format!("{silence}; {}", across("self,openib,tcp")),
+            format!("{quietly}; {silence}; {}", across("self,openib,tcp")),
             "ok over tcp",
         )
         .step(format!("{MPIRUN},tcp {exchange} {cut}"), |outcome| {

@@ -3,13 +3,18 @@
 //! Peers meet through datagrams ([`doorway`], [`handshake`]) and then talk over a reliable queue
 //! pair ([`connection`]). [`module`] ties them to the plugin ABI.
 
+#![deny(unsafe_code)]
+
 mod address;
+#[allow(unsafe_code)]
 mod connection;
+#[allow(unsafe_code)]
 mod doorway;
 mod handshake;
 mod module;
 mod port;
 mod settings;
+#[allow(unsafe_code)]
 mod verbs;
 mod work;
 

@@ -17,6 +17,7 @@ pub struct Settings {
     pub receive_buffers: u32,
     pub send_buffers: u32,
     pub connect_timeout: Option<Duration>,
+    pub connect_notice: Option<Duration>,
 }
 
 impl Settings {
@@ -50,8 +51,14 @@ impl Settings {
         }
         let help = "Entry of the GID table to use; -1 prefers RoCE v2 with IPv4";
         let gid_index = number("gid_index", "-1", -1..=255, help)?;
+        let seconds = |name, default, help| -> Result<Option<Duration>> {
+            let seconds = number(name, default, 0..=86_400, help)? as u64;
+            Ok((seconds > 0).then(|| Duration::from_secs(seconds)))
+        };
         let help = "Seconds to wait for a peer's first answer; 0 waits as long as it computes";
-        let connect_timeout = number("connect_timeout", "0", 0..=86_400, help)? as u64;
+        let connect_timeout = seconds("connect_timeout", "0", help)?;
+        let help = "Seconds without a peer's first answer after which a notice says so; 0 is never";
+        let connect_notice = seconds("connect_notice", "30", help)?;
         Ok(Self {
             include,
             exclude,
@@ -83,7 +90,8 @@ impl Settings {
                 1..=1024,
                 "16 KiB buffers per port to send from",
             )? as u32,
-            connect_timeout: (connect_timeout > 0).then(|| Duration::from_secs(connect_timeout)),
+            connect_timeout,
+            connect_notice,
         })
     }
 

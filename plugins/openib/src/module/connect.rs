@@ -104,9 +104,31 @@ impl Module {
                 self.fail(index, format!("no answer for {} s", age.as_secs()));
             } else if let Err(cause) = self.repeat(index) {
                 self.fail(index, format!("cannot connect: {cause}"));
-            } else if age > DOUBT_AFTER {
-                self.doubt(index);
+            } else {
+                if age > DOUBT_AFTER {
+                    self.doubt(index);
+                }
+                if is_request && patience.is_none() {
+                    self.tell_of_silence(index, age);
+                }
             }
+        }
+    }
+
+    /// Says once that a request which has no time limit is still unanswered.
+    fn tell_of_silence(&mut self, index: usize, age: Duration) {
+        let due = self.port.settings.connect_notice.filter(|&due| age > due);
+        if let Some(due) = due
+            && !mem::replace(&mut self.told_of_silence, true)
+        {
+            self.host.notice(&format!(
+                "{} has had no answer from {} for {} s. Either that process is outside MPI, or \
+                 the path to it is dead. Unless another transport reaches it, the wait goes on; \
+                 set btl_openib_connect_timeout to end such waits",
+                self.port.name,
+                self.remotes[index].address,
+                due.as_secs()
+            ));
         }
     }
 

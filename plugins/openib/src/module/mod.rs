@@ -2,6 +2,7 @@
 
 mod connect;
 mod progress;
+#[allow(unsafe_code)]
 mod rdma;
 
 use crate::address::Address;
@@ -69,6 +70,8 @@ pub struct Module {
     ordinal: usize,
     address: Address,
     port_is_up: bool,
+    /// Whether the user has been told of a silent peer.
+    told_of_silence: bool,
     /// Indexed by endpoint.
     remotes: Slab<Remote>,
     by_peer: FxHashMap<PeerId, Vec<usize>>,
@@ -121,6 +124,7 @@ impl Module {
             ordinal,
             address: port.address(doorway.number()),
             port_is_up: true,
+            told_of_silence: false,
             remotes: Slab::new(),
             by_peer: FxHashMap::default(),
             by_queue_pair: FxHashMap::default(),
