@@ -1,9 +1,7 @@
 /* The hand-written part of libmpifort: see convert.h. */
 #include "convert.h"
 
-#include <pthread.h>
-#include <search.h>
-#include <stdint.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -148,53 +146,27 @@ int c_keyval(MPI_Fint keyval)
     return is_predefined(keyval) ? (keyval - 1) | 1 : keyval;
 }
 
-/* The addresses of the values that Fortran has set, which tell them from C's pointers. */
-static void *cells;
-static pthread_mutex_t cells_lock = PTHREAD_MUTEX_INITIALIZER;
+/* In libmpi, which frees a value once no attribute holds its address: see src/cells.rs. */
+void *MPIR_Fortran_attribute(int keyval, MPI_Aint value);
+bool MPIR_Is_fortran_attribute(int keyval, void *attribute);
 
-static int compare_addresses(const void *a, const void *b)
+void *c_attribute(MPI_Fint keyval, MPI_Aint value)
 {
-    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+    return require_memory(MPIR_Fortran_attribute(keyval, value));
 }
 
-/* After MPI_ATTR_PUT, C reads an int here, which is right on little-endian machines. */
-void *c_attribute(MPI_Aint value)
+static MPI_Aint fortran_value(MPI_Fint keyval, void *attribute)
 {
-    MPI_Aint *cell = allocate(1, sizeof *cell);
-    *cell = value;
-    pthread_mutex_lock(&cells_lock);
-    void *node = tsearch(cell, &cells, compare_addresses);
-    pthread_mutex_unlock(&cells_lock);
-    require_memory(node);
-    return cell;
-}
-
-static int is_cell(void *attribute)
-{
-    pthread_mutex_lock(&cells_lock);
-    int found = tfind(attribute, &cells, compare_addresses) != NULL;
-    pthread_mutex_unlock(&cells_lock);
-    return found;
-}
-
-static void free_if_cell(void *attribute)
-{
-    pthread_mutex_lock(&cells_lock);
-    if (tdelete(attribute, &cells, compare_addresses))
-        free(attribute);
-    pthread_mutex_unlock(&cells_lock);
-}
-
-static MPI_Aint fortran_value(void *attribute)
-{
-    return is_cell(attribute) ? *(MPI_Aint *)attribute : (MPI_Aint)attribute;
+    if (MPIR_Is_fortran_attribute(keyval, attribute))
+        return *(MPI_Aint *)attribute;
+    return (MPI_Aint)attribute;
 }
 
 /* C is given the address of a predefined attribute, and Fortran its value. */
 MPI_Aint fortran_attribute(MPI_Fint keyval, void *value)
 {
     if (!is_predefined(keyval))
-        return fortran_value(value);
+        return fortran_value(keyval, value);
     if (c_keyval(keyval) == MPI_WIN_BASE)
         return (MPI_Aint)value;
     return c_keyval(keyval) == MPI_WIN_SIZE ? *(MPI_Aint *)value : *(int *)value;
@@ -221,12 +193,13 @@ int call_copy_fn(MPI_Comm object, int keyval, void *state, void *value, void *co
 {
     struct callbacks *callbacks = state;
     copy_procedure *procedure = callbacks->procedures[0];
-    MPI_Aint original = fortran_value(value), result = 0;
+    MPI_Aint original = fortran_value(keyval, value), result = 0;
     MPI_Fint ierror = MPI_SUCCESS;
     procedure(&object, &keyval, &callbacks->extra_state, &original, &result, flag, &ierror);
     /* A copy belongs to the language that set the original. */
     if (ierror == MPI_SUCCESS && *flag)
-        *(void **)copy = is_cell(value) ? c_attribute(result) : (void *)result;
+        *(void **)copy = MPIR_Is_fortran_attribute(keyval, value) ? c_attribute(keyval, result)
+                                                                  : (void *)result;
     return ierror;
 }
 
@@ -234,11 +207,9 @@ int call_delete_fn(MPI_Comm object, int keyval, void *value, void *state)
 {
     struct callbacks *callbacks = state;
     delete_procedure *procedure = callbacks->procedures[1];
-    MPI_Aint attribute = fortran_value(value);
+    MPI_Aint attribute = fortran_value(keyval, value);
     MPI_Fint ierror = MPI_SUCCESS;
     procedure(&object, &keyval, &attribute, &callbacks->extra_state, &ierror);
-    if (ierror == MPI_SUCCESS)
-        free_if_cell(value);
     return ierror;
 }
 

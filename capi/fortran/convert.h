@@ -41,7 +41,7 @@ void fortran_string(char *text, size_t length, const char *source);
 /* Attributes */
 int c_keyval(MPI_Fint keyval);
 /* The address of a copy of `value`: what C sees of an attribute that Fortran sets. */
-void *c_attribute(MPI_Aint value);
+void *c_attribute(MPI_Fint keyval, MPI_Aint value);
 MPI_Aint fortran_attribute(MPI_Fint keyval, void *value);
 
 /* C is given the call_ functions, and as their extra state the Fortran procedures to call. */

@@ -16,7 +16,7 @@ use crate::abi::{Abi, Constant, Word};
 use crate::argument::Arg;
 
 /// How many objects of one type may exist at once.
-const CAPACITY: usize = 1 << 20;
+pub const CAPACITY: usize = 1 << 20;
 
 /// The slots start here, after the MPICH ABI's predefined handles that have the top bit set.
 const FIRST_SLOT: Word = 0x100;
@@ -42,7 +42,8 @@ pub struct Table<T> {
     owned: PhantomData<T>,
 }
 
-struct Vacancies {
+/// The unused ones of [`CAPACITY`] slots.
+pub struct Vacancies {
     freed: BTreeSet<usize>,
     /// No slot from here on was ever used.
     frontier: usize,
@@ -54,10 +55,7 @@ impl<T: Object> Table<T> {
     pub const fn new() -> Self {
         Self {
             slots: [const { AtomicPtr::new(ptr::null_mut()) }; CAPACITY],
-            vacancies: Mutex::new(Vacancies {
-                freed: BTreeSet::new(),
-                frontier: 0,
-            }),
+            vacancies: Mutex::new(Vacancies::ALL),
             owned: PhantomData,
         }
     }
@@ -104,16 +102,23 @@ impl<T: Object> Table<T> {
     pub fn take(&self, handle: Word) -> Option<T> {
         // Acquire pairs with the release in `insert_with`.
         let object = NonNull::new(self.slot(handle)?.swap(ptr::null_mut(), Ordering::Acquire))?;
-        lock(&self.vacancies)
-            .freed
-            .insert((handle - Self::FIRST) as usize);
+        lock(&self.vacancies).give_back((handle - Self::FIRST) as usize);
         // SAFETY: the swap took over the slot's box.
         Some(*unsafe { Box::from_raw(object.as_ptr()) })
     }
 }
 
 impl Vacancies {
-    fn take(&mut self) -> Option<usize> {
+    pub const ALL: Self = Self {
+        freed: BTreeSet::new(),
+        frontier: 0,
+    };
+
+    pub fn give_back(&mut self, index: usize) {
+        self.freed.insert(index);
+    }
+
+    pub fn take(&mut self) -> Option<usize> {
         self.freed.pop_first().or_else(|| {
             let index = self.frontier;
             self.frontier = CAPACITY.min(index + 1);

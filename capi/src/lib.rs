@@ -6,6 +6,7 @@ mod abi;
 mod argument;
 mod bindings;
 mod calls;
+mod cells;
 mod codes;
 mod handles;
 mod kinds;

@@ -69,7 +69,7 @@ pub unsafe fn peek(call: Call, address: Word, wide: bool) -> Word {
 #[inline(never)]
 pub fn blame(error: Error, suspects: &[(Class, &str)]) -> Error {
     match suspects.iter().find(|(class, _)| *class == error.class()) {
-        Some((_, names)) if !error.message().starts_with("argument") => error.about(names),
+        Some((_, names)) if !error.message().contains("argument '") => error.about(names),
         _ => error,
     }
 }

@@ -144,3 +144,34 @@ fn one_failing_rank_fails_the_test() {
         world.probe(1, Any).map(drop)
     });
 }
+
+#[test]
+fn collectives_between_unequal_groups_stay_inside_their_slices() {
+    ranks(3, |world| {
+        let (rank, alone) = (world.rank(), world.rank() == 0);
+        let side = world.split(Some(alone.into()), 0)?.unwrap();
+        let inter = side.link(0, Some((world, alone.into())))?;
+        let others = if alone { vec![1, 2] } else { vec![0] };
+
+        let refused = inter.all_gather(&[rank], &mut vec![0; inter.size()]);
+        assert_eq!(refused.unwrap_err().class(), Class::Count);
+        let refused = inter.broadcast(&mut [rank], 0);
+        assert_eq!(refused.unwrap_err().class(), Class::Comm);
+
+        assert_eq!(inter.all_gather_vecs(&[rank])?.concat(), others);
+        let outgoing = vec![[rank]; others.len()];
+        assert_eq!(inter.all_to_all_vecs(&outgoing)?.concat(), others);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rank_without_a_route_has_not_aborted() {
+    let builder = Builder::new().parameter("btl", "sm");
+    Job::new(1).builder(builder).run(|world| {
+        let error = world.send(&[0u8], 0, 0).unwrap_err();
+        assert!(error.message().contains("no route"), "{error}");
+        assert_eq!(error.class(), Class::Other);
+        Ok(())
+    });
+}

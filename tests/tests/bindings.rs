@@ -84,3 +84,12 @@ fn fortran() {
         assert_passes(job.args([scratch.path().to_str().unwrap()]), 3);
     }
 }
+
+#[test]
+fn a_fortran_attribute_lasts_while_c_holds_its_address() {
+    if have("gfortran") {
+        let flags = ["-Wall", "-Werror", "-lmpifort"];
+        let program = compile_with("mpicc", "bindings/mixed_attributes.c", &flags);
+        assert_passes(Job::new(program), 1);
+    }
+}

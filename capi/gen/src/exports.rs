@@ -14,6 +14,9 @@ const MPICH_SYMBOLS: [&str; 8] = [
     "MPI_WEIGHTS_EMPTY",
 ];
 
+/// The functions of `src/cells.rs`, which the Fortran library calls.
+const FORTRAN_SUPPORT: [&str; 2] = ["MPIR_Fortran_attribute", "MPIR_Is_fortran_attribute"];
+
 /// The archive's name for the function that `abi` exports as `name`.
 pub fn entry_point(abi: Abi, name: &str) -> String {
     format!("trunkline_{abi:?}_{name}").to_lowercase()
@@ -36,6 +39,9 @@ pub fn aliases(table: &Table, abi: Abi) -> String {
             "EXTERN({entry})\n{name} = {entry};\nP{name} = {entry};"
         );
     }
+    if abi == Abi::Mpich {
+        emit!(text, "EXTERN({})", FORTRAN_SUPPORT.join(" "));
+    }
     text
 }
 
@@ -47,6 +53,7 @@ pub fn visibility(table: &Table, abi: Abi) -> String {
     }
     if abi == Abi::Mpich {
         emit!(text, "    {};", MPICH_SYMBOLS.join("; "));
+        emit!(text, "    {};", FORTRAN_SUPPORT.join("; "));
     }
     text + "  local: *;\n};\n"
 }

@@ -1,6 +1,6 @@
 //! The functions, from `table/functions/`.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::Abi;
 use crate::kinds::{Argument, Kinds, Parameter};
@@ -71,6 +71,10 @@ pub struct Function {
     pub form: Option<Form>,
     /// What carries it out, if it is supported.
     pub implementation: Option<Implementation>,
+    /// What to call when an argument is rejected, so that other ranks do not wait for this one.
+    pub decline: Option<String>,
+    /// The parameters at which a plain `MPI_ERR_ARG` from `raw` points.
+    pub blamed: Vec<String>,
     /// Whether its binding is compiled once for each ABI, for speed.
     pub hot: bool,
     /// Whether it always fails, so that its arguments need no conversion.
@@ -104,7 +108,7 @@ impl Function {
         variants
     }
 
-    /// Parses `Name(arguments) [-> kind] [flags] [=> path[?]]`.
+    /// Parses `Name(arguments) [-> kind] [flags] [=> path[?]] [else path]`.
     fn parse(row: &str, kinds: &Kinds) -> Result<Function> {
         let (name, rest) = row.split_once('(').context("expected `(`")?;
         let (arguments, rest) = rest.split_once(')').context("expected `)`")?;
@@ -131,6 +135,16 @@ impl Function {
                         path: path.trim_end_matches('?').to_owned(),
                         fallible: path.ends_with('?'),
                     });
+                }
+                "else" => {
+                    let path = words.next().context("expected a path after `else`")?;
+                    function.decline = Some(path.to_owned());
+                }
+                "blames" => {
+                    let name = words.next().context("expected a name after `blames`")?;
+                    let exists = function.parameters().any(|each| each.name == name);
+                    ensure!(exists, "there is no parameter `{name}` to blame");
+                    function.blamed.push(name.to_owned());
                 }
                 "call" => function.wants_call = true,
                 "collective" => function.form = Some(Form::Blocking),

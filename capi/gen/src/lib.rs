@@ -2,6 +2,8 @@
 //!
 //! `capi/README.md` describes the table's syntax.
 
+#![forbid(unsafe_code)]
+
 /// Appends a formatted line to a `String`.
 macro_rules! emit {
     ($text:expr) => { $text.push('\n') };

@@ -144,6 +144,13 @@ fn write_binding(text: &mut String, function: &Function, implementation: &Implem
         );
     }
 
+    let mut or_fail = "?";
+    if let Some(path) = &function.decline {
+        let first = variable(&function.arguments[0]);
+        emit!(text, "    let decline = |error| {path}({first}, error);");
+        or_fail = ".map_err(decline)?";
+    }
+
     let (outputs, mut inputs): (Vec<_>, Vec<_>) = function
         .arguments
         .iter()
@@ -156,11 +163,15 @@ fn write_binding(text: &mut String, function: &Function, implementation: &Implem
             text,
             "    let {} = {};",
             variable(argument),
-            conversion(argument)
+            conversion(argument, or_fail)
         );
     }
     for argument in &outputs {
-        emit!(text, "    {}.require_address()?;", variable(argument));
+        emit!(
+            text,
+            "    {}.require_address(){or_fail};",
+            variable(argument)
+        );
     }
 
     inputs.retain(|argument| !is_length(function, variable(argument)));
@@ -194,21 +205,23 @@ fn write_binding(text: &mut String, function: &Function, implementation: &Implem
 }
 
 /// The expression that turns an argument's `Arg`s into what the implementation takes.
-fn conversion(argument: &Argument) -> String {
+fn conversion(argument: &Argument, or_fail: &str) -> String {
     let kind = kind_type(argument);
     let [parameter] = &argument.parameters[..] else {
         return format!(
-            "{kind}::read({})?",
+            "{kind}::read({}){or_fail}",
             join(&argument.parameters, |each| each.name.clone())
         );
     };
     let name = &parameter.name;
     match (&parameter.shape, parameter.mode) {
         (_, Mode::Opaque) => name.clone(),
-        (Shape::Scalar, Mode::In) => format!("<{kind} as Input>::read({name})?"),
+        (Shape::Scalar, Mode::In) => format!("<{kind} as Input>::read({name}){or_fail}"),
         (Shape::Scalar, _) => format!("Slot::<{kind}>::new({name})"),
         (Shape::Array, _) => format!("Array::<{kind}>::new({name})"),
-        (Shape::ArrayOf(length), _) => format!("Array::<{kind}>::new({name}).read({length})?"),
+        (Shape::ArrayOf(length), _) => {
+            format!("Array::<{kind}>::new({name}).read({length}){or_fail}")
+        }
     }
 }
 
@@ -256,7 +269,9 @@ fn suspects(function: &Function) -> String {
     };
     let by_kind = KINDS.map(|(class, kinds)| suspects(class, &|each| kinds.contains(&&*each.kind)));
     let by_name = NAMES.map(|(class, name)| suspects(class, &|each| each.name == name));
-    join(by_kind.into_iter().chain(by_name).flatten(), |pair| pair)
+    let by_row = suspects("Arg", &|each| function.blamed.contains(&each.name));
+    let all = by_kind.into_iter().chain(by_name).chain([by_row]);
+    join(all.flatten(), |pair| pair)
 }
 
 /// The object whose error handler a failed call invokes.

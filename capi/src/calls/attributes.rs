@@ -33,8 +33,7 @@ pub fn free_type_key(key: Slot<Keyval>) -> Result<()> {
 }
 
 pub fn set_on_comm(comm: &Comm, key: KeyNumber, value: Arg) -> Result<()> {
-    comm.attributes()
-        .set(comm.handle(), &key.of(Family::Comm)?, value.word as usize)
+    key.set(Family::Comm, comm.attributes(), comm.handle(), value)
 }
 
 pub fn get_from_comm(comm: &Comm, key: KeyNumber, value: AttributeOut) -> Result<bool> {
@@ -97,11 +96,8 @@ fn notes(datatype: Arg) -> Result<Arc<TypeNotes>> {
 }
 
 pub fn set_on_type(datatype: Arg, key: KeyNumber, value: Arg) -> Result<()> {
-    notes(datatype)?.attributes.set(
-        datatype.word as usize,
-        &key.of(Family::Type)?,
-        value.word as usize,
-    )
+    let attributes = &notes(datatype)?.attributes;
+    key.set(Family::Type, attributes, datatype.word as usize, value)
 }
 
 pub fn get_from_type(datatype: Arg, key: KeyNumber, value: AttributeOut) -> Result<bool> {

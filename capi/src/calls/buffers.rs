@@ -1,7 +1,8 @@
 //! The buffers of buffered sends: the process's, a communicator's and a session's.
 
-use trunkline::raw::{Attachment, Class, Comm, Error, Request, Result, SendBuffer, Session};
+use trunkline::raw::{Attachment, Class, Comm, Request, Result, SendBuffer, Session};
 
+use super::not_negative;
 use crate::abi::constants::BUFFER_AUTOMATIC;
 use crate::argument::{Arg, Call};
 use crate::kinds::PointerOut;
@@ -33,13 +34,7 @@ pub fn attach_to(holder: &impl Holder, address: Arg, size: isize) -> Result<()> 
     if address.is(BUFFER_AUTOMATIC) {
         return holder.buffer().attach(Attachment::Automatic);
     }
-    let negative = |_| {
-        Error::new(
-            Class::Arg,
-            format!("argument 'size' is {size}, but must not be negative"),
-        )
-    };
-    let size = usize::try_from(size).map_err(negative)?;
+    let size = not_negative("size", size, Class::Arg)?;
     holder.buffer().attach(Attachment::Memory {
         address: address.word as usize,
         size,

@@ -186,7 +186,7 @@ pub unsafe fn reduce_scatter_block(
     comm: &Arc<Comm>,
 ) -> Result<Request> {
     let share = Count::read(operands.count)?;
-    let operands = operands.resolve(op, share * comm.size(), share)?;
+    let operands = operands.resolve(op, share.saturating_mul(comm.size()), share)?;
     form.run(comm, Collective::ReduceScatterBlock(operands, share))
 }
 
@@ -197,7 +197,8 @@ pub unsafe fn reduce_scatter(
     comm: &Arc<Comm>,
 ) -> Result<Request> {
     let shares = Array::<Count>::new(operands.count).read(comm.size())?;
-    let operands = operands.resolve(op, shares.iter().sum(), shares[comm.rank() as usize])?;
+    let total = shares.iter().copied().fold(0, usize::saturating_add);
+    let operands = operands.resolve(op, total, shares[comm.rank() as usize])?;
     form.run(comm, Collective::reduce_scatter(operands, &shares))
 }
 

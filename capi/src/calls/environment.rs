@@ -2,6 +2,7 @@
 
 use trunkline::raw::{self, Class, Config, Error, Info, Result, Session, ThreadLevel};
 
+use super::not_negative;
 use crate::abi::Abi;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Call, Slot};
@@ -83,12 +84,7 @@ pub fn processor_name(name: NameOut) -> Result<()> {
 
 pub fn allocate(size: isize, info: &Info, memory: PointerOut) -> Result<()> {
     const CACHE_LINE: usize = 64;
-    if size < 0 {
-        return Err(Error::new(
-            Class::Arg,
-            format!("argument 'size' is {size}, but must not be negative"),
-        ));
-    }
+    let size = not_negative("size", size, Class::Arg)?;
     let wanted = info
         .get("mpi_minimum_memory_alignment")
         .and_then(|text| text.parse().ok());
@@ -98,7 +94,7 @@ pub fn allocate(size: isize, info: &Info, memory: PointerOut) -> Result<()> {
         .max(CACHE_LINE);
     let mut address = std::ptr::null_mut();
     // SAFETY: `address` is writable, and the alignment is a power of two above a pointer's size.
-    if unsafe { libc::posix_memalign(&mut address, alignment, size as usize) } != 0 {
+    if unsafe { libc::posix_memalign(&mut address, alignment, size) } != 0 {
         return Err(Error::new(
             Class::NoMem,
             format!("{size} bytes cannot be allocated"),

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use trunkline::raw::file::{AccessMode, Direction, Elements, Place};
-use trunkline::raw::{self, Comm, Datatype, Errhandler, File, Info, Request, Result};
+use trunkline::raw::{self, Comm, Datatype, Errhandler, Error, File, Info, Request, Result};
 
 use crate::abi::constants::*;
 use crate::argument::{Arg, Input, Slot};
@@ -20,7 +20,24 @@ fn path(name: Arg) -> Result<PathBuf> {
 }
 
 pub fn open(comm: &Comm, name: Arg, mode: AccessMode, info: &Info) -> Result<File> {
-    File::open(comm, &path(name)?, mode, info)
+    let path = path(name).map_err(|error| File::decline_open(comm, error))?;
+    File::open(comm, &path, mode, info)
+}
+
+/// Without a valid communicator there is nobody to tell.
+pub fn decline_open(comm: Arg, error: Error) -> Error {
+    match kinds::Comm::read(comm) {
+        Ok(comm) => File::decline_open(comm, error),
+        Err(_) => error,
+    }
+}
+
+/// Without a valid file there is nobody to tell.
+pub fn decline(file: Arg, error: Error) -> Error {
+    match kinds::File::read(file) {
+        Ok(file) => file.decline(error),
+        Err(_) => error,
+    }
 }
 
 pub fn close(file: Slot<kinds::File>) -> Result<()> {

@@ -31,3 +31,11 @@ pub use collectives::Form;
 pub use trunkline::raw::{
     self, Comm, Datatype, File, Group, Info, Op, Partitioned, Session, Window,
 };
+
+/// Refuses a negative value of the parameter `name`, whose kind allows one elsewhere.
+fn not_negative(name: &str, value: isize, class: raw::Class) -> raw::Result<usize> {
+    usize::try_from(value).map_err(|_| {
+        let complaint = format!("argument '{name}' is {value}, but must not be negative");
+        raw::Error::new(class, complaint)
+    })
+}

@@ -1,17 +1,18 @@
 //! Reading and writing the fields of a status.
 
-use trunkline::raw::Result;
 use trunkline::raw::datatype::Datatype;
+use trunkline::raw::{self, Result};
 
 use crate::abi::constants::*;
 use crate::kinds::Status;
 
 pub fn count(status: Status, datatype: &Datatype) -> Option<usize> {
     let (bytes, _) = status.private();
-    match datatype.size() {
-        0 => (bytes == 0).then_some(0),
-        size => (bytes % size == 0).then(|| bytes / size),
+    raw::Status {
+        bytes,
+        ..raw::Status::EMPTY
     }
+    .count(datatype)
 }
 
 pub fn elements(status: Status, datatype: &Datatype) -> Option<usize> {

@@ -2,11 +2,12 @@
 
 use trunkline::raw::datatype::Builtin;
 use trunkline::raw::{
-    Buffer, Class, Comm, Datatype, Errhandler, Error, Group, Info, LockKind, Op, PROC_NULL,
-    Request, Result, Target, Window,
+    Buffer, Class, Comm, Datatype, Errhandler, Group, Info, LockKind, Op, PROC_NULL, Request,
+    Result, Target, Window,
 };
 
 use super::errors::invoke;
+use super::not_negative;
 use crate::abi::constants::{MAX_OBJECT_NAME, MODE_NOCHECK, MODE_NOSUCCEED, WIN_NULL};
 use crate::argument::{Arg, Input, Slot};
 use crate::kinds::{
@@ -15,19 +16,8 @@ use crate::kinds::{
 };
 
 fn dimensions(size: isize, unit: isize) -> Result<(usize, usize)> {
-    let unsigned = |name, class, value: isize| {
-        let complaint = |_| {
-            Error::new(
-                class,
-                format!("argument '{name}' is {value}, which is negative"),
-            )
-        };
-        usize::try_from(value).map_err(complaint)
-    };
-    Ok((
-        unsigned("size", Class::Size, size)?,
-        unsigned("disp_unit", Class::Disp, unit)?,
-    ))
+    let len = not_negative("size", size, Class::Size)?;
+    Ok((len, not_negative("disp_unit", unit, Class::Disp)?))
 }
 
 /// Checks the address of `len` bytes that are lent to a window.
@@ -77,7 +67,7 @@ pub fn shared_query(window: &Window, rank: i32, base: PointerOut) -> Result<(usi
 }
 
 pub unsafe fn attach(window: &Window, base: Arg, size: isize) -> Result<()> {
-    let (len, _) = dimensions(size, 1)?;
+    let len = not_negative("size", size, Class::Size)?;
     // SAFETY: the caller's promise.
     unsafe { window.attach(lent(base, len)?, len) }
 }
@@ -138,8 +128,7 @@ pub fn free_key(key: Slot<Keyval>) -> Result<()> {
 
 pub fn set_attribute(window: &Window, key: KeyNumber, value: Arg) -> Result<()> {
     let comm = window.comm();
-    comm.attributes()
-        .set(comm.handle(), &key.of(Family::Win)?, value.word as usize)
+    key.set(Family::Win, comm.attributes(), comm.handle(), value)
 }
 
 pub fn get_attribute(window: &OpenWindow, key: KeyNumber, value: AttributeOut) -> Result<bool> {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use trunkline::raw::{self, Class, Result};
+use trunkline::raw::{self, Attributes, Class, Result};
 
 use crate::abi::Word;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Input, Output};
+use crate::cells;
 use crate::codes::from_callback;
 use crate::handles::Table;
 
@@ -40,8 +41,8 @@ struct Callbacks {
     state: Word,
 }
 
-impl raw::Keyval for Callbacks {
-    fn copy(&self, owner: usize, value: usize) -> Result<Option<usize>> {
+impl Callbacks {
+    fn call_copy(&self, owner: usize, value: usize) -> Result<Option<usize>> {
         let Some(copy) = self.copy else {
             return Ok(self.always_copies.then_some(value));
         };
@@ -59,13 +60,22 @@ impl raw::Keyval for Callbacks {
         })?;
         Ok((flag != 0).then_some(copied))
     }
+}
+
+impl raw::Keyval for Callbacks {
+    fn copy(&self, owner: usize, value: usize) -> Result<Option<usize>> {
+        Ok(self
+            .call_copy(owner, value)?
+            .inspect(|&copy| cells::hold(copy)))
+    }
 
     fn delete(&self, owner: usize, value: usize) -> Result<()> {
-        let Some(delete) = self.delete else {
-            return Ok(());
-        };
-        // SAFETY: the program gave the function as a delete callback.
-        from_callback(unsafe { delete(owner, self.keyval, value, self.state) })
+        if let Some(delete) = self.delete {
+            // SAFETY: the program gave the function as a delete callback.
+            from_callback(unsafe { delete(owner, self.keyval, value, self.state) })?;
+        }
+        cells::release(value);
+        Ok(())
     }
 }
 
@@ -119,6 +129,22 @@ impl KeyNumber {
                 format!("came from MPI_{own:?}_create_keyval"),
             )),
         }
+    }
+
+    /// Stores `value` under this key, among the `attributes` of the object `owner`.
+    pub fn set(
+        self,
+        family: Family,
+        attributes: &Attributes,
+        owner: usize,
+        value: Arg,
+    ) -> Result<()> {
+        let value = value.word as usize;
+        // Held first, since the value that it replaces may be the same.
+        cells::hold(value);
+        self.of(family)
+            .and_then(|key| attributes.set(owner, &key, value))
+            .inspect_err(|_| cells::release(value))
     }
 
     pub fn free(self, family: Family) -> Result<()> {

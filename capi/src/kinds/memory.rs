@@ -1,7 +1,7 @@
 //! Addresses, and the buffers of messages.
 
 use trunkline::raw::datatype as raw;
-use trunkline::raw::{Class, Error, Result};
+use trunkline::raw::{Class, Result};
 
 use super::{Count, Size, committed, predefined};
 use crate::abi::Word;
@@ -104,9 +104,6 @@ pub type Elements = trunkline::raw::Elements<'static>;
 pub fn read_elements(address: Arg, count: Arg, datatype: Arg) -> Result<Elements> {
     let elements = Count::read(count)?;
     let datatype = committed(datatype)?;
-    if count.call.large && elements.checked_mul(datatype.size()).is_none() {
-        return Err(count.invalid(Class::Count, "so many elements exceed the address space"));
-    }
     Ok(Elements {
         base: base(address, elements, datatype)?,
         count: elements,
@@ -114,9 +111,18 @@ pub fn read_elements(address: Arg, count: Arg, datatype: Arg) -> Result<Elements
     })
 }
 
-/// Checks the address of `count` elements of `datatype`.
+/// Checks the address and the size of `count` elements of `datatype`.
 #[inline(always)]
 pub fn base(address: Arg, count: usize, datatype: &raw::Datatype) -> Result<*mut u8> {
+    if count
+        .checked_mul(datatype.size())
+        .is_none_or(|bytes| bytes > isize::MAX as usize)
+    {
+        return Err(address.refuse(
+            Class::Count,
+            "has so many elements that they exceed the address space",
+        ));
+    }
     if address.word <= LAST_SPECIAL_ADDRESS && count > 0 && datatype.size() > 0 {
         if address.is(IN_PLACE) {
             return Err(address.refuse(Class::Buffer, "is MPI_IN_PLACE, which is not allowed here"));
@@ -141,10 +147,7 @@ pub type RecvPartitions = Partitions;
 impl Partitions {
     pub fn read(address: Arg, partitions: Arg, count: Arg, datatype: Arg) -> Result<Self> {
         let (partitions, datatype) = (Size::read(partitions)?, committed(datatype)?);
-        let too_many = || Error::new(Class::Count, "the partitions exceed the address space");
-        let count = Count::read(count)?
-            .checked_mul(partitions)
-            .ok_or_else(too_many)?;
+        let count = Count::read(count)?.saturating_mul(partitions);
         let base = base(address, count, datatype)?;
         Ok(Self(raw::Buffer::typed(base, count, datatype), partitions))
     }

@@ -93,7 +93,7 @@ classes! {
     UnsupportedOperation "UNSUPPORTED_OPERATION" "unsupported operation";
     Win "WIN" "invalid window";
     RmaFlavor "RMA_FLAVOR" "wrong kind of window";
-    ProcAborted "PROC_ABORTED" "a peer failed or cannot be reached";
+    ProcAborted "PROC_ABORTED" "a process of a joined job has died or is cut off";
     ValueTooLarge "VALUE_TOO_LARGE" "the value is too large to return";
     Session "SESSION" "invalid session";
     Errhandler "ERRHANDLER" "invalid error handler";
@@ -212,7 +212,9 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         let class = match fault {
             Fault::Truncated => Class::Truncate,
-            Fault::Peer(_) => Class::ProcAborted,
+            Fault::Peer(peer) if peer.is_guest() => Class::ProcAborted,
+            // The launcher ends a job in which a rank dies, so this one lives but is out of reach.
+            Fault::Peer(_) => Class::Other,
         };
         Self::new(class, fault.to_string())
     }

@@ -35,6 +35,42 @@ static void invalid_arguments(MPI_Comm comm)
     FAILS(MPI_Type_size(stale, &value), MPI_ERR_TYPE, "freed");
 }
 
+/* MPI_ERR_ARG alone does not tell which argument is meant. */
+static void plain_arguments_are_named(MPI_Comm comm)
+{
+    int periodic = 0, too_many = size + 1, source, dest, backwards[][3] = {{0, 1, -1}};
+    char key[MPI_MAX_INFO_KEY + 1];
+    MPI_Comm line;
+    MPI_Group group, part;
+    FAILS(MPI_Cart_create(comm, 1, &too_many, &periodic, 0, &line), MPI_ERR_ARG, "'dims'");
+    MPI_Cart_create(comm, 1, &size, &periodic, 0, &line);
+    FAILS(MPI_Cart_shift(line, 1, 1, &source, &dest), MPI_ERR_ARG, "'direction'");
+    FAILS(MPI_Cart_rank(line, &size, &dest), MPI_ERR_ARG, "'coords'");
+    MPI_Comm_free(&line);
+    MPI_Comm_group(comm, &group);
+    FAILS(MPI_Group_range_incl(group, 1, backwards, &part), MPI_ERR_ARG, "'ranges'");
+    MPI_Group_free(&group);
+    FAILS(MPI_Info_get_nthkey(MPI_INFO_ENV, 1000, key), MPI_ERR_ARG, "'n'");
+}
+
+/* Sizes whose product wraps round to zero must not pass for an empty message. */
+static void oversized_data_is_refused(MPI_Comm comm)
+{
+    int value = 0;
+    MPI_Datatype giga, huge;
+    MPI_Request request;
+    MPI_Type_contiguous(1 << 30, MPI_BYTE, &giga);
+    MPI_Type_contiguous(1 << 10, giga, &huge);
+    MPI_Type_commit(&huge);
+    FAILS(MPI_Send(&value, 1 << 24, huge, rank, 0, comm), MPI_ERR_COUNT, "address space");
+    FAILS(MPI_Psend_init(&value, 2, 1 << 23, huge, rank, 0, comm, MPI_INFO_NULL, &request),
+          MPI_ERR_COUNT, "address space");
+    FAILS(MPI_Allreduce_c(MPI_IN_PLACE, &value, 1LL << 62, MPI_INT, MPI_SUM, comm), MPI_ERR_COUNT,
+          "address space");
+    MPI_Type_free(&huge);
+    MPI_Type_free(&giga);
+}
+
 static MPI_Comm failed;
 
 static void note_failure(MPI_Comm *comm, int *code, ...)
@@ -87,6 +123,8 @@ int main(int argc, char **argv)
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     invalid_arguments(comm);
+    plain_arguments_are_named(comm);
+    oversized_data_is_refused(comm);
     a_request_fails_on_its_communicator(comm);
     classes_of_the_program();
     MPI_Comm_free(&comm);

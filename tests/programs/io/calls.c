@@ -167,6 +167,45 @@ static void bad_requests(void) {
     MPI_File_close(&file);
 }
 
+/* Only the last rank passes a bad argument. All fail with it, and the file stays usable. */
+static void one_ranks_mistakes(void) {
+    const int errs = rank == size - 1, count = errs ? -1 : 1;
+    MPI_File file = open_scratch(), other;
+    MPI_Datatype type = errs ? MPI_DATATYPE_NULL : MPI_INT;
+    MPI_Status *ignore = MPI_STATUS_IGNORE;
+    MPI_Info info, freed;
+    MPI_Offset bytes;
+    int value;
+    MPI_Info_create(&info);
+    freed = info;
+    MPI_Info_free(&info);
+    info = errs ? freed : MPI_INFO_NULL;
+    MPI_File_set_errhandler(file, MPI_ERRORS_RETURN);
+
+    CHECK(try_open(errs ? NULL : "scratch", MPI_MODE_RDONLY) == MPI_ERR_ARG);
+    CHECK(try_open("scratch", errs ? -1 : MPI_MODE_RDONLY) == MPI_ERR_AMODE);
+    CHECK(class_of(MPI_File_open(MPI_COMM_WORLD, "scratch", MPI_MODE_RDONLY, MPI_INFO_NULL,
+                                 errs ? NULL : &other)) == MPI_ERR_ARG);
+    CHECK(class_of(MPI_File_set_info(file, info)) == MPI_ERR_INFO);
+    CHECK(class_of(MPI_File_set_view(file, 0, type, type, "native", MPI_INFO_NULL)) == MPI_ERR_TYPE);
+    CHECK(class_of(MPI_File_seek_shared(file, 0, errs ? -1 : MPI_SEEK_SET)) == MPI_ERR_ARG);
+    CHECK(class_of(MPI_File_write_all(file, &rank, count, MPI_INT, ignore)) == MPI_ERR_COUNT);
+    CHECK(class_of(MPI_File_write_ordered(file, &rank, 1, type, ignore)) == MPI_ERR_TYPE);
+    CHECK(class_of(MPI_File_read_at_all(file, 0, errs ? NULL : &value, 1, MPI_INT, ignore)) ==
+          MPI_ERR_BUFFER);
+    CHECK(class_of(MPI_File_write_all_begin(file, &rank, count, MPI_INT)) == MPI_ERR_COUNT);
+    MPI_File_get_size(file, &bytes);
+    CHECK(bytes == 0);
+
+    CHECK(MPI_File_write_ordered_begin(file, &rank, 1, MPI_INT) == MPI_SUCCESS);
+    CHECK(errs || MPI_File_write_ordered_end(file, &rank, ignore) == MPI_SUCCESS);
+    CHECK(class_of(MPI_File_read_all_begin(file, &value, 1, MPI_INT)) == MPI_ERR_IO);
+    CHECK(!errs || MPI_File_write_ordered_end(file, &rank, ignore) == MPI_SUCCESS);
+    CHECK(MPI_File_read_at_all(file, rank * sizeof(int), &value, 1, MPI_INT, ignore) == MPI_SUCCESS);
+    CHECK(value == rank);
+    MPI_File_close(&file);
+}
+
 /* Every rank hears of a failed collective write, whichever rank held its data at the time. */
 static void no_room(void) {
     static int values[10000];
@@ -199,6 +238,7 @@ int main(void) {
     user_representation();
     atomic_mode();
     bad_requests();
+    one_ranks_mistakes();
     no_room();
     CHECK(access("scratch", F_OK) != 0);
     return finish();

@@ -77,6 +77,8 @@ impl Wrapper {
         } else {
             "MPI_Aint"
         };
+        let keyval = function.parameters().find(|each| each.kind == "keyval");
+        let keyval = keyval.map_or("", |each| &each.name);
         let (pointee, argument) = match kind {
             "string" | "strings" | "string_lists" | "text_out" => {
                 self.lengths.push(format!("size_t {name}_length"));
@@ -96,10 +98,8 @@ impl Wrapper {
                 let state = format!("(struct callbacks){{*{name}, {{{}}}}}", names.join(", "));
                 (attribute, format!("keep_callbacks({state})"))
             }
-            "attribute" => (attribute, format!("c_attribute(*{name})")),
+            "attribute" => (attribute, format!("c_attribute(*{keyval}, *{name})")),
             "attribute_out" => {
-                let keyval = function.parameters().find(|each| each.kind == "keyval");
-                let keyval = keyval.map_or("", |each| &each.name);
                 emit!(self.before, "    void *found;");
                 emit!(
                     self.after,

@@ -92,14 +92,15 @@ impl File {
         let view = self.view();
         // SAFETY: the caller's promise.
         let image = unsafe { self.image(&view, direction, place, data) };
-        let len = image.as_ref().map_or(0, |image| image.buffer.len());
+        let image = self.members.agree(image)?;
+        let len = image.buffer.len();
         let position = match place {
             Place::Shared => self.claim_in_order(&view, len),
             _ => self.claim(&view, place, len),
         };
-        // A process whose arguments are wrong takes part with no data, and reports afterwards.
-        let (image, position, checked) = match image.and_then(|image| Ok((image, position?))) {
-            Ok((image, position)) => (image, position, Ok(())),
+        // A process whose place is wrong takes part with no data, and reports afterwards.
+        let (image, position, checked) = match position {
+            Ok(position) => (image, position, Ok(())),
             Err(error) => (Image::default(), 0, Err(error)),
         };
         // SAFETY: the caller's promise, which covers the image too.
@@ -142,10 +143,8 @@ impl File {
         data: Elements,
     ) -> Result<()> {
         if self.state().split.is_some() {
-            return Err(Error::new(
-                Class::Io,
-                "a split collective is active on this file; end it first",
-            ));
+            let complaint = "a split collective is active on this file; end it first";
+            return Err(self.decline(Error::new(Class::Io, complaint)));
         }
         // SAFETY: the caller's promise.
         let bytes = unsafe { self.access_all(direction, place, data) }?;

@@ -138,6 +138,18 @@ impl Members {
         ))
     }
 
+    /// Opens a call that another process may [`decline`](Self::decline).
+    pub fn begin(&self) -> Result<()> {
+        self.agree(Ok(()))
+    }
+
+    /// Fails the call that the others open with [`begin`](Self::begin) or [`agree`](Self::agree).
+    pub fn decline(&self, error: Error) -> Error {
+        // If the exchange fails too, this process's own mistake is still the one to report.
+        let _told = self.agree::<()>(Err(error.clone()));
+        error
+    }
+
     /// Runs `step` on rank 0, while the others wait for its failure.
     pub fn by_first(&self, step: impl FnOnce() -> Result<()>) -> Result<()> {
         self.agree(if self.rank() == 0 { step() } else { Ok(()) })

@@ -63,8 +63,8 @@ impl File {
     /// Opens `name` on every process of `comm`. Collective.
     pub fn open(comm: &Comm, name: &Path, mode: AccessMode, info: &Info) -> Result<Self> {
         let members = Members::new(comm)?;
+        members.agree(mode.check())?;
         members.require_same("access mode", mode.bits())?;
-        mode.check()?;
         let hints = members.broadcast(Hints::for_processes(members.size()).updated(info))?;
         let path = resolve(name);
         let open = |permissions| {
@@ -106,6 +106,21 @@ impl File {
                 .by_first(|| file.move_shared(|_| pointer).map(drop))?;
         }
         Ok(file)
+    }
+
+    /// Takes part in [`open`](Self::open) only to fail it everywhere, for a binding that has
+    /// rejected an argument. Returns the error to report.
+    pub fn decline_open(comm: &Comm, error: Error) -> Error {
+        match Members::new(comm) {
+            Ok(members) => members.decline(error),
+            Err(_) => error,
+        }
+    }
+
+    /// Like [`decline_open`](Self::decline_open), for [`set_info`](Self::set_info),
+    /// [`set_view`](Self::set_view), [`seek_shared`](Self::seek_shared) and collective accesses.
+    pub fn decline(&self, error: Error) -> Error {
+        self.members.decline(error)
     }
 
     /// Finishes with the file, which must not be used afterwards. Collective.
@@ -197,6 +212,7 @@ impl File {
 
     /// Changes the hints that `info` holds on rank 0. Collective.
     pub fn set_info(&self, info: &Info) -> Result<()> {
+        self.members.begin()?;
         let hints = self.state().hints.updated(info);
         let hints = self.members.broadcast(hints)?;
         self.state().hints = hints;

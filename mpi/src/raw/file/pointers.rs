@@ -33,6 +33,7 @@ impl File {
         filetype: &Datatype,
         representation: &str,
     ) -> Result<()> {
+        self.members.begin()?;
         let shared_is_used = self
             .members
             .allgather(u8::from(self.shared.is_used()))?
@@ -78,7 +79,7 @@ impl File {
 
     /// Moves the shared pointer. Collective.
     pub fn seek_shared(&self, offset: i64, whence: Whence) -> Result<()> {
-        self.require_random_access()?;
+        self.members.agree(self.require_random_access())?;
         self.members
             .require_same("offset or its origin", [offset, whence as i64])?;
         self.members.by_first(|| {
