@@ -1,5 +1,7 @@
 //! The project's build tasks, run as `cargo xtask`.
 
+#![forbid(unsafe_code)]
+
 mod build;
 mod capi;
 mod dist;

@@ -1,5 +1,7 @@
 //! The derive macro for `trunkline::Element`.
 
+#![forbid(unsafe_code)]
+
 use proc_macro::TokenStream;
 use quote::quote;
 use syn::{Data, DeriveInput, parse_macro_input, parse_quote};

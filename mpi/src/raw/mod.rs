@@ -5,25 +5,35 @@
 //! are `i32`, with the special values below. Unless the thread level is
 //! [`Multiple`](ThreadLevel::Multiple), calls from different threads must not overlap.
 
+#![deny(unsafe_code)]
+
 mod attributes;
+#[allow(unsafe_code)]
 mod collectives;
+#[allow(unsafe_code)]
 mod comm;
 pub mod controls;
 mod environment;
 mod errhandler;
 pub(crate) mod error;
+#[allow(unsafe_code)]
 pub mod file;
 mod group;
 mod info;
 mod joining;
+#[allow(unsafe_code)]
 mod meeting;
+#[allow(unsafe_code)]
 mod p2p;
+#[allow(unsafe_code)]
 mod request;
+#[allow(unsafe_code)]
 mod runtime;
 mod session;
 mod status;
 mod topology;
 pub mod user_errors;
+#[allow(unsafe_code)]
 mod window;
 
 pub use attributes::{Attributes, Keyval};

@@ -4,6 +4,8 @@
 //! of each peer, `connect` makes and authenticates their one connection, `stream` moves frames
 //! over it, and `module` ties these to the plugin interface.
 
+#![deny(unsafe_code)]
+
 mod address;
 mod component;
 mod connect;
@@ -11,9 +13,11 @@ mod descriptors;
 mod interface;
 mod module;
 mod poller;
+#[allow(unsafe_code)]
 mod protocol;
 mod route;
 mod settings;
+#[allow(unsafe_code)]
 mod stream;
 
 pub use component::SocketComponent;

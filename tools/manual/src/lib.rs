@@ -1,5 +1,7 @@
 //! Man pages and shell completions, made from the definition that also gives a tool its `--help`.
 
+#![forbid(unsafe_code)]
+
 use std::path::Path;
 use std::{env, fs, io, process};
 

@@ -1,6 +1,8 @@
 //! The compiler wrappers. One program serves every language, by the name that it is called under,
 //! and finds the prefix from its own place in it.
 
+#![forbid(unsafe_code)]
+
 mod flags;
 mod language;
 mod probe;
