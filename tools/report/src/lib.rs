@@ -2,7 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+mod advice;
 mod data;
+mod page;
 
 pub use data::{
     Event, Pair, Parameter, Rail, Rank, Rejection, Report, Route, SizeClass, VERSION, Volume,

@@ -1,0 +1,150 @@
+//! Traffic that took sockets where a faster transport could have carried it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::{Report, Route};
+
+/// Reasons can differ from rank to rank; only this many get a sentence, the commonest first.
+const MOST_REASONS: usize = 3;
+
+/// The loader's reason for a component that was not selected.
+const LEFT_OUT: &str = "the parameter btl leaves it out";
+
+/// Reasons for going without openib that are normal where there is no such fabric.
+const NO_FABRIC: [&str; 4] = [
+    LEFT_OUT,
+    "there is no RDMA device",
+    "libibverbs cannot be loaded",
+    "is neither InfiniBand nor RoCE",
+];
+
+/// Why a route does not use a transport.
+#[derive(Clone, Copy)]
+enum Unused<'a> {
+    Rejected(&'a str),
+    Outranked,
+    NotInstalled,
+}
+
+/// The ranks that sent over one route.
+#[derive(Clone, Default)]
+struct Senders {
+    within_host: Vec<usize>,
+    between_hosts: Vec<usize>,
+}
+
+impl Report {
+    pub(super) fn slow_transports(&self) -> Vec<String> {
+        let senders = self.senders_by_route();
+        let routes = || self.routes.iter().zip(&senders);
+        let within = routes().map(|(route, senders)| (route, &senders.within_host[..]));
+        let between = routes().map(|(route, senders)| (route, &senders.between_hosts[..]));
+        let mut advice = self.explain(within, "sm", instead_of_sm);
+        advice.extend(self.explain(between, "openib", instead_of_openib));
+        advice
+    }
+
+    fn senders_by_route(&self) -> Vec<Senders> {
+        let mut first_ranks = HashMap::new();
+        let hosts: Vec<usize> = (self.ranks.iter().enumerate())
+            .map(|(index, rank)| *first_ranks.entry(&rank.host).or_insert(index))
+            .collect();
+        let mut by_route = vec![Senders::default(); self.routes.len()];
+        for pair in self.pairs.iter().filter(|pair| pair.from != pair.to) {
+            let Some(senders) = pair.route.and_then(|at| by_route.get_mut(at as usize)) else {
+                continue;
+            };
+            let from = pair.from as usize;
+            let senders = match hosts.get(from) == hosts.get(pair.to as usize) {
+                true => &mut senders.within_host,
+                false => &mut senders.between_hosts,
+            };
+            if senders.last() != Some(&from) {
+                senders.push(from);
+            }
+        }
+        by_route
+    }
+
+    /// One sentence for each reason why routes over sockets do not use the `better` transport.
+    fn explain<'a>(
+        &self,
+        routes: impl Iterator<Item = (&'a Route, &'a [usize])>,
+        better: &str,
+        predicate: fn(&str, Unused) -> Option<String>,
+    ) -> Vec<String> {
+        let mut groups = BTreeMap::<String, Vec<usize>>::new();
+        for (route, senders) in routes.filter(|(_, senders)| !senders.is_empty()) {
+            let Some(used) = route.chosen.first().map(|rail| rail.transport.as_str()) else {
+                continue;
+            };
+            if matches!(used, "tcp" | "sctp")
+                && let Some(text) = predicate(used, why_not(route, better))
+            {
+                groups.entry(text).or_default().extend(senders);
+            }
+        }
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        groups.sort_by_key(|(_, senders)| std::cmp::Reverse(senders.len()));
+        let others = groups.split_off(groups.len().min(MOST_REASONS));
+        groups.push((
+            format!("went without {better} for other reasons, which their routes give."),
+            others.into_iter().flat_map(|(_, ranks)| ranks).collect(),
+        ));
+        (groups.into_iter())
+            .filter_map(|(text, senders)| Some(format!("{} {text}", self.subject(senders)?)))
+            .collect()
+    }
+}
+
+fn why_not<'a>(route: &'a Route, transport: &str) -> Unused<'a> {
+    let mut rejections = route.rejected.iter();
+    if route.standby.iter().any(|rail| rail.transport == transport) {
+        Unused::Outranked
+    } else if let Some(it) = rejections.find(|it| it.name.split(':').next() == Some(transport)) {
+        Unused::Rejected(&it.reason)
+    } else {
+        Unused::NotInstalled
+    }
+}
+
+fn instead_of_sm(used: &str, why: Unused) -> Option<String> {
+    let cause = match why {
+        Unused::Rejected(LEFT_OUT) => {
+            "The parameter btl leaves sm out: allow sm there, or leave btl unset.".to_owned()
+        }
+        Unused::Rejected(reason) => format!(
+            "The reason for rejecting sm was \"{reason}\". Mend that, so that all ranks of a host \
+             load sm and run as one user, in one container."
+        ),
+        Unused::Outranked => outranked("sm", used),
+        Unused::NotInstalled => {
+            "No sm plugin was found: check the installation with trunkline-info.".to_owned()
+        }
+    };
+    Some(format!(
+        "sent to ranks of the same host over {used}, which is much slower than shared memory. \
+         {cause}"
+    ))
+}
+
+fn instead_of_openib(used: &str, why: Unused) -> Option<String> {
+    let cause = match why {
+        Unused::Rejected(reason) if !NO_FABRIC.iter().any(|it| reason.contains(it)) => format!(
+            "The reason for rejecting openib was \"{reason}\". Mend that, or give \
+             --mca btl ^openib if {used} is meant."
+        ),
+        Unused::Outranked => outranked("openib", used),
+        Unused::Rejected(_) | Unused::NotInstalled => return None,
+    };
+    Some(format!(
+        "sent to other hosts over {used} instead of InfiniBand or RoCE. {cause}"
+    ))
+}
+
+fn outranked(better: &str, used: &str) -> String {
+    format!(
+        "The exclusivity of {better} is below that of {used}: leave btl_{better}_exclusivity and \
+         btl_{used}_exclusivity unset."
+    )
+}
