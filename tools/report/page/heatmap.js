@@ -25,7 +25,9 @@ function blend(stops, position) {
   const along = position * (stops.length - 1);
   const below = Math.min(Math.floor(along), stops.length - 2);
   const channels = [1, 3, 5].map((at) => {
-    const [low, high] = [below, below + 1].map((stop) => parseInt(stops[stop].slice(at, at + 2), 16));
+    const [low, high] = [below, below + 1].map((stop) =>
+      parseInt(stops[stop].slice(at, at + 2), 16),
+    );
     return Math.round(low + (high - low) * (along - below));
   });
   return `rgb(${channels})`;
@@ -45,6 +47,8 @@ function colourByAmount(measure) {
     const label = measure === "bytes" ? format(most) : counted(most, "message");
     return { colour: () => stops[3], legend: [swatch(stops[3], `${label} in each pair`)] };
   }
+  // Pairs that are nearly equal should look it.
+  least = Math.min(least, Math.floor(most / 2));
   const logarithm = (/** @type {number} */ amount) => Math.log(Math.max(amount, 0.5));
   const [low, range] = [logarithm(least), logarithm(most) - logarithm(least)];
   const shades = Array.from({ length: 256 }, (_, shade) => blend(stops, shade / 255));
@@ -109,7 +113,8 @@ class HeatMap {
   /** The pair that the square under the pointer shows. @param {MouseEvent} event @returns {?Cell} */
   cellAt(event) {
     const box = this.canvas.getBoundingClientRect();
-    const offset = (/** @type {number} */ pixels) => Math.floor((pixels / this.side) * this.view.span);
+    const offset = (/** @type {number} */ pixels) =>
+      Math.floor((pixels / this.side) * this.view.span);
     const down = offset(event.clientY - box.top - MARGIN.top);
     const across = offset(event.clientX - box.left - MARGIN.left);
     const cell = { from: this.view.from + down, to: this.view.to + across };
@@ -133,7 +138,10 @@ class HeatMap {
   draw(measure) {
     const { canvas, pen, picture } = this;
     const width = Math.max(canvas.clientWidth, 240);
-    this.side = Math.min(width - MARGIN.left - MARGIN.right, Math.max(320, this.view.span * 90));
+    this.side = Math.min(
+      width - MARGIN.left - MARGIN.right,
+      Math.max(400, report.ranks.length * 110),
+    );
     const height = this.side + MARGIN.top + MARGIN.bottom;
     canvas.style.height = `${height}px`;
     canvas.width = picture.width = Math.round(width * devicePixelRatio);
@@ -143,7 +151,8 @@ class HeatMap {
     pen.font = "12px system-ui, sans-serif";
     pen.textBaseline = "middle";
 
-    const { colour, legend } = measure === "transport" ? colourByTransport() : colourByAmount(measure);
+    const { colour, legend } =
+      measure === "transport" ? colourByTransport() : colourByAmount(measure);
     this.gather(measure === "messages" ? pairs.messages : pairs.bytes);
     this.drawGround();
     this.drawSquares(colour);
@@ -207,7 +216,7 @@ class HeatMap {
     const { pen, side, view } = this;
     const [rows, columns] = [this.boundaries(view.from), this.boundaries(view.to)];
     pen.fillStyle = themeColour("faint");
-    pen.globalAlpha = 0.5;
+    pen.globalAlpha = rows.length > 10 ? 0.25 : 0.5;
     for (const offset of rows.slice(0, -1)) pen.fillRect(0, this.edge(offset) - 1, side + 6, 1);
     for (const offset of columns.slice(0, -1)) pen.fillRect(this.edge(offset) - 1, 0, 1, side);
     pen.globalAlpha = 1;

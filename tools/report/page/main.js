@@ -8,7 +8,9 @@ function showTraffic() {
     byId("heaviest").append(...heaviestSection(heaviest, explorer));
   } else {
     const measured = report.ranks.some((rank) => rank.measured);
-    const nothing = total("messages") ? "No rank sent anything within its own world." : "No rank sent anything.";
+    const nothing = total("messages")
+      ? "No rank sent anything within its own world."
+      : "No rank sent anything.";
     byId("explorer").replaceWith(empty(measured ? nothing : "No rank was measured."));
     byId("heaviest").hidden = true;
   }

@@ -23,14 +23,25 @@ function outcomeSection() {
   const spawned = report.ranks.filter((rank) => rank.world > 0).length;
   /** @type {(heading: string, text: ?string) => Content} */
   const callout = (heading, text) =>
-    text === null ? "" : element("div.callout.failure", element("h3", heading), element("pre", text));
+    text === null
+      ? ""
+      : element("div.callout.failure", element("h3", heading), element("pre", text));
   return [
     element("h1", commandLine()),
     element("p.note", `Started ${started} UTC, under Trunkline ${report.trunkline}`),
     facts([
-      ["Outcome", failed ? element("span.bad", `Failed, status ${report.status}`) : element("span.good", "Succeeded")],
+      [
+        "Outcome",
+        failed
+          ? element("span.bad", `Failed, status ${report.status}`)
+          : element("span.good", "Succeeded"),
+      ],
       ["Duration", formatSeconds(report.seconds)],
-      ["Ranks", formatCount(report.ranks.length - spawned) + (spawned ? ` + ${formatCount(spawned)} spawned` : "")],
+      [
+        "Ranks",
+        formatCount(report.ranks.length - spawned) +
+          (spawned ? ` + ${formatCount(spawned)} spawned` : ""),
+      ],
       ["Hosts", formatCount(hostCount)],
       ["Data sent", measured ? formatBytes(total("bytes")) : "unknown"],
       ["Messages", measured ? formatCount(total("messages")) : "unknown"],
@@ -60,7 +71,10 @@ function otherWorldsSection() {
     shareBar(sent.bytes, all),
   ]);
   const headings = ["Rank", "Host", "#Messages", "#Data", "Share of all data"];
-  return [element("h3", "Sent to other worlds and jobs"), folded(rows, 10, (some) => table(headings, some))];
+  return [
+    element("h3", "Sent to other worlds and jobs"),
+    folded(rows, 10, (some) => table(headings, some)),
+  ];
 }
 
 /** @param {number[]} heaviest @param {Explorer} explorer @returns {Content[]} */
@@ -83,20 +97,27 @@ function heaviestSection(heaviest, explorer) {
   });
   return [
     table(["Ranks", "Hosts", "Route", "#Messages", "#Data", "Share of all data"], rows),
-    pairs.length > rows.length ? element("p.note", `Of ${counted(pairs.length, "pair")} that carried something.`) : "",
+    pairs.length > rows.length
+      ? element("p.note", `In all, ${counted(pairs.length, "pair")} carried something.`)
+      : "",
   ];
 }
 
 /** @returns {Content[]} */
 function routesSection() {
-  const routes = [...pairs.byRoute.entries()].filter(([route, { pairs }]) => pairs || report.routes[route]);
+  const routes = [...pairs.byRoute.entries()].filter(
+    ([route, { pairs }]) => pairs || report.routes[route],
+  );
   routes.sort(([, a], [, b]) => b.bytes - a.bytes);
   const all = total("bytes");
   const describe = (/** @type {typeof routes[0]} */ [route, carried]) => {
     const summary = element(
       "div",
       element("h3", routeName(route)),
-      element("p", `${counted(carried.pairs, "pair")}, ${formatShare(carried.bytes, all)} of all data`),
+      element(
+        "p",
+        `${counted(carried.pairs, "pair")}, ${formatShare(carried.bytes, all)} of all data`,
+      ),
       element("p.note", formatVolume(carried)),
     );
     return element("div.route", summary, routeDetails(route));
@@ -135,8 +156,10 @@ function eventsSection() {
 
 /** @returns {Content[]} */
 function parametersSection() {
-  if (!report.parameters.length) return [empty("No parameter is known to differ from its default.")];
-  const value = (/** @type {string} */ text) => (text ? element("code", text) : element("span.empty", "empty"));
+  if (!report.parameters.length)
+    return [empty("No parameter is known to differ from its default.")];
+  const value = (/** @type {string} */ text) =>
+    text ? element("code", text) : element("span.empty", "empty");
   const rows = report.parameters.map((it) => [
     element("code", it.name),
     value(it.value),

@@ -28,8 +28,17 @@ function facts(entries) {
 function table(headings, rows) {
   /** @type {(tag: string, cells: Content[]) => HTMLElement} */
   const row = (tag, cells) =>
-    element("tr", ...cells.map((cell, at) => element(headings[at][0] === "#" ? `${tag}.number` : tag, cell)));
-  const head = element("thead", row("th", headings.map((heading) => heading.replace("#", ""))));
+    element(
+      "tr",
+      ...cells.map((cell, at) => element(headings[at][0] === "#" ? `${tag}.number` : tag, cell)),
+    );
+  const head = element(
+    "thead",
+    row(
+      "th",
+      headings.map((heading) => heading.replace("#", "")),
+    ),
+  );
   const body = element("tbody");
   for (const cells of rows) body.append(row("td", cells));
   return element("div.scroll", element("table", head, body));
@@ -119,11 +128,14 @@ function routeDetails(index) {
   const figures = (/** @type {Rail} */ rail) =>
     `latency ${formatSeconds(rail.latency_ns / 1e9)}, ` +
     `${scaled(rail.bandwidth_mbps, 1000, ["Mbit/s", "Gbit/s"])}, exclusivity\u00a0${rail.exclusivity}`;
-  const small = (/** @type {number} */ at) => (at === 0 && route.chosen[1] ? "; takes the small messages" : "");
+  const small = (/** @type {number} */ at) =>
+    at === 0 && route.chosen[1] ? "; takes the small messages" : "";
   return element(
     "ul.rails",
     ...route.chosen.map((rail, at) => line("Used", railName(rail), figures(rail) + small(at))),
-    ...route.standby.map((rail) => line("Standby", railName(rail), `${figures(rail)}, which is lower`)),
+    ...route.standby.map((rail) =>
+      line("Standby", railName(rail), `${figures(rail)}, which is lower`),
+    ),
     ...route.rejected.map(({ name, reason }) => line("Rejected", name, reason)),
   );
 }
@@ -138,6 +150,7 @@ function roundStep(least) {
 function rankTicks(first, span, most) {
   const step = roundStep(Math.max(1, span / most));
   const ticks = [];
-  for (let tick = Math.ceil(first / step) * step; tick < first + span; tick += step) ticks.push(tick);
+  for (let tick = Math.ceil(first / step) * step; tick < first + span; tick += step)
+    ticks.push(tick);
   return ticks;
 }

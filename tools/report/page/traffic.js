@@ -7,18 +7,31 @@ const SHORTEST_DRAG = 6;
 /** @param {Cell} cell @returns {Content[]} */
 function describePair({ from, to }) {
   const [sender, receiver] = [report.ranks[from], report.ranks[to]];
-  const hosts = sender.host === receiver.host ? `Within ${sender.host}` : `From ${sender.host} to ${receiver.host}`;
-  const heading = [element("h3", `Rank ${rankName(from)} to rank ${rankName(to)}`), element("p.note", hosts)];
+  const hosts =
+    sender.host === receiver.host
+      ? `Within ${sender.host}`
+      : `From ${sender.host} to ${receiver.host}`;
+  const heading = [
+    element("h3", `Rank ${rankName(from)} to rank ${rankName(to)}`),
+    element("p.note", hosts),
+  ];
   const pair = pairs.find(from, to);
   if (pair === null) {
     if (!sender.measured) return [...heading, empty("The sender has no figures.")];
-    if (sender.world === receiver.world) return [...heading, empty("Nothing was sent in this direction.")];
+    if (sender.world === receiver.world)
+      return [...heading, empty("Nothing was sent in this direction.")];
     const all = formatVolume(sender.to_other_worlds);
-    return [...heading, empty(`Traffic between worlds is one sum for each sender. This one sent ${all}.`)];
+    return [
+      ...heading,
+      empty(`Traffic between worlds is one sum for each sender. This one sent ${all}.`),
+    ];
   }
   const [bytes, messages] = [pairs.bytes[pair], pairs.messages[pair]];
   const back = pairs.find(to, from);
-  const returned = back === null ? "nothing" : formatVolume({ bytes: pairs.bytes[back], messages: pairs.messages[back] });
+  const returned =
+    back === null
+      ? "nothing"
+      : formatVolume({ bytes: pairs.bytes[back], messages: pairs.messages[back] });
   return [
     ...heading,
     facts([
@@ -69,7 +82,7 @@ class Explorer {
     const parted = map.boundaries(map.view.from).length;
     const notes = [
       map.bin > 1 && `Each square shows the heaviest of ${map.bin} × ${map.bin} pairs.`,
-      parted > 1 && (hasWorlds ? "Lines part hosts and worlds." : "Lines part the hosts."),
+      parted > 1 && (hasWorlds ? "Lines separate hosts and worlds." : "Lines separate the hosts."),
       parted === 0 && "Zoom in to see the hosts.",
       hasWorlds && "1:0 is rank 0 of spawned world 1.",
       `Point at a pair to see it, and click to keep it${byId("zoom").hidden ? "" : "; drag to zoom"}.`,

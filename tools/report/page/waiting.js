@@ -16,15 +16,20 @@ function shape(tag, attributes, ...children) {
 /** @param {number} bin how many ranks share a bar */
 function waitingChart(bin) {
   const { ranks } = report;
-  const longest = ranks.reduce((most, rank) => Math.max(most, rank.seconds, rank.waiting_seconds), 1e-6);
+  const longest = ranks.reduce(
+    (most, rank) => Math.max(most, rank.seconds, rank.waiting_seconds),
+    1e-6,
+  );
   const step = roundStep(longest / 6);
   const lines = Math.ceil(longest / step);
   const floor = CHART.height - CHART.bottom;
   const width = Math.min(CHART.width - CHART.left - CHART.right, Math.max(320, ranks.length * 90));
   const x = (/** @type {number} */ rank) => CHART.left + (rank / ranks.length) * width;
-  const y = (/** @type {number} */ seconds) => floor - (seconds / (lines * step)) * (floor - CHART.top);
+  const y = (/** @type {number} */ seconds) =>
+    floor - (seconds / (lines * step)) * (floor - CHART.top);
   /** @type {(text: string, x: number, y: number, more?: Record<string, string>) => Node} */
-  const label = (text, x, y, more) => shape("text", { x, y, "text-anchor": "middle", ...more }, text);
+  const label = (text, x, y, more) =>
+    shape("text", { x, y, "text-anchor": "middle", ...more }, text);
   const chart = shape("svg", {
     viewBox: `0 0 ${CHART.width} ${CHART.height}`,
     role: "img",
@@ -57,7 +62,12 @@ function waitingChart(bin) {
     const gap = room >= 8 ? room / 6 : 0;
     /** @type {(seconds: number, colour: string) => Node} */
     const bar = (seconds, colour) => {
-      const box = { x: x(first) + gap / 2, y: y(seconds), width: room - gap, height: floor - y(seconds) };
+      const box = {
+        x: x(first) + gap / 2,
+        y: y(seconds),
+        width: room - gap,
+        height: floor - y(seconds),
+      };
       return shape("rect", { ...box, fill: `var(--${colour})` });
     };
     const waited =
@@ -79,7 +89,10 @@ function waitingSection() {
   /** @type {(name: string, place: number) => [string, Content]} */
   const fact = (name, place) => {
     const { waiting_seconds: waited, seconds } = ranks[order[place]];
-    return [`${name}rank ${rankName(order[place])}`, `${formatSeconds(waited)} (${formatShare(waited, seconds)})`];
+    return [
+      `${name}rank ${rankName(order[place])}`,
+      `${formatSeconds(waited)} (${formatShare(waited, seconds)})`,
+    ];
   };
   const last = order.length - 1;
   const median = last > 1 ? [fact("Median: ", last >> 1)] : [];

@@ -56,6 +56,9 @@
   /** @type {string[]} */
   const errors = [];
   addEventListener("error", (event) => errors.push(event.message));
+  // A headless window may not have its size yet.
+  document.body.style.width = "1200px";
+  dispatchEvent(new Event("resize"));
   const seen = {
     state: document.body.dataset.state,
     title: document.title,
@@ -67,7 +70,9 @@
     map: canvas && useMap(),
     errors,
   };
-  document.body.replaceChildren(element("output", JSON.stringify(seen).replace(/[<>&\u00a0]/g, escapeForJson)));
+  document.body.replaceChildren(
+    element("output", JSON.stringify(seen).replace(/[<>&\u00a0]/g, escapeForJson)),
+  );
 
   /** Keeps the browser from writing entities. @param {string} character */
   function escapeForJson(character) {

@@ -17,8 +17,8 @@ const EVENTS: [(&str, &str, &str); 3] = [
     (
         "failover",
         "lost a link",
-        "Check that network's cables, switches and firewall, or leave it out with \
-         btl_tcp_if_exclude or btl_openib_if_exclude.",
+        "Unless the peer died, check that network's cables, switches and firewall, or leave it \
+         out with btl_tcp_if_exclude or btl_openib_if_exclude.",
     ),
     (
         "damage",
