@@ -30,6 +30,11 @@ struct benchmark {
 extern const struct benchmark benchmarks[];
 
 _Noreturn void fail(const char *what);
+double now(void);
+
+/* For two ranks: the microseconds that a cache line takes one way, once it is shared. */
+void share_line(const struct run *run);
+double line_time(const struct run *run);
 
 /* Differs between iterations, between senders, and between one sender's messages. */
 static inline uint64_t seed_of(const struct run *run, int sender, int message)

@@ -1,5 +1,6 @@
 /* Times cases: PROGRAM MILLISECONDS NAME:BYTES...
- * Prints "library VERSION", then "result NAME:BYTES MICROSECONDS" for each. */
+ * Prints "library VERSION", then "result NAME:BYTES MICROSECONDS" for each. With two ranks,
+ * a cache line's microseconds before and after the case follow. */
 #include "bench.h"
 
 #include <stdio.h>
@@ -19,7 +20,7 @@ void fail(const char *what)
 }
 
 /* Not MPI_Wtime: every library is timed by the same clock. */
-static double now(void)
+double now(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -89,7 +90,9 @@ static void run_case(struct run run, double box)
         benchmark->prepare(&run);
 
     check_thoroughly(benchmark, &run);
+    double before = run.ranks == 2 ? line_time(&run) : 0;
     double seconds = measure(benchmark, &run, box);
+    double after = run.ranks == 2 ? line_time(&run) : 0;
     check_thoroughly(benchmark, &run);
 
     if (benchmark->finish)
@@ -97,8 +100,10 @@ static void run_case(struct run run, double box)
     MPI_Barrier(MPI_COMM_WORLD);
     free(run.out);
     free(run.in);
-    if (run.rank == 0)
-        printf("result %s %.6g\n", current_case, seconds * 1e6 / benchmark->operations);
+    if (run.rank == 0) {
+        printf("result %s %.6g", current_case, seconds * 1e6 / benchmark->operations);
+        printf(run.ranks == 2 ? " %.3g %.3g\n" : "\n", before, after);
+    }
     fflush(stdout);
 }
 
@@ -118,6 +123,8 @@ int main(int argc, char **argv)
     if (run.rank == 0)
         printf("library %.*s\n", (int)strcspn(version, ",\n"), version);
 
+    if (run.ranks == 2)
+        share_line(&run);
     for (int i = 2; i < argc; i++) {
         current_case = argv[i];
         run_case(run, box);

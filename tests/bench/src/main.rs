@@ -4,6 +4,7 @@ mod library;
 mod measure;
 mod network;
 mod options;
+mod placement;
 mod plot;
 mod program;
 mod report;

@@ -54,7 +54,7 @@ impl<'a> Bench<'a> {
 
     pub fn measure(&mut self, sets: Vec<Set>) -> Result<Vec<Measured>> {
         let mut results: Vec<Measured> = sets.into_iter().map(Measured::new).collect();
-        for Measured { set, samples } in &mut results {
+        for Measured { set, samples, .. } in &mut results {
             let start = Instant::now();
             eprint!("{} ", set.title);
             for round in 0..self.options.rounds.min(set.max_rounds) {
@@ -79,6 +79,7 @@ impl<'a> Bench<'a> {
             }
             if is_ours && set == "sm" {
                 turns.push((Entrant::OursWithTcp, library, Transport::SmAndTcp));
+                turns.push((Entrant::OursReported, library, job.transport));
             }
             if is_ours && set == "csum" {
                 turns.push((Entrant::OursChecked, library, job.transport));
@@ -121,6 +122,9 @@ impl<'a> Bench<'a> {
         let mut command = library.launcher(job, transport)?;
         if entrant == Entrant::OursChecked {
             command.args(["--mca", "pml", "csum"]);
+        }
+        if entrant == Entrant::OursReported {
+            command.args(["--report", "traffic.json"]);
         }
         let hosts = (job.network.as_ref()).map(|network| network.prepare(job.ranks, &mut command));
         if let Some(None) = hosts {
@@ -185,9 +189,9 @@ fn run_into(
     samples
         .dropped
         .extend(problem.map(|problem| (entrant, problem)));
-    for (id, value) in program.results(&outcome) {
+    for (id, value, lines) in program.results(&outcome) {
         if problem.is_none() || id != WALL_TIME {
-            samples.add(entrant, id, value);
+            samples.add(entrant, id, value, lines);
         }
     }
     outcome

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use trunkline_tests::{Outcome, root, run, suites};
 
 use crate::library::Library;
+use crate::placement::Lines;
 use crate::sets::Case;
 
 /// The id of the result that every job has: its seconds from start to end.
@@ -15,6 +16,8 @@ pub const WALL_TIME: &str = "wall";
 /// The id of the result of [`Program::Stream`].
 pub const RATE: &str = "rate";
 
+const DRIVER: &str = "tests/bench/c/driver.c";
+const DISTANCE: &str = "tests/bench/c/distance.c";
 const FLAGS: [&str; 4] = ["-O3", "-Wall", "-Wextra", "-Wno-stringop-overflow"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,8 +39,8 @@ impl Program {
     /// The program for `library`, built in `folder` by the same compiler and flags for all.
     pub fn build(self, library: Option<&Library>, folder: &Path) -> Result<PathBuf> {
         let sources: &[&str] = match self {
-            Self::Core => &["tests/bench/c/driver.c", "tests/bench/c/core.c"],
-            Self::Extended => &["tests/bench/c/driver.c", "tests/bench/c/extended.c"],
+            Self::Core => &[DRIVER, DISTANCE, "tests/bench/c/core.c"],
+            Self::Extended => &[DRIVER, DISTANCE, "tests/bench/c/extended.c"],
             Self::Footprint => &["tests/bench/c/footprint.c"],
             Self::Joined => &["tests/bench/c/joined.c"],
             Self::Threads => &["tests/bench/c/threads.c"],
@@ -95,26 +98,38 @@ impl Program {
         }
     }
 
-    /// Each case's id and value.
-    pub fn results(self, outcome: &Outcome) -> Vec<(String, f64)> {
+    /// Each case's id and value, and the placement if that is known.
+    pub fn results(self, outcome: &Outcome) -> Vec<(String, f64, Option<Lines>)> {
         let mut results = Vec::new();
-        let mut record = |id: String, value: &str| results.extend(value.parse().map(|v| (id, v)));
+        let mut record =
+            |id: String, value: &str, lines| results.extend(value.parse().map(|v| (id, v, lines)));
+        let lines = |before: &str, after: &str| Some([before.parse().ok()?, after.parse().ok()?]);
+        let mut bare_line = None;
         let mut benchmark = "";
         for line in outcome.stdout.lines() {
             match (self, &line.split_whitespace().collect::<Vec<_>>()[..]) {
-                (_, &["result", id, value] | &[id @ "seconds", value]) => {
-                    record(id.to_owned(), value)
+                (_, &["result", id, value, before, after]) => {
+                    record(id.to_owned(), value, lines(before, after))
                 }
-                (Self::Stream, &[rate, "Mbit/s"]) => record(RATE.to_owned(), rate),
+                // Its first result is the cache line's.
+                (Self::Floor, &["result", id, value]) => record(
+                    id.to_owned(),
+                    value,
+                    *bare_line.get_or_insert(lines(value, value)),
+                ),
+                (_, &["result", id, value] | &[id @ "seconds", value]) => {
+                    record(id.to_owned(), value, None)
+                }
+                (Self::Stream, &[rate, "Mbit/s"]) => record(RATE.to_owned(), rate, None),
                 (Self::Imb, &["#", "Benchmarking", name]) => benchmark = name,
                 // PingPong's rows end with the time and a rate, Allreduce's with three times.
                 (Self::Imb, &[bytes, _, time, _] | &[bytes, _, _, time, _]) => {
-                    record(format!("{}:{bytes}", benchmark.to_lowercase()), time);
+                    record(format!("{}:{bytes}", benchmark.to_lowercase()), time, None);
                 }
                 _ => {}
             }
         }
-        results.push((WALL_TIME.to_owned(), outcome.elapsed.as_secs_f64()));
+        results.push((WALL_TIME.to_owned(), outcome.elapsed.as_secs_f64(), None));
         results
     }
 }

@@ -3,25 +3,31 @@
 use std::{fs, thread};
 
 use crate::options::Options;
+use crate::placement;
 use crate::program::RATE;
 use crate::results::{Entrant, Measured, OURS, SMALLEST_RATIO, Samples, geometric_mean};
 use crate::sets::SMALLEST_MESSAGE;
 
 /// The most that loading tcp may slow shared memory.
 const WITH_TCP_TARGET: f64 = 1.05;
+/// The most that `--report` may slow it.
+const REPORT_TARGET: f64 = 1.03;
 /// The least share of their sum that two rails must carry together.
 const STRIPING_TARGET: f64 = 0.9;
 
 pub fn markdown(results: &[Measured], versions: &[&str], options: &Options) -> String {
     let mut paragraphs = vec![conditions(versions, options)];
-    let summaries: Vec<Vec<String>> = results.iter().filter_map(summary).collect();
-    for measured in results {
-        paragraphs.push(format!("### {}", measured.set.title));
-        paragraphs.push(cases(measured));
-        paragraphs.extend(floor(measured));
-        paragraphs.extend(cost_of_tcp(measured));
-        paragraphs.extend(striping(measured));
-        paragraphs.extend(measured.set.note.map(str::to_owned));
+    let threshold = placement::threshold(results);
+    let mut summaries = Vec::new();
+    for whole in results {
+        let parts = threshold.map_or_else(Vec::new, |threshold| placement::split(whole, threshold));
+        let shown = if parts.is_empty() {
+            std::slice::from_ref(whole)
+        } else {
+            &parts
+        };
+        paragraphs.extend(shown.iter().flat_map(section));
+        summaries.extend([whole].into_iter().chain(&parts).filter_map(summary));
     }
     if !summaries.is_empty() {
         paragraphs.push("### Summary".to_owned());
@@ -31,6 +37,17 @@ pub fn markdown(results: &[Measured], versions: &[&str], options: &Options) -> S
         ));
     }
     paragraphs.join("\n\n") + "\n"
+}
+
+fn section(measured: &Measured) -> Vec<String> {
+    let (name, unit) = measured.title();
+    let mut paragraphs = vec![format!("### {name}{unit}"), cases(measured)];
+    paragraphs.extend(floor(measured));
+    paragraphs.extend(cost(measured, Entrant::OursWithTcp, WITH_TCP_TARGET));
+    paragraphs.extend(cost(measured, Entrant::OursReported, REPORT_TARGET));
+    paragraphs.extend(striping(measured));
+    paragraphs.extend(measured.set.note.map(str::to_owned));
+    paragraphs
 }
 
 fn conditions(versions: &[&str], options: &Options) -> String {
@@ -115,14 +132,16 @@ fn floor(measured: &Measured) -> Option<String> {
     ))
 }
 
-fn cost_of_tcp(measured: &Measured) -> Option<String> {
+/// How much slower a variant of ours is.
+fn cost(measured: &Measured, variant: Entrant, target: f64) -> Option<String> {
     let ratios = measured.rows().map(|(case, samples)| {
-        Some(samples.median(Entrant::OursWithTcp, &case.id)? / samples.median(OURS, &case.id)?)
+        Some(samples.median(variant, &case.id)? / samples.median(OURS, &case.id)?)
     });
     let mean = geometric_mean(&ratios.collect::<Option<Vec<f64>>>()?);
     Some(format!(
-        "`self,sm,tcp` over `self,sm`, geometric mean: {}.",
-        judged(mean, Some(WITH_TCP_TARGET))
+        "{}, over the first column, geometric mean: {}.",
+        variant.label(),
+        judged(mean, Some(target))
     ))
 }
 
@@ -147,11 +166,7 @@ fn striping(measured: &Measured) -> Option<String> {
 fn summary(measured: &Measured) -> Option<Vec<String>> {
     let set = &measured.set;
     set.worst_target?;
-    let name = set
-        .title
-        .rsplit_once(" (")
-        .map_or(set.title, |(name, _unit)| name)
-        .to_owned();
+    let (name, _unit) = measured.title();
     let ratios: Vec<Option<f64>> = measured
         .rows()
         .map(|(case, samples)| samples.ratio(&case.id))

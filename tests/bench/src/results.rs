@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::library::Vendor;
+use crate::placement::Lines;
 use crate::sets::{Case, Set};
 
 /// In a mean, a ratio counts as no less than this, so that one rout cannot hide losses.
@@ -14,6 +15,8 @@ pub enum Entrant {
     Library(Vendor),
     /// Trunkline over shared memory, with tcp loaded too.
     OursWithTcp,
+    /// Trunkline with `--report`.
+    OursReported,
     /// Trunkline with `--mca pml csum`.
     OursChecked,
     /// The machine, with no MPI.
@@ -26,30 +29,58 @@ impl Entrant {
     pub fn label(self) -> &'static str {
         match self {
             Self::Library(vendor) => vendor.label(),
-            Self::OursWithTcp => "Trunkline with tcp loaded",
+            Self::OursWithTcp => "With tcp loaded",
+            Self::OursReported => "With `--report`",
             Self::OursChecked => "Trunkline with csum",
             Self::Floor => "the floor",
         }
     }
 }
 
+type Sample = (f64, Option<Lines>);
+
 /// Everything that one job of a set has measured.
 #[derive(Default)]
 pub struct Samples {
-    values: BTreeMap<(Entrant, String), Vec<f64>>,
+    values: BTreeMap<(Entrant, String), Vec<Sample>>,
     /// Those who are not run again, and why.
     pub dropped: BTreeMap<Entrant, &'static str>,
 }
 
 impl Samples {
-    pub fn add(&mut self, entrant: Entrant, id: String, value: f64) {
-        self.values.entry((entrant, id)).or_default().push(value);
+    pub fn add(&mut self, entrant: Entrant, id: String, value: f64, lines: Option<Lines>) {
+        self.values
+            .entry((entrant, id))
+            .or_default()
+            .push((value, lines));
+    }
+
+    /// The placement of each sample that has one.
+    pub fn lines(&self) -> impl Iterator<Item = Lines> {
+        self.values
+            .values()
+            .flatten()
+            .filter_map(|&(_, lines)| lines)
+    }
+
+    /// The samples with a placement that `keep` accepts.
+    pub fn only(&self, keep: impl Fn(Lines) -> bool) -> Self {
+        let mut values = self.values.clone();
+        for samples in values.values_mut() {
+            samples.retain(|(_, lines)| lines.is_some_and(&keep));
+        }
+        Self {
+            values,
+            dropped: self.dropped.clone(),
+        }
     }
 
     pub fn median(&self, entrant: Entrant, id: &str) -> Option<f64> {
-        let mut values = self.values.get(&(entrant, id.to_owned()))?.clone();
+        let samples = self.values.get(&(entrant, id.to_owned()))?;
+        let mut values: Vec<_> = samples.iter().map(|&(value, _)| value).collect();
         values.sort_by(f64::total_cmp);
-        Some(values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]))
+        let upper = values.get(values.len() / 2)?;
+        Some(values[(values.len() - 1) / 2].midpoint(*upper))
     }
 
     /// Trunkline's median over the best peer's, or csum's over Trunkline's where csum ran.
@@ -58,6 +89,14 @@ impl Samples {
             return Some(checked / self.median(OURS, id)?);
         }
         let peers = [Vendor::OpenMpi, Vendor::Mpich, Vendor::Intel].map(Entrant::Library);
+        let took_part = |peer: &Entrant| self.values.keys().any(|(entrant, _)| entrant == peer);
+        // Without one peer's figure the ratio would flatter, unless that peer has failed.
+        let is_lacking = |peer: &Entrant| {
+            took_part(peer) && !self.dropped.contains_key(peer) && self.median(*peer, id).is_none()
+        };
+        if peers.iter().any(is_lacking) {
+            return None;
+        }
         let medians = peers.into_iter().filter_map(|peer| self.median(peer, id));
         Some(self.median(OURS, id)? / medians.min_by(f64::total_cmp)?)
     }
@@ -67,6 +106,8 @@ impl Samples {
 pub struct Measured {
     pub set: Set,
     pub samples: Vec<Samples>,
+    /// Set if it has only the samples of one placement.
+    pub placement: Option<&'static str>,
 }
 
 impl Measured {
@@ -74,7 +115,16 @@ impl Measured {
         Self {
             samples: set.jobs.iter().map(|_| Samples::default()).collect(),
             set,
+            placement: None,
         }
+    }
+
+    /// The set's name, with the placement, and the unit in its brackets.
+    pub fn title(&self) -> (String, &str) {
+        let title = self.set.title;
+        let (name, unit) = title.split_at(title.rfind(" (").unwrap_or(title.len()));
+        let placement = self.placement.map(|placement| format!(", {placement}"));
+        (name.to_owned() + &placement.unwrap_or_default(), unit)
     }
 
     pub fn rows(&self) -> impl Iterator<Item = (&Case, &Samples)> {
@@ -119,7 +169,7 @@ mod tests {
             (intel, 9.0),
         ];
         for (entrant, value) in values {
-            samples.add(entrant, "case".to_owned(), value);
+            samples.add(entrant, "case".to_owned(), value, None);
         }
         assert_eq!(samples.ratio("case"), Some(0.5));
     }

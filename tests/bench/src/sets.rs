@@ -169,6 +169,7 @@ impl Job {
 }
 
 /// One table.
+#[derive(Clone)]
 pub struct Set {
     /// What `--set` calls it; tables may share one.
     pub name: &'static str,
@@ -183,7 +184,7 @@ pub struct Set {
 }
 
 impl Set {
-    fn new(name: &'static str, title: &'static str, jobs: impl Into<Vec<Job>>) -> Self {
+    pub fn new(name: &'static str, title: &'static str, jobs: impl Into<Vec<Job>>) -> Self {
         let (jobs, max_rounds) = (jobs.into(), u32::MAX);
         Self {
             name,
@@ -218,9 +219,7 @@ impl Set {
 
 fn checksums(title: &'static str, transport: Transport) -> Set {
     let job = Job::sized(Program::Core, 2, transport, &TWO_RANKS).without_peers();
-    Set::new("csum", title, [job])
-        .rounds(3)
-        .note("Here a ratio is csum's time over ob1's.")
+    Set::new("csum", title, [job]).note("Here a ratio is csum's time over ob1's.")
 }
 
 fn rails(title: &'static str, rates: [u32; 2]) -> Set {
