@@ -23,6 +23,13 @@ pub(crate) fn with<R>(
     Ok(body(connected)?)
 }
 
+/// Runs `body` on the launcher, unless it is not connected or another thread is using it.
+pub(crate) fn unless_busy<R>(
+    body: impl FnOnce(&mut Bootstrap) -> trunkline_bootstrap::Result<R>,
+) -> Option<trunkline_bootstrap::Result<R>> {
+    LAUNCHER.try_lock().ok()?.as_mut().map(body)
+}
+
 /// Ends the whole job with exit status `code` and one message. Works before `init` too.
 pub fn abort(code: i32, message: &str) -> ! {
     let _unreachable =

@@ -14,6 +14,7 @@ pub mod joining;
 mod launcher;
 mod loader;
 mod machine;
+pub mod oversight;
 mod parameters;
 mod pml;
 mod progress;
@@ -27,6 +28,8 @@ pub use inventory::{ComponentEntry, Inventory, inventory};
 pub use launcher::{abort, notice};
 pub use parameters::{check_parameters, with_parameters};
 pub use pml::{Fault, Status};
-pub use progress::{block_on, drowsy, flush, note_activity, progress, spawn, wait_for};
+pub use progress::{
+    block_on, block_on_as, drowsy, flush, note_activity, progress, spawn, wait_as, wait_for,
+};
 pub use runtime::{Job, Options, finalize, init, job};
 pub use trunkline_plugin_sdk::Figures;

@@ -1,5 +1,6 @@
 //! The process's parameters.
 
+use crate::oversight::traffic;
 use crate::{Error, launcher};
 use mca_params::Registry;
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -11,8 +12,11 @@ pub fn with_parameters<R>(body: impl FnOnce(&mut Registry) -> R) -> R {
     body(&mut REGISTRY.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-/// Warns of parameters that are set but not declared, or fails on them in strict mode.
+/// Call it once all parameters are declared.
+///
+/// Warns of those that are set but not declared, or fails on them in strict mode.
 pub fn check_parameters() -> Result<(), Error> {
+    traffic::note_parameters();
     let (unknown, strict) = with_parameters(|registry| (registry.unknown(), registry.is_strict()));
     for parameter in unknown {
         let text = parameter.to_string();

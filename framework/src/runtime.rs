@@ -1,10 +1,13 @@
 //! Joining a job and leaving it.
 
-use crate::bml::{Card, Transports};
+use crate::bml::{Card, Path, Transports};
 use crate::loader::Framework;
+use crate::oversight::{Subject, Topic, traffic};
 use crate::pml::{Ob1, RANK_BITS, Settings, Surroundings};
 use crate::progress::{Engine, Patience, with_engine};
-use crate::{Error, Peer, guarded, launcher, machine, parameters, wait_for, with_parameters};
+use crate::{
+    Error, Peer, guarded, launcher, machine, parameters, wait_as, wait_for, with_parameters,
+};
 use mca_params::Registry;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -147,10 +150,11 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     }
     guarded::set_threaded(options.threads);
     // Connected first, so that a notice about a plugin is printed once for the whole job.
-    launcher::with(|_| Ok(()))?;
+    let overseen = launcher::with(|launcher| Ok(launcher.is_overseen()))?;
     let (choices, mut btl) = configure(&options)?;
     let host_name = trunkline_bootstrap::host_name();
     let (job, process) = find_place(machine::host_id(&host_name))?;
+    traffic::open(job.oversubscribed)?;
     let mtl = btl.choose_mtl(&process, choices.pml == "cm")?;
     let modules = match mtl {
         Some(module) => vec![module],
@@ -192,7 +196,7 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     if mtl.is_some() {
         pml.use_cm(job.size)?;
     }
-    let started = Engine::new(pml, patience(&job, &choices));
+    let started = Engine::new(pml, patience(&job, &choices), overseen);
     with_engine(|engine| *engine = started);
     *COMPONENTS.lock().unwrap_or_else(PoisonError::into_inner) = Some(btl);
     if choices.explain {
@@ -287,13 +291,17 @@ pub fn finalize() -> Result<(), Error> {
     with_engine(|engine| engine.pml.begin_closing());
     launcher::with(|launcher| launcher.begin_fence())?;
     // Others may still need our answers, so the wait for them makes progress.
-    wait_for(|| {
-        launcher::with(|launcher| launcher.poll_fence())
-            .map(|over| over.then_some(()))
-            .transpose()
-    })?;
+    wait_as(
+        || Subject(Topic::Finalize),
+        || {
+            launcher::with(|launcher| launcher.poll_fence())
+                .map(|over| over.then_some(()))
+                .transpose()
+        },
+    )?;
     with_engine(Engine::close);
     components.close();
+    traffic::close();
     launcher::with(|launcher| launcher.finalize())
 }
 
@@ -335,6 +343,11 @@ impl Surroundings for World {
     }
 
     fn notice(&self, key: &str, text: &str) {
+        traffic::note_event(key, text);
         launcher::notice(key, text);
+    }
+
+    fn note_path(&self, peer: u32, path: &Path) {
+        traffic::note_route(peer, || path.route());
     }
 }

@@ -89,6 +89,8 @@ fn write_entry_point(text: &mut String, function: &Function, name: &str, abi: Ab
         "    let call = Call {{ abi: Abi::{abi:?}, large: {large} }};"
     );
 
+    emit!(text, "    raw::enter(&\"{name}\");");
+
     let words = join(function.parameters(), |each| {
         format!("{} as Word", each.name)
     });

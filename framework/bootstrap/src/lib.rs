@@ -18,12 +18,15 @@ mod detect;
 mod error;
 mod helper;
 mod identity;
+pub mod ledger;
 mod mapping;
 mod names;
+mod oversight;
 mod pmi;
 mod pmix;
 pub mod ranges;
 mod server;
+pub mod snapshot;
 mod spawn;
 pub mod wire;
 

@@ -1,12 +1,13 @@
 //! A PMI-1 client.
 
 use std::collections::HashMap;
-use std::os::fd::{AsRawFd, RawFd};
+use std::io::IoSlice;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, recv, send};
+use nix::sys::socket::{ControlMessage, MsgFlags, recv, send, sendmsg};
 
 use crate::server::{Place, Server, piece_key};
 use crate::wire::{Decoder, Message};
@@ -23,6 +24,8 @@ pub struct Client {
     store: String,
     piece_size: usize,
     fence_pending: bool,
+    /// The launcher wants a snapshot.
+    inquired: bool,
     /// Values fetched ahead, until they are asked for.
     prefetched: HashMap<String, String>,
 }
@@ -37,6 +40,7 @@ impl Client {
             store: String::new(),
             piece_size: crate::MAX_CARD,
             fence_pending: false,
+            inquired: false,
             prefetched: HashMap::new(),
         };
         let place = if ours {
@@ -57,6 +61,7 @@ impl Client {
             local_size: reply.parse("local")?,
             identity: Some(reply.parse("identity")?),
             parent: reply.get("parent").map(|_| reply.text("parent")),
+            wants_ledger: reply.get("ledger").is_some(),
         })
     }
 
@@ -86,6 +91,7 @@ impl Client {
             local_size: local_size.unwrap_or(1),
             identity: None,
             parent: None,
+            wants_ledger: false,
         })
     }
 
@@ -148,6 +154,10 @@ impl Client {
     fn receive(&mut self, flags: MsgFlags) -> Result<Option<Message>> {
         loop {
             if let Some(message) = self.decoder.next_message()? {
+                if self.ours && message.command() == "inquire" {
+                    self.inquired = true;
+                    continue;
+                }
                 let ends_fence = self.fence_pending && message.command() == "barrier_out";
                 self.fence_pending &= !ends_fence;
                 return Ok((!ends_fence).then_some(message));
@@ -249,6 +259,29 @@ impl Server for Client {
 
     fn ask(&mut self, request: &Message, reply: &str) -> Option<Result<Message>> {
         self.ours.then(|| self.call(request, reply))
+    }
+
+    fn hand_over(&self, message: &Message, fd: BorrowedFd<'_>) -> Result<()> {
+        let (line, fds) = (message.to_string(), [fd.as_raw_fd()]);
+        let (parts, rights) = (
+            [IoSlice::new(line.as_bytes())],
+            [ControlMessage::ScmRights(&fds)],
+        );
+        loop {
+            // A line this short is sent whole or not at all.
+            match sendmsg::<()>(self.fd(), &parts, &rights, MsgFlags::MSG_NOSIGNAL, None) {
+                Err(Errno::EINTR) => {}
+                outcome => return outcome.map(drop).map_err(|errno| Error::Io(errno.into())),
+            }
+        }
+    }
+
+    fn has_mail(&self) -> bool {
+        self.inquired || !self.decoder.is_empty()
+    }
+
+    fn take_inquiry(&mut self) -> bool {
+        std::mem::take(&mut self.inquired)
     }
 
     fn is_ours(&self) -> bool {

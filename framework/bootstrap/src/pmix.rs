@@ -149,6 +149,7 @@ impl Client {
             local_size: client.number(WHOLE_JOB, "pmix.local.size").unwrap_or(1),
             identity: None,
             parent: None,
+            wants_ledger: false,
         };
         Ok((client, place))
     }

@@ -1,6 +1,6 @@
 //! What PMI-1 and PMIx have in common: a key-value store with a barrier.
 
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 
 use crate::wire::Message;
 use crate::{Error, Identity, Result};
@@ -16,6 +16,8 @@ pub struct Place {
     pub identity: Option<Identity>,
     /// What the rank that spawned this world passed to it.
     pub parent: Option<String>,
+    /// Our launcher is to write a traffic report.
+    pub wants_ledger: bool,
 }
 
 impl Place {
@@ -27,6 +29,7 @@ impl Place {
         local_size: 1,
         identity: None,
         parent: None,
+        wants_ledger: false,
     };
 }
 
@@ -57,6 +60,21 @@ pub trait Server: Send {
 
     /// Sends one of Trunkline's extensions; false if the launcher would not understand it.
     fn tell(&self, _message: &Message) -> bool {
+        false
+    }
+
+    /// Like [`tell`](Self::tell), with a descriptor.
+    fn hand_over(&self, _message: &Message, _fd: BorrowedFd<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether something has been received but not yet acted on.
+    fn has_mail(&self) -> bool {
+        false
+    }
+
+    /// Whether the launcher has asked for a snapshot since the last call.
+    fn take_inquiry(&mut self) -> bool {
         false
     }
 

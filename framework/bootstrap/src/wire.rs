@@ -107,6 +107,11 @@ impl Decoder {
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// Whether everything that was fed has been taken.
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
     /// The next complete message. Fails once a line exceeds [`MAX_LINE`].
     pub fn next_message(&mut self) -> Result<Option<Message>> {
         let unseen = &self.bytes[self.searched..];

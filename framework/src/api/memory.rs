@@ -139,6 +139,10 @@ impl Peer {
         let keys = Keys::decode(keys);
         // SAFETY: the caller's promise is the same.
         with_engine(|engine| unsafe { engine.pml.copy_directly(self.0, local, remote, &keys, put) })
+            .inspect(|_| match put {
+                true => self.count_sent(local.len),
+                false => self.count_fetched(local.len),
+            })
             .map(Request)
     }
 }

@@ -1,6 +1,7 @@
 //! Operations that are under way, and messages that a probe has claimed.
 
 use crate::Status;
+use crate::oversight::{Subject, Topic};
 use crate::pml::RequestId;
 use crate::progress::{flush, wait_on_protocol, with_engine};
 use std::mem::{self, ManuallyDrop};
@@ -45,8 +46,13 @@ impl Request {
                 flush();
                 Status::EMPTY
             }
-            id => wait_on_protocol(|pml| pml.take_request(id)),
+            id => wait_on_protocol(move || Topic::Request(id), |pml| pml.take_request(id)),
         }
+    }
+
+    /// The subject of a wait for it.
+    pub fn subject(&self) -> Subject {
+        Subject(Topic::Request(self.0))
     }
 
     /// Withdraws it if its data is not moving yet. Its status says whether that worked.

@@ -3,6 +3,7 @@
 use super::{Message, Request};
 
 use crate::joining::Hold;
+use crate::oversight::{Subject, Topic};
 use crate::pml::{Envelope, Ob1, Pattern};
 use crate::progress::{wait_on_protocol, with_engine};
 use crate::{Error, Fault, Peer, Status, is_threaded, job};
@@ -187,7 +188,7 @@ impl Team {
         // SAFETY: the buffer outlives the wait, on either path.
         let request = unsafe {
             if !is_threaded() && with_engine(|engine| engine.pml.receive_directly(pattern, data)) {
-                match wait_on_protocol(Ob1::direct_outcome) {
+                match wait_on_protocol(|| Topic::DirectReceive, Ob1::direct_outcome) {
                     Ok(status) => return status,
                     Err(request) => Request(request),
                 }
@@ -224,6 +225,11 @@ impl Team {
         Some((message.map_or(Message::NONE, Message), status))
     }
 
+    /// The subject of a wait for [`peek`](Self::peek) or [`claim`](Self::claim) to find something.
+    pub fn probing(&self, lane: Lane, from: i32, tag: i32) -> Subject {
+        Subject(Topic::Probe(self.pattern(lane, from, tag)))
+    }
+
     /// The failure of some member, if there is one. Cheap while there is none.
     #[inline]
     pub fn fault(&self) -> Option<Fault> {
@@ -252,19 +258,22 @@ impl Team {
         let envelope = Envelope {
             peer: self.peers[to as usize].0,
             context,
+            home: 2 * self.context.0 + lane as u32,
             source: self.rank,
             tag,
         };
         let synchronous = mode == Mode::Synchronous;
         // SAFETY: the caller's promise is the same.
-        Request(with_engine(|engine| unsafe {
+        let request = Request(with_engine(|engine| unsafe {
             // A sleeping thread has armed neither for a frame to itself nor for a blocked one.
             engine.pml.stir();
             if !synchronous && engine.pml.send_express(envelope, data) {
                 return 0;
             }
             engine.pml.send(envelope, data, synchronous, blocking)
-        }))
+        }));
+        Peer(envelope.peer).count_sent(data.len());
+        request
     }
 }
 

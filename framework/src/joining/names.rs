@@ -51,7 +51,9 @@ impl Beacon {
         let (shared, port) = (listener.clone(), port.to_owned());
         // The thread inherits this mask, and so never takes the program's signals.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let thread = thread::Builder::new().spawn(move || answer(&shared, &port));
+        let thread = thread::Builder::new()
+            .name("trunkline-names".into())
+            .spawn(move || answer(&shared, &port));
         mask.thread_set_mask()?;
         Ok(Self {
             listener,

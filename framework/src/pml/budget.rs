@@ -72,6 +72,7 @@ impl Core {
         }
         let granted = partner.used.min(u32::MAX as usize);
         partner.used -= granted;
+        partner.granted -= granted as i64;
         let header = Kind::Credit.header(0, pair(granted as u32, partner.inbound.expected));
         self.queue_control(partner, Control::bare(header));
     }

@@ -280,6 +280,11 @@ impl Channel {
         }
     }
 
+    /// Whether it works, and has nothing to repeat or to ask.
+    pub fn is_settled(&self) -> bool {
+        !self.draining && self.lost.is_empty() && self.path.primary().usable()
+    }
+
     /// Whether every frame is acknowledged. If not, the peer is asked until it is.
     pub fn drain(&mut self) -> bool {
         self.draining = self

@@ -214,6 +214,11 @@ impl Core {
             return;
         };
         let changed = mem::take(&mut channel.changed);
+        if changed && !self.closing {
+            self.wire
+                .surroundings
+                .note_path(partner.index, &channel.path);
+        }
         if changed || mem::take(&mut partner.timed) {
             self.watch(partner);
         }

@@ -5,7 +5,7 @@
 
 use super::frame::{halves, pair};
 use super::requests::Phase;
-use super::{Envelope, Ob1, Pattern, RequestId, SINK, Status};
+use super::{Envelope, Ob1, Pattern, Pending, RequestId, SINK, Status};
 use crate::Error;
 use crate::loader::{Module, Outcome};
 use rustc_hash::FxHashMap;
@@ -25,9 +25,23 @@ pub(super) struct Cm {
 struct Operation {
     /// The destination of a send; none for a receive.
     to: Option<u32>,
+    /// What snapshots show; none for a message that was claimed.
+    shown: Option<Pending>,
     /// The packed data of a derived type.
     staged: Vec<u8>,
     found: Found,
+}
+
+impl Cm {
+    pub fn operation(&self, request: RequestId) -> Option<Pending> {
+        self.pending.get(&request)?.shown
+    }
+
+    pub fn operations(&self) -> impl Iterator<Item = Pending> {
+        self.pending
+            .values()
+            .filter_map(|operation| operation.shown)
+    }
 }
 
 fn label_of(pattern: Pattern) -> Label {
@@ -87,6 +101,7 @@ impl Ob1 {
             context,
             source,
             tag,
+            ..
         } = envelope;
         let endpoint = match self.path(peer) {
             Ok(path) => path.primary().endpoint,
@@ -126,6 +141,7 @@ impl Ob1 {
             outcome => {
                 let operation = Operation {
                     to: Some(peer),
+                    shown: Some(Pending::send(envelope, buffer.len())),
                     staged,
                     found: Found::default(),
                 };
@@ -140,7 +156,7 @@ impl Ob1 {
     #[inline(never)]
     pub(super) unsafe fn cm_receive(&mut self, pattern: Pattern, buffer: &Buffer) -> RequestId {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.cm_post(label_of(pattern), 0, buffer) }
+        unsafe { self.cm_post(Some(pattern), 0, buffer) }
     }
 
     /// Receives a message that a probe has claimed, under either PML.
@@ -155,7 +171,7 @@ impl Ob1 {
                 .as_mut()
                 .map(|cm| cm.claims.remove(message as usize))
             {
-                Some(claim) => self.cm_post(Label::default(), claim, buffer),
+                Some(claim) => self.cm_post(None, claim, buffer),
                 None => self.receive_arrival(message, buffer),
             }
         }
@@ -189,16 +205,22 @@ impl Ob1 {
 
     /// # Safety
     /// The buffer must stay writable until the request ends.
-    unsafe fn cm_post(&mut self, label: Label, claim: u64, buffer: &Buffer) -> RequestId {
+    unsafe fn cm_post(
+        &mut self,
+        pattern: Option<Pattern>,
+        claim: u64,
+        buffer: &Buffer,
+    ) -> RequestId {
         let staged = vec![0; buffer.as_contiguous().map_or(buffer.len(), |_| 0)];
         let mut operation = Box::new(Operation {
             to: None,
+            shown: pattern.map(|pattern| self.awaiting(pattern)),
             staged,
             found: Found::default(),
         });
         let request = self.core.requests.start(Phase::Moving, buffer);
         let receive = Receive {
-            label,
+            label: pattern.map_or_else(Label::default, label_of),
             claim,
             buffer: buffer
                 .as_contiguous()

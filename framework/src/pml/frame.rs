@@ -114,6 +114,8 @@ pub(crate) struct Envelope {
     pub peer: u32,
     /// The receiver's context.
     pub context: u32,
+    /// The sender's.
+    pub home: u32,
     pub source: u32,
     pub tag: i32,
 }

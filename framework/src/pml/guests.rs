@@ -82,6 +82,15 @@ impl Guests {
         }
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = PeerId> {
+        self.all.values().map(|guest| guest.process.id)
+    }
+
+    /// Whether some guest will be forgotten after a time.
+    pub fn is_anyone_leaving(&self) -> bool {
+        self.all.values().any(|guest| guest.leave_at.is_some())
+    }
+
     pub fn id_of(&self, peer: u32) -> Option<PeerId> {
         self.all.get(&peer).map(|guest| guest.process.id)
     }

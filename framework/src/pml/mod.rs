@@ -11,6 +11,7 @@ mod chores;
 mod cm;
 mod frame;
 mod guests;
+mod inspect;
 mod matching;
 mod partner;
 mod rdma;
@@ -24,20 +25,19 @@ mod transfer;
 mod upcalls;
 
 pub(crate) use frame::{Envelope, Pattern};
+pub(crate) use inspect::Pending;
 pub(crate) use rdma::{Keys, Registrations};
 pub(crate) use requests::RequestId;
 pub use requests::{Fault, Status};
+pub(crate) use trunkline_bootstrap::snapshot::RANK_BITS;
 pub(crate) use upcalls::SINK;
 
 use crate::Error;
-use crate::bml::{Card, Transports};
+use crate::bml::{Card, Path, Transports};
 use slab::Slab;
 use std::collections::VecDeque;
 use std::time::Duration;
 use trunkline_plugin_sdk::{PeerId, Process, Token};
-
-/// A peer's id is its job's id above its rank.
-pub(crate) const RANK_BITS: u32 = 24;
 
 /// What the protocol needs from the world outside.
 pub(crate) trait Surroundings: Sync {
@@ -47,6 +47,8 @@ pub(crate) trait Surroundings: Sync {
     fn now(&self) -> Duration;
     /// Tells the user something, once per job for each key.
     fn notice(&self, key: &str, text: &str);
+    /// Hears that the links to a peer have been ranked, or that one has changed.
+    fn note_path(&self, _peer: u32, _path: &Path) {}
 }
 
 struct Uninitialised;
@@ -115,6 +117,8 @@ struct Agenda {
     due: bool,
     /// Something happened that a sleeping thread has not armed for.
     stirred: bool,
+    /// Counts what modules report, and the steps of the layers above.
+    events: u32,
     chores: VecDeque<chores::Chore>,
     /// Peers with frames to send.
     sending: Vec<u32>,
@@ -142,6 +146,7 @@ impl Ob1 {
                 agenda: Agenda {
                     due: false,
                     stirred: false,
+                    events: 0,
                     chores: VecDeque::new(),
                     sending: Vec::new(),
                     watched: Vec::new(),
@@ -196,5 +201,12 @@ impl Ob1 {
     #[inline(always)]
     pub fn stir(&mut self) {
         self.core.agenda.stirred = true;
+    }
+
+    /// Like [`Self::stir`], for something that may end a wait.
+    #[inline(always)]
+    pub fn note_event(&mut self) {
+        self.core.agenda.events = self.core.agenda.events.wrapping_add(1);
+        self.stir();
     }
 }

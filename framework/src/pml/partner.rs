@@ -47,6 +47,8 @@ pub(super) struct Partner {
     pub credit: isize,
     /// Bytes that the peer has sent since we last granted credit.
     pub used: usize,
+    /// All credit that the peer has granted us, less all that we have granted it.
+    pub granted: i64,
     pub index: u32,
     pub inbound: Inbound,
     pub assembly: Assembly,
@@ -149,6 +151,16 @@ impl Partners {
 }
 
 impl Partner {
+    pub fn add_credit(&mut self, bytes: u32) {
+        self.credit += bytes as isize;
+        self.granted += i64::from(bytes);
+    }
+
+    /// The credit that we have spent, less what the peer has spent on the frames that have come.
+    pub fn balance(&self) -> i64 {
+        self.granted - self.credit as i64 - self.used as i64
+    }
+
     /// Opens or closes the express lane, after the queues or the links have changed.
     pub fn update_express(&mut self) {
         let open =
@@ -182,7 +194,8 @@ impl Core {
         if path.hopeless {
             return Err(Error::new(self.no_route(partner.index, &path)));
         }
-        partner.credit += card.window as isize;
+        partner.add_credit(card.window);
+        self.wire.surroundings.note_path(partner.index, &path);
         partner.channel = Some(Channel::new(path, &self.wire));
         Ok(())
     }

@@ -151,6 +151,10 @@ impl Requests {
         &mut self.slots[id as usize]
     }
 
+    pub fn phase(&self, id: RequestId) -> Phase {
+        self.slots[id as usize].phase
+    }
+
     #[inline(always)]
     pub fn complete(&mut self, id: RequestId, status: Status) {
         let slot = self.slot(id);

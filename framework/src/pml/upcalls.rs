@@ -54,7 +54,7 @@ impl Ob1 {
             return false;
         }
         module.active.set(true);
-        self.core.agenda.stirred = true;
+        self.note_event();
         if events < 0 {
             self.core
                 .add_chore(Chore::ModuleLost(module, module.take_error()));
@@ -121,7 +121,7 @@ impl Core {
 
     fn take_credit(&mut self, partner: &mut Partner, header: Header) {
         let (granted, expected) = halves(header.high);
-        partner.credit += granted as isize;
+        partner.add_credit(granted);
         partner
             .channel
             .iter_mut()

@@ -2,6 +2,7 @@
 
 use super::Patience;
 use super::sleep::Bedside;
+use super::vigil::Vigil;
 use super::wait::Contention;
 use crate::Guarded;
 use crate::loader::Module;
@@ -32,6 +33,7 @@ pub(crate) struct Engine {
     pub(super) patience: Patience,
     pub(super) contention: Contention,
     pub(super) bedside: Bedside,
+    pub(super) vigil: Vigil,
 }
 
 // SAFETY: the pointers in it lead to modules, which may change threads, and to buffers that their
@@ -63,11 +65,14 @@ impl Engine {
             patience: Patience::NONE,
             contention: Contention::NONE,
             bedside: Bedside::new(),
+            vigil: Vigil::new(false),
         }
     }
 
-    pub fn new(pml: Ob1, patience: Patience) -> Self {
+    /// `overseen` says whether the launcher may ask for snapshots.
+    pub fn new(pml: Ob1, patience: Patience, overseen: bool) -> Self {
         Self {
+            vigil: Vigil::new(overseen),
             sink: pml.sink(),
             pml,
             patience,
@@ -114,6 +119,9 @@ impl Engine {
             self.thorough_at = now + THOROUGH_INTERVAL;
             self.timer_at = self.pml.tick(now);
             self.cool(now);
+            if now >= self.vigil.attend_at {
+                self.attend(now);
+            }
         }
         busy
     }

@@ -4,6 +4,7 @@ mod engine;
 mod outside;
 mod sleep;
 mod tasks;
+mod vigil;
 mod wait;
 
 pub(crate) use engine::{Engine, with_engine};
@@ -11,4 +12,4 @@ pub(crate) use outside::{await_sockets, wait_outside};
 pub use sleep::drowsy;
 pub use tasks::spawn;
 pub(crate) use wait::{Patience, wait_on_protocol};
-pub use wait::{block_on, flush, note_activity, progress, wait_for};
+pub use wait::{block_on, block_on_as, flush, note_activity, progress, wait_as, wait_for};

@@ -1,6 +1,7 @@
 //! Waits for sockets and clocks that belong to no module.
 
-use super::{note_activity, wait_for};
+use super::{note_activity, wait_as};
+use crate::oversight::Subject;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -31,7 +32,7 @@ pub(super) fn join_sleep(fds: &mut Vec<PollFd<'_>>, timeout: Option<Duration>) -
     left.chain(timeout).min()
 }
 
-/// Like [`wait_for`], but `sockets` end a sleep too, and after `timeout` the result is `None`.
+/// Like [`wait_for`](super::wait_for), but `sockets` end a sleep too, and after `timeout` the result is `None`.
 pub(crate) fn wait_outside<R>(
     sockets: &[(RawFd, PollFlags)],
     timeout: Option<Duration>,
@@ -44,7 +45,10 @@ pub(crate) fn wait_outside<R>(
     // A thread that sleeps already must take up the new list, and later let go of it.
     note_activity();
     let overdue = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
-    let outcome = wait_for(|| ready().map(Some).or_else(|| overdue().then_some(None)));
+    let outcome = wait_as(
+        || Subject::OUTSIDE,
+        || ready().map(Some).or_else(|| overdue().then_some(None)),
+    );
     lookouts().retain(|other| !Arc::ptr_eq(other, &lookout));
     note_activity();
     outcome

@@ -92,6 +92,7 @@ impl Engine {
             fds: Vec::new(),
             timeout: self.timer_at.map(|at| at.saturating_sub(self.pml.now())),
         };
+        watch.limit(self.vigil.longest_sleep());
         for index in 0..self.pml.transports().modules.len() {
             let module = self.pml.transports().modules[index];
             let Some(wait) = module.arm() else {
@@ -188,7 +189,11 @@ impl Drop for Drowsy {
 }
 
 fn sleep_on(watch: &Watch) {
-    let launcher = launcher::with(|launcher| Ok(launcher.fd())).ok().flatten();
+    let (launcher, has_mail) =
+        launcher::with(|launcher| Ok((launcher.fd(), launcher.has_mail()))).unwrap_or_default();
+    if has_mail {
+        return with_engine(Engine::attend_soon);
+    }
     // SAFETY: armed modules and the launcher keep their descriptors open until `finalize`.
     let borrow = |fd: RawFd| PollFd::new(unsafe { BorrowedFd::borrow_raw(fd) }, PollFlags::POLLIN);
     let mut fds: Vec<_> = launcher
@@ -200,10 +205,10 @@ fn sleep_on(watch: &Watch) {
     let timeout = super::outside::join_sleep(&mut fds, watch.timeout);
     // An interrupted sleep is only an early one.
     let _interrupted = ppoll(&mut fds, timeout.map(Into::into), None);
-    if launcher.is_some()
-        && fds[0].any() != Some(false)
-        && let Err(cause) = launcher::with(|launcher| launcher.poll())
-    {
-        launcher::abort(1, &cause.to_string());
+    if launcher.is_some() && fds[0].any() != Some(false) {
+        if let Err(cause) = launcher::with(|launcher| launcher.poll()) {
+            launcher::abort(1, &cause.to_string());
+        }
+        with_engine(Engine::attend_soon);
     }
 }

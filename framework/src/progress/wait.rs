@@ -1,8 +1,10 @@
 //! The one loop in which everything waits: it spins, then yields, then sleeps.
 
 use super::sleep::Drowsy;
+use super::vigil::Enlisted;
 use super::{tasks, with_engine};
 use crate::is_threaded;
+use crate::oversight::{Stopwatch, Subject, Topic};
 use crate::pml::Ob1;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
@@ -11,6 +13,8 @@ use std::time::Duration;
 /// What a yield, and a return to the program, count for in idle polls.
 const YIELD_COST: i32 = 128;
 const ABSENCE_COST: i32 = 1 << 12;
+/// Snapshots show a wait once it has slept, or has yielded for this long.
+const LONG: Duration = Duration::from_millis(10);
 
 /// How long an idle wait keeps the processor.
 #[derive(Clone, Copy)]
@@ -97,26 +101,40 @@ pub fn flush() {
 /// Says that something changed outside the engine, which keeps or makes waiters awake.
 #[inline]
 pub fn note_activity() {
-    with_engine(|engine| engine.pml.stir());
+    with_engine(|engine| engine.pml.note_event());
 }
 
 /// Makes progress until `ready` gives a value. `ready` runs unlocked, and must not wait.
+///
+/// Only other ranks may end such a wait, or it could be taken for a deadlock; see [`wait_as`].
 #[inline(always)]
-pub fn wait_for<R>(mut ready: impl FnMut() -> Option<R>) -> R {
+pub fn wait_for<R>(ready: impl FnMut() -> Option<R>) -> R {
+    wait_as(|| Subject::ANYTHING, ready)
+}
+
+/// Like [`wait_for`], and says what for if the wait becomes long.
+#[inline(always)]
+pub fn wait_as<R>(subject: impl Fn() -> Subject, mut ready: impl FnMut() -> Option<R>) -> R {
     match ready() {
         Some(value) => {
             flush();
             value
         }
-        None => wait_after_first_look(ready),
+        None => wait_after_first_look(subject, ready),
     }
 }
 
 /// Makes progress until `future` ends. Wakers are not used.
 #[inline(always)]
 pub fn block_on<F: Future>(future: F) -> F::Output {
+    block_on_as(|| Subject::ANYTHING, future)
+}
+
+/// Like [`block_on`], and says what for if the wait becomes long.
+#[inline(always)]
+pub fn block_on_as<F: Future>(subject: impl Fn() -> Subject, future: F) -> F::Output {
     let mut future = pin!(future);
-    wait_for(|| {
+    wait_as(subject, || {
         match future
             .as_mut()
             .poll(&mut Context::from_waker(Waker::noop()))
@@ -130,7 +148,10 @@ pub fn block_on<F: Future>(future: F) -> F::Output {
 /// Makes progress until the protocol gives a value. With one thread and no task, the first spins
 /// stay inside the engine.
 #[inline(always)]
-pub(crate) fn wait_on_protocol<R>(ready: impl Fn(&mut Ob1) -> Option<R>) -> R {
+pub(crate) fn wait_on_protocol<R>(
+    topic: impl Fn() -> Topic,
+    ready: impl Fn(&mut Ob1) -> Option<R>,
+) -> R {
     let quick = with_engine(|engine| {
         engine.pml.flush();
         let mut rounds = if is_threaded() || tasks::any() {
@@ -138,78 +159,111 @@ pub(crate) fn wait_on_protocol<R>(ready: impl Fn(&mut Ob1) -> Option<R>) -> R {
         } else {
             engine.patience.spins / 2
         };
+        let mut stopwatch = Stopwatch::default();
         loop {
             match ready(&mut engine.pml) {
                 None if rounds > 0 => rounds -= 1,
                 outcome => return outcome,
             }
-            engine.poll(1);
+            stopwatch.note_poll(engine.poll(1));
         }
     });
-    quick.unwrap_or_else(|| wait_long(|| with_engine(|engine| ready(&mut engine.pml))))
+    quick.unwrap_or_else(|| {
+        wait_long(
+            || Subject(topic()),
+            || with_engine(|engine| ready(&mut engine.pml)),
+        )
+    })
 }
 
 #[inline(never)]
-fn wait_long<R>(ready: impl FnMut() -> Option<R>) -> R {
-    wait_after_first_look(ready)
+fn wait_long<R>(subject: impl Fn() -> Subject, ready: impl FnMut() -> Option<R>) -> R {
+    wait_after_first_look(subject, ready)
 }
 
 #[inline(always)]
-fn wait_after_first_look<R>(mut ready: impl FnMut() -> Option<R>) -> R {
+fn wait_after_first_look<R>(
+    subject: impl Fn() -> Subject,
+    mut ready: impl FnMut() -> Option<R>,
+) -> R {
     let mut waiter = Waiter::default();
     loop {
-        waiter.step();
+        waiter.step(&subject);
         if let Some(value) = ready() {
             return value;
         }
     }
 }
 
+#[derive(Clone, Copy)]
+enum Stage {
+    /// With the number of idle rounds so far.
+    Spinning(u32),
+    /// With the time of the first yield, once there has been one.
+    GivingWay(Option<Duration>),
+}
+
+impl Default for Stage {
+    fn default() -> Self {
+        Self::Spinning(0)
+    }
+}
+
 #[derive(Default)]
 struct Waiter {
-    idle_rounds: u32,
-    /// Set once spinning has ended: when yielding does.
-    sleep_at: Option<Duration>,
+    stage: Stage,
+    stopwatch: Stopwatch,
     /// The last look before a sleep is under way. Boxed to keep short waits cheap.
     drowsy: Option<Box<Drowsy>>,
+    enlisted: Option<Enlisted>,
 }
 
 impl Waiter {
     #[inline(always)]
-    fn step(&mut self) {
-        if self.sleep_at.is_some() {
-            return self.give_way();
-        }
+    fn step(&mut self, subject: &impl Fn() -> Subject) {
+        let idle_rounds = match self.stage {
+            Stage::Spinning(idle_rounds) => idle_rounds,
+            Stage::GivingWay(since) => return self.give_way(since, subject),
+        };
         let (busy, spins) = with_engine(|engine| {
             engine.pml.flush();
             let busy = engine.poll(1) | engine.take_activity();
             (busy, engine.patience.spins)
         });
         tasks::run();
-        if busy {
-            self.idle_rounds = 0;
-        } else if self.idle_rounds < spins {
-            self.idle_rounds += 1;
-        } else {
-            self.sleep_at = Some(Duration::MAX);
-        }
+        self.stopwatch.note_poll(busy);
+        self.stage = match busy {
+            true => Stage::Spinning(0),
+            false if idle_rounds < spins => Stage::Spinning(idle_rounds + 1),
+            false => Stage::GivingWay(None),
+        };
     }
 
     /// Yields or sleeps, then polls.
     #[inline(never)]
-    fn give_way(&mut self) {
-        let (before, yields) = with_engine(|engine| {
+    fn give_way(&mut self, since: Option<Duration>, subject: &dyn Fn() -> Subject) {
+        let (before, yielding, may_yield) = with_engine(|engine| {
             let now = engine.pml.now();
-            if self.sleep_at == Some(Duration::MAX) {
-                self.sleep_at = Some(now + engine.patience.yielding);
-            }
-            (now, engine.contention.allows_yield(now))
+            self.enlisted
+                .iter()
+                .for_each(|wait| engine.vigil.note_look(wait));
+            (
+                now,
+                engine.patience.yielding,
+                engine.contention.allows_yield(now),
+            )
         });
-        let yields = yields && self.drowsy.is_none() && Some(before) < self.sleep_at;
+        let since = since.unwrap_or(before);
+        self.stage = Stage::GivingWay(Some(since));
+        let yields = may_yield && self.drowsy.is_none() && before - since < yielding;
+        if !yields || before - since >= LONG {
+            self.enlisted
+                .get_or_insert_with(|| Enlisted::new(subject()));
+        }
         if yields {
-            std::thread::yield_now();
+            self.stopwatch.time(std::thread::yield_now);
         } else if let Some(drowsy) = self.drowsy.take() {
-            drowsy.sleep();
+            self.stopwatch.time(|| drowsy.sleep());
         } else {
             self.drowsy = Drowsy::begin().map(Box::new);
         }
@@ -224,7 +278,7 @@ impl Waiter {
                 engine.poll(YIELD_COST) | engine.take_activity()
             });
         if busy {
-            *self = Self::default();
+            (self.stage, self.stopwatch) = Default::default();
         }
         // Tasks must have had their own last look before anybody sleeps.
         if !tasks::run() && self.drowsy.take().is_some() {

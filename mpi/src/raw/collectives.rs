@@ -7,7 +7,8 @@ use std::sync::Arc;
 pub use trunkline_coll::{Blocks, Neighbors, Root};
 use trunkline_coll::{Call, Coll, Reduction, Ticket};
 use trunkline_datatype::{Buffer, Reducer};
-use trunkline_framework::block_on;
+use trunkline_framework::block_on_as;
+use trunkline_framework::oversight::{Entry, Kind};
 
 use super::error::fail;
 use super::{Class, Comm, Error, Request, Result, Status, Topology};
@@ -101,6 +102,54 @@ impl Collective {
         match self {
             Self::NeighborAllgather(..) | Self::NeighborAlltoall(..) => comm.coll.neighbor_ticket(),
             _ => sequence.ticket(),
+        }
+    }
+
+    #[inline(always)]
+    fn kind(&self) -> Kind {
+        match self {
+            Self::Barrier => Kind::Barrier,
+            Self::Bcast(..) => Kind::Bcast,
+            Self::Gather(..) => Kind::Gather,
+            Self::Scatter(..) => Kind::Scatter,
+            Self::Allgather(..) => Kind::Allgather,
+            Self::Alltoall(..) => Kind::Alltoall,
+            Self::Reduce(..) => Kind::Reduce,
+            Self::Allreduce(_) => Kind::Allreduce,
+            Self::ReduceScatterBlock(..) | Self::ReduceScatter(..) => Kind::ReduceScatter,
+            Self::Scan(_) => Kind::Scan,
+            Self::Exscan(_) => Kind::Exscan,
+            Self::NeighborAllgather(..) => Kind::NeighborAllgather,
+            Self::NeighborAlltoall(..) => Kind::NeighborAlltoall,
+        }
+    }
+
+    /// Logs the call for the report of a stuck job, and returns its [`Entry::number`].
+    #[inline(always)]
+    fn log(&self, comm: &Comm, blocking: bool) -> u64 {
+        match self.kind() {
+            Kind::NeighborAllgather | Kind::NeighborAlltoall => 0,
+            kind => comm.label.log(kind, blocking),
+        }
+    }
+
+    fn entry(&self, comm: &Comm, blocking: bool, number: u64) -> Entry {
+        let root = match self {
+            Self::Bcast(_, Root::Rank(root))
+            | Self::Gather(_, _, Root::Rank(root))
+            | Self::Scatter(_, _, Root::Rank(root))
+            | Self::Reduce(_, Root::Rank(root))
+                if !comm.is_inter() =>
+            {
+                Some(*root)
+            }
+            _ => None,
+        };
+        Entry {
+            kind: self.kind(),
+            blocking,
+            number,
+            root,
         }
     }
 
@@ -203,8 +252,10 @@ impl Comm {
     pub unsafe fn collective(&self, collective: &Collective) -> Result<()> {
         collective.check(self)?;
         let call = self.coll.resume(collective.ticket(self, &self.coll));
+        let number = collective.log(self, true);
+        let subject = move || self.label.collective(collective.entry(self, true, number));
         // SAFETY: the caller's promise.
-        Ok(block_on(unsafe { collective.run(call) })?)
+        Ok(block_on_as(subject, unsafe { collective.run(call) })?)
     }
 
     /// Starts `collective`.
@@ -214,8 +265,9 @@ impl Comm {
     pub unsafe fn start_collective(self: &Arc<Self>, collective: Collective) -> Result<Request> {
         collective.check(self)?;
         let ticket = collective.ticket(self, self.coll.nonblocking());
+        let number = collective.log(self, false);
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.clone().spawn_collective(collective, ticket) })
+        Ok(unsafe { self.clone().spawn_collective(collective, ticket, number) })
     }
 
     /// Makes an inactive persistent request for `collective`.
@@ -231,7 +283,7 @@ impl Comm {
         let ticket = self.coll.persistent_ticket();
         // SAFETY: the caller's promise.
         let begin =
-            move || Ok(unsafe { comm.clone().spawn_collective(collective.clone(), ticket) });
+            move || Ok(unsafe { comm.clone().spawn_collective(collective.clone(), ticket, 0) });
         Ok(Request::persistent(begin))
     }
 
@@ -241,10 +293,14 @@ impl Comm {
         self: Arc<Self>,
         collective: impl Borrow<Collective> + 'static,
         ticket: Ticket,
+        number: u64,
     ) -> Request {
+        let subject = self
+            .label
+            .collective(collective.borrow().entry(&self, false, number));
         // SAFETY: the caller vouches for the buffers; the task owns all else, and never blocks.
         unsafe {
-            Request::spawn(self.id(), async move {
+            Request::spawn_as(subject, self.id(), async move {
                 let call = self.coll.nonblocking().resume(ticket);
                 collective.borrow().run(call).await?;
                 Ok(Status::EMPTY)

@@ -27,13 +27,14 @@ fn the_first_failure_gives_the_status_and_the_message() {
     );
     let killed = "trap '' TERM; [ $PMI_RANK = 0 ] || kill -9 $$; sleep 100";
     assert_ends(shell(killed), 137, "SIGKILL");
-    assert_ends(
-        Job::new("sleep")
-            .args(["100"])
-            .options(["--timeout", "0.2"]),
-        110,
-        "time limit",
-    );
+    let overdue = Job::new("sleep")
+        .args(["100"])
+        .options(["--timeout", "0.2"]);
+    let outcome = overdue
+        .deadline(SOON)
+        .run()
+        .failure(&["time limit of 0.2 s"]);
+    assert_eq!(outcome.status.code(), Some(110), "{outcome}");
 }
 
 #[test]

@@ -17,6 +17,8 @@ mod protocol;
 mod remote;
 mod signals;
 mod slurm;
+mod status;
+mod stuck;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -49,5 +51,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn run_job(words: &[OsString]) -> anyhow::Result<u8> {
-    job::run(cli::parse(words).unwrap_or_else(|error| error.exit()))
+    let command_line = cli::parse(words).unwrap_or_else(|error| error.exit());
+    match command_line.options.status {
+        Some(pid) => status::show(pid).map(|()| 0),
+        None => job::run(command_line),
+    }
 }

@@ -1,6 +1,7 @@
 //! How helper threads reach a node's main loop.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -14,6 +15,8 @@ pub enum Event {
     /// On its way up.
     Report(Report),
     Signal(Signal),
+    /// `mpirun --status` has connected.
+    StatusAsked(UnixStream),
     /// This daemon, started from here, has finished or is lost.
     ChildGone(HostId),
     ParentGone,

@@ -80,6 +80,13 @@ pub const BINDING: Declaration = Declaration {
     )
 };
 
+pub const ON_DEADLOCK: Declaration = Declaration::new(
+    "mpi_on_deadlock",
+    Kind::Text,
+    "end",
+    "What mpirun does about a deadlock: end the job, only report it, or ignore it",
+);
+
 /// Every parameter that `mpirun` reads.
 pub const PARAMETERS: &[Declaration] = &[
     AGENT,
@@ -91,4 +98,5 @@ pub const PARAMETERS: &[Declaration] = &[
     KILL_DELAY,
     MAPPING,
     BINDING,
+    ON_DEADLOCK,
 ];

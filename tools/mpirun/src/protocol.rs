@@ -5,6 +5,8 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use trunkline_bootstrap::ledger::Tally;
+use trunkline_bootstrap::snapshot::Snapshot;
 
 /// A host's index in the job. `mpirun`'s own is [`ROOT`].
 pub type HostId = u32;
@@ -82,6 +84,8 @@ pub struct World {
     pub interactive: bool,
     /// What the spawning rank wants the new ones to know.
     pub parent: Option<String>,
+    /// Whether ranks count their traffic.
+    pub counted: bool,
 }
 
 /// Where `mpirun`'s standard input goes.
@@ -144,6 +148,8 @@ pub enum Order {
     /// This many bytes of the host's output have been written.
     Written(usize),
     Signal(i32),
+    /// Asks what every rank is doing. Answers carry this number.
+    Inquire(u32),
     /// Kills a world that could not start in full.
     Cancel(WorldId),
     /// Ends the job: ranks that still run get `signal`, and SIGKILL after `grace`.
@@ -173,6 +179,27 @@ pub enum Fate {
     Signalled(i32),
     /// The MPI process is gone, but its wrapper lives on and keeps the status to itself.
     Vanished,
+}
+
+/// What a launcher can see of a rank from outside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Presence {
+    Uninitialised,
+    Initialising,
+    Running,
+    Sleeping,
+    Stopped,
+    /// It uses another MPI library.
+    Foreign,
+    Finalized,
+    Ended,
+}
+
+impl Presence {
+    /// Whether it sends a snapshot, should it be in MPI.
+    pub fn may_answer(self) -> bool {
+        matches!(self, Self::Running | Self::Sleeping)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -212,6 +239,23 @@ pub enum Report {
         rank: RankId,
         fate: Fate,
         stage: Stage,
+    },
+    /// Every rank of the host has stalled since the last inquiry.
+    Stalled(HostId),
+    /// The host's own answer to an inquiry, which precedes its ranks'.
+    Roll {
+        round: u32,
+        ranks: Vec<(RankId, Presence)>,
+    },
+    Snapshot {
+        round: u32,
+        rank: RankId,
+        snapshot: Box<Snapshot>,
+    },
+    /// What an MPI process that has ended counted.
+    Tally {
+        rank: RankId,
+        tally: Box<Tally>,
     },
     /// A line for the user.
     Note(String),

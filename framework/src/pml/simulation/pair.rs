@@ -124,6 +124,7 @@ impl Pair {
         let envelope = Envelope {
             peer: 1 - rank as u32,
             context: 0,
+            home: 0,
             source: rank as u32,
             tag,
         };

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use std::task::Poll;
 
 use trunkline_copier::{Copier, LEAST_TIMED};
+use trunkline_framework::oversight::{Stopwatch, is_counting};
 use trunkline_framework::{Fault, Peer, Team, drowsy, job, note_activity};
 
 use super::region::{BUFFERS, INLINE, POSTS, Region};
@@ -162,6 +163,17 @@ impl Board {
         post.stamp.store(step.number, Release);
     }
 
+    /// Counts a message to `reader`, or to every other rank, for the traffic report.
+    #[inline]
+    pub(super) fn count(&self, reader: Option<usize>, bytes: usize) {
+        if is_counting() {
+            let readers = self
+                .others()
+                .filter(|&rank| reader.is_none_or(|only| only == rank));
+            readers.for_each(|rank| self.peers[rank].count_sent(bytes));
+        }
+    }
+
     /// A counter in the post, for a step whose data is in a buffer. It is valid once posted.
     #[inline]
     pub(super) fn counter(&self, rank: usize, step: Step) -> &AtomicU64 {
@@ -230,10 +242,12 @@ impl Board {
             if waited {
                 return self.look_again(writer, look);
             }
+            let mut stopwatch = Stopwatch::default();
             for _ in 0..self.spins {
                 if let Some(value) = look() {
                     return Poll::Ready(Ok(value));
                 }
+                stopwatch.note_poll(false);
                 std::hint::spin_loop();
             }
             if let Some(value) = look() {

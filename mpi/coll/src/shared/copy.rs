@@ -51,6 +51,7 @@ impl Board {
         let step = self.step(0, Pace::Lockstep);
         self.claim(step).await?;
         self.post(step, 0);
+        self.count(None, 0);
         let outcome = self.arrivals(step, 0, |_| {}).await;
         self.finish(step);
         outcome
@@ -92,6 +93,7 @@ impl Board {
                 self.wake_sleepers();
             }
         }
+        self.count(None, data.len());
         Ok(())
     }
 
@@ -134,6 +136,7 @@ impl Board {
 
     /// For blocks of `len` bytes.
     pub async fn allgather(&self, own: Option<&Buffer>, all: &Blocks, len: usize) -> Result {
+        self.count(None, len);
         let own_block = all.get(self.rank);
         let mut copied = Ok(());
         for part in ranges(len, self.capacity()) {
@@ -164,6 +167,7 @@ impl Board {
         incoming: &Blocks,
         len: usize,
     ) -> Result {
+        self.count(None, len);
         let fits = len * self.size <= self.capacity();
         let stride = if fits {
             len

@@ -38,6 +38,8 @@ impl Board {
         let len = all.len();
         // Reducing everything saves a step, but from three ranks on it reads more.
         if len > self.capacity() || len * (self.size - 2) > tuning().reduce_whole_limit {
+            self.count(None, len / self.size);
+            self.count(root, len / self.size);
             return self.reduce_divided(all, wanted).await;
         }
         let step = self.step(
@@ -51,6 +53,7 @@ impl Board {
         let place = self.claim(step).await?;
         self.offer(all, all.input, place);
         self.post(step, len);
+        self.count(root, len);
         let mut outcome = Ok(());
         if wanted {
             outcome = self.arrivals(step, len, |_| {}).await;

@@ -12,6 +12,7 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use trunkline_coll::Coll;
 use trunkline_framework::Team;
+use trunkline_framework::oversight::Label;
 
 pub use create::SplitType;
 
@@ -39,6 +40,8 @@ pub struct Comm {
     /// Addresses the remote group, if there is one.
     pub(crate) team: Arc<Team>,
     pub(crate) coll: Coll,
+    /// Its name, and what else the report of a stuck job shows of it.
+    pub(crate) label: Label,
     /// Copies of the team's figures, which save the hot paths a load.
     id: u32,
     rank: i32,
@@ -58,7 +61,6 @@ pub struct Comm {
 
 #[derive(Default)]
 struct Settings {
-    name: String,
     errhandler: Errhandler,
     hints: FxHashMap<&'static str, String>,
 }
@@ -107,7 +109,12 @@ impl Wiring {
             topology,
             attributes,
         } = heritage;
+        let groups = [&group]
+            .into_iter()
+            .chain(&remote)
+            .map(|group| group.peers().clone());
         let comm = Arc::new(Comm {
+            label: Label::new(team.context_id(), identity, groups.collect()),
             id: team.context_id(),
             rank: team.rank() as i32,
             peer_count: team.peers().len() as u32,
@@ -230,13 +237,12 @@ impl Comm {
 
     /// The name, which is empty until one is set.
     pub fn name(&self) -> String {
-        self.settings.with(|settings| settings.name.clone())
+        self.label.name()
     }
 
     /// Sets the name. Trailing spaces do not count.
     pub fn set_name(&self, name: &str) {
-        self.settings
-            .with(|settings| name.trim_end_matches(' ').clone_into(&mut settings.name));
+        self.label.set_name(name.trim_end_matches(' '));
     }
 
     /// The error handler.

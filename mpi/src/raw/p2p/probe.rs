@@ -1,6 +1,6 @@
 //! Looking at messages before receiving them.
 
-use trunkline_framework::{self as framework, Lane, progress, wait_for};
+use trunkline_framework::{self as framework, Lane, progress, wait_as};
 
 use crate::raw::{Buffer, Comm, PROC_NULL, Request, Result, Status};
 
@@ -51,7 +51,10 @@ impl Comm {
     /// Waits for a message that a receive would match, and describes it.
     pub fn probe(&self, from: i32, tag: i32) -> Result<Status> {
         self.receives_from(from, tag)?;
-        wait_for(|| self.peek(from, tag))
+        wait_as(
+            || self.team.probing(Lane::User, from, tag),
+            || self.peek(from, tag),
+        )
     }
 
     /// Like [`probe`](Self::probe), without waiting.
@@ -63,7 +66,10 @@ impl Comm {
     /// Like [`probe`](Self::probe), and takes the message so that no other receive can.
     pub fn mprobe(&self, from: i32, tag: i32) -> Result<(Message, Status)> {
         self.receives_from(from, tag)?;
-        wait_for(|| self.claim(from, tag))
+        wait_as(
+            || self.team.probing(Lane::User, from, tag),
+            || self.claim(from, tag),
+        )
     }
 
     /// Like [`mprobe`](Self::mprobe), without waiting.

@@ -8,7 +8,8 @@ mod task;
 use std::any::Any;
 use std::mem;
 
-use trunkline_framework::{self as framework, progress, wait_for};
+use trunkline_framework::oversight::Subject;
+use trunkline_framework::{self as framework, progress, wait_as};
 
 pub use generalized::{Callbacks, Completer};
 pub use list::{RequestList, Selected};
@@ -27,6 +28,11 @@ pub trait Operation: Any + Send {
     /// The outcome, for the last time. A persistent operation becomes inactive.
     fn finish(&mut self) -> Result<Status> {
         self.status()
+    }
+
+    /// What the report of a stuck job says that a wait for it is for.
+    fn subject(&self) -> Subject {
+        Subject::ANYTHING
     }
 
     /// Whether it outlives its completion.
@@ -165,10 +171,21 @@ impl Request {
         }
     }
 
+    fn subject(&self) -> Subject {
+        match &self.0 {
+            State::Plain(request, _) => request.subject(),
+            State::Other(operation) => operation.subject(),
+            State::Null | State::FromNobody => Subject::ANYTHING,
+        }
+    }
+
     fn wait_for_operation(&mut self, mut operation: Box<dyn Operation>) -> Result<Status> {
         let mut outcome = Ok(Status::EMPTY);
         if operation.is_active() {
-            wait_for(|| operation.is_complete().then_some(()));
+            wait_as(
+                || operation.subject(),
+                || operation.is_complete().then_some(()),
+            );
             outcome = operation.finish();
         }
         if operation.is_persistent() {

@@ -1,5 +1,7 @@
 //! Requests that can be started again and again.
 
+use trunkline_framework::oversight::Subject;
+
 use super::{Operation, Request};
 use crate::raw::{Result, Status};
 
@@ -20,6 +22,10 @@ impl<F: FnMut() -> Result<Request> + Send + 'static> Operation for Persistent<F>
 
     fn finish(&mut self) -> Result<Status> {
         self.current.wait()
+    }
+
+    fn subject(&self) -> Subject {
+        self.current.subject()
     }
 
     fn is_persistent(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
 
-use trunkline_framework as framework;
+use trunkline_framework::{self as framework, oversight::Subject};
 
 use super::{Operation, Request};
 use crate::raw::{Result, Status};
@@ -11,11 +11,16 @@ use crate::raw::{Result, Status};
 struct Task {
     outcome: Arc<OnceLock<Result<Status>>>,
     comm: u32,
+    subject: Subject,
 }
 
 impl Operation for Task {
     fn is_complete(&self) -> bool {
         self.outcome.get().is_some()
+    }
+
+    fn subject(&self) -> Subject {
+        self.subject
     }
 
     fn status(&self) -> Result<Status> {
@@ -32,6 +37,19 @@ impl Request {
     /// Any thread that calls MPI may poll and drop the future. It must never block, and the memory
     /// that it uses must stay valid until it ends.
     pub unsafe fn spawn(comm: u32, future: impl Future<Output = Result<Status>> + 'static) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::spawn_as(Subject::ANYTHING, comm, future) }
+    }
+
+    /// Like [`spawn`](Self::spawn), with what a wait for it is a wait for.
+    ///
+    /// # Safety
+    /// As for `spawn`.
+    pub(crate) unsafe fn spawn_as(
+        subject: Subject,
+        comm: u32,
+        future: impl Future<Output = Result<Status>> + 'static,
+    ) -> Self {
         let outcome = Arc::new(OnceLock::new());
         let report = outcome.clone();
         let mut task = Box::pin(async move {
@@ -47,6 +65,10 @@ impl Request {
             unsafe { framework::spawn(task) };
             framework::flush();
         }
-        Self::new(Task { outcome, comm })
+        Self::new(Task {
+            outcome,
+            comm,
+            subject,
+        })
     }
 }

@@ -11,6 +11,8 @@ use std::task::Poll;
 
 use trunkline_datatype::{Buffer, Builtin, Datatype, Op};
 
+use trunkline_framework::oversight::is_counting;
+
 use super::origin::Channel;
 use super::service::span;
 use super::update::{Update, UpdateLock};
@@ -88,6 +90,7 @@ impl Window {
         if self.is_addressable(place.rank) {
             // SAFETY: the caller vouches for `local`, and the place lies in the window.
             unsafe { from.copy_to(to) };
+            self.count(place.rank, from.len(), action == Action::Get);
             return Ok(());
         }
 
@@ -146,6 +149,7 @@ impl Window {
         unsafe {
             match self.update_lock(place.rank) {
                 Some(lock) => {
+                    self.count(place.rank, place.buffer.len(), false);
                     lock.apply(
                         &Update::Accumulate(&reducer, &packed(data)),
                         &place.buffer,
@@ -194,6 +198,7 @@ impl Window {
                 .concat();
             match self.update_lock(place.rank) {
                 Some(lock) => {
+                    self.count(place.rank, len, false);
                     let (new, expected) = operands.split_at(len);
                     lock.apply(
                         &Update::CompareAndSwap { new, expected },
@@ -276,6 +281,19 @@ impl Window {
             target,
             buffer,
         }))
+    }
+
+    /// Counts a direct access for the traffic report.
+    #[inline]
+    fn count(&self, rank: usize, bytes: usize, fetched: bool) {
+        if is_counting() {
+            let peer = self.comm.team.peers()[rank];
+            if fetched {
+                peer.count_fetched(bytes)
+            } else {
+                peer.count_sent(bytes)
+            }
+        }
     }
 
     /// The lock for updates of `rank`'s memory, if that is addressable here.

@@ -104,6 +104,7 @@ impl Window {
         // SAFETY: the blocks are the vectors in `keys`, which outlive the call.
         block_on(unsafe { comm.coll.call().allgather(None, &blocks) })?;
 
+        comm.label.set_internal();
         let channel = |(rank, keys)| Channel::new(comm.team.clone(), rank, keys);
         let area = (flavor != Flavor::Dynamic).then(|| own.base..own.base + own.len);
         let reach = Reach::Remote {

@@ -20,7 +20,7 @@ const PROGRAM_HEADING: &str = "Options for one program";
     about = "Start an MPI job on this host or on many",
     long_about = None,
     version = concat!("(Trunkline) ", env!("CARGO_PKG_VERSION")),
-    override_usage = "mpirun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...",
+    override_usage = "mpirun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...\n       mpirun --status [MPIRUN_PID]",
     after_help = "Long options may be written with one dash, as in -np 4 or -mca btl self,sm.",
     args_override_self = true,
     arg_required_else_help = true
@@ -36,9 +36,15 @@ pub struct Options {
     /// Show which transports serve which peers, and why
     #[arg(long)]
     pub explain: bool,
-    /// End the job after this long [default: $MPIEXEC_TIMEOUT, or never]
+    /// Say what each rank waits for after this long, and end the job [default: $MPIEXEC_TIMEOUT, or never]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     pub timeout: Option<std::time::Duration>,
+    /// Write a report of the job's traffic: a page, or its data. May be given twice
+    #[arg(long, value_name = "FILE.html|FILE.json", value_parser = values::report_file)]
+    pub report: Vec<PathBuf>,
+    /// Start nothing, but say what each rank of a running job waits for [default: all your jobs here]
+    #[arg(long, value_name = "MPIRUN_PID", exclusive = true)]
+    pub status: Option<Option<u32>>,
 
     /// Give every rank a variable; a final * in a name matches any ending
     #[arg(short = 'x', value_name = "NAME[=VALUE]", help_heading = "Environment")]
@@ -118,7 +124,7 @@ pub struct Options {
 
     /// Accepted for other launchers' scripts; Trunkline needs none of them
     #[arg(long, short = 'q', action = ArgAction::Count, visible_alias = "allow-run-as-root")]
-    #[arg(aliases = ["quiet", "enable-mpirun-prefix-by-default", "disable-x", "noprefix"])]
+    #[arg(aliases = ["quiet", "enable-mpirun-prefix-by-default", "disable-x", "noprefix", "report-state-on-timeout"])]
     oversubscribe: u8,
 
     #[command(flatten)]

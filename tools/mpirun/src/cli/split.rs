@@ -79,6 +79,6 @@ fn identify<'a>(command: &'a Command, word: &OsStr) -> (OsString, Option<&'a Arg
     let value_attached = bare.len() > if is_long { name.len() } else { 1 };
     let wanted = option
         .filter(|option| option.get_action().takes_values() && !value_attached)
-        .map_or(0, |o| o.get_num_args().map_or(1, |n| n.min_values()));
+        .map_or(0, |o| o.get_num_args().map_or(1, |n| n.max_values()));
     (spelling, option, wanted)
 }

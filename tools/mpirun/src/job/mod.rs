@@ -5,8 +5,10 @@ mod console;
 mod environment;
 mod explain;
 mod input;
+mod inquiry;
 mod plan;
 mod services;
+mod traffic;
 mod verdict;
 
 use std::collections::{HashMap, HashSet};
@@ -14,17 +16,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, raise};
+use trunkline_bootstrap::Identity;
 
 use crate::cli::CommandLine;
 use crate::mailbox::Event;
 use crate::node::Node;
 use crate::protocol::{Failure, Fate, HostId, Order, ROOT, RankId, Report, Stage, World, WorldId};
-use crate::signals;
+use crate::{signals, status};
 use console::Console;
+use inquiry::Inquiries;
 use plan::Plan;
+use traffic::Traffic;
 
-/// The exit status after `--timeout`, as under Open MPI 4 (`ETIMEDOUT`).
-const TIMED_OUT: u8 = 110;
 /// How long ranks have to act on SIGTERM when another has failed.
 const FAILURE_GRACE: Duration = Duration::from_millis(400);
 /// How long the others may go on when a rank fails after MPI_Finalize, as they are about to end.
@@ -38,7 +41,9 @@ const READER_GRACE: Duration = Duration::from_secs(2);
 /// Runs a job and returns its exit status.
 pub fn run(command_line: CommandLine) -> Result<u8> {
     let plan = Plan::new(command_line)?;
+    let traffic = Traffic::new(&plan)?;
     let node = Node::new()?;
+    status::listen(node.mailbox.clone());
     let mut job = Job {
         console: Console::new(&plan.options, node.mailbox.clone()),
         timeout_at: plan.timeout.map(|timeout| Instant::now() + timeout),
@@ -49,6 +54,8 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
         input: None,
         noticed: HashSet::new(),
         names: HashMap::new(),
+        inquiries: Inquiries::default(),
+        traffic,
         failure: None,
         interrupted: false,
         phase: Phase::Running,
@@ -58,6 +65,7 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
 
 /// A world that has not ended yet.
 struct Running {
+    job_id: u64,
     hosts: Vec<HostId>,
     host_count: usize,
     /// Hosts that have yet to start their ranks.
@@ -67,6 +75,7 @@ struct Running {
     /// It could not start in full, so its ranks' deaths are no news.
     cancelled: bool,
     alive: usize,
+    ended: Vec<RankId>,
     arrived: usize,
     values: Vec<(String, String)>,
     uses_mpi: bool,
@@ -95,6 +104,8 @@ struct Job {
     noticed: HashSet<String>,
     /// Published names and their ports.
     names: HashMap<String, String>,
+    inquiries: Inquiries,
+    traffic: Option<Traffic>,
     failure: Option<Failure>,
     /// Whether a signal or the time limit has asked us to go.
     interrupted: bool,
@@ -117,13 +128,18 @@ impl Job {
         self.node.broadcast(Order::Count(self.plan.slot_unit()));
         while !self.node.is_finished() {
             let deadline = match self.phase {
-                Phase::Running => self.timeout_at,
+                Phase::Running => self
+                    .timeout_at
+                    .into_iter()
+                    .chain(self.inquiries.deadline())
+                    .min(),
                 Phase::Doomed(at) => Some(at),
                 Phase::Ending(at) => at,
             };
             if deadline.is_some_and(|at| at <= Instant::now()) {
                 match self.phase {
-                    Phase::Running => self.time_out(),
+                    Phase::Running if deadline == self.timeout_at => self.time_out(),
+                    Phase::Running => self.on_inquiry_due(),
                     Phase::Doomed(_) => self.end(libc::SIGTERM, FAILURE_GRACE),
                     Phase::Ending(_) => break,
                 }
@@ -145,6 +161,15 @@ impl Job {
         }
         // From here on a signal simply ends us, should the reader of our output never return.
         signals::release();
+        let stuck = self.inquiries.last_words.take();
+        let refusals = self
+            .traffic
+            .take()
+            .map(|traffic| traffic.write(self.failure.as_ref(), stuck));
+        for refusal in refusals.into_iter().flatten() {
+            self.console.note(&refusal);
+            self.failure.get_or_insert(Failure::new(refusal));
+        }
         self.console
             .finish(self.interrupted.then_some(READER_GRACE));
         for event in self.node.mailbox.take() {
@@ -159,6 +184,7 @@ impl Job {
         match event {
             Event::Report(report) => self.on_report(report),
             Event::Signal(signal) => self.on_signal(signal),
+            Event::StatusAsked(asker) => self.on_status_asked(asker),
             Event::OutputFailed(error) => self.fail(verdict::output_failure(&error)),
             Event::Order(_) | Event::ChildGone(_) | Event::ParentGone => {}
         }
@@ -196,6 +222,18 @@ impl Job {
             Report::Output(output) => self.console.write(output),
             Report::InputTaken => self.input.iter().for_each(input::Reader::read_more),
             Report::Ended { rank, fate, stage } => self.on_ended(rank, fate, stage),
+            Report::Stalled(host) => self.on_stalled(host),
+            Report::Roll { round, ranks } => self.on_roll(round, ranks),
+            Report::Snapshot {
+                round,
+                rank,
+                snapshot,
+            } => self.on_snapshot(round, rank, snapshot),
+            Report::Tally { rank, tally } => {
+                if let Some(traffic) = &mut self.traffic {
+                    traffic.add_tally(rank, *tally);
+                }
+            }
             Report::Note(text) => self.console.note(&text),
             Report::Lost { host, cause } => {
                 let hosts = self.worlds.get(&0).map_or(&[][..], |world| &world.hosts);
@@ -209,13 +247,21 @@ impl Job {
         world.id = self.next_world;
         self.next_world += 1;
         let host_count = world.hosts.iter().collect::<HashSet<_>>().len();
+        if let Some(traffic) = &mut self.traffic {
+            traffic.add_world(
+                world.id,
+                world.hosts.iter().map(|&host| self.plan.cluster.name(host)),
+            );
+        }
         let running = Running {
+            job_id: world.identity.parse().map_or(0, |it: Identity| it.job_id),
             hosts: world.hosts.clone(),
             host_count,
             starting: host_count,
             spawner,
             cancelled: false,
             alive: world.hosts.len(),
+            ended: Vec::new(),
             arrived: 0,
             values: Vec::new(),
             uses_mpi: spawner.is_some(),
@@ -261,6 +307,7 @@ impl Job {
             return;
         };
         world.alive = world.alive.saturating_sub(1);
+        world.ended.push(rank);
         if stage == Stage::Started {
             world.absent.get_or_insert(rank);
         }
@@ -278,6 +325,7 @@ impl Job {
         {
             self.plan.cluster.vacate(&world.hosts);
             self.console.tell(world.explanation.take(&world.hosts));
+            self.check_stalls();
         }
         if self.worlds.values().all(|world| world.cancelled)
             && !matches!(self.phase, Phase::Ending(_))
@@ -323,16 +371,6 @@ impl Job {
         } else {
             self.node.broadcast(Order::Signal(number));
         }
-    }
-
-    fn time_out(&mut self) {
-        self.interrupted = true;
-        let seconds = self.plan.timeout.unwrap_or_default().as_secs_f64();
-        let message = format!("the job was ended by its time limit of {seconds} s");
-        self.fail(Failure {
-            status: TIMED_OUT,
-            message,
-        });
     }
 
     /// Ends the job. Only the first failure is reported, since the others follow from it.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use mca_params::{Declaration, Launch, Registry, Value};
-use trunkline_bootstrap::Identity;
+use trunkline_bootstrap::{Identity, ledger};
 
 use super::cluster::{Cluster, Policy, Pool, named_hosts};
 use super::environment;
@@ -19,6 +19,14 @@ use crate::placement::MAX_RANKS;
 use crate::protocol::{Binding, Input, Program, ROOT, RemoteSettings, Unit, Variables, World};
 use crate::{local, params, slurm};
 
+/// The values of [`params::ON_DEADLOCK`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnDeadlock {
+    End,
+    Report,
+    Ignore,
+}
+
 pub struct Plan {
     pub options: Options,
     pub cluster: Cluster,
@@ -26,6 +34,9 @@ pub struct Plan {
     pub remote: Option<RemoteSettings>,
     pub timeout: Option<Duration>,
     pub kill_delay: Duration,
+    pub on_deadlock: OnDeadlock,
+    /// The launcher's parameters that differ from their defaults.
+    pub changed: Vec<ledger::Parameter>,
     programs: Vec<(cli::Program, Pool)>,
     variables: Variables,
 }
@@ -78,11 +89,20 @@ impl Plan {
             remote: remote.transpose()?,
             timeout: timeout(&options)?,
             kill_delay: Duration::from_secs(at_least(0, params::KILL_DELAY, &mut registry)?),
+            on_deadlock: on_deadlock(&mut registry)?,
+            changed: ledger::Parameter::changed(&registry).collect(),
             variables: environment::shared(&options, &launch)?,
             programs: pooled,
             cluster,
             options,
         })
+    }
+
+    /// Each program of the command line, with its arguments.
+    pub fn commands(&self) -> impl Iterator<Item = &[std::ffi::OsString]> {
+        self.programs
+            .iter()
+            .map(|(program, _)| &program.command[..])
     }
 
     fn core(&self) -> Unit {
@@ -185,6 +205,7 @@ impl Plan {
             input: None,
             interactive: stdout().is_terminal(),
             parent: None,
+            counted: !self.options.report.is_empty(),
         };
         let here = working_directory();
         for (program, pool) in programs {
@@ -252,6 +273,17 @@ fn default_policy<T: FromStr<Err: Display>>(
         eprintln!("mpirun: warning: ignoring {error}");
         Ok(None)
     })
+}
+
+fn on_deadlock(registry: &mut Registry) -> Result<OnDeadlock> {
+    match registry.register(params::ON_DEADLOCK)?.to_string().as_str() {
+        "end" => Ok(OnDeadlock::End),
+        "report" => Ok(OnDeadlock::Report),
+        "ignore" => Ok(OnDeadlock::Ignore),
+        _ => Err(registry
+            .invalid(params::ON_DEADLOCK.name, "choose from end, report, ignore")
+            .into()),
+    }
 }
 
 fn at_least(least: i64, parameter: Declaration, registry: &mut Registry) -> Result<u64> {

@@ -3,12 +3,13 @@
 mod binding;
 mod input;
 mod output;
+mod oversight;
 mod pmi;
 mod process;
 pub mod reaper;
 mod start;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,7 @@ struct Rank {
     /// Also its process group.
     pid: Pid,
     pmi: pmi::Connection,
+    overseen: oversight::Overseen,
     lifeline: process::Lifeline,
 }
 
@@ -50,6 +52,8 @@ pub struct Local {
     phase: Phase,
     ranks: BTreeMap<RankId, Rank>,
     by_pid: HashMap<Pid, RankId>,
+    /// The ranks that have stalled since the last inquiry.
+    stalled: HashSet<RankId>,
     worlds: HashMap<WorldId, pmi::LocalWorld>,
     /// Ranks whose MPI process has died inside a wrapper, and when to stop waiting for that.
     vanished: Vec<(RankId, Instant)>,
@@ -72,6 +76,7 @@ impl Local {
             phase: Phase::Running,
             ranks: BTreeMap::new(),
             by_pid: HashMap::new(),
+            stalled: HashSet::new(),
             worlds: HashMap::new(),
             vanished: Vec::new(),
             leftovers: Vec::new(),
@@ -126,6 +131,7 @@ impl Local {
             },
             Order::Written(bytes) => self.outputs.on_written(bytes),
             Order::Signal(number) => self.signal(number, None),
+            Order::Inquire(round) => self.inquire(round),
             Order::Cancel(world) => self.signal(libc::SIGKILL, Some(world)),
             Order::End { signal, grace }
                 if matches!(self.phase, Phase::Running | Phase::Ending(_)) =>
@@ -176,6 +182,9 @@ impl Local {
             self.leftovers.clear();
             reaper::kill_stragglers();
             self.outputs.close(self.host, &mut self.reports);
+            let unkillable = self.ranks.iter_mut();
+            self.reports
+                .extend(unkillable.filter_map(|(&id, rank)| rank.overseen.settle(id)));
             self.phase = Phase::Finished;
         }
         std::mem::take(&mut self.reports)
@@ -189,7 +198,9 @@ impl Local {
         while self.serve(id) {}
         self.outputs.drain(id, self.host, &mut self.reports);
         self.vanished.retain(|&(other, _)| other != id);
-        if let Some(rank) = self.ranks.remove(&id) {
+        self.stalled.remove(&id);
+        if let Some(mut rank) = self.ranks.remove(&id) {
+            self.reports.extend(rank.overseen.settle(id));
             let stage = rank.pmi.stage;
             self.reports.push(Report::Ended {
                 rank: id,
@@ -197,6 +208,7 @@ impl Local {
                 stage,
             });
             self.leftovers.push(rank.lifeline);
+            self.check_stalls();
         }
         if !self.ranks.keys().any(|other| other.world == id.world) {
             self.worlds.remove(&id.world);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{ErrorKind, IoSliceMut, Write};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
@@ -12,6 +12,7 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg};
 use trunkline_bootstrap::host_name;
 use trunkline_bootstrap::wire::{Decoder, MAX_LINE, Message};
 
+use super::oversight::Overseen;
 use super::{Local, WRAPPER_GRACE, token, untoken};
 use crate::protocol::{Failure, RankId, Report, Stage, World, WorldId};
 
@@ -25,6 +26,8 @@ pub struct Connection {
     in_barrier: bool,
     /// A pidfd for the MPI process, if that is not the process which we started.
     wrapped: Option<OwnedFd>,
+    /// The latest descriptor that came with a request.
+    enclosed: Option<OwnedFd>,
 }
 
 impl Connection {
@@ -41,31 +44,46 @@ impl Connection {
             stage: Stage::Started,
             in_barrier: false,
             wrapped: None,
+            enclosed: None,
         })
     }
 
     /// Reads once, and returns the sender's pid if anything came.
     fn receive(&mut self) -> Option<i32> {
         let mut buffer = [0; 8192];
-        let mut control = nix::cmsg_space!(UnixCredentials);
+        let mut control = nix::cmsg_space!(UnixCredentials, [RawFd; 1]);
         let mut parts = [IoSliceMut::new(&mut buffer)];
         let fd = self.socket.as_ref()?.as_raw_fd();
-        let (length, sender) =
-            match recvmsg::<()>(fd, &mut parts, Some(&mut control), MsgFlags::empty()) {
-                Err(Errno::EAGAIN | Errno::EINTR) => return None,
-                Ok(message) if message.bytes > 0 => {
-                    match message.cmsgs().ok().and_then(|mut all| all.next()) {
-                        Some(ControlMessageOwned::ScmCredentials(sender)) => {
-                            (message.bytes, sender.pid())
+        let (length, sender) = match recvmsg::<()>(
+            fd,
+            &mut parts,
+            Some(&mut control),
+            MsgFlags::MSG_CMSG_CLOEXEC,
+        ) {
+            Err(Errno::EAGAIN | Errno::EINTR) => return None,
+            Ok(message) if message.bytes > 0 => {
+                let mut sender = 0;
+                for control in message.cmsgs().into_iter().flatten() {
+                    match control {
+                        ControlMessageOwned::ScmCredentials(credentials) => {
+                            sender = credentials.pid()
                         }
-                        _ => (message.bytes, 0),
+                        ControlMessageOwned::ScmRights(fds) => {
+                            for fd in fds {
+                                // SAFETY: the kernel has just opened it for us.
+                                self.enclosed = Some(unsafe { OwnedFd::from_raw_fd(fd) });
+                            }
+                        }
+                        _ => {}
                     }
                 }
-                Ok(_) | Err(_) => {
-                    self.socket = None;
-                    return None;
-                }
-            };
+                (message.bytes, sender)
+            }
+            Ok(_) | Err(_) => {
+                self.socket = None;
+                return None;
+            }
+        };
         self.decoder.feed(&buffer[..length]);
         Some(sender)
     }
@@ -118,13 +136,16 @@ impl LocalWorld {
     }
 
     fn welcome(&self, rank: u32) -> Message {
-        let welcome = Message::new("joined")
+        let mut welcome = Message::new("joined")
             .with("rank", rank)
             .with("size", self.world.hosts.len())
             .with("appnum", appnum(&self.world, rank))
             .with("universe", self.world.universe_size)
             .with("local", self.ranks.len())
             .with("identity", &self.world.identity);
+        if self.world.counted {
+            welcome = welcome.with("ledger", 1);
+        }
         match &self.world.parent {
             Some(parent) => welcome.with_text("parent", parent),
             None => welcome,
@@ -246,6 +267,8 @@ impl Local {
                 if !std::mem::replace(&mut world.joined, true) {
                     self.reports.push(Report::Joined(id.world));
                 }
+                self.reports.extend(rank.overseen.settle(id));
+                rank.overseen = Overseen::new((command == "join").then_some(sender));
                 if sender != rank.pid.as_raw() {
                     rank.pmi.wrapped = watch(sender, id, &self.requests);
                 }
@@ -278,6 +301,22 @@ impl Local {
                 rank.pmi.stage = Stage::Finalized;
                 (command == "finalize").then(|| ok("finalize_ack"))
             }
+            "stalled" => {
+                if self.stalled.insert(id) {
+                    self.check_stalls();
+                }
+                None
+            }
+            "snapshot" => {
+                self.on_snapshot(id, request);
+                None
+            }
+            "ledger" => {
+                let world_size = world.world.hosts.len() as u32;
+                rank.overseen
+                    .keep_ledger(rank.pmi.enclosed.take()?.into(), world_size);
+                None
+            }
             "get_maxes" => {
                 let maxes = ok("maxes").with("kvsname_max", 256).with("keylen_max", 64);
                 Some(maxes.with("vallen_max", 1024))
@@ -308,7 +347,7 @@ impl Local {
         let line = Message::new("barrier_out").with("rc", 0).to_string();
         for id in world.ranks.iter().map(|&rank| RankId { world: id, rank }) {
             if let Some(rank) = self.ranks.get_mut(&id) {
-                rank.pmi.in_barrier = false;
+                (rank.pmi.in_barrier, rank.overseen.initialised) = (false, true);
                 rank.pmi.send(&line, id, &self.requests);
             }
         }

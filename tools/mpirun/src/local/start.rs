@@ -87,6 +87,7 @@ impl Local {
                 Rank {
                     pid: process.pid,
                     pmi,
+                    overseen: Default::default(),
                     lifeline: process.lifeline,
                 },
             );

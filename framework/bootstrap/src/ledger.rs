@@ -1,0 +1,314 @@
+//! A rank's traffic counters, in a nameless file that its host's launcher holds too.
+//!
+//! The launcher reads it once the rank has ended, so the figures survive any kind of death. The file
+//! is an array of words, which the rank maps, followed by a journal of [`Record`]s.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use mca_params::Registry;
+use memmap2::MmapRaw;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+/// Size class `n` holds the messages of at most `2^n / 2` bytes that no lower class does.
+const SIZE_CLASSES: usize = 64;
+/// The launcher reads no more of a journal than this.
+const MAX_JOURNAL: u64 = 4 << 20;
+
+/// Counts messages and their bytes.
+#[repr(C)]
+pub struct Counter {
+    messages: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl Counter {
+    /// Counts one message. `shared` says whether another thread may be doing so too.
+    #[inline]
+    pub fn add(&self, bytes: usize, shared: bool) {
+        add(&self.messages, 1, shared);
+        add(&self.bytes, bytes as u64, shared);
+    }
+}
+
+#[inline]
+fn add(word: &AtomicU64, amount: u64, shared: bool) {
+    if shared {
+        word.fetch_add(amount, Relaxed);
+    } else {
+        word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
+    }
+}
+
+/// The start of the file. Times are those of [`clock`], or 0.
+#[repr(C)]
+pub struct Head {
+    started: AtomicU64,
+    /// When the rank finalised.
+    pub ended: AtomicU64,
+    /// When the sleep began that has yet to be added to the time waited.
+    pub asleep_since: AtomicU64,
+    waited: AtomicU64,
+    sizes: [Counter; SIZE_CLASSES],
+}
+
+/// What the rank knows of one peer. The last cell stands for all processes of other worlds.
+#[repr(C)]
+pub struct Cell {
+    /// What the rank has sent to the peer.
+    pub sent: Counter,
+    /// What it has read from the peer's memory.
+    pub fetched: Counter,
+    /// Which [`Record::Route`] reaches the peer, from 1.
+    pub route: AtomicU64,
+}
+
+/// An entry of the journal.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Record {
+    /// The ranks of the host outnumber their processors.
+    Oversubscribed,
+    /// A way to reach peers.
+    Route(Route),
+    /// A warning.
+    Event {
+        /// Since the ledger was opened.
+        seconds: f64,
+        /// The key of its notice.
+        key: String,
+        /// Its words.
+        text: String,
+    },
+    /// A parameter that differs from its default.
+    Parameter(Parameter),
+}
+
+/// The rails that carry traffic, those that stand by, and the rest with the reasons.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the summary names them in order")]
+pub struct Route {
+    pub chosen: Vec<Rail>,
+    pub standby: Vec<Rail>,
+    pub rejected: Vec<(String, String)>,
+}
+
+/// A module, and the figures that it was ranked by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names are those of the plugin ABI")]
+pub struct Rail {
+    pub component: String,
+    pub module: String,
+    pub latency_ns: u64,
+    pub bandwidth_mbps: u64,
+    pub exclusivity: u64,
+}
+
+/// A parameter, as text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names are those of mca-params")]
+pub struct Parameter {
+    pub name: String,
+    pub value: String,
+    pub default: String,
+    pub source: String,
+}
+
+impl Parameter {
+    /// The declared parameters that differ from their defaults.
+    pub fn changed(registry: &Registry) -> impl Iterator<Item = Self> {
+        let changed = registry.parameters().filter(|it| !it.is_default());
+        changed.map(|parameter| Self {
+            name: parameter.name.clone(),
+            value: parameter.value.to_string(),
+            default: parameter.default.clone(),
+            source: parameter.source.to_string(),
+        })
+    }
+}
+
+/// Nanoseconds on a clock that all processes of a host share.
+#[inline]
+pub fn clock() -> u64 {
+    let now = clock_gettime(ClockId::CLOCK_MONOTONIC);
+    now.map_or(0, |now| std::time::Duration::from(now).as_nanos() as u64)
+}
+
+fn words_len(world_size: u32) -> usize {
+    size_of::<Head>() + (world_size as usize + 1) * size_of::<Cell>()
+}
+
+/// The rank's side.
+pub struct Ledger {
+    file: File,
+    words: MmapRaw,
+    world_size: u32,
+}
+
+impl Ledger {
+    pub(crate) fn create(world_size: u32) -> io::Result<Self> {
+        let mut file = File::from(memfd_create("trunkline-ledger", MFdFlags::MFD_CLOEXEC)?);
+        file.set_len(words_len(world_size) as u64)?;
+        file.seek(io::SeekFrom::End(0))?;
+        let ledger = Self {
+            words: MmapRaw::map_raw(&file)?,
+            file,
+            world_size,
+        };
+        ledger.head().started.store(clock(), Relaxed);
+        Ok(ledger)
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// The figures that concern no one peer.
+    #[inline]
+    pub fn head(&self) -> &Head {
+        // SAFETY: the mapping is aligned and starts with a head, which is only atomics.
+        unsafe { &*self.words.as_ptr().cast() }
+    }
+
+    /// The cell of a world rank, or for any higher number that of other worlds.
+    #[inline]
+    pub fn cell(&self, peer: u32) -> &Cell {
+        let offset = size_of::<Head>() + peer.min(self.world_size) as usize * size_of::<Cell>();
+        // SAFETY: `words_len` has room for that cell, which is only atomics.
+        unsafe { &*self.words.as_ptr().add(offset).cast() }
+    }
+
+    /// The counter for messages of this length.
+    #[inline]
+    pub fn size_class(&self, bytes: usize) -> &Counter {
+        let class = usize::BITS - bytes.saturating_mul(2).saturating_sub(1).leading_zeros();
+        &self.head().sizes[class as usize % SIZE_CLASSES]
+    }
+
+    /// Adds to the time waited. `shared` is as for [`Counter::add`].
+    #[inline]
+    pub fn add_wait(&self, nanoseconds: u64, shared: bool) {
+        add(&self.head().waited, nanoseconds, shared);
+    }
+
+    /// Seconds since it was opened.
+    pub fn age(&self) -> f64 {
+        seconds(clock() - self.head().started.load(Relaxed))
+    }
+
+    /// Adds to the journal. A report is not worth failing the job for, so errors are ignored.
+    pub fn write(&self, record: &Record) {
+        let bytes = postcard::to_stdvec(record).unwrap_or_default();
+        let _ = (&self.file).write_all(&bytes);
+    }
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
+/// Messages, and their bytes.
+pub type Volume = [u64; 2];
+
+/// The launcher's side: what a ledger held when its rank ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tally {
+    /// How long the rank used MPI.
+    pub seconds: f64,
+    /// How much of that it waited.
+    pub waiting_seconds: f64,
+    /// The classes that have messages, by their largest size.
+    pub sizes: Vec<(u64, Volume)>,
+    /// The peers that it has dealt with.
+    pub peers: Vec<PeerTally>,
+    /// The journal.
+    pub records: Vec<Record>,
+}
+
+/// What a [`Cell`] held.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "they are the cell's")]
+pub struct PeerTally {
+    pub peer: u32,
+    pub sent: Volume,
+    pub fetched: Volume,
+    pub route: u64,
+}
+
+impl Tally {
+    /// Reads the ledger of a rank in a world of `world_size`.
+    pub fn read(mut file: &File, world_size: u32) -> io::Result<Self> {
+        let mut bytes = vec![0; words_len(world_size)];
+        file.rewind()?;
+        file.read_exact(&mut bytes)?;
+        let words = bytes.as_chunks().0.iter();
+        let words: Vec<_> = words.map(|&word| u64::from_ne_bytes(word)).collect();
+        let (head, cells) = words.split_at(size_of::<Head>() / 8);
+        let &[started, ended, asleep_since, waited, ref sizes @ ..] = head else {
+            return Err(io::ErrorKind::InvalidData.into());
+        };
+        let until = if ended == 0 { clock() } else { ended };
+        let last_sleep = Some(asleep_since).filter(|&since| since != 0);
+        let last_sleep = last_sleep.map_or(0, |since| until.saturating_sub(since));
+
+        let sizes = (0..).zip(sizes.as_chunks().0);
+        let cells = (0..).zip(cells.as_chunks::<{ size_of::<Cell>() / 8 }>().0);
+        let peer = |(peer, &[a, b, c, d, route]): (u32, &[u64; 5])| PeerTally {
+            peer,
+            sent: [a, b],
+            fetched: [c, d],
+            route,
+        };
+        Ok(Self {
+            seconds: seconds(until.saturating_sub(started)),
+            waiting_seconds: seconds(waited.saturating_add(last_sleep)),
+            sizes: (sizes.map(|(class, &volume)| ((1 << class) / 2, volume)))
+                .filter(|(_, [messages, _])| *messages > 0)
+                .collect(),
+            peers: (cells.filter(|(_, cell)| **cell != [0; 5]).map(peer)).collect(),
+            records: read_journal(file)?,
+        })
+    }
+}
+
+/// A rank may die halfway through its last record.
+fn read_journal(file: &File) -> io::Result<Vec<Record>> {
+    let mut bytes = Vec::new();
+    file.take(MAX_JOURNAL).read_to_end(&mut bytes)?;
+    let (mut records, mut rest) = (Vec::new(), &bytes[..]);
+    while let Ok((record, after)) = postcard::take_from_bytes(rest) {
+        records.push(record);
+        rest = after;
+    }
+    Ok(records)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_launcher_reads_what_the_rank_wrote() {
+        let ledger = Ledger::create(3).unwrap();
+        for (peer, bytes) in [(2, 0), (2, 1), (2, 8), (2, 9), (2, 16), (7, 5)] {
+            ledger.cell(peer).sent.add(bytes, false);
+            ledger.size_class(bytes).add(bytes, true);
+        }
+        ledger.add_wait(1_500_000_000, false);
+        ledger.write(&Record::Oversubscribed);
+        ledger.file().write_all(&[2, 0]).unwrap();
+
+        let tally = Tally::read(ledger.file(), 3).unwrap();
+        let sent: Vec<_> = tally.peers.iter().map(|it| (it.peer, it.sent)).collect();
+        assert_eq!(sent, [(2, [5, 34]), (3, [1, 5])]);
+        assert_eq!(
+            tally.sizes,
+            [(0, [1, 0]), (1, [1, 1]), (8, [2, 13]), (16, [2, 25])]
+        );
+        assert_eq!(tally.waiting_seconds, 1.5);
+        assert!(matches!(tally.records[..], [Record::Oversubscribed]));
+    }
+}

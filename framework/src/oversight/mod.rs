@@ -1,0 +1,17 @@
+//! What the layers above say about themselves, so that `mpirun` can show what a rank waits for and
+//! where its traffic goes.
+
+mod call;
+mod label;
+mod subject;
+pub(crate) mod threads;
+pub(crate) mod traffic;
+
+pub use call::enter;
+pub(crate) use call::{latest_call, own_call};
+pub use label::Label;
+pub(crate) use label::{histories, label_of};
+pub use subject::Subject;
+pub(crate) use subject::Topic;
+pub use traffic::{Stopwatch, is_counting};
+pub use trunkline_bootstrap::snapshot::{Entry, Kind};

@@ -1,0 +1,258 @@
+//! `--report`: merges the ranks' tallies into one report, and writes it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
+use std::fs::Permissions;
+use std::io::{self, BufWriter, Write};
+use std::ops::Range;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+use trunkline_bootstrap::ledger::{self, Record, Tally};
+use trunkline_bootstrap::ranges;
+use trunkline_report::{
+    Event, Pair, Parameter, Rail, Rank, Rejection, Report, Route, SizeClass, VERSION, Volume,
+};
+
+use super::plan::Plan;
+use crate::protocol::{Failure, RankId, WorldId};
+
+/// A report that is being gathered.
+pub struct Traffic {
+    files: Vec<PathBuf>,
+    started: Instant,
+    report: Report,
+    /// Where each world's ranks are in the report.
+    worlds: HashMap<WorldId, Range<u32>>,
+    routes: HashMap<ledger::Route, u32>,
+    pairs: BTreeMap<(u32, u32), (Volume, Option<u32>)>,
+    sizes: BTreeMap<u64, Volume>,
+    parameters: BTreeMap<ledger::Parameter, Vec<Range<u32>>>,
+}
+
+impl Traffic {
+    /// `None` without `--report`. A file that cannot be written is refused now, not after the job.
+    pub fn new(plan: &Plan) -> Result<Option<Self>> {
+        let files = plan.options.report.clone();
+        for file in &files {
+            ensure!(
+                !file.is_dir(),
+                "--report {file:?}: that is a directory; name a file"
+            );
+            draft(file).with_context(|| format!("--report {file:?}: cannot write there"))?;
+        }
+        let text = |word: &std::ffi::OsString| word.to_string_lossy().into_owned();
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Ok((!files.is_empty()).then(|| Self {
+            files,
+            started: Instant::now(),
+            report: Report {
+                version: VERSION,
+                trunkline: env!("CARGO_PKG_VERSION").to_owned(),
+                programs: plan
+                    .commands()
+                    .map(|it| it.iter().map(text).collect())
+                    .collect(),
+                started: since_1970.as_secs(),
+                ..Report::default()
+            },
+            worlds: HashMap::new(),
+            routes: HashMap::new(),
+            pairs: BTreeMap::new(),
+            sizes: BTreeMap::new(),
+            parameters: (plan.changed.iter().map(|it| (it.clone(), Vec::new()))).collect(),
+        }))
+    }
+
+    /// Adds a world, given its ranks' hosts.
+    pub fn add_world<'a>(&mut self, world: WorldId, hosts: impl Iterator<Item = &'a str>) {
+        let ranks = &mut self.report.ranks;
+        let first = ranks.len() as u32;
+        ranks.extend((0..).zip(hosts).map(|(rank, host)| Rank {
+            world,
+            rank,
+            host: host.to_owned(),
+            ..Rank::default()
+        }));
+        self.worlds.insert(world, first..ranks.len() as u32);
+    }
+
+    /// A wrapper that runs several programs in turn gives a rank several tallies.
+    pub fn add_tally(&mut self, id: RankId, tally: Tally) {
+        let world = self.worlds.get(&id.world).cloned().unwrap_or_default();
+        let place = |rank| world.clone().nth(rank as usize);
+        let Some(own) = place(id.rank) else { return };
+        let routes = self.add_records(own, tally.records);
+        let volume = |[messages, bytes]: ledger::Volume| Volume { messages, bytes };
+        let rank = &mut self.report.ranks[own as usize];
+        rank.measured = true;
+        rank.seconds += tally.seconds;
+        rank.waiting_seconds += tally.waiting_seconds;
+        for (up_to, more) in tally.sizes {
+            *self.sizes.entry(up_to).or_default() += volume(more);
+        }
+        for dealings in tally.peers {
+            let Some(peer) = place(dealings.peer) else {
+                rank.to_other_worlds += volume(dealings.sent);
+                continue;
+            };
+            let route = routes
+                .get((dealings.route as usize).wrapping_sub(1))
+                .copied();
+            for (ends, more) in [
+                ((own, peer), dealings.sent),
+                ((peer, own), dealings.fetched),
+            ] {
+                if more[0] > 0 {
+                    let pair = self.pairs.entry(ends).or_default();
+                    pair.0 += volume(more);
+                    pair.1 = route.or(pair.1);
+                }
+            }
+        }
+    }
+
+    /// Returns where the rank's routes are in the report.
+    fn add_records(&mut self, rank: u32, records: Vec<Record>) -> Vec<u32> {
+        let mut routes = Vec::new();
+        for record in records {
+            match record {
+                Record::Oversubscribed => self.report.ranks[rank as usize].oversubscribed = true,
+                Record::Route(route) => {
+                    let next = self.routes.len() as u32;
+                    routes.push(*self.routes.entry(route).or_insert(next));
+                }
+                Record::Event { seconds, key, text } => {
+                    let kind = match key.split('-').next().unwrap_or_default() {
+                        "lost" => "failover",
+                        other => other,
+                    };
+                    let kind = kind.to_owned();
+                    self.report.events.push(Event {
+                        seconds,
+                        rank,
+                        kind,
+                        text,
+                    });
+                }
+                Record::Parameter(parameter) => {
+                    self.parameters
+                        .entry(parameter)
+                        .or_default()
+                        .push(rank..rank + 1);
+                }
+            }
+        }
+        routes
+    }
+
+    /// Writes every file. Returns why some could not be written.
+    pub fn write(mut self, failure: Option<&Failure>, stuck: Option<String>) -> Vec<String> {
+        let files = std::mem::take(&mut self.files);
+        let mut report = self.into_report();
+        report.status = failure.map_or(0, |failure| failure.status);
+        report.failure = failure.map(|failure| failure.message.clone());
+        report.stuck = stuck;
+        report.advise();
+        let refusal = |file: &PathBuf| {
+            let error = save(&report, file).err()?;
+            Some(format!("cannot write the report {file:?}: {error}"))
+        };
+        files.iter().filter_map(refusal).collect()
+    }
+
+    fn into_report(self) -> Report {
+        let mut report = self.report;
+        report.seconds = self.started.elapsed().as_secs_f64();
+        report
+            .events
+            .sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+        // Routes that were only tried on the way to another are left out.
+        let by_number: HashMap<_, _> = self
+            .routes
+            .iter()
+            .map(|(it, number)| (number, it))
+            .collect();
+        let mut places = HashMap::new();
+        for ((from, to), (Volume { messages, bytes }, route)) in self.pairs {
+            let route = route.map(|number| {
+                *places.entry(number).or_insert_with(|| {
+                    report.routes.push(convert_route(by_number[&number]));
+                    report.routes.len() as u32 - 1
+                })
+            });
+            report.pairs.push(Pair {
+                from,
+                to,
+                messages,
+                bytes,
+                route,
+            });
+        }
+        for (up_to, Volume { messages, bytes }) in self.sizes {
+            report.sizes.push(SizeClass {
+                up_to,
+                messages,
+                bytes,
+            });
+        }
+        for (parameter, ranks) in self.parameters {
+            report.parameters.push(Parameter {
+                name: parameter.name,
+                value: parameter.value,
+                default: parameter.default,
+                source: parameter.source,
+                ranks: ranges::format(ranks),
+            });
+        }
+        report
+    }
+}
+
+fn convert_route(route: &ledger::Route) -> Route {
+    let rail = |rail: &ledger::Rail| Rail {
+        transport: rail.component.clone(),
+        module: rail.module.clone(),
+        latency_ns: rail.latency_ns,
+        bandwidth_mbps: rail.bandwidth_mbps,
+        exclusivity: rail.exclusivity.try_into().unwrap_or(u32::MAX),
+    };
+    let rejection = |(name, reason)| Rejection { name, reason };
+    Route {
+        chosen: route.chosen.iter().map(rail).collect(),
+        standby: route.standby.iter().map(rail).collect(),
+        rejected: route.rejected.iter().cloned().map(rejection).collect(),
+    }
+}
+
+/// A file beside `file`, so that an earlier report is replaced only by a whole one.
+fn draft(file: &Path) -> io::Result<NamedTempFile> {
+    let folder = file.parent().filter(|folder| *folder != Path::new(""));
+    let mut builder = tempfile::Builder::new();
+    let builder = builder
+        .prefix(".report")
+        .permissions(Permissions::from_mode(0o666));
+    let draft = builder.tempfile_in(folder.unwrap_or(Path::new(".")));
+    // The draft's random name would only puzzle.
+    draft.map_err(|error| error.kind().into())
+}
+
+fn save(report: &Report, file: &Path) -> io::Result<()> {
+    let draft = draft(file)?;
+    let mut writer = BufWriter::new(draft.as_file());
+    if file
+        .extension()
+        .is_some_and(|it: &OsStr| it.eq_ignore_ascii_case("json"))
+    {
+        report.write_json(&mut writer)?;
+    } else {
+        report.write_html(&mut writer)?;
+    }
+    writer.flush()?;
+    drop(writer);
+    draft.persist(file)?;
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! Finding ranks that wait for each other.
+
+use std::collections::HashMap;
+
+use trunkline_bootstrap::snapshot::{Cause, Collective, Entry};
+
+use super::Scene;
+use crate::protocol::RankId;
+
+/// A longer cycle is shown by its ends.
+const LONGEST: usize = 8;
+
+/// Names one cycle of waits, if following each rank's first wait leads into one.
+pub fn find(scene: &Scene) -> Option<String> {
+    let mut search = Search {
+        scene,
+        stragglers: HashMap::new(),
+    };
+    // The rank from which each was first reached, and in how many steps.
+    let mut visits = HashMap::<RankId, (RankId, usize)>::new();
+    for &start in scene.ranks.keys() {
+        let (mut path, mut next) = (Vec::new(), Some(start));
+        while let Some(rank) = next {
+            match visits.get(&rank) {
+                Some(&(from, steps)) if from == start => return Some(name(&path[steps..])),
+                Some(_) => break,
+                None => visits.insert(rank, (start, path.len())),
+            };
+            path.push(rank);
+            next = search.awaited_by(rank);
+        }
+    }
+    None
+}
+
+/// A collective, or with `None` the finalising of a world.
+type Gathering = (u64, Option<Entry>);
+
+struct Search<'a> {
+    scene: &'a Scene,
+    /// For each gathering, a member that waits for something else.
+    stragglers: HashMap<Gathering, Option<RankId>>,
+}
+
+impl Search<'_> {
+    fn awaited_by(&mut self, rank: RankId) -> Option<RankId> {
+        let scene = self.scene;
+        let cause = |rank| scene.settled_waits(rank).next().map(|wait| &wait.cause);
+        let gathering = gathering_of(rank, cause(rank)?);
+        let is_elsewhere =
+            |&other: &RankId| cause(other).is_some_and(|it| gathering_of(other, it) != gathering);
+        match cause(rank)? {
+            Cause::Transfer(transfer) if !transfer.matched => scene.rank_of(transfer.peer?),
+            Cause::Collective(Collective { members, .. }) => *(self.stragglers.entry(gathering?))
+                .or_insert_with(|| scene.members(members).find(is_elsewhere)),
+            Cause::Finalize => *self.stragglers.entry(gathering?).or_insert_with(|| {
+                let world = scene.ranks.keys().filter(|other| other.world == rank.world);
+                world.copied().find(is_elsewhere)
+            }),
+            Cause::Anything => match &scene.snapshot(rank)?.pending[..] {
+                [only] if !only.matched => scene.rank_of(only.peer?),
+                _ => None,
+            },
+            Cause::Transfer(_) | Cause::Outside => None,
+        }
+    }
+}
+
+fn gathering_of(rank: RankId, cause: &Cause) -> Option<Gathering> {
+    match cause {
+        Cause::Collective(it) => Some((it.communicator.identity, Some(it.entry))),
+        Cause::Finalize => Some((rank.world.into(), None)),
+        _ => None,
+    }
+}
+
+fn name(cycle: &[RankId]) -> String {
+    let round = cycle.iter().chain(cycle.first());
+    let mut steps: Vec<_> = round.map(|rank| format!("rank {rank}")).collect();
+    if cycle.len() <= LONGEST {
+        return format!("cycle of waits: {}", steps.join(" -> "));
+    }
+    steps.splice(3..cycle.len() - 1, ["...".to_owned()]);
+    format!("cycle of {} waits: {}", cycle.len(), steps.join(" -> "))
+}

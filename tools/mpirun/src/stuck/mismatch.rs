@@ -1,0 +1,112 @@
+//! Finding ranks that have entered different collectives, or not the one that others wait in.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use trunkline_bootstrap::snapshot::{Cause, Collective, History};
+
+use super::words::name_communicator;
+use super::{Scene, name_ranks};
+use crate::protocol::RankId;
+
+/// More communicators than this are not looked at.
+const MOST: usize = 8;
+
+/// A line for each communicator on which a rank waits in a collective that others have not joined.
+pub fn find(scene: &Scene) -> Vec<String> {
+    let mut earliest = BTreeMap::<_, &Collective>::new();
+    let all = scene
+        .ranks
+        .keys()
+        .flat_map(|&rank| collectives(scene, rank));
+    for collective in all.filter(|collective| collective.entry.number > 0) {
+        let known = earliest.entry(sequence(collective)).or_insert(collective);
+        if collective.entry.number < known.entry.number {
+            *known = collective;
+        }
+    }
+    let awaited = earliest.into_values().take(MOST);
+    (awaited.filter_map(|it| divergence(scene, it).or_else(|| absence(scene, it)))).collect()
+}
+
+fn collectives(scene: &Scene, rank: RankId) -> impl Iterator<Item = &Collective> {
+    (scene.settled_waits(rank)).filter_map(|wait| match &wait.cause {
+        Cause::Collective(collective) => Some(collective),
+        _ => None,
+    })
+}
+
+/// What its number counts in.
+fn sequence(collective: &Collective) -> (u64, bool) {
+    (collective.communicator.identity, collective.entry.blocking)
+}
+
+fn history<'a>(scene: &'a Scene, rank: RankId, like: &Collective) -> Option<&'a History> {
+    let mut histories = scene.snapshot(rank)?.histories.iter();
+    histories.find(|history| (history.identity, history.blocking) == sequence(like))
+}
+
+/// The first place, up to the one that is awaited, at which members called different things.
+fn divergence(scene: &Scene, awaited: &Collective) -> Option<String> {
+    let last = awaited.entry.number;
+    (last.saturating_sub(History::DEPTH) + 1..=last).find_map(|number| {
+        let mut calls = BTreeMap::<_, Vec<RankId>>::new();
+        for rank in scene.members(&awaited.members) {
+            let is_this =
+                |it: &&Collective| sequence(it) == sequence(awaited) && it.entry.number == number;
+            let root = collectives(scene, rank)
+                .find(is_this)
+                .and_then(|it| it.entry.root);
+            let function = history(scene, rank, awaited).and_then(|it| it.function(number));
+            calls
+                .entry(function.map(|function| (function, root)))
+                .or_default()
+                .push(rank);
+        }
+        calls.remove(&None);
+        // Only a rank that is still in the call knows its root.
+        let functions: BTreeSet<_> = calls
+            .keys()
+            .flatten()
+            .map(|(function, _)| function)
+            .collect();
+        let roots: BTreeSet<_> = calls
+            .keys()
+            .flatten()
+            .filter_map(|(_, root)| *root)
+            .collect();
+        if functions.len() < 2 && roots.len() < 2 {
+            return None;
+        }
+        let name = |(call, ranks): (Option<(String, Option<u32>)>, Vec<RankId>)| {
+            let (function, root) = call?;
+            let root = root.map_or(String::new(), |root| format!(" with root {root}"));
+            Some(format!("{function}{root} on {}", name_ranks(ranks)))
+        };
+        Some(format!(
+            "different collectives: number {number} on {} is {}",
+            name_communicator(&awaited.communicator),
+            calls
+                .into_iter()
+                .filter_map(name)
+                .take(MOST)
+                .collect::<Vec<_>>()
+                .join(", but "),
+        ))
+    })
+}
+
+/// The members that have not come as far as the collective, or cannot say.
+fn absence(scene: &Scene, awaited: &Collective) -> Option<String> {
+    let Collective { entry, .. } = awaited;
+    let is_behind =
+        |&rank: &RankId| history(scene, rank, awaited).is_none_or(|it| it.count < entry.number);
+    let behind: Vec<_> = scene.members(&awaited.members).filter(is_behind).collect();
+    (!behind.is_empty()).then(|| {
+        format!(
+            "missing from {} on {}: {}",
+            entry.kind.function(entry.blocking),
+            name_communicator(&awaited.communicator),
+            name_ranks(behind),
+        )
+    })
+}

@@ -1,0 +1,235 @@
+//! What each rank is doing, in words that ranks in the same plight share.
+
+use std::collections::HashMap;
+
+use trunkline_bootstrap::snapshot::{
+    Cause, Communicator, Direction, NearMiss, RANK_BITS, Snapshot, Transfer, Wait,
+};
+
+use super::{Scene, Sighting, name_ranks};
+use crate::protocol::{Presence, RankId};
+
+/// The ranks of further groups are only listed.
+const MOST_GROUPS: usize = 16;
+/// Peers are named relative to the rank only if that lets this many ranks share their words.
+const LEAST_RELATIVE: usize = 4;
+
+/// A heading and further lines for each group of ranks, in the order of their first ranks.
+pub fn groups(scene: &Scene) -> Vec<String> {
+    let mut sizes = HashMap::<_, u32>::new();
+    (scene.ranks.keys()).for_each(|rank| _ = sizes.insert(rank.world, rank.rank + 1));
+    let both_ways = |(&rank, sighting): (&RankId, &Sighting)| {
+        let speaker = |ring| Speaker { scene, rank, ring };
+        let ways = [None, Some(sizes[&rank.world])].map(|ring| speaker(ring).lines(sighting));
+        (rank, ways)
+    };
+    let descriptions: Vec<_> = scene.ranks.iter().map(both_ways).collect();
+    let mut shares = [HashMap::<&[String], usize>::new(), HashMap::new()];
+    for (_, ways) in &descriptions {
+        for (shares, lines) in shares.iter_mut().zip(ways) {
+            *shares.entry(lines).or_default() += 1;
+        }
+    }
+    let mut groups = HashMap::<&[String], Vec<RankId>>::new();
+    for (rank, [plain, relative]) in &descriptions {
+        let gains = shares[1][&relative[..]] > shares[0][&plain[..]].max(LEAST_RELATIVE - 1);
+        let lines = if gains { relative } else { plain };
+        groups.entry(lines).or_default().push(*rank);
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    // A rank that is not waiting is the likeliest cause, so it must not be the one left out.
+    let waits = |rank| scene.snapshot(rank).is_some_and(|it| !it.waits.is_empty());
+    groups.sort_by_key(|(_, ranks)| (waits(ranks[0]), ranks[0]));
+    let rest = groups.split_off(groups.len().min(MOST_GROUPS));
+    groups.sort_by_key(|(_, ranks)| ranks[0]);
+
+    let mut report = Vec::new();
+    for (lines, ranks) in groups {
+        let host = scene.hosts.get(&ranks[0]);
+        let host = host.filter(|_| ranks.iter().all(|rank| scene.hosts.get(rank) == host));
+        let host = host.map_or(String::new(), |host| format!(" on {host}"));
+        report.push(format!("{}{host}: {}", name_ranks(ranks), lines[0]));
+        report.extend(lines[1..].iter().map(|line| format!("    {line}")));
+    }
+    if !rest.is_empty() {
+        let count = rest.len();
+        let ranks = name_ranks(rest.into_iter().flat_map(|(_, ranks)| ranks));
+        report.push(format!("{ranks}: in {count} further states"));
+    }
+    report
+}
+
+pub fn name_communicator(communicator: &Communicator) -> String {
+    let Communicator { identity, size, .. } = communicator;
+    match communicator.name.as_str() {
+        "" => format!("communicator {:04x} of {size} ranks", *identity as u16),
+        name @ ("MPI_COMM_WORLD" | "MPI_COMM_SELF") => name.to_owned(),
+        name => format!("communicator {name:?}"),
+    }
+}
+
+/// Speaks of one rank.
+struct Speaker<'a> {
+    scene: &'a Scene,
+    rank: RankId,
+    /// The size of its world, if peers are to be named by their distance round it.
+    ring: Option<u32>,
+}
+
+impl Speaker<'_> {
+    /// There is at least one line.
+    fn lines(&self, sighting: &Sighting) -> Vec<String> {
+        let line = match sighting {
+            Sighting::Snapshot(snapshot) => return self.snapshot(snapshot),
+            Sighting::Unheard => "unknown, since the host does not answer",
+            Sighting::Presence(Presence::Uninitialised) => "outside MPI, before MPI_Init",
+            Sighting::Presence(Presence::Initialising) => {
+                "in MPI_Init, waiting for the other ranks"
+            }
+            Sighting::Presence(Presence::Running) => "outside MPI, running",
+            Sighting::Presence(Presence::Sleeping) => "outside MPI, asleep or in a system call",
+            Sighting::Presence(Presence::Stopped) => "stopped by a signal or a debugger",
+            Sighting::Presence(Presence::Foreign) => "using another MPI library",
+            Sighting::Presence(Presence::Finalized) => "outside MPI, after MPI_Finalize",
+            Sighting::Presence(Presence::Ended) => "ended",
+        };
+        vec![line.to_owned()]
+    }
+
+    fn snapshot(&self, snapshot: &Snapshot) -> Vec<String> {
+        let mut lines: Vec<_> = snapshot.waits.iter().map(|wait| self.wait(wait)).collect();
+        lines.sort();
+        lines.dedup();
+        lines
+            .iter_mut()
+            .skip(1)
+            .for_each(|line| line.insert_str(0, "another thread: "));
+        if lines.is_empty() {
+            lines.push(match &snapshot.latest_call {
+                Some(call) => format!("not blocked, but calling {call}"),
+                None => "not blocked, but calling MPI".to_owned(),
+            });
+        }
+        // A wait for one transfer names it already, and a collective's own are of no interest.
+        let is_named =
+            |wait: &Wait| matches!(wait.cause, Cause::Transfer(_) | Cause::Collective(_));
+        let named = snapshot.waits.iter().filter(|wait| is_named(wait)).count();
+        let mut pending: Vec<_> = snapshot.pending.iter().collect();
+        let unlisted = snapshot.pending_count.saturating_sub(pending.len());
+        if named > 0 {
+            let awaited = |transfer: &Transfer| {
+                let is_it =
+                    |wait: &Wait| matches!(&wait.cause, Cause::Transfer(it) if it == transfer);
+                snapshot.waits.iter().any(is_it)
+            };
+            pending.retain(|transfer| !transfer.internal && !awaited(transfer));
+        }
+        let more = (unlisted > 0 && !pending.is_empty()).then(|| format!("and {unlisted} more"));
+        let pending = pending.into_iter().map(|it| self.transfer(it)).chain(more);
+        lines.extend(pending.map(|transfer| format!("pending: {transfer}")));
+        lines.extend(snapshot.near_misses.iter().map(|it| self.near_miss(it)));
+        lines
+    }
+
+    fn wait(&self, Wait { call, cause, .. }: &Wait) -> String {
+        let (call, detail) = match cause {
+            Cause::Transfer(transfer) => (call.clone(), format!(", {}", self.transfer(transfer))),
+            Cause::Collective(collective) => {
+                let entry = collective.entry;
+                let function = entry.kind.function(entry.blocking);
+                let root = entry
+                    .root
+                    .map_or(String::new(), |root| format!(" with root {root}"));
+                let place = format!("{root} on {}", name_communicator(&collective.communicator));
+                match call {
+                    Some(_) if !entry.blocking => {
+                        (call.clone(), format!(", for {function}{place}"))
+                    }
+                    _ => (call.clone().or(Some(function)), place),
+                }
+            }
+            Cause::Finalize => (Some("MPI_Finalize".to_owned()), String::new()),
+            Cause::Outside => (call.clone(), ", waiting for another job".to_owned()),
+            Cause::Anything => (call.clone(), String::new()),
+        };
+        format!("in {}{detail}", call.as_deref().unwrap_or("MPI"))
+    }
+
+    fn transfer(&self, transfer: &Transfer) -> String {
+        let (verb, preposition) = match transfer.direction {
+            Direction::Send => ("sending", "to"),
+            Direction::Receive => ("receiving", "from"),
+            Direction::Probe => ("probing for a message", "from"),
+        };
+        let mut text = format!(
+            "{verb}{} {preposition} {}",
+            bytes(transfer),
+            self.envelope(transfer)
+        );
+        if !transfer.transport.is_empty() {
+            text += &format!(" over {}", transfer.transport);
+        }
+        if transfer.matched {
+            text += " (matched, and under way)";
+        }
+        text
+    }
+
+    fn near_miss(&self, NearMiss { message, differs }: &NearMiss) -> String {
+        let fields = ["source", "tag", "communicator"].into_iter().zip(differs);
+        let fields: Vec<_> = fields
+            .filter_map(|(name, differs)| differs.then_some(name))
+            .collect();
+        format!(
+            "unmatched:{} from {}, where the {} {}",
+            bytes(message),
+            self.envelope(message),
+            fields.join(" and the "),
+            if fields.len() == 1 {
+                "differs"
+            } else {
+                "differ"
+            },
+        )
+    }
+
+    fn envelope(&self, transfer: &Transfer) -> String {
+        let tag = match transfer.tag {
+            _ if transfer.internal => String::new(),
+            Some(tag) => format!(" with tag {tag}"),
+            None => " with any tag".to_owned(),
+        };
+        let communicator = transfer.communicator.as_ref().map(name_communicator);
+        let communicator = communicator.map_or(String::new(), |name| format!(" on {name}"));
+        format!("{}{tag}{communicator}", self.peer(transfer.peer))
+    }
+
+    fn peer(&self, id: Option<u64>) -> String {
+        let Some(id) = id else {
+            return "any rank".to_owned();
+        };
+        match (self.scene.rank_of(id), self.ring.map(i64::from)) {
+            (None, _) => format!("rank {} of another job", id % (1 << RANK_BITS)),
+            (Some(peer), Some(size)) if peer.world == self.rank.world => {
+                let ahead = (i64::from(peer.rank) - i64::from(self.rank.rank)).rem_euclid(size);
+                match if 2 * ahead > size {
+                    ahead - size
+                } else {
+                    ahead
+                } {
+                    0 => "itself".to_owned(),
+                    distance => format!("own rank {distance:+}"),
+                }
+            }
+            (Some(peer), _) => format!("rank {peer}"),
+        }
+    }
+}
+
+fn bytes(transfer: &Transfer) -> String {
+    match transfer.bytes {
+        None => String::new(),
+        Some(1) => " 1 byte".to_owned(),
+        Some(bytes) => format!(" {bytes} bytes"),
+    }
+}
