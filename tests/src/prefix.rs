@@ -30,6 +30,12 @@ fn install() -> PathBuf {
     let sources = format!("{:?}", last_change(root(), &NOT_INSTALLED));
     unless_current(&prefix.join(".sources"), &sources, || {
         let mut cargo = Command::new(env!("CARGO"));
+        // A plugin's library has one file name whatever its features. In the usual folder, this
+        // build would replace those that the running `cargo test` has yet to give its doctests.
+        // nextest runs no doctests, and can save the second build.
+        if env::var_os("NEXTEST").is_none() {
+            cargo.env("CARGO_TARGET_DIR", target().join("prefix-build"));
+        }
         cargo
             .current_dir(root())
             .args(["xtask", "install", "--dev", "--prefix"])
