@@ -137,7 +137,13 @@ impl Parser<'_> {
         let line_of = |offset: usize| 1 + line_ends.partition_point(|&end| end < offset);
         let table = DeTable::parse(text).map_err(|cause| {
             let line = line_of(cause.span().map_or(0, |span| span.start));
-            self.error(line, format!("not valid TOML: {}", cause.message()))
+            // A pasted no-break space is invisible, so the parser's complaint would be a riddle.
+            let content = text.lines().nth(line - 1).unwrap_or_default();
+            let hint = match content.chars().find(|c| c.is_whitespace() && !c.is_ascii()) {
+                Some(space) => format!("; replace {space:?} with a plain space"),
+                None => String::new(),
+            };
+            self.error(line, format!("not valid TOML: {}{hint}", cause.message()))
         })?;
         self.table(table.get_ref(), &[], &line_of)
     }

@@ -103,6 +103,7 @@ fn malformed_and_oversized_files_give_line_and_cause() {
     assert!(parse_error("a = \"1", Syntax::Lines).contains("quote"));
     assert!(parse_error("--mca btl", Syntax::Lines).contains("--mca name value"));
     assert!(parse_error("\n\nbtl = self", Syntax::Toml).starts_with("f:3: not valid TOML"));
+    assert!(parse_error("a\u{a0}= 1", Syntax::Toml).contains("plain space"));
     assert!(parse_error(&"a=1\n".repeat(10_001), Syntax::Lines).contains("limit"));
     assert!(parse_error(&format!("{}b = 1", "a.".repeat(20)), Syntax::Toml).contains("limit"));
     assert!(parse_error(&format!("a = {}", "[".repeat(100_000)), Syntax::Toml).starts_with("f:1"));

@@ -5,7 +5,7 @@ mod format;
 mod listing;
 
 use std::env;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
@@ -110,7 +110,8 @@ fn run(arguments: &Arguments) -> Result<()> {
 fn check_plugin(file: &Path, launch: &Launch) -> Result<()> {
     let parameters = launch.registry(env::current_exe()?.ancestors().nth(2))?;
     trunkline_conformance::check_plugin(&path::absolute(file)?, &parameters, |finding| {
-        println!("{finding}")
+        // The exit status gives the verdict, even if nobody reads to the end.
+        let _ = writeln!(io::stdout(), "{finding}");
     })
     .map_err(|broken| anyhow!("{}: {broken}", file.display()))
 }
@@ -119,6 +120,7 @@ fn list(arguments: &Arguments, launch: &Launch) -> Result<()> {
     let mut listing = Listing::gather(launch)?;
     listing.narrow(&arguments.param)?;
     if arguments.changed {
+        listing.components.clear();
         listing
             .parameters
             .retain(|parameter| !parameter.is_default());
