@@ -25,6 +25,7 @@ mod point_to_point;
 mod prefix;
 mod process;
 mod programs;
+mod repository;
 pub mod suites;
 mod workspace;
 
@@ -38,6 +39,7 @@ pub use point_to_point::check_point_to_point;
 pub use prefix::{copy_prefix, prefix, tool};
 pub use process::{DEADLINE, Outcome, Running, have, run, run_within, wait_until};
 pub use programs::{compile, compile_with};
+pub use repository::Repository;
 pub use workspace::{lock, root, scratch, target};
 
 /// The values of `btl` under which everything must work on one host.

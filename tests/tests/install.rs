@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use trunkline_tests::{Job, TRANSPORTS, compile, copy_prefix, have, prefix, root, run, scratch};
-use trunkline_tests::{suites, tool};
+use trunkline_tests::{Repository, hosts::Hosts, suites, tool};
 
 const THREE_RANKS: [&str; 3] = [
     "0 of 3 on Trunkline",
@@ -124,10 +124,11 @@ fn the_tarball_works_wherever_it_is_unpacked() {
 
 #[test]
 fn pip_installs_a_prefix_that_mpi4py_finds() {
-    if !have("python3") || !have("git") {
-        return;
-    }
     let folder = scratch();
+    let repository = Repository::at(folder.path().join("trunkline"));
+    let Some(repository) = repository.filter(|_| have("python3")) else {
+        return;
+    };
     let environment = folder.path().join("venv");
     suites::download(
         Command::new("python3")
@@ -140,16 +141,38 @@ fn pip_installs_a_prefix_that_mpi4py_finds() {
         "--no-cache-dir",
         "mpi4py==4.1.2",
     ]);
-    suites::download(pip.arg(format!("git+file://{}", root().display())));
+    suites::download(pip.arg(format!("git+{}", repository.url())));
+    drop(repository);
     assert_works(&environment);
 
     let script = "from mpi4py import MPI; world = MPI.COMM_WORLD; \
                   print(world.rank, 'of', world.allreduce(1), 'on', MPI.Get_library_version()[:9])";
-    let job = Job::under(&environment, environment.join("bin/python")).args(["-c", script]);
-    assert_eq!(
-        job.ranks(3).run().quiet_success().sorted_lines(),
-        THREE_RANKS
-    );
+    let job = |program: &Path| Job::under(&environment, program).current_dir(&folder);
+    let python = || job(&environment.join("bin/python")).args(["-c", script]);
+    let assert_greets = |job: Job| {
+        let outcome = job.ranks(3).run().quiet_success();
+        assert_eq!(outcome.sorted_lines(), THREE_RANKS);
+    };
+    assert_greets(python());
+
+    let Some(hosts) = Hosts::unconnected(1) else {
+        return;
+    };
+    let source = folder.path().join("app.c");
+    fs::copy(root().join("tests/programs/hello.c"), source).unwrap();
+    // This host sees neither the packed prefix nor the checkout.
+    for gone in [prefix(), root()] {
+        let mut mount = hosts[0].command("mount");
+        run(mount
+            .current_dir("/")
+            .args(["-t", "tmpfs", "none"])
+            .arg(gone))
+        .success();
+    }
+    let mut mpicc = hosts[0].command(environment.join("bin/mpicc"));
+    run(mpicc.current_dir(&folder).arg("app.c")).quiet_success();
+    assert_greets(job(Path::new("./a.out")).on(&hosts[0]));
+    assert_greets(python().on(&hosts[0]));
 }
 
 #[test]
