@@ -40,7 +40,7 @@ pub use prefix::{copy_prefix, prefix, tool};
 pub use process::{DEADLINE, Outcome, Running, have, run, run_within, wait_until};
 pub use programs::{compile, compile_with};
 pub use repository::Repository;
-pub use workspace::{lock, root, scratch, target};
+pub use workspace::{lock, root, scratch, setting, target};
 
 /// The values of `btl` under which everything must work on one host.
 pub const TRANSPORTS: [&str; 2] = ["self,sm", "self,tcp"];

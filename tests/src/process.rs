@@ -209,6 +209,11 @@ impl Running {
         }
     }
 
+    /// Waits for `time`, and returns whether the process still runs and its deadline lies ahead.
+    pub fn runs_after(&mut self, time: Duration) -> bool {
+        !self.ends_within(time) && Instant::now() < self.deadline
+    }
+
     /// Waits for the end, which must come before the deadline.
     #[track_caller]
     pub fn wait(self) -> Outcome {

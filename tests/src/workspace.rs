@@ -20,6 +20,14 @@ pub fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
+/// The number in `variable`, by which `cargo xtask` makes a test longer, or else `default`.
+pub fn setting(variable: &str, default: u64) -> u64 {
+    env::var(variable).map_or(default, |value| match value.parse() {
+        Ok(number) => number,
+        Err(cause) => panic!("{variable} is {value:?}: {cause}"),
+    })
+}
+
 /// A folder outside the checkout that is removed when it is dropped.
 pub fn scratch() -> TempDir {
     tempfile::tempdir().expect("cannot make a temporary folder")

@@ -51,6 +51,24 @@ enum Task {
         /// Run only the tests whose names contain one of these
         filter: Vec<OsString>,
     },
+    /// Run random traffic under random faults, as root
+    Chaos {
+        /// How many seeds to run
+        #[arg(long, default_value_t = 1000)]
+        seeds: u64,
+        /// The first seed
+        #[arg(long, default_value_t = 0)]
+        first: u64,
+        /// How many seeds run at once
+        #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u64).range(1..))]
+        jobs: u64,
+    },
+    /// Check that memory and descriptors stay flat in a long job
+    Soak {
+        /// How long the job runs
+        #[arg(long, default_value_t = 600)]
+        seconds: u64,
+    },
     /// Measure Trunkline against Open MPI, MPICH and Intel MPI
     #[command(disable_help_flag = true)]
     Bench {
@@ -79,6 +97,13 @@ fn main() -> Result<()> {
         }
         Task::Test { filter } => test::test(&Build::new(Profile::Dev)?, &filter),
         Task::Suites { filter } => test::suites(&Build::new(Profile::Release)?, &filter),
+        Task::Chaos { seeds, first, jobs } => {
+            let settings = [("SEEDS", seeds), ("FIRST", first), ("JOBS", jobs)];
+            test::at_length(&Build::new(Profile::Dev)?, "chaos", &settings)
+        }
+        Task::Soak { seconds } => {
+            test::at_length(&Build::new(Profile::Dev)?, "soak", &[("SECONDS", seconds)])
+        }
         Task::Bench { options } => {
             let bench = ["run", "--quiet", "--package", "trunkline-bench", "--"];
             Err(cargo().args(bench).args(options).exec().into())

@@ -37,6 +37,19 @@ pub fn suites(build: &Build, filter: &[OsString]) -> Result<()> {
     run(tests.args(filter))
 }
 
+/// Runs the tests of one file, with its `TRUNKLINE_<FILE>_<SETTING>` variables, showing their output.
+pub fn at_length(build: &Build, file: &str, settings: &[(&str, u64)]) -> Result<()> {
+    let mut tests = cargo();
+    tests.args(["test", "--package", "trunkline-tests", "--test", file]);
+    tests.args(["--", "--nocapture"]).env("CI", "1");
+    for (name, value) in settings {
+        let variable = format!("TRUNKLINE_{}_{name}", file.to_uppercase());
+        tests.env(variable, value.to_string());
+    }
+    provide_prefix(build, &mut tests)?;
+    run(&mut tests)
+}
+
 fn provide_prefix(build: &Build, tests: &mut Command) -> Result<()> {
     if env::var_os(PREFIX_VARIABLE).is_none() {
         let prefix = build.target.join("prefix").join(build.profile.name());

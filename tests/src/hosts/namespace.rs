@@ -4,6 +4,7 @@ use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -70,6 +71,11 @@ impl Host {
 
     pub(super) fn pid(&self) -> u32 {
         self.holder.id()
+    }
+
+    /// Where others find what this host calls `absolute`.
+    pub fn path(&self, absolute: &str) -> PathBuf {
+        format!("/proc/{}/root{absolute}", self.pid()).into()
     }
 
     /// Makes `command` run on this host.

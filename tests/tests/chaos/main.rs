@@ -1,0 +1,65 @@
+//! Random traffic under random faults. Every seed must end with the right data, or with a clear
+//! error if a fault was fatal, and leave nothing. `cargo xtask chaos` runs any range of seeds.
+
+mod scenario;
+mod trial;
+
+use std::sync::Mutex;
+use std::thread;
+
+use trunkline_tests::{compile, setting};
+
+use crate::scenario::Scenario;
+use crate::trial::Cluster;
+
+#[derive(Debug, Default)]
+struct Tally {
+    completed: usize,
+    ended_with_a_clear_error: usize,
+    faults: usize,
+    failed_seeds: Vec<u64>,
+}
+
+#[test]
+fn every_seed_ends_with_the_right_data_or_a_clear_error() {
+    let first = setting("TRUNKLINE_CHAOS_FIRST", 0);
+    let count = setting("TRUNKLINE_CHAOS_SEEDS", 16);
+    let seeds = Mutex::new(first..first + count);
+    let next_seed = || seeds.lock().unwrap().next();
+    let (program, tally) = (compile("chaos/chaos.c"), Mutex::new(Tally::default()));
+
+    let work = || {
+        let mut cluster = None;
+        while let Some(seed) = next_seed() {
+            let Some(hosts) = cluster.take().or_else(Cluster::new) else {
+                return;
+            };
+            let scenario = Scenario::new(seed);
+            let result = hosts.run(&program, &scenario);
+            let mut tally = tally.lock().unwrap();
+            match result {
+                Ok(pass) => {
+                    println!("seed {seed} passed");
+                    tally.completed += usize::from(pass.completed);
+                    tally.ended_with_a_clear_error += usize::from(!pass.completed);
+                    tally.faults += pass.faults;
+                    cluster = Some(hosts);
+                }
+                Err(cause) => {
+                    println!("seed {seed} FAILED: {cause}\n{scenario:?}");
+                    println!("replay it: cargo xtask chaos --first {seed} --seeds 1");
+                    tally.failed_seeds.push(seed);
+                }
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..setting("TRUNKLINE_CHAOS_JOBS", 4) {
+            scope.spawn(work);
+        }
+    });
+
+    let tally = tally.into_inner().unwrap();
+    println!("{tally:?}");
+    assert_eq!(tally.failed_seeds, [0; 0]);
+}

@@ -1,0 +1,182 @@
+//! What a seed stands for: a job, and the faults that befall it.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+pub const HOSTS: usize = 3;
+pub const RAILS: [&str; 2] = ["eth0", "eth1"];
+pub const ROUNDS: usize = 24;
+
+/// Parameters that move the protocols' switches or choose other code. Each is set in some jobs.
+const VARIATIONS: [(&str, &str); 9] = [
+    ("pml", "csum"),
+    ("pml_ob1_unexpected_budget", "64k"),
+    ("btl_sm_single_copy_mechanism", "none"),
+    ("btl_sm_attach_through_proc", "0"),
+    ("btl_sm_rdma_threshold", "16k"),
+    ("btl_tcp_eager_limit", "4k"),
+    ("btl_tcp_sndbuf", "32k"),
+    ("coll_sm_setup_after", "0"),
+    ("coll_many_ranks", "3"),
+];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    /// One of a host's rails drops everything, for a time or for good.
+    Cut {
+        host: usize,
+        rail: usize,
+        time: Option<Duration>,
+    },
+    /// All of a host's rails do.
+    Isolate {
+        host: usize,
+        time: Option<Duration>,
+    },
+    /// The connections of a host's ranks and daemon are reset, several times in a row.
+    Reset {
+        host: usize,
+        times: usize,
+    },
+    Stop {
+        rank: usize,
+        time: Duration,
+    },
+    KillRank {
+        rank: usize,
+    },
+    KillDaemon {
+        host: usize,
+    },
+    KillLauncher,
+}
+
+impl Fault {
+    /// Whether the job may end in an error.
+    pub fn is_fatal(self) -> bool {
+        matches!(
+            self,
+            Self::Isolate { time: None, .. }
+                | Self::KillRank { .. }
+                | Self::KillDaemon { .. }
+                | Self::KillLauncher
+        )
+    }
+}
+
+#[derive(Debug)]
+pub struct Event {
+    /// The round of traffic that must have begun; `None` strikes while the job starts.
+    pub round: Option<usize>,
+    pub delay: Duration,
+    pub fault: Fault,
+}
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub seed: u64,
+    pub hosts: usize,
+    pub ranks: usize,
+    pub parameters: Vec<(&'static str, &'static str)>,
+    /// In order. Only the last may be fatal.
+    pub events: Vec<Event>,
+}
+
+impl Scenario {
+    pub fn new(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let hosts = [1, 1, 2, 2, HOSTS][random.usize(..5)];
+        let mut scenario = Self {
+            seed,
+            hosts,
+            ranks: random.usize(hosts.max(2)..=5),
+            parameters: vec![
+                ("mpi_spin_time", "50"),
+                ("mpi_yield_when_idle", "1"),
+                ("btl_tcp_path_timeout", "1"),
+                ("btl_tcp_connect_timeout", "1"),
+            ],
+            events: Vec::new(),
+        };
+        let variations = VARIATIONS.iter().filter(|_| random.u8(..5) == 0);
+        scenario.parameters.extend(variations);
+        scenario.add_setbacks(&mut random);
+        if random.u8(..3) == 0 {
+            scenario.add_disaster(&mut random);
+        }
+        scenario
+    }
+
+    /// Adds faults that the job must survive.
+    fn add_setbacks(&mut self, random: &mut Rng) {
+        // Cuts for good keep to one rail, so that the other joins all hosts.
+        let doomed_rail = random.usize(..RAILS.len());
+        for _ in 0..random.usize(1..=4) {
+            let (host, rank) = (random.usize(..self.hosts), random.usize(..self.ranks));
+            // From a hiccup to more than the timeouts of tcp.
+            let time = Duration::from_millis([5, 50, 300, 1600][random.usize(..4)]);
+            let fault = match random.u8(..if self.hosts == 1 { 1 } else { 7 }) {
+                0 => Fault::Stop { rank, time },
+                1 => Fault::Cut {
+                    host,
+                    rail: doomed_rail,
+                    time: None,
+                },
+                2 => Fault::Cut {
+                    host,
+                    rail: random.usize(..RAILS.len()),
+                    time: Some(time),
+                },
+                3 => Fault::Isolate {
+                    host,
+                    time: Some(time),
+                },
+                _ => Fault::Reset {
+                    host,
+                    times: random.usize(1..=5),
+                },
+            };
+            self.events.push(Event {
+                round: Some(random.usize(..ROUNDS)),
+                delay: Duration::from_micros(random.u64(..5000)),
+                fault,
+            });
+        }
+        self.events.sort_by_key(|event| event.round);
+    }
+
+    fn add_disaster(&mut self, random: &mut Rng) {
+        let fault = match random.u8(..if self.hosts == 1 { 3 } else { 5 }) {
+            0 => Fault::KillLauncher,
+            1 | 2 => Fault::KillRank {
+                rank: random.usize(..self.ranks),
+            },
+            3 => Fault::KillDaemon {
+                host: random.usize(1..self.hosts),
+            },
+            _ => Fault::Isolate {
+                host: random.usize(..self.hosts),
+                time: None,
+            },
+        };
+        // Without a network, starting is up to ssh and its timeouts.
+        let is_early = random.u8(..4) == 0 && !matches!(fault, Fault::Isolate { .. });
+        let round = (!is_early).then(|| random.usize(..ROUNDS));
+        self.events.retain(|event| event.round <= round);
+        self.events.push(Event {
+            round,
+            delay: Duration::from_micros(random.u64(..if is_early { 30_000 } else { 5000 })),
+            fault,
+        });
+        self.parameters.extend([
+            ("bml_base_reconnect_timeout", "4"),
+            ("plm_link_timeout", "4"),
+        ]);
+    }
+
+    pub fn disaster(&self) -> Option<Fault> {
+        let last = self.events.last()?.fault;
+        last.is_fatal().then_some(last)
+    }
+}

@@ -1,0 +1,215 @@
+//! Running one scenario, and judging how it ends.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, thread};
+
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use trunkline_tests::hosts::Hosts;
+use trunkline_tests::{DEADLINE, Job, Outcome, Running, Signal, scratch, wait_until};
+
+use crate::scenario::{Event, Fault, HOSTS, RAILS, ROUNDS, Scenario};
+
+/// What no fault excuses: a failed check in the program, or a crash.
+const NEVER: [&str; 6] = [
+    "programs/chaos",
+    "programs/p2p",
+    "panicked",
+    "SIGSEGV",
+    "SIGBUS",
+    "SIGABRT",
+];
+
+/// How a scenario passed.
+pub struct Pass {
+    pub completed: bool,
+    /// Those that struck while the job ran.
+    pub faults: usize,
+}
+
+/// Hosts that run one scenario after another.
+pub struct Cluster(Hosts);
+
+impl Cluster {
+    pub fn new() -> Option<Self> {
+        let hosts = Hosts::new(HOSTS)?;
+        hosts.add_network(RAILS[1], |index| format!("10.78.0.{}/24", index + 1));
+        // Slow rails keep data in flight, where faults can hit it.
+        for (host, rail) in hosts.iter().flat_map(|host| RAILS.map(|rail| (host, rail))) {
+            host.sh(&format!(
+                "tc qdisc add dev {rail} root tbf rate 200mbit burst 128k limit 8m"
+            ));
+        }
+        Some(Self(hosts))
+    }
+
+    /// After an error the cluster is in no state for another scenario.
+    pub fn run(&self, program: &Path, scenario: &Scenario) -> Result<Pass, String> {
+        let (hosts, folder) = (&self.0, scratch());
+        let names: Vec<_> = hosts[..scenario.hosts].iter().map(|h| h.name()).collect();
+        let mut job = Job::new(program)
+            .on(&hosts[0])
+            .ranks(scenario.ranks)
+            .current_dir(&folder)
+            .env("TMPDIR", folder.path())
+            .options(["-x", "TMPDIR", "--bind-to", "none", "--map-by", "node"])
+            .options(["--oversubscribe", "-H", &names.join(",")])
+            .args([scenario.seed, ROUNDS as u64].map(|number| number.to_string()));
+        for (name, value) in &scenario.parameters {
+            job = job.mca(name, value);
+        }
+        let mut trial = Trial {
+            hosts,
+            job: job.start(),
+            cut: Vec::new(),
+        };
+        let events = scenario.events.iter();
+        let faults = events.filter(|event| trial.stage(event)).count();
+        let outcome = (trial.job.wait_or_end()).map_err(|outcome| format!("a hang\n{outcome}"))?;
+        let verdict = judge(scenario, &outcome).and_then(|()| self.check_clean(folder.path()));
+        verdict.map_err(|cause| format!("{cause}\n{outcome}"))?;
+        for (host, rail) in trial.cut {
+            hosts.mend(host, RAILS[rail]);
+        }
+        for host in hosts.iter() {
+            // Failed lookups of neighbours would outlast the cut.
+            host.sh("ip neighbour flush all");
+        }
+        Ok(Pass {
+            completed: outcome.status.success(),
+            faults,
+        })
+    }
+
+    fn check_clean(&self, folder: &Path) -> Result<(), String> {
+        let processes = || -> Vec<String> {
+            let pids = self.0.iter().flat_map(|host| host.processes(""));
+            pids.map(|pid| read_words(pid, "cmdline").join(" "))
+                .filter(|command| !command.is_empty() && !command.contains("sshd"))
+                .collect()
+        };
+        let is_idle = || {
+            processes().is_empty() || {
+                thread::sleep(Duration::from_millis(100));
+                false
+            }
+        };
+        if !wait_until(DEADLINE / 2, is_idle) {
+            return Err(format!("processes are left: {:?}", processes()));
+        }
+        let shared_memory = self.0.iter().map(|host| host.path("/dev/shm"));
+        let folders = shared_memory.chain([folder.to_owned()]);
+        match folders.flat_map(|path| fs::read_dir(path).unwrap()).next() {
+            Some(file) => Err(format!("a file is left: {file:?}")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn judge(scenario: &Scenario, outcome: &Outcome) -> Result<(), String> {
+    let says = |phrase: &str| outcome.stderr.contains(phrase);
+    if let Some(phrase) = NEVER.into_iter().find(|phrase| says(phrase)) {
+        return Err(format!("wrong data or a crash ({phrase})"));
+    }
+    // Timeouts are short before a disaster, so an earlier cut may already end the job.
+    let lost_host = scenario.hosts > 1 && says("lost") && says("rank") && says("host");
+    let is_explained = match scenario.disaster() {
+        _ if outcome.status.success() => outcome.stdout.ends_with("ok\n"),
+        None => false,
+        Some(Fault::KillLauncher) => outcome.status.signal() == Some(9) || lost_host,
+        Some(Fault::KillRank { rank }) => {
+            let host = rank % scenario.hosts;
+            says(&format!("rank {rank} on host{host} was killed by signal 9")) || lost_host
+        }
+        Some(Fault::KillDaemon { host } | Fault::Isolate { host, .. }) => {
+            says(&format!("host{host}")) || lost_host
+        }
+        Some(_) => false,
+    };
+    (is_explained.then_some(())).ok_or_else(|| "an end that no fault explains".to_owned())
+}
+
+struct Trial<'a> {
+    hosts: &'a Hosts,
+    job: Running,
+    /// The hosts and rails that are cut for good.
+    cut: Vec<(usize, usize)>,
+}
+
+impl Trial<'_> {
+    /// Returns false if the job ended first.
+    fn stage(&mut self, event: &Event) -> bool {
+        if let Some(round) = event.round {
+            let line = format!("round {round}\n");
+            while !self.job.stdout().contains(&line) && self.job.runs_after(POLL) {}
+        }
+        self.job.runs_after(event.delay) && self.strike(event.fault).is_some()
+    }
+
+    fn strike(&mut self, fault: Fault) -> Option<()> {
+        match fault {
+            Fault::Cut { host, rail, time } => self.cut(host, &[rail], time),
+            Fault::Isolate { host, time } => self.cut(host, &[0, 1], time),
+            Fault::Reset { host, times } => {
+                let reset = "ss -K state established '( sport != 22 and dport != 22 )';";
+                self.hosts[host].sh(&reset.repeat(times));
+            }
+            Fault::Stop { rank, time } => {
+                let pid = self.find_rank(rank)?;
+                kill(pid, Signal::SIGSTOP).ok()?;
+                thread::sleep(time);
+                kill(pid, Signal::SIGCONT).ok()?;
+            }
+            Fault::KillRank { rank } => kill(self.find_rank(rank)?, Signal::SIGKILL).ok()?,
+            Fault::KillDaemon { host } => {
+                let is_daemon = |pid| read_words(pid, "comm") == ["mpirun\n"];
+                kill(self.find(host..host + 1, is_daemon)?, Signal::SIGKILL).ok()?;
+            }
+            Fault::KillLauncher => kill(Pid::from_raw(self.job.id()), Signal::SIGKILL).ok()?,
+        }
+        Some(())
+    }
+
+    fn cut(&mut self, host: usize, rails: &[usize], time: Option<Duration>) {
+        let mut ends: Vec<_> = rails.iter().map(|&rail| (host, rail)).collect();
+        ends.retain(|end| !self.cut.contains(end));
+        for &(host, rail) in &ends {
+            self.hosts.cut(host, RAILS[rail]);
+        }
+        let Some(time) = time else {
+            return self.cut.extend(ends);
+        };
+        thread::sleep(time);
+        for (host, rail) in ends {
+            self.hosts.mend(host, RAILS[rail]);
+        }
+    }
+
+    fn find_rank(&mut self, rank: usize) -> Option<Pid> {
+        let variable = format!("PMI_RANK={rank}");
+        self.find(0..HOSTS, |pid| {
+            read_words(pid, "environ").contains(&variable)
+        })
+    }
+
+    /// Waits for a process of the job, which may not have started yet.
+    fn find(&mut self, hosts: std::ops::Range<usize>, is_it: impl Fn(i32) -> bool) -> Option<Pid> {
+        loop {
+            let hosts = self.hosts[hosts.clone()].iter();
+            let found = (hosts.flat_map(|host| host.processes(""))).find(|&pid| is_it(pid));
+            if found.is_some() || !self.job.runs_after(4 * POLL) {
+                return found.map(Pid::from_raw);
+            }
+        }
+    }
+}
+
+const POLL: Duration = Duration::from_millis(4);
+
+fn read_words(pid: i32, file: &str) -> Vec<String> {
+    let words = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let words = String::from_utf8_lossy(&words);
+    words.split_terminator('\0').map(str::to_owned).collect()
+}
