@@ -4,7 +4,7 @@ use std::process::Command;
 
 use trunkline_tests::{Job, Signal, run};
 
-use crate::{RANK, SOON, assert_gone, shell};
+use crate::{RANK, SOON, STRAYS, assert_gone, shell};
 
 #[track_caller]
 fn assert_ends(job: Job, status: i32, message: &str) {
@@ -63,7 +63,7 @@ fn nothing_outlives_a_job() {
 fn nothing_outlives_a_killed_launcher() {
     for wrapper in ["", "timeout 100"] {
         let mut job = shell(&format!(
-            "echo shell is $$; {wrapper} {RANK} wait; sleep 100"
+            "echo shell is $$; {STRAYS} {wrapper} {RANK} wait; sleep 100"
         ))
         .start();
         job.wait_for_line("rank 0 is");

@@ -17,6 +17,10 @@ const RANK: &str = env!("CARGO_BIN_EXE_bootstrap-rank");
 /// Generous, since other tests load the machine.
 const SOON: Duration = Duration::from_secs(20);
 
+/// Starts processes in a session and in a group of their own, and prints their ids once they are.
+const STRAYS: &str = "echo $(setsid sh -c 'echo $$; exec sleep 123 >&-' &)
+    bash -c 'set -m; sleep 123 >&- & echo $!';";
+
 fn shell(script: &str) -> Job {
     Job::new("sh").args(["-c", script])
 }

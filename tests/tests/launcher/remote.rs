@@ -3,10 +3,12 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use trunkline_tests::hosts::{Host, Hosts};
 use trunkline_tests::{Job, Signal, prefix, wait_until};
 
-use crate::{RANK, SOON, across, shell};
+use crate::{RANK, SOON, STRAYS, across, shell};
 
 #[test]
 fn ranks_are_placed_as_asked() {
@@ -135,22 +137,24 @@ fn errors_name_the_host() {
 fn a_killed_daemon_or_launcher_leaves_nothing() {
     let Some(hosts) = Hosts::new(3) else { return };
     for victim in [1, 0] {
-        let job = shell(&format!("{RANK} wait; sleep 100")).mca("routed_radix", "1");
+        let job = shell(&format!("{STRAYS} {RANK} wait; sleep 100")).mca("routed_radix", "1");
         let mut job = across(&hosts, job).deadline(SOON).start();
         (0..3).for_each(|rank| drop(job.wait_for_line(&format!("rank {rank} is"))));
         if victim == 0 {
             job.signal(Signal::SIGKILL);
         } else {
-            hosts[1].signal(
-                &format!("{} --daemon", prefix().join("bin/mpirun").display()),
-                Signal::SIGKILL,
-            );
+            let is_daemon = |pid: &i32| {
+                std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"mpirun\n")
+            };
+            let daemon = hosts[1].processes("--daemon").into_iter().find(is_daemon);
+            kill(Pid::from_raw(daemon.unwrap()), Signal::SIGKILL).unwrap();
             job.wait()
                 .failure(&["lost rank 1: the daemon on host host1 died"]);
         }
         let is_clean = || {
             hosts.iter().all(|host| {
-                host.processes(RANK).is_empty() && host.processes("--daemon").is_empty()
+                let remains = [RANK, "--daemon", "sleep 123"];
+                remains.iter().all(|it| host.processes(it).is_empty())
             })
         };
         assert!(wait_until(SOON, is_clean));

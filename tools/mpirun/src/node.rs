@@ -9,7 +9,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 
-use crate::local::{Local, reaper};
+use crate::local::{Local, Spawner, reaper};
 use crate::mailbox::{Event, Mailbox};
 use crate::protocol::{Addressed, HostId, Order, ROOT};
 use crate::remote::Children;
@@ -26,12 +26,13 @@ pub struct Node {
 impl Node {
     /// Call it before starting any thread.
     pub fn new() -> Result<Self> {
+        let spawner = Spawner::new()?;
         let signals = signals::capture().context("cannot take over signals")?;
         let mailbox = Mailbox::new().context("cannot open a descriptor")?;
         Ok(Self {
             id: ROOT,
             signals,
-            local: Local::new(mailbox.clone())?,
+            local: Local::new(spawner, mailbox.clone())?,
             children: Children::new(mailbox.clone()),
             mailbox,
         })

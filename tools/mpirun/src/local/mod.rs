@@ -8,6 +8,7 @@ mod pmi;
 mod process;
 pub mod reaper;
 mod start;
+mod sweeper;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -21,7 +22,7 @@ use nix::unistd::Pid;
 use crate::mailbox::Mailbox;
 use crate::protocol::{Fate, HostId, Order, ROOT, RankId, Report, Stage, WorldId};
 use output::Outputs;
-pub use process::prefix;
+pub use process::{Spawner, prefix};
 
 /// How long a wrapper has to pass on the status of an MPI process that died.
 const WRAPPER_GRACE: Duration = Duration::from_millis(700);
@@ -63,13 +64,13 @@ pub struct Local {
     requests: Epoll,
     outputs: Outputs,
     input: Option<input::Feeder>,
-    spawner: process::Spawner,
+    spawner: Spawner,
     mailbox: Mailbox,
     reports: Vec<Report>,
 }
 
 impl Local {
-    pub fn new(mailbox: Mailbox) -> Result<Self> {
+    pub fn new(spawner: Spawner, mailbox: Mailbox) -> Result<Self> {
         reaper::adopt_orphans();
         Ok(Self {
             host: ROOT,
@@ -80,7 +81,7 @@ impl Local {
             worlds: HashMap::new(),
             vanished: Vec::new(),
             leftovers: Vec::new(),
-            spawner: process::Spawner::new()?,
+            spawner,
             requests: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             outputs: Outputs::new()?,
             input: None,
@@ -180,6 +181,7 @@ impl Local {
         }
         if matches!(self.phase, Phase::Killing(at) if at <= now || self.is_quiet()) {
             self.leftovers.clear();
+            self.spawner.sweeper.dismiss();
             reaper::kill_stragglers();
             self.outputs.close(self.host, &mut self.reports);
             let unkillable = self.ranks.iter_mut();
@@ -191,6 +193,7 @@ impl Local {
     }
 
     pub fn on_exit(&mut self, pid: Pid, fate: Fate) {
+        self.spawner.sweeper.on_exit(pid);
         let Some(id) = self.by_pid.remove(&pid) else {
             return;
         };

@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -19,6 +19,7 @@ use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::{AccessFlags, Pid, access};
 use trunkline_bootstrap::{F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE};
 
+use super::sweeper::{MARKS_VARIABLE, Sweeper};
 use crate::protocol::{Failure, HostId, Input, Program, ROOT};
 use crate::signals;
 
@@ -171,13 +172,22 @@ impl Lifeline {
 pub struct Spawner {
     /// The soft and hard limits on descriptors that we were started with, and that ranks get.
     limits: (u64, u64),
+    pub(super) sweeper: Sweeper,
 }
 
 impl Spawner {
+    /// Call it before starting any thread.
     pub fn new() -> Result<Self> {
         let limits = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, limits.1, limits.1)?;
-        Ok(Self { limits })
+        ensure!(
+            limits.1 >= SPARE_DESCRIPTORS,
+            "a job needs {SPARE_DESCRIPTORS} open files and {DESCRIPTORS_PER_RANK} more for each \
+             rank, and the limit is {}; raise it (ulimit -Hn)",
+            limits.1
+        );
+        let sweeper = Sweeper::start().context("cannot start a process (see ulimit -u)")?;
+        Ok(Self { limits, sweeper })
     }
 
     pub fn check_room(&self, ranks: usize) -> Result<()> {
@@ -234,6 +244,7 @@ impl Spawner {
             .envs(recipe.search_paths.iter().cloned())
             .env("PMI_FD", their_pmi.as_raw_fd().to_string())
             .env(SOCKET_VARIABLE, inode.to_string())
+            .env(MARKS_VARIABLE, &self.sweeper.marks)
             .env(LIFELINE_VARIABLE, their_lifeline.as_raw_fd().to_string())
             .stdin(match plan.input {
                 Some(Input {

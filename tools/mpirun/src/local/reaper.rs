@@ -39,7 +39,7 @@ pub fn kill_stragglers() {
     while waitid(Id::All, any).is_ok() && Instant::now() < deadline {
         let stragglers: Vec<i32> = descendants()
             .into_iter()
-            .filter(|&pid| stems_from_rank(pid))
+            .filter(|&pid| variable_of(pid, SOCKET_VARIABLE).is_some())
             .collect();
         if stragglers.is_empty() {
             return;
@@ -51,10 +51,20 @@ pub fn kill_stragglers() {
     }
 }
 
-fn stems_from_rank(pid: i32) -> bool {
-    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+/// The value that a variable had when the process began its program.
+pub(super) fn variable_of(pid: i32, name: &str) -> Option<String> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
     let mut variables = environment.split(|&byte| byte == 0);
-    variables.any(|variable| variable.starts_with(SOCKET_VARIABLE.as_bytes()))
+    let value = variables.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    Some(String::from_utf8_lossy(value).into_owned())
+}
+
+/// The processes or descriptors that a folder of `/proc` lists.
+pub(super) fn numbers_in(folder: &str) -> Vec<i32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 fn descendants() -> Vec<i32> {
@@ -69,10 +79,8 @@ fn descendants() -> Vec<i32> {
             .ok()
     };
     let mut children = HashMap::<i32, Vec<i32>>::new();
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        if let Ok(pid) = entry.file_name().to_string_lossy().parse()
-            && let Some(parent) = parent_of(pid)
-        {
+    for pid in numbers_in("/proc") {
+        if let Some(parent) = parent_of(pid) {
             children.entry(parent).or_default().push(pid);
         }
     }
