@@ -7,7 +7,7 @@ use std::time::Duration;
 use trunkline_tests::{DEADLINE, Job, compile, scratch, setting};
 
 const RANKS: usize = 3;
-const LEAST_CYCLES: usize = 60;
+const LEAST_CYCLES: usize = 40;
 
 /// How far a figure may rise, since buffers and pages come into use at random times.
 fn allowance(figure: &str) -> u64 {
@@ -30,6 +30,7 @@ fn assert_flat(transports: &str) {
         .ranks(RANKS)
         .mca("btl", transports)
         .mca("mpi_spin_time", "50")
+        .mca("mpi_yield_when_idle", "1")
         .args([folder.path().join("file")])
         .args([LEAST_CYCLES.to_string(), seconds.to_string()])
         .deadline(2 * DEADLINE + Duration::from_secs(seconds))

@@ -258,6 +258,8 @@ impl Bootstrap {
 
     /// Tells the launcher that this rank may now exit. Remove [`fd`](Self::fd) from any poll set.
     pub fn finalize(&mut self) -> Result<()> {
+        // Leak checkers take a hash table that stays for lost memory.
+        self.cards_fetched = HashMap::new();
         self.helper
             .take()
             .map_or(Ok(()), |mut h| h.finalize())

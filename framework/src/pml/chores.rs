@@ -183,6 +183,7 @@ impl Ob1 {
         for partner in self.partners.all() {
             (partner.channel, partner.express, partner.failed) = (None, None, true);
         }
+        self.core.matcher.shrink();
     }
 }
 

@@ -6,8 +6,8 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, ThreadId};
 
+use nix::unistd::{Pid, gettid};
 use trunkline_framework::{self as framework, Job, Team};
 #[cfg(feature = "linked")]
 use trunkline_plugin_sdk::export::linked_entry;
@@ -71,7 +71,8 @@ struct World {
     world: Arc<Comm>,
     alone: Arc<Comm>,
     level: ThreadLevel,
-    main_thread: ThreadId,
+    /// The standard library's handle for a thread would show as a leak in C programs.
+    main_thread: Pid,
 }
 
 static WORLD: OnceLock<World> = OnceLock::new();
@@ -190,7 +191,7 @@ pub fn init(config: Config) -> Result<ThreadLevel> {
         world: Comm::predefined(Team::world(), "MPI_COMM_WORLD"),
         alone: Comm::predefined(Team::alone(), "MPI_COMM_SELF"),
         level: wanted.granted(),
-        main_thread: thread::current().id(),
+        main_thread: gettid(),
     });
     super::joining::meet_parent(&started.world)?;
     Ok(started.level)
@@ -235,7 +236,7 @@ pub fn thread_level() -> Option<ThreadLevel> {
 pub fn is_thread_main() -> bool {
     WORLD
         .get()
-        .is_some_and(|world| world.main_thread == thread::current().id())
+        .is_some_and(|world| world.main_thread == gettid())
 }
 
 /// `MPI_COMM_WORLD`.

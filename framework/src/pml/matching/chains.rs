@@ -27,6 +27,10 @@ impl Chains {
         }
     }
 
+    pub fn shrink(&mut self) {
+        self.ends.shrink_to_fit();
+    }
+
     pub fn first(&self, list: Pattern) -> Option<u32> {
         self.ends.get(&list).map(|&(first, _)| first)
     }

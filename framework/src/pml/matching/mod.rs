@@ -93,6 +93,12 @@ impl Matcher {
         }
     }
 
+    /// Frees the empty hash tables, which leak checkers take for lost memory.
+    pub fn shrink(&mut self) {
+        self.receives.shrink();
+        self.messages.iter_mut().for_each(Chains::shrink);
+    }
+
     #[inline(always)]
     pub fn knows(&self, context: u32) -> bool {
         (context as usize) < self.contexts.len()
