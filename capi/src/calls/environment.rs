@@ -95,10 +95,9 @@ pub fn allocate(size: isize, info: &Info, memory: PointerOut) -> Result<()> {
     let mut address = std::ptr::null_mut();
     // SAFETY: `address` is writable, and the alignment is a power of two above a pointer's size.
     if unsafe { libc::posix_memalign(&mut address, alignment, size) } != 0 {
-        return Err(Error::new(
-            Class::NoMem,
-            format!("{size} bytes cannot be allocated"),
-        ));
+        return Err(Error::no_memory(format!(
+            "{size} bytes cannot be allocated"
+        )));
     }
     memory.set(address as usize);
     Ok(())

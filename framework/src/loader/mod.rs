@@ -35,7 +35,7 @@ impl Framework {
         let verbosity = parameters::at_least(&format!("{name}_base_verbose"), 0, 0, &help)?;
 
         let folders = search::folders(prefix)?;
-        let mut found = search::plugins(name, &folders);
+        let mut found = search::plugins(name, &folders)?;
         for &entry in linked {
             let component = Component::linked_name(entry);
             found.entry(component).or_insert(Origin::Linked(entry));

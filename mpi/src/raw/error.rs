@@ -135,6 +135,17 @@ impl Error {
         }))
     }
 
+    /// A refused allocation, with the limit that may have refused it.
+    #[cold]
+    pub fn no_memory(message: String) -> Self {
+        use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+        let limit = match getrlimit(Resource::RLIMIT_AS) {
+            Ok((RLIM_INFINITY, _)) | Err(_) => String::new(),
+            Ok((bytes, _)) => format!("; ulimit -v is {} KiB", bytes >> 10),
+        };
+        Self::new(Class::NoMem, message + &limit)
+    }
+
     /// An error code in a binding's own numbering, such as a callback returns.
     pub fn from_code(code: i32) -> Self {
         let mut error = Self::new(Class::Other, format!("the program reported error {code}"));

@@ -80,6 +80,10 @@ impl Exchange {
         if let Some(file) = file {
             return memory::map(&file, len).map(Some);
         }
+        // Without a free descriptor the answer would be lost each time.
+        (self.doorbell.check_room()).map_err(|cause| {
+            memory::shortage("cannot open the peer's shared memory", len, cause)
+        })?;
         log::debug!("asking process {pid} for its shared memory");
         match self.doorbell.ask(owner, key) {
             Ok(()) | Err(Errno::EAGAIN) => {

@@ -8,7 +8,7 @@ use nix::sys::socket::{
 };
 use nix::unistd::getuid;
 use std::fs::File;
-use std::io::{IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use trunkline_plugin_sdk::{PeerId, Result};
 
@@ -78,6 +78,11 @@ impl Doorbell {
             let knock = |probe: &OwnedFd| connect(probe.as_raw_fd(), &address(peer)?);
             probe.as_ref().map(knock) == Some(Err(Errno::ECONNREFUSED))
         });
+    }
+
+    /// Fails if the process cannot take another descriptor.
+    pub fn check_room(&self) -> io::Result<()> {
+        self.socket.try_clone().map(drop)
     }
 
     pub fn ask(&self, peer: PeerId, key: Key) -> nix::Result<()> {

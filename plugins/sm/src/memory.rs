@@ -29,6 +29,9 @@ pub fn create(owner: PeerId, serial: u32, len: usize) -> Result<(Key, File, Mapp
         )));
     }
     let make = || {
+        // A file's pages are accounted only when touched, where a refusal is SIGBUS. Private
+        // memory makes the kernel say now whether it has so much.
+        drop(MmapOptions::new().len(len).map_anon()?);
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
         let file = File::from(memfd_create(name(owner, serial).as_str(), flags)?);
         file.set_len(len as u64)?;

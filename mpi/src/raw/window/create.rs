@@ -11,7 +11,7 @@ use super::service::Service;
 use super::wire::incoming;
 use super::{Flavor, Reach, Segment, Window, gather, unanimous};
 use crate::raw::error::fail;
-use crate::raw::{Blocks, Comm, Errhandler, Guarded, Result};
+use crate::raw::{Blocks, Comm, Errhandler, Error, Guarded, Result};
 
 impl Window {
     /// Opens `len` bytes at `base`, addressed in steps of `unit` bytes.
@@ -45,7 +45,8 @@ impl Window {
         }
         let memory = Memory::private(len);
         if !unanimous(&comm, memory.is_ok())? && memory.is_ok() {
-            fail!(NoMem, "another rank cannot allocate its part of the window");
+            let text = format!("another rank cannot allocate its part of {total} bytes of window");
+            return Err(Error::no_memory(text));
         }
         let memory = memory?;
         let own = Segment {

@@ -22,10 +22,7 @@ pub(super) enum Memory {
 impl Memory {
     pub fn private(len: usize) -> Result<Self> {
         let mapping = MmapMut::map_anon(len.max(1)).map_err(|cause| {
-            Error::new(
-                Class::NoMem,
-                format!("cannot allocate a window of {len} bytes: {cause}"),
-            )
+            Error::no_memory(format!("cannot allocate a window of {len} bytes: {cause}"))
         })?;
         Ok(Self::Mapped(mapping.into()))
     }

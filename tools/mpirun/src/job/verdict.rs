@@ -2,6 +2,7 @@
 
 use std::io;
 
+use nix::sys::resource::{Resource, getrlimit};
 use trunkline_bootstrap::ranges;
 
 use crate::protocol::{Failure, Fate, HostId, RankId, Stage};
@@ -14,11 +15,7 @@ pub fn judge(rank: RankId, host: &str, fate: Fate, stage: Stage) -> Option<Failu
         (Fate::Exited(0), _) => return None,
         (Fate::Exited(status), _) => (status, format!("exited with status {status}")),
         (Fate::Signalled(signal), _) => {
-            let hint = if signal == libc::SIGKILL {
-                ", perhaps for lack of memory"
-            } else {
-                ""
-            };
+            let hint = memory_hint(signal);
             (
                 signals::status(signal),
                 format!("was killed by {}{hint}", signals::describe(signal)),
@@ -33,6 +30,18 @@ pub fn judge(rank: RankId, host: &str, fate: Fate, stage: Stage) -> Option<Failu
         status,
         message: format!("rank {rank} on {host} {cause}"),
     })
+}
+
+/// The kernel kills for want of memory, and a program that is refused any aborts or crashes.
+fn memory_hint(signal: i32) -> String {
+    const HINT: &str = ", perhaps for lack of memory";
+    match (signal, getrlimit(Resource::RLIMIT_AS)) {
+        (libc::SIGKILL, _) => HINT.to_owned(),
+        (libc::SIGABRT | libc::SIGSEGV, Ok((limit, _))) if limit != libc::RLIM_INFINITY => {
+            format!("{HINT}: ulimit -v is {} KiB", limit >> 10)
+        }
+        _ => String::new(),
+    }
 }
 
 pub fn absent(rank: RankId, host: &str) -> Failure {
