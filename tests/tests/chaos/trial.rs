@@ -96,7 +96,8 @@ impl Cluster {
                 false
             }
         };
-        if !wait_until(DEADLINE / 2, is_idle) {
+        // A daemon that is cut off waits for `plm_link_timeout`.
+        if !wait_until(DEADLINE, is_idle) {
             return Err(format!("processes are left: {:?}", processes()));
         }
         let shared_memory = self.0.iter().map(|host| host.path("/dev/shm"));

@@ -156,6 +156,32 @@ fn a_reset_connection_is_remade() {
 }
 
 #[test]
+fn a_reset_during_an_outage_is_not_the_launchers_death() {
+    let Some(hosts) = Hosts::new(2).filter(|_| have("nft")) else {
+        return;
+    };
+    let job = counting(&hosts, |job| job);
+    // The daemon hears of the reset at once, but nobody can call it again for a while.
+    hosts[0].sh("nft 'add table inet wall
+        add chain inet wall out { type filter hook output priority 0; }
+        add rule inet wall out tcp flags & syn != 0 drop'
+        ss -K state established '! dport = 22'; sleep 2; nft delete table inet wall");
+    assert_counted_on(&hosts, job);
+}
+
+#[test]
+fn a_daemon_that_loses_its_connection_ends_with_the_launcher() {
+    let Some(hosts) = Hosts::new(2) else { return };
+    let job = counting(&hosts, |job| job.mca("plm_link_timeout", "300"));
+    job.signal(Signal::SIGSTOP);
+    hosts[1].sh("ss -K state established '! sport = 22'");
+    job.signal(Signal::SIGKILL);
+    assert!(wait_until(SOON, || hosts[1]
+        .processes("--daemon")
+        .is_empty()));
+}
+
+#[test]
 fn a_stopped_launcher_is_not_dead() {
     let Some(hosts) = Hosts::new(2) else { return };
     let job = counting(&hosts, |job| job.mca("plm_link_timeout", "2"));

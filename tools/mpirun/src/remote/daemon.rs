@@ -11,13 +11,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, SockaddrIn6, sockopt};
 use trunkline_bootstrap::host_name;
 
 use super::greeting::{Greeting, VERSION, own_addresses};
-use super::link::Link;
+use super::link::{Ending, Link};
 use super::secure::{HANDSHAKE_BYTES, Keys, PublicKey, SILENCE};
 use crate::mailbox::{Event, Mailbox, lock};
 use crate::node::Node;
@@ -174,7 +174,8 @@ impl Parent {
             if let Ok(session) = self.link.accept(connection) {
                 let generation = session.generation();
                 let ending = session.run(|addressed| self.deliver(addressed));
-                self.await_return(generation, ending.is_err_and(|e| self.link.was_closed(&e)));
+                let ending = ending.map_or_else(|e| self.link.ending(&e), |()| Ending::Lost);
+                self.await_return(generation, ending);
             }
         });
     }
@@ -188,15 +189,22 @@ impl Parent {
     }
 
     /// Gives the parent time to replace connection number `generation`.
-    fn await_return(&self, generation: u64, was_closed: bool) {
-        let patience = match was_closed {
+    fn await_return(&self, generation: u64, ending: Ending) {
+        // The parent may notice the break later than we did.
+        let patience = *lock(&self.link_timeout) + SILENCE;
+        match ending {
             // Relaxed: as in `relay`.
-            true if self.said_goodbye.load(Ordering::Relaxed) => Duration::ZERO,
-            true => CLOSED_GRACE,
-            // The parent may notice the break later than we did.
-            false => *lock(&self.link_timeout) + SILENCE,
-        };
-        thread::sleep(patience);
+            Ending::Closed if self.said_goodbye.load(Ordering::Relaxed) => {}
+            Ending::Closed => thread::sleep(CLOSED_GRACE),
+            // A parent that has ended takes its agent along, which closes our output.
+            Ending::Reset => {
+                let stdout = io::stdout();
+                let mut agent = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
+                let _ = poll(&mut agent, patience.try_into().unwrap_or(PollTimeout::MAX));
+                thread::sleep(CLOSED_GRACE);
+            }
+            Ending::Lost => thread::sleep(patience),
+        }
         if self.link.generation() == generation {
             self.mailbox.post(Event::ParentGone);
         }

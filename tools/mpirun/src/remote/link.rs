@@ -77,6 +77,15 @@ impl State {
     }
 }
 
+/// How a connection ended, from the surest sign that the peer is gone to the weakest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ending {
+    Closed,
+    /// By the peer's death, or by something on the way.
+    Reset,
+    Lost,
+}
+
 #[derive(Clone, Default)]
 pub struct Link(Arc<(Mutex<State>, Condvar)>);
 
@@ -137,11 +146,16 @@ impl Link {
         })
     }
 
-    /// Whether a session that ended with `error` was closed by the peer, as opposed to lost.
-    pub fn was_closed(&self, error: &io::Error) -> bool {
-        use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-        let is_closure = |kind| matches!(kind, UnexpectedEof | ConnectionReset | BrokenPipe);
-        is_closure(error.kind()) && lock(&self.0.0).write_error.is_none_or(is_closure)
+    /// What it means that a session ended with `error`.
+    pub fn ending(&self, error: &io::Error) -> Ending {
+        use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+        let of = |kind| match kind {
+            UnexpectedEof => Ending::Closed,
+            ConnectionReset | ConnectionAborted | BrokenPipe => Ending::Reset,
+            _ => Ending::Lost,
+        };
+        let writers = lock(&self.0.0).write_error.map_or(Ending::Closed, of);
+        of(error.kind()).max(writers)
     }
 
     /// The state, unless connection number `generation` has been replaced.
