@@ -9,11 +9,12 @@ use trunkline_tests::{DEADLINE, Job, compile, scratch, setting};
 const RANKS: usize = 3;
 const LEAST_CYCLES: usize = 40;
 
-/// How far a figure may rise, since buffers and pages come into use at random times.
+/// How far a figure may rise, since buffers keep the size of their busiest moment. The largest hold
+/// what a peer has not acknowledged.
 fn allowance(figure: &str) -> u64 {
     match figure {
         "launcher resident KiB" => 512,
-        _ if figure.ends_with("heap KiB") => 1024,
+        _ if figure.ends_with("heap KiB") => 8 << 10,
         _ if figure.ends_with("resident KiB") => 16 << 10,
         _ if figure.ends_with("mappings") => 12,
         _ => 0,
@@ -22,6 +23,15 @@ fn allowance(figure: &str) -> u64 {
 
 fn median(samples: &[u64]) -> u64 {
     *(samples.to_vec()).select_nth_unstable(samples.len() / 2).1
+}
+
+/// Such buffers grow in rare steps, whereas a leak shows in every stretch of a run.
+fn rises_steadily(samples: &[u64]) -> bool {
+    const STRETCHES: usize = 16;
+    const NOISE: u64 = 2;
+    let at = |stretch: usize| samples[(samples.len() - 1) * stretch / STRETCHES];
+    let rises = (0..STRETCHES).filter(|&stretch| at(stretch + 1) > at(stretch) + NOISE);
+    rises.count() >= STRETCHES - 1
 }
 
 fn assert_flat(transports: &str) {
@@ -48,7 +58,10 @@ fn assert_flat(transports: &str) {
         let early = median(&samples[quarter..2 * quarter]);
         let late = median(&samples[3 * quarter..]);
         println!("{transports}, {cycles} cycles: {figure} went from {early} to {late}");
-        assert!(late <= early + allowance(figure), "{figure}: {samples:?}");
+        // Resident memory is left out: it rises until every page of the rings has been touched.
+        let leaks = !figure.contains("resident") && rises_steadily(&samples[quarter..]);
+        let is_flat = late <= early + allowance(figure) && !leaks;
+        assert!(is_flat, "{figure}: {samples:?}");
     }
 }
 
