@@ -33,3 +33,5 @@ pub use progress::{
 };
 pub use runtime::{Job, Options, finalize, init, job};
 pub use trunkline_plugin_sdk::Figures;
+#[cfg(fuzzing)]
+pub use {bml::fuzz_card, pml::simulation::junk::take_frames as fuzz_frames};

@@ -40,6 +40,8 @@ pub use detect::{F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABL
 pub use error::{Error, Result};
 pub use helper::HELPER_FLAG;
 pub use identity::Identity;
+#[cfg(fuzzing)]
+pub use pmi::fuzz_replies;
 use server::{Place, Server};
 pub use spawn::Spawn;
 use wire::Message;

@@ -292,3 +292,26 @@ impl Server for Client {
         self.ours && self.send(message).is_ok()
     }
 }
+
+/// Runs a rank's start against a launcher that says `replies` and hangs up.
+#[cfg(fuzzing)]
+pub fn fuzz_replies(replies: &[u8]) {
+    use std::io::Write;
+    let text = String::from_utf8_lossy(replies);
+    let _ = text.parse::<crate::Identity>();
+    mapping::local_size(&format!("(vector,{text}"), 3, 64);
+
+    let (socket, mut launcher) = UnixStream::pair().unwrap();
+    let identity = crate::Identity::random().unwrap();
+    let welcome = "cmd=joined rank=0 size=2 appnum=0 universe=2 local=2 identity";
+    if !replies.starts_with(b"cmd=joined") {
+        writeln!(launcher, "{welcome}={identity}").unwrap();
+    }
+    launcher.write_all(replies).unwrap();
+    launcher.shutdown(std::net::Shutdown::Write).unwrap();
+    if let Ok((mut client, _)) = Client::connect(socket, true) {
+        let _ = client.prefetch_bytes(&mut ["card".to_owned()].into_iter());
+        let _ = client.get_bytes(1, "card");
+        let _ = client.exchange();
+    }
+}

@@ -29,3 +29,11 @@ impl Card {
         })
     }
 }
+
+/// Whatever reads as a card must read back the same.
+#[cfg(fuzzing)]
+pub fn fuzz_card(bytes: &[u8]) {
+    if let Ok(written) = Card::decode(bytes).map(|card| card.encode()) {
+        assert_eq!(Card::decode(&written).unwrap().encode(), written);
+    }
+}

@@ -6,6 +6,8 @@ mod route;
 mod stripe;
 
 pub(crate) use card::Card;
+#[cfg(fuzzing)]
+pub use card::fuzz_card;
 pub(crate) use path::{Health, Path, Transports};
 pub use route::{Rail, Route};
 pub(crate) use stripe::Flight;

@@ -19,8 +19,8 @@ mod receive;
 mod replay;
 mod requests;
 mod send;
-#[cfg(test)]
-mod simulation;
+#[cfg(any(test, fuzzing))]
+pub mod simulation;
 mod transfer;
 mod upcalls;
 

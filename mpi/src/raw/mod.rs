@@ -61,6 +61,8 @@ pub use trunkline_datatype as datatype;
 pub use trunkline_datatype::{Buffer, Datatype, Op};
 pub use trunkline_framework::oversight::enter;
 pub use trunkline_framework::{Guarded, Job, Peer, Rail, Route};
+#[cfg(fuzzing)]
+pub use window::fuzz_order;
 pub use window::{Flavor, LockKind, Segment, Target, Window};
 
 /// Receives from any rank.

@@ -23,3 +23,5 @@ mod stream;
 pub use component::SocketComponent;
 pub use protocol::{Path, Protocol, set_option};
 pub use socket2;
+#[cfg(fuzzing)]
+pub use {connect::fuzz_handshake, stream::fuzz_stream};

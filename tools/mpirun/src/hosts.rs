@@ -10,6 +10,9 @@ use crate::placement::MAX_RANKS;
 /// The most hosts in one job.
 pub const MAX_HOSTS: usize = 1 << 16;
 
+/// The longest name of a host, in bytes.
+pub const MAX_NAME: usize = 255;
+
 /// One mention of a host. Mentions of the same host add up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -113,7 +116,7 @@ fn parse_host(word: &str) -> Result<Entry> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:%@".contains(c);
     ensure!(
         !host.is_empty()
-            && name.len() <= 255
+            && name.len() <= MAX_NAME
             && name.chars().all(is_plain)
             && !(name.starts_with('-') || host.starts_with('-'))
             && (!host.contains(':') || is_ipv6(host)),

@@ -16,7 +16,7 @@ mod placement;
 mod protocol;
 mod remote;
 mod signals;
-mod slurm;
+pub mod slurm;
 mod status;
 mod stuck;
 

@@ -4,7 +4,7 @@ use std::env;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::hosts::{self, Entry, MAX_HOSTS};
+use crate::hosts::{self, Entry, MAX_HOSTS, MAX_NAME};
 
 /// The allocation's nodes with their slots, or `None` outside an allocation.
 pub fn allocation() -> Result<Option<Vec<Entry>>> {
@@ -26,7 +26,7 @@ pub fn allocation() -> Result<Option<Vec<Entry>>> {
 }
 
 /// Expands `a[01-03,7],b`.
-fn expand_nodes(list: &str) -> Result<Vec<String>> {
+pub fn expand_nodes(list: &str) -> Result<Vec<String>> {
     let mut inside = false;
     let patterns = list.split(|c| {
         inside = c == '[' || (inside && c != ']');
@@ -49,20 +49,28 @@ fn expand_pattern(mut pattern: &str) -> Result<Vec<String>> {
         for stem in &stems {
             for range in ranges.split(',') {
                 let (first, last) = range.split_once('-').unwrap_or((range, range));
-                for number in first.parse::<u32>()?..=last.parse()? {
+                let (numbers, width) = (first.parse::<u32>()?..=last.parse()?, first.len());
+                ensure!(!numbers.is_empty(), "the range {range:.40} runs backwards");
+                check_length(stem.len() + before.len() + width)?;
+                for number in numbers {
                     ensure!(longer.len() < MAX_HOSTS, "more than {MAX_HOSTS} hosts");
-                    let width = first.len().min(255);
                     longer.push(format!("{stem}{before}{number:0width$}"));
                 }
             }
         }
         stems = longer;
     }
+    check_length(pattern.len())?;
     Ok(stems.into_iter().map(|stem| stem + pattern).collect())
 }
 
+fn check_length(len: usize) -> Result<()> {
+    ensure!(len <= MAX_NAME, "a name is longer than {MAX_NAME} bytes");
+    Ok(())
+}
+
 /// Expands `2(x3),1`.
-fn expand_counts(text: &str) -> Option<Vec<u32>> {
+pub fn expand_counts(text: &str) -> Option<Vec<u32>> {
     let mut counts = Vec::new();
     for word in text.split(',') {
         let (count, times) = word
@@ -85,6 +93,10 @@ mod tests {
         assert_eq!(names.join(" "), "a08 a09 a10 a3 b r1n1x r1n2x r2n1x r2n2x");
         assert!(expand_nodes("a[0-4000000000]").is_err());
         assert!(expand_nodes("a[1").is_err());
+        assert!(expand_nodes("a[2-1]").is_err());
+        let long = "x".repeat(100_000);
+        assert!(expand_nodes(&format!("{long}[1-60000]")).is_err());
+        assert!(expand_nodes(&format!("[1-60000]{long}")).is_err());
         assert_eq!(expand_counts("2(x3),1"), Some(vec![2, 2, 2, 1]));
     }
 }

@@ -1,5 +1,8 @@
 //! The protocol over simulated rails: cut at every point, damaged, flooded and uneven.
 
+#![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
+
+pub mod junk;
 mod network;
 mod pair;
 

@@ -19,6 +19,8 @@ use trunkline_framework::{Exposure, block_on};
 
 pub use access::Target;
 pub use epochs::LockKind;
+#[cfg(fuzzing)]
+pub use service::fuzz_order;
 
 use self::epochs::Epochs;
 use self::memory::Memory;

@@ -249,3 +249,21 @@ impl Server {
         }
     }
 }
+
+/// Reads an order as far as the check that its memory is attached.
+#[cfg(fuzzing)]
+pub fn fuzz_order(message: &[u8]) {
+    let Some(header) = Header::decode(message) else {
+        return;
+    };
+    let description = message[HEADER_LEN..].get(..header.type_len);
+    let described = description.filter(|_| header.is_whole());
+    let datatype = described.and_then(|bytes| Datatype::deserialize(bytes).ok());
+    let datatype = datatype.map_or(Datatype::BYTE, |(datatype, _)| datatype);
+    if let Some(span) = span(header.address, header.count, &datatype)
+        && span.len() < 1 << 20
+    {
+        let target = Buffer::typed(header.address as *mut u8, header.count, &datatype);
+        assert!(target.as_contiguous().is_none() || target.len() <= span.len());
+    }
+}

@@ -83,7 +83,7 @@ impl Header {
 
     /// Whether the datatype and the data are in the same message.
     pub fn is_whole(&self) -> bool {
-        HEADER_LEN + self.type_len + self.data_len <= ORDER_CAPACITY
+        self.type_len.saturating_add(self.data_len) <= ORDER_CAPACITY - HEADER_LEN
     }
 
     pub fn encode(&self, message: &mut Vec<u8>) {

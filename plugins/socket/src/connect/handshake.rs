@@ -176,6 +176,30 @@ impl Line {
     }
 }
 
+/// No bytes may pass for a peer that knows the secret.
+#[cfg(fuzzing)]
+pub fn fuzz_handshake(bytes: &[u8]) {
+    use crate::address::Address;
+    let listener = Process {
+        id: 1,
+        host: 0,
+        secret: [7; 32],
+        flags: 0,
+        local_size: 0,
+    };
+    assert!(Challenge::answer(Hello::new(2, 1).unwrap(), bytes, &listener).is_err());
+    if let Ok(hello) = Hello::decode(bytes) {
+        let (challenge, _) = Challenge::pose(hello, &listener).unwrap();
+        assert!(challenge.verify(&bytes[Hello::LEN..], &listener).is_err());
+    }
+    if let Some(verdict) = bytes.first_chunk::<{ Verdict::LEN }>() {
+        assert_eq!(&Verdict::decode(verdict).encode(), verdict);
+    }
+    if let Some(address) = Address::decode(bytes) {
+        assert_eq!(Address::decode(&address.encode()), Some(address));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

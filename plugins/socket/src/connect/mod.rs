@@ -7,6 +7,8 @@ mod station;
 
 pub(crate) use dial::{Dial, Dialled};
 pub(crate) use handshake::Verdict;
+#[cfg(fuzzing)]
+pub use handshake::fuzz_handshake;
 pub(crate) use listen::{Reception, Visitor};
 pub(crate) use station::Station;
 

@@ -192,6 +192,8 @@ impl Inbox {
             header,
             destination: match place.flatten() {
                 Some(placement) => Destination::Host(placement),
+                // Fresh zeroed pages cost nothing until the bytes that were claimed really come.
+                None if len > spare.capacity() => Destination::Own(vec![0; len]),
                 None => {
                     spare.resize(len, 0);
                     Destination::Own(std::mem::take(spare))
@@ -217,6 +219,6 @@ fn before_end(count: usize) -> io::Result<usize> {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 #[path = "inbox_tests.rs"]
-mod tests;
+pub mod tests;

@@ -78,6 +78,16 @@ fn receive_all(wire: &[u8], seed: u64) -> (Vec<Frame>, io::Error) {
     }
 }
 
+/// The frames that arrive must be the start of `wire`.
+#[cfg(fuzzing)]
+pub fn fuzz_stream(wire: &[u8]) {
+    let mut rest = wire;
+    for (header, payload) in receive_all(wire, wire.len() as u64).0 {
+        let frame = [&encode_prefix(header, payload.len())[..], &payload].concat();
+        rest = rest.strip_prefix(&*frame).unwrap();
+    }
+}
+
 #[test]
 fn whole_frames_arrive_however_the_stream_is_split_or_cut() {
     let mut noise = vec![0; 1 << 18];

@@ -6,6 +6,8 @@ mod inbox;
 mod outbox;
 
 pub(crate) use flusher::Flusher;
+#[cfg(fuzzing)]
+pub use inbox::tests::fuzz_stream;
 pub(crate) use inbox::{Inbox, Staging};
 pub(crate) use outbox::{Backlog, Channel, Outbox};
 

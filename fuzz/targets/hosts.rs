@@ -1,0 +1,14 @@
+//! Host files, host lists and Slurm's lists of nodes and counts.
+
+#![no_main]
+
+use trunkline_mpirun::{hosts, slurm};
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let lists = [hosts::parse_file(text), hosts::parse_list(text)];
+    for entry in lists.into_iter().flatten().flatten() {
+        assert!(!entry.name.starts_with('-') && !entry.name.contains([' ', '$', ';', '\'']));
+    }
+    assert!(slurm::expand_nodes(text).unwrap_or_default().len() <= hosts::MAX_HOSTS);
+    assert!(slurm::expand_counts(text).unwrap_or_default().len() <= hosts::MAX_HOSTS);
+});

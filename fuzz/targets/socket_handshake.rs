@@ -1,0 +1,5 @@
+//! What either end hears while a tcp connection opens, and a module's address.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| trunkline_socket::fuzz_handshake(bytes));
