@@ -1,6 +1,6 @@
-//! Chooses how long payloads are written to shared memory that another core reads.
+//! Copies that `memcpy` does badly: very short ones, and long ones to memory that another core reads.
 //!
-//! Between cores that share a cache, ordinary stores are twice as fast as ones that go straight to
+//! Between cores that share a cache, ordinary stores get there sooner than ones that go straight to
 //! memory. Between distant cores it is the other way round, since each line must first be taken
 //! from the reader. Ranks move, and virtual cores do too, so both ways are timed now and then.
 
@@ -10,8 +10,22 @@ use std::time::Instant;
 pub const LEAST_TIMED: usize = 4096;
 /// One copy in this many is timed, the two ways in turn.
 const TIMING_PERIOD: u32 = 64;
-/// Streaming leaves the reader to fetch from memory, so it must save the writer this factor.
-const STREAMING_MARGIN: u32 = 3;
+/// Streaming leaves the reader to fetch from memory, so it must save the writer about what that
+/// takes, in nanoseconds per KiB.
+const STREAMING_MARGIN: u32 = 90;
+
+/// Copies `from` to `to`, which is as long. From 8 to 16 bytes are two overlapping words, which
+/// saves the call to `memcpy`.
+#[inline(always)]
+pub fn copy_short(to: &mut [u8], from: &[u8]) {
+    match (from.first_chunk::<8>(), from.last_chunk::<8>()) {
+        (Some(first), Some(last)) if from.len() <= 16 => {
+            to[..8].copy_from_slice(first);
+            to[from.len() - 8..].copy_from_slice(last);
+        }
+        _ => to.copy_from_slice(from),
+    }
+}
 
 /// One writer's measurements.
 #[derive(Clone, Copy, Default)]
@@ -34,7 +48,7 @@ impl Copier {
         };
         if !self.copies.is_multiple_of(TIMING_PERIOD) {
             let [ordinary, streaming] = self.costs;
-            return write(streaming > 0 && ordinary / STREAMING_MARGIN > streaming);
+            return write(streaming > 0 && ordinary > streaming + STREAMING_MARGIN);
         }
         let way = (self.copies / TIMING_PERIOD % 2) as usize;
         let started = Instant::now();

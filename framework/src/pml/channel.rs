@@ -22,8 +22,7 @@ pub(super) struct Wire {
     pub checked: bool,
     /// Some module may be holding frames back.
     pub held: bool,
-    /// Counts flushes; sends between two of them may form a burst.
-    pub burst: u64,
+
     patience: Duration,
     scratch: Vec<u8>,
 }
@@ -38,7 +37,7 @@ impl Wire {
             surroundings,
             checked,
             held: false,
-            burst: 1,
+
             patience,
             scratch: Vec::new(),
         }

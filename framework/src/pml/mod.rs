@@ -6,6 +6,7 @@
 mod arrival;
 mod budget;
 mod bulk;
+mod burst;
 mod channel;
 mod chores;
 mod cm;
@@ -97,6 +98,7 @@ struct Core {
     pending: VecDeque<(u8, Token)>,
     next_stamp: u32,
     budget: budget::Budget,
+    bursts: burst::Bursts,
     agenda: Agenda,
     wire: channel::Wire,
     transports: Transports,
@@ -143,6 +145,7 @@ impl Ob1 {
                 pending: VecDeque::new(),
                 next_stamp: 0,
                 budget: budget::Budget::new(0, 0),
+                bursts: burst::Bursts::new(),
                 agenda: Agenda {
                     due: false,
                     stirred: false,

@@ -1,5 +1,6 @@
 //! The protocol's state for each peer, made when the first frame goes or comes.
 
+use super::burst::Burst;
 use super::channel::{Channel, Inbound};
 use super::rdma::Attempt;
 use super::{Core, Ob1, RANK_BITS};
@@ -66,8 +67,7 @@ pub(super) struct Partner {
     pub loans: u32,
     /// The receives into which a module is writing a chunk, with that module.
     pub placements: Vec<(u8, u32)>,
-    /// The burst that the latest non-blocking send belonged to, and when it was made.
-    pub burst: (u64, Duration),
+    pub burst: Burst,
     /// When a peer without hope is given up.
     pub doomed_at: Option<Duration>,
     pub failed: bool,

@@ -8,7 +8,8 @@ use super::rdma::Registrations;
 use super::requests::Phase;
 use super::transfer::{Incoming, Missing};
 use super::{Core, Ob1, Pattern, RequestId, Status};
-use std::ptr;
+use std::{ptr, slice};
+use trunkline_copier::copy_short;
 use trunkline_datatype::Buffer;
 use trunkline_plugin_sdk::Header;
 
@@ -68,17 +69,11 @@ impl Direct {
 unsafe fn store(buffer: &Buffer, key: u64, message: &[u8]) -> Status {
     let status = Status::received(key, message.len(), buffer.len());
     let data = &message[..status.bytes];
-    // SAFETY: the caller vouches for the buffer, and `data` fits. The two words overlap unless
-    // there are 16 bytes, and save the call to `memcpy` for the commonest sizes.
+    // SAFETY: the caller vouches for the buffer, and `data` fits.
     unsafe {
-        match (
-            buffer.as_contiguous(),
-            data.first_chunk::<8>(),
-            data.last_chunk::<8>(),
-        ) {
-            (Some(base), Some(first), Some(last)) if data.len() <= 16 => {
-                base.cast::<[u8; 8]>().write(*first);
-                base.add(data.len() - 8).cast::<[u8; 8]>().write(*last);
+        match buffer.as_contiguous() {
+            Some(base) if (8..=16).contains(&data.len()) => {
+                copy_short(slice::from_raw_parts_mut(base, data.len()), data)
             }
             _ => buffer.unpack(0, data),
         }

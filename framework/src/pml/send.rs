@@ -1,6 +1,7 @@
 //! Sends: one frame where that is possible, otherwise an announcement and what follows it.
 
 use super::budget::FRAME_COST;
+use super::burst::LONGEST_HELD;
 use super::chores::Chore;
 use super::frame::{Kind, Start};
 use super::partner::{Control, Partner};
@@ -9,15 +10,11 @@ use super::requests::Phase;
 use super::transfer::Outgoing;
 use super::{Core, Envelope, Ob1, RequestId, Status};
 use crate::loader::Payload;
-use std::time::Duration;
+
 use trunkline_datatype::Buffer;
 use trunkline_plugin_sdk::Header;
 use trunkline_plugin_sdk::abi::{self, Bytes, SEND_MORE};
 
-/// Non-blocking sends that are closer than this, with no wait between them, are a burst.
-const BURST_GAP: Duration = Duration::from_micros(20);
-/// Larger frames gain nothing from sharing a system call.
-const BURST_PAYLOAD: usize = 8 << 10;
 /// An announcement gives the unsolicited length in 32 bits.
 const MAX_EAGER: usize = 1 << 30;
 
@@ -78,7 +75,7 @@ impl Ob1 {
             && partner.credit > 0
             && core.fits_one_frame(partner, buffer.len())
         {
-            let more = !blocking && buffer.len() <= BURST_PAYLOAD && core.continues_burst(partner);
+            let more = buffer.len() <= LONGEST_HELD && core.continues_burst(partner, blocking);
             // SAFETY: the caller vouches for the buffer.
             let payload = unsafe { Payload::of(buffer, 0, buffer.len()) };
             if core.send_ordered(
@@ -88,6 +85,9 @@ impl Ob1 {
                 if more { SEND_MORE } else { 0 },
             ) {
                 core.review(partner);
+                if blocking {
+                    core.end_blocking_send(partner);
+                }
                 return 0;
             }
         }
@@ -112,14 +112,6 @@ impl Ob1 {
         partner.backlog.push_back(send);
         core.pump(partner);
         request
-    }
-
-    /// Sends what modules hold back, and ends the current burst.
-    #[inline(always)]
-    pub fn flush(&mut self) {
-        if self.core.wire.held {
-            self.core.flush_modules();
-        }
     }
 
     pub(super) fn cancel_send(&mut self, send: u32) {
@@ -148,36 +140,6 @@ impl Core {
             );
             self.review(partner);
         }
-    }
-
-    fn flush_modules(&mut self) {
-        self.wire.held = false;
-        self.wire.burst += 1;
-        self.transports
-            .modules
-            .iter()
-            .for_each(|module| module.flush());
-    }
-
-    /// Whether a send follows another to the same peer so closely that more are likely.
-    fn continues_burst(&mut self, partner: &mut Partner) -> bool {
-        if !partner
-            .channel
-            .as_ref()
-            .is_some_and(|channel| channel.keeps())
-        {
-            return false;
-        }
-        let (burst, last) = partner.burst;
-        if burst != self.wire.burst {
-            // The clock is read from the second send on, so that a lone one does not wait for it.
-            self.wire.held = true;
-            partner.burst = (self.wire.burst, Duration::ZERO);
-            return false;
-        }
-        let now = self.wire.surroundings.now();
-        partner.burst.1 = now;
-        now < last + BURST_GAP
     }
 
     #[inline]
@@ -280,7 +242,7 @@ impl Core {
             && !outgoing.synchronous
             && self.fits_one_frame(partner, buffer.len())
         {
-            let more = partner.backlog.len() > 1 && buffer.len() <= BURST_PAYLOAD;
+            let more = partner.backlog.len() > 1 && buffer.len() <= LONGEST_HELD;
             let flags = if more { SEND_MORE } else { 0 };
             return self.send_ordered(
                 partner,

@@ -33,6 +33,8 @@ mod regions;
 #[cfg(not(loom))]
 mod segment;
 #[cfg(not(loom))]
+mod shuttle;
+#[cfg(not(loom))]
 mod single_copy;
 
 #[cfg(not(loom))]

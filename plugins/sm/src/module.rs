@@ -6,12 +6,13 @@ use crate::memory::{Key, Mapping};
 use crate::outlet::Outlet;
 use crate::ring::Outgoing;
 use crate::segment::{LAYOUT_VERSION, RINGS, Reader, Ring, Segment, Writer, kind};
+use crate::shuttle::{self, Shuttle};
 use crate::single_copy::Copies;
 use nix::unistd::{getpid, getuid};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant};
-use trunkline_copier::{Copier, LEAST_TIMED};
+use trunkline_copier::{Copier, LEAST_TIMED, copy_short};
 use trunkline_plugin_sdk::abi::PROCESS_OVERSUBSCRIBED;
 use trunkline_plugin_sdk::{
     Btl, Endpoint, Error, Extensions, Figures, Flow, Header, Link, ModuleInfo, Packing, Peer,
@@ -50,6 +51,8 @@ pub struct Inlet {
     pub from: PeerId,
     pub is_guest: bool,
     ring: usize,
+    /// The blocks that have come from it, the latest last.
+    pub shuttles: Vec<Shuttle>,
 }
 
 pub struct Sm {
@@ -169,11 +172,22 @@ impl Sm {
 
     #[inline(never)]
     fn push_long(&mut self, endpoint: Endpoint, header: Header, payload: &[u8]) -> Result<Sent> {
+        let fill = |to: &mut [u8]| to.copy_from_slice(payload);
+        if shuttle::LENGTHS.contains(&payload.len())
+            && self
+                .send_shuttled(endpoint, header, payload.len(), fill)
+                .is_ok()
+        {
+            return Ok(Sent::Done);
+        }
         let frame = Outgoing {
             kind: kind::DATA,
             header,
             len: payload.len(),
         };
+        if payload.len() < LEAST_TIMED {
+            return self.push(endpoint, frame, fill);
+        }
         let mut copier = remote(&mut self.remotes, endpoint)?.copier;
         let sent = self.push(endpoint, frame, |to| copier.copy(to, payload))?;
         remote(&mut self.remotes, endpoint)?.copier = copier;
@@ -204,12 +218,21 @@ impl Sm {
                 break;
             };
             count += 1;
-            if frame.kind != kind::DATA {
-                self.take_own_frame(inlet);
-                return (count, Flow::Enough);
-            }
-            let flow = sink.deliver(writer.unwrap_or(frame.from), frame.header, frame.payload);
-            if reader.release(frame) {
+            let (flow, made_room) = match (frame.kind, inlet) {
+                (kind::DATA, _) => (
+                    sink.deliver(writer.unwrap_or(frame.from), frame.header, frame.payload),
+                    reader.release(frame),
+                ),
+                (kind::SHUTTLE, Some(index)) => (
+                    self.deliver_shuttled(index, frame.header, frame.payload, sink),
+                    self.inlets[index].reader.release(frame),
+                ),
+                _ => {
+                    self.take_own_frame(inlet);
+                    return (count, Flow::Enough);
+                }
+            };
+            if made_room {
                 self.wake_writers();
             }
             if flow == Flow::Enough {
@@ -242,6 +265,7 @@ impl Sm {
                     from,
                     is_guest: header.high != 0,
                     ring,
+                    shuttles: Vec::with_capacity(2 * shuttle::BLOCKS),
                 });
             }
             (kind::LEAVE, Some(index), _) => self.close_inlet(index),
@@ -301,18 +325,6 @@ impl Sm {
 pub fn remote(remotes: &mut [Option<Remote>], endpoint: Endpoint) -> Result<&mut Remote> {
     let remote = remotes.get_mut(endpoint as usize).and_then(Option::as_mut);
     remote.ok_or_else(|| Error::new(Scope::Peer, "the peer has been removed"))
-}
-
-/// Copies a payload. Short ones are two overlapping words, which saves the call to `memcpy`.
-#[inline(always)]
-fn copy(to: &mut [u8], from: &[u8]) {
-    match (from.first_chunk::<8>(), from.last_chunk::<8>()) {
-        (Some(first), Some(last)) if from.len() <= 16 => {
-            to[..8].copy_from_slice(first);
-            to[from.len() - 8..].copy_from_slice(last);
-        }
-        _ => to.copy_from_slice(from),
-    }
 }
 
 impl Btl for Sm {
@@ -399,11 +411,12 @@ impl Btl for Sm {
         };
         self.endpoints.remove(&remote.id);
         self.exchange.forget(remote.id);
-        if let Some(writer) = remote
+        // A ring whose blocks are about cannot be handed on.
+        let outlet = remote
             .outlet
             .as_mut()
-            .and_then(|outlet| outlet.writer.as_mut())
-        {
+            .filter(|outlet| outlet.blocks_used == 0);
+        if let Some(writer) = outlet.and_then(|outlet| outlet.writer.as_mut()) {
             // Without room the ring stays taken, which only costs other peers some speed.
             writer.push(
                 Outgoing {
@@ -436,14 +449,14 @@ impl Btl for Sm {
         })) = self.remotes.get_mut(endpoint as usize)
             && let Some(writer) = &mut outlet.writer
             && (8..=16).contains(&payload.len())
-            && writer.push(frame, |to| copy(to, payload))
+            && writer.push(frame, |to| copy_short(to, payload))
         {
             if outlet.segment.sleeper.0.take(outlet.fences_for_us) {
                 self.exchange.doorbell.ring(*id);
             }
             return Ok(Sent::Done);
         }
-        if payload.len() >= LEAST_TIMED {
+        if payload.len() >= *shuttle::LENGTHS.start() {
             return self.push_long(endpoint, header, payload);
         }
         self.push(endpoint, frame, |to| to.copy_from_slice(payload))
@@ -520,6 +533,13 @@ impl Packing for Sm {
         _: SendFlags,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<Sent> {
+        let unsent = match shuttle::LENGTHS.contains(&len) {
+            true => self.send_shuttled(endpoint, header, len, fill),
+            false => Err(fill),
+        };
+        let Err(fill) = unsent else {
+            return Ok(Sent::Done);
+        };
         self.push(
             endpoint,
             Outgoing {

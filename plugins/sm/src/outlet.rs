@@ -13,6 +13,9 @@ const FRAMES_BEFORE_RING: u32 = 16;
 pub struct Outlet {
     /// Our own ring in it, once we have one.
     pub writer: Option<Writer>,
+    /// Which ring that is, and how many of its blocks have been put to use.
+    pub ring: u8,
+    pub blocks_used: u8,
     pub segment: &'static Segment,
     /// Whether the owner's `membarrier` spares us a fence.
     pub fences_for_us: bool,
@@ -31,6 +34,8 @@ impl Outlet {
         let fences_for_us = membarrier && segment.facts.fences_for_peers.load(Relaxed) != 0;
         Self {
             writer: None,
+            ring: 0,
+            blocks_used: 0,
             segment,
             fences_for_us,
             frames: 0,
@@ -80,6 +85,7 @@ impl Outlet {
             len: 0,
         };
         if self.push_shared(own, join, |_| {}) {
+            self.ring = ring as u8;
             self.writer = Some(Writer::new(&self.segment.rings[ring]));
         } else {
             taken.fetch_and(!(1 << ring), Release);

@@ -278,16 +278,31 @@ impl<'a, const SLOTS: usize, const LINES: usize> Writer<'a, SLOTS, LINES> {
     /// Adds a frame. Returns false if there is no room.
     #[inline(always)]
     pub fn push(&mut self, outgoing: Outgoing, fill: impl FnOnce(&mut [u8])) -> bool {
-        let end = Ring::<SLOTS, LINES>::after(self.next, lines_for(outgoing.len, false));
-        if !Ring::<SLOTS, LINES>::fits(end, self.consumed) {
-            self.consumed = self.ring.consumed();
-            if !Ring::<SLOTS, LINES>::fits(end, self.consumed) {
-                return false;
-            }
-        }
+        let Some(end) = self.room_for(lines_for(outgoing.len, false)) else {
+            return false;
+        };
         self.next = end;
         self.ring.write(end, outgoing, None, fill);
         true
+    }
+
+    /// Whether the ring takes a frame whose payload fits in its slot.
+    #[inline(always)]
+    pub fn has_slot(&mut self) -> bool {
+        self.room_for(0).is_some()
+    }
+
+    /// Where the next frame would end, if it has `lines` lines and fits.
+    #[inline(always)]
+    fn room_for(&mut self, lines: usize) -> Option<Position> {
+        let end = Ring::<SLOTS, LINES>::after(self.next, lines);
+        if !Ring::<SLOTS, LINES>::fits(end, self.consumed) {
+            self.consumed = self.ring.consumed();
+            if !Ring::<SLOTS, LINES>::fits(end, self.consumed) {
+                return None;
+            }
+        }
+        Some(end)
     }
 
     /// Whether the ring would take any frame.

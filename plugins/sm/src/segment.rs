@@ -3,6 +3,7 @@
 use crate::guests::Turnstile;
 use crate::memory::Mapping;
 use crate::ring;
+use crate::shuttle::{BLOCKS, Block};
 use crate::sleep::{Sleeper, Waiters};
 use crate::sync::Padded;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -33,6 +34,8 @@ pub mod kind {
     pub const HELP: u8 = 3;
     /// In the inbox: fills the slot of a writer that died.
     pub const VOID: u8 = 4;
+    /// In a ring: the host's, with its payload in a block that is now the reader's.
+    pub const SHUTTLE: u8 = 5;
 }
 
 /// A copy that two processes share.
@@ -68,6 +71,7 @@ pub struct Segment {
     pub turnstile: Turnstile,
     pub inbox: Ring,
     pub rings: [Ring; RINGS],
+    pub blocks: [[Block; BLOCKS]; RINGS],
 }
 
 impl Segment {

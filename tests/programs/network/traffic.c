@@ -5,7 +5,8 @@
  *   traffic stream MIB    rank 0 sends so many MiB to rank 1, and prints the rate
  *   traffic absent SECS   rank 1 stays outside MPI before it is connected, and again behind a flood
  *   traffic late SECS     rank 1 stays outside MPI before it is connected; then as without arguments
- *   traffic burst FILE    rank 0 starts sends and stays outside MPI until rank 1 has made FILE
+ *   traffic burst FILE    rank 0 starts sends and stays outside MPI until rank 1 has made FILE;
+ *                         with a further argument, the sends are blocking ones
  */
 #include <mpi.h>
 #include <stdio.h>
@@ -115,14 +116,19 @@ static void late(int seconds)
     exchange(0);
 }
 
-static void burst(const char *file)
+static void burst(const char *file, int blocking)
 {
     exchange(0);
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) {
         MPI_Request requests[BURST];
-        for (int i = 0; i < BURST; i++)
-            MPI_Isend(payload(i), 8, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i]);
+        for (int i = 0; i < BURST; i++) {
+            requests[i] = MPI_REQUEST_NULL;
+            if (blocking)
+                MPI_Send(payload(i), 8, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
+            else
+                MPI_Isend(payload(i), 8, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i]);
+        }
         while (access(file, F_OK) != 0)
             usleep(1000);
         for (int i = 0; i < BURST; i++)
@@ -153,7 +159,7 @@ int main(int argc, char **argv)
     else if (strcmp(argv[1], "late") == 0)
         late(atoi(argv[2]));
     else
-        burst(argv[2]);
+        burst(argv[2], argc > 3);
 
     if (rank == 0) {
         char transport[MPI_MAX_OBJECT_NAME];

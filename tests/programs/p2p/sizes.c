@@ -1,7 +1,7 @@
 /* Data arrives whole at sizes on both sides of every protocol switch. An argument caps them. */
 #include "check.h"
 
-enum { LARGEST = 4 << 20, INLINE_PAYLOAD = 40 };
+enum { LARGEST = 4 << 20, INLINE_PAYLOAD = 40, LEAST_SHUTTLED = 192, VOLLEY = 80 };
 
 static void receive_first(const unsigned char *data, int size)
 {
@@ -41,6 +41,30 @@ static void around(int middle)
     }
 }
 
+/* Pairs trade runs of unequal length, in which sm's blocks run out on one side and then return. */
+static void volleys(void)
+{
+    int peer = (rank ^ 1) < ranks ? rank ^ 1 : rank;
+    for (int round = 1; round < 8; round++) {
+        unsigned char *data[VOLLEY];
+        MPI_Request requests[VOLLEY];
+        int sent = round * (rank % 2 ? 37 : 11) % VOLLEY, due = round * (peer % 2 ? 37 : 11) % VOLLEY;
+        for (int i = 0; i < sent; i++) {
+            data[i] = patterned(150 + 100 * i, rank + round + i);
+            MPI_Isend(data[i], 150 + 100 * i, MPI_BYTE, peer, 3, WORLD, &requests[i]);
+        }
+        for (int i = 0; i < due; i++) {
+            unsigned char *room = blank(150 + 100 * i);
+            MPI_Recv(room, 150 + 100 * i, MPI_BYTE, peer, 3, WORLD, MPI_STATUS_IGNORE);
+            expect(room, 150 + 100 * i, peer + round + i);
+        }
+        for (int i = 0; i < sent; i++) {
+            MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+            free(data[i]);
+        }
+    }
+}
+
 int main(int argc, char **argv)
 {
     int largest = argc > 1 ? atoi(argv[1]) : LARGEST;
@@ -48,5 +72,7 @@ int main(int argc, char **argv)
     around(INLINE_PAYLOAD);
     for (int size = 1; size <= largest; size *= 2)
         around(size);
+    around(LEAST_SHUTTLED);
+    volleys();
     return end();
 }

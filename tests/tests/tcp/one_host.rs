@@ -23,9 +23,11 @@ fn tiny_socket_buffers_lose_nothing() {
 
 #[test]
 fn a_burst_leaves_while_its_sender_computes() {
-    let folder = scratch();
-    let job = traffic().args(["burst".into(), folder.path().join("received")]);
-    assert_eq!(job.run().quiet_success().stdout, SUCCESS);
+    for blocking in [None, Some("blocking")] {
+        let folder = scratch();
+        let job = traffic().args(["burst".into(), folder.path().join("received")]);
+        assert_eq!(job.args(blocking).run().quiet_success().stdout, SUCCESS);
+    }
 }
 
 #[test]

@@ -17,6 +17,7 @@ use trunkline_framework::oversight::{Stopwatch, is_counting};
 use trunkline_framework::{Fault, Peer, Team, drowsy, job, note_activity};
 
 use super::region::{BUFFERS, INLINE, POSTS, Region};
+use super::shuttles::Shuttles;
 use crate::Result;
 use crate::link::Link;
 use crate::tuning::tuning;
@@ -35,6 +36,8 @@ pub(crate) struct Board {
     /// The last step that used each of this rank's buffers.
     last_use: [Cell<u64>; BUFFERS],
     copier: Cell<Copier>,
+    /// Present while there are two ranks, and they have agreed on every step.
+    shuttles: Cell<Option<Shuttles>>,
 }
 
 // SAFETY: only the collective whose turn it is uses the board, and turns pass with release and
@@ -47,6 +50,8 @@ pub(super) struct Step {
     number: u64,
     /// `None` if the data fits in the posts.
     buffer: Option<usize>,
+    /// What the first two ranks write instead of that buffer of their own.
+    shuttles: [Option<u8>; 2],
 }
 
 /// How many buffers a collective takes turns with.
@@ -78,6 +83,7 @@ impl Board {
             all_finished: Cell::new(0),
             last_use: Default::default(),
             copier: Cell::default(),
+            shuttles: Cell::new((link.size == 2).then_some(Shuttles::ONE_EACH)),
         }))
     }
 
@@ -99,19 +105,37 @@ impl Board {
     pub(super) fn step(&self, len: usize, pace: Pace) -> Step {
         let number = self.last_step.get() + 1;
         self.last_step.set(number);
-        Step {
+        let step = Step {
             number,
             buffer: None,
+            shuttles: [None; 2],
         }
-        .holding(len, pace)
+        .holding(len, pace);
+        match pace {
+            Pace::Lockstep => self.handing_over(step, [true; 2]),
+            Pace::RunAhead => step,
+        }
+    }
+
+    /// The same step, in which each of the `writers` of a pair posts and the other rank reads that.
+    #[inline]
+    pub(super) fn handing_over(&self, mut step: Step, writers: [bool; 2]) -> Step {
+        if !step.is_inline()
+            && let Some(mut shuttles) = self.shuttles.get()
+        {
+            step.shuttles = shuttles.hand_over(writers);
+            self.shuttles.set(Some(shuttles));
+        }
+        step
     }
 
     /// The data of `rank`'s post.
     #[inline]
     pub(super) fn place(&self, rank: usize, step: Step) -> *mut u8 {
-        match step.buffer {
-            Some(index) => self.region.buffer(rank, index),
-            None => self.region.post(rank, step.number).inline.get().cast(),
+        match (step.buffer, step.shuttle(rank)) {
+            (Some(_), Some(shuttle)) => self.region.shuttle(shuttle),
+            (Some(index), None) => self.region.buffer(rank, index),
+            (None, _) => self.region.post(rank, step.number).inline.get().cast(),
         }
     }
 
@@ -120,6 +144,7 @@ impl Board {
     pub(super) async fn claim(&self, step: Step) -> Result<*mut u8> {
         let buffer_used = step
             .buffer
+            .filter(|_| step.shuttle(self.rank).is_none())
             .map_or(0, |index| self.last_use[index].replace(step.number));
         let needed = buffer_used.max(step.number.saturating_sub(POSTS as u64));
         if self.all_finished.get() < needed {
@@ -138,7 +163,8 @@ impl Board {
     /// `from` must be readable, and `place` claimed, for that many bytes.
     #[inline]
     pub(super) unsafe fn write(&self, place: *mut u8, from: *const u8, len: usize) {
-        if len < LEAST_TIMED {
+        // A shuttle is in this core's cache, where streaming would not leave it.
+        if len < LEAST_TIMED || place >= self.region.shuttle(0) {
             // SAFETY: the caller vouches for both ranges, and only one is on the board.
             return unsafe { place.copy_from_nonoverlapping(from, len) };
         }
@@ -200,6 +226,7 @@ impl Board {
             if post.len.load(Relaxed) == len {
                 read(rank);
             } else {
+                self.shuttles.set(None);
                 outcome = Err(Fault::Truncated);
             }
         }
@@ -283,6 +310,11 @@ impl Step {
     pub fn holding(self, len: usize, pace: Pace) -> Self {
         let buffer = (len > INLINE).then_some(self.number as usize & (pace as usize - 1));
         Self { buffer, ..self }
+    }
+
+    #[inline]
+    fn shuttle(self, rank: usize) -> Option<u8> {
+        *self.shuttles.get(rank)?
     }
 
     #[inline]

@@ -70,6 +70,7 @@ impl Board {
     async fn publish(&self, data: &Buffer) -> Result {
         for part in ranges(data.len(), self.capacity()) {
             let step = self.step(data.len(), Pace::RunAhead);
+            let step = self.handing_over(step, [self.rank == 0, self.rank == 1]);
             let place = self.claim(step).await?;
             if step.is_inline() {
                 self.pack(data, &part, place);
@@ -103,7 +104,7 @@ impl Board {
         loop {
             let step = self.step(0, Pace::RunAhead);
             let len = self.arrival(root, step).await?;
-            let step = step.holding(len, Pace::RunAhead);
+            let step = self.handing_over(step.holding(len, Pace::RunAhead), [root == 0, root == 1]);
             let place = self.place(root, step);
             let part_len = self.capacity().min(len - start);
             let mut copied = 0;
@@ -174,19 +175,21 @@ impl Board {
         } else {
             self.capacity() / self.size
         };
+        // A pair's only slices share their lines, so that each rank writes those that it has read.
+        let offset = |rank| if self.size == 2 { 0 } else { rank * stride };
         let mut copied = Ok(());
         for part in ranges(len, stride) {
             let step = self.step(stride * self.size, Pace::Lockstep);
             let place = self.claim(step).await?;
             for rank in self.others() {
                 let block = outgoing.unwrap_or(incoming).get(rank);
-                self.pack(&block, &part, place.wrapping_add(rank * stride));
+                self.pack(&block, &part, place.wrapping_add(offset(rank)));
             }
             self.post(step, len);
             if let Some(outgoing) = outgoing.filter(|_| part.start == 0) {
                 copied = copy(&outgoing.get(self.rank), &incoming.get(self.rank));
             }
-            let slice = |rank| self.place(rank, step).wrapping_add(self.rank * stride);
+            let slice = |rank| self.place(rank, step).wrapping_add(offset(self.rank));
             let read = |rank| unpack(&incoming.get(rank), &part, slice(rank));
             let outcome = self.arrivals(step, len, read).await;
             self.finish(step);

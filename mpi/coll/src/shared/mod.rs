@@ -8,5 +8,6 @@ mod board;
 mod copy;
 mod reduce;
 mod region;
+mod shuttles;
 
 pub(crate) use board::Board;

@@ -59,6 +59,7 @@ struct Layout {
     sleepers: usize,
     buffers: usize,
     buffer_len: usize,
+    shuttles: usize,
     len: usize,
 }
 
@@ -68,12 +69,14 @@ impl Layout {
         let finished = POSTS * ranks * size_of::<Post>();
         let sleepers = finished + ranks * size_of::<Finished>();
         let buffers = (sleepers + ranks * size_of::<AtomicU32>()).next_multiple_of(PAGE);
-        let len = buffers + ranks * BUFFERS * buffer_len;
+        let shuttles = buffers + ranks * BUFFERS * buffer_len;
+        let len = shuttles + 2 * buffer_len;
         Self {
             finished,
             sleepers,
             buffers,
             buffer_len,
+            shuttles,
             len,
         }
     }
@@ -145,6 +148,13 @@ impl Region {
     #[inline]
     pub fn buffer(&self, rank: usize, index: usize) -> *mut u8 {
         let offset = self.layout.buffers + (rank * BUFFERS + index) * self.layout.buffer_len;
+        self.memory.base().wrapping_add(offset)
+    }
+
+    /// One of the two buffers that belong to no rank. They lie above all others.
+    #[inline]
+    pub fn shuttle(&self, index: u8) -> *mut u8 {
+        let offset = self.layout.shuttles + usize::from(index) * self.layout.buffer_len;
         self.memory.base().wrapping_add(offset)
     }
 
