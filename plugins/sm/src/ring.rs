@@ -3,7 +3,7 @@
 //! A frame takes one slot, a cache line whose stamp is written last. A payload that does not fit
 //! beside the header goes to a second ring of lines, so stale payload never looks like a stamp.
 
-use crate::sync::{AtomicU64, Padded, Witness};
+use crate::sync::{AtomicU64, Padded, Witness, prefetch_to_write};
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use trunkline_plugin_sdk::{Header, PeerId};
@@ -14,6 +14,8 @@ const INLINE: usize = 40;
 const SHARED_INLINE: usize = INLINE - size_of::<PeerId>();
 /// Each noted claim flips this bit of the claimed line count, which so tells whether it succeeded.
 const NOTED: u32 = 1 << 31;
+/// A writer takes the slot this far ahead from the reader's cache, so that a burst never waits for it.
+const WRITE_AHEAD: u32 = 8;
 
 #[repr(C, align(64))]
 struct Slot {
@@ -283,6 +285,7 @@ impl<'a, const SLOTS: usize, const LINES: usize> Writer<'a, SLOTS, LINES> {
         };
         self.next = end;
         self.ring.write(end, outgoing, None, fill);
+        prefetch_to_write(self.ring.slot(end.slot.wrapping_add(WRITE_AHEAD)));
         true
     }
 
