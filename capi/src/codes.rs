@@ -34,7 +34,7 @@ pub fn class(abi: Abi, code: i32) -> Option<Class> {
 pub fn name(abi: Abi, code: i32) -> Option<&'static str> {
     let constant = ERROR_CLASSES
         .iter()
-        .find(|constant| abi.value(**constant) == code.into());
+        .find(|constant| abi.value(**constant) == i64::from(code));
     constant.map(|constant| constant.name)
 }
 

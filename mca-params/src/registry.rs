@@ -96,9 +96,6 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// For [`Registry::load`], when the program sets nothing itself.
-    pub const NO_OVERRIDES: [(&str, &str); 0] = [];
-
     /// Gathers `overrides` (which win, the last first), what the launcher forwarded, the
     /// environment, the user's files and those in `prefix`'s `etc/`.
     pub fn load(

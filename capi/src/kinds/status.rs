@@ -108,7 +108,7 @@ impl Status {
         let (bytes, cancelled) = status.private();
         let source = match status.field(F_SOURCE) {
             rank @ 0.. => rank,
-            special if call.abi.value(PROC_NULL) == special.into() => raw::PROC_NULL,
+            special if call.abi.value(PROC_NULL) == Word::from(special) => raw::PROC_NULL,
             _ => raw::ANY_SOURCE,
         };
         let tag = status.field(F_TAG).max(raw::ANY_TAG);

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use trunkline_bootstrap::snapshot::Threads;
 
-/// The start of the names of our own threads, which never end a wait by themselves.
-const OWN_PREFIX: &str = "trunkline-";
+/// Our own threads, which never end a wait by themselves.
+const OWN: [&str; 2] = ["trunkline-flush", "trunkline-names"];
 
 /// Looks at every thread but the `waiting` ones. The number changes whenever one of them has run.
 pub(crate) fn census(waiting: &[i32]) -> (Threads, u64) {
@@ -16,7 +16,8 @@ pub(crate) fn census(waiting: &[i32]) -> (Threads, u64) {
     for task in tasks.flatten() {
         let id = task.file_name().to_str().and_then(|id| id.parse().ok());
         let task = task.path();
-        if id.is_some_and(|id| waiting.contains(&id)) || read(&task, "comm").starts_with(OWN_PREFIX)
+        if id.is_some_and(|id| waiting.contains(&id))
+            || OWN.contains(&read(&task, "comm").trim_end())
         {
             continue;
         }

@@ -177,6 +177,10 @@ impl Ob1 {
         let mut accounts: BTreeMap<_, i64> = guests.collect();
         let balances = self.partners.all().map(|it| (it.index, it.balance()));
         for (peer, balance) in balances.collect::<Vec<_>>() {
+            // A process that is ending keeps the partners of guests that it has dismissed.
+            if peer >= self.partners.job_size() && !self.is_guest(peer) {
+                continue;
+            }
             let account = accounts.entry(self.id_of(peer) >> RANK_BITS).or_default();
             *account = account.wrapping_add(balance);
         }

@@ -47,7 +47,8 @@
 // acknowledged, and resends them.
 #define TL_MODULE_CAN_FAIL 1
 
-// The host promises another send or a `flush` soon, so the frame may be held back briefly.
+// Another send or a `flush` is likely soon, so the frame may be held back briefly. It must leave
+// within milliseconds even if neither comes.
 #define TL_SEND_MORE 1
 
 // Also do the costly checks that most `progress` calls skip. The host sets this every so often

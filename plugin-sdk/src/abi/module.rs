@@ -11,7 +11,8 @@ use abi_stable::StableAbi;
 /// acknowledged, and resends them.
 pub const MODULE_CAN_FAIL: u32 = 1;
 
-/// The host promises another send or a `flush` soon, so the frame may be held back briefly.
+/// Another send or a `flush` is likely soon, so the frame may be held back briefly. It must leave
+/// within milliseconds even if neither comes.
 pub const SEND_MORE: u32 = 1;
 
 /// Also do the costly checks that most `progress` calls skip. The host sets this every so often

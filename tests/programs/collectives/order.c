@@ -135,6 +135,26 @@ static void bad_roots_are_refused(void)
     MPI_Barrier(world);
 }
 
+/* A pair that shares memory notices unequal counts, and must stay in step afterwards. */
+static void a_wrong_count_spoils_no_later_call(void)
+{
+    enum { COUNT = 1000 };
+    int terms[COUNT], sums[COUNT];
+    MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
+    for (int root = 0; size == 2 && root < size; root++) {
+        fill(terms, COUNT, 1, rank, root);
+        int code = MPI_Reduce(terms, sums, rank == root ? 10 : COUNT, MPI_INT, MPI_SUM, root, world);
+        CHECK((code == MPI_SUCCESS) == (rank != root));
+        for (int round = 0; round < 3; round++, case_number++) {
+            fill(terms, COUNT, 1, rank, 0);
+            CHECK(MPI_Allreduce(terms, sums, COUNT, MPI_INT, MPI_SUM, world) == MPI_SUCCESS);
+            for (int i = 0; i < COUNT; i++)
+                CHECK(sums[i] == datum(0, 0, i) + datum(1, 0, i));
+        }
+    }
+    MPI_Comm_set_errhandler(world, MPI_ERRORS_ARE_FATAL);
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -147,5 +167,6 @@ int main(int argc, char **argv)
     barrier_holds_ranks();
     sleepers_wake();
     bad_roots_are_refused();
+    a_wrong_count_spoils_no_later_call();
     return finish();
 }

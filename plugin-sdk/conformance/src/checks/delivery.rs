@@ -115,6 +115,14 @@ pub(super) fn flush(node: &mut Node) -> Remark {
         node.receive(4)?;
     }
     node.swap(&[])?;
+    // Nor does it flush this time, as when the program computes.
+    if node.leads() {
+        node.send(HELD, 8)?;
+    }
+    if !node.leads() || node.is_alone() {
+        node.receive(5)?;
+    }
+    node.swap(&[])?;
     PASSED
 }
 

@@ -84,7 +84,7 @@ pub(crate) const CHECKS: &[Check] = &[
     check(
         "flush",
         delivery::flush,
-        "flush sends the frames that were held back under SEND_MORE",
+        "frames that are held back under SEND_MORE leave at a flush, and soon without one",
     ),
     check(
         "sleeping",

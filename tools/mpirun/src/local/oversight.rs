@@ -83,6 +83,8 @@ impl Local {
     }
 
     pub(super) fn on_snapshot(&mut self, id: RankId, request: &Message) {
+        // A stall that crossed the inquiry ends with its answer too.
+        self.stalled.remove(&id);
         let round = (self.ranks.get_mut(&id)).and_then(|rank| rank.overseen.asked.take());
         let snapshot = Snapshot::decode(&unescape(request.get("data").unwrap_or_default()));
         if let Some((round, snapshot)) = round.zip(snapshot) {
