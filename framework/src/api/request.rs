@@ -33,21 +33,35 @@ impl Request {
         if self.0 == 0 {
             return Some(Status::EMPTY);
         }
-        let status = with_engine(|engine| engine.pml.take_request(self.0))?;
-        self.0 = 0;
-        Some(status)
+        if !with_engine(|engine| engine.pml.has_ended(self.0)) {
+            return None;
+        }
+        let id = mem::take(&mut self.0);
+        Some(with_engine(|engine| engine.pml.collect(id)))
     }
 
     /// Makes progress until it ends.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Status {
-        match self.into_raw() {
-            0 => {
-                flush();
-                Status::EMPTY
-            }
-            id => wait_on_protocol(move || Topic::Request(id), |pml| pml.take_request(id)),
+        let id = self.into_raw();
+        if id == 0 {
+            flush();
+            return Status::EMPTY;
         }
+        let has_ended = with_engine(
+            #[inline(always)]
+            |engine| {
+                engine.pml.flush();
+                engine.pml.has_ended(id)
+            },
+        );
+        if !has_ended {
+            await_end(id);
+        }
+        with_engine(
+            #[inline(always)]
+            |engine| engine.pml.collect(id),
+        )
     }
 
     /// The subject of a wait for it.
@@ -62,7 +76,7 @@ impl Request {
         with_engine(|engine| {
             engine.pml.cancel(self.0);
             for _ in 0..ROUNDS {
-                if engine.pml.peek_request(self.0).is_none() {
+                if !engine.pml.has_ended(self.0) {
                     engine.poll_all(true);
                 }
             }
@@ -97,6 +111,11 @@ impl Request {
         self.cancel();
         mem::replace(self, Self::DONE).wait();
     }
+}
+
+#[inline(never)]
+fn await_end(id: RequestId) {
+    wait_on_protocol(Topic::Request(id), |pml| pml.has_ended(id));
 }
 
 impl Future for Request {

@@ -157,7 +157,7 @@ impl Team {
         // SAFETY: the buffer outlives the wait.
         match unsafe { self.start_send(lane, to, tag, data, mode, true) }.into_raw() {
             0 => Ok(()),
-            pending => wait_slowly(Request(pending)).fault.map_or(Ok(()), Err),
+            pending => Request(pending).wait().fault.map_or(Ok(()), Err),
         }
     }
 
@@ -188,15 +188,16 @@ impl Team {
         // SAFETY: the buffer outlives the wait, on either path.
         let request = unsafe {
             if !is_threaded() && with_engine(|engine| engine.pml.receive_directly(pattern, data)) {
-                match wait_on_protocol(|| Topic::DirectReceive, Ob1::direct_outcome) {
-                    Ok(status) => return status,
-                    Err(request) => Request(request),
+                wait_on_protocol(Topic::DirectReceive, Ob1::is_direct_over);
+                match with_engine(|engine| engine.pml.end_direct()) {
+                    0 => return with_engine(|engine| engine.pml.direct_status()),
+                    request => Request(request),
                 }
             } else {
                 self.irecv(lane, from, tag, data)
             }
         };
-        wait_slowly(request)
+        request.wait()
     }
 
     /// Starts a receive. `from` and `tag` may be [`ANY`].
@@ -254,31 +255,56 @@ impl Team {
         mode: Mode,
         blocking: bool,
     ) -> Request {
-        let context = 2 * self.contexts.get(to as usize).unwrap_or(&self.context.0) + lane as u32;
-        let envelope = Envelope {
-            peer: self.peers[to as usize].0,
-            context,
-            home: 2 * self.context.0 + lane as u32,
-            source: self.rank,
-            tag,
+        let envelope = self.envelope(lane, to, tag);
+        let is_sent = mode == Mode::Standard
+            && with_engine(
+                #[inline(always)]
+                |engine| {
+                    // A sleeping thread has armed neither for a frame to itself nor for a blocked one.
+                    engine.pml.stir();
+                    // SAFETY: the caller's promise is the same.
+                    unsafe { engine.pml.send_express(envelope, data) }
+                },
+            );
+        let request = match is_sent {
+            true => Request::DONE,
+            // SAFETY: the caller's promise is the same.
+            false => unsafe { self.start_any_send(lane, to, tag, data, mode, blocking) },
         };
-        let synchronous = mode == Mode::Synchronous;
-        // SAFETY: the caller's promise is the same.
-        let request = Request(with_engine(|engine| unsafe {
-            // A sleeping thread has armed neither for a frame to itself nor for a blocked one.
-            engine.pml.stir();
-            if !synchronous && engine.pml.send_express(envelope, data) {
-                return 0;
-            }
-            engine.pml.send(envelope, data, synchronous, blocking)
-        }));
         Peer(envelope.peer).count_sent(data.len());
         request
     }
-}
 
-/// Keeps a second copy of the wait loop out of the callers' fast paths.
-#[inline(never)]
-fn wait_slowly(request: Request) -> Status {
-    request.wait()
+    /// Takes the arguments afresh, so that the express path keeps nothing in memory for it.
+    ///
+    /// # Safety
+    /// `data` must stay readable until the request ends.
+    #[inline(never)]
+    unsafe fn start_any_send(
+        &self,
+        lane: Lane,
+        to: u32,
+        tag: i32,
+        data: &Buffer,
+        mode: Mode,
+        blocking: bool,
+    ) -> Request {
+        let (envelope, synchronous) = (self.envelope(lane, to, tag), mode == Mode::Synchronous);
+        Request(with_engine(|engine| {
+            engine.pml.stir();
+            // SAFETY: the caller's promise is the same.
+            unsafe { engine.pml.send(envelope, data, synchronous, blocking) }
+        }))
+    }
+
+    #[inline(always)]
+    fn envelope(&self, lane: Lane, to: u32, tag: i32) -> Envelope {
+        Envelope {
+            peer: self.peers[to as usize].0,
+            context: 2 * self.contexts.get(to as usize).unwrap_or(&self.context.0) + lane as u32,
+            home: 2 * self.context.0 + lane as u32,
+            source: self.rank,
+            tag,
+        }
+    }
 }

@@ -70,9 +70,9 @@ impl Ob1 {
 impl Core {
     fn flush_modules(&mut self) {
         self.wire.held = false;
-        (self.transports.modules.iter()).for_each(|module| module.flush());
         self.bursts.number += 1;
         self.bursts.end_absence(|| self.wire.surroundings.now());
+        (self.transports.modules.iter()).for_each(|module| module.flush());
     }
 
     /// Whether a send follows others to the same peer so closely that more are likely.

@@ -85,7 +85,7 @@ impl Ob1 {
     /// Starts a blocking receive without a request, if its context is quiet.
     ///
     /// # Safety
-    /// The buffer must stay in place and writable until [`Self::direct_outcome`] gives a value.
+    /// The buffer must stay in place and writable until [`Self::end_direct`].
     #[inline(always)]
     pub unsafe fn receive_directly(&mut self, pattern: Pattern, buffer: &Buffer) -> bool {
         let Core {
@@ -102,19 +102,23 @@ impl Ob1 {
         possible
     }
 
-    /// The status of the direct receive, or the request to wait for instead.
+    /// Whether the direct receive has its message, or a request that takes over.
     #[inline(always)]
-    pub fn direct_outcome(&mut self) -> Option<Result<Status, RequestId>> {
-        let direct = &mut self.core.direct;
-        if direct.pattern.context != Direct::NO_CONTEXT {
-            return None;
-        }
-        direct.buffer = ptr::null();
-        Some(if direct.request == 0 {
-            Ok(direct.status)
-        } else {
-            Err(direct.request)
-        })
+    pub fn is_direct_over(&self) -> bool {
+        self.core.direct.pattern.context == Direct::NO_CONTEXT
+    }
+
+    /// Ends a direct receive that is over. Returns the request to wait for instead, or 0.
+    #[inline(always)]
+    pub fn end_direct(&mut self) -> RequestId {
+        self.core.direct.buffer = ptr::null();
+        self.core.direct.request
+    }
+
+    /// The status of the direct receive that ended last, if no request took over.
+    #[inline(always)]
+    pub fn direct_status(&self) -> Status {
+        self.core.direct.status
     }
 
     /// Starts a receive.

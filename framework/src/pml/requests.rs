@@ -151,6 +151,7 @@ impl Requests {
         &mut self.slots[id as usize]
     }
 
+    #[inline(always)]
     pub fn phase(&self, id: RequestId) -> Phase {
         self.slots[id as usize].phase
     }
@@ -203,12 +204,16 @@ impl super::Ob1 {
         self.core.requests.peek(id)
     }
 
-    /// Frees a request other than 0, if it has ended.
     #[inline(always)]
-    pub fn take_request(&mut self, id: RequestId) -> Option<Status> {
-        let status = self.core.requests.peek(id)?;
+    pub fn has_ended(&self, id: RequestId) -> bool {
+        matches!(self.core.requests.phase(id), Phase::Done)
+    }
+
+    /// Frees a request other than 0 that has ended, and returns its status.
+    #[inline(always)]
+    pub fn collect(&mut self, id: RequestId) -> Status {
         self.core.requests.release(id);
-        Some(status)
+        self.core.requests.slot(id).status
     }
 
     /// Lets a request other than 0 end by itself.

@@ -253,7 +253,12 @@ impl Core {
         }
         let start = self.announcement(partner, send);
         if !self.sends[send as usize].announced {
-            let flags = if start.eager > 0 { SEND_MORE } else { 0 };
+            // One that needs an answer goes ahead alone, so that the answer crosses the first data.
+            let flags = if start.eager > 0 && start.eager == start.total {
+                SEND_MORE
+            } else {
+                0
+            };
             if !self.send_ordered(
                 partner,
                 envelope.header(Kind::Start),

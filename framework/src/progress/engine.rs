@@ -43,13 +43,16 @@ unsafe impl Send for Engine {}
 /// Runs `body` on the engine, then wakes the thread that sleeps on its behalf if need be.
 #[inline(always)]
 pub(crate) fn with_engine<R>(body: impl FnOnce(&mut Engine) -> R) -> R {
-    ENGINE.with(|engine| {
-        let result = body(engine);
-        if engine.bedside.is_sleeping() {
-            engine.take_activity();
-        }
-        result
-    })
+    ENGINE.with(
+        #[inline(always)]
+        |engine| {
+            let result = body(engine);
+            if engine.bedside.is_sleeping() {
+                engine.take_activity();
+            }
+            result
+        },
+    )
 }
 
 impl Engine {

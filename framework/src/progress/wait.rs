@@ -145,40 +145,42 @@ pub fn block_on_as<F: Future>(subject: impl Fn() -> Subject, future: F) -> F::Ou
     })
 }
 
-/// Makes progress until the protocol gives a value. With one thread and no task, the first spins
-/// stay inside the engine.
+/// Makes progress until the protocol is `done`. With one thread and no task, the first spins stay
+/// inside the engine.
+///
+/// It returns nothing, since a status that is passed up through options is copied in pieces that
+/// the processor cannot forward from its stores.
 #[inline(always)]
-pub(crate) fn wait_on_protocol<R>(
-    topic: impl Fn() -> Topic,
-    ready: impl Fn(&mut Ob1) -> Option<R>,
-) -> R {
-    let quick = with_engine(|engine| {
-        engine.pml.flush();
-        let mut rounds = if is_threaded() || tasks::any() {
-            0
-        } else {
-            engine.patience.spins / 2
-        };
-        let mut stopwatch = Stopwatch::default();
-        loop {
-            match ready(&mut engine.pml) {
-                None if rounds > 0 => rounds -= 1,
-                outcome => return outcome,
+pub(crate) fn wait_on_protocol(topic: Topic, done: impl Fn(&Ob1) -> bool) {
+    let is_done = with_engine(
+        #[inline(always)]
+        |engine| {
+            engine.pml.flush();
+            let rounds = if is_threaded() || tasks::any() {
+                0
+            } else {
+                engine.patience.spins / 2
+            };
+            let mut stopwatch = Stopwatch::default();
+            for _ in 0..rounds {
+                let busy = engine.poll(1);
+                if done(&engine.pml) {
+                    return true;
+                }
+                stopwatch.note_poll(busy);
             }
-            stopwatch.note_poll(engine.poll(1));
-        }
-    });
-    quick.unwrap_or_else(|| {
-        wait_long(
-            || Subject(topic()),
-            || with_engine(|engine| ready(&mut engine.pml)),
-        )
-    })
+            done(&engine.pml)
+        },
+    );
+    if !is_done {
+        wait_long(topic, &done);
+    }
 }
 
 #[inline(never)]
-fn wait_long<R>(subject: impl Fn() -> Subject, ready: impl FnMut() -> Option<R>) -> R {
-    wait_after_first_look(subject, ready)
+fn wait_long(topic: Topic, done: &dyn Fn(&Ob1) -> bool) {
+    let ready = || with_engine(|engine| done(&engine.pml)).then_some(());
+    wait_after_first_look(|| Subject(topic), ready);
 }
 
 #[inline(always)]

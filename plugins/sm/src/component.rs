@@ -32,7 +32,7 @@ impl Component for SmComponent {
         )?;
         let fragment = host.size(
             "fragment_size",
-            "8k",
+            "16k",
             "Bytes per frame of a message that is pipelined through shared memory",
         )?;
         Ok(Self(Settings {

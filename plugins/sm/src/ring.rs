@@ -3,9 +3,10 @@
 //! A frame takes one slot, a cache line whose stamp is written last. A payload that does not fit
 //! beside the header goes to a second ring of lines, so stale payload never looks like a stamp.
 
-use crate::sync::{AtomicU64, Padded, Witness, prefetch_to_write};
+use crate::sync::{AtomicU64, Padded, Witness};
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use trunkline_copier::prefetch_to_write;
 use trunkline_plugin_sdk::{Header, PeerId};
 
 const LINE: usize = 64;

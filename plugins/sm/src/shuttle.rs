@@ -12,7 +12,7 @@ use crate::segment::{RINGS, Segment, kind};
 use std::cell::UnsafeCell;
 use trunkline_plugin_sdk::{Endpoint, Flow, Header, Sink};
 
-const BLOCK: usize = 8 << 10;
+const BLOCK: usize = 16 << 10;
 /// How many blocks come with each ring. They are its writer's at first.
 pub const BLOCKS: usize = 32;
 /// The payloads that take a block. Shorter ones are too few lines to gain.

@@ -27,13 +27,3 @@ impl Witness {
         self.0.with_mut(|_| ());
     }
 }
-
-/// Starts to take a cache line from other cores. It is only a hint, which other processors go without.
-#[inline(always)]
-pub fn prefetch_to_write<T>(_line: &T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch changes nothing that a program can see, and old processors skip it.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
-    }
-}

@@ -197,7 +197,10 @@ impl Pair {
         {
             operation.status = match operation.request {
                 0 => Some(Status::EMPTY),
-                request => self.ranks[operation.rank].take_request(request),
+                request => {
+                    let pml = &mut self.ranks[operation.rank];
+                    pml.has_ended(request).then(|| pml.collect(request))
+                }
             };
             let Some(status) = operation.status else {
                 continue;

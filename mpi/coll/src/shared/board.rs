@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 use std::task::Poll;
 
-use trunkline_copier::{Copier, LEAST_TIMED};
+use trunkline_copier::{Copier, LEAST_TIMED, prefetch_to_write};
 use trunkline_framework::oversight::{Stopwatch, is_counting};
 use trunkline_framework::{Fault, Peer, Team, drowsy, job, note_activity};
 
@@ -36,7 +36,7 @@ pub(crate) struct Board {
     /// The last step that used each of this rank's buffers.
     last_use: [Cell<u64>; BUFFERS],
     copier: Cell<Copier>,
-    /// Present while there are two ranks, and they have agreed on every step.
+    /// Present if there are two ranks.
     shuttles: Cell<Option<Shuttles>>,
 }
 
@@ -52,6 +52,8 @@ pub(super) struct Step {
     buffer: Option<usize>,
     /// What the first two ranks write instead of that buffer of their own.
     shuttles: [Option<u8>; 2],
+    /// Who held the shuttles before, if this step has moved any.
+    former: Option<Shuttles>,
 }
 
 /// How many buffers a collective takes turns with.
@@ -109,6 +111,7 @@ impl Board {
             number,
             buffer: None,
             shuttles: [None; 2],
+            former: None,
         }
         .holding(len, pace);
         match pace {
@@ -123,6 +126,7 @@ impl Board {
         if !step.is_inline()
             && let Some(mut shuttles) = self.shuttles.get()
         {
+            step.former = Some(shuttles);
             step.shuttles = shuttles.hand_over(writers);
             self.shuttles.set(Some(shuttles));
         }
@@ -187,6 +191,8 @@ impl Board {
         post.len.store(len, Relaxed);
         // Pairs with the load in `reach`.
         post.stamp.store(step.number, Release);
+        // Readers still share the posts of the last lap. They may be looking at the next one already.
+        prefetch_to_write(self.region.post(self.rank, step.number + 2));
     }
 
     /// Counts a message to `reader`, or to every other rank, for the traffic report.
@@ -226,7 +232,8 @@ impl Board {
             if post.len.load(Relaxed) == len {
                 read(rank);
             } else {
-                self.shuttles.set(None);
+                // The ranks may differ on whether this step moves any, and neither reads the other.
+                self.shuttles.set(step.former.or(self.shuttles.get()));
                 outcome = Err(Fault::Truncated);
             }
         }
