@@ -11,7 +11,7 @@ use trunkline_tests::{Outcome, Running, target};
 
 use crate::library::{Library, Transport, Vendor};
 use crate::options::Options;
-use crate::program::{Program, WALL_TIME};
+use crate::program::{Program, WALL_TIME, rust_solver};
 use crate::results::{Entrant, Measured, OURS, Samples};
 use crate::sets::{Job, Set};
 
@@ -81,6 +81,9 @@ impl<'a> Bench<'a> {
                 turns.push((Entrant::OursWithTcp, library, Transport::SmAndTcp));
                 turns.push((Entrant::OursReported, library, job.transport));
             }
+            if is_ours && set == "solver" {
+                turns.push((Entrant::OursInRust, library, job.transport));
+            }
             if is_ours && set == "csum" {
                 turns.push((Entrant::OursChecked, library, job.transport));
             }
@@ -131,9 +134,11 @@ impl<'a> Bench<'a> {
             samples.dropped.insert(entrant, "needs root and sshd");
             return Ok(());
         }
-        command
-            .current_dir(&self.folder)
-            .arg(job.program.build(Some(library), &self.folder)?);
+        let program = match entrant {
+            Entrant::OursInRust => rust_solver()?,
+            _ => job.program.build(Some(library), &self.folder)?,
+        };
+        command.current_dir(&self.folder).arg(program);
         command.args(job.program.arguments(&job.cases, self.options.milliseconds));
         let seconds = if is_ours {
             OUR_DEADLINE_SECONDS

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use trunkline_tests::{Outcome, root, run, suites};
+use trunkline_tests::{Outcome, root, run, suites, target};
 
 use crate::library::Library;
 use crate::placement::Lines;
@@ -132,6 +132,22 @@ impl Program {
         results.push((WALL_TIME.to_owned(), outcome.elapsed.as_secs_f64(), None));
         results
     }
+}
+
+/// [`Program::Solver`], as the example in Rust.
+pub fn rust_solver() -> Result<PathBuf> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(root()).args([
+        "build",
+        "--quiet",
+        "--release",
+        "--package",
+        "trunkline-examples",
+        "--bin",
+        "cg",
+    ]);
+    ensure!(cargo.status()?.success(), "cannot build the solver in Rust");
+    Ok(target().join("release/cg"))
 }
 
 /// Intel's own binary, once it is certain to load `library`.

@@ -19,6 +19,8 @@ pub enum Entrant {
     OursReported,
     /// Trunkline with `--mca pml csum`.
     OursChecked,
+    /// The solver in Rust, with its transports linked in.
+    OursInRust,
     /// The machine, with no MPI.
     Floor,
 }
@@ -32,6 +34,7 @@ impl Entrant {
             Self::OursWithTcp => "With tcp loaded",
             Self::OursReported => "With `--report`",
             Self::OursChecked => "Trunkline with csum",
+            Self::OursInRust => "In Rust",
             Self::Floor => "the floor",
         }
     }
