@@ -83,6 +83,9 @@ fn traffic_that_bypasses_messages_is_counted_too() {
             .map(|it| (it.from, it.to, it.bytes / MIB));
         assert_eq!(volumes.collect::<Vec<_>>(), [(0, 1, 100), (1, 0, 50)]);
     }
+    let (_, report) = report_of(counted("memory").ranks(8));
+    assert_eq!(report.pairs.len(), 8 * 7);
+    assert!(pairs(&report).iter().all(|pair| pair.4 == "sm"));
 }
 
 #[test]

@@ -74,6 +74,10 @@ fn count(ledger: &Ledger, peer: Peer, bytes: usize, fetched: bool) {
     let (cell, shared) = (ledger.cell(peer.0), is_threaded());
     (if fetched { &cell.fetched } else { &cell.sent }).add(bytes, shared);
     ledger.size_class(bytes).add(bytes, shared);
+    if cell.route.load(Relaxed) == 0 {
+        // A peer that only shares a region has had no need of its links yet. Ranking notes them.
+        let _ranked = peer.route();
+    }
 }
 
 /// Notes how a peer is reached now, unless it is not reached at all.

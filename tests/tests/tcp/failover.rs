@@ -1,8 +1,9 @@
 //! Rails that die and return, and peers that only seem dead.
 
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
+use trunkline_report::{Event, Report};
 use trunkline_tests::hosts::Hosts;
 use trunkline_tests::{DEADLINE, Signal, wait_until};
 
@@ -24,7 +25,9 @@ fn await_rails(endless: &Endless, rails: &[&str]) {
 fn traffic_leaves_a_silent_rail_and_returns_with_it() {
     let Some(hosts) = two_rails() else { return };
     hosts.resolve(|index| format!("10.78.0.{}", index + 1));
-    let endless = Endless::start(traffic_between(&hosts).mca("btl_tcp_path_timeout", "2"));
+    let report = hosts.file("report.json");
+    let job = traffic_between(&hosts).options(["--report".as_ref(), &*report]);
+    let endless = Endless::start(job.mca("btl_tcp_path_timeout", "2"));
     await_rails(&endless, &["tcp:eth0", "tcp:eth1"]);
     hosts.cut(1, "eth0");
     await_rails(&endless, &["tcp:eth1"]);
@@ -32,6 +35,9 @@ fn traffic_leaves_a_silent_rail_and_returns_with_it() {
     await_rails(&endless, &["tcp:eth0", "tcp:eth1"]);
     let outcome = endless.finish();
     assert_eq!(outcome.stderr.matches("tcp:eth0").count(), 1, "{outcome}");
+    let report: Report = serde_json::from_slice(&fs::read(report).unwrap()).unwrap();
+    let is_loss = |event: &Event| event.kind == "failover" && event.text.contains("tcp:eth0");
+    assert!(report.events.iter().any(is_loss), "{:?}", report.events);
 }
 
 #[test]
