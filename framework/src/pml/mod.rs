@@ -10,6 +10,7 @@ mod burst;
 mod channel;
 mod chores;
 mod cm;
+mod direct;
 mod frame;
 mod guests;
 mod inspect;
@@ -89,7 +90,7 @@ pub(crate) struct Ob1 {
 struct Core {
     requests: requests::Requests,
     matcher: matching::Matcher,
-    direct: receive::Direct,
+    direct: direct::Direct,
     arrivals: arrival::Arrivals,
     sends: Slab<transfer::Outgoing>,
     receives: Slab<transfer::Incoming>,
@@ -137,7 +138,7 @@ impl Ob1 {
             core: Core {
                 requests: requests::Requests::new(),
                 matcher: matching::Matcher::new(),
-                direct: receive::Direct::IDLE,
+                direct: direct::Direct::IDLE,
                 arrivals: arrival::Arrivals::new(),
                 sends: Slab::new(),
                 receives: Slab::new(),

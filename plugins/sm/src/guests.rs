@@ -3,6 +3,7 @@
 //! A peer that dies between claiming a slot of the inbox and publishing it would block the inbox
 //! for good. So guests write to an inbox one at a time, each leaving a note of what it claims.
 
+use crate::inlet::Inlet;
 use crate::module::Sm;
 use crate::ring::Outgoing;
 use crate::segment::{Segment, kind};
@@ -104,7 +105,7 @@ impl Sm {
             self.segment.mend_inbox();
         }
         // A ring that still has frames is closed by a later call.
-        let drained = |inlet: &crate::module::Inlet| inlet.from == guest && inlet.reader.is_empty();
+        let drained = |inlet: &Inlet| inlet.from == guest && inlet.reader.is_empty();
         if let Some(index) = self.inlets.iter().position(drained) {
             self.close_inlet(index);
         }

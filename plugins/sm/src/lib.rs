@@ -23,6 +23,8 @@ mod doorbell;
 #[cfg(not(loom))]
 mod guests;
 #[cfg(not(loom))]
+mod inlet;
+#[cfg(not(loom))]
 mod memory;
 #[cfg(not(loom))]
 mod module;

@@ -2,15 +2,16 @@
 
 use crate::attach::{ASK_AGAIN, Exchange};
 use crate::guests::ROLL_CALL;
+use crate::inlet::Inlet;
 use crate::memory::{Key, Mapping};
 use crate::outlet::Outlet;
 use crate::ring::Outgoing;
 use crate::segment::{LAYOUT_VERSION, RINGS, Reader, Ring, Segment, Writer, kind};
-use crate::shuttle::{self, Shuttle};
+use crate::shuttle;
 use crate::single_copy::Copies;
 use nix::unistd::{getpid, getuid};
 use rustc_hash::FxHashMap;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use trunkline_copier::{Copier, LEAST_TIMED, copy_short};
 use trunkline_plugin_sdk::abi::PROCESS_OVERSUBSCRIBED;
@@ -19,8 +20,6 @@ use trunkline_plugin_sdk::{
     PeerId, Process, Result, Scope, SendFlags, Sent, Sink, Wait,
 };
 
-/// How many frames one call takes from one ring, so that the others get their turn.
-const FRAMES_AT_ONCE: u32 = 64;
 /// How long to sleep when no wake-up can be arranged.
 const NAP: Duration = Duration::from_millis(10);
 
@@ -45,19 +44,9 @@ pub struct Remote {
     copier: Copier,
 }
 
-/// A ring of our segment that one peer writes.
-pub struct Inlet {
-    pub reader: Reader,
-    pub from: PeerId,
-    pub is_guest: bool,
-    ring: usize,
-    /// The blocks that have come from it, the latest last.
-    pub shuttles: Vec<Shuttle>,
-}
-
 pub struct Sm {
     pub(crate) inlets: Vec<Inlet>,
-    inbox: Reader,
+    pub(crate) inbox: Reader,
     /// Indexed by endpoint; `None` after `remove_peer`.
     pub(crate) remotes: Vec<Option<Remote>>,
     pub(crate) endpoints: FxHashMap<PeerId, Endpoint>,
@@ -192,104 +181,6 @@ impl Sm {
         let sent = self.push(endpoint, frame, |to| copier.copy(to, payload))?;
         remote(&mut self.remotes, endpoint)?.copier = copier;
         Ok(sent)
-    }
-
-    #[inline(always)]
-    fn wake_writers(&self) {
-        self.segment
-            .waiters
-            .0
-            .wake_all(|peer| self.exchange.doorbell.ring(peer));
-    }
-
-    /// Delivers from one ring. Returns how many frames there were, and whether the host has enough.
-    #[inline(always)]
-    fn drain(&mut self, inlet: Option<usize>, sink: &mut Sink<'_>) -> (u32, Flow) {
-        let mut count = 0;
-        while count < FRAMES_AT_ONCE {
-            let (reader, writer) = match inlet {
-                Some(index) => {
-                    let Inlet { reader, from, .. } = &mut self.inlets[index];
-                    (reader, Some(*from))
-                }
-                None => (&mut self.inbox, None),
-            };
-            let Some(frame) = reader.peek(writer.is_none()) else {
-                break;
-            };
-            count += 1;
-            let (flow, made_room) = match (frame.kind, inlet) {
-                (kind::DATA, _) => (
-                    sink.deliver(writer.unwrap_or(frame.from), frame.header, frame.payload),
-                    reader.release(frame),
-                ),
-                (kind::SHUTTLE, Some(index)) => (
-                    self.deliver_shuttled(index, frame.header, frame.payload, sink),
-                    self.inlets[index].reader.release(frame),
-                ),
-                _ => {
-                    self.take_own_frame(inlet);
-                    return (count, Flow::Enough);
-                }
-            };
-            if made_room {
-                self.wake_writers();
-            }
-            if flow == Flow::Enough {
-                // The next call starts elsewhere, so that a busy peer starves no other.
-                if let Some(index) = inlet.filter(|_| self.inlets.len() > 1) {
-                    self.inlets.rotate_left(index + 1);
-                }
-                return (count, flow);
-            }
-        }
-        (count, Flow::Continue)
-    }
-
-    /// Handles the next frame of a ring, which is not the host's.
-    #[inline(never)]
-    fn take_own_frame(&mut self, inlet: Option<usize>) {
-        let writer = inlet.map(|index| self.inlets[index].from);
-        let reader = inlet.map_or(&mut self.inbox, |index| &mut self.inlets[index].reader);
-        let Some(frame) = reader.peek(writer.is_none()) else {
-            return;
-        };
-        let (kind, header, from) = (frame.kind, frame.header, writer.unwrap_or(frame.from));
-        let words = frame.payload.first_chunk::<24>().copied();
-        reader.release(frame);
-        match (kind, inlet, words) {
-            (kind::JOIN, None, _) => {
-                let ring = header.low as usize % RINGS;
-                self.inlets.push(Inlet {
-                    reader: Reader::new(&self.segment.rings[ring]),
-                    from,
-                    is_guest: header.high != 0,
-                    ring,
-                    shuttles: Vec::with_capacity(2 * shuttle::BLOCKS),
-                });
-            }
-            (kind::LEAVE, Some(index), _) => self.close_inlet(index),
-            (kind::HELP, _, Some(words)) => self.help(from, header, words),
-            _ => {}
-        }
-        self.wake_writers();
-    }
-
-    /// Frees a ring whose writer has left.
-    pub(crate) fn close_inlet(&mut self, index: usize) {
-        let mut inlet = self.inlets.remove(index);
-        inlet.reader.publish();
-        // Pairs with the claim in `Outlet::take_ring`.
-        self.segment.taken.0.fetch_and(!(1 << inlet.ring), Release);
-    }
-
-    #[inline(never)]
-    fn drain_inbox(&mut self, sink: &mut Sink<'_>) -> (u32, Flow) {
-        self.drain(None, sink)
-    }
-
-    fn has_frames(&self) -> bool {
-        !self.inbox.is_empty() || self.inlets.iter().any(|inlet| !inlet.reader.is_empty())
     }
 
     /// Asks for a wake-up from every peer that had no room. `None` if one has room now; otherwise
