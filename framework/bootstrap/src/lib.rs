@@ -272,7 +272,11 @@ impl Bootstrap {
     /// Asks our launcher or the helper; `None` if there is neither.
     fn ask(&mut self, request: &Message, reply: &str) -> Option<Result<Message>> {
         match &mut self.helper {
-            Some(helper) => helper.ask(request, reply),
+            // A spawned rank that fails at once may end the helper before its answer has left.
+            Some(helper) => match helper.ask(request, reply)? {
+                Err(Error::LauncherGone) => Some(Err(Error::SpawnedWorldFailed)),
+                outcome => Some(outcome),
+            },
             None => self.server.as_mut()?.ask(request, reply),
         }
     }
