@@ -10,6 +10,8 @@ const WORTHWHILE: f64 = 1.15;
 
 /// An eager message that comes before its receive is held whole, so speed is not all that counts.
 const HIGHEST_EAGER_LIMIT: u64 = 1 << 20;
+/// Programs rely on small sends not blocking, so no gain lowers a limit to less than this.
+const LOWEST_EAGER_LIMIT: u64 = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protocol {
@@ -93,7 +95,8 @@ impl Sweeps {
             (0..measured).map(|step| time(step).ln()).sum()
         };
         let limits = (0..measured).map(size);
-        let limits = limits.filter(|&limit| limit <= HIGHEST_EAGER_LIMIT);
+        let allowed = present.eager_limit.min(LOWEST_EAGER_LIMIT)..=HIGHEST_EAGER_LIMIT;
+        let limits = limits.filter(|limit| allowed.contains(limit));
         // Of equals the first wins, so what was not measured stays as it is.
         let choices = [present.eager_limit].into_iter().chain(limits);
         let choices = choices.flat_map(|eager_limit| {
@@ -132,7 +135,7 @@ mod tests {
     #[test]
     fn clear_gains_move_the_crossovers() {
         let best = sweeps("eerrrdddddd", 0.5).best(PRESENT);
-        assert_eq!(best.eager_limit, 8 << 10);
+        assert_eq!(best.eager_limit, LOWEST_EAGER_LIMIT);
         assert_eq!(best.rdma_threshold, Some(128 << 10));
         let best = sweeps("eeeeeeeeeee", 0.5).best(PRESENT);
         assert_eq!(best.eager_limit, HIGHEST_EAGER_LIMIT);

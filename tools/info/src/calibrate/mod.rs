@@ -24,7 +24,7 @@ use rank::Task;
 use traffic::Speed;
 
 /// Each protocol is timed in this many jobs, since one may share its cores with other work.
-const ROUNDS: usize = 2;
+const ROUNDS: usize = 4;
 
 /// A rail, what it measured, and the figures that follow.
 struct Calibrated {
