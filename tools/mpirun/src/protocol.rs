@@ -152,6 +152,8 @@ pub enum Order {
     Inquire(u32),
     /// Kills a world that could not start in full.
     Cancel(WorldId),
+    /// Tells a daemon that its last message has arrived, so that it may go.
+    Dismiss,
     /// Ends the job: ranks that still run get `signal`, and SIGKILL after `grace`.
     End {
         signal: i32,

@@ -143,7 +143,7 @@ impl Local {
                 let grace = if signal == 0 { OUTPUT_GRACE } else { grace };
                 self.phase = Phase::Ending(Instant::now() + grace);
             }
-            Order::Start(_) | Order::End { .. } | Order::Adopt { .. } => {}
+            Order::Start(_) | Order::End { .. } | Order::Adopt { .. } | Order::Dismiss => {}
         }
     }
 

@@ -171,14 +171,25 @@ impl Keeper {
             })?;
             patience = self.settings.link_timeout;
             // A daemon's last message is `None`.
-            let deliver = |report: Option<Report>| {
-                report
-                    .map(|report| self.mailbox.post(Event::Report(report)))
-                    .is_some()
-            };
-            if self.link.resume(connection).run(deliver).is_ok() {
+            let mut has_finished = false;
+            let _broken = self.link.resume(connection).run(|report: Option<Report>| {
+                has_finished |= report.is_none();
+                self.mailbox
+                    .post(report.map_or_else(|| self.dismiss(), Event::Report));
+                true
+            });
+            if has_finished {
                 return Ok(());
             }
         }
+    }
+
+    /// A closed connection could not tell the daemon that all has arrived, since a reset may look the same.
+    fn dismiss(&self) -> Event {
+        self.link.send(&Addressed {
+            to: Some(self.host.id),
+            order: Order::Dismiss,
+        });
+        Event::ChildGone(self.host.id)
     }
 }

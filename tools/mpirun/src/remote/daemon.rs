@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -43,7 +43,6 @@ pub fn serve(parent_key: &OsStr) -> Result<()> {
         link: Link::default(),
         mailbox: node.mailbox.clone(),
         link_timeout: Mutex::new(FIRST_CONTACT),
-        said_goodbye: AtomicBool::new(false),
     });
     let greeting = Greeting {
         version: VERSION.to_owned(),
@@ -59,10 +58,9 @@ pub fn serve(parent_key: &OsStr) -> Result<()> {
 }
 
 fn relay(node: &mut Node, parent: &Parent) -> Result<()> {
-    let mut orphaned = false;
+    let (mut orphaned, mut said_goodbye) = (false, false);
     while !(orphaned && node.is_finished()) {
-        // Relaxed: the flag guards no other data.
-        if node.is_finished() && !parent.said_goodbye.swap(true, Ordering::Relaxed) {
+        if node.is_finished() && !std::mem::replace(&mut said_goodbye, true) {
             parent.link.send(&None::<Report>);
         }
         for event in node.wait(None)? {
@@ -125,7 +123,6 @@ struct Parent {
     link: Link,
     mailbox: Mailbox,
     link_timeout: Mutex<Duration>,
-    said_goodbye: AtomicBool,
 }
 
 impl Parent {
@@ -173,16 +170,20 @@ impl Parent {
             // Of the connections that the parent opens, it uses one.
             if let Ok(session) = self.link.accept(connection) {
                 let generation = session.generation();
-                let ending = session.run(|addressed| self.deliver(addressed));
-                let ending = ending.map_or_else(|e| self.link.ending(&e), |()| Ending::Lost);
-                self.await_return(generation, ending);
+                match session.run(|addressed| self.deliver(addressed)) {
+                    Ok(()) => self.mailbox.post(Event::ParentGone),
+                    Err(error) => self.await_return(generation, self.link.ending(&error)),
+                }
             }
         });
     }
 
+    /// Returns whether more is to come.
     fn deliver(&self, addressed: Addressed) -> bool {
-        if let Order::Adopt { settings, .. } = &addressed.order {
-            *lock(&self.link_timeout) = settings.link_timeout;
+        match &addressed.order {
+            Order::Adopt { settings, .. } => *lock(&self.link_timeout) = settings.link_timeout,
+            Order::Dismiss => return false,
+            _ => {}
         }
         self.mailbox.post(Event::Order(addressed));
         true
@@ -193,8 +194,6 @@ impl Parent {
         // The parent may notice the break later than we did.
         let patience = *lock(&self.link_timeout) + SILENCE;
         match ending {
-            // Relaxed: as in `relay`.
-            Ending::Closed if self.said_goodbye.load(Ordering::Relaxed) => {}
             Ending::Closed => thread::sleep(CLOSED_GRACE),
             // A parent that has ended takes its agent along, which closes our output.
             Ending::Reset => {
