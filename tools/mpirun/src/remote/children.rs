@@ -186,10 +186,11 @@ impl Keeper {
 
     /// A closed connection could not tell the daemon that all has arrived, since a reset may look the same.
     fn dismiss(&self) -> Event {
-        self.link.send(&Addressed {
+        // The session holds the link's lock while it delivers, so the node sends this.
+        self.mailbox.post(Event::Order(Addressed {
             to: Some(self.host.id),
             order: Order::Dismiss,
-        });
+        }));
         Event::ChildGone(self.host.id)
     }
 }

@@ -195,7 +195,7 @@ impl Session {
     }
 
     /// Hands over messages, in order and once each, until the connection ends or `deliver` returns
-    /// false.
+    /// false. That runs under the link's lock.
     pub fn run<T: DeserializeOwned>(self, mut deliver: impl FnMut(T) -> bool) -> io::Result<()> {
         let Self {
             link,
