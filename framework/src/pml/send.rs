@@ -99,6 +99,7 @@ impl Ob1 {
             envelope,
             buffer: buffer.clone(),
             synchronous,
+            blocking,
             start: None,
             announced: false,
             eager_sent: 0,
@@ -253,8 +254,10 @@ impl Core {
         }
         let start = self.announcement(partner, send);
         if !self.sends[send as usize].announced {
-            // One that needs an answer goes ahead alone, so that the answer crosses the first data.
-            let flags = if start.eager > 0 && start.eager == start.total {
+            // Sent ahead alone, it has its answer by the time that the first data has left. In an
+            // exchange the peer is busy sending, and the extra system call gains nothing.
+            let goes_ahead = start.eager < start.total && self.sends[send as usize].blocking;
+            let flags = if start.eager > 0 && !goes_ahead {
                 SEND_MORE
             } else {
                 0

@@ -13,6 +13,8 @@ pub(super) struct Outgoing {
     pub envelope: Envelope,
     pub buffer: Buffer,
     pub synchronous: bool,
+    /// Its sender does nothing else until it ends.
+    pub blocking: bool,
     /// Its announcement, once that has been decided.
     pub start: Option<Start>,
     pub announced: bool,
