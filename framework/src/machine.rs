@@ -67,6 +67,11 @@ pub(crate) fn processors(local_size: u32) -> u32 {
     }
 }
 
+/// This rank's place among those of its host, if the launcher says.
+pub(crate) fn local_rank() -> Option<usize> {
+    env::var("MPI_LOCALRANKID").ok()?.parse().ok()
+}
+
 /// The tightest processor quota of this process's cgroups, in processors.
 pub(crate) fn processor_quota() -> Option<f64> {
     quota_under(

@@ -4,7 +4,7 @@ use crate::bml::{Card, Path, Transports};
 use crate::loader::Framework;
 use crate::oversight::{Subject, Topic, traffic};
 use crate::pml::{Ob1, RANK_BITS, Settings, Surroundings};
-use crate::progress::{Engine, Patience, with_engine};
+use crate::progress::{Engine, Patience, settle_at, with_engine};
 use crate::{
     Error, Peer, guarded, launcher, machine, parameters, wait_as, wait_for, with_parameters,
 };
@@ -195,6 +195,10 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     let mut pml = Ob1::new(process.id, job.size, transports, settings, world);
     if mtl.is_some() {
         pml.use_cm(job.size)?;
+    }
+    let place = machine::local_rank().or(job.single_host.then_some(job.rank as usize));
+    if let Some(place) = place.filter(|_| job.oversubscribed) {
+        settle_at(place);
     }
     let started = Engine::new(pml, patience(&job, &choices), overseen);
     with_engine(|engine| *engine = started);

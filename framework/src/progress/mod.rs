@@ -1,6 +1,7 @@
 //! Drives modules, protocol and background tasks, and waits without wasting the processor.
 
 mod engine;
+mod home;
 mod outside;
 mod sleep;
 mod tasks;
@@ -8,6 +9,7 @@ mod vigil;
 mod wait;
 
 pub(crate) use engine::{Engine, with_engine};
+pub(crate) use home::settle_at;
 pub(crate) use outside::{await_sockets, wait_outside};
 pub use sleep::drowsy;
 pub use tasks::spawn;

@@ -2,7 +2,7 @@
 
 use super::sleep::Drowsy;
 use super::vigil::Enlisted;
-use super::{tasks, with_engine};
+use super::{home, tasks, with_engine};
 use crate::is_threaded;
 use crate::oversight::{Stopwatch, Subject, Topic};
 use crate::pml::Ob1;
@@ -263,7 +263,7 @@ impl Waiter {
                 .get_or_insert_with(|| Enlisted::new(subject()));
         }
         if yields {
-            self.stopwatch.time(std::thread::yield_now);
+            self.stopwatch.time(home::yield_now);
         } else if let Some(drowsy) = self.drowsy.take() {
             self.stopwatch.time(|| drowsy.sleep());
         } else {

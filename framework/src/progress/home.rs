@@ -1,0 +1,66 @@
+//! Spreads waiting ranks evenly over processors that they share.
+//!
+//! Ranks that keep yielding look cache-hot to the kernel, which then leaves five on one core and
+//! three on the other. Binding them would also hold those that compute, so they only go home.
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::unistd::Pid;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+const YIELDS_PER_LOOK: u32 = 256;
+
+/// This rank's place among those of its host, if they outnumber its processors.
+static PLACE: OnceLock<usize> = OnceLock::new();
+/// Threads may lose each other's counts, which only delays a look.
+static YIELDS: AtomicU32 = AtomicU32::new(0);
+
+pub(crate) fn settle_at(place: usize) {
+    PLACE.get_or_init(|| place);
+}
+
+/// Yields the processor, now and then after moving to this rank's own.
+pub(super) fn yield_now() {
+    let yields = YIELDS.load(Relaxed).wrapping_add(1);
+    YIELDS.store(yields, Relaxed);
+    if let Some(&place) = PLACE
+        .get()
+        .filter(|_| yields.is_multiple_of(YIELDS_PER_LOOK))
+    {
+        // A refusal costs only speed.
+        let _ = go_home(place);
+    }
+    std::thread::yield_now();
+}
+
+#[cold]
+fn go_home(place: usize) -> nix::Result<()> {
+    let this_thread = Pid::from_raw(0);
+    let allowed = sched_getaffinity(this_thread)?;
+    let mut processors = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
+    let count = processors.clone().count().max(1);
+    let home = processors.nth(place % count).unwrap_or_default();
+    if sched_getcpu()? != home {
+        let mut only_home = CpuSet::new();
+        only_home.set(home)?;
+        sched_setaffinity(this_thread, &only_home)?;
+        sched_setaffinity(this_thread, &allowed)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn going_home_leaves_the_mask_as_it_was() {
+        let mask = || sched_getaffinity(Pid::from_raw(0)).unwrap();
+        let before = mask();
+        for place in 0..4 {
+            go_home(place).unwrap();
+            assert_eq!(mask(), before);
+        }
+    }
+}
