@@ -7,6 +7,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use crate::library::Vendor;
+use crate::placement;
 use crate::results::{Entrant, Measured, OURS};
 use crate::sets::size_label;
 
@@ -35,12 +36,17 @@ const PLOTS: [Plot; 2] = [
     },
 ];
 
-/// Writes both plots to `folder`, with a panel for each transport, if sizes were swept.
+/// Writes both plots to `folder`, with a panel for each transport at its commonest placement, if
+/// sizes were swept.
 pub fn draw(results: &[Measured], folder: &Path) -> Result<()> {
-    let sweeps: Vec<&Measured> = results
-        .iter()
-        .filter(|sweep| sweep.set.name == "sweep")
-        .collect();
+    let threshold = placement::threshold(results).unwrap_or(f64::INFINITY);
+    let commonest = |sweep| {
+        placement::split(sweep, threshold)
+            .into_iter()
+            .max_by_key(|part| part.samples[0].lines().count())
+    };
+    let sweeps = results.iter().filter(|sweep| sweep.set.name == "sweep");
+    let sweeps: Vec<Measured> = sweeps.filter_map(commonest).collect();
     if sweeps.is_empty() {
         return Ok(());
     }
@@ -84,10 +90,7 @@ impl Plot {
         let top = points().map(|&(_, height)| height).fold(0.0, f64::max);
 
         let mut chart = ChartBuilder::on(area)
-            .caption(
-                sweep.set.title.trim_end_matches(" (µs)"),
-                ("sans-serif", 20),
-            )
+            .caption(sweep.title().0, ("sans-serif", 20))
             .margin(12)
             .margin_right(30)
             .x_label_area_size(28)

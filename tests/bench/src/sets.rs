@@ -356,13 +356,13 @@ fn all(options: &Options) -> Vec<Set> {
             "Sizes over shared memory (µs)",
             [Job::sized(Core, 2, Sm, &sweep)],
         )
-        .rounds(3),
+        .rounds(7),
         Set::new(
             "sweep",
             "Sizes over TCP loopback (µs)",
             [Job::sized(Core, 2, Tcp, &sweep)],
         )
-        .rounds(3),
+        .rounds(7),
         Set::new(
             "imb",
             "IMB-MPI1 over shared memory (µs)",
