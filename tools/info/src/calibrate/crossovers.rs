@@ -136,7 +136,12 @@ mod tests {
     fn clear_gains_move_the_crossovers() {
         let best = sweeps("eerrrdddddd", 0.5).best(PRESENT);
         assert_eq!(best.eager_limit, LOWEST_EAGER_LIMIT);
-        assert_eq!(best.rdma_threshold, Some(128 << 10));
+        assert!(best.protocol(128 << 10) == Protocol::Direct);
+        let best = sweeps("eeeeeerrrdd", 0.5).best(PRESENT);
+        assert_eq!(
+            (best.eager_limit, best.rdma_threshold),
+            (128 << 10, Some(2 << 20))
+        );
         let best = sweeps("eeeeeeeeeee", 0.5).best(PRESENT);
         assert_eq!(best.eager_limit, HIGHEST_EAGER_LIMIT);
     }
