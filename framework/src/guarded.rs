@@ -1,13 +1,24 @@
-//! A lock that single-threaded programs do not pay for.
+//! A lock that costs no atomic instruction while only one thread uses it.
+//!
+//! All locks are biased towards the first thread that takes one. The first other thread to come
+//! ends the bias for good, so they exclude each other whatever thread level a program has asked for.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::Once;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
 /// Written once, in `init`, before other threads may call in.
 static THREADED: AtomicBool = AtomicBool::new(false);
 
-/// Whether several threads may call in at once.
+/// The thread that the locks are biased towards, or one of the two values below.
+static OWNER: AtomicUsize = AtomicUsize::new(UNCLAIMED);
+const UNCLAIMED: usize = 0;
+const NOBODY: usize = 1;
+/// Complete once the owner can no longer take a lock without seeing that it has lost the bias.
+static REVOCATION: Once = Once::new();
+
+/// Whether the program has asked to call in from several threads at once.
 #[inline(always)]
 pub fn is_threaded() -> bool {
     THREADED.load(Relaxed)
@@ -17,25 +28,77 @@ pub(crate) fn set_threaded(threaded: bool) {
     THREADED.store(threaded, Relaxed);
 }
 
-/// A value behind a lock that uses no atomic instruction unless the process is threaded.
+/// Whether more than one thread may have called in. It is up to date while a lock is held.
+#[inline(always)]
+pub(crate) fn is_shared() -> bool {
+    OWNER.load(Relaxed) == NOBODY
+}
+
+/// An address that no other live thread has. A `thread_local!` would cost a shared library a call.
+#[inline(always)]
+pub(crate) fn this_thread() -> usize {
+    let thread: usize;
+    // SAFETY: each reads the thread pointer where its platform's ABI keeps it, and nothing else.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(pure, nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) thread, options(pure, nomem, nostack, preserves_flags));
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        (thread = libc::pthread_self() as usize);
+    }
+    thread
+}
+
+fn membarrier(command: libc::c_int) -> libc::c_long {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }
+}
+
+/// Makes this thread the owner if there never was one, and otherwise ends the bias.
+#[cold]
+fn claim_or_revoke() {
+    if OWNER.load(Relaxed) == UNCLAIMED {
+        let commands = membarrier(libc::MEMBARRIER_CMD_QUERY).max(0);
+        let revocable = commands & libc::c_long::from(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0;
+        let owner = if revocable { this_thread() } else { NOBODY };
+        let claimed = OWNER.compare_exchange(UNCLAIMED, owner, Relaxed, Relaxed);
+        if claimed.is_ok() && revocable {
+            return;
+        }
+    }
+    REVOCATION.call_once(|| {
+        // The barrier runs on the owner too, and stands in for the fence that `try_biased` omits.
+        let fenced = OWNER.swap(NOBODY, SeqCst) == NOBODY
+            || (membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0
+                && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0);
+        assert!(fenced, "the kernel offers membarrier but refuses it");
+    });
+}
+
+/// A value behind a lock that uses no atomic instruction until a second thread takes any such lock.
 ///
 /// It is not re-entrant, and its holder must never wait for a message.
 pub struct Guarded<T> {
+    /// Only the owner sets it.
+    held_by_owner: AtomicBool,
+    /// Takes over once the bias has ended.
     held: AtomicBool,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: `held` admits one thread at a time. A process that is not threaded has promised, by its
-// thread level, that its calls do not overlap.
+// SAFETY: the two flags together admit one thread at a time.
 unsafe impl<T: Send> Sync for Guarded<T> {}
 
-struct Unlock<'a>(&'a AtomicBool);
+struct Unlock<'a, T>(&'a Guarded<T>);
 
-impl Drop for Unlock<'_> {
+impl<T> Drop for Unlock<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        // Pairs with the swap in `try_lock`.
-        self.0.store(false, Release);
+        // Clearing both spares a branch. Nobody sets `held` while the owner holds the lock, and the
+        // owner never holds it by bias after that. They pair with the loads in `try_unbiased`.
+        self.0.held.store(false, Release);
+        self.0.held_by_owner.store(false, Release);
     }
 }
 
@@ -43,6 +106,7 @@ impl<T> Guarded<T> {
     /// Guards `value`.
     pub const fn new(value: T) -> Self {
         Self {
+            held_by_owner: AtomicBool::new(false),
             held: AtomicBool::new(false),
             value: UnsafeCell::new(value),
         }
@@ -51,10 +115,10 @@ impl<T> Guarded<T> {
     /// Runs `body` with the lock held.
     #[inline(always)]
     pub fn with<R>(&self, body: impl FnOnce(&mut T) -> R) -> R {
-        if !self.try_lock() {
-            self.lock_contended();
+        if !self.try_biased() {
+            self.lock_unbiased();
         }
-        let _unlock = Unlock(&self.held);
+        let _unlock = Unlock(self);
         // SAFETY: the lock is held until `_unlock` drops.
         body(unsafe { &mut *self.value.get() })
     }
@@ -62,36 +126,49 @@ impl<T> Guarded<T> {
     /// Runs `body` with the lock held, unless somebody holds it already.
     #[inline(always)]
     pub fn try_with<R>(&self, body: impl FnOnce(&mut T) -> R) -> Option<R> {
-        if !self.try_lock() {
+        if !self.try_biased() && !self.try_unbiased() {
             return None;
         }
-        let _unlock = Unlock(&self.held);
+        let _unlock = Unlock(self);
         // SAFETY: the lock is held until `_unlock` drops.
         Some(body(unsafe { &mut *self.value.get() }))
     }
 
     #[inline(always)]
-    fn try_lock(&self) -> bool {
-        if self.held.load(Relaxed) {
+    fn try_biased(&self) -> bool {
+        let thread = this_thread();
+        if OWNER.load(Relaxed) != thread || self.held_by_owner.load(Relaxed) {
             return false;
         }
-        if is_threaded() {
-            // Pairs with the store in `Unlock::drop`.
-            return !self.held.swap(true, Acquire);
+        self.held_by_owner.store(true, Relaxed);
+        // Pairs with the barrier in `claim_or_revoke`: that sees the flag, or this sees no bias.
+        compiler_fence(SeqCst);
+        let is_biased = OWNER.load(Relaxed) == thread;
+        if !is_biased {
+            self.held_by_owner.store(false, Release);
         }
-        self.held.store(true, Relaxed);
-        true
+        is_biased
+    }
+
+    #[inline(never)]
+    fn try_unbiased(&self) -> bool {
+        while !REVOCATION.is_completed() {
+            if OWNER.load(Relaxed) == this_thread() {
+                return self.try_biased();
+            }
+            claim_or_revoke();
+        }
+        !self.held_by_owner.load(Acquire)
+            && !self.held.load(Relaxed)
+            && !self.held.swap(true, Acquire)
     }
 
     #[cold]
-    fn lock_contended(&self) {
+    fn lock_unbiased(&self) {
         const SPINS_BEFORE_YIELD: u32 = 64;
-        assert!(
-            is_threaded(),
-            "MPI calls overlap; that needs MPI_THREAD_MULTIPLE"
-        );
         let mut spins = 0;
-        while !self.try_lock() {
+        while !self.try_unbiased() {
+            assert!(is_shared(), "an MPI call was made from inside another");
             if spins < SPINS_BEFORE_YIELD {
                 spins += 1;
                 std::hint::spin_loop();
@@ -105,5 +182,34 @@ impl<T> Guarded<T> {
 impl<T: Default> Default for Guarded<T> {
     fn default() -> Self {
         Self::new(T::default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_that_join_the_owner_lose_no_update() {
+        const EACH: u64 = 200_000;
+        let total = Guarded::new(0u64);
+        let add = || (0..EACH).for_each(|_| total.with(|it| *it = std::hint::black_box(*it) + 1));
+        add();
+        std::thread::scope(|threads| {
+            threads.spawn(add);
+            threads.spawn(add);
+            add();
+        });
+        assert_eq!(total.with(|total| *total), 4 * EACH);
+    }
+
+    #[test]
+    fn a_second_thread_waits_for_a_lock_that_the_owner_holds() {
+        let lock = Guarded::new(());
+        let try_elsewhere = || {
+            std::thread::scope(|threads| threads.spawn(|| lock.try_with(|()| ())).join().unwrap())
+        };
+        assert_eq!(lock.with(|()| try_elsewhere()), None);
+        assert_eq!(try_elsewhere(), Some(()));
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! A message travels down `api`, `pml` (matching and protocols), `bml` (rails and failover) and
 //! `loader` (the plugin's tables), and comes back up the same way; `progress` drives them all.
-//! Everything is one per process, and locked only if [`Options::threads`] was set.
+//! Everything is one per process, and its locks are nearly free until a second thread calls in.
 
 mod api;
 mod bml;
@@ -29,7 +29,8 @@ pub use launcher::{abort, notice};
 pub use parameters::{check_parameters, with_parameters};
 pub use pml::{Fault, Status};
 pub use progress::{
-    block_on, block_on_as, drowsy, flush, note_activity, progress, spawn, wait_as, wait_for,
+    block_on, block_on_as, drowsy, flush, note_activity, polled_always, progress, progress_for,
+    spawn, spawn_woken, tick, wait_as, wait_for,
 };
 pub use runtime::{Job, Options, finalize, init, job};
 pub use trunkline_plugin_sdk::Figures;

@@ -3,7 +3,7 @@
 use super::Request;
 use crate::loader::Module;
 use crate::pml::{Keys, Registrations};
-use crate::progress::with_engine;
+use crate::progress::{polled_always, with_engine};
 use crate::{Error, Peer};
 use std::future::poll_fn;
 use std::task::Poll;
@@ -29,11 +29,11 @@ impl SharedRegion {
 
     /// Maps a region that its `owner` holds, and makes progress on, until this is done.
     pub async fn attach(owner: Peer, key: u64, len: usize) -> Result<Self, Error> {
-        poll_fn(|_| {
+        polled_always(poll_fn(|_| {
             Self::map(owner, Some(key), len)
                 .transpose()
                 .map_or(Poll::Pending, Poll::Ready)
-        })
+        }))
         .await
     }
 

@@ -3,13 +3,13 @@
 use crate::Status;
 use crate::oversight::{Subject, Topic};
 use crate::pml::RequestId;
-use crate::progress::{flush, wait_on_protocol, with_engine};
+use crate::progress::{catch_up, tick, wait_on_protocol, with_engine};
 use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use trunkline_datatype::Buffer;
 
-/// A send, receive or direct copy. Dropping a pending one cancels it and waits for it.
+/// A send, receive or direct copy. As a future it wakes the task that polled it last. Dropping a pending one cancels it and waits for it.
 #[derive(Debug)]
 #[must_use = "dropping a request cancels it"]
 pub struct Request(pub(super) RequestId);
@@ -45,16 +45,19 @@ impl Request {
     pub fn wait(self) -> Status {
         let id = self.into_raw();
         if id == 0 {
-            flush();
+            tick();
             return Status::EMPTY;
         }
-        let has_ended = with_engine(
+        let (has_ended, is_due) = with_engine(
             #[inline(always)]
             |engine| {
                 engine.pml.flush();
-                engine.pml.has_ended(id)
+                (engine.pml.has_ended(id), engine.count_call())
             },
         );
+        if is_due {
+            catch_up();
+        }
         if !has_ended {
             await_end(id);
         }
@@ -108,8 +111,11 @@ impl Request {
 
     #[cold]
     fn abandon(&mut self) {
-        self.cancel();
-        mem::replace(self, Self::DONE).wait();
+        // A request that has ended may be dropped under a lock, where no task may run.
+        if self.take().is_none() {
+            self.cancel();
+            mem::replace(self, Self::DONE).wait();
+        }
     }
 }
 
@@ -122,8 +128,16 @@ impl Future for Request {
     type Output = Status;
 
     #[inline]
-    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Status> {
-        self.take().map_or(Poll::Pending, Poll::Ready)
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Status> {
+        if self.0 != 0
+            && !with_engine(|engine| engine.pml.has_ended_or_wake(self.0, context.waker()))
+        {
+            return Poll::Pending;
+        }
+        Poll::Ready(match mem::take(&mut self.0) {
+            0 => Status::EMPTY,
+            id => with_engine(|engine| engine.pml.collect(id)),
+        })
     }
 }
 

@@ -2,11 +2,12 @@
 
 use super::{Message, Request};
 
+use crate::guarded::is_shared;
 use crate::joining::Hold;
 use crate::oversight::{Subject, Topic};
 use crate::pml::{Envelope, Ob1, Pattern};
-use crate::progress::{wait_on_protocol, with_engine};
-use crate::{Error, Fault, Peer, Status, is_threaded, job};
+use crate::progress::{catch_up, wait_on_protocol, with_engine};
+use crate::{Error, Fault, Peer, Status, job};
 use std::sync::Arc;
 use trunkline_datatype::Buffer;
 
@@ -187,7 +188,8 @@ impl Team {
         let pattern = self.pattern(lane, from, tag);
         // SAFETY: the buffer outlives the wait, on either path.
         let request = unsafe {
-            if !is_threaded() && with_engine(|engine| engine.pml.receive_directly(pattern, data)) {
+            // Another thread could take the place between the two steps that end a direct receive.
+            if with_engine(|engine| !is_shared() && engine.pml.receive_directly(pattern, data)) {
                 wait_on_protocol(Topic::DirectReceive, Ob1::is_direct_over);
                 match with_engine(|engine| engine.pml.end_direct()) {
                     0 => return with_engine(|engine| engine.pml.direct_status()),
@@ -256,22 +258,26 @@ impl Team {
         blocking: bool,
     ) -> Request {
         let envelope = self.envelope(lane, to, tag);
-        let is_sent = mode == Mode::Standard
-            && with_engine(
-                #[inline(always)]
-                |engine| {
-                    // A sleeping thread has armed neither for a frame to itself nor for a blocked one.
-                    engine.pml.stir();
-                    // SAFETY: the caller's promise is the same.
-                    unsafe { engine.pml.send_express(envelope, data) }
-                },
-            );
+        let (is_sent, is_due) = with_engine(
+            #[inline(always)]
+            |engine| {
+                // A sleeping thread has armed neither for a frame to itself nor for a blocked one.
+                engine.pml.stir();
+                // SAFETY: the caller's promise is the same.
+                let is_sent =
+                    mode == Mode::Standard && unsafe { engine.pml.send_express(envelope, data) };
+                (is_sent, blocking && engine.count_call())
+            },
+        );
         let request = match is_sent {
             true => Request::DONE,
             // SAFETY: the caller's promise is the same.
             false => unsafe { self.start_any_send(lane, to, tag, data, mode, blocking) },
         };
         Peer(envelope.peer).count_sent(data.len());
+        if is_due {
+            catch_up();
+        }
         request
     }
 

@@ -334,6 +334,7 @@ impl Core {
         }
         let peer = partner.index;
         self.failures.push((peer, cause));
+        self.agenda.new_failure = true;
         for link in partner
             .channel
             .take()

@@ -120,6 +120,8 @@ struct Agenda {
     due: bool,
     /// Something happened that a sleeping thread has not armed for.
     stirred: bool,
+    /// A peer has been given up, and the tasks have not heard.
+    new_failure: bool,
     /// Counts what modules report, and the steps of the layers above.
     events: u32,
     chores: VecDeque<chores::Chore>,
@@ -150,6 +152,7 @@ impl Ob1 {
                 agenda: Agenda {
                     due: false,
                     stirred: false,
+                    new_failure: false,
                     events: 0,
                     chores: VecDeque::new(),
                     sending: Vec::new(),
@@ -200,6 +203,12 @@ impl Ob1 {
     #[inline(always)]
     pub fn take_stirred(&mut self) -> bool {
         std::mem::take(&mut self.core.agenda.stirred)
+    }
+
+    /// Whether a peer has been given up since the last call.
+    #[inline(always)]
+    pub fn take_new_failure(&mut self) -> bool {
+        std::mem::take(&mut self.core.agenda.new_failure)
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 use super::Pattern;
 use super::frame::{self, SLOTS};
 use crate::Peer;
+use std::task::Waker;
 use trunkline_datatype::Buffer;
 
 /// Why a request failed. `Display` gives the full cause.
@@ -84,6 +85,8 @@ pub(super) struct Slot {
     detached: bool,
     pub buffer: Buffer,
     status: Status,
+    /// Of the task that awaits it.
+    waker: Option<Waker>,
 }
 
 pub(super) struct Requests {
@@ -134,6 +137,7 @@ impl Requests {
             detached: false,
             buffer,
             status: Status::EMPTY,
+            waker: None,
         });
         self.slots.len() as RequestId - 1
     }
@@ -160,6 +164,9 @@ impl Requests {
     pub fn complete(&mut self, id: RequestId, status: Status) {
         let slot = self.slot(id);
         (slot.phase, slot.status) = (Phase::Done, status);
+        if let Some(waker) = slot.waker.take() {
+            waker.wake();
+        }
         if slot.detached {
             self.release(id);
         }
@@ -207,6 +214,17 @@ impl super::Ob1 {
     #[inline(always)]
     pub fn has_ended(&self, id: RequestId) -> bool {
         matches!(self.core.requests.phase(id), Phase::Done)
+    }
+
+    /// Whether a request has ended. If not, it will wake `waker` when it does.
+    #[inline]
+    pub fn has_ended_or_wake(&mut self, id: RequestId, waker: &Waker) -> bool {
+        let slot = self.core.requests.slot(id);
+        let has_ended = matches!(slot.phase, Phase::Done);
+        if !has_ended && !waker.will_wake(Waker::noop()) {
+            slot.waker = Some(waker.clone());
+        }
+        has_ended
     }
 
     /// Frees a request other than 0 that has ended, and returns its status.

@@ -1,9 +1,10 @@
 //! The process's one engine: the protocol, and the modules that it polls.
 
-use super::Patience;
+use super::pace::Pace;
 use super::sleep::Bedside;
 use super::vigil::Vigil;
 use super::wait::Contention;
+use super::{Patience, tasks};
 use crate::Guarded;
 use crate::loader::Module;
 use crate::pml::{Ob1, SINK};
@@ -32,6 +33,7 @@ pub(crate) struct Engine {
     pub(super) timer_at: Option<Duration>,
     pub(super) patience: Patience,
     pub(super) contention: Contention,
+    pub(super) pace: Pace,
     pub(super) bedside: Bedside,
     pub(super) vigil: Vigil,
 }
@@ -67,6 +69,7 @@ impl Engine {
             timer_at: None,
             patience: Patience::NONE,
             contention: Contention::NONE,
+            pace: Pace::NEW,
             bedside: Bedside::new(),
             vigil: Vigil::new(false),
         }
@@ -81,6 +84,12 @@ impl Engine {
             patience,
             ..Self::idle()
         }
+    }
+
+    /// Counts a call that may end without a wait. Returns whether it must [`catch_up`](super::catch_up).
+    #[inline(always)]
+    pub fn count_call(&mut self) -> bool {
+        self.pace.count_call()
     }
 
     /// One round over the busy modules, and now and then over all. `cost` is how long the caller
@@ -104,6 +113,7 @@ impl Engine {
     pub fn poll_all(&mut self, forced: bool) -> bool {
         self.fuel = FUEL;
         let now = self.pml.now();
+        self.pace.polled_at = now;
         let thorough = forced || now >= self.thorough_at;
         let mut busy = false;
         for index in 0..self.pml.transports().modules.len() {
@@ -125,6 +135,9 @@ impl Engine {
             if now >= self.vigil.attend_at {
                 self.attend(now);
             }
+        }
+        if self.pml.take_new_failure() {
+            tasks::wake_all();
         }
         busy
     }

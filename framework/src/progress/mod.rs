@@ -3,6 +3,7 @@
 mod engine;
 mod home;
 mod outside;
+mod pace;
 mod sleep;
 mod tasks;
 mod vigil;
@@ -12,6 +13,8 @@ pub(crate) use engine::{Engine, with_engine};
 pub(crate) use home::settle_at;
 pub(crate) use outside::{await_sockets, wait_outside};
 pub use sleep::drowsy;
-pub use tasks::spawn;
-pub(crate) use wait::{Patience, wait_on_protocol};
-pub use wait::{block_on, block_on_as, flush, note_activity, progress, wait_as, wait_for};
+pub use tasks::{polled_always, spawn, spawn_woken};
+pub(crate) use wait::{Patience, catch_up, wait_on_protocol};
+pub use wait::{
+    block_on, block_on_as, flush, note_activity, progress, progress_for, tick, wait_as, wait_for,
+};

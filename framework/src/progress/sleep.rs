@@ -4,14 +4,15 @@
 //! changes the engine meanwhile rings the alarm, so no waiter sleeps on a stale view.
 
 use super::{Engine, with_engine};
+use crate::guarded::is_shared;
+use crate::launcher;
 use crate::loader::Module;
-use crate::{is_threaded, launcher};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// How many threads are taking their last look before they sleep. Each reads its own increment.
@@ -19,6 +20,9 @@ static DROWSY: AtomicU32 = AtomicU32::new(0);
 /// How many sleeps have ended.
 static MORNINGS: Mutex<u64> = Mutex::new(0);
 static MORNING: Condvar = Condvar::new();
+/// Ends a sleep. A ring that comes too late ends the next one early, which is harmless.
+static ALARM: LazyLock<Option<EventFd>> =
+    LazyLock::new(|| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok());
 
 /// How long to sleep at most if other threads have no way to wake the sleeper.
 const NAP: Duration = Duration::from_millis(1);
@@ -33,6 +37,20 @@ pub fn drowsy() -> bool {
     DROWSY.load(Relaxed) > 0
 }
 
+/// Keeps threads from sleeping on a view that a change outside the engine has made stale. A lock
+/// that their last look takes must have been released since that change.
+#[inline]
+pub(super) fn rouse_if_drowsy() {
+    if drowsy() {
+        ring_alarm();
+    }
+}
+
+#[cold]
+fn ring_alarm() {
+    let _rung = ALARM.as_ref().map(|alarm| alarm.write(1));
+}
+
 fn mornings() -> MutexGuard<'static, u64> {
     MORNINGS.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -41,10 +59,9 @@ fn mornings() -> MutexGuard<'static, u64> {
 pub(super) struct Bedside {
     /// A thread has armed the modules.
     sleeping: bool,
-    /// The engine has changed since.
+    /// The engine has changed since, and the alarm has been rung.
     roused: bool,
     armed: Vec<&'static Module>,
-    alarm: Option<EventFd>,
 }
 
 impl Bedside {
@@ -53,7 +70,6 @@ impl Bedside {
             sleeping: false,
             roused: false,
             armed: Vec::new(),
-            alarm: None,
         }
     }
 
@@ -77,7 +93,7 @@ impl Engine {
     #[cold]
     fn rouse(&mut self) {
         if !std::mem::replace(&mut self.bedside.roused, true) {
-            let _rung = self.bedside.alarm.as_ref().map(|alarm| alarm.write(1));
+            ring_alarm();
         }
     }
 
@@ -107,16 +123,8 @@ impl Engine {
                     .map(Duration::from_millis),
             );
         }
-        if is_threaded() {
-            if self.bedside.alarm.is_none() {
-                self.bedside.alarm =
-                    EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok();
-            }
-            watch
-                .fds
-                .extend(self.bedside.alarm.as_ref().map(AsRawFd::as_raw_fd));
-            watch.limit(self.bedside.alarm.is_none().then_some(NAP));
-        }
+        watch.fds.extend(ALARM.as_ref().map(AsRawFd::as_raw_fd));
+        watch.limit(ALARM.is_none().then_some(NAP));
         self.bedside.sleeping = true;
         Some(watch)
     }
@@ -124,9 +132,7 @@ impl Engine {
     fn disarm(&mut self) {
         self.bedside.armed.drain(..).for_each(Module::disarm);
         self.bedside.sleeping = false;
-        if std::mem::take(&mut self.bedside.roused) {
-            let _silenced = self.bedside.alarm.as_ref().map(EventFd::read);
-        }
+        self.bedside.roused = false;
         self.hurry();
     }
 }
@@ -167,7 +173,6 @@ impl Drowsy {
     pub fn sleep(self) {
         match &self.0 {
             Role::Parked(seen) => drop(MORNING.wait_while(mornings(), |now| now == seen)),
-            Role::Sleeper(_) if with_engine(|engine| engine.bedside.roused) => {}
             Role::Sleeper(watch) => sleep_on(watch),
         }
     }
@@ -181,7 +186,7 @@ impl Drop for Drowsy {
                 engine.disarm();
                 *mornings() += 1;
             });
-            if is_threaded() {
+            if is_shared() {
                 MORNING.notify_all();
             }
         }
@@ -202,9 +207,13 @@ fn sleep_on(watch: &Watch) {
         .copied()
         .map(borrow)
         .collect();
+    let last = fds.len().saturating_sub(1);
     let timeout = super::outside::join_sleep(&mut fds, watch.timeout);
     // An interrupted sleep is only an early one.
     let _interrupted = ppoll(&mut fds, timeout.map(Into::into), None);
+    if let Some(alarm) = ALARM.as_ref().filter(|_| fds[last].any() != Some(false)) {
+        let _silenced = alarm.read();
+    }
     if launcher.is_some() && fds[0].any() != Some(false) {
         if let Err(cause) = launcher::with(|launcher| launcher.poll()) {
             launcher::abort(1, &cause.to_string());

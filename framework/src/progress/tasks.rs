@@ -1,56 +1,192 @@
 //! Futures that run in the background of every wait: non-blocking collectives and the like.
+//!
+//! A task is polled only after its waker has been woken, so idle tasks cost nothing. One that wakes
+//! itself is polled in the next round, and does not keep the process from sleeping.
 
-use super::note_activity;
+use super::{note_activity, sleep};
 use crate::Guarded;
-use crossbeam_queue::SegQueue;
-use std::pin::Pin;
-use std::sync::atomic::AtomicUsize;
+use crate::guarded::this_thread;
+use slab::Slab;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::ptr;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Waker};
+use std::task::{Context, RawWaker, RawWakerVTable, Waker};
 
 struct Task(Pin<Box<dyn Future<Output = ()>>>);
 
-// SAFETY: `spawn` makes its caller promise that the future may change threads.
+// SAFETY: `spawn_woken` makes its caller promise that the future may change threads.
 unsafe impl Send for Task {}
 
-/// New tasks wait here, so that a running one can spawn another.
-static SPAWNED: SegQueue<Task> = SegQueue::new();
-static RUNNING: Guarded<Vec<Task>> = Guarded::new(Vec::new());
-/// Only a hint whether to look; the queue and the lock order the tasks' memory.
-static COUNT: AtomicUsize = AtomicUsize::new(0);
+struct Entry {
+    /// `None` while it is being polled.
+    task: Option<Task>,
+    queued: bool,
+}
 
-/// Polls `task` in every round of progress until it ends. Wakers are not used.
+/// No other lock is taken while this one is held, so wakers work under any.
+static SCHEDULE: Guarded<Schedule> = Guarded::new(Schedule {
+    entries: Slab::new(),
+    woken: VecDeque::new(),
+    next_round: VecDeque::new(),
+    polling: None,
+});
+/// Held by the thread that polls tasks.
+static RUNNER: Guarded<()> = Guarded::new(());
+/// Only a hint whether to look; the locks order the tasks' memory.
+static DUE: AtomicBool = AtomicBool::new(false);
+
+struct Schedule {
+    entries: Slab<Entry>,
+    woken: VecDeque<usize>,
+    next_round: VecDeque<usize>,
+    /// The task that is being polled, and by which thread.
+    polling: Option<(usize, usize)>,
+}
+
+impl Schedule {
+    /// Queues a task. Returns whether that is news to a thread that is falling asleep.
+    fn wake(&mut self, key: usize) -> bool {
+        // A waker that has outlived its task does nothing, or costs the key's next task a poll.
+        let Some(entry) = self.entries.get_mut(key) else {
+            return false;
+        };
+        let by_itself = self.polling == Some((key, this_thread()));
+        if !std::mem::replace(&mut entry.queued, true) {
+            match by_itself {
+                true => self.next_round.push_back(key),
+                false => self.woken.push_back(key),
+            }
+            DUE.store(true, Relaxed);
+        }
+        !by_itself
+    }
+
+    fn begin_poll(&mut self) -> Option<(usize, Task)> {
+        while let Some(key) = self.woken.pop_front() {
+            if let Some(entry) = self.entries.get_mut(key).filter(|entry| entry.queued) {
+                entry.queued = false;
+                self.polling = Some((key, this_thread()));
+                return entry.task.take().map(|task| (key, task));
+            }
+        }
+        None
+    }
+
+    fn end_poll(&mut self, key: usize, unfinished: Option<Task>) {
+        self.polling = None;
+        match unfinished {
+            Some(task) => self.entries[key].task = Some(task),
+            None => _ = self.entries.remove(key),
+        }
+    }
+}
+
+/// A waker is its task's key, so that cloning and dropping one are free.
+static WAKER: RawWakerVTable = RawWakerVTable::new(raw_waker, wake, wake, drop);
+
+fn raw_waker(key: *const ()) -> RawWaker {
+    RawWaker::new(key, &WAKER)
+}
+
+fn wake(key: *const ()) {
+    if SCHEDULE.with(|schedule| schedule.wake(key.addr())) {
+        sleep::rouse_if_drowsy();
+    }
+}
+
+/// Polls `task` in the next round of progress, and then whenever its waker has been woken or a peer
+/// has failed. [`Request`](crate::Request)s wake it when they end.
 ///
 /// # Safety
 /// Any thread may poll it, one at a time. It must not block or wait.
-pub unsafe fn spawn(task: impl Future<Output = ()> + 'static) {
-    COUNT.fetch_add(1, Relaxed);
-    SPAWNED.push(Task(Box::pin(task)));
+pub unsafe fn spawn_woken(task: impl Future<Output = ()> + 'static) {
+    let entry = Entry {
+        task: Some(Task(Box::pin(task))),
+        queued: false,
+    };
+    SCHEDULE.with(|schedule| {
+        let key = schedule.entries.insert(entry);
+        schedule.wake(key)
+    });
     note_activity();
 }
 
-#[inline(always)]
-pub(super) fn any() -> bool {
-    COUNT.load(Relaxed) > 0
+/// Polls `task` in every round of progress until it ends, so it need not use its waker.
+///
+/// # Safety
+/// As for [`spawn_woken`].
+pub unsafe fn spawn(task: impl Future<Output = ()> + 'static) {
+    // SAFETY: the caller's promise.
+    unsafe { spawn_woken(polled_always(task)) }
 }
 
-/// Polls every task once. Returns false if somebody else is doing so.
-#[inline(always)]
-pub(super) fn run() -> bool {
-    !any() || run_all()
+/// Makes a future that ignores its waker fit for [`spawn_woken`].
+pub async fn polled_always<F: Future>(future: F) -> F::Output {
+    let mut future = pin!(future);
+    poll_fn(|context| {
+        context.waker().wake_by_ref();
+        future.as_mut().poll(context)
+    })
+    .await
 }
 
+/// Wakes every task, so that each can see whether it depends on a peer that has failed.
+#[cold]
+pub(super) fn wake_all() {
+    SCHEDULE.with(|schedule| {
+        let keys: Vec<_> = schedule.entries.iter().map(|(key, _)| key).collect();
+        keys.into_iter().for_each(|key| _ = schedule.wake(key));
+    });
+    sleep::rouse_if_drowsy();
+}
+
+/// Whether some task wants to be polled.
+#[inline(always)]
+pub(super) fn are_due() -> bool {
+    DUE.load(Relaxed)
+}
+
+/// Polls the tasks that want it, unless somebody else is doing so.
+#[inline(always)]
+pub(super) fn run() {
+    if are_due() {
+        run_surely();
+    }
+}
+
+/// Like [`run`], without trusting the hint. Returns false if somebody else is polling tasks.
 #[inline(never)]
-fn run_all() -> bool {
-    let poll_each = |running: &mut Vec<Task>| {
-        running.extend(std::iter::from_fn(|| SPAWNED.pop()));
-        let before = running.len();
-        let mut context = Context::from_waker(Waker::noop());
-        running.retain_mut(|task| task.0.as_mut().poll(&mut context).is_pending());
-        if running.len() < before {
-            COUNT.fetch_sub(before - running.len(), Relaxed);
-            note_activity();
-        }
-    };
-    RUNNING.try_with(poll_each).is_some()
+pub(super) fn run_surely() -> bool {
+    RUNNER.try_with(|()| run_round()).is_some()
+}
+
+fn run_round() {
+    // Tasks that those wake run in the same round, but not without end.
+    let most_polls = SCHEDULE.with(|schedule| {
+        schedule.woken.append(&mut schedule.next_round);
+        2 * schedule.entries.len()
+    });
+    let mut any_ended = false;
+    for _ in 0..most_polls {
+        let Some((key, mut task)) = SCHEDULE.with(Schedule::begin_poll) else {
+            break;
+        };
+        // SAFETY: the table's functions use the pointer only as a number, from any thread.
+        let waker = unsafe { Waker::from_raw(raw_waker(ptr::without_provenance(key))) };
+        let poll = task.0.as_mut().poll(&mut Context::from_waker(&waker));
+        any_ended |= poll.is_ready();
+        let unfinished = poll.is_pending().then_some(task);
+        SCHEDULE.with(|schedule| schedule.end_poll(key, unfinished));
+    }
+    let is_unfinished = SCHEDULE.with(|schedule| {
+        let is_unfinished = !schedule.woken.is_empty();
+        DUE.store(is_unfinished || !schedule.next_round.is_empty(), Relaxed);
+        is_unfinished
+    });
+    if any_ended || is_unfinished {
+        note_activity();
+    }
 }

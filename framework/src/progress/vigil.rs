@@ -1,6 +1,7 @@
 //! Keeps `mpirun` informed: it answers inquiries with a snapshot, and says when this rank stalls.
 
 use super::{Engine, with_engine};
+use crate::guarded::is_shared;
 use crate::oversight::{self, Subject, Topic, threads};
 use crate::pml::{Ob1, Pending};
 use crate::{is_threaded, launcher};
@@ -64,14 +65,14 @@ pub(super) struct Enlisted(usize);
 
 impl Enlisted {
     pub fn new(Subject(topic): Subject) -> Self {
-        let thread = is_threaded().then(nix::unistd::gettid);
+        let thread = nix::unistd::gettid().as_raw();
         with_engine(|Engine { pml, vigil, .. }| {
             vigil.begun = vigil.begun.wrapping_add(1);
             Self(vigil.long_waits.insert(LongWait {
                 topic,
                 call: oversight::own_call(),
                 since: pml.now(),
-                thread: thread.map_or(0, |thread| thread.as_raw()),
+                thread,
                 looks: 0,
             }))
         })
@@ -168,7 +169,7 @@ impl Engine {
 
     fn evidence(&mut self) -> Evidence {
         let waits = || self.vigil.long_waits.iter().map(|(_, wait)| wait);
-        let (threads, switches) = match is_threaded() {
+        let (threads, switches) = match is_threaded() || is_shared() {
             true => threads::census(&waits().map(|wait| wait.thread).collect::<Vec<_>>()),
             false => Default::default(),
         };

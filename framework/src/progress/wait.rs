@@ -1,9 +1,12 @@
 //! The one loop in which everything waits: it spins, then yields, then sleeps.
+//!
+//! A wait that ends at once still counts towards a round of progress, and so does every other call
+//! that a program can loop on: see [`tick`].
 
 use super::sleep::Drowsy;
 use super::vigil::Enlisted;
 use super::{home, tasks, with_engine};
-use crate::is_threaded;
+use crate::guarded::is_shared;
 use crate::oversight::{Stopwatch, Subject, Topic};
 use crate::pml::Ob1;
 use std::pin::pin;
@@ -80,15 +83,75 @@ impl Contention {
     }
 }
 
-/// One round of progress. Never blocks, but yields if it is idle and ranks share processors.
+/// One round of progress. Never blocks, but an idle one yields if ranks share processors, and now
+/// and then if the program does nothing else, since they may share one without knowing.
 pub fn progress() {
-    let give_way = with_engine(|engine| {
+    poll_for_calls(1, true);
+}
+
+/// Up to one round of progress for every few `requests`, while there is work.
+///
+/// A call that looks at a whole array does this first, so that it completes many requests at once
+/// and a loop of such calls takes linear time.
+#[inline]
+pub fn progress_for(requests: usize) {
+    const REQUESTS_PER_ROUND: usize = 16;
+    const REQUESTS_PER_IDLE_ROUND: usize = 256;
+    let mut idle_rounds = 0;
+    for _ in 0..requests / REQUESTS_PER_ROUND {
+        let busy = with_engine(|engine| engine.poll(1));
+        tasks::run();
+        idle_rounds = if busy { 0 } else { idle_rounds + 1 };
+        if idle_rounds > requests / REQUESTS_PER_IDLE_ROUND {
+            break;
+        }
+    }
+}
+
+/// Keeps the process serving its peers while the program loops on a call that need not wait.
+///
+/// It makes a round of progress if there has been none for a while, and otherwise costs a few
+/// instructions. Tasks may run, so the caller must hold no lock. Waits do this themselves.
+#[inline(always)]
+pub fn tick() {
+    let is_due = with_engine(
+        #[inline(always)]
+        |engine| {
+            engine.pml.flush();
+            engine.count_call()
+        },
+    );
+    if is_due {
+        catch_up();
+    }
+}
+
+/// The rare part of a [`tick`].
+#[cold]
+pub(crate) fn catch_up() {
+    match with_engine(|engine| engine.pace.overdue_calls(engine.pml.now())) {
+        Some(calls) => poll_for_calls(calls, false),
+        None => tasks::run(),
+    }
+}
+
+/// A round on behalf of so many `calls`, which were made `to_poll` or for work of their own.
+fn poll_for_calls(calls: u32, to_poll: bool) {
+    let yielded_at = with_engine(|engine| {
         engine.pml.flush();
-        !engine.poll(ABSENCE_COST) && engine.patience.spins == 0
+        let polled = engine.poll(ABSENCE_COST);
+        let busy = polled | engine.take_activity();
+        let now = engine.pace.polled_at;
+        let spins = engine.pace.is_spinning(calls, busy) && engine.contention.allows_yield(now);
+        let is_crowded = to_poll && !polled && engine.patience.spins == 0;
+        (spins || is_crowded).then_some((now, spins))
     });
     tasks::run();
-    if give_way {
+    if let Some((before, spins)) = yielded_at {
         std::thread::yield_now();
+        if spins {
+            with_engine(|engine| engine.contention.note_yield(before, engine.pml.now()));
+        }
     }
 }
 
@@ -115,16 +178,15 @@ pub fn wait_for<R>(ready: impl FnMut() -> Option<R>) -> R {
 /// Like [`wait_for`], and says what for if the wait becomes long.
 #[inline(always)]
 pub fn wait_as<R>(subject: impl Fn() -> Subject, mut ready: impl FnMut() -> Option<R>) -> R {
-    match ready() {
-        Some(value) => {
-            flush();
-            value
-        }
+    let first_look = ready();
+    tick();
+    match first_look {
+        Some(value) => value,
         None => wait_after_first_look(subject, ready),
     }
 }
 
-/// Makes progress until `future` ends. Wakers are not used.
+/// Makes progress until `future` ends. It is polled in every round, so it need not use its waker.
 #[inline(always)]
 pub fn block_on<F: Future>(future: F) -> F::Output {
     block_on_as(|| Subject::ANYTHING, future)
@@ -145,18 +207,19 @@ pub fn block_on_as<F: Future>(subject: impl Fn() -> Subject, future: F) -> F::Ou
     })
 }
 
-/// Makes progress until the protocol is `done`. With one thread and no task, the first spins stay
+/// Makes progress until the protocol is `done`. With one thread and no task due, the first spins stay
 /// inside the engine.
 ///
 /// It returns nothing, since a status that is passed up through options is copied in pieces that
 /// the processor cannot forward from its stores.
 #[inline(always)]
 pub(crate) fn wait_on_protocol(topic: Topic, done: impl Fn(&Ob1) -> bool) {
-    let is_done = with_engine(
+    let (is_done, is_due) = with_engine(
         #[inline(always)]
         |engine| {
             engine.pml.flush();
-            let rounds = if is_threaded() || tasks::any() {
+            let is_due = engine.count_call();
+            let rounds = if is_shared() || tasks::are_due() {
                 0
             } else {
                 engine.patience.spins / 2
@@ -165,13 +228,19 @@ pub(crate) fn wait_on_protocol(topic: Topic, done: impl Fn(&Ob1) -> bool) {
             for _ in 0..rounds {
                 let busy = engine.poll(1);
                 if done(&engine.pml) {
-                    return true;
+                    return (true, is_due);
+                }
+                if tasks::are_due() {
+                    break;
                 }
                 stopwatch.note_poll(busy);
             }
-            done(&engine.pml)
+            (done(&engine.pml), is_due)
         },
     );
+    if is_due {
+        catch_up();
+    }
     if !is_done {
         wait_long(topic, &done);
     }
@@ -283,7 +352,10 @@ impl Waiter {
             (self.stage, self.stopwatch) = Default::default();
         }
         // Tasks must have had their own last look before anybody sleeps.
-        if !tasks::run() && self.drowsy.take().is_some() {
+        if self.drowsy.is_none() {
+            tasks::run();
+        } else if !tasks::run_surely() {
+            self.drowsy = None;
             std::thread::yield_now();
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::task::Poll;
 
 use trunkline_datatype::Buffer;
@@ -105,9 +106,9 @@ impl<'a> Link<'a> {
     pub fn finish(&self, mut request: Request) -> impl Future<Output = Result> + use<'a> {
         let team = self.team;
         let mut failure = None;
-        poll_fn(move |_| {
+        poll_fn(move |context| {
             loop {
-                if let Some(status) = request.take() {
+                if let Poll::Ready(status) = Pin::new(&mut request).poll(context) {
                     return Poll::Ready(status.fault.or(failure).map_or(Ok(()), Err));
                 }
                 if failure.is_some() {

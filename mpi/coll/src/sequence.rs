@@ -3,13 +3,14 @@
 //! Messages are kept apart by a tag that counts the calls. Shared memory has no tags, so calls
 //! take *turns* at it. One call, the same on every rank, sets it up.
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
-use std::task::Poll;
+use std::task::{Poll, Waker};
 
-use trunkline_framework::{Team, is_threaded, job, note_activity};
+use trunkline_framework::{Guarded, Team, job, note_activity};
 
 use crate::hosts::Hosts;
 use crate::link::{Link, TAGS_PER_CALL};
@@ -31,6 +32,8 @@ pub struct Coll {
     persistent_calls: Counter,
     /// The call whose turn it is. Calls before the first such use messages and take no turn.
     turn: AtomicU64,
+    /// The calls that wait for their turn.
+    waiting: Guarded<BTreeMap<u64, Waker>>,
     plan: OnceLock<Plan>,
     nonblocking: OnceLock<Box<Coll>>,
 }
@@ -49,20 +52,15 @@ pub struct Ticket {
     turn: Option<u64>,
 }
 
-/// MPI forbids concurrent collective calls on a communicator, so counting them needs no atomic
-/// instruction. Safe Rust can make such calls all the same, and they must not share a turn.
+/// MPI forbids concurrent collective calls on a communicator. Safe Rust can make them all the same,
+/// and they must not share a turn.
 #[derive(Default)]
-struct Counter(AtomicU64);
+struct Counter(Guarded<u64>);
 
 impl Counter {
     #[inline]
     fn next(&self) -> u64 {
-        if is_threaded() {
-            return self.0.fetch_add(1, Relaxed);
-        }
-        let number = self.0.load(Relaxed);
-        self.0.store(number + 1, Relaxed);
-        number
+        self.0.with(|next| std::mem::replace(next, *next + 1))
     }
 }
 
@@ -92,6 +90,7 @@ impl Coll {
             neighbor_calls: Counter::default(),
             persistent_calls: Counter::default(),
             turn: AtomicU64::new(setup_call),
+            waiting: Guarded::default(),
             nonblocking: OnceLock::new(),
         }
     }
@@ -166,16 +165,9 @@ impl Coll {
         let Some(number) = ticket.turn else {
             return Ok(None);
         };
-        let has_turn = poll_fn(|_| {
-            // Pairs with the store in `pass_turn`.
-            let turn = self.turn.load(Acquire);
-            if number < turn || matches!(self.plan.get(), Some(Plan::Messages)) {
-                Poll::Ready(false)
-            } else if number == turn {
-                Poll::Ready(true)
-            } else {
-                Poll::Pending
-            }
+        let has_turn = poll_fn(|context| match self.has_turn(number) {
+            Poll::Pending => self.await_turn(number, context.waker()),
+            known => known,
         });
         if !has_turn.await {
             return Ok(None);
@@ -189,6 +181,29 @@ impl Coll {
             number,
             plan,
         }))
+    }
+
+    #[inline]
+    fn has_turn(&self, number: u64) -> Poll<bool> {
+        // Pairs with the store in `pass_turn`.
+        let turn = self.turn.load(Acquire);
+        if number < turn || matches!(self.plan.get(), Some(Plan::Messages)) {
+            Poll::Ready(false)
+        } else if number == turn {
+            Poll::Ready(true)
+        } else {
+            Poll::Pending
+        }
+    }
+
+    fn await_turn(&self, number: u64, waker: &Waker) -> Poll<bool> {
+        self.waiting.with(|waiting| {
+            let known = self.has_turn(number);
+            if known.is_pending() {
+                waiting.insert(number, waker.clone());
+            }
+            known
+        })
     }
 
     #[cold]
@@ -219,9 +234,18 @@ impl Coll {
     fn pass_turn(&self, number: u64) {
         // Pairs with the load in `enter`.
         self.turn.store(number + 1, Release);
-        if is_threaded() || self.calls.0.load(Relaxed) > number + 1 {
-            note_activity();
+        if self.waiting.with(|waiting| !waiting.is_empty()) {
+            self.wake_waiting(number + 1);
         }
+    }
+
+    fn wake_waiting(&self, next: u64) {
+        self.waiting.with(|waiting| match self.plan.get() {
+            Some(Plan::Messages) => std::mem::take(waiting).into_values().for_each(Waker::wake),
+            _ => waiting.remove(&next).into_iter().for_each(Waker::wake),
+        });
+        // A blocking call has no waker that does anything.
+        note_activity();
     }
 }
 

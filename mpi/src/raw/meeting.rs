@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::Poll;
 
 use trunkline_framework::{ANY, Lane, Message, Mode, Request, Team};
@@ -70,9 +70,11 @@ impl Meeting {
     /// Awaits a request, or the failure of any member: the shared context has no members of its
     /// own, whose failure would end a receive.
     async fn finish(&self, mut request: Request) -> Result<()> {
-        poll_fn(|_| match request.take() {
-            Some(status) => Poll::Ready(Status::check(status).map(drop)),
-            None => (self.team.fault()).map_or(Poll::Pending, |fault| Err(fault.into()).into()),
+        poll_fn(|context| match Pin::new(&mut request).poll(context) {
+            Poll::Ready(status) => Poll::Ready(Status::check(status).map(drop)),
+            Poll::Pending => {
+                (self.team.fault()).map_or(Poll::Pending, |fault| Err(fault.into()).into())
+            }
         })
         .await
     }
@@ -168,6 +170,8 @@ impl Meeting {
             while let Some((message, status)) = self.team.claim(LANE, ANY, tag) {
                 arrivals.push(Arrival::start(message, status.source, status.bytes));
             }
+            // An arrival wakes no task.
+            context.waker().wake_by_ref();
             finished.as_mut().poll(context)
         })
         .await?;

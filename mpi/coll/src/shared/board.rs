@@ -10,7 +10,7 @@ use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
-use std::task::Poll;
+use std::task::{Poll, Waker};
 
 use trunkline_copier::{Copier, LEAST_TIMED, prefetch_to_write};
 use trunkline_framework::oversight::{Stopwatch, is_counting};
@@ -272,9 +272,9 @@ impl Board {
         // Pairs with the writer's release store.
         let look = move || Some(word.load(Acquire)).filter(|&value| value >= target);
         let mut waited = false;
-        poll_fn(move |_| {
+        poll_fn(move |context| {
             if waited {
-                return self.look_again(writer, look);
+                return self.look_again(writer, look, context.waker());
             }
             let mut stopwatch = Stopwatch::default();
             for _ in 0..self.spins {
@@ -289,11 +289,16 @@ impl Board {
             }
             waited = true;
             self.wake_sleepers();
-            self.look_again(writer, look)
+            self.look_again(writer, look, context.waker())
         })
     }
 
-    fn look_again(&self, writer: usize, look: impl Fn() -> Option<u64>) -> Poll<Result<u64>> {
+    fn look_again(
+        &self,
+        writer: usize,
+        look: impl Fn() -> Option<u64>,
+        waker: &Waker,
+    ) -> Poll<Result<u64>> {
         let mark = self.region.sleeper(self.rank);
         if drowsy() {
             mark.store(writer as u32 + 1, Relaxed);
@@ -301,6 +306,8 @@ impl Board {
             fence(SeqCst);
         }
         let Some(outcome) = look().map(Ok).or_else(|| self.team.fault().map(Err)) else {
+            // A store into shared memory wakes no task.
+            waker.wake_by_ref();
             return Poll::Pending;
         };
         if mark.load(Relaxed) != 0 {

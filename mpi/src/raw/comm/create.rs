@@ -75,7 +75,7 @@ impl Comm {
             Ok(Status::EMPTY)
         };
         // SAFETY: the task owns all that it uses, none of which is tied to a thread.
-        unsafe { Request::spawn(self.id, task) }
+        unsafe { Request::spawn_woken(self.id, task) }
     }
 
     /// A communicator for each colour, ordered by key and then by rank. A process with no colour

@@ -209,7 +209,7 @@ impl Comm {
             });
             pool.sent += 1;
         });
-        framework::flush();
+        framework::tick();
         Ok(())
     }
 }

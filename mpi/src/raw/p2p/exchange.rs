@@ -30,7 +30,7 @@ impl Exchange {
             }
         };
         // SAFETY: the task only awaits transfers, for whose memory their makers vouched.
-        unsafe { Request::spawn(comm.id(), task) }
+        unsafe { Request::spawn_woken(comm.id(), task) }
     }
 }
 

@@ -17,6 +17,7 @@ pub use partitioned::Partitioned;
 pub use probe::Message;
 
 use super::error::fail;
+use super::request::ticked;
 use super::{ANY_SOURCE, ANY_TAG, Buffer, Comm, PROC_NULL, Request, Result, Status};
 
 /// When a send completes.
@@ -85,7 +86,7 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn send(&self, data: &Buffer, to: i32, tag: i32, mode: SendMode) -> Result<()> {
         if !self.sends_to(to, tag)? {
-            return Ok(());
+            return ticked(Status::EMPTY).map(drop);
         }
         // SAFETY: the caller's promise.
         unsafe {
@@ -132,7 +133,7 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn recv(&self, data: &Buffer, from: i32, tag: i32) -> Result<Status> {
         if !self.receives_from(from, tag)? {
-            return Ok(Status::FROM_NOBODY);
+            return ticked(Status::FROM_NOBODY);
         }
         // SAFETY: the caller's promise.
         Status::check(unsafe { self.team.recv(Lane::User, from, tag, data) })

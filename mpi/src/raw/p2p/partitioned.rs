@@ -98,7 +98,7 @@ impl Shared {
             }
         };
         // SAFETY: the task owns what it uses, and does not block.
-        unsafe { framework::spawn(task) };
+        unsafe { framework::spawn_woken(task) };
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Looking at messages before receiving them.
 
-use trunkline_framework::{self as framework, Lane, progress, wait_as};
+use trunkline_framework::{self as framework, Lane, progress, tick, wait_as};
 
 use crate::raw::{Buffer, Comm, PROC_NULL, Request, Result, Status};
 
@@ -40,7 +40,7 @@ impl Message {
 
 /// Looks, and if there is nothing, looks again after one round of progress.
 fn poll<T>(mut look: impl FnMut() -> Option<Result<T>>) -> Result<Option<T>> {
-    let found = look().or_else(|| {
+    let found = look().inspect(|_| tick()).or_else(|| {
         progress();
         look()
     });

@@ -1,6 +1,6 @@
 //! Completing several requests at once.
 
-use trunkline_framework::{progress, wait_for};
+use trunkline_framework::{drowsy, progress, progress_for, tick, wait_for};
 
 use super::Request;
 use crate::raw::{Result, Status};
@@ -43,6 +43,7 @@ pub trait RequestList {
 
     /// Waits for at least one request and returns how many completed; `None` if none is active.
     fn wait_some(&mut self, report: impl FnMut(usize, Result<Status>)) -> Option<usize> {
+        progress_for(self.count());
         let first = wait_for_first(self)?;
         Some(collect_from(self, first, false, report))
     }
@@ -54,6 +55,7 @@ pub trait RequestList {
             |start| (start..count).find(|&index| !self.with(index, |own| own.is_complete()));
         if let Some(first) = pending_from(0) {
             progress();
+            progress_for(count);
             if pending_from(first).is_some() {
                 return false;
             }
@@ -61,6 +63,7 @@ pub trait RequestList {
         for index in 0..count {
             report(index, collect(self, index, keep));
         }
+        tick();
         true
     }
 
@@ -77,6 +80,7 @@ pub trait RequestList {
         report: impl FnMut(usize, Result<Status>),
     ) -> Selected<usize> {
         progress();
+        progress_for(self.count());
         first_complete(self).map(|first| collect_from(self, first, keep, report))
     }
 
@@ -125,7 +129,13 @@ fn first_complete(list: &mut (impl RequestList + ?Sized)) -> Selected<usize> {
 fn wait_for_first(list: &mut (impl RequestList + ?Sized)) -> Option<usize> {
     wait_for(|| match first_complete(list) {
         Selected::Inactive => Some(None),
-        Selected::Pending => None,
+        Selected::Pending => {
+            // The last look before a sleep must not poll.
+            if !drowsy() {
+                progress_for(list.count());
+            }
+            None
+        }
         Selected::Ready(index) => Some(Some(index)),
     })
 }

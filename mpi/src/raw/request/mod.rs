@@ -9,7 +9,7 @@ use std::any::Any;
 use std::mem;
 
 use trunkline_framework::oversight::Subject;
-use trunkline_framework::{self as framework, progress, wait_as};
+use trunkline_framework::{self as framework, progress, tick, wait_as};
 
 pub use generalized::{Callbacks, Completer};
 pub use list::{RequestList, Selected};
@@ -76,6 +76,13 @@ enum State {
     Plain(framework::Request, u32),
     FromNobody,
     Other(Box<dyn Operation>),
+}
+
+/// The outcome of a call that had nothing to do, which a program may loop on all the same.
+#[inline(never)]
+pub(super) fn ticked(status: Status) -> Result<Status> {
+    tick();
+    Ok(status)
 }
 
 impl Request {
@@ -165,8 +172,8 @@ impl Request {
             State::Plain(request, comm) => {
                 Status::check(request.wait()).map_err(|error| error.on(comm))
             }
-            State::Null => Ok(Status::EMPTY),
-            State::FromNobody => Ok(Status::FROM_NOBODY),
+            State::Null => ticked(Status::EMPTY),
+            State::FromNobody => ticked(Status::FROM_NOBODY),
             State::Other(operation) => self.wait_for_operation(operation),
         }
     }
@@ -187,6 +194,8 @@ impl Request {
                 || operation.is_complete().then_some(()),
             );
             outcome = operation.finish();
+        } else {
+            tick();
         }
         if operation.is_persistent() {
             self.0 = State::Other(operation);
@@ -202,7 +211,10 @@ impl Request {
 
     /// Like [`test`](Self::test), but leaves the request as it is.
     pub fn get_status(&self) -> Option<Result<Status>> {
-        self.poll().then(|| self.outcome())
+        self.poll().then(|| {
+            tick();
+            self.outcome()
+        })
     }
 
     #[inline]
@@ -257,7 +269,7 @@ impl Request {
             State::Plain(request, _) => {
                 request.detach();
                 // No wait will follow to push out a send that a burst holds back.
-                framework::flush();
+                tick();
             }
             State::FromNobody => {}
             State::Other(operation) => operation.detach()?,

@@ -30,7 +30,7 @@ impl Operation for Task {
 }
 
 impl Request {
-    /// Runs `future` up to its first wait, and leaves the rest to the progress engine. `comm` is
+    /// Runs `future` up to its first wait, and then polls it in every round of progress. `comm` is
     /// the [`id`](crate::raw::Comm::id) of the communicator on which its errors are raised.
     ///
     /// # Safety
@@ -38,10 +38,23 @@ impl Request {
     /// that it uses must stay valid until it ends.
     pub unsafe fn spawn(comm: u32, future: impl Future<Output = Result<Status>> + 'static) -> Self {
         // SAFETY: the caller's promise.
+        unsafe { Self::spawn_woken(comm, framework::polled_always(future)) }
+    }
+
+    /// Like [`spawn`](Self::spawn), but `future` is polled only once its waker has been woken or a
+    /// peer has failed, so it costs nothing while it waits.
+    ///
+    /// # Safety
+    /// As for `spawn`.
+    pub unsafe fn spawn_woken(
+        comm: u32,
+        future: impl Future<Output = Result<Status>> + 'static,
+    ) -> Self {
+        // SAFETY: the caller's promise.
         unsafe { Self::spawn_as(Subject::ANYTHING, comm, future) }
     }
 
-    /// Like [`spawn`](Self::spawn), with what a wait for it is a wait for.
+    /// Like [`spawn_woken`](Self::spawn_woken), with what a wait for it is a wait for.
     ///
     /// # Safety
     /// As for `spawn`.
@@ -62,7 +75,7 @@ impl Request {
             .is_pending()
         {
             // SAFETY: the caller's promise.
-            unsafe { framework::spawn(task) };
+            unsafe { framework::spawn_woken(task) };
             framework::flush();
         }
         Self::new(Task {
