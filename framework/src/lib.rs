@@ -6,6 +6,7 @@
 //! Everything is one per process, and its locks are nearly free until a second thread calls in.
 
 mod api;
+mod barrier;
 mod bml;
 mod error;
 mod guarded;
@@ -35,4 +36,6 @@ pub use progress::{
 pub use runtime::{Job, Options, finalize, init, job};
 pub use trunkline_plugin_sdk::Figures;
 #[cfg(fuzzing)]
-pub use {bml::fuzz_card, pml::simulation::junk::take_frames as fuzz_frames};
+pub use {
+    bml::fuzz_card, machine::fuzz_system_files, pml::simulation::junk::take_frames as fuzz_frames,
+};

@@ -1,13 +1,12 @@
 //! What this process can find out about its host.
 
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::{Pid, SysconfVar, sysconf};
 use std::ffi::{CStr, OsStr};
 use std::hash::Hasher;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, mem};
+use trunkline_bootstrap::Bootstrap;
 
 /// Equal for two processes exactly if they share a kernel, a host name and a network namespace.
 pub(crate) fn host_id(host_name: &str) -> u64 {
@@ -41,35 +40,26 @@ fn library_file() -> Option<PathBuf> {
         .then(|| path.to_owned())
 }
 
-/// How many processors the `local_size` ranks of this host may run on, all together.
-pub(crate) fn processors(local_size: u32) -> u32 {
-    if let Some(told) = env::var("TRUNKLINE_LOCAL_CPUS")
-        .ok()
-        .and_then(|text| text.parse().ok())
-    {
-        return told;
-    }
-    let online = sysconf(SysconfVar::_NPROCESSORS_ONLN)
-        .ok()
-        .flatten()
-        .unwrap_or(1) as u32;
-    let allowed = sched_getaffinity(Pid::from_raw(0)).map_or(online, |mask| {
-        (0..CpuSet::count())
-            .filter(|&cpu| mask.is_set(cpu) == Ok(true))
-            .count() as u32
-    });
-    // A mask that small is another launcher's binding: each rank has its own.
-    let together = allowed.saturating_mul(local_size);
-    if together <= online {
-        together
-    } else {
-        allowed
+/// Whether the ranks of this host outnumber the processors that they may run on, all together.
+pub(crate) fn is_oversubscribed(launcher: &mut Bootstrap) -> trunkline_bootstrap::Result<bool> {
+    match number("TRUNKLINE_LOCAL_CPUS") {
+        Some(processors) => Ok(launcher.local_size() as usize > processors),
+        None => launcher.is_oversubscribed(),
     }
 }
 
 /// This rank's place among those of its host, if the launcher says.
 pub(crate) fn local_rank() -> Option<usize> {
-    env::var("MPI_LOCALRANKID").ok()?.parse().ok()
+    let names = [
+        "MPI_LOCALRANKID",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "SLURM_LOCALID",
+    ];
+    names.into_iter().find_map(number)
+}
+
+fn number(variable: &str) -> Option<usize> {
+    env::var(variable).ok()?.parse().ok()
 }
 
 /// The tightest processor quota of this process's cgroups, in processors.
@@ -83,15 +73,8 @@ pub(crate) fn processor_quota() -> Option<f64> {
 fn quota_under(mounts: &Path, membership: &str) -> Option<f64> {
     let read = |folder: &Path, name| fs::read_to_string(folder.join(name)).ok();
     let mut quotas = Vec::new();
-    for line in membership.lines() {
-        let Some((controllers, group)) = line.split_once(':').and_then(|(_, l)| l.split_once(':'))
-        else {
-            continue;
-        };
+    for (controllers, group) in cpu_groups(membership) {
         let unified = controllers.is_empty();
-        if !unified && !controllers.split(',').any(|name| name == "cpu") {
-            continue;
-        }
         for group in Path::new(group.trim_start_matches('/')).ancestors() {
             let folder = mounts.join(controllers).join(group);
             let limit = if unified {
@@ -106,10 +89,24 @@ fn quota_under(mounts: &Path, membership: &str) -> Option<f64> {
     quotas.into_iter().reduce(f64::min)
 }
 
+/// The controllers and the name of each cgroup that may have a processor quota.
+fn cpu_groups(membership: &str) -> impl Iterator<Item = (&str, &str)> {
+    let groups = (membership.lines()).filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    groups.filter(|(names, _)| names.is_empty() || names.split(',').any(|name| name == "cpu"))
+}
+
 /// Reads "quota period"; "max" and -1 mean that there is no quota.
 fn ratio(text: &str) -> Option<f64> {
     let mut numbers = text.split_whitespace().map(|word| word.parse::<u64>().ok());
     Some(numbers.next()?? as f64 / numbers.next()?? as f64)
+}
+
+/// Takes `text` as what the kernel says about cgroups and threads.
+#[cfg(fuzzing)]
+pub fn fuzz_system_files(text: &str) {
+    ratio(text);
+    let _ = cpu_groups(text).count();
+    crate::oversight::fuzz_task_files(text);
 }
 
 #[cfg(test)]

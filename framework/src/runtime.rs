@@ -221,7 +221,7 @@ fn find_place(host: u64) -> Result<(Job, Process), Error> {
             local_size,
             host,
             single_host: launcher.single_host(),
-            oversubscribed: local_size > machine::processors(local_size),
+            oversubscribed: machine::is_oversubscribed(launcher)?,
         };
         Ok((job, launcher.job_id(), launcher.secret()))
     })?;
@@ -290,6 +290,7 @@ pub fn finalize() -> Result<(), Error> {
         .take();
     let components = components.ok_or_else(|| Error::new("the runtime is not running"))?;
     crate::joining::leave();
+    crate::barrier::before_last_fence()?;
     with_engine(Engine::hurry);
     wait_for(|| with_engine(|engine| engine.pml.drain()).then_some(()));
     with_engine(|engine| engine.pml.begin_closing());

@@ -1,9 +1,12 @@
 //! MPI programs on many hosts, and under other people's launchers.
 
+use std::fs;
 use std::process::Command;
 
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Job, compile, prefix, run, suites};
+use trunkline_tests::{DEADLINE, Job, Running, Signal, compile, prefix, run, suites, wait_until};
 
 #[track_caller]
 fn assert_traffic_over(launcher: &mut Command, transport: &str) {
@@ -58,6 +61,40 @@ fn under_slurm() {
     let mut unserved = hosts.slurm("srun");
     unserved.args(["--mpi=none", "-n2"]).arg(compile("hello.c"));
     assert_eq!(run(&mut unserved).failure(&["--mpi=pmi2"]).stdout, "");
+}
+
+#[test]
+fn a_rank_may_finish_later_than_slurms_pmix_waits() {
+    let Some(hosts) = Hosts::new(3).filter(Hosts::start_slurm) else {
+        return;
+    };
+    // Without tcp, the hosts have no route to each other.
+    for (transports, seconds) in [("self,sm,tcp", "6"), ("self,sm", "0")] {
+        let mut srun = hosts.slurm("srun");
+        srun.env("SLURM_PMIX_TIMEOUT", "4")
+            .env("TRUNKLINE_MCA_btl", transports);
+        srun.args(["--mpi=pmix", "-N3", "-n5"]);
+        let outcome = run(srun.arg(compile("network/late.c")).arg(seconds));
+        assert_eq!(outcome.quiet_success().sorted_lines(), ["ok"; 5]);
+    }
+}
+
+#[test]
+fn ranks_end_when_their_pmix_server_dies() {
+    let Some(hosts) = Hosts::new(1).filter(Hosts::start_slurm) else {
+        return;
+    };
+    // Their output must not pass through the server.
+    let (late, log) = (compile("network/late.c"), hosts.file("log"));
+    let mut srun = hosts.slurm("srun");
+    srun.args(["--mpi=pmix", "-n2", "sh", "-c", r#"exec "$0" >>"$1" 2>&1"#]);
+    let _srun = Running::start(srun.arg(&late).arg(&log), b"", DEADLINE);
+    let read = || fs::read_to_string(&log).unwrap_or_default();
+    let both_say = |phrase| wait_until(DEADLINE, || read().matches(phrase).count() == 2);
+    assert!(both_say("is the parent"), "{}", read());
+    let server = read().split(' ').next().unwrap().parse().unwrap();
+    kill(Pid::from_raw(server), Signal::SIGKILL).unwrap();
+    assert!(both_say("the launcher has gone away"), "{}", read());
 }
 
 #[test]

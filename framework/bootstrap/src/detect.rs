@@ -1,22 +1,31 @@
 //! Works out from the environment which launcher started this process, if any.
 //!
 //! A rank's children inherit its variables but not its socket, just like a rank whose wrapper
-//! closed the socket. The first are jobs of their own and the second must be refused, so every rank
-//! keeps a marker open that its descendants can find under `/proc`.
+//! closed the socket. The first are jobs of their own, while the second calls our launcher for
+//! another socket, and must be refused under other launchers. So every rank keeps a marker open that
+//! its descendants can find under `/proc`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::fd::{FromRawFd, IntoRawFd, RawFd};
+use std::io::Read;
+use std::os::fd::{BorrowedFd, FromRawFd, IntoRawFd, RawFd};
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::{env, fs};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
-use crate::{Error, Result};
+use crate::{Error, Result, processes};
 
 /// Set by our launcher to the inode number of the socket in `PMI_FD`.
 pub const SOCKET_VARIABLE: &str = "TRUNKLINE_PMI_SOCKET";
+
+/// Set by our launcher to the abstract socket at which it takes calls from ranks that have lost
+/// `PMI_FD`. It accepts one with a newline, after which the connection replaces that socket.
+pub const ADDRESS_VARIABLE: &str = "TRUNKLINE_PMI_ADDRESS";
 
 /// Set by our launcher to a descriptor that kills a process group when the launcher dies.
 pub const LIFELINE_VARIABLE: &str = "TRUNKLINE_LIFELINE_FD";
@@ -28,6 +37,7 @@ const F_GETSIG: libc::c_int = 11;
 /// Every variable that reveals a launcher. A nested launcher removes them for its own ranks.
 pub const LAUNCHER_VARIABLES: &[&str] = &[
     SOCKET_VARIABLE,
+    ADDRESS_VARIABLE,
     LIFELINE_VARIABLE,
     "PMI_FD",
     "PMI_PORT",
@@ -73,24 +83,57 @@ pub fn launcher() -> Result<Launcher> {
     if !ours && an_ancestor_holds(&marker) {
         return Ok(Launcher::None);
     }
-    let launcher = match fd {
-        Some(fd) if inode.is_some() => {
+    let inherited = fd.filter(|_| inode.is_some());
+    let is_pmix = is_set(&"PMIX_NAMESPACE");
+    let called = match inherited {
+        Some(fd) if leads_to_launcher(fd, ours) => None,
+        _ if is_pmix && !ours => None,
+        _ => call_launcher()?,
+    };
+    let launcher = match (called, inherited) {
+        (Some(socket), _) => Launcher::Pmi { socket, ours: true },
+        (None, Some(fd)) => {
             // SAFETY: the descriptor is an open socket that the launcher left for this library.
             let socket = unsafe { UnixStream::from_raw_fd(fd) };
             fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map_err(std::io::Error::from)?;
-            if ours {
-                take_lifeline();
-            }
             Launcher::Pmi { socket, ours }
         }
-        _ if is_set(&"PMIX_NAMESPACE") => Launcher::Pmix,
+        _ if is_pmix => Launcher::Pmix,
         _ => return refuse_if_one_of_many(fd),
     };
+    if matches!(launcher, Launcher::Pmi { ours: true, .. }) {
+        take_lifeline();
+    }
     if let Ok(marker) = memfd_create(marker.as_str(), MFdFlags::MFD_CLOEXEC) {
         // Children started after MPI_Finalize need it too.
         let _ = marker.into_raw_fd();
     }
     Ok(launcher)
+}
+
+/// Our launcher hangs up on a socket that an earlier program of this rank has replaced. Once a
+/// wrapper has closed it, the number may be that of one of the program's own sockets.
+fn leads_to_launcher(fd: RawFd, ours: bool) -> bool {
+    // SAFETY: the caller has found the descriptor open, and it is only inspected.
+    let socket = unsafe { BorrowedFd::borrow_raw(fd) };
+    if ours {
+        let mut hangup = [PollFd::new(socket, PollFlags::empty())];
+        return poll(&mut hangup, PollTimeout::ZERO) != Ok(1);
+    }
+    let maker = getsockopt(&socket, PeerCredentials);
+    maker.is_ok_and(|maker| ancestors().any(|pid| pid == maker.pid()))
+}
+
+/// `None` if our launcher is not there, or does not take this process for one of its ranks.
+fn call_launcher() -> Result<Option<UnixStream>> {
+    let Ok(name) = env::var(ADDRESS_VARIABLE) else {
+        return Ok(None);
+    };
+    match SocketAddr::from_abstract_name(name).and_then(|it| UnixStream::connect_addr(&it)) {
+        Ok(mut socket) => Ok(socket.read_exact(&mut [0]).ok().map(|()| socket)),
+        Err(error) if error.raw_os_error() == Some(libc::EMFILE) => Err(error.into()),
+        Err(_) => Ok(None),
+    }
 }
 
 /// A wrapper such as `timeout` may have moved this rank out of the group that the lifeline kills.
@@ -144,17 +187,16 @@ fn marker_name() -> String {
 }
 
 fn an_ancestor_holds(marker: &str) -> bool {
-    let holds = |pid: u32| {
+    let holds = |pid: i32| {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter();
         descriptors
             .flatten()
             .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
             .any(|target| target.to_string_lossy().contains(marker))
     };
-    let parent = |pid: &u32| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        let field = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
-        field.trim().parse().ok()
-    };
-    std::iter::successors(Some(std::os::unix::process::parent_id()), parent).any(holds)
+    ancestors().any(holds)
+}
+
+fn ancestors() -> impl Iterator<Item = i32> {
+    processes::lineage(std::os::unix::process::parent_id() as i32)
 }

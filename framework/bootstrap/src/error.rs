@@ -38,6 +38,6 @@ pub enum Error {
     )]
     CardTooLarge(usize),
     /// A system call failed.
-    #[error("cannot talk to the launcher: {0}")]
+    #[error("cannot talk to the launcher: {}", crate::limits::describe(.0))]
     Io(#[from] std::io::Error),
 }

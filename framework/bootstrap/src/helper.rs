@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::pmi::Client;
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 /// The only argument of a helper. Its standard input is the socket to this process.
 pub const HELPER_FLAG: &str = "--serve-process";
@@ -30,8 +30,12 @@ pub fn start() -> Result<Client> {
         .stdin(OwnedFd::from(theirs))
         .spawn();
     // It is not waited for, since the worlds that it runs may outlive this one.
-    drop(started.map_err(|error| failed(format!("cannot be run: {error}")))?);
-    let (client, _) = Client::connect(ours, true).map_err(|_| failed("did not answer".into()))?;
+    drop(started.map_err(|error| match limits::remedy(&error) {
+        Some(remedy) => Error::Refused(format!("cannot start mpirun to spawn: {error}; {remedy}")),
+        None => failed(format!("cannot be run: {error}")),
+    })?);
+    let (client, _) = Client::connect(ours, true)
+        .map_err(|_| failed("did not answer (any message of its own says why)".into()))?;
     Ok(client)
 }
 

@@ -14,16 +14,19 @@
 //! # Ok::<(), trunkline_bootstrap::Error>(())
 //! ```
 
+mod affinity;
 mod detect;
 mod error;
 mod helper;
 mod identity;
 pub mod ledger;
+pub mod limits;
 mod mapping;
 mod names;
 mod oversight;
 mod pmi;
 mod pmix;
+pub mod processes;
 pub mod ranges;
 mod server;
 pub mod snapshot;
@@ -36,7 +39,9 @@ use std::ops::Range;
 use std::os::fd::RawFd;
 
 use detect::Launcher;
-pub use detect::{F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE};
+pub use detect::{
+    ADDRESS_VARIABLE, F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE,
+};
 pub use error::{Error, Result};
 pub use helper::HELPER_FLAG;
 pub use identity::Identity;
@@ -147,6 +152,9 @@ impl Bootstrap {
         if self.place.rank == 0 {
             server.put(IDENTITY_KEY, &self.identity.to_string())?;
         }
+        if self.place.local_size > 1 {
+            affinity::publish(&mut **server, self.place.rank)?;
+        }
         server.exchange()?;
         self.identity = server.get(0, IDENTITY_KEY)?.parse()?;
         self.place.identity = Some(self.identity);
@@ -182,6 +190,12 @@ impl Bootstrap {
             }
             Some(_) | None => Err(Error::NoCard(rank)),
         }
+    }
+
+    /// Whether a fence fails if ranks enter it far apart in time, as Slurm's does after 300 s.
+    pub fn fence_times_out(&self) -> bool {
+        // A PMIx server passes a fence on, and starts the clock, once all of its ranks are in.
+        !self.single_host() && self.server.as_ref().is_some_and(|s| s.fence_times_out())
     }
 
     /// Enters a barrier of all ranks without waiting for it.

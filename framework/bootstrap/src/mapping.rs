@@ -1,7 +1,7 @@
 //! `PMI_process_mapping`: `(vector,(first host,hosts,ranks per host),...)`, repeated as needed.
 
-/// How many of `size` ranks share a host with `rank`.
-pub fn local_size(mapping: &str, rank: u32, size: u32) -> Option<u32> {
+/// Those of `size` ranks that share a host with `rank`.
+pub fn local_ranks(mapping: &str, rank: u32, size: u32) -> Option<Vec<u32>> {
     let numbers: Vec<u64> = mapping
         .strip_prefix("(vector,")?
         .split(['(', ')', ','])
@@ -14,19 +14,21 @@ pub fn local_size(mapping: &str, rank: u32, size: u32) -> Option<u32> {
         .cycle()
         .take(size as usize);
     let own = hosts.clone().nth(rank as usize)?;
-    Some(hosts.filter(|&host| host == own).count() as u32)
+    let local = (0..size).zip(hosts).filter(|&(_, host)| host == own);
+    Some(local.map(|(rank, _)| rank).collect())
 }
 
 #[cfg(test)]
 mod tests {
-    use super::local_size;
+    use super::local_ranks;
 
     #[test]
     fn blocks_repeat_to_cover_all_ranks() {
-        assert_eq!(local_size("(vector,(0,1,1))", 2, 4), Some(4));
-        assert_eq!(local_size("(vector,(0,2,1))", 1, 5), Some(2));
-        assert_eq!(local_size("(vector,(0,1,3),(1,2,1))", 0, 5), Some(3));
-        assert_eq!(local_size("(vector,(0,0,0))", 0, 5), None);
-        assert_eq!(local_size("junk", 0, 5), None);
+        let ranks = |mapping, rank, size| local_ranks(mapping, rank, size).unwrap();
+        assert_eq!(ranks("(vector,(0,1,1))", 2, 4), [0, 1, 2, 3]);
+        assert_eq!(ranks("(vector,(0,2,1))", 1, 5), [1, 3]);
+        assert_eq!(ranks("(vector,(0,1,3),(1,2,1))", 0, 5), [0, 1, 2]);
+        assert_eq!(local_ranks("(vector,(0,0,0))", 0, 5), None);
+        assert_eq!(local_ranks("junk", 0, 5), None);
     }
 }

@@ -79,10 +79,8 @@ impl Client {
         // Servers answer -1 for figures that they do not have.
         let appnum = self.query("get_appnum", "appnum")?.parse("appnum");
         let universe = self.query("get_universe_size", "universe_size")?;
-        let local_size = detect::number("MPI_LOCALNRANKS").or_else(|| {
-            let mapping = self.get(0, "PMI_process_mapping").ok()?;
-            mapping::local_size(&mapping, rank, size)
-        });
+        let local_size = detect::number("MPI_LOCALNRANKS")
+            .or_else(|| Some(self.local_ranks(rank, size)?.len() as u32));
         Ok(Place {
             rank,
             size,
@@ -225,6 +223,10 @@ impl Server for Client {
         Ok(())
     }
 
+    fn local_ranks(&mut self, rank: u32, size: u32) -> Option<Vec<u32>> {
+        mapping::local_ranks(&self.get(0, "PMI_process_mapping").ok()?, rank, size)
+    }
+
     fn begin_fence(&mut self) -> Result<()> {
         if !self.fence_pending {
             self.send(&Message::new("barrier_in"))?;
@@ -294,22 +296,29 @@ impl Server for Client {
 }
 
 /// Runs a rank's start against a launcher that says `replies` and hangs up.
+///
+/// Replies with an odd length come from another launcher, which needs `PMI_RANK` and `PMI_SIZE`.
 #[cfg(fuzzing)]
 pub fn fuzz_replies(replies: &[u8]) {
     use std::io::Write;
     let text = String::from_utf8_lossy(replies);
     let _ = text.parse::<crate::Identity>();
-    mapping::local_size(&format!("(vector,{text}"), 3, 64);
+    mapping::local_ranks(&format!("(vector,{text}"), 3, 64);
+    crate::processes::parse_stat(replies);
 
     let (socket, mut launcher) = UnixStream::pair().unwrap();
-    let identity = crate::Identity::random().unwrap();
-    let welcome = "cmd=joined rank=0 size=2 appnum=0 universe=2 local=2 identity";
+    let ours = replies.len().is_multiple_of(2);
     if !replies.starts_with(b"cmd=joined") {
-        writeln!(launcher, "{welcome}={identity}").unwrap();
+        let key = "0".repeat(64);
+        let welcome = match ours {
+            true => "cmd=joined rank=0 size=2 appnum=0 universe=2 local=2 identity=1-",
+            false => "cmd=response_to_init\ncmd=maxes vallen_max=99\ncmd=my_kvsname kvsname=",
+        };
+        writeln!(launcher, "{welcome}{key}").unwrap();
     }
     launcher.write_all(replies).unwrap();
     launcher.shutdown(std::net::Shutdown::Write).unwrap();
-    if let Ok((mut client, _)) = Client::connect(socket, true) {
+    if let Ok((mut client, _)) = Client::connect(socket, ours) {
         let _ = client.prefetch_bytes(&mut ["card".to_owned()].into_iter());
         let _ = client.get_bytes(1, "card");
         let _ = client.exchange();

@@ -10,14 +10,16 @@ use std::sync::OnceLock;
 use libloading::Library;
 
 use crate::server::{Place, Server};
-use crate::{Error, Result};
+use crate::{Error, Result, ranges};
 
 /// Names the library to load instead of the system's.
 const LIBRARY_VARIABLE: &str = "TRUNKLINE_LIBPMIX";
 
 const SUCCESS: c_int = 0;
 const OPERATION_SUCCEEDED: c_int = -157;
-const LOST_CONNECTION: c_int = -61;
+const TIMEOUT: c_int = -24;
+/// What pending and later requests fail with, and the event's code in newer and older releases.
+static SERVER_LOST: [c_int; 3] = [-25, -61, -101];
 const WHOLE_JOB: u32 = u32::MAX - 1;
 const SCOPE_GLOBAL: u8 = 3;
 const TYPE_BOOL: u16 = 1;
@@ -72,19 +74,23 @@ macro_rules! pmix {
 fn check(function: &str, status: c_int) -> Result<c_int> {
     match status {
         SUCCESS.. | OPERATION_SUCCEEDED => Ok(status),
+        TIMEOUT => Err(Error::Refused(format!(
+            "{function} reached the launcher's time limit, since some ranks came much later than \
+             others; under Slurm, raise SLURM_PMIX_TIMEOUT"
+        ))),
+        _ if SERVER_LOST.contains(&status) => Err(Error::LauncherGone),
         _ => Err(Error::Refused(format!(
             "{function} failed with PMIx status {status}"
         ))),
     }
 }
 
-/// Carries events from libpmix's thread: one byte each, true for the end of a fence and false for
-/// the loss of the launcher.
+/// Carries statuses from libpmix's thread: that of a fence, or the loss of the launcher.
 static EVENTS: OnceLock<(UnixStream, UnixStream)> = OnceLock::new();
 
 extern "C" fn on_outcome(status: c_int, _: Opaque) {
     if let Some((sender, _)) = EVENTS.get() {
-        let _ = (&*sender).write(&[u8::from(status == SUCCESS)]);
+        let _ = (&*sender).write(&status.to_ne_bytes());
     }
 }
 
@@ -138,7 +144,11 @@ impl Client {
         let me = &raw mut client.me;
         // SAFETY: the signature is the standard's, and `me` is writable.
         unsafe { pmix!(client, PMIx_Init(me => *mut Proc, null() => *const Info, 0 => usize)) }
-            .map_err(|error| Error::Unsupported(error.to_string()))?;
+            .map_err(|error| match error {
+                Error::LauncherGone => "PMIx_Init cannot reach the launcher's server".to_owned(),
+                error => error.to_string(),
+            })
+            .map_err(Error::Unsupported)?;
         client.watch_connection();
         let size = client.number(WHOLE_JOB, "pmix.job.size")?;
         let place = Place {
@@ -159,8 +169,9 @@ impl Client {
         // SAFETY: the signature is the standard's; the list of codes is static.
         let _ = unsafe {
             pmix!(self, PMIx_Register_event_handler(
-                &LOST_CONNECTION => *const c_int, 1 => usize, null() => *const Info, 0 => usize,
-                on_lost_connection => Handler, null_mut() => Opaque, null_mut() => Opaque))
+                SERVER_LOST.as_ptr() => *const c_int, SERVER_LOST.len() => usize,
+                null() => *const Info, 0 => usize, on_lost_connection => Handler,
+                null_mut() => Opaque, null_mut() => Opaque))
         };
     }
 
@@ -245,6 +256,15 @@ impl Server for Client {
         }
     }
 
+    fn local_ranks(&mut self, _rank: u32, size: u32) -> Option<Vec<u32>> {
+        let peers = ranges::parse(&self.get(WHOLE_JOB, "pmix.lpeers").ok()?)?;
+        Some(peers.into_iter().flatten().take(size as usize).collect())
+    }
+
+    fn fence_times_out(&self) -> bool {
+        true
+    }
+
     fn begin_fence(&mut self) -> Result<()> {
         if !self.fence_pending {
             // SAFETY: the signature is the standard's, and the callback needs no context.
@@ -262,10 +282,12 @@ impl Server for Client {
     }
 
     fn poll(&mut self) -> Result<()> {
-        let mut fence_ended = [0];
-        match self.events.read(&mut fence_ended) {
-            Ok(_) if fence_ended == [1] => self.fence_pending = false,
-            Ok(_) => return Err(Error::LauncherGone),
+        let mut status = [0; size_of::<c_int>()];
+        match self.events.read_exact(&mut status) {
+            Ok(()) => {
+                check("PMIx_Fence_nb", c_int::from_ne_bytes(status))?;
+                self.fence_pending = false;
+            }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => return Err(error.into()),
         }

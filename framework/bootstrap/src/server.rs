@@ -53,6 +53,13 @@ pub trait Server: Send {
     fn abort(&self, code: i32);
     fn finalize(&mut self) -> Result<()>;
 
+    /// The ranks on the host of `rank`, in a world of `size`, if the launcher says.
+    fn local_ranks(&mut self, rank: u32, size: u32) -> Option<Vec<u32>>;
+
+    fn fence_times_out(&self) -> bool {
+        false
+    }
+
     /// Whether this is Trunkline's launcher.
     fn is_ours(&self) -> bool {
         false

@@ -237,3 +237,23 @@ impl Line {
 pub(super) fn readable(socket: &Socket) -> (RawFd, PollFlags) {
     (socket.as_raw_fd(), PollFlags::POLLIN)
 }
+
+/// The records must be the start of `bytes`, and no bytes may pass for a caller that has the key.
+#[cfg(fuzzing)]
+pub(super) fn fuzz_caller(bytes: &[u8]) {
+    let (ours, theirs) = Socket::pair(socket2::Domain::UNIX, socket2::Type::STREAM, None).unwrap();
+    theirs.send(bytes).unwrap();
+    if bytes.len().is_multiple_of(2) {
+        let mut handshake = Handshake::new(ours, Some(&[7; 32]), false).unwrap();
+        assert!(!matches!(handshake.advance(), Ok(true)));
+        return;
+    }
+    let (mut rest, partial) = (bytes, Vec::new());
+    let mut records = Records {
+        socket: ours,
+        partial,
+    };
+    while let Ok(Some(record)) = records.try_receive(MAX_RECORD) {
+        rest = rest[2..].strip_prefix(&*record).unwrap();
+    }
+}

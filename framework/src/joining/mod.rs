@@ -37,6 +37,13 @@ pub(crate) fn leave() {
     wait_for(|| with_engine(|engine| engine.pml.dismiss_guests()).then_some(()));
 }
 
+/// Takes `bytes` as a passport, and as what a caller sends to a port.
+#[cfg(fuzzing)]
+pub fn fuzz_joining(bytes: &[u8]) {
+    passport::fuzz_passport(bytes);
+    line::fuzz_caller(bytes);
+}
+
 /// A key for one purpose, which tells nothing about `material` or about other purposes' keys.
 fn derive(purpose: &str, material: &[u8]) -> [u8; 32] {
     let hash = Blake2s256::new().chain_update(purpose).chain_update([0]);

@@ -19,6 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use trunkline_bootstrap::Error::{NeedsMpirun, Refused};
+use trunkline_bootstrap::limits;
 
 /// How long a publisher may take to answer, as when it is stopped.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
@@ -105,7 +106,10 @@ pub fn publish_name(service: &str, port: &str) -> Result<(), Error> {
     let beacon = Beacon::light(service, port).map_err(|cause| {
         Error::new(match cause.kind() {
             ErrorKind::AddrInUse => format!("the name {service:?} is already published"),
-            _ => format!("cannot publish the name {service:?}: {cause}"),
+            _ => format!(
+                "cannot publish the name {service:?}: {}",
+                limits::describe(&cause)
+            ),
         })
     })?;
     launcher::with(|launcher| match launcher.publish_name(service, port) {

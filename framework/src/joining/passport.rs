@@ -130,3 +130,12 @@ pub fn await_departures(peers: &[Peer]) {
         (!with_engine(|engine| engine.pml.any_departing(peers))).then_some(())
     });
 }
+
+/// Whatever reads as a passport must read back the same.
+#[cfg(fuzzing)]
+pub(super) fn fuzz_passport(bytes: &[u8]) {
+    let rewrite = |bytes: &[u8]| postcard::to_stdvec(&postcard::from_bytes::<Passport>(bytes)?);
+    if let Ok(written) = rewrite(bytes) {
+        assert_eq!(rewrite(&written), Ok(written));
+    }
+}

@@ -13,6 +13,7 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
+use trunkline_bootstrap::limits;
 
 /// How many callers may be in their handshake. More wait in the kernel's queue.
 const MAX_CALLERS: usize = 64;
@@ -78,6 +79,10 @@ fn host_addresses() -> io::Result<Vec<IpAddr>> {
     Ok(addresses)
 }
 
+fn failure(action: &str, cause: &io::Error) -> Error {
+    Error::new(format!("{action}: {}", limits::describe(cause)))
+}
+
 fn own_host() -> u64 {
     job().map_or(0, |job| job.host)
 }
@@ -118,7 +123,7 @@ impl Port {
                 callers: Vec::new(),
             })
         };
-        open().map_err(|cause: io::Error| Error::new(format!("cannot open a port: {cause}")))
+        open().map_err(|cause| failure("cannot open a port", &cause))
     }
 
     /// What clients need.
@@ -134,8 +139,8 @@ impl Port {
                 return Ok(line);
             }
             let mut pause = time_left(deadline, "a job connected")?;
-            let has_room = (self.take_calls())
-                .map_err(|cause| Error::new(format!("cannot accept a call: {cause}")))?;
+            let has_room =
+                (self.take_calls()).map_err(|cause| failure("cannot accept a call", &cause))?;
             let callers = self.callers.iter().map(|(_, caller)| caller.socket());
             let listeners = self.listeners.iter().filter(|_| has_room);
             if !has_room {
@@ -226,7 +231,7 @@ impl Call {
 fn describe(address: &SockAddr, cause: &io::Error) -> String {
     let address = address.as_socket();
     let address = address.map_or("this host".to_owned(), |address| address.to_string());
-    format!("{address}: {cause}")
+    format!("{address}: {}", limits::describe(cause))
 }
 
 impl PortName {

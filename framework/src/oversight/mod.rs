@@ -13,5 +13,7 @@ pub use label::Label;
 pub(crate) use label::{histories, label_of};
 pub use subject::Subject;
 pub(crate) use subject::Topic;
+#[cfg(fuzzing)]
+pub(crate) use threads::fuzz_task_files;
 pub use traffic::{Stopwatch, is_counting};
 pub use trunkline_bootstrap::snapshot::{Entry, Kind};

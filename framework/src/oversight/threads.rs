@@ -49,3 +49,9 @@ fn context_switches(status: &str) -> u64 {
     });
     counts.sum()
 }
+
+#[cfg(fuzzing)]
+pub(crate) fn fuzz_task_files(text: &str) {
+    is_parked(text);
+    context_switches(text);
+}

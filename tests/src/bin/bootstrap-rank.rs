@@ -34,6 +34,7 @@ fn run(words: &[String]) -> Result<()> {
             job.secret().map(|byte| format!("{byte:02x}")).concat()
         ),
         ["appnum"] => println!("{rank} {}", job.appnum()),
+        ["oversubscribed"] => println!("{}", job.is_oversubscribed()?),
         ["abort", code] => job.abort(code.parse().unwrap(), "out of luck"),
         ["exit", status] if is_last => exit(status.parse().unwrap()),
         ["wait"] => {

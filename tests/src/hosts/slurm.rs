@@ -1,5 +1,6 @@
 //! A real Slurm cluster on the hosts.
 
+use std::env::consts::ARCH;
 use std::fs;
 use std::process::Command;
 
@@ -10,7 +11,9 @@ impl Hosts {
     /// Starts Slurm, with its controller on `host0` and two CPUs on every host. False if it is not
     /// installed.
     pub fn start_slurm(&self) -> bool {
-        if !["munged", "slurmctld", "slurmd", "srun"]
+        // Slurm opens PMIx by the name that only the development package has.
+        let pmix = format!("/usr/lib/{ARCH}-linux-gnu/pmix2/lib/libpmix.so");
+        if !["munged", "slurmctld", "slurmd", "srun", &pmix]
             .into_iter()
             .all(have)
         {
@@ -23,6 +26,7 @@ impl Hosts {
              SlurmctldPidFile=/run/slurmctld.pid\nProctrackType=proctrack/linuxproc\n\
              TaskPlugin=task/none\nMpiDefault=none\nSelectType=select/cons_tres\n\
              SelectTypeParameters=CR_CPU\nSlurmdParameters=config_overrides\nMailProg=/bin/true\n\
+             SchedulerParameters=bf_interval=1\nTmpFS=/run\n\
              NodeName={} CPUs=2\nPartitionName=all Nodes=ALL Default=YES\n",
             self.list()
         );

@@ -198,6 +198,7 @@ pub fn fuzz_handshake(bytes: &[u8]) {
     if let Some(address) = Address::decode(bytes) {
         assert_eq!(Address::decode(&address.encode()), Some(address));
     }
+    let _ = crate::interface::Filter::parse_list(&String::from_utf8_lossy(bytes));
 }
 
 #[cfg(test)]

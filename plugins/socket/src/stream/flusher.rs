@@ -29,7 +29,12 @@ impl Flusher {
     /// Has the thread watch `channel`, and returns false if there can be no thread.
     #[cold]
     pub fn watch(&self, channel: &Arc<Channel>) -> bool {
-        let warn = |cause: &io::Error| log::warn!("cannot start the flusher thread: {cause}");
+        let warn = |cause: &io::Error| {
+            log::warn!(
+                "cannot start the flusher thread ({cause}), so data that a socket does not take at \
+                 once waits for the next MPI call; raise ulimit -u, ulimit -v or the cgroup's pids.max"
+            );
+        };
         let worker = self.0.get_or_init(|| spawn().inspect_err(warn).ok());
         let send = |worker: &Worker| worker.channels.send(Arc::downgrade(channel)).is_ok();
         worker.as_ref().is_some_and(send)
