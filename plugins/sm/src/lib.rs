@@ -15,6 +15,8 @@ mod sync;
 mod models;
 
 #[cfg(not(loom))]
+mod address;
+#[cfg(not(loom))]
 mod attach;
 #[cfg(not(loom))]
 mod component;
@@ -30,6 +32,8 @@ mod memory;
 mod module;
 #[cfg(not(loom))]
 mod outlet;
+#[cfg(not(loom))]
+mod ptracer;
 #[cfg(not(loom))]
 mod regions;
 #[cfg(not(loom))]

@@ -1,5 +1,6 @@
 //! The module: frames into peers' segments, and out of our own.
 
+use crate::address::Address;
 use crate::attach::{ASK_AGAIN, Exchange};
 use crate::guests::ROLL_CALL;
 use crate::inlet::Inlet;
@@ -236,13 +237,13 @@ impl Btl for Sm {
     }
 
     fn address(&self) -> Vec<u8> {
-        let words = [
-            LAYOUT_VERSION.into(),
-            getuid().as_raw().into(),
-            getpid().as_raw() as u64,
-            self.key,
-        ];
-        words.map(u64::to_le_bytes).concat()
+        let address = Address {
+            version: LAYOUT_VERSION.into(),
+            user: getuid().as_raw(),
+            pid: getpid().as_raw(),
+            key: self.key,
+        };
+        address.encode()
     }
 
     fn add_peer(&mut self, peer: &Peer<'_>) -> Result<Link> {
@@ -253,19 +254,13 @@ impl Btl for Sm {
         if peer.process.host != self.process.host {
             return Err(Error::declined("the peer is on another host"));
         }
-        let words: Vec<_> = peer.addresses[0]
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&word| u64::from_le_bytes(word))
-            .collect();
-        let (user, pid, key) = match words[..] {
-            [version, user, pid, key] if version == LAYOUT_VERSION.into() => {
-                (user, pid as i32, key)
-            }
-            _ => return Err(Error::declined("the peer runs another version of it")),
+        let address = Address::decode(peer.addresses[0]);
+        let Some(Address { user, pid, key, .. }) =
+            address.filter(|address| address.version == LAYOUT_VERSION.into())
+        else {
+            return Err(Error::declined("the peer runs another version of it"));
         };
-        if user != getuid().as_raw().into() {
+        if user != getuid().as_raw() {
             return Err(Error::declined("the peer belongs to another user"));
         }
         let endpoint = *self.endpoints.entry(id).or_insert_with(|| {

@@ -4,10 +4,10 @@
 //! from the back. Each piece is claimed first, so a sender that is away delays nothing.
 
 use crate::module::{Remote, Sm};
+use crate::ptracer;
 use crate::ring::Outgoing;
 use crate::segment::{JOBS, Job, Segment, kind};
 use nix::errno::Errno;
-use nix::unistd::getppid;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use trunkline_plugin_sdk::{
@@ -152,17 +152,7 @@ pub struct Copies {
 impl Copies {
     pub fn new(process: &Process, enabled: bool, seek_help: bool) -> Self {
         if enabled && process.local_size > 1 {
-            // Under Yama only declared relatives may copy; the other ranks descend from our parent.
-            // SAFETY: the call takes no pointer.
-            unsafe {
-                libc::prctl(
-                    libc::PR_SET_PTRACER,
-                    getppid().as_raw() as libc::c_ulong,
-                    0,
-                    0,
-                    0,
-                )
-            };
+            ptracer::declare_launcher();
         }
         Self {
             pending: Vec::with_capacity(JOBS),
