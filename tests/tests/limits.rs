@@ -1,9 +1,13 @@
 //! Under small limits a job works, or says which limit is too small and what it needs.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Job, Outcome, compile, prefix, run};
+use trunkline_tests::{Job, Outcome, compile, prefix, run, scratch, wait_until};
 
 /// Three ranks of mixed traffic, each under a limit as `prlimit` takes it.
 fn limited(limit: &str) -> Job {
@@ -98,9 +102,78 @@ fn too_little_memory_for_the_program() {
 #[test]
 fn a_window_larger_than_the_host_is_refused_at_once() {
     // In mode 1 the kernel promises any amount of memory.
-    if std::fs::read("/proc/sys/vm/overcommit_memory").unwrap() != b"1\n" {
+    if fs::read("/proc/sys/vm/overcommit_memory").unwrap() != b"1\n" {
         let size = (16u64 << 40).to_string();
         let job = Job::new(compile("greedy.c")).args(["window", &size]);
         job.run().failure(&[&size, "MPI_ERR_NO_MEM"]);
+    }
+}
+
+/// Raises the limit on processes until `command` works. Until then it must name the limit and leave
+/// nothing behind. In it, `$0` is `mpirun`, and `$LIMITED` runs a program under the limit and as
+/// another user, since root is exempt.
+fn with_any_number_of_processes(command: &str) {
+    let Some(hosts) = Hosts::new(2) else { return };
+    let folder = scratch();
+    fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+    let mpirun = folder.path().join("bin/mpirun");
+    fs::create_dir(mpirun.parent().unwrap()).unwrap();
+    fs::copy(prefix().join("bin/mpirun"), &mpirun).unwrap();
+    // Nobody else has processes as this user.
+    let user = 1_000_000_000 + std::process::id();
+    let is_clean = || {
+        let owner = |process: &Path| fs::read_to_string(process.join("status")).unwrap_or_default();
+        let mut processes = fs::read_dir("/proc").unwrap().flatten();
+        !processes.any(|it| owner(&it.path()).contains(&format!("Uid:\t{user}")))
+    };
+    let attempt = |limit: u64| {
+        let limited = format!("setpriv --reuid={user} prlimit --nproc={limit} --core=0");
+        let mut shell = hosts[0].command("sh");
+        shell
+            .args(["-c", command])
+            .arg(&mpirun)
+            .current_dir(&folder);
+        let outcome = run(shell.env("LIMITED", limited).env("HOME", folder.path()));
+        assert!(!outcome.stderr.contains("panicked"), "{outcome}");
+        assert!(wait_until(Duration::from_secs(20), is_clean), "{outcome}");
+        works_or_says(outcome, &["ulimit -u"])
+    };
+    let enough = (1..40).find(|&limit| attempt(limit));
+    assert!(enough.is_some_and(|limit| limit > 1), "{enough:?}");
+}
+
+#[test]
+fn too_few_processes_for_the_launcher() {
+    // On a terminal, further threads pass on the input. Each rank holds its place for a moment.
+    let command =
+        r#"M=$0 script -qec '$LIMITED "$M" -n 2 sh -c "echo x; exec sleep 0.1"' /dev/null >&2"#;
+    with_any_number_of_processes(command);
+}
+
+#[test]
+fn too_few_processes_for_a_daemon() {
+    let command =
+        r#""$0" -H host1:2 --mca plm_rsh_agent "sh -c 'exec ssh \$0 $LIMITED \$*'" echo x"#;
+    with_any_number_of_processes(command);
+}
+
+#[test]
+fn too_few_processes_to_reach_a_daemon() {
+    // This agent runs the daemon here, so that one limit covers both ends.
+    let command = r#"$LIMITED "$0" -H host1 --mca plm_rsh_agent "sh -c 'exec \$*'" echo x"#;
+    with_any_number_of_processes(command);
+}
+
+#[test]
+fn too_little_address_space_for_the_launcher() {
+    let attempt = |kibibytes: u64| {
+        let mut mpirun = limited_mpirun(&format!("--as={}", kibibytes << 10));
+        run(mpirun.args(["/bin/echo", "x"]))
+    };
+    let sizes: Vec<u64> = (0..1024).map(|step| step * 64).collect();
+    let enough = sizes[sizes.partition_point(|&size| !attempt(size).status.success())];
+    // Further down, the loader fails before the launcher can say anything.
+    for size in (enough - 2048..enough).step_by(64) {
+        works_or_says(attempt(size), &[&format!("ulimit -v is {size} KiB")]);
     }
 }

@@ -1,9 +1,12 @@
 //! Ranks under other people's launchers, and our launcher under Slurm.
 
+use std::fs;
 use std::process::Command;
 
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{prefix, run, suites};
+use trunkline_tests::{DEADLINE, prefix, run, suites, wait_until};
 
 use crate::RANK;
 
@@ -26,6 +29,23 @@ fn assert_serves(launcher: impl Fn() -> Command) {
     assert_eq!(rank(&["abort", "42"]).status.code(), Some(42));
 }
 
+/// `launcher` returns a command that starts two ranks on one host, with their numbers in `variable`.
+fn assert_masks_add_up(launcher: impl Fn() -> Command, variable: &str) {
+    let mask = sched_getaffinity(Pid::from_raw(0)).unwrap();
+    let cpus: Vec<_> = (0..CpuSet::count())
+        .filter(|&cpu| mask.is_set(cpu) == Ok(true))
+        .collect();
+    // Each rank's own mask looks the same in both cases.
+    for second in [cpus[0], cpus[cpus.len() - 1]] {
+        let script = format!(
+            "exec taskset -c $((${variable} ? {second} : {})) {RANK} oversubscribed",
+            cpus[0]
+        );
+        let outcome = run(launcher().args(["sh", "-c", &script])).success();
+        assert_eq!(outcome.stdout, format!("{}\n", second == cpus[0]).repeat(2));
+    }
+}
+
 #[test]
 fn hydra() {
     let Some(mpich) = suites::mpich() else { return };
@@ -34,6 +54,12 @@ fn hydra() {
         hydra.args(["-n", "3"]);
         hydra
     });
+    let two = || {
+        let mut hydra = Command::new(mpich.join("bin/mpiexec"));
+        hydra.args(["-n", "2"]);
+        hydra
+    };
+    assert_masks_add_up(two, "PMI_RANK");
 }
 
 #[test]
@@ -67,6 +93,14 @@ fn slurm() {
             "2/3 on host1 with 1"
         ]
     );
+    for (mpi, variable) in [("--mpi=pmi2", "PMI_RANK"), ("--mpi=pmix", "PMIX_RANK")] {
+        let two = || {
+            let mut srun = hosts.slurm("srun");
+            srun.args([mpi, "-N1", "-n2"]);
+            srun
+        };
+        assert_masks_add_up(two, variable);
+    }
     let refused = srun("--mpi=none").failure(&["cannot join the job", "--mpi=pmi2"]);
     assert_eq!(refused.stdout, "");
 
@@ -82,4 +116,63 @@ fn slurm() {
             "3/4 on host2 with 1"
         ]
     );
+}
+
+/// Runs `script` as a batch job, with `mpirun` as `$MPIRUN`, and returns the sorted lines of its log.
+fn batch(hosts: &Hosts, options: &[&str], script: &str) -> Vec<String> {
+    let (file, log) = (hosts.file("batch"), hosts.file("log"));
+    fs::write(&file, format!("#!/bin/sh\n{script}\necho status $?\n")).unwrap();
+    let _ = fs::remove_file(&log);
+    let mut sbatch = hosts.slurm("sbatch");
+    sbatch.env("MPIRUN", prefix().join("bin/mpirun"));
+    run(sbatch.arg("--output").arg(&log).args(options).arg(file)).success();
+    let read = || fs::read_to_string(&log).unwrap_or_default();
+    assert!(
+        wait_until(DEADLINE, || read().contains("status")),
+        "{}",
+        read()
+    );
+    let mut lines: Vec<_> = read().lines().map(str::to_owned).collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+fn daemons_get_all_that_a_batch_job_has_on_their_hosts() {
+    let Some(hosts) = Hosts::new(2).filter(Hosts::start_slurm) else {
+        return;
+    };
+    let script = r#"export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK SLURM_EXACT=1 SLURM_GPUS_PER_TASK=1
+        export SLURM_STDOUTMODE=/dev/null SLURM_DISTRIBUTION=arbitrary SLURM_MEM_PER_GPU=1
+        "$MPIRUN" sh -c 'echo $SLURMD_NODENAME has $SLURM_CPUS_ON_NODE, $SRUN_CPUS_PER_TASK each of $SLURM_NTASKS'"#;
+    let line = |host| format!("{host} has 2, 1 each of 4");
+    let expected = [
+        line("host0"),
+        line("host0"),
+        line("host1"),
+        line("host1"),
+        "status 0".into(),
+    ];
+    assert_eq!(batch(&hosts, &["-N2", "-n4", "-c1"], script), expected);
+}
+
+#[test]
+fn a_heterogeneous_job_has_the_hosts_of_all_its_components() {
+    let Some(hosts) = Hosts::new(3).filter(Hosts::start_slurm) else {
+        return;
+    };
+    let components = ["-whost1", "-n1", "-c2", ":", "-whost[0,2]", "-N2", "-n3"];
+    let places = [
+        "0/4 on host1 with 1",
+        "1/4 on host0 with 2",
+        "2/4 on host0 with 2",
+        "3/4 on host2 with 1",
+    ];
+    let log = batch(&hosts, &components, &format!(r#""$MPIRUN" {RANK} place"#));
+    assert_eq!(log, [&places[..], &["status 0"]].concat());
+
+    let mut salloc = hosts.slurm("salloc");
+    salloc.args(components).arg(prefix().join("bin/mpirun"));
+    let outcome = run(salloc.args([RANK, "place"]));
+    assert_eq!(outcome.success().sorted_lines(), places);
 }

@@ -4,7 +4,9 @@ mod deaths;
 mod engines;
 mod networks;
 mod one_host;
+mod output;
 mod remote;
+mod wrappers;
 
 use std::time::Duration;
 

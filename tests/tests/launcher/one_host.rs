@@ -255,7 +255,10 @@ fn a_wrapper_may_run_programs_in_turn_but_not_hide_the_launcher() {
     .run()
     .quiet_success();
     assert_eq!(twice.sorted_lines(), ["0 0", "0 0", "1 0", "1 0"]);
-    let closing = Job::new("bash").args(["-c", &format!("exec {{PMI_FD}}>&-; {RANK}")]);
+    let closing = Job::new("bash").args([
+        "-c",
+        &format!("exec {{PMI_FD}}>&-; unset TRUNKLINE_PMI_ADDRESS; {RANK}"),
+    ]);
     closing.run().failure(&["cannot join the job", "PMI_FD"]);
 }
 

@@ -10,6 +10,8 @@ use std::os::fd::{AsFd, FromRawFd};
 
 use anyhow::{Context, Result};
 
+use crate::resources::spawn_thread;
+
 /// The only argument of the relay.
 pub const RELAY_FLAG: &str = "--relay";
 
@@ -33,7 +35,7 @@ pub fn relay() -> Result<()> {
     let mut launcher = unsafe { File::from_raw_fd(fd.into()) };
     let mut process = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (mut replies, mut to_process) = (launcher.try_clone()?, process.try_clone()?);
-    std::thread::spawn(move || copy(&mut replies, &mut to_process));
+    spawn_thread(move || _ = copy(&mut replies, &mut to_process))?;
     // However the process ended, the launcher knows whether it had finalised.
     let _ = copy(&mut process, &mut launcher);
     Ok(())

@@ -15,19 +15,23 @@ mod params;
 mod placement;
 mod protocol;
 mod remote;
+mod resources;
 mod signals;
 pub mod slurm;
 mod status;
 mod stuck;
+mod terminal;
 
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use trunkline_bootstrap::HELPER_FLAG;
+use trunkline_bootstrap::{HELPER_FLAG, limits};
 
 pub use cli::command;
 pub use params::PARAMETERS;
+#[cfg(fuzzing)]
+pub use {cli::fuzz_command_line, job::fuzz_ledger, remote::fuzz_link, stuck::fuzz_snapshots};
 
 /// The exit status when the launcher itself fails.
 const FAILURE: u8 = 1;
@@ -37,6 +41,10 @@ const FAILURE: u8 = 1;
 /// This takes over the process's signals and children, so call it from a `main` that has started no
 /// thread and does nothing else.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    if let Err(error) = limits::check_address_space() {
+        return ExitCode::from(complain(resources::with_limit(error)));
+    }
+    resources::share_one_heap();
     let arguments: Vec<OsString> = arguments.into_iter().skip(1).collect();
     let outcome = match arguments.as_slice() {
         [flag, parent_key] if flag == remote::DAEMON_FLAG => remote::serve(parent_key).map(|()| 0),
@@ -44,10 +52,13 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         [flag] if flag == helper::RELAY_FLAG => helper::relay().map(|()| 0),
         words => run_job(words),
     };
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "mpirun: {error:#}");
-        FAILURE
-    }))
+    ExitCode::from(outcome.unwrap_or_else(complain))
+}
+
+/// Prints in one write, and returns the exit status.
+fn complain(error: anyhow::Error) -> u8 {
+    let _ = std::io::stderr().write_all(format!("mpirun: {error:#}\n").as_bytes());
+    FAILURE
 }
 
 fn run_job(words: &[OsString]) -> anyhow::Result<u8> {

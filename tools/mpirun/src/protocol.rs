@@ -80,8 +80,8 @@ pub struct World {
     pub binding: Binding,
     pub report_bindings: bool,
     pub input: Option<Input>,
-    /// Whether a person reads the output, so that ranks should write to terminals.
-    pub interactive: bool,
+    /// Set if a person reads the output, so that ranks should write to terminals.
+    pub terminal: Option<TerminalSize>,
     /// What the spawning rank wants the new ones to know.
     pub parent: Option<String>,
     /// Whether ranks count their traffic.
@@ -94,8 +94,14 @@ pub struct Input {
     pub rank: u32,
     /// The rank inherits the descriptor, instead of being sent what is read from it.
     pub inherited: bool,
-    /// A person types it, and must see prompts that do not end their line.
-    pub typed: bool,
+    /// It comes from a person or a program, who may be waiting for the rank's prompt.
+    pub prompted: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct TerminalSize {
+    pub rows: u16,
+    pub columns: u16,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -148,6 +154,8 @@ pub enum Order {
     /// This many bytes of the host's output have been written.
     Written(usize),
     Signal(i32),
+    /// `mpirun`'s terminal has a new size.
+    Resize(TerminalSize),
     /// Asks what every rank is doing. Answers carry this number.
     Inquire(u32),
     /// Kills a world that could not start in full.
@@ -161,10 +169,19 @@ pub enum Order {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stream {
     Stdout,
     Stderr,
+}
+
+impl Stream {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+        }
+    }
 }
 
 /// How far a rank came.
@@ -210,6 +227,18 @@ pub struct Output {
     pub from: RankId,
     pub stream: Stream,
     pub bytes: Vec<u8>,
+    pub tail: Tail,
+}
+
+/// What is known of the bytes after the last newline of some output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Tail {
+    /// The rest of their line should follow.
+    Unfinished,
+    /// The rest may not come until somebody has seen them.
+    Prompt,
+    /// The stream has ended.
+    Last,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -23,7 +23,7 @@ const PASSED: [Signal; 5] = [
 /// Blocks the signals that a node handles, for all later threads too, and returns their queue.
 pub fn capture() -> nix::Result<SignalFd> {
     let mut handled: SigSet = ENDING.into_iter().chain(PASSED).collect();
-    handled.add(Signal::SIGCHLD);
+    handled.extend([Signal::SIGCHLD, Signal::SIGWINCH]);
     // SAFETY: no handler is installed, only the default and "ignore" dispositions.
     unsafe {
         // Were SIGCHLD ignored, as a caller may leave it, exit statuses would be lost.

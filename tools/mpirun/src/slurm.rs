@@ -1,28 +1,127 @@
-//! The hosts of the Slurm allocation that `mpirun` runs in.
+//! The Slurm allocation that `mpirun` runs in.
 
+use std::collections::HashMap;
 use std::env;
+use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::hosts::{self, Entry, MAX_HOSTS, MAX_NAME};
 
+/// What `srun` reads after `SLURM_` or `SRUN_` to shape a step and its tasks. `sbatch` and users
+/// set these with ranks in mind, while a daemon needs all that the job has on its host.
+const STEP_OPTIONS: &[&str] = &[
+    // Processors.
+    "CPUS_PER_TASK",
+    "TRES_PER_TASK",
+    "CPU_BIND",
+    "EXACT",
+    "EXCLUSIVE",
+    "OVERCOMMIT",
+    "HINT",
+    "THREADS_PER_CORE",
+    "NCORES_PER_SOCKET",
+    "NSOCKETS_PER_NODE",
+    // Memory.
+    "MEM_BIND",
+    "MEM_PER_CPU",
+    "MEM_PER_GPU",
+    "MEM_PER_NODE",
+    // Devices.
+    "CPUS_PER_GPU",
+    "GPUS",
+    "GPUS_PER_NODE",
+    "GPUS_PER_SOCKET",
+    "GPUS_PER_TASK",
+    "GPU_BIND",
+    "GRES",
+    "STEP_GRES",
+    "TRES_BIND",
+    // Tasks and their places.
+    "NPROCS",
+    "NTASKS",
+    "NTASKS_PER_CORE",
+    "NTASKS_PER_GPU",
+    "NTASKS_PER_NODE",
+    "NTASKS_PER_SOCKET",
+    "NTASKS_PER_TRES",
+    "DISTRIBUTION",
+    "DIST_PLANESIZE",
+    "ARBITRARY_NODELIST",
+    "HOSTFILE",
+    // What is run, and where its output goes, which holds the daemons' greetings.
+    "BCAST",
+    "SRUN_MULTI",
+    "LABELIO",
+    "STDERRMODE",
+    "STDOUTMODE",
+    "UNBUFFEREDIO",
+];
+
+/// Marks the variables of one component of a heterogeneous job.
+const COMPONENT_MARK: &str = "_HET_GROUP_";
+
 /// The allocation's nodes with their slots, or `None` outside an allocation.
 pub fn allocation() -> Result<Option<Vec<Entry>>> {
-    let Ok(nodes) = env::var("SLURM_JOB_NODELIST") else {
-        return Ok(None);
+    let entries = components()?.concat();
+    Ok((!entries.is_empty()).then_some(entries))
+}
+
+/// The number of components, if the job is heterogeneous.
+fn heterogeneous() -> Option<u8> {
+    env::var("SLURM_HET_SIZE").ok()?.parse().ok()
+}
+
+/// The nodes of each component. An ordinary job has one.
+fn components() -> Result<Vec<Vec<Entry>>> {
+    // In a heterogeneous job the plain variables are missing, or describe only one component.
+    let suffixes = match heterogeneous() {
+        Some(count) => (0..count)
+            .map(|at| format!("{COMPONENT_MARK}{at}"))
+            .collect(),
+        None => vec![String::new()],
     };
-    let names = expand_nodes(&nodes).with_context(|| format!("SLURM_JOB_NODELIST={nodes:.200}"))?;
-    let mut entries = hosts::parse_list(&names.join(",")).context("SLURM_JOB_NODELIST")?;
-    let counts = env::var("SLURM_TASKS_PER_NODE").or_else(|_| env::var("SLURM_JOB_CPUS_PER_NODE"));
-    let mut slots = counts
-        .ok()
-        .and_then(|text| expand_counts(&text))
-        .unwrap_or_default()
-        .into_iter();
+    suffixes.iter().map(|suffix| component(suffix)).collect()
+}
+
+fn component(suffix: &str) -> Result<Vec<Entry>> {
+    let read = |name: &str| env::var(format!("{name}{suffix}")).ok();
+    let Some(nodes) = read("SLURM_JOB_NODELIST") else {
+        return Ok(Vec::new());
+    };
+    let entries = expand_nodes(&nodes).and_then(|names| hosts::parse_list(&names.join(",")));
+    let mut entries =
+        entries.with_context(|| format!("SLURM_JOB_NODELIST{suffix}={nodes:.200}"))?;
+    let counts = read("SLURM_TASKS_PER_NODE").or_else(|| read("SLURM_JOB_CPUS_PER_NODE"));
+    let slots = counts.and_then(|text| expand_counts(&text));
+    let mut slots = slots.unwrap_or_default().into_iter();
     entries
         .iter_mut()
         .for_each(|entry| entry.slots = slots.next());
-    Ok(Some(entries))
+    Ok(entries)
+}
+
+/// In a heterogeneous job, the first component that has each node.
+pub(crate) fn component_of_nodes() -> Result<HashMap<String, usize>> {
+    let components = heterogeneous().map(|_| components()).transpose()?;
+    let numbered = components.unwrap_or_default().into_iter().enumerate().rev();
+    let nodes = numbered.flat_map(|(at, nodes)| nodes.into_iter().map(move |it| (it.name, at)));
+    Ok(nodes.collect())
+}
+
+/// Our variables that must not reach the daemons' `srun`.
+pub(crate) fn step_variables() -> impl Iterator<Item = (OsString, OsString)> {
+    env::vars_os().filter(|(name, _)| {
+        let name = name.to_str().unwrap_or_default();
+        let option = name.strip_prefix("SLURM_").or(name.strip_prefix("SRUN_"));
+        let plain = option.and_then(|it| {
+            it.split(COMPONENT_MARK)
+                .next()?
+                .split("_PACK_GROUP_")
+                .next()
+        });
+        plain.is_some_and(|option| STEP_OPTIONS.contains(&option))
+    })
 }
 
 /// Expands `a[01-03,7],b`.

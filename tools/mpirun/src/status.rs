@@ -5,6 +5,7 @@
 use std::io::{self, Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -13,6 +14,7 @@ use nix::sys::socket::{UnixCredentials, getsockopt, sockopt::PeerCredentials};
 use nix::unistd::geteuid;
 
 use crate::mailbox::{Event, Mailbox};
+use crate::resources::spawn_thread;
 
 const NAME: &str = "trunkline-mpirun-";
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,7 +36,7 @@ pub fn listen(mailbox: Mailbox) {
     let is_entitled = |asker: &UnixStream| {
         peer(asker).is_some_and(|peer| [0, geteuid().as_raw()].contains(&peer.uid()))
     };
-    let _ = thread::Builder::new().spawn(move || {
+    let _ = spawn_thread(move || {
         loop {
             match listener.accept() {
                 Ok((asker, _)) if is_entitled(&asker) => mailbox.post(Event::StatusAsked(asker)),
@@ -47,11 +49,17 @@ pub fn listen(mailbox: Mailbox) {
 }
 
 /// Answers a request, without waiting for a reader that stalls.
-pub fn reply(mut asker: UnixStream, text: String) {
-    let _ = thread::Builder::new().spawn(move || {
-        asker.set_write_timeout(Some(TIMEOUT))?;
-        asker.write_all(text.as_bytes())
-    });
+pub fn reply(asker: UnixStream, text: String) {
+    let request = Arc::new((asker, text));
+    let answer = move |patience| {
+        let (asker, text) = &*request;
+        let _ = (asker.set_write_timeout(Some(patience)))
+            .and_then(|()| (&mut &*asker).write_all(text.as_bytes()));
+    };
+    let patiently = answer.clone();
+    if spawn_thread(move || patiently(TIMEOUT)).is_err() {
+        answer(Duration::from_millis(100));
+    }
 }
 
 /// Prints the status of the job whose `mpirun` has this process id, or of all the user's jobs here.

@@ -181,8 +181,29 @@ pub fn command() -> clap::Command {
 
 /// Parses the words after `mpirun`.
 pub fn parse(words: &[OsString]) -> Result<CommandLine, clap::Error> {
-    let mut command = command();
-    let (shared, segments) = split::split(&command, words);
+    parse_with(&mut command(), words)
+}
+
+/// Takes `bytes` as words with spaces between them.
+#[cfg(fuzzing)]
+pub fn fuzz_command_line(command: &mut clap::Command, bytes: &[u8]) {
+    use std::os::unix::ffi::OsStrExt;
+    let words = bytes.split(|&byte| byte == b' ');
+    let words = words.map(|word| std::ffi::OsStr::from_bytes(word).to_owned());
+    if let Ok(line) = parse_with(command, &words.collect::<Vec<_>>()) {
+        let is_runnable = |program: &Program| !program.command.is_empty();
+        assert!(line.options.status.is_some() || line.programs.iter().all(is_runnable));
+    }
+    let text = String::from_utf8_lossy(bytes);
+    let _ = (
+        text.parse::<MapBy>(),
+        text.parse::<BindTo>(),
+        values::seconds(&text),
+    );
+}
+
+fn parse_with(command: &mut clap::Command, words: &[OsString]) -> Result<CommandLine, clap::Error> {
+    let (shared, segments) = split::split(command, words);
     let mut parse_segment = |segment: Vec<OsString>| {
         let words = ["mpirun".into()].into_iter().chain(shared.iter().cloned());
         Options::from_arg_matches(&command.try_get_matches_from_mut(words.chain(segment))?)

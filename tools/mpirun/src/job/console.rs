@@ -4,15 +4,18 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::Duration;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::stat::fstat;
 
+use super::interleave::{Interleaver, Label};
 use crate::cli::Options;
 use crate::mailbox::{Event, Mailbox};
-use crate::protocol::{Addressed, Order, Output, RankId, Stream};
+use crate::protocol::{Addressed, Order, Output, Stream};
+use crate::resources::spawn_thread;
 
 enum Item {
     Output(Output),
@@ -22,28 +25,28 @@ enum Item {
     Flush(Sender<()>),
 }
 
-pub struct Console {
-    queue: Sender<Item>,
-    /// Until there is something to write, no thread is needed.
-    idle: Option<(Writer, Receiver<Item>)>,
-}
+pub struct Console(Sender<Item>);
 
 impl Console {
-    pub fn new(options: &Options, mailbox: Mailbox) -> Self {
+    /// Starts the thread now, since the ranks may leave no room for it.
+    pub fn new(options: &Options, mailbox: Mailbox) -> io::Result<Self> {
         let (queue, items) = channel();
+        let label = match (options.tag_output, options.prepend_rank) {
+            (true, _) => Label::Tag,
+            (false, true) => Label::Rank,
+            (false, false) => Label::None,
+        };
+        let identity = |fd: BorrowedFd| fstat(fd).ok().map(|file| (file.st_dev, file.st_ino));
         let writer = Writer {
-            tag_output: options.tag_output,
-            prepend_rank: options.prepend_rank,
+            files: [Interleaver::new(label), Interleaver::new(label)],
+            is_one_file: identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()),
             directory: options.output_filename.clone(),
-            open_lines: [None; 2],
             copied: Default::default(),
             failed: false,
             mailbox,
         };
-        Self {
-            queue,
-            idle: Some((writer, items)),
-        }
+        spawn_thread(move || writer.run(&items))?;
+        Ok(Self(queue))
     }
 
     pub fn write(&mut self, output: Output) {
@@ -64,27 +67,22 @@ impl Console {
 
     /// Waits until all is written.
     pub fn finish(&mut self, patience: Option<Duration>) {
-        if self.idle.is_none() {
-            let (sender, flushed) = channel();
-            self.push(Item::Flush(sender));
-            let _ = flushed.recv_timeout(patience.unwrap_or(Duration::MAX));
-        }
+        let (sender, flushed) = channel();
+        self.push(Item::Flush(sender));
+        let _ = flushed.recv_timeout(patience.unwrap_or(Duration::MAX));
     }
 
     fn push(&mut self, item: Item) {
-        if let Some((mut writer, items)) = self.idle.take() {
-            std::thread::spawn(move || items.into_iter().for_each(|item| writer.handle(item)));
-        }
-        let _ = self.queue.send(item);
+        let _ = self.0.send(item);
     }
 }
 
 struct Writer {
-    tag_output: bool,
-    prepend_rank: bool,
+    /// Indexed by stream.
+    files: [Interleaver; 2],
+    /// Both streams lead to one place, so lines of one could mix with those of the other.
+    is_one_file: bool,
     directory: Option<PathBuf>,
-    /// For each stream, the rank whose line has not ended yet.
-    open_lines: [Option<RankId>; 2],
     /// The files under `directory` that this job has begun.
     copied: std::collections::HashSet<PathBuf>,
     failed: bool,
@@ -92,13 +90,30 @@ struct Writer {
 }
 
 impl Writer {
+    fn run(mut self, items: &Receiver<Item>) {
+        loop {
+            let deadline = self.files.iter().filter_map(Interleaver::deadline).min();
+            let patience = deadline.map(|at| at.saturating_duration_since(Instant::now()));
+            match items.recv_timeout(patience.unwrap_or(Duration::MAX)) {
+                Ok(item) => self.handle(item),
+                Err(RecvTimeoutError::Timeout) => {
+                    (self.files.iter_mut()).for_each(|file| file.advance(Instant::now()));
+                    self.write_ready();
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
     fn handle(&mut self, item: Item) {
         match item {
             Item::Output(output) => {
-                let outcome = self.show(&output).and(self.copy(&output));
-                if let Err(error) = outcome {
+                self.file(output.stream).add(&output, Instant::now());
+                self.write_ready();
+                if let Err(error) = self.copy(&output) {
                     self.on_error(error);
                 }
+                // Text that waits counts too, or it would hold up the end of the line it waits for.
                 let order = Order::Written(output.bytes.len());
                 self.mailbox.post(Event::Order(Addressed {
                     to: Some(output.host),
@@ -106,18 +121,37 @@ impl Writer {
                 }));
             }
             Item::Text(text) => self.tell(&text),
-            Item::Flush(done) => drop(done),
+            Item::Flush(_done) => {
+                self.files.iter_mut().for_each(Interleaver::flush);
+                self.write_ready();
+            }
+        }
+    }
+
+    fn file(&mut self, stream: Stream) -> &mut Interleaver {
+        let stream = if self.is_one_file {
+            Stream::Stdout
+        } else {
+            stream
+        };
+        &mut self.files[stream as usize]
+    }
+
+    fn write_ready(&mut self) {
+        let [stdout, stderr] = self
+            .files
+            .each_mut()
+            .map(|it| std::mem::take(&mut it.ready));
+        let outcome = write_all(io::stdout().as_fd(), &stdout);
+        if let Err(error) = outcome.and(write_all(io::stderr().as_fd(), &stderr)) {
+            self.on_error(error);
         }
     }
 
     fn tell(&mut self, text: &str) {
-        let break_line = self.open_lines[Stream::Stderr as usize]
-            .take()
-            .map_or("", |_| "\n");
-        let _ = write_all(
-            io::stderr().as_fd(),
-            format!("{break_line}{text}").as_bytes(),
-        );
+        let file = self.file(Stream::Stderr);
+        file.tell(text, Instant::now());
+        let _ = write_all(io::stderr().as_fd(), &std::mem::take(&mut file.ready));
     }
 
     fn on_error(&mut self, error: io::Error) {
@@ -126,31 +160,6 @@ impl Writer {
                 self.tell(&format!("mpirun: cannot write the job's output: {error}\n"));
             }
             self.mailbox.post(Event::OutputFailed(error));
-        }
-    }
-
-    fn show(&mut self, output: &Output) -> io::Result<()> {
-        let RankId { world, rank } = output.from;
-        let label = match (self.tag_output, self.prepend_rank) {
-            (true, _) => format!("[{},{rank}]<{}>:", world + 1, name(output.stream)),
-            (false, true) => format!("[{rank}] "),
-            (false, false) => String::new(),
-        };
-        let open_line = &mut self.open_lines[output.stream as usize];
-        let mut text = Vec::with_capacity(output.bytes.len());
-        if open_line.take_if(|owner| *owner != output.from).is_some() {
-            text.push(b'\n');
-        }
-        for line in output.bytes.split_inclusive(|&byte| byte == b'\n') {
-            if open_line.is_none() {
-                text.extend_from_slice(label.as_bytes());
-            }
-            text.extend_from_slice(line);
-            *open_line = (!line.ends_with(b"\n")).then_some(output.from);
-        }
-        match output.stream {
-            Stream::Stdout => write_all(io::stdout().as_fd(), &text),
-            Stream::Stderr => write_all(io::stderr().as_fd(), &text),
         }
     }
 
@@ -164,7 +173,7 @@ impl Writer {
             output.from.world + 1,
             output.from.rank
         ));
-        let path = folder.join(name(output.stream));
+        let path = folder.join(output.stream.name());
         let mut append = || {
             if self.copied.insert(path.clone()) {
                 fs::create_dir_all(&folder)?;
@@ -176,13 +185,6 @@ impl Writer {
                 .write_all(&output.bytes)
         };
         append().map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
-    }
-}
-
-fn name(stream: Stream) -> &'static str {
-    match stream {
-        Stream::Stdout => "stdout",
-        Stream::Stderr => "stderr",
     }
 }
 

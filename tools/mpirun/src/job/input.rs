@@ -1,19 +1,23 @@
 //! Reading standard input for a rank that cannot read it directly.
 
-use std::io::{ErrorKind, IsTerminal, Read, stdin};
+use std::io::{self, ErrorKind, IsTerminal, Read, stdin};
+use std::os::fd::AsFd;
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
+use nix::sys::stat::fstat;
+
 use crate::mailbox::{Event, Mailbox};
 use crate::protocol::{Addressed, HostId, Order};
+use crate::resources::spawn_thread;
 
 /// Reads one chunk, and the next only when the rank has taken that.
 pub struct Reader(Sender<()>);
 
 impl Reader {
-    pub fn start(host: HostId, mailbox: Mailbox) -> Self {
+    pub fn start(host: HostId, mailbox: Mailbox) -> io::Result<Self> {
         let (sender, wanted) = channel();
-        std::thread::spawn(move || {
+        spawn_thread(move || {
             loop {
                 let chunk = read_chunk();
                 let is_last = chunk.is_empty();
@@ -25,13 +29,19 @@ impl Reader {
                     break;
                 }
             }
-        });
-        Self(sender)
+        })?;
+        Ok(Self(sender))
     }
 
     pub fn read_more(&self) {
         let _ = self.0.send(());
     }
+}
+
+/// Whether a person or a program supplies the input, and may wait for a prompt before doing so.
+pub fn is_prompted() -> bool {
+    let kind = fstat(stdin().as_fd()).map(|status| status.st_mode & libc::S_IFMT);
+    stdin().is_terminal() || matches!(kind, Ok(libc::S_IFIFO | libc::S_IFSOCK))
 }
 
 fn read_chunk() -> Vec<u8> {

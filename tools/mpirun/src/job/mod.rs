@@ -6,6 +6,7 @@ mod environment;
 mod explain;
 mod input;
 mod inquiry;
+mod interleave;
 mod plan;
 mod services;
 mod traffic;
@@ -22,11 +23,13 @@ use crate::cli::CommandLine;
 use crate::mailbox::Event;
 use crate::node::Node;
 use crate::protocol::{Failure, Fate, HostId, Order, ROOT, RankId, Report, Stage, World, WorldId};
-use crate::{signals, status};
+use crate::{signals, status, terminal};
 use console::Console;
 use inquiry::Inquiries;
 use plan::Plan;
 use traffic::Traffic;
+#[cfg(fuzzing)]
+pub use traffic::fuzz_ledger;
 
 /// How long ranks have to act on SIGTERM when another has failed.
 const FAILURE_GRACE: Duration = Duration::from_millis(400);
@@ -43,9 +46,10 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
     let plan = Plan::new(command_line)?;
     let traffic = Traffic::new(&plan)?;
     let node = Node::new()?;
+    let console = Console::new(&plan.options, node.mailbox.clone())?;
     status::listen(node.mailbox.clone());
     let mut job = Job {
-        console: Console::new(&plan.options, node.mailbox.clone()),
+        console,
         timeout_at: plan.timeout.map(|timeout| Instant::now() + timeout),
         plan,
         node,
@@ -273,7 +277,12 @@ impl Job {
         let reader_host = reader.map(|input| world.hosts[input.rank as usize]);
         self.node.broadcast(Order::Start(world));
         if let Some(host) = reader_host {
-            self.input = Some(input::Reader::start(host, self.node.mailbox.clone()));
+            match input::Reader::start(host, self.node.mailbox.clone()) {
+                Ok(reader) => self.input = Some(reader),
+                Err(error) => self.fail(Failure::new(format!(
+                    "cannot pass on standard input: {error}"
+                ))),
+            }
         }
     }
 
@@ -368,8 +377,20 @@ impl Job {
                 std::thread::sleep(Duration::from_millis(100));
             }
             let _ = raise(Signal::SIGSTOP);
+        } else if signal == Signal::SIGWINCH {
+            self.resize();
         } else {
             self.node.broadcast(Order::Signal(number));
+            if signal == Signal::SIGCONT {
+                // A job in the background is not told when its terminal changes.
+                self.resize();
+            }
+        }
+    }
+
+    fn resize(&mut self) {
+        if let Some(size) = terminal::own_size() {
+            self.node.broadcast(Order::Resize(size));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::fmt::Display;
-use std::io::{IsTerminal, stdin, stdout};
+use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -12,12 +12,12 @@ use mca_params::{Declaration, Launch, Registry, Value};
 use trunkline_bootstrap::{Identity, ledger};
 
 use super::cluster::{Cluster, Policy, Pool, named_hosts};
-use super::environment;
+use super::{environment, input};
 use crate::cli::values::{self, BindTo, Launcher};
 use crate::cli::{self, CommandLine, Options};
 use crate::placement::MAX_RANKS;
 use crate::protocol::{Binding, Input, Program, ROOT, RemoteSettings, Unit, Variables, World};
-use crate::{local, params, slurm};
+use crate::{local, params, slurm, terminal};
 
 /// The values of [`params::ON_DEADLOCK`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,13 +85,20 @@ impl Plan {
         };
         let remote = (!cluster.remote_hosts().is_empty())
             .then(|| remote_settings(&options, options.launcher.unwrap_or(usual), &mut registry));
+        let remote = remote.transpose()?;
+        let mut variables = Variables::new();
+        if remote.as_ref().is_some_and(|remote| remote.agent.is_none()) {
+            // The daemons do not get these, but scripts expect them on every host.
+            variables.extend(slurm::step_variables());
+        }
+        variables.extend(environment::shared(&options, &launch)?);
         Ok(Self {
-            remote: remote.transpose()?,
+            remote,
             timeout: timeout(&options)?,
             kill_delay: Duration::from_secs(at_least(0, params::KILL_DELAY, &mut registry)?),
             on_deadlock: on_deadlock(&mut registry)?,
             changed: ledger::Parameter::changed(&registry).collect(),
-            variables: environment::shared(&options, &launch)?,
+            variables,
             programs: pooled,
             cluster,
             options,
@@ -166,11 +173,10 @@ impl Plan {
             let host =
                 *host.with_context(|| format!("--stdin {rank}: the job has only {size} ranks"))?;
             // Ranks are in the background, where they cannot read a terminal.
-            let typed = stdin().is_terminal();
             world.input = Some(Input {
                 rank,
-                inherited: host == ROOT && !typed,
-                typed: typed && world.interactive,
+                inherited: host == ROOT && !stdin().is_terminal(),
+                prompted: input::is_prompted(),
             });
         }
         Ok(world)
@@ -203,7 +209,7 @@ impl Plan {
             binding: Binding::None,
             report_bindings: self.options.report_bindings,
             input: None,
-            interactive: stdout().is_terminal(),
+            terminal: terminal::own_size(),
             parent: None,
             counted: !self.options.report.is_empty(),
         };

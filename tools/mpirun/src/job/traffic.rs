@@ -48,7 +48,6 @@ impl Traffic {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Ok((!files.is_empty()).then(|| Self {
             files,
-            started: Instant::now(),
             report: Report {
                 version: VERSION,
                 trunkline: env!("CARGO_PKG_VERSION").to_owned(),
@@ -59,12 +58,22 @@ impl Traffic {
                 started: since_1970.as_secs(),
                 ..Report::default()
             },
+            parameters: (plan.changed.iter().map(|it| (it.clone(), Vec::new()))).collect(),
+            ..Self::empty()
+        }))
+    }
+
+    fn empty() -> Self {
+        Self {
+            files: Vec::new(),
+            started: Instant::now(),
+            report: Report::default(),
             worlds: HashMap::new(),
             routes: HashMap::new(),
             pairs: BTreeMap::new(),
             sizes: BTreeMap::new(),
-            parameters: (plan.changed.iter().map(|it| (it.clone(), Vec::new()))).collect(),
-        }))
+            parameters: BTreeMap::new(),
+        }
     }
 
     /// Adds a world, given its ranks' hosts.
@@ -255,4 +264,15 @@ fn save(report: &Report, file: &Path) -> io::Result<()> {
     drop(writer);
     draft.persist(file)?;
     Ok(())
+}
+
+/// Takes `file` as the ledger of both ranks of a world, and returns their report.
+#[cfg(fuzzing)]
+pub fn fuzz_ledger(file: &std::fs::File) -> Report {
+    let mut traffic = Traffic::empty();
+    traffic.add_world(0, ["host"; 2].into_iter());
+    if let Ok(tally) = Tally::read(file, 2) {
+        (0..2).for_each(|rank| traffic.add_tally(RankId { world: 0, rank }, tally.clone()));
+    }
+    traffic.into_report()
 }

@@ -1,27 +1,28 @@
 //! Feeding standard input to the rank that reads it.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ChildStdin;
 use std::sync::mpsc::{Sender, channel};
 
 use crate::mailbox::{Event, Mailbox};
 use crate::protocol::Report;
+use crate::resources::spawn_thread;
 
 /// Writes from a thread, since the rank may never read. Dropping it ends the input.
 pub struct Feeder(Sender<Vec<u8>>);
 
 impl Feeder {
-    pub fn new(mut stdin: ChildStdin, mailbox: Mailbox) -> Self {
+    pub fn new(mut stdin: ChildStdin, mailbox: Mailbox) -> io::Result<Self> {
         let (sender, chunks) = channel::<Vec<u8>>();
-        std::thread::spawn(move || {
+        spawn_thread(move || {
             for _ in chunks
                 .iter()
                 .take_while(|chunk| stdin.write_all(chunk).is_ok())
             {
                 mailbox.post(Event::Report(Report::InputTaken));
             }
-        });
-        Self(sender)
+        })?;
+        Ok(Self(sender))
     }
 
     pub fn feed(&mut self, bytes: Vec<u8>) {

@@ -2,6 +2,7 @@
 
 mod binding;
 mod input;
+mod listener;
 mod output;
 mod oversight;
 mod pmi;
@@ -62,6 +63,8 @@ pub struct Local {
     leftovers: Vec<process::Lifeline>,
     /// PMI sockets, and the MPI processes inside wrappers.
     requests: Epoll,
+    /// Without it, only wrappers that close descriptors fail.
+    listener: Option<listener::Listener>,
     outputs: Outputs,
     input: Option<input::Feeder>,
     spawner: Spawner,
@@ -72,6 +75,7 @@ pub struct Local {
 impl Local {
     pub fn new(spawner: Spawner, mailbox: Mailbox) -> Result<Self> {
         reaper::adopt_orphans();
+        let requests = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         Ok(Self {
             host: ROOT,
             phase: Phase::Running,
@@ -82,7 +86,8 @@ impl Local {
             vanished: Vec::new(),
             leftovers: Vec::new(),
             spawner,
-            requests: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            listener: listener::Listener::new(&requests).ok(),
+            requests,
             outputs: Outputs::new()?,
             input: None,
             mailbox,
@@ -103,13 +108,14 @@ impl Local {
 
     /// When to call [`advance`](Self::advance) at the latest.
     pub fn deadline(&self) -> Option<Instant> {
-        match self.phase {
+        let own = match self.phase {
             _ if !self.reports.is_empty() => Some(Instant::now()),
             Phase::Ending(_) | Phase::Killing(_) if self.is_quiet() => Some(Instant::now()),
             Phase::Ending(at) | Phase::Killing(at) => Some(at),
             Phase::Running => self.vanished.first().map(|&(_, at)| at),
-            Phase::Finished => None,
-        }
+            Phase::Finished => return None,
+        };
+        own.into_iter().chain(self.outputs.deadline()).min()
     }
 
     fn is_quiet(&self) -> bool {
@@ -132,6 +138,11 @@ impl Local {
             },
             Order::Written(bytes) => self.outputs.on_written(bytes),
             Order::Signal(number) => self.signal(number, None),
+            Order::Resize(size) => {
+                self.outputs.resize(size);
+                // The kernel does not, since these are nobody's controlling terminals.
+                self.signal(libc::SIGWINCH, None);
+            }
             Order::Inquire(round) => self.inquire(round),
             Order::Cancel(world) => self.signal(libc::SIGKILL, Some(world)),
             Order::End { signal, grace }
@@ -162,7 +173,10 @@ impl Local {
     /// Does whatever is ready or due, and returns what the root must learn.
     pub fn advance(&mut self) -> Vec<Report> {
         for token in ready(&self.requests) {
-            self.on_request_token(token);
+            match token {
+                listener::TOKEN => self.on_call(),
+                token => self.on_request_token(token),
+            }
         }
         self.outputs.read_ready(self.host, &mut self.reports);
         let now = Instant::now();

@@ -1,15 +1,19 @@
-//! Reading ranks' output in whole lines, no faster than the root writes it.
+//! Reading ranks' output, no faster than the root writes it.
+//!
+//! It is passed on in whole lines, except for a line that its rank leaves unfinished for a while.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 use super::{ready, token};
-use crate::protocol::{HostId, Output, RankId, Report, Stream};
+use crate::protocol::{HostId, Output, RankId, Report, Stream, Tail, TerminalSize};
+use crate::terminal;
 
 /// Longer lines are passed on in pieces.
 const MAX_LINE: usize = 1 << 20;
@@ -18,6 +22,19 @@ const WINDOW: usize = 128 << 10;
 const CHUNK: usize = 64 << 10;
 /// Enough reads to empty the largest pipe, yet finite if a rank's child keeps writing.
 const DRAIN_READS: usize = 64;
+/// How long the start of a line waits for the rest.
+const HOLD: Duration = Duration::from_millis(100);
+/// Runtimes that buffer their output write at least this much when the buffer is full.
+const BLOCK: usize = 4096;
+
+/// What decides when a rank's unfinished line is passed on.
+#[derive(Clone, Copy)]
+pub struct Holding {
+    /// No other rank's lines can get in its way.
+    pub is_alone: bool,
+    /// Whoever supplies its input may be waiting for a prompt.
+    pub prompts: bool,
+}
 
 struct Source {
     from: RankId,
@@ -25,12 +42,27 @@ struct Source {
     file: File,
     /// The start of a line.
     held: Vec<u8>,
-    hold_lines: bool,
+    holding: Holding,
+    /// When to pass on `held`, even if its line has not ended.
+    due: Option<Instant>,
+    /// The start of the current line has been passed on.
+    is_open: bool,
+}
+
+impl Source {
+    /// Whether `held`, which came in a read of `length` bytes, is only where a full buffer ended.
+    /// Nobody means that to be seen, and the rest of its line may take hours.
+    fn is_cut_by_buffer(&self, length: usize) -> bool {
+        let is_block = length.is_multiple_of(BLOCK) || (length > BLOCK && !self.holding.prompts);
+        is_block && !self.held.contains(&b'\r')
+    }
 }
 
 pub struct Outputs {
     epoll: Epoll,
     sources: HashMap<u64, Source>,
+    /// Each [`Source::due`], soonest first, among entries that no longer stand.
+    timers: VecDeque<(Instant, u64)>,
     unwritten: usize,
     buffer: Vec<u8>,
 }
@@ -40,6 +72,7 @@ impl Outputs {
         Ok(Self {
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             sources: HashMap::new(),
+            timers: VecDeque::new(),
             unwritten: 0,
             buffer: vec![0; CHUNK],
         })
@@ -50,7 +83,7 @@ impl Outputs {
         from: RankId,
         stream: Stream,
         fd: OwnedFd,
-        hold_lines: bool,
+        holding: Holding,
     ) -> nix::Result<()> {
         let token = token(from, stream == Stream::Stderr);
         fcntl(&fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
@@ -61,7 +94,9 @@ impl Outputs {
             stream,
             file: fd.into(),
             held: Vec::new(),
-            hold_lines,
+            holding,
+            due: None,
+            is_open: false,
         };
         self.sources.insert(token, source);
         Ok(())
@@ -70,6 +105,16 @@ impl Outputs {
     /// Readable when there is output; `None` while reading is paused.
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         (self.unwritten < WINDOW).then(|| self.epoll.0.as_fd())
+    }
+
+    /// When to call [`read_ready`](Self::read_ready) at the latest.
+    pub fn deadline(&self) -> Option<Instant> {
+        let soonest = self.timers.front().map(|&(due, _)| due);
+        soonest.filter(|_| self.unwritten < WINDOW)
+    }
+
+    pub fn resize(&self, size: TerminalSize) {
+        (self.sources.values()).for_each(|source| terminal::resize(&source.file, size));
     }
 
     pub fn all_closed(&self) -> bool {
@@ -86,6 +131,22 @@ impl Outputs {
                 self.read(token, host, reports);
             }
         }
+        while self.deadline().is_some_and(|due| due <= Instant::now())
+            && let Some((due, token)) = self.timers.pop_front()
+        {
+            let stands = |this: &Self| {
+                this.sources
+                    .get(&token)
+                    .is_some_and(|it| it.due == Some(due))
+            };
+            if stands(self) {
+                // The rest may have come, and only we have been slow.
+                self.read(token, host, reports);
+            }
+            if stands(self) {
+                self.emit(token, usize::MAX, false, host, reports);
+            }
+        }
     }
 
     /// Reads what a rank that has ended left in its pipes.
@@ -99,7 +160,7 @@ impl Outputs {
     pub fn close(&mut self, host: HostId, reports: &mut Vec<Report>) {
         for token in self.sources.keys().copied().collect::<Vec<_>>() {
             self.drain_source(token, host, reports);
-            self.emit(token, usize::MAX, host, reports);
+            self.emit(token, usize::MAX, true, host, reports);
         }
         self.sources.clear();
     }
@@ -122,7 +183,7 @@ impl Outputs {
             // A terminal ends with an error.
             Ok(0) | Err(_) => {
                 let _ = self.epoll.delete(&source.file);
-                self.emit(token, usize::MAX, host, reports);
+                self.emit(token, usize::MAX, true, host, reports);
                 self.sources.remove(&token);
                 false
             }
@@ -130,31 +191,61 @@ impl Outputs {
                 let (fresh, before) = (&self.buffer[..length], source.held.len());
                 source.held.extend_from_slice(fresh);
                 let complete = match fresh.iter().rposition(|&byte| byte == b'\n') {
-                    _ if !source.hold_lines => usize::MAX,
+                    _ if source.holding.is_alone => usize::MAX,
                     Some(newline) => before + newline + 1,
                     None if source.held.len() > MAX_LINE => usize::MAX,
                     None => 0,
                 };
-                self.emit(token, complete, host, reports);
+                self.emit(token, complete, false, host, reports);
+                self.set_timer(token, length);
                 true
             }
         }
     }
 
-    /// Passes on up to `length` held bytes.
-    fn emit(&mut self, token: u64, length: usize, host: HostId, reports: &mut Vec<Report>) {
-        if let Some(source) = self.sources.get_mut(&token)
-            && let length @ 1.. = length.min(source.held.len())
-        {
-            let rest = source.held.split_off(length);
-            let bytes = std::mem::replace(&mut source.held, rest);
-            self.unwritten += length;
-            reports.push(Report::Output(Output {
-                host,
-                from: source.from,
-                stream: source.stream,
-                bytes,
-            }));
+    /// Follows a read of `length` bytes.
+    fn set_timer(&mut self, token: u64, length: usize) {
+        let Some(source) = self.sources.get_mut(&token) else {
+            return;
+        };
+        if source.held.is_empty() || source.is_cut_by_buffer(length) {
+            source.due = None;
+        } else if source.due.is_none() {
+            let due = *source.due.insert(Instant::now() + HOLD);
+            self.timers.push_back((due, token));
         }
+    }
+
+    /// Passes on up to `length` held bytes.
+    fn emit(
+        &mut self,
+        token: u64,
+        length: usize,
+        is_last: bool,
+        host: HostId,
+        reports: &mut Vec<Report>,
+    ) {
+        let Some(source) = self.sources.get_mut(&token) else {
+            return;
+        };
+        let length = length.min(source.held.len());
+        if length == 0 && !(is_last && source.is_open) {
+            return;
+        }
+        let rest = source.held.split_off(length);
+        let bytes = std::mem::replace(&mut source.held, rest);
+        (source.due, source.is_open) = (None, !bytes.ends_with(b"\n"));
+        self.unwritten += length;
+        reports.push(Report::Output(Output {
+            host,
+            from: source.from,
+            stream: source.stream,
+            bytes,
+            tail: match (is_last, source.holding.prompts) {
+                (true, _) => Tail::Last,
+                (false, true) => Tail::Prompt,
+                (false, false) => Tail::Unfinished,
+            },
+        }));
     }
 }

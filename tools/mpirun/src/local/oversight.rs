@@ -1,8 +1,9 @@
 //! A host's part in inquiries and in the traffic report.
 
-use std::fs::{self, File};
+use std::fs::File;
 
 use trunkline_bootstrap::ledger::Tally;
+use trunkline_bootstrap::processes;
 use trunkline_bootstrap::snapshot::Snapshot;
 use trunkline_bootstrap::wire::{Message, unescape};
 
@@ -47,7 +48,7 @@ impl Overseen {
             (Stage::Started, _) => Presence::Uninitialised,
             (Stage::Finalized, _) => Presence::Finalized,
             (Stage::Joined, None) => Presence::Foreign,
-            (Stage::Joined, Some(pid)) => match process_state(pid) {
+            (Stage::Joined, Some(pid)) => match processes::state(pid) {
                 Some('T' | 't') => Presence::Stopped,
                 _ if !self.initialised => Presence::Initialising,
                 Some('R') => Presence::Running,
@@ -55,12 +56,6 @@ impl Overseen {
             },
         }
     }
-}
-
-fn process_state(pid: i32) -> Option<char> {
-    let status = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    status.rsplit_once(") ")?.1.chars().next()
 }
 
 impl Local {

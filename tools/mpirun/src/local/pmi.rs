@@ -8,7 +8,9 @@ use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg};
+use nix::sys::socket::{
+    ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, setsockopt, sockopt,
+};
 use trunkline_bootstrap::host_name;
 use trunkline_bootstrap::wire::{Decoder, MAX_LINE, Message};
 
@@ -23,6 +25,8 @@ pub struct Connection {
     decoder: Decoder,
     unsent: Vec<u8>,
     pub stage: Stage,
+    /// A caller has been given the socket, and has yet to join.
+    reserved: bool,
     in_barrier: bool,
     /// A pidfd for the MPI process, if that is not the process which we started.
     wrapped: Option<OwnedFd>,
@@ -42,10 +46,32 @@ impl Connection {
             decoder: Decoder::default(),
             unsent: Vec::new(),
             stage: Stage::Started,
+            reserved: false,
             in_barrier: false,
             wrapped: None,
             enclosed: None,
         })
+    }
+
+    /// Moves the rank to a caller's socket and tells the caller so, unless another process has the
+    /// rank.
+    pub fn replace(
+        &mut self,
+        socket: UnixStream,
+        id: RankId,
+        epoll: &Epoll,
+    ) -> std::io::Result<()> {
+        if self.stage == Stage::Joined || (self.reserved && self.socket.is_some()) {
+            return Err(ErrorKind::AddrInUse.into());
+        }
+        setsockopt(&socket, sockopt::PassCred, &true)?;
+        *self = Self {
+            stage: self.stage,
+            reserved: true,
+            ..Self::new(socket, id, epoll)?
+        };
+        self.send("\n", id, epoll);
+        Ok(())
     }
 
     /// Reads once, and returns the sender's pid if anything came.
@@ -257,6 +283,7 @@ impl Local {
         let ok = |command| Message::new(command).with("rc", 0);
         match request.command() {
             command @ ("join" | "init") => {
+                rank.pmi.reserved = false;
                 if std::mem::replace(&mut rank.pmi.stage, Stage::Joined) == Stage::Joined {
                     let message = format!(
                         "rank {id} on {} started a second MPI process before the first had finalised",

@@ -15,13 +15,15 @@ use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::{AccessFlags, Pid, access};
-use trunkline_bootstrap::{F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE};
+use trunkline_bootstrap::{
+    F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE, limits,
+};
 
 use super::sweeper::{MARKS_VARIABLE, Sweeper};
-use crate::protocol::{Failure, HostId, Input, Program, ROOT};
-use crate::signals;
+use crate::protocol::{Failure, HostId, Input, Program, ROOT, TerminalSize};
+use crate::resources::with_limit;
+use crate::{signals, terminal};
 
 const DESCRIPTORS_PER_RANK: u64 = 4;
 const SPARE_DESCRIPTORS: u64 = 20;
@@ -129,7 +131,7 @@ pub struct Plan<'a> {
     pub variables: Vec<(&'static str, OsString)>,
     pub cpus: Option<&'a [usize]>,
     pub input: Option<Input>,
-    pub terminal: bool,
+    pub terminal: Option<TerminalSize>,
 }
 
 pub struct Process {
@@ -186,7 +188,9 @@ impl Spawner {
              rank, and the limit is {}; raise it (ulimit -Hn)",
             limits.1
         );
-        let sweeper = Sweeper::start().context("cannot start a process (see ulimit -u)")?;
+        let sweeper = Sweeper::start()
+            .map_err(with_limit)
+            .context("cannot start a process")?;
         Ok(Self { limits, sweeper })
     }
 
@@ -204,10 +208,12 @@ impl Spawner {
 
     pub fn spawn(&self, recipe: &Recipe, plan: Plan) -> Result<Process, Failure> {
         self.try_spawn(recipe, plan).map_err(|error| {
-            let (status, hint) = match error.kind() {
-                ErrorKind::NotFound => (NOT_FOUND, "; its interpreter or loader is missing"),
-                ErrorKind::WouldBlock => (crate::FAILURE, "; raise the process limit (ulimit -u)"),
-                _ => (NOT_EXECUTABLE, ""),
+            let (status, hint) = match (error.kind(), limits::remedy(&error)) {
+                (_, Some(remedy)) => (crate::FAILURE, format!("; {remedy}")),
+                (ErrorKind::NotFound, _) => {
+                    (NOT_FOUND, "; its interpreter or loader is missing".into())
+                }
+                _ => (NOT_EXECUTABLE, String::new()),
             };
             let message = format!("cannot run {:?}: {error}{hint}", recipe.program.command[0]);
             Failure { status, message }
@@ -220,7 +226,7 @@ impl Spawner {
         let their_pmi = out_of_the_way(their_pmi)?;
         let their_lifeline = out_of_the_way(their_lifeline)?;
         let (stderr, their_stderr) = io::pipe()?;
-        let (stdout, their_stdout) = match plan.terminal.then(terminal) {
+        let (stdout, their_stdout) = match plan.terminal.map(terminal::open) {
             Some(Ok(pair)) => pair,
             _ => io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into()))?,
         };
@@ -294,16 +300,4 @@ fn cpu_set(cpus: &[usize]) -> nix::Result<CpuSet> {
     let mut set = CpuSet::new();
     cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
     Ok(set)
-}
-
-/// Our end and the rank's end of a terminal, on which C flushes every line.
-fn terminal() -> nix::Result<(OwnedFd, OwnedFd)> {
-    let pair = nix::pty::openpty(None, None)?;
-    let mut modes = tcgetattr(&pair.slave)?;
-    modes.output_flags.remove(OutputFlags::OPOST);
-    tcsetattr(&pair.slave, SetArg::TCSANOW, &modes)?;
-    for end in [&pair.master, &pair.slave] {
-        fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-    }
-    Ok((pair.master, pair.slave))
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
-use trunkline_bootstrap::SOCKET_VARIABLE;
+use trunkline_bootstrap::{SOCKET_VARIABLE, processes};
 
 use crate::protocol::Fate;
 
@@ -68,19 +68,9 @@ pub(super) fn numbers_in(folder: &str) -> Vec<i32> {
 }
 
 fn descendants() -> Vec<i32> {
-    let parent_of = |pid: i32| {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        stat.rsplit_once(')')?
-            .1
-            .split_whitespace()
-            .nth(1)?
-            .parse::<i32>()
-            .ok()
-    };
     let mut children = HashMap::<i32, Vec<i32>>::new();
     for pid in numbers_in("/proc") {
-        if let Some(parent) = parent_of(pid) {
+        if let Some(parent) = processes::parent(pid) {
             children.entry(parent).or_default().push(pid);
         }
     }

@@ -5,8 +5,9 @@ use std::env;
 use std::ffi::OsString;
 
 use anyhow::Context;
-use trunkline_bootstrap::{SOCKET_VARIABLE, host_name, ranges};
+use trunkline_bootstrap::{ADDRESS_VARIABLE, SOCKET_VARIABLE, host_name, ranges};
 
+use super::output::Holding;
 use super::process::{Plan, Recipe};
 use super::{Local, Rank, binding, input, pmi};
 use crate::protocol::{Failure, RankId, Report, Stream, World};
@@ -70,12 +71,17 @@ impl Local {
             if env::var_os(LOCAL_CPUS).is_none() || env::var_os(SOCKET_VARIABLE).is_some() {
                 variables.push((LOCAL_CPUS, shared_cpus.to_string().into()));
             }
+            variables.extend(
+                self.listener
+                    .iter()
+                    .map(|it| (ADDRESS_VARIABLE, it.address())),
+            );
             let input = world.input.filter(|input| input.rank == rank);
             let plan = Plan {
                 variables,
                 cpus,
                 input,
-                terminal: world.interactive,
+                terminal: world.terminal,
             };
             let process = self.spawner.spawn(recipe, plan)?;
 
@@ -91,17 +97,21 @@ impl Local {
                     lifeline: process.lifeline,
                 },
             );
-            let hold_lines = world.hosts.len() > 1 && !input.is_some_and(|input| input.typed);
+            let holding = Holding {
+                is_alone: world.hosts.len() == 1,
+                prompts: input.is_some_and(|input| input.prompted),
+            };
             for (stream, fd) in [
                 (Stream::Stdout, process.stdout),
                 (Stream::Stderr, process.stderr),
             ] {
                 self.outputs
-                    .add(id, stream, fd, hold_lines)
+                    .add(id, stream, fd, holding)
                     .context("cannot watch a rank")?;
             }
             if let Some(stdin) = process.stdin {
-                self.input = Some(input::Feeder::new(stdin, self.mailbox.clone()));
+                let feeder = input::Feeder::new(stdin, self.mailbox.clone());
+                self.input = Some(feeder.context("cannot pass on standard input")?);
             }
         }
         Ok(())

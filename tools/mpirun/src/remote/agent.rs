@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,7 +17,8 @@ use super::greeting::{Greeting, VERSION};
 use super::secure::PublicKey;
 use crate::mailbox::lock;
 use crate::protocol::{RemoteHost, RemoteSettings};
-use crate::signals;
+use crate::resources::{spawn_thread, with_limit};
+use crate::{signals, slurm};
 
 /// How much of an agent's output is kept for an error message.
 const MAX_TRANSCRIPT: usize = 4096;
@@ -30,16 +30,17 @@ pub struct Expected {
     transcript: Arc<Mutex<String>>,
 }
 
-/// Starts daemons on `hosts`: one host for ssh, any number for srun.
+/// Starts daemons on `hosts`: one host for ssh, and for srun any number of one `component`.
 pub fn start(
     hosts: &[RemoteHost],
+    component: Option<usize>,
     settings: &RemoteSettings,
     key: &PublicKey,
 ) -> Result<(Pid, Vec<Expected>)> {
     let daemon = [&settings.executable, DAEMON_FLAG, &hex::encode(key)];
     let mut command = match &settings.agent {
         Some(agent) => ssh(agent, &hosts[0].name, &daemon)?,
-        None => srun(hosts, &daemon),
+        None => srun(hosts, component, &daemon),
     };
     for name in LAUNCHER_VARIABLES {
         command.env_remove(name);
@@ -53,6 +54,7 @@ pub fn start(
     let agent = command.get_program().to_string_lossy().into_owned();
     let mut child = command
         .spawn()
+        .map_err(with_limit)
         .with_context(|| format!("cannot run {agent:?} to reach host {}", hosts[0].name))?;
 
     let transcript = Arc::<Mutex<String>>::default();
@@ -70,7 +72,7 @@ pub fn start(
     ];
     for pipe in outputs.into_iter().flatten() {
         let listener = listener.clone();
-        thread::Builder::new().spawn(move || listener.read(pipe))?;
+        spawn_thread(move || listener.read(pipe))?;
     }
     let expect = |greeting| Expected {
         greeting,
@@ -97,10 +99,14 @@ fn ssh(agent: &[String], host: &str, daemon: &[&str]) -> Result<Command> {
     Ok(command)
 }
 
-fn srun(hosts: &[RemoteHost], daemon: &[&str]) -> Command {
+fn srun(hosts: &[RemoteHost], component: Option<usize>, daemon: &[&str]) -> Command {
     let names: Vec<&str> = hosts.iter().map(|host| host.name.as_str()).collect();
     let mut command = Command::new("srun");
+    for (name, _) in slurm::step_variables() {
+        command.env_remove(name);
+    }
     command
+        .args(component.map(|number| format!("--het-group={number}")))
         .arg(format!("--nodes={}", names.len()))
         .arg(format!("--ntasks={}", names.len()))
         .arg(format!("--nodelist={}", names.join(",")))
@@ -162,11 +168,16 @@ impl Listener {
 }
 
 impl Expected {
+    /// What else the agent and the daemon have printed, each line after a newline.
+    pub fn transcript(&self) -> String {
+        lock(&self.transcript).clone()
+    }
+
     /// Waits for the daemon's greeting.
-    pub fn greeting(self, patience: Duration) -> Result<Greeting> {
+    pub fn greeting(&self, patience: Duration) -> Result<Greeting> {
         let started = Instant::now();
         let outcome = self.greeting.recv_timeout(patience);
-        let (agent, transcript) = (&self.agent, lock(&self.transcript));
+        let (agent, transcript) = (&self.agent, self.transcript());
         let greeting = match outcome {
             Ok(greeting) => greeting,
             Err(RecvTimeoutError::Timeout) => bail!(

@@ -15,6 +15,8 @@ use super::secure::Keys;
 use crate::local::reaper;
 use crate::mailbox::{Event, Mailbox};
 use crate::protocol::{Addressed, HostId, Order, RemoteHost, RemoteSettings, Report};
+use crate::resources::{NO_THREAD, spawn_thread};
+use crate::slurm;
 
 /// A daemon that has just greeted us is up, so a route that works shows quickly.
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
@@ -25,6 +27,39 @@ struct Child {
     /// The hosts from this child's own id to this one are reached through it.
     last_below: HostId,
     link: Link,
+}
+
+/// The daemons that one agent starts.
+struct Batch<'a> {
+    started: Vec<RemoteHost>,
+    /// The hosts that its one daemon starts in turn.
+    below: &'a [RemoteHost],
+    /// Their part of a heterogeneous Slurm job.
+    component: Option<usize>,
+}
+
+fn batches<'a>(hosts: &'a [RemoteHost], settings: &RemoteSettings) -> Result<Vec<Batch<'a>>> {
+    if settings.agent.is_some() {
+        let subtree = |hosts: &'a [RemoteHost]| Batch {
+            started: hosts[..1].to_vec(),
+            below: &hosts[1..],
+            component: None,
+        };
+        let size = hosts.len().div_ceil(settings.radix);
+        return Ok(hosts.chunks(size).map(subtree).collect());
+    }
+    let components = slurm::component_of_nodes()?;
+    let mut steps = BTreeMap::<_, Vec<_>>::new();
+    for host in hosts {
+        let component = components.get(&host.name).copied();
+        steps.entry(component).or_default().push(host.clone());
+    }
+    let step = |(component, started)| Batch {
+        started,
+        below: &[],
+        component,
+    };
+    Ok(steps.into_iter().map(step).collect())
 }
 
 pub struct Children {
@@ -47,6 +82,7 @@ impl Children {
         if !hosts.is_empty()
             && let Err(error) = self.try_start(hosts, settings)
         {
+            let error = error.context(format!("on {}", host_name()));
             self.mailbox
                 .post(Event::Report(Report::Failed(error.into())));
         }
@@ -54,15 +90,13 @@ impl Children {
 
     fn try_start(&mut self, hosts: &[RemoteHost], settings: &RemoteSettings) -> Result<()> {
         let keys = Arc::new(Keys::generate()?);
-        let uses_srun = settings.agent.is_none();
-        let group_size = if uses_srun {
-            hosts.len()
-        } else {
-            hosts.len().div_ceil(settings.radix)
-        };
-        for group in hosts.chunks(group_size) {
-            let (started, below) = group.split_at(if uses_srun { group.len() } else { 1 });
-            let (agent, expected) = agent::start(started, settings, &keys.public)?;
+        for Batch {
+            started,
+            below,
+            component,
+        } in batches(hosts, settings)?
+        {
+            let (agent, expected) = agent::start(&started, component, settings, &keys.public)?;
             self.agents.insert(agent);
             for (host, expected) in started.iter().zip(expected) {
                 let link = Link::default();
@@ -82,7 +116,7 @@ impl Children {
                     mailbox: self.mailbox.clone(),
                 };
                 let keys = keys.clone();
-                std::thread::Builder::new().spawn(move || keeper.run(expected, keys))?;
+                spawn_thread(move || keeper.run(expected, keys))?;
                 let last_below = below.last().unwrap_or(host).id;
                 self.children.insert(host.id, Child { last_below, link });
             }
@@ -163,7 +197,7 @@ impl Keeper {
         let mut patience = self.settings.link_timeout.min(FIRST_CONTACT);
         loop {
             let connection = dialler.dial(patience).map_err(|cause| match cause {
-                Unreachable::Died => anyhow!("the daemon on host {name} died"),
+                Unreachable::Died => anyhow!("the daemon on host {name} died{}", expected.transcript()),
                 Unreachable::NoRoute(attempts) => anyhow!(
                     "host {name} is down, or no route leads there from {here}; tried for {} s:{attempts}",
                     patience.as_secs()
@@ -172,7 +206,7 @@ impl Keeper {
             patience = self.settings.link_timeout;
             // A daemon's last message is `None`.
             let mut has_finished = false;
-            let _broken = self.link.resume(connection).run(|report: Option<Report>| {
+            let outcome = self.link.resume(connection).run(|report: Option<Report>| {
                 has_finished |= report.is_none();
                 self.mailbox
                     .post(report.map_or_else(|| self.dismiss(), Event::Report));
@@ -180,6 +214,9 @@ impl Keeper {
             });
             if has_finished {
                 return Ok(());
+            }
+            if let Some(error) = outcome.err().filter(|error| error.kind() == NO_THREAD) {
+                return Err(error).context(format!("cannot talk to host {name} from {here}"));
             }
         }
     }

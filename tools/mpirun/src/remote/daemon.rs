@@ -22,6 +22,7 @@ use super::secure::{HANDSHAKE_BYTES, Keys, PublicKey, SILENCE};
 use crate::mailbox::{Event, Mailbox, lock};
 use crate::node::Node;
 use crate::protocol::{Addressed, Failure, Order, Report};
+use crate::resources::{NO_THREAD, spawn_thread, with_limit};
 use crate::signals;
 
 /// How long a daemon waits for its parent's first call.
@@ -36,7 +37,9 @@ pub fn serve(parent_key: &OsStr) -> Result<()> {
     let parent_key = hex::FromHex::from_hex(parent_key.as_encoded_bytes()).ok();
     let parent_key = parent_key.context("--daemon is for mpirun's own use")?;
     let mut node = Node::new()?;
-    let listener = listen().context("cannot listen for mpirun")?;
+    let listener = listen()
+        .map_err(with_limit)
+        .context("cannot listen for mpirun")?;
     let parent = Arc::new(Parent {
         keys: Keys::generate()?,
         key: parent_key,
@@ -51,9 +54,9 @@ pub fn serve(parent_key: &OsStr) -> Result<()> {
         port: listener.local_addr()?.port(),
         addresses: own_addresses(),
     };
-    io::stdout().write_all(format!("{greeting}\n").as_bytes())?;
     let answering = parent.clone();
-    thread::spawn(move || answering.answer_calls(&listener));
+    spawn_thread(move || answering.answer_calls(&listener))?;
+    io::stdout().write_all(format!("{greeting}\n").as_bytes())?;
     relay(&mut node, &parent)
 }
 
@@ -166,16 +169,25 @@ impl Parent {
         let Ok(connection) = self.keys.handshake(caller, &self.key, false) else {
             return;
         };
-        let _ = thread::Builder::new().spawn(move || {
+        let parent = self.clone();
+        let serving = spawn_thread(move || {
             // Of the connections that the parent opens, it uses one.
             if let Ok(session) = self.link.accept(connection) {
                 let generation = session.generation();
                 match session.run(|addressed| self.deliver(addressed)) {
                     Ok(()) => self.mailbox.post(Event::ParentGone),
+                    Err(error) if error.kind() == NO_THREAD => self.give_up(error),
                     Err(error) => self.await_return(generation, self.link.ending(&error)),
                 }
             }
         });
+        serving.unwrap_or_else(|error| parent.give_up(error));
+    }
+
+    /// Without its threads the link cannot carry the cause, so the agent does.
+    fn give_up(&self, error: io::Error) {
+        crate::complain(error.into());
+        self.mailbox.post(Event::ParentGone);
     }
 
     /// Returns whether more is to come.

@@ -5,11 +5,13 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6, TcpStream};
 use std::sync::Arc;
 use std::sync::mpsc::channel;
-use std::thread;
 use std::time::{Duration, Instant};
+
+use trunkline_bootstrap::limits;
 
 use super::greeting::{Greeting, scoped_addresses};
 use super::secure::{Keys, Receiver, Sender};
+use crate::resources::spawn_thread;
 
 /// The head start of each address over the next, unless there are many.
 const STAGGER: Duration = Duration::from_millis(150);
@@ -89,11 +91,14 @@ impl Dialler {
         {
             for (_, address) in due.extract_if(.., |(at, _)| *at <= now) {
                 let (keys, peer, results) = (self.keys.clone(), self.daemon.key, results.clone());
-                thread::spawn(move || {
+                let attempt = move || {
                     let socket = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
                     let _ = results
                         .send((address, socket.and_then(|s| keys.handshake(s, &peer, true))));
-                });
+                };
+                if spawn_thread(attempt.clone()).is_err() {
+                    attempt();
+                }
             }
             let wake = due
                 .iter()
@@ -131,6 +136,6 @@ fn describe(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::TimedOut | ErrorKind::WouldBlock => "no answer".to_owned(),
         ErrorKind::InvalidData | ErrorKind::UnexpectedEof => "something else answered".to_owned(),
-        kind => kind.to_string(),
+        kind => limits::remedy(error).unwrap_or_else(|| kind.to_string()),
     }
 }

@@ -8,7 +8,8 @@ use nix::net::if_::InterfaceFlags;
 use super::secure::PublicKey;
 
 const MARK: &str = "trunkline-daemon ";
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The release, and a number that changes with what parent and daemon say to each other.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
 const MAX_ADDRESSES: usize = 64;
 
 #[derive(Debug, PartialEq)]

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::secure::{Hangup, MAX_RECORD, Receiver, Sender};
 use crate::mailbox::lock;
+use crate::resources::spawn_thread;
 
 /// With nothing to send, acknowledge after this many bytes.
 const ACKNOWLEDGE_AFTER: u64 = 256 << 10;
@@ -52,6 +53,13 @@ impl State {
         self.kept.drain(..(position - self.acknowledged) as usize);
         self.acknowledged = position;
         Ok(rest)
+    }
+
+    fn take_in(&mut self, record: &[u8]) -> io::Result<()> {
+        let bytes = self.acknowledge(record)?;
+        self.received += bytes.len() as u64;
+        self.partial.extend_from_slice(bytes);
+        Ok(())
     }
 
     fn next_record(&mut self) -> Vec<u8> {
@@ -216,13 +224,11 @@ impl Session {
             state.connection = Some(sender.hangup());
         }
         let writer = link.clone();
-        std::thread::Builder::new().spawn(move || writer.write(sender, generation))?;
+        spawn_thread(move || writer.write(sender, generation))?;
         loop {
             let record = receiver.receive()?;
             let mut state = link.current(generation)?;
-            let bytes = state.acknowledge(&record)?;
-            state.received += bytes.len() as u64;
-            state.partial.extend_from_slice(bytes);
+            state.take_in(&record)?;
             link.0.1.notify_all();
             while let Some(message) = state.next_message()? {
                 if !deliver(message) {
@@ -230,6 +236,45 @@ impl Session {
                 }
             }
         }
+    }
+}
+
+/// Takes `bytes` as a greeting, as a message in either direction, and as records after their lengths.
+#[cfg(fuzzing)]
+pub fn fuzz_link(mut bytes: &[u8]) {
+    use super::greeting::Greeting;
+    use crate::protocol::{Addressed, Report};
+
+    fn pass_on<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
+        if let Ok(message) = postcard::from_bytes::<T>(bytes) {
+            let (link, mut peer) = (Link::default(), State::default());
+            link.send(&message);
+            peer.take_in(&lock(&link.0.0).next_record()).unwrap();
+            assert!(peer.next_message::<T>().unwrap().is_some() && peer.partial.is_empty());
+        }
+    }
+    pass_on::<Addressed>(bytes);
+    pass_on::<Option<Report>>(bytes);
+
+    let (text, key) = (String::from_utf8_lossy(bytes), "0".repeat(64));
+    for line in [&*text, &format!("trunkline-daemon 1 node {key} {text}")] {
+        if let Some(greeting) = Greeting::parse(line) {
+            assert_eq!(Greeting::parse(&greeting.to_string()), Some(greeting));
+        }
+    }
+
+    // Only part of what is queued has been sent.
+    let mut state = State::default();
+    state.kept.resize(200, 0);
+    state.sent = 100;
+    while let Some((&length, rest)) = bytes.split_first() {
+        let record;
+        (record, bytes) = rest.split_at(rest.len().min(length.into()));
+        if state.take_in(record).is_err() {
+            break;
+        }
+        while let Ok(Some(_)) = state.next_message::<Addressed>() {}
+        state.next_record();
     }
 }
 

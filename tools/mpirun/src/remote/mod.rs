@@ -15,6 +15,8 @@ mod secure;
 pub use children::Children;
 pub use daemon::serve;
 pub use greeting::own_addresses;
+#[cfg(fuzzing)]
+pub use link::fuzz_link;
 
 /// The first argument of a daemon. The second is its parent's public key.
 pub const DAEMON_FLAG: &str = "--daemon";

@@ -49,10 +49,20 @@ impl Scene {
     }
 
     fn members<'a>(&'a self, ids: &'a [Range<u64>]) -> impl Iterator<Item = RankId> + 'a {
-        ids.iter()
-            .cloned()
-            .flatten()
-            .filter_map(|id| self.rank_of(id))
+        // A range may be far longer than the job, so only the job's part of it is walked.
+        let within = move |ids: &Range<u64>, job: u64, world: WorldId| {
+            let place = |id: u64| RankId {
+                world,
+                rank: id.saturating_sub(job << RANK_BITS).min(1 << RANK_BITS) as u32,
+            };
+            let ranks = self
+                .ranks
+                .range(place(ids.start)..place(ids.end.max(ids.start)));
+            ranks.map(|(&rank, _)| rank)
+        };
+        let worlds = || self.worlds.iter();
+        (ids.iter())
+            .flat_map(move |ids| worlds().flat_map(move |(&job, &world)| within(ids, job, world)))
     }
 
     fn snapshot(&self, rank: RankId) -> Option<&Snapshot> {
@@ -98,4 +108,58 @@ fn name_ranks(ranks: impl IntoIterator<Item = RankId>) -> String {
     };
     let names: Vec<_> = worlds.into_iter().map(name).collect();
     names.join(" and ")
+}
+
+/// Takes `bytes` as the snapshots of some ranks, one after the other, and judges them.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz_snapshots(mut bytes: &[u8]) -> String {
+    let mut scene = Scene::default();
+    scene.worlds.insert(0, 0);
+    for rank in 0..3 {
+        let Ok((snapshot, rest)) = postcard::take_from_bytes(bytes) else {
+            break;
+        };
+        bytes = rest;
+        (scene.ranks).insert(RankId { world: 0, rank }, Sighting::Snapshot(snapshot));
+    }
+    let mut standstill = Standstill::default();
+    standstill.extend(&scene);
+    standstill.verdict(&scene);
+    scene.describe()
+}
+
+#[cfg(test)]
+mod tests {
+    use trunkline_bootstrap::snapshot::{Cause, Collective, Communicator, Entry, Kind};
+
+    use super::*;
+
+    #[test]
+    fn a_collective_of_all_possible_processes_is_described() {
+        let collective = Collective {
+            communicator: Communicator {
+                identity: 0,
+                name: "all".into(),
+                size: 2,
+            },
+            members: vec![0..1, 1..u64::MAX],
+            entry: Entry {
+                kind: Kind::Barrier,
+                blocking: true,
+                number: 1,
+                root: None,
+            },
+        };
+        let mut waiting = Snapshot::default();
+        waiting.waits.push(Wait {
+            call: None,
+            seconds: 1.0,
+            cause: Cause::Collective(collective),
+        });
+        let words = fuzz_snapshots(&[waiting.encode(), Snapshot::default().encode()].concat());
+        assert!(
+            words.ends_with("communicator \"all\": ranks 0-1\n"),
+            "{words}"
+        );
+    }
 }
