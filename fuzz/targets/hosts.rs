@@ -1,4 +1,4 @@
-//! Host files, host lists and Slurm's lists of nodes and counts.
+//! Host files, host lists, Slurm's lists of nodes and counts, and the kernel's files about a host.
 
 #![no_main]
 
@@ -11,4 +11,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     assert!(slurm::expand_nodes(text).unwrap_or_default().len() <= hosts::MAX_HOSTS);
     assert!(slurm::expand_counts(text).unwrap_or_default().len() <= hosts::MAX_HOSTS);
+    trunkline_bootstrap::ranges::parse(text);
+    trunkline_framework::fuzz_system_files(text);
 });

@@ -1,4 +1,4 @@
-//! Parameter files in both syntaxes, and values of every type.
+//! Parameter files in both syntaxes, values of every type, and the settings that `mpirun` forwards.
 
 #![no_main]
 
@@ -22,4 +22,5 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         }
     }
     let _ = Selection::parse(text);
+    mca_params::fuzz_forwarded(text);
 });

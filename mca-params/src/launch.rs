@@ -120,6 +120,18 @@ pub(crate) fn decode(text: &str) -> Result<Vec<Setting>, Error> {
         .ok_or_else(|| Error::Forward("not as mpirun wrote it; unset this variable".to_owned()))
 }
 
+/// Whatever reads as forwarded settings must be forwarded unchanged.
+#[cfg(fuzzing)]
+pub fn fuzz_forwarded(text: &str) {
+    let launch = Launch {
+        settings: decode(text).unwrap_or_default(),
+        exports: Vec::new(),
+    };
+    if let Ok(written) = launch.forwarded() {
+        assert_eq!(decode(&written).unwrap(), launch.settings);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

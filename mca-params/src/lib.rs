@@ -35,6 +35,8 @@ mod value;
 
 pub use error::Error;
 pub use file::{ParameterFile, Syntax};
+#[cfg(fuzzing)]
+pub use launch::fuzz_forwarded;
 pub use launch::{FORWARD_VARIABLE, Launch};
 pub use registry::{Declaration, Parameter, Registry};
 pub use selection::Selection;

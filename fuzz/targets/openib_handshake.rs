@@ -1,0 +1,65 @@
+//! The datagrams by which openib modules connect, and the modules' addresses.
+
+#![no_main]
+
+// The plugin is built only as a shared library.
+#[rustfmt::skip]
+#[path = "../../plugins/openib/src/address.rs"]
+mod address;
+#[rustfmt::skip]
+#[path = "../../plugins/openib/src/handshake.rs"]
+mod handshake;
+
+use address::Address;
+use handshake::{End, Greeting, Handshake, Message, Phase, Step};
+
+const SECRET: [u8; 32] = [7; 32];
+
+/// Each message follows a byte whose bits say what else happens to this side.
+fn converse(mut bytes: &[u8]) {
+    let mut side = Handshake::default();
+    let mut ends = (1..).map(|epoch| End {
+        epoch,
+        queue_pair: 0,
+    });
+    while let Ok(((events, message), rest)) = postcard::take_from_bytes::<(u8, Message)>(bytes) {
+        bytes = rest;
+        if events & 1 != 0 && side.phase == Phase::Idle {
+            side.phase = Phase::Requested {
+                own: ends.next().unwrap(),
+            };
+        }
+        if events & 2 != 0 {
+            side.confirm();
+        }
+        let before = side.phase;
+        match side.receive(message, events & 4 != 0) {
+            Step::Accept(theirs) => {
+                assert!(!matches!(before, Phase::Open { .. }));
+                side.accept(ends.next().unwrap(), theirs);
+            }
+            Step::Open(theirs) => {
+                assert_eq!((side.theirs(), side.unanswered()), (Some(theirs), None))
+            }
+            Step::Break => side.phase = Phase::Idle,
+            Step::Ignore | Step::Refuse(_) => assert_eq!(side.phase, before),
+        }
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    assert_eq!(Greeting::unseal(bytes, &SECRET, |_| None), None);
+    if let Ok(greeting) = postcard::from_bytes::<Greeting>(bytes) {
+        let datagram = greeting.seal(&SECRET);
+        assert_eq!(
+            Greeting::unseal(&datagram, &SECRET, |_| None),
+            Some(greeting)
+        );
+    }
+    if let Ok((own, theirs)) = postcard::from_bytes::<(Address, Vec<Address>)>(bytes)
+        && let Some(index) = own.choose(bytes.len() % 8, &theirs)
+    {
+        assert_eq!(theirs[index].fabric, own.fabric, "{own}");
+    }
+    converse(bytes);
+});

@@ -1,0 +1,40 @@
+//! A rank's ledger and a stored report, and the advice and the page that follow from them.
+
+#![no_main]
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+
+use trunkline_bootstrap::ledger::{Cell, Head};
+use trunkline_report::Report;
+
+/// Where the journal starts in the ledger of a world of two.
+const COUNTERS: usize = size_of::<Head>() + 3 * size_of::<Cell>();
+
+static LEDGER: LazyLock<File> = LazyLock::new(|| tempfile::tempfile().unwrap());
+
+/// The first `split` bytes are repeated to fill the counters, and the rest is the journal.
+fn from_ledger(bytes: &[u8], split: u8) -> Report {
+    let (pattern, journal) = bytes.split_at(bytes.len().min(split.into()));
+    let counters = pattern.iter().cycle().take(COUNTERS);
+    let ledger: Vec<u8> = counters.chain(journal).copied().collect();
+    LEDGER.write_all_at(&ledger, 0).unwrap();
+    LEDGER.set_len(ledger.len() as u64).unwrap();
+    trunkline_mpirun::fuzz_ledger(&LEDGER)
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let report = match bytes {
+        [b'{', ..] => serde_json::from_slice(bytes).ok(),
+        // The same fields, in a form that mutations seldom spoil.
+        [0, rest @ ..] => postcard::from_bytes(rest).ok(),
+        [split, rest @ ..] => Some(from_ledger(rest, *split)),
+        [] => None,
+    };
+    if let Some(mut report) = report {
+        report.advise();
+        report.write_html(io::sink()).unwrap();
+    }
+});
