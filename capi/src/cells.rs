@@ -7,10 +7,12 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicI32, AtomicIsize, AtomicU32};
 
-use crate::handles::{CAPACITY, Vacancies, lock};
+use crate::handles::lock;
+use crate::slots::{INLINE, Slots, Vacancies};
 
 /// Other threads learn a cell's address through the lock of an object's attributes, which orders
 /// its fields.
+#[derive(Default)]
 #[repr(C)]
 struct Cell {
     /// After `MPI_ATTR_PUT`, C reads an `int` here, which is right on little-endian machines.
@@ -19,33 +21,29 @@ struct Cell {
     holds: AtomicU32,
 }
 
-static CELLS: [Cell; CAPACITY] = [const {
-    Cell {
-        value: AtomicIsize::new(0),
-        keyval: AtomicI32::new(0),
-        holds: AtomicU32::new(0),
-    }
-}; CAPACITY];
+static CELLS: Slots<Cell> = Slots::new(
+    [const {
+        Cell {
+            value: AtomicIsize::new(0),
+            keyval: AtomicI32::new(0),
+            holds: AtomicU32::new(0),
+        }
+    }; INLINE],
+);
 static VACANCIES: Mutex<Vacancies> = Mutex::new(Vacancies::ALL);
-
-fn index_of(attribute: usize) -> Option<usize> {
-    let offset = attribute.checked_sub(CELLS.as_ptr() as usize)?;
-    let index = offset / size_of::<Cell>();
-    (index < CAPACITY && offset.is_multiple_of(size_of::<Cell>())).then_some(index)
-}
 
 /// Notes that one more attribute has this value.
 pub fn hold(attribute: usize) {
-    if let Some(index) = index_of(attribute) {
-        CELLS[index].holds.fetch_add(1, Relaxed);
+    if let Some((_, cell)) = CELLS.at_address(attribute) {
+        cell.holds.fetch_add(1, Relaxed);
     }
 }
 
 /// Undoes one [`hold`].
 pub fn release(attribute: usize) {
     // Pairs with itself in the other holders, whose reads then precede the cell's next use.
-    if let Some(index) = index_of(attribute)
-        && CELLS[index].holds.fetch_sub(1, AcqRel) == 1
+    if let Some((index, cell)) = CELLS.at_address(attribute)
+        && cell.holds.fetch_sub(1, AcqRel) == 1
     {
         lock(&VACANCIES).give_back(index);
     }
@@ -57,13 +55,16 @@ extern "C" fn create(keyval: i32, value: isize) -> *mut isize {
     let Some(index) = lock(&VACANCIES).take() else {
         return std::ptr::null_mut();
     };
-    CELLS[index].keyval.store(keyval, Relaxed);
-    CELLS[index].value.store(value, Relaxed);
-    CELLS[index].value.as_ptr()
+    let cell = CELLS.get_or_grow(index);
+    cell.keyval.store(keyval, Relaxed);
+    cell.value.store(value, Relaxed);
+    cell.value.as_ptr()
 }
 
 /// For `libmpifort`: whether Fortran set `attribute`. Under another key it is a pointer of C's.
 #[unsafe(export_name = "MPIR_Is_fortran_attribute")]
 extern "C" fn is_cell_of(keyval: i32, attribute: usize) -> bool {
-    index_of(attribute).is_some_and(|index| CELLS[index].keyval.load(Relaxed) == keyval)
+    CELLS
+        .at_address(attribute)
+        .is_some_and(|(_, cell)| cell.keyval.load(Relaxed) == keyval)
 }

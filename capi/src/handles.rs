@@ -2,9 +2,9 @@
 //!
 //! Such a handle has the same value in both ABIs and in Fortran: the MPICH ABI's null handle of
 //! its type with the top bit set, plus a slot number. So a lookup is a subtraction, a comparison
-//! and a load, under any thread level; only creating and freeing take a lock.
+//! and a load (two, beyond the first thousand objects), under any thread level; only creating and
+//! freeing take a lock.
 
-use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -14,9 +14,7 @@ use trunkline::raw::{Class, Error, Result};
 
 use crate::abi::{Abi, Constant, Word};
 use crate::argument::Arg;
-
-/// How many objects of one type may exist at once.
-pub const CAPACITY: usize = 1 << 20;
+use crate::slots::{CAPACITY, INLINE, Slots, Vacancies};
 
 /// The slots start here, after the MPICH ABI's predefined handles that have the top bit set.
 const FIRST_SLOT: Word = 0x100;
@@ -35,18 +33,11 @@ const fn first_handle(null: Constant) -> Word {
     (Abi::Mpich.value(null) | 0x8000_0000) + FIRST_SLOT
 }
 
-/// All objects of one type. An empty table is all zeros, so its unused pages cost nothing.
+/// All objects of one type.
 pub struct Table<T> {
-    slots: [AtomicPtr<T>; CAPACITY],
+    slots: Slots<AtomicPtr<T>>,
     vacancies: Mutex<Vacancies>,
     owned: PhantomData<T>,
-}
-
-/// The unused ones of [`CAPACITY`] slots.
-pub struct Vacancies {
-    freed: BTreeSet<usize>,
-    /// No slot from here on was ever used.
-    frontier: usize,
 }
 
 impl<T: Object> Table<T> {
@@ -54,7 +45,7 @@ impl<T: Object> Table<T> {
 
     pub const fn new() -> Self {
         Self {
-            slots: [const { AtomicPtr::new(ptr::null_mut()) }; CAPACITY],
+            slots: Slots::new([const { AtomicPtr::new(ptr::null_mut()) }; INLINE]),
             vacancies: Mutex::new(Vacancies::ALL),
             owned: PhantomData,
         }
@@ -90,8 +81,9 @@ impl<T: Object> Table<T> {
             Error::new(Class::NoMem, advice)
         })?;
         let handle = Self::FIRST + index as Word;
+        let object = Box::into_raw(Box::new(make(handle)));
         // Release pairs with the acquire in `find` and `take`.
-        self.slots[index].store(Box::into_raw(Box::new(make(handle))), Ordering::Release);
+        (self.slots.get_or_grow(index)).store(object, Ordering::Release);
         Ok(handle)
     }
 
@@ -105,25 +97,6 @@ impl<T: Object> Table<T> {
         lock(&self.vacancies).give_back((handle - Self::FIRST) as usize);
         // SAFETY: the swap took over the slot's box.
         Some(*unsafe { Box::from_raw(object.as_ptr()) })
-    }
-}
-
-impl Vacancies {
-    pub const ALL: Self = Self {
-        freed: BTreeSet::new(),
-        frontier: 0,
-    };
-
-    pub fn give_back(&mut self, index: usize) {
-        self.freed.insert(index);
-    }
-
-    pub fn take(&mut self) -> Option<usize> {
-        self.freed.pop_first().or_else(|| {
-            let index = self.frontier;
-            self.frontier = CAPACITY.min(index + 1);
-            (index < CAPACITY).then_some(index)
-        })
     }
 }
 

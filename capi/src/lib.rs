@@ -11,3 +11,4 @@ mod codes;
 mod handles;
 mod kinds;
 mod raise;
+mod slots;
