@@ -3,6 +3,7 @@
 //! `owner` is the binding's handle for the object, and is only passed on to callbacks. Callbacks
 //! run with no lock held, so they may call MPI.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Guarded, Result};
@@ -15,29 +16,60 @@ pub trait Keyval: Send + Sync {
     fn delete(&self, owner: usize, value: usize) -> Result<()>;
 }
 
-/// The attributes of one object, oldest first.
+/// The attributes of one object.
 #[derive(Default)]
-pub struct Attributes(Guarded<Vec<(Arc<dyn Keyval>, usize)>>);
+pub struct Attributes(Guarded<Entries>);
+
+#[derive(Default)]
+struct Entries {
+    /// Keys and values by a serial number, so oldest first.
+    by_serial: BTreeMap<u64, (Arc<dyn Keyval>, usize)>,
+    /// The serial numbers, by the address of the key.
+    serials: BTreeMap<usize, u64>,
+}
+
+fn address(key: &Arc<dyn Keyval>) -> usize {
+    Arc::as_ptr(key).addr()
+}
+
+impl Entries {
+    fn insert(&mut self, key: Arc<dyn Keyval>, value: usize) {
+        // A callback, or another thread, may have set the key since it was deleted.
+        self.remove(&key);
+        let serial = (self.by_serial.last_key_value()).map_or(0, |(last, _)| last + 1);
+        self.serials.insert(address(&key), serial);
+        self.by_serial.insert(serial, (key, value));
+    }
+
+    fn remove(&mut self, key: &Arc<dyn Keyval>) {
+        if let Some(serial) = self.serials.remove(&address(key)) {
+            self.by_serial.remove(&serial);
+        }
+    }
+
+    fn newest(&mut self) -> Option<Arc<dyn Keyval>> {
+        (self.by_serial.last_key_value()).map(|(_, (key, _))| key.clone())
+    }
+}
 
 impl Attributes {
     /// No attributes.
     pub const fn new() -> Self {
-        Self(Guarded::new(Vec::new()))
+        Self(Guarded::new(Entries {
+            by_serial: BTreeMap::new(),
+            serials: BTreeMap::new(),
+        }))
     }
 
     /// The value under `key`.
     pub fn get(&self, key: &Arc<dyn Keyval>) -> Option<usize> {
-        self.0.with(|list| {
-            list.iter()
-                .find(|(own, _)| Arc::ptr_eq(own, key))
-                .map(|entry| entry.1)
-        })
+        (self.0).with(|all| Some(all.by_serial[all.serials.get(&address(key))?].1))
     }
 
     /// Sets a value, after deleting the previous one.
     pub fn set(&self, owner: usize, key: &Arc<dyn Keyval>, value: usize) -> Result<()> {
         self.delete(owner, key)?;
-        self.0.with(|list| list.push((key.clone(), value)));
+        self.0.with(|all| all.insert(key.clone(), value));
         Ok(())
     }
 
@@ -45,15 +77,14 @@ impl Attributes {
     pub fn delete(&self, owner: usize, key: &Arc<dyn Keyval>) -> Result<()> {
         if let Some(value) = self.get(key) {
             key.delete(owner, value)?;
-            self.0
-                .with(|list| list.retain(|(own, _)| !Arc::ptr_eq(own, key)));
+            self.0.with(|all| all.remove(key));
         }
         Ok(())
     }
 
     /// Deletes every value, newest first.
     pub fn clear(&self, owner: usize) -> Result<()> {
-        while let Some((key, _)) = self.0.with(|list| list.last().cloned()) {
+        while let Some(key) = self.0.with(Entries::newest) {
             self.delete(owner, &key)?;
         }
         Ok(())
@@ -61,10 +92,10 @@ impl Attributes {
 
     /// The attributes of a duplicate of `owner`.
     pub fn duplicate(&self, owner: usize) -> Result<Self> {
-        let mut copies = Vec::new();
-        for (key, value) in self.0.with(|list| list.clone()) {
+        let mut copies = Entries::default();
+        for (key, value) in self.0.with(|all| all.by_serial.clone()).into_values() {
             if let Some(copy) = key.copy(owner, value)? {
-                copies.push((key, copy));
+                copies.insert(key, copy);
             }
         }
         Ok(Self(Guarded::new(copies)))

@@ -1,8 +1,6 @@
 //! Ordered sets of processes.
 
-use std::sync::Arc;
-
-use rustc_hash::FxHashMap;
+use std::sync::{Arc, OnceLock};
 
 use super::error::fail;
 use super::{PROC_NULL, Peer, Result, SendBuffer};
@@ -24,8 +22,17 @@ pub enum Comparison {
 #[derive(Clone, Default)]
 pub struct Group {
     peers: Arc<[Peer]>,
+    ranks: Arc<Ranks>,
     /// That of the session from which the group derives.
     pub(super) send_buffer: Option<SendBuffer>,
+}
+
+/// Ranks by member, worked out when they are first asked for.
+#[derive(Default)]
+struct Ranks {
+    /// Most groups are asked for no other, and so need no index.
+    own: OnceLock<Option<i32>>,
+    sorted_by_peer: OnceLock<Box<[i32]>>,
 }
 
 impl Group {
@@ -33,6 +40,7 @@ impl Group {
     pub fn new(peers: Arc<[Peer]>) -> Self {
         Self {
             peers,
+            ranks: Arc::default(),
             send_buffer: None,
         }
     }
@@ -41,6 +49,7 @@ impl Group {
     pub(super) fn derive(&self, peers: impl IntoIterator<Item = Peer>) -> Self {
         Self {
             peers: peers.into_iter().collect(),
+            ranks: Arc::default(),
             send_buffer: self.send_buffer.clone(),
         }
     }
@@ -57,14 +66,20 @@ impl Group {
 
     /// This process's rank, if it is a member.
     pub fn rank(&self) -> Option<i32> {
-        self.rank_of(Peer(trunkline_framework::job()?.rank))
+        let own = Peer(trunkline_framework::job()?.rank);
+        let find = || Some(self.members().position(|member| member == own)? as i32);
+        *self.ranks.own.get_or_init(find)
     }
 
     /// The rank of `peer`, if it is a member.
     pub fn rank_of(&self, peer: Peer) -> Option<i32> {
-        self.members()
-            .position(|member| member == peer)
-            .map(|rank| rank as i32)
+        let peer_at = |&rank: &i32| self.peers[rank as usize].0;
+        let sorted = self.ranks.sorted_by_peer.get_or_init(|| {
+            let mut ranks: Box<[i32]> = (0..self.size() as i32).collect();
+            ranks.sort_unstable_by_key(peer_at);
+            ranks
+        });
+        Some(sorted[sorted.binary_search_by_key(&peer.0, peer_at).ok()?])
     }
 
     /// The member with a rank.
@@ -81,10 +96,9 @@ impl Group {
 
     /// The ranks in `other` of this group's `ranks`; `None` for those that are not members.
     pub fn translate(&self, ranks: &[i32], other: &Self) -> Result<Vec<Option<i32>>> {
-        let index = other.index();
         let translate = |&rank| match rank {
             PROC_NULL => Ok(Some(PROC_NULL)),
-            rank => Ok(index.get(&self.peer(rank)?).copied()),
+            rank => Ok(other.rank_of(self.peer(rank)?)),
         };
         ranks.iter().map(translate).collect()
     }
@@ -165,13 +179,7 @@ impl Group {
         self.peers.iter().copied()
     }
 
-    fn index(&self) -> FxHashMap<Peer, i32> {
-        self.members().zip(0..).collect()
-    }
-
-    fn select(&self, other: &Self, inside: bool) -> impl Iterator<Item = Peer> + '_ {
-        let index = other.index();
-        self.members()
-            .filter(move |peer| index.contains_key(peer) == inside)
+    fn select(&self, other: &Self, inside: bool) -> impl Iterator<Item = Peer> {
+        (self.members()).filter(move |&peer| other.rank_of(peer).is_some() == inside)
     }
 }

@@ -20,6 +20,8 @@ pub enum Parent {
 struct Entry {
     parent: Parent,
     text: Option<String>,
+    /// How many codes belong to it, if it is a class.
+    codes: usize,
 }
 
 type Table = BTreeMap<u32, Entry>;
@@ -42,7 +44,14 @@ fn is_class(table: &mut Table, number: u32) -> Result<bool> {
 fn add(table: &mut Table, parent: Option<Parent>) -> u32 {
     let number = table.last_key_value().map_or(0, |(last, _)| last + 1);
     let parent = parent.unwrap_or(Parent::Added(number));
-    table.insert(number, Entry { parent, text: None });
+    table.insert(
+        number,
+        Entry {
+            parent,
+            text: None,
+            codes: 0,
+        },
+    );
     number
 }
 
@@ -62,10 +71,11 @@ pub fn add_class() -> u32 {
 /// Adds a code to a class.
 pub fn add_code(class: Parent) -> Result<u32> {
     let mut table = table();
-    if let Parent::Added(number) = class
-        && !is_class(&mut table, number)?
-    {
-        fail!(Arg, "a code must be added to a class, not to another code");
+    if let Parent::Added(number) = class {
+        if !is_class(&mut table, number)? {
+            fail!(Arg, "a code must be added to a class, not to another code");
+        }
+        entry(&mut table, number)?.codes += 1;
     }
     Ok(add(&mut table, Some(class)))
 }
@@ -85,10 +95,7 @@ pub fn remove_class(number: u32) -> Result<()> {
             "this is an error code, not a class; use MPI_Remove_error_code"
         );
     }
-    let members = table
-        .values()
-        .filter(|entry| entry.parent == Parent::Added(number));
-    if members.count() > 1 {
+    if entry(&mut table, number)?.codes > 0 {
         fail!(Arg, "the error class still has codes; remove them first");
     }
     remove(&mut table, number)
@@ -103,7 +110,12 @@ pub fn remove_code(number: u32) -> Result<()> {
             "this is an error class, not a code; use MPI_Remove_error_class"
         );
     }
-    remove(&mut table, number)
+    let parent = entry(&mut table, number)?.parent;
+    remove(&mut table, number)?;
+    if let Parent::Added(class) = parent {
+        entry(&mut table, class)?.codes -= 1;
+    }
+    Ok(())
 }
 
 /// Removes the text of an added class or code.
