@@ -33,7 +33,7 @@ pub use progress::{
     block_on, block_on_as, drowsy, flush, note_activity, polled_always, progress, progress_for,
     spawn, spawn_woken, tick, wait_as, wait_for,
 };
-pub use runtime::{Job, Options, finalize, init, job};
+pub use runtime::{Job, Options, finalize, init, job, leave, stop};
 pub use trunkline_plugin_sdk::Figures;
 #[cfg(fuzzing)]
 pub use {

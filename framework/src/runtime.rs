@@ -11,7 +11,7 @@ use crate::{
 use mca_params::Registry;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use trunkline_plugin_sdk::Process;
 use trunkline_plugin_sdk::abi::{self, Entry};
@@ -20,7 +20,12 @@ pub(crate) const PML_HELP: &str =
     "The point-to-point layer: ob1, csum to check all data, or cm for an mtl";
 
 static JOB: OnceLock<Job> = OnceLock::new();
-static COMPONENTS: Mutex<Option<Framework>> = Mutex::new(None);
+
+/// The open components, while the runtime runs.
+fn components() -> MutexGuard<'static, Option<Framework>> {
+    static COMPONENTS: Mutex<Option<Framework>> = Mutex::new(None);
+    COMPONENTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// How to start.
 #[derive(Clone, Default)]
@@ -143,10 +148,15 @@ pub(crate) fn lone_process() -> Process {
     }
 }
 
-/// Joins the job: loads the transports and exchanges their addresses. Call it once per process.
+/// Joins the job: loads the transports and exchanges their addresses. After [`stop`] or
+/// [`finalize`], all ranks may call it again.
 pub fn init(options: Options) -> Result<&'static Job, Error> {
-    if JOB.get().is_some() {
-        return Err(Error::new("the runtime can be initialised only once"));
+    if components().is_some() {
+        return Err(Error::new("the runtime is running already"));
+    }
+    let again = JOB.get().is_some();
+    if again {
+        launcher::with(|launcher| launcher.rejoin())?;
     }
     guarded::set_threaded(options.threads);
     // Connected first, so that a notice about a plugin is printed once for the whole job.
@@ -154,7 +164,9 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     let (choices, mut btl) = configure(&options)?;
     let host_name = trunkline_bootstrap::host_name();
     let (job, process) = find_place(machine::host_id(&host_name))?;
-    traffic::open(job.oversubscribed)?;
+    if !again {
+        traffic::open(job.oversubscribed)?;
+    }
     let mtl = btl.choose_mtl(&process, choices.pml == "cm")?;
     let modules = match mtl {
         Some(module) => vec![module],
@@ -200,10 +212,13 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     if let Some(place) = place.filter(|_| job.oversubscribed) {
         settle_at(place);
     }
+    if again {
+        with_engine(|engine| pml.take_over(&mut engine.pml));
+    }
     let started = Engine::new(pml, patience(&job, &choices), overseen);
     with_engine(|engine| *engine = started);
-    *COMPONENTS.lock().unwrap_or_else(PoisonError::into_inner) = Some(btl);
-    if choices.explain {
+    *components() = Some(btl);
+    if choices.explain && !again {
         explain(job.size)?;
     }
     Ok(JOB.get_or_init(|| job))
@@ -282,12 +297,19 @@ fn explain(size: u32) -> Result<(), Error> {
     })
 }
 
-/// Leaves the job: delivers what is under way, waits for every rank, and closes the transports.
+/// Leaves the job: [`stop`], then [`leave`].
 pub fn finalize() -> Result<(), Error> {
-    let components = COMPONENTS
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .take();
+    stop().and_then(|()| leave())
+}
+
+/// After [`stop`], lets go of a launcher that would not take this process back.
+pub fn leave() -> Result<(), Error> {
+    launcher::with(|launcher| launcher.finalize())
+}
+
+/// Delivers what is under way, waits for every rank, and closes the transports.
+pub fn stop() -> Result<(), Error> {
+    let components = components().take();
     let components = components.ok_or_else(|| Error::new("the runtime is not running"))?;
     crate::joining::leave();
     crate::barrier::before_last_fence()?;
@@ -307,7 +329,7 @@ pub fn finalize() -> Result<(), Error> {
     with_engine(Engine::close);
     components.close();
     traffic::close();
-    launcher::with(|launcher| launcher.finalize())
+    launcher::with(|launcher| launcher.suspend())
 }
 
 /// The launcher and the clock, as the protocol sees them.

@@ -64,6 +64,10 @@ const IDENTITY_KEY: &str = "trunkline-job";
 pub struct Bootstrap {
     /// `None` in a job of one, and after `finalize`.
     server: Option<Box<dyn Server>>,
+    /// The server after `suspend`.
+    suspended: Option<Box<dyn Server>>,
+    /// How often this rank has rejoined. Some launchers never let a key's value change.
+    generation: u32,
     place: Place,
     identity: Identity,
     own_card: Vec<u8>,
@@ -94,6 +98,8 @@ impl Bootstrap {
         };
         Ok(Self {
             server,
+            suspended: None,
+            generation: 0,
             identity: place.identity.map_or_else(Identity::random, Ok)?,
             place,
             own_card: Vec::new(),
@@ -171,7 +177,7 @@ impl Bootstrap {
         let Some(server) = &mut self.server else {
             return Ok(());
         };
-        server.put_bytes(&card_key(self.place.rank), card)?;
+        server.put_bytes(&card_key(self.generation, self.place.rank), card)?;
         server.exchange()
     }
 
@@ -184,9 +190,10 @@ impl Bootstrap {
                 *fetched = fetched.saturating_add(1);
                 if *fetched == CARDS_BEFORE_BLOCK {
                     let block = rank / CARD_BLOCK * CARD_BLOCK..self.place.size;
-                    server.prefetch_bytes(&mut block.take(CARD_BLOCK as usize).map(card_key))?;
+                    let key = |rank| card_key(self.generation, rank);
+                    server.prefetch_bytes(&mut block.take(CARD_BLOCK as usize).map(key))?;
                 }
-                server.get_bytes(rank, &card_key(rank))
+                server.get_bytes(rank, &card_key(self.generation, rank))
             }
             Some(_) | None => Err(Error::NoCard(rank)),
         }
@@ -274,13 +281,42 @@ impl Bootstrap {
 
     /// Tells the launcher that this rank may now exit. Remove [`fd`](Self::fd) from any poll set.
     pub fn finalize(&mut self) -> Result<()> {
+        self.suspend()?;
+        let staying = self.suspended.take_if(|server| !server.takes_back());
+        staying.map_or(Ok(()), |mut server| server.finalize())
+    }
+
+    /// Like [`finalize`](Self::finalize), but a launcher that would then refuse
+    /// [`rejoin`](Self::rejoin) is told nothing yet.
+    pub fn suspend(&mut self) -> Result<()> {
         // Leak checkers take a hash table that stays for lost memory.
         self.cards_fetched = HashMap::new();
         self.helper
             .take()
             .map_or(Ok(()), |mut h| h.finalize())
             .map_err(|_| Error::SpawnedWorldFailed)?;
-        self.server.take().map_or(Ok(()), |mut s| s.finalize())
+        match self
+            .server
+            .take()
+            .map(|server| self.suspended.insert(server))
+        {
+            Some(server) if server.takes_back() => server.finalize(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns to the job after [`suspend`](Self::suspend). Every rank must publish a new card.
+    pub fn rejoin(&mut self) -> Result<()> {
+        self.generation += 1;
+        match self.suspended.take() {
+            Some(server) => self.server.insert(server).rejoin(),
+            None if self.place.size == 1 => Ok(()),
+            None => Err(Error::Refused(
+                "this launcher takes no process back after MPI_Finalize; open the first session \
+                 before that call, or use Trunkline's mpirun"
+                    .to_owned(),
+            )),
+        }
     }
 
     /// Asks our launcher or the helper; `None` if there is neither.
@@ -324,8 +360,11 @@ pub fn host_name() -> String {
     name.to_string_lossy().into_owned()
 }
 
-fn card_key(rank: u32) -> String {
-    format!("trunkline-{rank}")
+fn card_key(generation: u32, rank: u32) -> String {
+    match generation {
+        0 => format!("trunkline-{rank}"),
+        _ => format!("trunkline{generation}-{rank}"),
+    }
 }
 
 /// Prints in one write, so that ranks' messages do not mix, and never panics.

@@ -254,9 +254,21 @@ impl Server for Client {
 
     fn finalize(&mut self) -> Result<()> {
         if self.ours {
+            self.prefetched = HashMap::new();
             return self.send(&Message::new("leave"));
         }
         self.query("finalize", "finalize_ack").map(drop)
+    }
+
+    fn takes_back(&self) -> bool {
+        self.ours
+    }
+
+    fn rejoin(&mut self) -> Result<()> {
+        if self.ours {
+            self.greet_ours()?;
+        }
+        Ok(())
     }
 
     fn ask(&mut self, request: &Message, reply: &str) -> Option<Result<Message>> {

@@ -306,6 +306,15 @@ impl Server for Client {
         };
     }
 
+    fn takes_back(&self) -> bool {
+        true
+    }
+
+    fn rejoin(&mut self) -> Result<()> {
+        *self = Self::connect()?.0;
+        Ok(())
+    }
+
     fn finalize(&mut self) -> Result<()> {
         // SAFETY: the signature is the standard's.
         unsafe { pmix!(self, PMIx_Finalize(null() => *const Info, 0 => usize)) }.map(drop)

@@ -60,6 +60,12 @@ pub trait Server: Send {
         false
     }
 
+    /// Whether `rejoin` may follow `finalize`.
+    fn takes_back(&self) -> bool;
+
+    /// Undoes `finalize`, if the server takes ranks back.
+    fn rejoin(&mut self) -> Result<()>;
+
     /// Whether this is Trunkline's launcher.
     fn is_ours(&self) -> bool {
         false

@@ -1,6 +1,7 @@
 //! MCA parameters as control variables, for tools.
 //!
-//! Components read their parameters once, so a variable can be written only before MPI starts.
+//! Components read their parameters once, so a variable can be written only while MPI is not
+//! running. It counts from the next start.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -57,7 +58,7 @@ pub fn all() -> Vec<Parameter> {
     controls.known.clone()
 }
 
-/// Whether MPI has yet to start.
+/// Whether MPI has yet to start, or to start again.
 pub fn are_writable() -> bool {
     runtime::before_start(|| ()).is_some()
 }

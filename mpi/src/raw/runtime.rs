@@ -1,10 +1,10 @@
 //! Starting and ending MPI.
 //!
-//! The framework runs once per process. The world model and every session share it, so whichever
-//! comes first fixes the thread level.
+//! The world model and every session share one framework, so whichever comes first fixes the thread
+//! level. `finalize` stops it, and a later session starts it again, together with the other ranks.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use nix::unistd::{Pid, gettid};
@@ -77,20 +77,26 @@ struct World {
 
 static WORLD: OnceLock<World> = OnceLock::new();
 static FINALIZED: AtomicBool = AtomicBool::new(false);
+/// The process that started the framework. A forked child is no member of the job.
+static MEMBER: OnceLock<u32> = OnceLock::new();
+/// Whether the program uses sessions. The lock of the phase orders it.
+static HAS_SESSIONS: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
 enum Phase {
-    Unstarted,
-    /// `users` counts the world model and the open sessions.
+    Stopped,
     Running {
+        /// The world model and the open sessions.
         users: usize,
-        process: u32,
+        /// Whether the world model has ended, so that the last user stops the framework.
+        ending: bool,
     },
-    Ended,
+    /// A start or a stop has failed.
+    Broken,
 }
 
 fn phase() -> MutexGuard<'static, Phase> {
-    static PHASE: Mutex<Phase> = Mutex::new(Phase::Unstarted);
+    static PHASE: Mutex<Phase> = Mutex::new(Phase::Stopped);
     PHASE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -114,64 +120,88 @@ pub(super) fn declare_own_parameters() -> Result<()> {
         .map_err(|cause| Error::new(Class::Other, cause.to_string()))
 }
 
-/// Runs `body`, during which MPI cannot start, unless it has started already.
+/// Runs `body`, during which MPI cannot start, unless it is running.
 pub(super) fn before_start<T>(body: impl FnOnce() -> T) -> Option<T> {
     let phase = phase();
-    matches!(*phase, Phase::Unstarted).then(body)
+    matches!(*phase, Phase::Stopped).then(body)
 }
 
 /// Starts the framework if need be, and keeps it running until the matching [`release`].
-pub(super) fn acquire(config: Config) -> Result<()> {
+fn acquire(config: Config) -> Result<()> {
     match &mut *phase() {
         Phase::Running { users, .. } => *users += 1,
-        Phase::Ended => fail!(
+        Phase::Broken => fail!(
             Other,
-            "MPI has ended in this process and cannot start again"
+            "MPI has failed in this process and cannot start again"
         ),
-        unstarted => {
-            *unstarted = Phase::Ended;
+        stopped => {
+            *stopped = Phase::Broken;
             framework::init(options(config))?;
             declare_own_parameters()?;
             framework::check_parameters()?;
-            *unstarted = Phase::Running {
+            *stopped = Phase::Running {
                 users: 1,
-                process: std::process::id(),
+                ending: false,
             };
+            MEMBER.get_or_init(std::process::id);
             // SAFETY: the function takes no arguments, and the C library runs it before this
-            // code is unloaded.
+            // code is unloaded. Each start registers it, so that it precedes the plugins' own.
             unsafe { libc::atexit(end_at_exit) };
         }
     }
     Ok(())
 }
 
-/// After the last session the framework stays up, since another may follow.
-pub(super) fn release() -> Result<()> {
-    let mut phase = phase();
-    if let Phase::Running { users, .. } = &mut *phase {
-        *users -= 1;
-    }
-    if is_finalized() {
-        end_if_unused(&mut phase)
-    } else {
-        Ok(())
-    }
+/// Like [`acquire`], for a session.
+pub(super) fn acquire_for_session() -> Result<()> {
+    HAS_SESSIONS.store(true, Relaxed);
+    // Whatever this session needs, another may be used from another thread at the same time.
+    acquire(Config {
+        threads: ThreadLevel::Multiple,
+        ..Config::default()
+    })
 }
 
-fn end_if_unused(phase: &mut Phase) -> Result<()> {
-    // A forked child inherits the exit handler, but is no member of the job.
-    if matches!(*phase, Phase::Running { users: 0, process } if process == std::process::id()) {
-        *phase = Phase::Ended;
+/// After the last session the framework stays up until the process exits, since another may follow.
+pub(super) fn release() -> Result<()> {
+    let mut phase = phase();
+    if let Phase::Running { users, ending } = &mut *phase {
+        *users -= 1;
+        if *ending {
+            return stop_if_unused(&mut phase);
+        }
+    }
+    Ok(())
+}
+
+fn is_member() -> bool {
+    MEMBER.get() == Some(&std::process::id())
+}
+
+fn stop_if_unused(phase: &mut Phase) -> Result<()> {
+    if matches!(*phase, Phase::Running { users: 0, .. }) && is_member() {
+        *phase = Phase::Broken;
         SendBuffer::process().flush()?;
-        framework::finalize()?;
+        framework::stop()?;
+        // Some launchers take no process back, so a program that may want that leaves as it exits.
+        if !HAS_SESSIONS.load(Relaxed) {
+            framework::leave()?;
+        }
+        *phase = Phase::Stopped;
     }
     Ok(())
 }
 
 extern "C" fn end_at_exit() {
-    if WORLD.get().is_none()
-        && let Err(error) = end_if_unused(&mut phase())
-    {
+    if !is_member() || !HAS_SESSIONS.load(Relaxed) || is_initialized() && !is_finalized() {
+        return;
+    }
+    let mut phase = phase();
+    let ended = stop_if_unused(&mut phase).and_then(|()| match *phase {
+        Phase::Stopped => Ok(framework::leave()?),
+        _ => Ok(()),
+    });
+    if let Err(error) = ended {
         framework::notice("finalize", error.message());
     }
 }
@@ -206,6 +236,9 @@ pub fn finalize() -> Result<()> {
         .and(SendBuffer::process().flush());
     // Pairs with the load in `is_finalized`.
     FINALIZED.store(true, Release);
+    if let Phase::Running { ending, .. } = &mut *phase() {
+        *ending = true;
+    }
     freed.and(release())
 }
 

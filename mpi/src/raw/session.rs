@@ -2,7 +2,7 @@
 
 use super::error::fail;
 use super::{
-    Config, Errhandler, Group, Guarded, Info, Peer, Result, SendBuffer, ThreadLevel, job, runtime,
+    Errhandler, Group, Guarded, Info, Peer, Result, SendBuffer, ThreadLevel, job, runtime,
 };
 
 /// One user's hold on MPI, independent of [`init`](super::init) and of other sessions.
@@ -31,11 +31,7 @@ impl Session {
                 "{name:?} is no thread level; use a name like MPI_THREAD_SINGLE"
             );
         };
-        // Whatever this session needs, another may be used from another thread at the same time.
-        runtime::acquire(Config {
-            threads: ThreadLevel::Multiple,
-            ..Config::default()
-        })?;
+        runtime::acquire_for_session()?;
         Ok(Self {
             level: wanted.granted(),
             errhandler: Guarded::new(errhandler),

@@ -71,6 +71,14 @@ impl Ob1 {
         Ok(lanes as u32 / 2)
     }
 
+    /// Takes over from the protocol of an earlier start, whose contexts and requests may still be
+    /// dropped, so that their numbers never stand for new ones.
+    pub fn take_over(&mut self, earlier: &mut Self) {
+        let lanes = earlier.core.matcher.contexts.len();
+        (self.core.matcher.contexts).resize_with(lanes, Context::default);
+        std::mem::swap(&mut self.core.requests, &mut earlier.core.requests);
+    }
+
     /// Says who the source ranks of a context are.
     pub fn bind_context(&mut self, id: u32, members: &Arc<[Peer]>) {
         for lane in self.core.matcher.lanes(id) {
