@@ -63,6 +63,15 @@ impl Arg {
         }
     }
 
+    /// Element `index` of this array of addresses, which must have it unless the array is null.
+    pub fn address_at(mut self, index: usize) -> Self {
+        if self.word != 0 {
+            // SAFETY: by the contract of `Arg`, the array has as many elements as the standard says.
+            self.word = unsafe { *self.pointer::<Word>().add(index) };
+        }
+        self
+    }
+
     /// This address, as that of a function of the type `F`, unless it is null.
     ///
     /// # Safety

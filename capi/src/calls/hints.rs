@@ -3,12 +3,15 @@
 use trunkline::raw::{Info, Result};
 
 use crate::abi::constants::MAX_INFO_KEY;
-use crate::argument::{Arg, Slot};
+use crate::argument::{Arg, Input, Slot};
 use crate::kinds::{self, INFOS, Null, Size, TextOut, open_info};
 
-/// The process's own arguments are used, which are what `argc` and `argv` must be.
-pub fn environment(_argc: i32, _argv: Arg) -> Info {
-    Info::environment()
+pub fn environment(argc: i32, argv: Arg) -> Result<Info> {
+    let words = (0..argc.max(0) as usize).map(|index| argv.address_at(index));
+    let words = words
+        .take_while(|word| word.word != 0)
+        .map(kinds::String::read);
+    Ok(Info::for_command(words.collect::<Result<_>>()?))
 }
 
 pub fn dup(info: Arg) -> Result<Info> {

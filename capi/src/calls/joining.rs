@@ -1,6 +1,6 @@
 //! Creating and joining processes. Arguments that count only at the root are read only there.
 
-use std::ffi::{CStr, OsStr, OsString, c_char};
+use std::ffi::{CStr, OsStr, OsString};
 use std::iter;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -14,16 +14,6 @@ use crate::abi::constants::*;
 use crate::argument::{Arg, Array, Input, Output, Slot};
 use crate::kinds::{self, Combiner, Size, TextOut};
 
-/// Element `index` of an array of addresses, which must have it unless the array is null.
-fn address_at(array: Arg, index: usize) -> Arg {
-    let mut element = array;
-    if array.word != 0 {
-        // SAFETY: by the contract of `Arg`, the array has as many elements as the standard says.
-        element.word = unsafe { *array.pointer::<*const c_char>().add(index) } as _;
-    }
-    element
-}
-
 /// A word of a command, whose bytes need not be text.
 fn word(string: Arg) -> Result<OsString> {
     string.require_address()?;
@@ -33,7 +23,7 @@ fn word(string: Arg) -> Result<OsString> {
 }
 
 fn program(command: Arg, argv: Arg, count: usize, info: Info) -> Result<Program> {
-    let arguments = (0..).map(|index| address_at(argv, index));
+    let arguments = (0..).map(|index| argv.address_at(index));
     let words = iter::once(command).chain(arguments.take_while(|argument| argument.word != 0));
     Ok(Program {
         command: words.map(word).collect::<Result<_>>()?,
@@ -94,7 +84,7 @@ pub fn spawn_multiple(
         let each = maxprocs.read(count)?.into_iter().zip(infos.read(count)?);
         each.enumerate()
             .map(|(at, (count, info))| {
-                program(address_at(commands, at), address_at(argvs, at), count, info)
+                program(commands.address_at(at), argvs.address_at(at), count, info)
             })
             .collect()
     })

@@ -1,11 +1,19 @@
 //! Hints, as ordered pairs of strings.
 
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+
+use super::Result;
 use super::error::fail;
-use super::{Result, job, processor_name, thread_level};
 
 /// Keys and values in the order in which the keys were first set.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Info(Vec<(String, String)>);
+#[derive(Clone, Default)]
+pub struct Info {
+    /// The keys, with serial numbers that ascend.
+    order: VecDeque<(u64, String)>,
+    /// Each key's serial number and value.
+    values: BTreeMap<String, (u64, String)>,
+}
 
 impl Info {
     /// The longest key, in bytes.
@@ -15,33 +23,10 @@ impl Info {
 
     /// No hints.
     pub const fn new() -> Self {
-        Self(Vec::new())
-    }
-
-    /// How this process was started, as in `MPI_INFO_ENV`.
-    pub fn environment() -> Self {
-        let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
-        let command = words.next();
-        let arguments = words.reduce(|line, word| line + " " + &word);
-        let directory = std::env::current_dir().ok();
-        let facts = [
-            ("command", command),
-            ("argv", arguments),
-            ("maxprocs", job().ok().map(|job| job.size.to_string())),
-            ("host", Some(processor_name())),
-            ("arch", Some(std::env::consts::ARCH.to_owned())),
-            ("wdir", directory.map(|path| path.display().to_string())),
-            (
-                "thread_level",
-                thread_level().map(|level| level.name().to_owned()),
-            ),
-        ];
-        let known = facts
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value?)));
-        known
-            .filter(|(_, value)| value.len() <= Self::MAX_VALUE)
-            .collect()
+        Self {
+            order: VecDeque::new(),
+            values: BTreeMap::new(),
+        }
     }
 
     /// Adds a key or replaces its value.
@@ -61,43 +46,49 @@ impl Info {
                 "the value of {key:?} has {len} bytes; the limit is {limit}"
             );
         }
-        match self.0.iter_mut().find(|(own, _)| own == key) {
-            Some((_, own)) => value.clone_into(own),
-            None => self.0.push((key.to_owned(), value.to_owned())),
-        }
+        self.insert(key.to_owned(), value.to_owned());
         Ok(())
+    }
+
+    fn insert(&mut self, key: String, value: String) {
+        if let Some((_, own)) = self.values.get_mut(&key) {
+            *own = value;
+            return;
+        }
+        let serial = self.order.back().map_or(0, |(last, _)| last + 1);
+        self.order.push_back((serial, key.clone()));
+        self.values.insert(key, (serial, value));
     }
 
     /// The value of a key.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter()
-            .find(|&(own, _)| own == key)
-            .map(|(_, value)| value)
+        self.values.get(key).map(|(_, value)| value.as_str())
     }
 
     /// Removes a key, which must be there.
     pub fn delete(&mut self, key: &str) -> Result<()> {
-        let Some(index) = self.iter().position(|(own, _)| own == key) else {
+        let Some((serial, _)) = self.values.remove(key) else {
             fail!(InfoNokey, "the info object has no key {key:?}");
         };
-        self.0.remove(index);
+        let index = self.order.partition_point(|(own, _)| *own < serial);
+        self.order.remove(index);
         Ok(())
     }
 
     /// The number of keys.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.order.len()
     }
 
     /// Whether there are no keys.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.order.is_empty()
     }
 
     /// The key at `index`.
     pub fn nth_key(&self, index: usize) -> Result<&str> {
-        match self.0.get(index) {
-            Some((key, _)) => Ok(key),
+        match self.order.get(index) {
+            Some((_, key)) => Ok(key),
             None => fail!(
                 Arg,
                 "there is no key {index}: the info object has {}",
@@ -108,20 +99,31 @@ impl Info {
 
     /// The keys and values.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0
-            .iter()
-            .map(|(key, value)| (key.as_str(), value.as_str()))
+        (self.order.iter()).map(|(_, key)| (key.as_str(), self.values[key].1.as_str()))
+    }
+}
+
+impl PartialEq for Info {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl Eq for Info {}
+
+impl fmt::Debug for Info {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_map().entries(self.iter()).finish()
     }
 }
 
 /// The keys must be distinct, and keys and values within the limits.
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Info {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(
-            pairs
-                .into_iter()
-                .map(|(key, value)| (key.into(), value.into()))
-                .collect(),
-        )
+        let mut info = Self::new();
+        for (key, value) in pairs {
+            info.insert(key.into(), value.into());
+        }
+        info
     }
 }

@@ -19,6 +19,7 @@ pub(crate) mod error;
 #[allow(unsafe_code)]
 pub mod file;
 mod group;
+mod hardware;
 mod info;
 mod joining;
 #[allow(unsafe_code)]
@@ -39,11 +40,12 @@ mod window;
 pub use attributes::{Attributes, Keyval};
 pub use collectives::{Blocks, Collective, Neighbors, Operands, Root};
 pub use comm::{Comm, SplitType};
-pub use environment::{VERSION, hardware_info, library_version, processor_name, wtick, wtime};
+pub use environment::{VERSION, library_version, processor_name, wtick, wtime};
 pub use errhandler::{Errhandler, UserHandler};
 pub use error::{Class, Error, Result};
 pub use file::{Elements, File};
 pub use group::{Comparison, Group};
+pub use hardware::hardware_info;
 pub use info::Info;
 pub use joining::{
     Program, close_port, look_up_name, open_port, parent, publish_name, unpublish_name,

@@ -7,6 +7,7 @@ use trunkline_framework::block_on;
 use super::roster::Roster;
 use super::{Comm, Heritage};
 use crate::raw::error::fail;
+use crate::raw::hardware::Resource;
 use crate::raw::meeting::label;
 use crate::raw::session::process_set;
 use crate::raw::{Errhandler, Group, Info, Request, Result, Status, Topology, job};
@@ -22,6 +23,11 @@ pub enum SplitType {
     HardwareUnguided,
     /// As `HardwareGuided`, or the process set named by the hint `mpi_pset_name`.
     ResourceGuided,
+}
+
+/// Equal for the processes that are confined to one instance of `resource`.
+fn color_of(resource: Resource) -> Option<u64> {
+    Some(label((job().ok()?.host, resource, resource.instance()?)))
 }
 
 impl Comm {
@@ -100,7 +106,8 @@ impl Comm {
             .map(|wiring| wiring.into_comm(heritage)))
     }
 
-    /// Splits by where processes run. The host is the only level of hardware that is known.
+    /// Splits by where processes run. One that may run on several instances of the hardware, or
+    /// that names hardware which is not known, gets no communicator.
     pub fn split_type(
         &self,
         kind: Option<SplitType>,
@@ -108,19 +115,45 @@ impl Comm {
         info: &Info,
     ) -> Result<Option<Arc<Self>>> {
         use SplitType::{HardwareGuided, HardwareUnguided, ResourceGuided, Shared};
-        let host = job()?.host;
-        let by_host = info.get("mpi_hw_resource_type") == Some("mpi_shared_memory");
-        let color = match kind {
-            Some(Shared | HardwareUnguided) => Some(host),
-            Some(HardwareGuided | ResourceGuided) if by_host => Some(host),
-            Some(ResourceGuided) => (info.get("mpi_pset_name"))
+        let named = info.get("mpi_hw_resource_type").and_then(Resource::named);
+        let color = match (kind, named) {
+            (Some(HardwareUnguided), _) => {
+                return Ok(self.split_unguided(key, info)?.map(|(part, _)| part));
+            }
+            (Some(Shared), _) => color_of(Resource::Host),
+            (Some(HardwareGuided | ResourceGuided), Some(resource)) => color_of(resource),
+            (Some(ResourceGuided), None) => (info.get("mpi_pset_name"))
                 .and_then(|name| process_set(name).ok())
                 .map(|set| label((set.peers()[0].id(), set.size()))),
-            Some(HardwareGuided) | None => None,
+            (Some(HardwareGuided), None) | (None, _) => None,
         };
         let part = self.divide(color, key, None)?;
-        let part = part.filter(|part| kind != Some(HardwareUnguided) || part.size() < self.size());
         Ok(part.inspect(|part| part.set_info(info)))
+    }
+
+    /// Splits by the largest kind of hardware of which no instance holds all the processes, and
+    /// tells that kind's name.
+    pub fn split_unguided(
+        &self,
+        key: i32,
+        info: &Info,
+    ) -> Result<Option<(Arc<Self>, &'static str)>> {
+        for (resource, name) in Resource::all() {
+            let color = color_of(resource);
+            let roster = self.roster(color, key)?;
+            // All see the same entries, and so stop at the same kind. If one has passed
+            // `MPI_UNDEFINED`, and so takes part in one exchange only, that is the first.
+            let mut entries = roster.local.iter().chain(roster.remote.iter().flatten());
+            if entries.any(|(_, entry)| entry.color != color) {
+                let heritage = Heritage {
+                    info: info.clone(),
+                    ..self.heritage()
+                };
+                let wiring = color.and_then(|color| roster.select(color));
+                return Ok(wiring.map(|wiring| (wiring.into_comm(heritage), name)));
+            }
+        }
+        Ok(None)
     }
 
     /// A communicator of `group`, called by all of this one. Those outside it get none.
