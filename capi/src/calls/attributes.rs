@@ -1,18 +1,18 @@
 //! The attributes of communicators, and the attributes and names of datatypes.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{Arc, Mutex};
 
 use trunkline::raw::datatype::Constructor;
-use trunkline::raw::{self, Attributes, Comm, Datatype, Result, user_errors};
+use trunkline::raw::{self, Comm, Datatype, Result, user_errors};
 
+use crate::abi::Constant;
 use crate::abi::constants::*;
-use crate::abi::{Constant, Word};
 use crate::argument::{Arg, Input, Slot};
 use crate::codes;
 use crate::handles::lock;
-use crate::kinds::{self, AttributeOut, Family, KeyNumber, Keyval, NameOut, NewKey, Null};
+use crate::kinds::{
+    self, AttributeOut, Family, KeyNumber, Keyval, NameOut, NewKey, Null, TypeNotes,
+};
 
 pub fn create_comm_key(copy: Arg, delete: Arg, state: Arg) -> NewKey {
     NewKey(Family::Comm, copy, delete, state)
@@ -81,60 +81,36 @@ fn predefined(key: Arg) -> Result<Option<usize>> {
     Ok(Some(VALUES[index].as_ptr() as usize))
 }
 
-/// What a program has hung on a datatype. Few have any, so it is kept apart, by handle.
-#[derive(Default)]
-struct TypeNotes {
-    name: Mutex<Option<String>>,
-    attributes: Attributes,
-}
-
-static TYPE_NOTES: Mutex<BTreeMap<Word, Arc<TypeNotes>>> = Mutex::new(BTreeMap::new());
-
-fn notes(datatype: Arg) -> Result<Arc<TypeNotes>> {
-    kinds::Datatype::read(datatype)?;
-    Ok(lock(&TYPE_NOTES).entry(datatype.word).or_default().clone())
-}
-
 pub fn set_on_type(datatype: Arg, key: KeyNumber, value: Arg) -> Result<()> {
-    let attributes = &notes(datatype)?.attributes;
+    let attributes = &TypeNotes::of(datatype)?.attributes;
     key.set(Family::Type, attributes, datatype.word as usize, value)
 }
 
 pub fn get_from_type(datatype: Arg, key: KeyNumber, value: AttributeOut) -> Result<bool> {
-    let found = notes(datatype)?.attributes.get(&key.of(Family::Type)?);
+    let found = TypeNotes::of(datatype)?
+        .attributes
+        .get(&key.of(Family::Type)?);
     Ok(found.map(|found| value.set(found)).is_some())
 }
 
 pub fn delete_from_type(datatype: Arg, key: KeyNumber) -> Result<()> {
-    notes(datatype)?
+    TypeNotes::of(datatype)?
         .attributes
         .delete(datatype.word as usize, &key.of(Family::Type)?)
 }
 
 pub fn dup_type(old: Arg, new: Slot<kinds::Datatype>) -> Result<()> {
     let duplicate: Datatype = kinds::Datatype::read(old)?.derive(Constructor::Dup)?;
-    let attributes = notes(old)?.attributes.duplicate(old.word as usize)?;
+    let attributes = TypeNotes::of(old)?
+        .attributes
+        .duplicate(old.word as usize)?;
     new.set(duplicate)?;
-    let copied = TypeNotes {
-        attributes,
-        ..TypeNotes::default()
-    };
-    lock(&TYPE_NOTES).insert(new.current()?.word, Arc::new(copied));
-    Ok(())
-}
-
-/// Deletes the attributes and the name of a datatype that is about to be freed.
-pub fn forget_type(datatype: Arg) -> Result<()> {
-    let Some(notes) = lock(&TYPE_NOTES).get(&datatype.word).cloned() else {
-        return Ok(());
-    };
-    notes.attributes.clear(datatype.word as usize)?;
-    lock(&TYPE_NOTES).remove(&datatype.word);
+    TypeNotes::start(new.current()?, attributes);
     Ok(())
 }
 
 pub fn set_type_name(datatype: Arg, name: &str) -> Result<()> {
-    *lock(&notes(datatype)?.name) = Some(name.trim_end_matches(' ').to_owned());
+    *lock(&TypeNotes::of(datatype)?.name) = Some(name.trim_end_matches(' ').to_owned());
     Ok(())
 }
 
@@ -142,7 +118,7 @@ pub fn get_type_name(datatype: Arg, name: NameOut) -> Result<()> {
     if datatype.is(DATATYPE_NULL) {
         return name.write(DATATYPE_NULL.name, MAX_OBJECT_NAME);
     }
-    let given = lock(&notes(datatype)?.name).clone();
+    let given = lock(&TypeNotes::of(datatype)?.name).clone();
     let default = kinds::predefined(datatype).map_or("", |named| named.name());
     name.write(given.as_deref().unwrap_or(default), MAX_OBJECT_NAME)
 }

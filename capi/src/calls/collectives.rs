@@ -9,11 +9,10 @@
 use std::ptr;
 use std::sync::Arc;
 
-use trunkline::raw::datatype::Predefined;
 use trunkline::raw::{self, Blocks, Buffer, Class, Collective, Comm, Op, Request, Result, Root};
 
 use crate::abi::constants::IN_PLACE;
-use crate::argument::{Array, Input};
+use crate::argument::{Arg, Array, Input};
 use crate::kinds::{Block, Count, Operands, PerRank};
 
 /// How a collective is to run.
@@ -48,16 +47,26 @@ fn rooted<All: PerRank>(
     root: Root,
     comm: &Comm,
 ) -> Result<(Option<Buffer>, Blocks)> {
-    let own = match root {
+    let buffer = match root {
         Root::Rank(_) => own.unless_in_place()?,
         Root::Here | Root::Beside => Some(Buffer::empty()),
     };
-    let all = if is_root(comm, root) {
-        all.blocks(comm.peer_count())?
+    let blocks = if is_root(comm, root) {
+        gathered(own, all, comm)?
     } else {
         All::ignored()
     };
-    Ok((own, all))
+    Ok((buffer, blocks))
+}
+
+/// The blocks of all ranks, on a rank that also has its `own`.
+#[inline(always)]
+fn gathered(own: Block, all: impl PerRank, comm: &Comm) -> Result<Blocks> {
+    let blocks = all.blocks(comm.peer_count())?;
+    if !comm.is_inter() {
+        own.require_distinct(all, comm.rank() as usize)?;
+    }
+    Ok(blocks)
 }
 
 #[inline(always)]
@@ -106,7 +115,7 @@ pub unsafe fn allgather(
     all: impl PerRank,
     comm: &Arc<Comm>,
 ) -> Result<Request> {
-    let (own, all) = (own.unless_in_place()?, all.blocks(comm.peer_count())?);
+    let (own, all) = (own.unless_in_place()?, gathered(own, all, comm)?);
     form.run(comm, Collective::Allgather(own, all))
 }
 
@@ -118,23 +127,31 @@ pub unsafe fn alltoall(
     comm: &Arc<Comm>,
 ) -> Result<Request> {
     let ranks = comm.peer_count();
-    let sent = if sent.is_in_place() {
-        None
-    } else {
-        Some(sent.blocks(ranks)?)
+    let (from, into) = match sent.is_in_place() {
+        true => (None, received.blocks(ranks)?),
+        false => (Some(sent.blocks(ranks)?), received.blocks(ranks)?),
     };
-    form.run(comm, Collective::Alltoall(sent, received.blocks(ranks)?))
+    let words = |arguments: [Arg; 3]| arguments.map(|argument| argument.word);
+    if words(sent.arguments()) == words(received.arguments()) && !comm.is_inter() {
+        // The displacements may still keep the blocks apart.
+        (0..ranks).try_for_each(|rank| sent.of_rank(rank)?.require_distinct(received, rank))?;
+    }
+    form.run(comm, Collective::Alltoall(from, into))
 }
 
-/// For a rank that only stands beside the root, whose other arguments mean nothing.
-#[cold]
-fn no_operands() -> Result<raw::Operands> {
-    Ok(raw::Operands {
-        input: ptr::null_mut(),
-        output: ptr::null_mut(),
-        count: 0,
-        reducer: Op::SUM.reducer(Predefined::Int.datatype())?,
-    })
+/// The operands of a rank that gives `gives` elements and gets `gets`.
+#[inline(always)]
+fn reduction(
+    operands: Operands,
+    op: &Op,
+    gives: usize,
+    gets: usize,
+    comm: &Comm,
+) -> Result<raw::Operands> {
+    if !comm.is_inter() {
+        operands.require_distinct(gets)?;
+    }
+    operands.resolve(op, gives, gets)
 }
 
 #[inline(always)]
@@ -152,12 +169,12 @@ pub unsafe fn reduce(
         ));
     }
     if root == Root::Beside {
-        return form.run(comm, Collective::Reduce(no_operands()?, root));
+        return form.run(comm, Collective::Reduce(Operands::none()?, root));
     }
     let count = Count::read(operands.count)?;
     let gives = if root == Root::Here { 0 } else { count };
     let gets = if is_root(comm, root) { count } else { 0 };
-    let mut operands = operands.resolve(op, gives, gets)?;
+    let mut operands = reduction(operands, op, gives, gets, comm)?;
     operands.count = count;
     if gets == 0 {
         operands.output = ptr::null_mut();
@@ -175,7 +192,7 @@ pub unsafe fn allreduce(
     let count = Count::read(operands.count)?;
     form.run(
         comm,
-        Collective::Allreduce(operands.resolve(op, count, count)?),
+        Collective::Allreduce(reduction(operands, op, count, count, comm)?),
     )
 }
 
@@ -186,7 +203,7 @@ pub unsafe fn reduce_scatter_block(
     comm: &Arc<Comm>,
 ) -> Result<Request> {
     let share = Count::read(operands.count)?;
-    let operands = operands.resolve(op, share.saturating_mul(comm.size()), share)?;
+    let operands = reduction(operands, op, share.saturating_mul(comm.size()), share, comm)?;
     form.run(comm, Collective::ReduceScatterBlock(operands, share))
 }
 
@@ -198,17 +215,22 @@ pub unsafe fn reduce_scatter(
 ) -> Result<Request> {
     let shares = Array::<Count>::new(operands.count).read(comm.size())?;
     let total = shares.iter().copied().fold(0, usize::saturating_add);
-    let operands = operands.resolve(op, total, shares[comm.rank() as usize])?;
+    let operands = reduction(operands, op, total, shares[comm.rank() as usize], comm)?;
     form.run(comm, Collective::reduce_scatter(operands, &shares))
 }
 
 pub unsafe fn scan(form: Form, operands: Operands, op: &Op, comm: &Arc<Comm>) -> Result<Request> {
     let count = Count::read(operands.count)?;
-    form.run(comm, Collective::Scan(operands.resolve(op, count, count)?))
+    form.run(
+        comm,
+        Collective::Scan(reduction(operands, op, count, count, comm)?),
+    )
 }
 
 pub unsafe fn exscan(form: Form, operands: Operands, op: &Op, comm: &Arc<Comm>) -> Result<Request> {
     let count = Count::read(operands.count)?;
+    // Rank 0 gets nothing, but would be left alone in the call if only the others refused.
+    operands.require_distinct(count)?;
     let gets = if comm.rank() == 0 { 0 } else { count };
     form.run(comm, Collective::Exscan(operands.resolve(op, count, gets)?))
 }
@@ -243,6 +265,11 @@ pub unsafe fn neighbor_alltoall(
 
 pub unsafe fn reduce_local(operands: Operands, op: &Op) -> Result<()> {
     let count = Count::read(operands.count)?;
+    if operands.input.is(IN_PLACE) && count > 0 {
+        let complaint = "is MPI_IN_PLACE, which is not allowed here";
+        return Err(operands.input.refuse(Class::Buffer, complaint));
+    }
+    operands.require_distinct(count)?;
     let operands = operands.resolve(op, count, count)?;
     operands
         .reducer

@@ -1,5 +1,6 @@
 //! Building datatypes and asking about them.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use trunkline::raw::datatype::{
@@ -7,12 +8,11 @@ use trunkline::raw::datatype::{
 };
 use trunkline::raw::{Class, Error, Result};
 
-use super::attributes;
 use crate::abi::Word;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Call, Slot};
 use crate::handles::lock;
-use crate::kinds::{self, DATATYPES, Null};
+use crate::kinds::{self, Null};
 
 fn derive(call: Call, constructor: Constructor, old: &Datatype) -> Result<Datatype> {
     Ok(Datatype::new(constructor, vec![old.clone()], call.large)?)
@@ -191,13 +191,13 @@ pub fn resized(call: Call, old: &Datatype, lower: isize, extent: isize) -> Resul
 
 /// Equal arguments must give equal handles, which are never freed.
 fn fortran_kind(constructor: Constructor, new: Slot<kinds::Datatype>) -> Result<()> {
-    static MADE: Mutex<Vec<(Constructor, Datatype)>> = Mutex::new(Vec::new());
-    let mut made = lock(&MADE);
-    if let Some((_, datatype)) = made.iter().find(|(earlier, _)| *earlier == constructor) {
+    static MADE: Mutex<BTreeMap<String, Datatype>> = Mutex::new(BTreeMap::new());
+    let (mut made, arguments) = (lock(&MADE), format!("{constructor:?}"));
+    if let Some(datatype) = made.get(&arguments) {
         return new.set(datatype.clone());
     }
-    let datatype = Datatype::new(constructor.clone(), Vec::new(), false)?;
-    made.push((constructor, datatype.clone()));
+    let datatype = Datatype::new(constructor, Vec::new(), false)?;
+    made.insert(arguments, datatype.clone());
     new.set(datatype)
 }
 
@@ -225,8 +225,7 @@ pub fn free(datatype: Slot<kinds::Datatype>) -> Result<()> {
     if object.as_predefined().is_some() || kinds::is_fortran_kind(object) {
         return Err(handle.refuse(Class::Type, "is predefined, and so cannot be freed"));
     }
-    attributes::forget_type(handle)?;
-    DATATYPES.remove(handle)?;
+    kinds::free_datatype(handle)?;
     datatype.set(Null)
 }
 

@@ -3,10 +3,13 @@
 
 use std::ptr;
 
-use trunkline::raw::{self, Blocks, Buffer, Class, Result};
+use trunkline::raw::datatype::{Predefined, Reducer};
+use trunkline::raw::{self, Blocks, Buffer, Class, Error, Result};
 
-use super::{Count, Datatype, Displacement, Elements, Outgoing, base, committed, read_elements};
-use crate::abi::constants::{IN_PLACE, PROC_NULL, ROOT};
+use super::{
+    Count, Datatype, Displacement, Elements, Outgoing, TypeHold, base, committed, read_elements,
+};
+use crate::abi::constants::{DATATYPE_NULL, IN_PLACE, PROC_NULL, ROOT};
 use crate::argument::{Arg, Array, Input};
 
 kinds!(Root);
@@ -33,6 +36,21 @@ pub trait PerRank: Copy {
 
     /// What stands for the blocks on a rank that ignores them.
     fn ignored() -> Blocks;
+
+    /// The arguments that describe the block of `rank` alone.
+    fn of_rank(self, rank: usize) -> Result<Block>;
+
+    /// The arguments for the buffer, the counts and the datatypes.
+    fn arguments(self) -> [Arg; 3];
+}
+
+/// The failure of a call that was to send from the very memory into which it receives. Only such
+/// identical descriptions are refused: other libraries accept the rest, and programs rely on it.
+#[cold]
+fn aliased(buffer: Arg) -> Error {
+    let complaint = "is the same memory as the call's other buffer; use two buffers, or \
+                     MPI_IN_PLACE if the call allows it";
+    buffer.refuse(Class::Buffer, complaint)
 }
 
 /// A buffer, a count and a datatype.
@@ -64,6 +82,32 @@ impl Block {
     #[inline(always)]
     pub fn buffer(self) -> Result<Buffer> {
         Outgoing::read(self.address, self.count, self.datatype)
+    }
+
+    /// Refuses this block if it has data and is also the block of `rank` among `all`.
+    #[inline(always)]
+    pub fn require_distinct(self, all: impl PerRank, rank: usize) -> Result<()> {
+        if self.is_in_place() || self.count.word == 0 {
+            return Ok(());
+        }
+        let other = all.of_rank(rank)?;
+        let words = |block: Self| block.arguments().map(|argument| argument.word);
+        if words(self) != words(other) {
+            return Ok(());
+        }
+        // MPICH finds the block by the type's size, and so misses those of a type with gaps.
+        let datatype = committed(self.datatype)?;
+        let is_first = self.address.word == all.arguments()[0].word;
+        match datatype.size() > 0 && (is_first || datatype.is_contiguous()) {
+            true => Err(aliased(self.address)),
+            false => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn moved(mut self, bytes: isize) -> Self {
+        self.address.word = self.address.word.wrapping_add(bytes as _);
+        self
     }
 
     #[inline(always)]
@@ -99,6 +143,20 @@ impl PerRank for Block {
     fn ignored() -> Blocks {
         Blocks::bytes(ptr::null_mut(), 0)
     }
+
+    #[inline(always)]
+    fn of_rank(self, rank: usize) -> Result<Block> {
+        let elements = (self.count.word as isize).wrapping_mul(rank as isize);
+        if elements == 0 {
+            return Ok(self);
+        }
+        Ok(self.moved(elements.wrapping_mul(committed(self.datatype)?.extent())))
+    }
+
+    #[inline(always)]
+    fn arguments(self) -> [Arg; 3] {
+        [self.address, self.count, self.datatype]
+    }
 }
 
 /// The blocks of a `v` call or, if `TYPED`, of a `w` call, which has an array of datatypes and
@@ -128,25 +186,27 @@ impl<const TYPED: bool> Varied<TYPED> {
         })
     }
 
+    /// The datatype of a rank's block, and its displacement in bytes.
+    #[inline(always)]
+    fn place(self, rank: usize) -> Result<(Arg, isize)> {
+        let offset = Array::<Displacement>::new(self.displacements)
+            .slot(rank)
+            .get()?;
+        if TYPED {
+            let datatype = Array::<Datatype>::new(self.datatypes).slot(rank);
+            return Ok((datatype.current()?, offset));
+        }
+        let extent = committed(self.datatypes)?.extent();
+        Ok((self.datatypes, offset.wrapping_mul(extent)))
+    }
+
     fn block(self, rank: usize) -> Result<Buffer> {
         let count = Array::<Count>::new(self.counts).slot(rank).get()?;
         if count == 0 {
             return Ok(Buffer::empty());
         }
-        let mut offset = Array::<Displacement>::new(self.displacements)
-            .slot(rank)
-            .get()?;
-        let datatype = match TYPED {
-            true => committed(
-                Array::<Datatype>::new(self.datatypes)
-                    .slot(rank)
-                    .current()?,
-            )?,
-            false => committed(self.datatypes)?,
-        };
-        if !TYPED {
-            offset = offset.wrapping_mul(datatype.extent());
-        }
+        let (datatype, offset) = self.place(rank)?;
+        let datatype = committed(datatype)?;
         // With `MPI_BOTTOM`, the displacement may be what makes the address.
         let start = match self.address.word {
             0 if offset != 0 => ptr::null_mut(),
@@ -180,6 +240,19 @@ impl<const TYPED: bool> PerRank for Varied<TYPED> {
     fn ignored() -> Blocks {
         Blocks::Listed(Vec::new())
     }
+
+    fn of_rank(self, rank: usize) -> Result<Block> {
+        let count = Array::<Count>::new(self.counts).slot(rank).current()?;
+        if count.word == 0 {
+            return Block::read(self.address, count, self.datatypes);
+        }
+        let (datatype, offset) = self.place(rank)?;
+        Ok(Block::read(self.address, count, datatype)?.moved(offset))
+    }
+
+    fn arguments(self) -> [Arg; 3] {
+        [self.address, self.counts, self.datatypes]
+    }
 }
 
 /// The buffers, count (or array of counts) and datatype of a reduction.
@@ -207,17 +280,51 @@ impl Operands {
     /// Checks the buffers of a rank that gives `gives` elements and gets `gets`.
     #[inline(always)]
     pub fn resolve(self, op: &raw::Op, gives: usize, gets: usize) -> Result<raw::Operands> {
+        if gives == 0 && gets == 0 && self.datatype.is(DATATYPE_NULL) {
+            return Self::none();
+        }
         let datatype = committed(self.datatype)?;
         let output = base(self.output, gets, datatype)?;
         let input = match self.input.is(IN_PLACE) && (gets > 0 || self.output.word != 0) {
             true => output,
             false => base(self.input, gives, datatype)?,
         };
+        let mut reducer = op.reducer(datatype)?;
+        if op.as_builtin().is_none() && datatype.as_predefined().is_none() {
+            reducer = self.hold_datatype(reducer)?;
+        }
         Ok(raw::Operands {
             input,
             output,
             count: gives,
-            reducer: op.reducer(datatype)?,
+            reducer,
+        })
+    }
+
+    /// A program's function is given the datatype's handle, which must be valid until the end.
+    #[cold]
+    fn hold_datatype(self, reducer: Reducer) -> Result<Reducer> {
+        Ok(reducer.keeping(TypeHold::new(self.datatype)?))
+    }
+
+    /// Refuses one buffer as both the input and the output of `count` elements.
+    #[inline(always)]
+    pub fn require_distinct(self, count: usize) -> Result<()> {
+        if self.input.word == self.output.word && count > 0 && committed(self.datatype)?.size() > 0
+        {
+            return Err(aliased(self.input));
+        }
+        Ok(())
+    }
+
+    /// For a rank that neither gives nor gets anything.
+    #[cold]
+    pub fn none() -> Result<raw::Operands> {
+        Ok(raw::Operands {
+            input: ptr::null_mut(),
+            output: ptr::null_mut(),
+            count: 0,
+            reducer: raw::Op::SUM.reducer(Predefined::Int.datatype())?,
         })
     }
 }

@@ -124,6 +124,15 @@ pub fn committed(arg: Arg) -> Result<&'static raw::Datatype> {
     }
 }
 
+/// Like [`committed`], for `count` elements. If there are none, the null handle will do.
+#[inline(always)]
+pub fn committed_for(count: usize, arg: Arg) -> Result<&'static raw::Datatype> {
+    committed(arg).or_else(|error| match count == 0 && arg.is(DATATYPE_NULL) {
+        true => Ok(Predefined::Byte.datatype()),
+        false => Err(error),
+    })
+}
+
 /// Gives a derived datatype a new handle, which the program must free.
 impl Output<raw::Datatype> for Datatype {
     fn word(destination: Arg, datatype: raw::Datatype) -> Result<Word> {

@@ -1,6 +1,6 @@
 //! Attribute keys, and calling their callbacks.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use trunkline::raw::{self, Attributes, Class, Result};
 
@@ -9,14 +9,19 @@ use crate::abi::constants::*;
 use crate::argument::{Arg, Input, Output};
 use crate::cells;
 use crate::codes::from_callback;
-use crate::handles::Table;
+use crate::handles::{Table, invalid, lock};
 
 handle_kind!(Keyval, Key, KEYVAL_INVALID, Class::Keyval, "attribute key");
 
 static KEYS: Table<Key> = Table::new();
 
-/// A key, and the type of object for which it was made.
-pub struct Key(Arc<dyn raw::Keyval>, Family);
+/// A key. Its number stays valid until the program has freed it and no attribute uses it.
+pub struct Key {
+    callbacks: Weak<dyn raw::Keyval>,
+    /// The program's own reference, until it frees the key.
+    unfreed: Mutex<Option<Arc<dyn raw::Keyval>>>,
+    family: Family,
+}
 
 /// A type of object that has attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +44,12 @@ struct Callbacks {
     always_copies: bool,
     delete: Option<DeleteFunction>,
     state: Word,
+}
+
+impl Drop for Callbacks {
+    fn drop(&mut self) {
+        KEYS.take(Word::from(self.keyval as u32));
+    }
 }
 
 impl Callbacks {
@@ -93,14 +104,18 @@ impl Output<NewKey> for Keyval {
             )
         };
         KEYS.insert_with(|handle| {
-            let callbacks = Callbacks {
+            let callbacks: Arc<dyn raw::Keyval> = Arc::new(Callbacks {
                 keyval: handle as i32,
                 copy,
                 always_copies,
                 delete,
                 state: state.word,
-            };
-            Key(Arc::new(callbacks), family)
+            });
+            Key {
+                callbacks: Arc::downgrade(&callbacks),
+                unfreed: Mutex::new(Some(callbacks)),
+                family,
+            }
         })
     }
 }
@@ -122,13 +137,12 @@ impl Input for Keyval {
 impl KeyNumber {
     /// The key, which the program must have made for `family`.
     pub fn of(self, family: Family) -> Result<Arc<dyn raw::Keyval>> {
-        match KEYS.get(self.0)? {
-            Key(key, own) if *own == family => Ok(key.clone()),
-            Key(_, own) => Err(self.0.refuse(
-                Class::Keyval,
-                format!("came from MPI_{own:?}_create_keyval"),
-            )),
+        let key = KEYS.get(self.0)?;
+        if key.family != family {
+            let complaint = format!("came from MPI_{:?}_create_keyval", key.family);
+            return Err(self.0.refuse(Class::Keyval, complaint));
         }
+        (key.callbacks.upgrade()).ok_or_else(|| invalid::<Key>(self.0))
     }
 
     /// Stores `value` under this key, among the `attributes` of the object `owner`.
@@ -148,7 +162,10 @@ impl KeyNumber {
     }
 
     pub fn free(self, family: Family) -> Result<()> {
-        self.of(family)?;
-        KEYS.remove(self.0).map(drop)
+        // The entry goes with the last reference, which must not be dropped under its lock.
+        let _callbacks = self.of(family)?;
+        let own = lock(&KEYS.get(self.0)?.unfreed).take();
+        own.map(drop)
+            .ok_or_else(|| self.0.refuse(Class::Keyval, "was freed before"))
     }
 }

@@ -3,7 +3,7 @@
 use trunkline::raw::datatype as raw;
 use trunkline::raw::{Class, Result};
 
-use super::{Count, Size, committed, predefined};
+use super::{Count, Size, committed_for, predefined};
 use crate::abi::Word;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Input, Kind};
@@ -103,7 +103,7 @@ pub type Elements = trunkline::raw::Elements<'static>;
 #[inline(always)]
 pub fn read_elements(address: Arg, count: Arg, datatype: Arg) -> Result<Elements> {
     let elements = Count::read(count)?;
-    let datatype = committed(datatype)?;
+    let datatype = committed_for(elements, datatype)?;
     Ok(Elements {
         base: base(address, elements, datatype)?,
         count: elements,
@@ -146,8 +146,9 @@ pub type RecvPartitions = Partitions;
 
 impl Partitions {
     pub fn read(address: Arg, partitions: Arg, count: Arg, datatype: Arg) -> Result<Self> {
-        let (partitions, datatype) = (Size::read(partitions)?, committed(datatype)?);
+        let partitions = Size::read(partitions)?;
         let count = Count::read(count)?.saturating_mul(partitions);
+        let datatype = committed_for(count, datatype)?;
         let base = base(address, count, datatype)?;
         Ok(Self(raw::Buffer::typed(base, count, datatype), partitions))
     }

@@ -74,6 +74,7 @@ mod request;
 mod status;
 mod text;
 mod tools;
+mod type_notes;
 mod window;
 
 pub use blocks::*;
@@ -91,6 +92,7 @@ pub use request::*;
 pub use status::*;
 pub use text::*;
 pub use tools::*;
+pub use type_notes::*;
 pub use window::*;
 
 use trunkline::raw::{Class, Result};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use trunkline::raw::{self, Class, Flavor, LockKind, Result};
 
-use super::{Aint, Count, Dest, committed};
+use super::{Aint, Count, Dest, committed_for};
 use crate::abi::constants::*;
 use crate::abi::{Constant, Word};
 use crate::argument::{Arg, Input, Kind, Output};
@@ -96,7 +96,7 @@ impl Target {
             rank: Dest::read(rank)?,
             displacement: Aint::read(displacement)?,
             count: Count::read(count)?,
-            datatype: committed(datatype)?,
+            datatype: committed_for(Count::read(count)?, datatype)?,
         })
     }
 }
