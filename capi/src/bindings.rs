@@ -9,6 +9,6 @@ use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Array, Call, Input, Slot};
 use crate::calls::*;
 use crate::kinds;
-use crate::raise::{Owner, blame, peek, raise, unsupported};
+use crate::raise::{Owner, abort_on_panic, blame, peek, raise, set_null, unsupported};
 
 include!(concat!(env!("OUT_DIR"), "/bindings.rs"));

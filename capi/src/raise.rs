@@ -1,11 +1,25 @@
 //! Handing a failure to the right error handler.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{mem, process, thread};
+
 use trunkline::raw::{self, Class, Errhandler, Error};
 
 use crate::abi::constants::{FILE_NULL, T_ERR_INVALID};
 use crate::abi::{Abi, Word};
-use crate::argument::{Arg, Call, Slot};
+use crate::argument::{Arg, Call, Output, Slot};
+use crate::handles::lock;
 use crate::{codes, kinds};
+
+/// Whether the program gave `MPI_COMM_SELF` a handler. It orders nothing.
+static SELF_HAS_HANDLER: AtomicBool = AtomicBool::new(false);
+
+/// The handlers and handles of freed communicators, whose requests may yet fail. They are kept by
+/// id, and ids are used again, which bounds the map.
+static FREED: Mutex<BTreeMap<u32, (Errhandler, usize)>> = Mutex::new(BTreeMap::new());
 
 /// The object whose error handler a failed call invokes.
 #[derive(Clone, Copy)]
@@ -20,7 +34,7 @@ pub enum Owner {
     Files,
     /// The tool interface, which only returns its errors.
     Tool,
-    /// The handler of `MPI_COMM_SELF`.
+    /// The handler of `MPI_COMM_SELF` or `MPI_COMM_WORLD`.
     Nobody,
 }
 
@@ -50,6 +64,70 @@ impl Owner {
 
 fn of_comm(comm: &raw::Comm) -> (Errhandler, usize) {
     (comm.errhandler(), comm.handle())
+}
+
+/// The handler for errors that belong to no object. MPI 4 moved it from `MPI_COMM_WORLD` to
+/// `MPI_COMM_SELF`, so a program that leaves the latter alone is taken for an older one.
+fn default_handler() -> Option<(Errhandler, usize)> {
+    let comm = match SELF_HAS_HANDLER.load(Relaxed) {
+        true => raw::comm_self(),
+        false => raw::world(),
+    };
+    comm.ok().map(|comm| of_comm(comm))
+}
+
+/// The handler of the communicator on which a request failed.
+fn request_handler(error: &Error) -> Option<(Errhandler, usize)> {
+    match error.comm() {
+        Some(comm) => Some(of_comm(comm)),
+        None => lock(&FREED).get(&error.comm_id()?).cloned(),
+    }
+}
+
+pub fn set_comm_handler(comm: &raw::Comm, handler: Errhandler) {
+    if raw::comm_self().is_ok_and(|alone| alone.id() == comm.id()) {
+        SELF_HAS_HANDLER.store(true, Relaxed);
+    }
+    comm.set_errhandler(handler);
+}
+
+/// Keeps the handler of a communicator that is being freed, for its pending requests.
+pub fn keep_handler(comm: &raw::Comm) {
+    lock(&FREED).insert(comm.id(), of_comm(comm));
+}
+
+/// Runs the body of an entry point. A panic ends the process here, but an exception that a
+/// program's error handler throws passes on to the caller.
+#[inline(always)]
+pub fn abort_on_panic<R>(body: impl FnOnce() -> R) -> R {
+    struct Guard;
+
+    impl Drop for Guard {
+        #[cold]
+        #[inline(never)]
+        fn drop(&mut self) {
+            if thread::panicking() {
+                process::abort();
+            }
+        }
+    }
+
+    let guard = Guard;
+    let result = body();
+    mem::forget(guard);
+    result
+}
+
+/// Leaves the null handle at `address`, where a failed call was to put a new one.
+///
+/// # Safety
+/// As for [`Arg::new`].
+#[cold]
+#[inline(never)]
+pub unsafe fn set_null<K: Output<kinds::Null>>(call: Call, address: Word, wide: bool) {
+    // SAFETY: the caller's promise.
+    let address = unsafe { Arg::new(call, "", address, wide) };
+    let _no_address = Slot::<K>::new(address).set(kinds::Null);
 }
 
 /// The handle at `address`, or zero if that is null.
@@ -83,9 +161,9 @@ pub fn raise(abi: Abi, function: &str, owner: Owner, error: Error) -> i32 {
         _ => codes::of_error(abi, &error),
     };
     codes::remember(code, format!("{function}: {}", error.message()));
-    let (handler, handle) = (error.comm().map(|comm| of_comm(comm)))
+    let (handler, handle) = request_handler(&error)
         .or_else(|| owner.handler(abi))
-        .or_else(|| raw::comm_self().ok().map(|comm| of_comm(comm)))
+        .or_else(default_handler)
         .unwrap_or_default();
     handler.invoke(handle, function, &error, code);
     code

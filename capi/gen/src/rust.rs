@@ -81,7 +81,7 @@ fn write_entry_point(text: &mut String, function: &Function, name: &str, abi: Ab
     emit!(text, "#[unsafe(no_mangle)]");
     emit!(
         text,
-        "unsafe extern \"C\" fn {}({list}) -> {returns} {{",
+        "unsafe extern \"C-unwind\" fn {}({list}) -> {returns} {{",
         entry_point(abi, name)
     );
     emit!(
@@ -89,6 +89,7 @@ fn write_entry_point(text: &mut String, function: &Function, name: &str, abi: Ab
         "    let call = Call {{ abi: Abi::{abi:?}, large: {large} }};"
     );
 
+    emit!(text, "    abort_on_panic(#[inline(always)] move || {{");
     emit!(text, "    raw::enter(&\"{name}\");");
 
     let words = join(function.parameters(), |each| {
@@ -112,10 +113,25 @@ fn write_entry_point(text: &mut String, function: &Function, name: &str, abi: Ab
                 "    let failure = blame(failure, &[{}]);",
                 suspects(function)
             );
-            emit!(text, "    raise(call.abi, \"{name}\", {owner}, failure)");
+            emit!(text, "    let owner = {owner};");
+            for new in new_handles(function) {
+                let (kind, name) = (new.kind.to_upper_camel_case(), &new.name);
+                let wide = is_wide(new);
+                emit!(text, "    set_null::<kinds::{kind}>(call, {name}, {wide});");
+            }
+            emit!(text, "    raise(call.abi, \"{name}\", owner, failure)");
         }
     }
-    emit!(text, "}}");
+    emit!(text, "    }})\n}}");
+}
+
+/// The parameters through which the function hands out new objects.
+fn new_handles(function: &Function) -> impl Iterator<Item = &Parameter> {
+    function.parameters().filter(|each| {
+        let is_new =
+            each.mode == Mode::Out || each.mode == Mode::InOut && each.name.starts_with("new");
+        is_new && each.shape == Shape::Scalar && (each.is_handle() || each.kind == "keyval")
+    })
 }
 
 fn write_binding(text: &mut String, function: &Function, implementation: &Implementation) {

@@ -3,11 +3,12 @@
 use std::slice;
 use std::sync::Arc;
 
-use trunkline::raw::{Class, Comm, Errhandler, Group, Info, Request, Result};
+use trunkline::raw::{Class, Comm, Errhandler, Group, Info, Request, Result, SplitType};
 
 use crate::abi::constants::*;
 use crate::argument::{Arg, Array, Input, Slot};
-use crate::kinds::{self, COMMS, Dest, GROUPS, NameOut, Null};
+use crate::kinds::{self, COMMS, Dest, GROUPS, NameOut, Null, open_info};
+use crate::raise;
 
 type NewComm = Result<Option<Arc<Comm>>>;
 
@@ -76,13 +77,28 @@ pub fn idup_with_info(comm: &Comm, info: &Info, new: Slot<kinds::Comm>) -> Resul
     start_dup(comm, Some(info), new)
 }
 
+/// An unguided split tells the program, in its own info object, what the new members share.
+pub fn split_type(comm: &Comm, kind: Option<SplitType>, key: i32, info: Arg) -> NewComm {
+    let hints = kinds::Info::read(info)?;
+    if kind != Some(SplitType::HardwareUnguided) {
+        return comm.split_type(kind, key, &hints);
+    }
+    let Some((part, resource)) = comm.split_unguided(key, &hints)? else {
+        return Ok(None);
+    };
+    if !info.is(INFO_NULL) {
+        open_info(info)?.set("mpi_hw_resource_type", resource)?;
+    }
+    Ok(Some(part))
+}
+
 pub fn free(comm: Slot<kinds::Comm>) -> Result<()> {
     let handle = comm.current()?;
     if handle.is(COMM_WORLD) || handle.is(COMM_SELF) {
         return Err(handle.refuse(Class::Comm, "is predefined, and so cannot be freed"));
     }
     comm.get()?.free()?;
-    COMMS.remove(handle)?;
+    raise::keep_handler(COMMS.remove(handle)?.as_ref());
     comm.set(Null)
 }
 

@@ -11,13 +11,13 @@ use crate::kinds::{Flag, Index, Null, Request, Size, Status, Statuses};
 
 #[inline(always)]
 pub fn wait(request: Slot<Request>, status: Status) -> Result<()> {
-    status.report(Request::with(&request, raw::Request::wait)?)
+    status.report(Request::with(&request, |it| status.expecting(it).wait())?)
 }
 
 #[inline(always)]
 pub fn test(request: Slot<Request>, flag: Slot<Flag>, status: Status) -> Result<()> {
     flag.set(false)?;
-    let Some(outcome) = Request::with(&request, raw::Request::test)? else {
+    let Some(outcome) = Request::with(&request, |it| status.expecting(it).test())? else {
         return Ok(());
     };
     flag.set(true)?;
@@ -26,7 +26,7 @@ pub fn test(request: Slot<Request>, flag: Slot<Flag>, status: Status) -> Result<
 
 pub fn get_status(request: Arg, status: Status) -> Result<bool> {
     Request::check(request)?;
-    let (outcome, _) = Request::lend(request.word, |request| request.get_status());
+    let (outcome, _) = Request::lend(request.word, |it| status.expecting(it).get_status());
     Ok(outcome
         .map(|outcome| status.report(outcome))
         .transpose()?

@@ -165,9 +165,6 @@ pub fn read_variable(call: Call, handle: Word, buffer: Arg) -> Result<()> {
 pub fn write_variable(call: Call, handle: Word, buffer: Arg) -> Result<()> {
     let (index, count, value) = opened(call, handle)?;
     buffer.require_address()?;
-    if !controls::are_writable() {
-        return Err(failure(call, T_ERR_CVAR_SET_NEVER));
-    }
     // SAFETY: as in `read_variable`.
     let text = unsafe {
         match value {
@@ -180,7 +177,16 @@ pub fn write_variable(call: Call, handle: Word, buffer: Arg) -> Result<()> {
     if count > 1 && text.len() >= count {
         return Err(failure(call, T_ERR_INVALID));
     }
-    controls::write(index, &text)
+    if controls::are_writable() {
+        return controls::write(index, &text);
+    }
+    let unchanged = match value {
+        Value::Bool(flag) => flag == (text != "0"),
+        Value::Integer(number) => number.to_string() == text,
+        Value::Size(bytes) => bytes.to_string() == text,
+        other => other.to_string() == text,
+    };
+    (unchanged.then_some(())).ok_or_else(|| failure(call, T_ERR_CVAR_SET_NOT_NOW))
 }
 
 /// Each framework's name, and the indices of its variables.

@@ -30,8 +30,9 @@ const PREDEFINED: [(Constant, raw::Errhandler); 3] = [
 /// A program's error handler.
 pub struct Handler {
     abi: Abi,
-    /// It reads the object's handle from the low end of a word.
-    function: unsafe extern "C" fn(*mut usize, *mut i32, ...),
+    /// It reads the object's handle from the low end of a word. It may throw, so it is called
+    /// with no lock held, when the failed call has nothing left to do.
+    function: unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...),
     /// Its handle, and how many times the program has yet to free that. Objects that use the
     /// handler keep it alive without one.
     handle: Mutex<(Word, usize)>,

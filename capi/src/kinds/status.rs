@@ -71,8 +71,6 @@ impl Status {
     pub fn set(self, status: raw::Status) {
         if !self.is_ignored() {
             let tag = if status.tag < 0 {
-                // The standard has an empty status report no error.
-                self.set_field(F_ERROR, 0);
                 self.abi().value(ANY_TAG) as i32
             } else {
                 status.tag
@@ -81,6 +79,16 @@ impl Status {
             self.set_field(F_TAG, tag);
             self.set_private(status.bytes, status.cancelled);
         }
+    }
+
+    /// Passes on a request that is about to report here. Calls with one status set its error field
+    /// only if there is nothing to complete, since the empty status has no error.
+    #[inline(always)]
+    pub fn expecting(self, request: &mut raw::Request) -> &mut raw::Request {
+        if !request.is_active() {
+            self.set_field(F_ERROR, 0);
+        }
+        request
     }
 
     /// Stores the status of an operation, which even a failed one may have.

@@ -111,6 +111,7 @@ struct Details {
     code: Option<i32>,
     status: Option<Status>,
     comm: Option<Arc<Comm>>,
+    comm_id: Option<u32>,
 }
 
 /// Returns early with an error of a class and a formatted message.
@@ -132,6 +133,7 @@ impl Error {
             code: None,
             status: None,
             comm: None,
+            comm_id: None,
         }))
     }
 
@@ -178,6 +180,11 @@ impl Error {
         self.0.comm.as_ref()
     }
 
+    /// The [`id`](Comm::id) of a failed request's communicator, even if that no longer exists.
+    pub fn comm_id(&self) -> Option<u32> {
+        self.0.comm_id
+    }
+
     /// Sets [`status`](Self::status).
     pub fn with_status(mut self, status: Status) -> Self {
         self.0.status = Some(status);
@@ -200,6 +207,9 @@ impl Error {
     #[cold]
     pub(crate) fn on(mut self, comm: u32) -> Self {
         self.0.comm = Comm::find(comm).or(self.0.comm.take());
+        if comm != Comm::NO_ID {
+            self.0.comm_id = Some(comm);
+        }
         self
     }
 }
