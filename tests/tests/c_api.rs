@@ -88,6 +88,13 @@ fn sessions_start_after_finalize() {
 }
 
 #[test]
+fn a_session_after_finalize_fails_if_other_ranks_have_exited() {
+    job("sessions", "only_one_returns")
+        .run()
+        .failure(&["others start MPI again"]);
+}
+
+#[test]
 fn sessions_start_after_finalize_under_other_launchers() {
     let (Some(mpich), Some(open_mpi)) = (suites::mpich(), suites::open_mpi()) else {
         return;

@@ -254,6 +254,8 @@ pub enum Report {
     },
     /// The first of the host's ranks in this world has initialised MPI.
     Joined(WorldId),
+    /// The rank has started MPI again, after finalising it.
+    Rejoined(RankId),
     /// All of the host's ranks in this world are in the barrier.
     Arrived {
         world: WorldId,

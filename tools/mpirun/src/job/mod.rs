@@ -85,6 +85,8 @@ struct Running {
     uses_mpi: bool,
     /// A rank that ended without initialising MPI.
     absent: Option<RankId>,
+    /// The ranks that have started MPI again, until all have.
+    rejoined: HashSet<RankId>,
     explanation: explain::Explanation,
 }
 
@@ -211,6 +213,15 @@ impl Job {
                     .and_modify(|world| world.uses_mpi = true);
                 self.check_attendance(id);
             }
+            Report::Rejoined(rank) => {
+                if let Some(world) = self.worlds.get_mut(&rank.world) {
+                    world.rejoined.insert(rank);
+                    if world.rejoined.len() == world.hosts.len() {
+                        world.rejoined.clear();
+                    }
+                }
+                self.check_attendance(rank.world);
+            }
             Report::Arrived { world: id, values } => {
                 let Some(world) = self.worlds.get_mut(&id) else {
                     return;
@@ -270,6 +281,7 @@ impl Job {
             values: Vec::new(),
             uses_mpi: spawner.is_some(),
             absent: None,
+            rejoined: HashSet::new(),
             explanation: Default::default(),
         };
         self.worlds.insert(world.id, running);
@@ -347,11 +359,16 @@ impl Job {
         }
     }
 
-    /// MPI_Init would wait for ever for a rank that has ended without calling it.
+    /// MPI_Init would wait for ever for a rank that has ended without calling it, and so would a
+    /// later start.
     fn check_attendance(&mut self, id: WorldId) {
         let world = self.worlds.get(&id).filter(|world| world.uses_mpi);
         if let Some(rank) = world.and_then(|world| world.absent) {
             self.fail(verdict::absent(rank, &self.host_name(rank)));
+        } else if let Some(world) = world.filter(|world| !world.rejoined.is_empty())
+            && let Some(&rank) = world.ended.first()
+        {
+            self.fail(verdict::not_rejoined(rank, &self.host_name(rank)));
         }
     }
 

@@ -50,6 +50,13 @@ pub fn absent(rank: RankId, host: &str) -> Failure {
     ))
 }
 
+pub fn not_rejoined(rank: RankId, host: &str) -> Failure {
+    Failure::new(format!(
+        "rank {rank} on {host} has exited, but others start MPI again and wait for it; \
+         after MPI_Finalize, all ranks must open a session or none"
+    ))
+}
+
 /// A closed pipe ends the job in silence, as it would end any other command.
 pub fn output_failure(error: &io::Error) -> Failure {
     match error.kind() {

@@ -284,6 +284,9 @@ impl Local {
         match request.command() {
             command @ ("join" | "init") => {
                 rank.pmi.reserved = false;
+                if rank.pmi.stage == Stage::Finalized {
+                    self.reports.push(Report::Rejoined(id));
+                }
                 if std::mem::replace(&mut rank.pmi.stage, Stage::Joined) == Stage::Joined {
                     let message = format!(
                         "rank {id} on {} started a second MPI process before the first had finalised",
