@@ -62,6 +62,20 @@ fn too_few_descriptors_for_sm_beside_tcp() {
 }
 
 #[test]
+fn too_few_descriptors_to_publish_a_name() {
+    let attempt = |limit: u32| {
+        let job = Job::new("prlimit").ranks(1).mca("btl", "self,tcp");
+        let job = job.args([format!("--nofile={limit}")]);
+        works_or_says(
+            job.args([compile("joining/publish.c")]).run(),
+            &["ulimit -n"],
+        )
+    };
+    let enough = (8..40).find(|&limit| attempt(limit));
+    assert!(enough.is_some_and(|limit| limit > 8), "{enough:?}");
+}
+
+#[test]
 fn too_few_descriptors_for_the_launcher() {
     for limit in [4, 6, 19, 20, 27] {
         let mut mpirun = limited_mpirun(&format!("--nofile={limit}"));

@@ -34,8 +34,12 @@ pub fn start() -> Result<Client> {
         Some(remedy) => Error::Refused(format!("cannot start mpirun to spawn: {error}; {remedy}")),
         None => failed(format!("cannot be run: {error}")),
     })?);
-    let (client, _) = Client::connect(ours, true)
-        .map_err(|_| failed("did not answer (any message of its own says why)".into()))?;
+    let (client, _) = Client::connect(ours, true).map_err(|_| match mpirun.is_absolute() {
+        true => Error::Refused(format!(
+            "{mpirun:?} could not spawn; its own message says why"
+        )),
+        false => failed("did not answer".into()),
+    })?;
     Ok(client)
 }
 

@@ -6,6 +6,7 @@
 use super::derive;
 use super::port_name::MAX_LEN;
 use crate::{Error, launcher};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::geteuid;
@@ -13,6 +14,7 @@ use socket2::SockRef;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -24,7 +26,7 @@ use trunkline_bootstrap::limits;
 /// How long a publisher may take to answer, as when it is stopped.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
 /// The pause after a failure to accept, such as a lack of descriptors.
-const RETRY: Duration = Duration::from_millis(50);
+const RETRY_MILLISECONDS: u8 = 50;
 
 /// Answers for one name until it is dropped.
 struct Beacon {
@@ -71,10 +73,16 @@ fn answer(listener: &UnixListener, port: &str) {
                 let _left = SockRef::from(&caller).send_with_flags(port.as_bytes(), flags);
             }
             Ok(_) => {}
-            Err(shut) if shut.kind() == ErrorKind::InvalidInput => return,
-            Err(_) => thread::sleep(RETRY),
+            // A lack of descriptors hides that the listener has been shut.
+            Err(_) if is_shut_soon(listener) => return,
+            Err(_) => {}
         }
     }
+}
+
+fn is_shut_soon(listener: &UnixListener) -> bool {
+    let mut hangup = [PollFd::new(listener.as_fd(), PollFlags::empty())];
+    poll(&mut hangup, RETRY_MILLISECONDS) == Ok(1)
 }
 
 impl Drop for Beacon {
@@ -151,7 +159,11 @@ pub fn look_up_name(service: &str) -> Result<String, Error> {
     match known.map_or_else(|| ask_beacon(service), Ok) {
         Ok(port) if !port.is_empty() => Ok(port),
         Err(cause) if cause.kind() != ErrorKind::ConnectionRefused => Err(Error::new(format!(
-            "cannot look up the name {service:?}: {cause}"
+            "cannot look up the name {service:?}: {}",
+            match cause.kind() {
+                ErrorKind::WouldBlock => "its publisher does not answer".to_owned(),
+                _ => limits::describe(&cause),
+            }
         ))),
         _ => Err(Error::new(format!(
             "the name {service:?} is published neither in this job nor by this user on this host"

@@ -5,6 +5,7 @@ use super::{Module, read_table};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use std::path::{Path, PathBuf};
 use std::{fmt, ptr};
+use trunkline_bootstrap::limits;
 use trunkline_plugin_sdk::abi::{
     self, ComponentTable, Entry, LayoutEntry, ModuleTable, OfferTable,
 };
@@ -152,13 +153,21 @@ impl Component {
     }
 }
 
+/// The dynamic loader does not say when a limit has refused a mapping.
+fn not_loaded(cause: libloading::Error) -> Error {
+    let refusal = limits::check_address_space().err();
+    Error::declined(match refusal.as_ref().and_then(limits::remedy) {
+        Some(remedy) => format!("it cannot be loaded: {cause}; {remedy}"),
+        None => format!("it cannot be loaded: {cause}"),
+    })
+}
+
 /// Opens a plugin file for good and returns its entry point.
 fn load(path: &Path) -> Result<Entry> {
     // SAFETY: the user chose to run the code in this folder. The two symbols have the types that
     // the ABI gives them, and the library is never unloaded.
     let (entry, layout) = unsafe {
-        let library = Library::open(Some(path), RTLD_NOW | RTLD_LOCAL)
-            .map_err(|cause| Error::declined(format!("it cannot be loaded: {cause}")))?;
+        let library = Library::open(Some(path), RTLD_NOW | RTLD_LOCAL).map_err(not_loaded)?;
         let entry = library
             .get::<Entry>(abi::ENTRY_SYMBOL.as_bytes())
             .map(|symbol| *symbol);
