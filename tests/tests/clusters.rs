@@ -69,9 +69,11 @@ fn a_rank_may_finish_later_than_slurms_pmix_waits() {
         return;
     };
     // Without tcp, the hosts have no route to each other.
-    for (transports, seconds) in [("self,sm,tcp", "6"), ("self,sm", "0")] {
+    for (transports, seconds) in [("self,sm,tcp", "5"), ("self,sm", "0")] {
         let mut srun = hosts.slurm("srun");
-        srun.env("SLURM_PMIX_TIMEOUT", "4")
+        // Slurm 22.05 enforces the limit only on this kind of fence.
+        srun.env("SLURM_PMIX_FENCE", "ring")
+            .env("SLURM_PMIX_TIMEOUT", "3")
             .env("TRUNKLINE_MCA_btl", transports);
         srun.args(["--mpi=pmix", "-N3", "-n5"]);
         let outcome = run(srun.arg(compile("network/late.c")).arg(seconds));

@@ -142,9 +142,11 @@ fn daemons_get_all_that_a_batch_job_has_on_their_hosts() {
     let Some(hosts) = Hosts::new(2).filter(Hosts::start_slurm) else {
         return;
     };
-    let script = r#"export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK SLURM_EXACT=1 SLURM_GPUS_PER_TASK=1
-        export SLURM_STDOUTMODE=/dev/null SLURM_DISTRIBUTION=arbitrary SLURM_MEM_PER_GPU=1
+    // Some releases of `srun` read this in place of the variable that `sbatch` sets.
+    let script = r#"export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
         "$MPIRUN" sh -c 'echo $SLURMD_NODENAME has $SLURM_CPUS_ON_NODE, $SRUN_CPUS_PER_TASK each of $SLURM_NTASKS'"#;
+    let others = "export SLURM_EXACT=1 SLURM_GPUS_PER_TASK=1 SLURM_MEM_PER_GPU=1 \
+                  SLURM_STDOUTMODE=/dev/null SLURM_DISTRIBUTION=arbitrary";
     let line = |host| format!("{host} has 2, 1 each of 4");
     let expected = [
         line("host0"),
@@ -153,7 +155,9 @@ fn daemons_get_all_that_a_batch_job_has_on_their_hosts() {
         line("host1"),
         "status 0".into(),
     ];
-    assert_eq!(batch(&hosts, &["-N2", "-n4", "-c1"], script), expected);
+    for script in [script, &format!("{others}\n{script}")] {
+        assert_eq!(batch(&hosts, &["-N2", "-n4", "-c1"], script), expected);
+    }
 }
 
 #[test]
