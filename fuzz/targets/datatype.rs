@@ -1,4 +1,4 @@
-//! A datatype as it travels to the target of a window.
+//! A datatype as it travels to the target of a window, and its elements in external32.
 
 #![no_main]
 
@@ -7,7 +7,7 @@ use trunkline_datatype::Datatype;
 const LONGEST_WALK: usize = 4096;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok((datatype, _)) = Datatype::deserialize(bytes) else {
+    let Ok((datatype, external)) = Datatype::deserialize(bytes) else {
         return;
     };
     let written = datatype.serialize();
@@ -15,6 +15,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Datatype::deserialize(&written).unwrap().0.serialize(),
         written
     );
+
+    let mut packed = vec![0; datatype.size().min(external.len())];
+    datatype.decode_external32(external, &mut packed);
 
     // A window checks only the span, so no run may leave it.
     let (start, len) = datatype.span(1);

@@ -1,5 +1,8 @@
-//! A caller's records and handshake at a port, and passports.
+//! A caller's records and handshake at a port, passports, and the groups' introductions.
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| trunkline_framework::joining::fuzz_joining(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    trunkline_framework::joining::fuzz_joining(bytes);
+    trunkline::raw::fuzz_introductions(bytes);
+});

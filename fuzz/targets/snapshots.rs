@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = trunkline_mpirun::fuzz_snapshots(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(trunkline_mpirun::fuzz_snapshots(bytes)));

@@ -63,9 +63,9 @@ pub use trunkline_datatype as datatype;
 pub use trunkline_datatype::{Buffer, Datatype, Op};
 pub use trunkline_framework::oversight::enter;
 pub use trunkline_framework::{Guarded, Job, Peer, Rail, Route};
-#[cfg(fuzzing)]
-pub use window::fuzz_order;
 pub use window::{Flavor, LockKind, Segment, Target, Window};
+#[cfg(fuzzing)]
+pub use {joining::fuzz_introductions, window::fuzz_order};
 
 /// Receives from any rank.
 pub const ANY_SOURCE: i32 = trunkline_framework::ANY;

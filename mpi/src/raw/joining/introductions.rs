@@ -55,6 +55,17 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     })
 }
 
+/// Takes `bytes` as what a leader hears in each round.
+#[cfg(fuzzing)]
+pub fn fuzz_introductions(bytes: &[u8]) {
+    fn pass_on<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
+        let passed = encode(&decode::<Vec<T>>(bytes));
+        assert_eq!(encode(&decode::<Vec<T>>(&passed)), passed);
+    }
+    pass_on::<(u64, u64)>(bytes);
+    pass_on::<Vec<u8>>(bytes);
+}
+
 /// Meetings carry words.
 fn wrap(bytes: &[u8]) -> Result<Vec<u64>> {
     let framed = postcard::to_stdvec(&seal(bytes)?).unwrap_or_default();

@@ -11,6 +11,8 @@ use std::time::Duration;
 use trunkline_framework::block_on;
 use trunkline_framework::joining::{self, Line};
 
+#[cfg(fuzzing)]
+pub use introductions::fuzz_introductions;
 pub(super) use introductions::{Bridge, introduce};
 pub use ports::{close_port, look_up_name, open_port, publish_name, unpublish_name};
 pub use spawn::{Program, parent};
