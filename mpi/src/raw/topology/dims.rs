@@ -18,7 +18,7 @@ pub fn dims_create(nodes: i32, dims: &mut [i32]) -> Result<()> {
     let free = dims.iter().filter(|&&dim| dim == 0).count();
     let factors = rest
         .filter(|&rest| rest > 0)
-        .and_then(|rest| factor(rest, free, &divisors(rest)));
+        .and_then(|rest| balance(rest, free));
     let Some(mut factors) = factors else {
         fail!(
             Dims,
@@ -31,7 +31,7 @@ pub fn dims_create(nodes: i32, dims: &mut [i32]) -> Result<()> {
     Ok(())
 }
 
-/// The divisors above one, ascending.
+/// The divisors, ascending.
 fn divisors(number: i32) -> Vec<i32> {
     let small = (1..=number.isqrt()).filter(|divisor| number % divisor == 0);
     let mut all: Vec<i32> = small
@@ -39,23 +39,52 @@ fn divisors(number: i32) -> Vec<i32> {
         .collect();
     all.sort_unstable();
     all.dedup();
-    all.split_off(1)
+    all
 }
 
-/// At most `count` ascending factors from `allowed`, the largest of which is as small as can be.
-fn factor(number: i32, count: usize, allowed: &[i32]) -> Option<Vec<i32>> {
-    if number == 1 {
-        return Some(Vec::new());
-    }
-    allowed.iter().enumerate().find_map(|(index, &largest)| {
-        let reaches = largest.saturating_pow(count.min(31) as u32) >= number;
-        if !reaches || number % largest != 0 {
-            return None;
+/// The `count` ascending factors whose ends are closest, and of those the ones whose small factors
+/// are largest, as MPICH chooses them. Leading ones may be missing.
+fn balance(number: i32, count: usize) -> Option<Vec<i32>> {
+    let mut best = None;
+    // An `i32` has at most 30 factors above one.
+    let count = count.min(31) as u32;
+    search(number, count, &divisors(number), &mut Vec::new(), &mut best);
+    best
+}
+
+fn spread(factors: &[i32]) -> i32 {
+    (factors.last()).map_or(0, |largest| largest - factors[0])
+}
+
+/// Extends `chosen` by `count` factors of `number` from `allowed`, in each way that may beat `best`.
+fn search(
+    number: i32,
+    count: u32,
+    allowed: &[i32],
+    chosen: &mut Vec<i32>,
+    best: &mut Option<Vec<i32>>,
+) {
+    if count == 0 {
+        if number == 1 {
+            *best = Some(chosen.clone());
         }
-        let mut factors = factor(number / largest, count - 1, &allowed[..=index])?;
-        factors.push(largest);
-        Some(factors)
-    })
+        return;
+    }
+    let power = |base: i32, exponent| i64::from(base).saturating_pow(exponent);
+    let small = allowed.partition_point(|&factor| power(factor, count) <= number.into());
+    for (index, &factor) in allowed[..small].iter().enumerate().rev() {
+        let (least, rest) = (*chosen.first().unwrap_or(&factor), number / factor);
+        let most = best.as_deref().map_or(i32::MAX, |best| spread(best) - 1);
+        let most = most.saturating_add(least);
+        if power(most, count - 1) < rest.into() {
+            break;
+        }
+        if factor <= most && number % factor == 0 {
+            chosen.push(factor);
+            search(rest, count - 1, &allowed[index..], chosen, best);
+            chosen.pop();
+        }
+    }
 }
 
 #[cfg(test)]
@@ -69,6 +98,15 @@ mod tests {
             dims_create(nodes, &mut dims).unwrap();
             assert_eq!(dims.iter().product::<i32>(), nodes);
             assert!(dims.is_sorted_by(|a, b| a >= b), "{dims:?}");
+        }
+    }
+
+    #[test]
+    fn the_longest_and_shortest_sides_are_close() {
+        for (nodes, expected) in [(34_425, [51, 27, 25]), (5040, [21, 16, 15]), (7, [7, 1, 1])] {
+            let mut dims = [0; 3];
+            dims_create(nodes, &mut dims).unwrap();
+            assert_eq!(dims, expected);
         }
     }
 
