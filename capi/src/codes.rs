@@ -24,10 +24,11 @@ pub fn of_error(abi: Abi, error: &Error) -> i32 {
 }
 
 pub fn class(abi: Abi, code: i32) -> Option<Class> {
+    let name = name(abi, code)?;
     Class::ALL
         .iter()
         .copied()
-        .find(|&class| of_class(abi, class) == code)
+        .find(|class| class.name() == name)
 }
 
 /// The name of a code that the standard defines.

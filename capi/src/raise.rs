@@ -165,6 +165,9 @@ pub fn raise(abi: Abi, function: &str, owner: Owner, error: Error) -> i32 {
         .or_else(|| owner.handler(abi))
         .or_else(default_handler)
         .unwrap_or_default();
+    if let Some(own) = kinds::Handler::behind(&handler) {
+        return own.call(handle, code);
+    }
     handler.invoke(handle, function, &error, code);
     code
 }

@@ -60,6 +60,16 @@ fn errors_without_an_object_go_to_the_world_unless_self_has_a_handler() {
 }
 
 #[test]
+fn control_variables_are_read_only_for_a_tool_that_starts_after_mpi() {
+    check("arguments", &["late_tool"]);
+}
+
+#[test]
+fn a_call_returns_the_code_that_its_handler_leaves() {
+    check("arguments", &["changed_code"]);
+}
+
+#[test]
 fn error_handlers_may_throw() {
     if have("g++") {
         check("exceptions.cpp", &["communicators", "other_objects"]);

@@ -2,7 +2,7 @@
 //! frameworks are the categories. There are no performance variables, events or enumerations.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use trunkline::raw::controls::{self, Parameter, Value};
 use trunkline::raw::datatype::Predefined;
@@ -58,6 +58,10 @@ fn nth<T>(call: Call, items: Vec<T>, index: i32) -> Result<T> {
     (found.ok().flatten()).ok_or_else(|| failure(call, T_ERR_INVALID_INDEX))
 }
 
+/// Whether the first tool came when MPI had read its parameters. It is fixed, since the standard
+/// lets no variable's scope change.
+static READ_ONLY: LazyLock<bool> = LazyLock::new(|| !controls::are_writable());
+
 /// Stores a result that the tool may decline by passing null.
 fn offer<K: Kind + Output<T>, T>(slot: Slot<K>, value: T) -> Result<()> {
     match slot.pointer().word {
@@ -71,6 +75,7 @@ pub fn init(call: Call, required: ThreadLevel) -> Result<ThreadLevel> {
     if tools.users == 0 {
         controls::discover().map_err(|_| failure(call, T_ERR_CANNOT_INIT))?;
     }
+    LazyLock::force(&READ_ONLY);
     tools.users += 1;
     Ok(required)
 }
@@ -120,7 +125,12 @@ pub fn variable_info(
     offer(datatype, element.datatype().clone())?;
     offer(enumeration, call.abi.value(T_ENUM_NULL))?;
     offer(binding, number(T_BIND_NO_OBJECT))?;
-    offer(scope, number(T_SCOPE_ALL_EQ))
+    let reach = if *READ_ONLY {
+        T_SCOPE_READONLY
+    } else {
+        T_SCOPE_ALL_EQ
+    };
+    offer(scope, number(reach))
 }
 
 pub fn open_variable(call: Call, index: i32, _object: Arg) -> Result<(Word, usize)> {
@@ -165,6 +175,12 @@ pub fn read_variable(call: Call, handle: Word, buffer: Arg) -> Result<()> {
 pub fn write_variable(call: Call, handle: Word, buffer: Arg) -> Result<()> {
     let (index, count, value) = opened(call, handle)?;
     buffer.require_address()?;
+    if *READ_ONLY {
+        return Err(failure(call, T_ERR_CVAR_SET_NEVER));
+    }
+    if !controls::are_writable() {
+        return Err(failure(call, T_ERR_CVAR_SET_NOT_NOW));
+    }
     // SAFETY: as in `read_variable`.
     let text = unsafe {
         match value {
@@ -177,16 +193,7 @@ pub fn write_variable(call: Call, handle: Word, buffer: Arg) -> Result<()> {
     if count > 1 && text.len() >= count {
         return Err(failure(call, T_ERR_INVALID));
     }
-    if controls::are_writable() {
-        return controls::write(index, &text);
-    }
-    let unchanged = match value {
-        Value::Bool(flag) => flag == (text != "0"),
-        Value::Integer(number) => number.to_string() == text,
-        Value::Size(bytes) => bytes.to_string() == text,
-        other => other.to_string() == text,
-    };
-    (unchanged.then_some(())).ok_or_else(|| failure(call, T_ERR_CVAR_SET_NOT_NOW))
+    controls::write(index, &text)
 }
 
 /// Each framework's name, and the indices of its variables.

@@ -39,13 +39,27 @@ pub struct Handler {
 }
 
 impl UserHandler for Handler {
-    fn handle(&self, mut owner: usize, error: &Error) {
-        // SAFETY: the program gave the function as an error handler.
-        unsafe { (self.function)(&mut owner, &mut codes::of_error(self.abi, error)) }
+    fn handle(&self, owner: usize, error: &Error) {
+        self.call(owner, codes::of_error(self.abi, error));
     }
 }
 
 impl Handler {
+    /// The program's function, if `handler` is one.
+    pub fn behind(handler: &raw::Errhandler) -> Option<&Self> {
+        let raw::Errhandler::User(user) = handler else {
+            return None;
+        };
+        (&**user as &dyn Any).downcast_ref()
+    }
+
+    /// Gives the code that the failed call is to return, which the function may have changed.
+    pub fn call(&self, mut owner: usize, mut code: i32) -> i32 {
+        // SAFETY: the program gave the function as an error handler.
+        unsafe { (self.function)(&mut owner, &mut code) };
+        code
+    }
+
     pub fn create(function: Arg) -> Result<raw::Errhandler> {
         Ok(raw::Errhandler::User(Arc::new(Self {
             abi: function.abi(),

@@ -161,11 +161,11 @@ impl KeyNumber {
             .inspect_err(|_| cells::release(value))
     }
 
+    /// Freeing a key again while it lasts does nothing. Libraries do so in its delete callback.
     pub fn free(self, family: Family) -> Result<()> {
         // The entry goes with the last reference, which must not be dropped under its lock.
         let _callbacks = self.of(family)?;
-        let own = lock(&KEYS.get(self.0)?.unfreed).take();
-        own.map(drop)
-            .ok_or_else(|| self.0.refuse(Class::Keyval, "was freed before"))
+        lock(&KEYS.get(self.0)?.unfreed).take();
+        Ok(())
     }
 }

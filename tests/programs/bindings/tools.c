@@ -89,8 +89,6 @@ int main(void)
     microseconds = 0;
     CHECK(MPI_T_cvar_read(spin, &microseconds) == MPI_SUCCESS && microseconds == 1234);
     CHECK(MPI_T_cvar_read(transports, text) == MPI_SUCCESS && strcmp(text, "self,sm,tcp") == 0);
-    CHECK(MPI_T_cvar_write(spin, &microseconds) == MPI_SUCCESS);
-    microseconds++;
     CHECK(MPI_T_cvar_write(spin, &microseconds) == MPI_T_ERR_CVAR_SET_NOT_NOW);
     CHECK(MPI_T_cvar_handle_free(&spin) == MPI_SUCCESS && spin == MPI_T_CVAR_HANDLE_NULL);
     every_variable_is_in_one_category();

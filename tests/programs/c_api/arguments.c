@@ -106,6 +106,31 @@ static void errors_without_an_object(void)
     CHECK(class_of(MPI_Barrier(MPI_COMM_NULL)) == MPI_ERR_COMM && blamed == MPI_COMM_SELF);
 }
 
+static void forgive(MPI_Comm *comm, int *code, ...)
+{
+    *code = MPI_SUCCESS;
+}
+
+static void changed_code(void)
+{
+    MPI_Errhandler handler;
+    MPI_Comm_create_errhandler(forgive, &handler);
+    MPI_Comm_set_errhandler(WORLD, handler);
+    CHECK(MPI_Send(NULL, -1, MPI_INT, 0, 0, WORLD) == MPI_SUCCESS);
+}
+
+static void late_tool(void)
+{
+    int number, scope;
+    char value[4096] = "";
+    MPI_T_cvar_handle handle;
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &number);
+    MPI_T_cvar_get_info(0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, &scope);
+    MPI_T_cvar_handle_alloc(0, NULL, &handle, &number);
+    CHECK(scope == MPI_T_SCOPE_READONLY);
+    CHECK(MPI_T_cvar_write(handle, value) == MPI_T_ERR_CVAR_SET_NEVER);
+}
+
 int main(int argc, char **argv)
 {
     start();
@@ -115,5 +140,7 @@ int main(int argc, char **argv)
     CASE(failed_constructors)
     CASE(error_field)
     CASE(errors_without_an_object)
+    CASE(changed_code)
+    CASE(late_tool)
     return MPI_Finalize();
 }

@@ -6,7 +6,7 @@ static int deletions;
 static int count_on_comm(MPI_Comm comm, int key, void *value, void *state)
 {
     deletions++;
-    return MPI_SUCCESS;
+    return MPI_Comm_free_keyval(&key);
 }
 
 static int count_on_type(MPI_Datatype type, int key, void *value, void *state)
