@@ -46,10 +46,14 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         filter: Vec<OsString>,
     },
-    /// Install and run outside test suites in full: mpi4py's, Intel's benchmarks, NetPIPE and HDF5
+    /// Install and run outside test suites in full: MPICH's, mpi4py's, Intel's benchmarks, NetPIPE and HDF5
     Suites {
-        /// Run only the tests whose names contain one of these
-        filter: Vec<OsString>,
+        /// Run only the tests whose names contain one of these; `mpich` stands for MPICH's suite,
+        /// and `mpich/PATH` for one of its directories or programs
+        filter: Vec<String>,
+        /// Run MPICH's suite over this transport only, instead of sm and tcp
+        #[arg(long)]
+        transport: Option<String>,
     },
     /// Run random traffic under random faults, as root
     Chaos {
@@ -96,7 +100,9 @@ fn main() -> Result<()> {
             Ok(())
         }
         Task::Test { filter } => test::test(&Build::new(Profile::Dev)?, &filter),
-        Task::Suites { filter } => test::suites(&Build::new(Profile::Release)?, &filter),
+        Task::Suites { filter, transport } => {
+            test::suites(&Build::new(Profile::Release)?, &filter, transport)
+        }
         Task::Chaos { seeds, first, jobs } => {
             let settings = [("SEEDS", seeds), ("FIRST", first), ("JOBS", jobs)];
             test::at_length(&Build::new(Profile::Dev)?, "chaos", &settings)

@@ -24,7 +24,32 @@ pub fn test(build: &Build, filter: &[OsString]) -> Result<()> {
 }
 
 /// Runs the outside suites in full, one job at a time, showing their counts.
-pub fn suites(build: &Build, filter: &[OsString]) -> Result<()> {
+pub fn suites(build: &Build, filter: &[String], transport: Option<String>) -> Result<()> {
+    let (paths, names): (Vec<&str>, Vec<&str>) = (filter.iter().map(String::as_str))
+        .partition(|word| *word == "mpich" || word.starts_with("mpich/"));
+    let mut outcome = Ok(());
+    if filter.is_empty() || !names.is_empty() {
+        outcome = other_suites(build, &names);
+    }
+    if filter.is_empty() || !paths.is_empty() {
+        outcome = outcome.and(mpich_suite(build, &paths, transport));
+    }
+    outcome
+}
+
+fn mpich_suite(build: &Build, paths: &[&str], transport: Option<String>) -> Result<()> {
+    let mut runner = cargo();
+    runner.args(["run", "--package", "trunkline-tests"]);
+    runner.args(["--bin", "mpich-suite", "--"]);
+    runner.args(transport.map(|name| format!("--transport={name}")));
+    if !paths.contains(&"mpich") {
+        runner.args(paths.iter().filter_map(|path| path.strip_prefix("mpich/")));
+    }
+    provide_prefix(build, &mut runner)?;
+    run(&mut runner)
+}
+
+fn other_suites(build: &Build, filter: &[&str]) -> Result<()> {
     let mut tests = cargo();
     tests.args(["test", "--package", "trunkline-tests", "--no-fail-fast"]);
     for file in ["mpi4py", "outside_programs", "io"] {
