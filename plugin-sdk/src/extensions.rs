@@ -56,7 +56,7 @@ pub trait Regions: Btl {
     /// Maps a region that the peer still holds. `None` means "try again after `progress`".
     fn attach(&mut self, endpoint: Endpoint, key: u64, len: usize) -> Result<Option<Region>>;
 
-    /// Unmaps a created or attached region.
+    /// Unmaps a created or attached region. Unreleased ones should outlast the module.
     fn release(&mut self, region: &Region);
 
     /// Ends the peer's sleep, if it has armed this module.

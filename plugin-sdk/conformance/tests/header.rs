@@ -40,7 +40,9 @@ fn generate(sdk: &Path) -> String {
         documentation_style: DocumentationStyle::C99,
         usize_is_size_t: true,
         no_includes: true,
-        sys_includes: vec!["stddef.h".into(), "stdint.h".into()],
+        sys_includes: ["stdbool.h", "stddef.h", "stdint.h"]
+            .map(String::from)
+            .into(),
         header: Some(format!("{PREAMBLE}\n\n#ifndef {GUARD}\n#define {GUARD}")),
         trailer: Some(ENTRY.trim_start().into()),
         ..Config::default()

@@ -7,6 +7,7 @@
 #ifndef TRUNKLINE_PLUGIN_H
 #define TRUNKLINE_PLUGIN_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -398,7 +399,7 @@ typedef struct {
   TlStatus (*create)(void *state, TlRegion *region);
   // Maps the peer's region of this length and key, and sets the base. May return `AGAIN`.
   TlStatus (*attach)(void *state, TlEndpoint endpoint, TlRegion *region);
-  // Unmaps a created or attached region.
+  // Unmaps a created or attached region. `close` should leave unreleased ones mapped.
   void (*release)(void *state, const TlRegion *region);
   // Ends the peer's sleep, if it has armed this module.
   void (*wake)(void *state, TlEndpoint endpoint);

@@ -127,7 +127,7 @@ pub struct RegionTable {
     /// Maps the peer's region of this length and key, and sets the base. May return `AGAIN`.
     pub attach:
         unsafe extern "C" fn(state: *mut (), endpoint: Endpoint, region: *mut Region) -> Status,
-    /// Unmaps a created or attached region.
+    /// Unmaps a created or attached region. `close` should leave unreleased ones mapped.
     pub release: unsafe extern "C" fn(state: *mut (), region: *const Region),
     /// Ends the peer's sleep, if it has armed this module.
     pub wake: unsafe extern "C" fn(state: *mut (), endpoint: Endpoint),
