@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use trunkline_tests::{
-    Job, assert_imb_completed, check_collectives, check_point_to_point, compile, run, suites, tool,
+    Job, Plugin, assert_imb_completed, check_collectives, check_point_to_point, compile, run,
+    suites, tool,
 };
 
 fn over_cm(job: Job) -> Job {
@@ -21,6 +22,16 @@ fn point_to_point() {
 #[test]
 fn collectives() {
     check_collectives(3, over_cm);
+}
+
+#[test]
+fn a_failed_message_fails_alone_and_a_lost_module_fails_everything() {
+    let plugin = Plugin::in_c("brittle", "tests/programs/plugins/brittle.c");
+    let file = plugin.file();
+    std::fs::rename(&file, file.with_file_name("mca_mtl_brittle.so")).unwrap();
+    let job = Job::new(compile("p2p/brittle")).ranks(1).mca("pml", "cm");
+    let job = (job.mca("mtl", "brittle")).mca("mca_base_component_path", plugin.path());
+    assert_eq!(job.run().success().stdout, "ok\n");
 }
 
 #[test]

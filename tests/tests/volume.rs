@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use trunkline_tests::{Job, TRANSPORTS, compile};
+use trunkline_tests::{Job, Outcome, TRANSPORTS, compile};
 
 fn job(program: &str, btl: &str) -> Job {
-    let job = Job::new(compile(program)).ranks(2).mca("btl", btl);
+    let ranks = if program == "p2p/uneven" { 3 } else { 2 };
+    let job = Job::new(compile(program)).ranks(ranks).mca("btl", btl);
     job.deadline(Duration::from_secs(240))
 }
 
@@ -32,4 +33,29 @@ fn the_budget_grows_with_one_warning_for_a_message_behind_a_flood() {
         assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
         assert!(outcome.stderr.contains("pml_ob1_unexpected_budget"));
     }
+}
+
+fn uneven(case: &str, btl: &str) -> Outcome {
+    let job = job("p2p/uneven", btl).args([case]);
+    job.mca("pml_ob1_unexpected_budget", "2m").run()
+}
+
+#[test]
+fn a_fast_sender_neither_swells_the_receiver_nor_holds_up_a_slow_one() {
+    for btl in TRANSPORTS {
+        assert_eq!(uneven("bounded", btl).quiet_success().stdout, "ok\n");
+    }
+}
+
+#[test]
+fn a_started_send_overcomes_a_flood_although_the_receiver_never_stalls() {
+    for (btl, case) in TRANSPORTS.into_iter().zip(["receive", "probe"]) {
+        assert_eq!(uneven(case, btl).success().stdout, "ok\n");
+    }
+}
+
+#[test]
+fn the_budget_grows_once_every_rank_waits() {
+    let outcome = uneven("third", "self,sm").success();
+    assert!(outcome.stderr.contains("pml_ob1_unexpected_budget"));
 }

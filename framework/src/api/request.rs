@@ -9,7 +9,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use trunkline_datatype::Buffer;
 
-/// A send, receive or direct copy. As a future it wakes the task that polled it last. Dropping a pending one cancels it and waits for it.
+/// A send, receive or direct copy. As a future it wakes the task that polled it last. Dropping a
+/// pending one cancels it and waits for it.
 #[derive(Debug)]
 #[must_use = "dropping a request cancels it"]
 pub struct Request(pub(super) RequestId);
@@ -65,6 +66,14 @@ impl Request {
             #[inline(always)]
             |engine| engine.pml.collect(id),
         )
+    }
+
+    /// Makes progress until it ends, and leaves it as it is.
+    #[inline]
+    pub fn await_end(&self) {
+        if self.peek().is_none() {
+            await_end(self.0);
+        }
     }
 
     /// The subject of a wait for it.

@@ -1,6 +1,7 @@
 //! Messages that came before their receive.
 
 use super::frame::Start;
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
 /// The smallest buffer, as a power of two.
@@ -29,6 +30,15 @@ impl Arrival {
             .as_ref()
             .map_or(self.data.len(), |(start, _)| start.total)
     }
+
+    fn footprint(&self) -> usize {
+        self.data.capacity() + OVERHEAD
+    }
+
+    /// The sender and its handle, by which it may cancel.
+    fn handle(&self) -> Option<(u32, u32)> {
+        Some((self.peer, self.start.as_ref()?.0.send?))
+    }
 }
 
 /// The arrivals, and a pool of buffers that keeps the allocator off their path.
@@ -36,6 +46,10 @@ pub(super) struct Arrivals {
     pub all: Slab<Arrival>,
     /// The memory that they take.
     pub bytes: usize,
+    /// The same for each sender.
+    bytes_by_peer: Vec<usize>,
+    /// The arrivals by their handles, from the first cancellation until none is left.
+    by_handle: Option<FxHashMap<(u32, u32), u32>>,
     pool: [Vec<Vec<u8>>; CLASSES],
     pooled_bytes: usize,
 }
@@ -45,6 +59,8 @@ impl Arrivals {
         Self {
             all: Slab::new(),
             bytes: 0,
+            bytes_by_peer: Vec::new(),
+            by_handle: None,
             pool: [const { Vec::new() }; CLASSES],
             pooled_bytes: 0,
         }
@@ -66,15 +82,55 @@ impl Arrivals {
 
     #[inline]
     pub fn insert(&mut self, arrival: Arrival) -> u32 {
-        self.bytes += arrival.data.capacity() + OVERHEAD;
-        self.all.insert(arrival) as u32
+        let (peer, id) = (arrival.peer as usize, self.all.vacant_key() as u32);
+        if self.bytes_by_peer.len() <= peer {
+            self.bytes_by_peer.resize(peer + 1, 0);
+        }
+        self.bytes += arrival.footprint();
+        self.bytes_by_peer[peer] += arrival.footprint();
+        if let Some(index) = &mut self.by_handle {
+            index.extend(arrival.handle().map(|handle| (handle, id)));
+        }
+        self.all.insert(arrival);
+        id
     }
 
     #[inline]
     pub fn remove(&mut self, id: u32) -> Arrival {
         let arrival = self.all.remove(id as usize);
-        self.bytes -= arrival.data.capacity() + OVERHEAD;
+        self.bytes -= arrival.footprint();
+        self.bytes_by_peer[arrival.peer as usize] -= arrival.footprint();
+        if self.by_handle.is_some() {
+            self.unindex(&arrival);
+        }
         arrival
+    }
+
+    #[cold]
+    fn unindex(&mut self, arrival: &Arrival) {
+        self.by_handle.take_if(|_| self.all.is_empty());
+        if let (Some(index), Some(handle)) = (&mut self.by_handle, arrival.handle()) {
+            index.remove(&handle);
+        }
+    }
+
+    /// The memory that one sender's messages take.
+    pub fn bytes_from(&self, peer: u32) -> usize {
+        self.bytes_by_peer.get(peer as usize).map_or(0, |&it| it)
+    }
+
+    /// The message that `peer` announced as `send`, unless a receive or a probe has matched it.
+    pub fn announced(&mut self, peer: u32, send: u32) -> Option<u32> {
+        if self.all.is_empty() {
+            return None;
+        }
+        let index = self.by_handle.get_or_insert_with(|| {
+            (self.all.iter())
+                .filter_map(|(id, arrival)| Some((arrival.handle()?, id as u32)))
+                .collect()
+        });
+        let id = *index.get(&(peer, send))?;
+        (!self.all[id as usize].claimed).then_some(id)
     }
 
     #[inline]

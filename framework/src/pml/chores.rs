@@ -92,6 +92,9 @@ impl Ob1 {
     }
 
     fn do_chore(&mut self, chore: Chore) {
+        if let (Chore::ModuleLost(module, cause), Some(_)) = (&chore, &self.cm) {
+            return self.cm_lose(module, cause);
+        }
         let Self { partners, core, .. } = self;
         let mut on_receive = |receive: u32, action: fn(&mut Core, &mut Partner, u32)| {
             if let Some(peer) = core
@@ -151,10 +154,7 @@ impl Ob1 {
     /// Whether every send has left and been acknowledged. Those that wait for a receive that was
     /// never posted do not count.
     pub fn drain(&mut self) -> bool {
-        let moving = |(_, outgoing): (_, &super::transfer::Outgoing)| {
-            outgoing.queued || outgoing.chunks.is_some()
-        };
-        let mut drained = !self.core.sends.iter().any(moving);
+        let mut drained = true;
         for partner in self.partners.all() {
             let acknowledged = partner
                 .channel
@@ -164,8 +164,10 @@ impl Ob1 {
                 self.core.watch(partner);
             }
             drained &= acknowledged && (partner.control.is_empty() || partner.failed);
+            drained &= partner.backlog.is_empty() && partner.cleared.is_empty();
         }
-        drained
+        // This scan comes last, since a wait repeats it in every round.
+        drained && (self.core.sends.iter()).all(|(_, outgoing)| outgoing.chunks.is_none())
     }
 
     /// From now on a connection that ends is no fault.
@@ -180,10 +182,23 @@ impl Ob1 {
             .modules
             .drain(..)
             .for_each(Module::close);
+        self.cut_off("MPI has been finalised in this process".to_owned());
+        self.core.matcher.shrink();
+    }
+
+    /// Fails every request, now and from now on. No module may touch their buffers any more.
+    pub(super) fn cut_off(&mut self, cause: String) {
         for partner in self.partners.all() {
             (partner.channel, partner.express, partner.failed) = (None, None, true);
         }
-        self.core.matcher.shrink();
+        let core = &mut self.core;
+        (self.cm, core.cut_off, core.failures) = (None, true, vec![(core.rank, cause)]);
+        core.requests.fail_all(Status::failed(core.rank));
+        if core.direct.pattern().is_some() {
+            core.direct.fail(core.rank);
+        }
+        core.agenda.chores.clear();
+        (core.agenda.new_failure, core.agenda.stirred) = (true, true);
     }
 }
 
@@ -387,6 +402,6 @@ impl Core {
         self.failures
             .iter()
             .map(|&(peer, _)| peer)
-            .find(|&peer| peers.contains(&Peer(peer)))
+            .find(|&peer| self.cut_off || peers.contains(&Peer(peer)))
     }
 }

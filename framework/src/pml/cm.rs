@@ -20,6 +20,8 @@ pub(super) struct Cm {
     pending: FxHashMap<RequestId, Box<Operation>>,
     /// The module's handles of claimed messages.
     claims: Slab<u64>,
+    /// Why the latest operation with each peer failed. Later ones may well succeed.
+    causes: FxHashMap<u32, String>,
 }
 
 struct Operation {
@@ -35,6 +37,10 @@ struct Operation {
 impl Cm {
     pub fn operation(&self, request: RequestId) -> Option<Pending> {
         self.pending.get(&request)?.shown
+    }
+
+    pub fn latest_failure(&self, peer: u32) -> Option<String> {
+        self.causes.get(&peer).cloned()
     }
 
     pub fn operations(&self) -> impl Iterator<Item = Pending> {
@@ -69,6 +75,7 @@ impl Ob1 {
             module,
             pending: FxHashMap::default(),
             claims: Slab::new(),
+            causes: FxHashMap::default(),
         }));
         self.core.direct.forbid();
         (0..size).try_for_each(|peer| self.path(peer).map(drop))
@@ -164,6 +171,9 @@ impl Ob1 {
     /// # Safety
     /// The buffer must stay writable until the request ends.
     pub unsafe fn receive_claimed(&mut self, message: u32, buffer: &Buffer) -> RequestId {
+        if self.core.cut_off {
+            return self.core.requests.finished(Status::failed(self.core.rank));
+        }
         // SAFETY: the caller's promise is the same.
         unsafe {
             match self
@@ -270,10 +280,21 @@ impl Ob1 {
 
     #[cold]
     fn cm_failure(&mut self, peer: u32, cause: impl std::fmt::Display) -> Status {
-        self.core.failures.retain(|(failed, _)| *failed != peer);
-        self.core
-            .failures
-            .push((peer, format!("PML cm, rank {peer}: {cause}")));
+        let cause = format!("PML cm, rank {peer}: {cause}");
+        self.cm().causes.insert(peer, cause);
         Status::failed(peer)
+    }
+
+    /// Fails everything, since the only module will never complete anything again.
+    #[cold]
+    pub(super) fn cm_lose(&mut self, module: &Module, cause: &trunkline_plugin_sdk::Error) {
+        module.retire();
+        // The module was never told to let go of these.
+        std::mem::forget(std::mem::take(&mut self.cm().pending));
+        self.cut_off(format!(
+            "rank {} has lost {}, the only transport of the PML cm: {cause}",
+            self.core.rank,
+            module.label()
+        ));
     }
 }

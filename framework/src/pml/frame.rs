@@ -48,15 +48,19 @@ pub(super) enum Kind {
     Ack,
     /// Between jobs: a hello, a goodbye or its retraction. High: which.
     Courtesy,
+    /// To a sender that is held back: a receive wants such a message. Slot and high: the pattern.
+    Want,
+    /// Answers a `Want`: such a message is queued. Slot and high: the same pattern.
+    Found,
 }
 
 impl Kind {
     #[inline]
     pub fn of(header: Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 13] = [
+        const ALL: [Kind; 15] = [
             Eager, Start, More, Clear, Done, Cancel, Cancelled, Credit, Receipt, Resend, Chunk,
-            Ack, Courtesy,
+            Ack, Courtesy, Want, Found,
         ];
         ALL.get((header.low & 0xf) as usize).copied()
     }

@@ -25,7 +25,9 @@ mod send;
 pub mod simulation;
 mod transfer;
 mod upcalls;
+mod wants;
 
+pub(crate) use budget::Activity;
 pub(crate) use frame::{Envelope, Pattern};
 pub(crate) use inspect::Pending;
 pub(crate) use rdma::{Keys, Registrations};
@@ -99,6 +101,7 @@ struct Core {
     pending: VecDeque<(u8, Token)>,
     next_stamp: u32,
     budget: budget::Budget,
+    wants: wants::Wants,
     bursts: burst::Bursts,
     agenda: Agenda,
     wire: channel::Wire,
@@ -108,6 +111,8 @@ struct Core {
     rank: u32,
     /// Why each failed peer was given up.
     failures: Vec<(u32, String)>,
+    /// No peer can be reached any more, for the reason that `failures` gives for this process.
+    cut_off: bool,
     /// The module whose upcalls are arriving.
     polled: u8,
     /// Everybody has drained, so a connection that ends is no fault.
@@ -148,6 +153,7 @@ impl Ob1 {
                 pending: VecDeque::new(),
                 next_stamp: 0,
                 budget: budget::Budget::new(0, 0),
+                wants: wants::Wants::new(),
                 bursts: burst::Bursts::new(),
                 agenda: Agenda {
                     due: false,
@@ -166,6 +172,7 @@ impl Ob1 {
                 guests: guests::Guests::new(),
                 rank: 0,
                 failures: Vec::new(),
+                cut_off: false,
                 polled: 0,
                 closing: false,
             },

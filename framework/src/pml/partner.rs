@@ -3,6 +3,7 @@
 use super::burst::Burst;
 use super::channel::{Channel, Inbound};
 use super::rdma::Attempt;
+use super::wants::{Sought, Starved};
 use super::{Core, Ob1, RANK_BITS};
 use crate::bml::{Health, Path};
 use crate::loader::Module;
@@ -68,10 +69,15 @@ pub(super) struct Partner {
     /// The receives into which a module is writing a chunk, with that module.
     pub placements: Vec<(u8, u32)>,
     pub burst: Burst,
+    /// How many bytes of the peer's unexpected messages are kept even over the budget.
+    pub allowance: usize,
+    /// Present while we withhold the peer's credit.
+    pub starved: Option<Box<Starved>>,
+    /// What the peer wants of us while it withholds our credit.
+    pub sought: Option<Box<Sought>>,
     /// When a peer without hope is given up.
     pub doomed_at: Option<Duration>,
     pub failed: bool,
-    pub starved: bool,
     pub sending: bool,
     /// A timer may be needed, although the primary link is up.
     pub timed: bool,
@@ -161,6 +167,16 @@ impl Partner {
         self.granted - self.credit as i64 - self.used as i64
     }
 
+    /// Takes a send out of the backlog. Programs cancel from either end, so the search is at both.
+    pub fn unqueue(&mut self, send: u32) {
+        let places = 0..self.backlog.len();
+        let mut places = places.clone().zip(places.rev()).flat_map(<[_; 2]>::from);
+        if let Some(place) = places.find(|&place| self.backlog[place] == send) {
+            self.backlog.remove(place);
+            self.sought.iter_mut().for_each(|it| it.note_removal(place));
+        }
+    }
+
     /// Opens or closes the express lane, after the queues or the links have changed.
     pub fn update_express(&mut self) {
         let open =
@@ -186,7 +202,7 @@ impl Core {
         if partner.channel.is_some() {
             return Ok(());
         }
-        if partner.failed {
+        if partner.failed || self.cut_off {
             return Err(Error::new(self.failure(partner.index)));
         }
         let (process, card) = self.look_up(partner.index)?;
@@ -232,7 +248,7 @@ impl Core {
     }
 
     fn failure(&self, peer: u32) -> String {
-        let failure = self.failures.iter().find(|(failed, _)| *failed == peer);
+        let failure = (self.failures.iter()).find(|(failed, _)| self.cut_off || *failed == peer);
         failure.map_or_else(
             || format!("rank {peer} has failed"),
             |(_, cause)| cause.clone(),
@@ -256,7 +272,7 @@ impl Ob1 {
         if let Ok(path) = self.path(peer) {
             return Ok(path.route());
         }
-        if self.partners.get(peer).failed {
+        if self.partners.get(peer).failed || self.core.cut_off {
             return Err(Error::new(self.failure(peer)));
         }
         let (process, card) = self.core.look_up(peer)?;
@@ -280,9 +296,10 @@ impl Ob1 {
         self.partners.index_of(id)
     }
 
-    /// Why a peer was given up.
+    /// Why a peer was given up, or why an operation with it failed.
     pub fn failure(&self, peer: u32) -> String {
-        self.core.failure(peer)
+        let cause = self.cm.as_ref().and_then(|cm| cm.latest_failure(peer));
+        cause.unwrap_or_else(|| self.core.failure(peer))
     }
 
     /// One of `peers` that has been given up.

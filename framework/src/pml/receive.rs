@@ -106,7 +106,9 @@ impl Ob1 {
             core.matcher.peek_message(pattern)
         };
         let Some(id) = found else {
-            core.budget.probed = true;
+            if !core.budget.starved.is_empty() {
+                core.wants.note_probe(pattern);
+            }
             return core
                 .failed_among(core.matcher.senders(pattern))
                 .map(|peer| (None, Status::failed(peer)));
@@ -229,16 +231,10 @@ impl Core {
 
     /// Drops a message whose sender withdraws it, unless it has been matched.
     pub(super) fn take_cancel(&mut self, partner: &mut Partner, send: u32) {
-        let found = self.arrivals.all.iter().find(|(_, arrival)| {
-            let announced = arrival
-                .start
-                .as_ref()
-                .is_some_and(|(start, _)| start.send == Some(send));
-            announced && arrival.peer == partner.index && !arrival.claimed
-        });
-        if let Some((id, arrival)) = found {
-            self.matcher.withdraw_message(arrival.context, id as u32);
-            self.discard_arrival(partner, id as u32);
+        if let Some(id) = self.arrivals.announced(partner.index, send) {
+            let context = self.arrivals.all[id as usize].context;
+            self.matcher.withdraw_message(context, id);
+            self.discard_arrival(partner, id);
             self.queue_control(
                 partner,
                 Control::bare(Kind::Cancelled.header(0, send.into())),

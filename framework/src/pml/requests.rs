@@ -193,14 +193,31 @@ impl Requests {
         }
     }
 
+    /// Ends every request that is under way.
+    pub fn fail_all(&mut self, status: Status) {
+        for id in 0..self.capacity() {
+            if !matches!(self.phase(id), Phase::Free | Phase::Done) {
+                self.complete(id, status);
+            }
+        }
+    }
+
+    /// How many requests have existed at once.
+    pub fn capacity(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    /// What a receive waits for, unless it has been matched.
+    pub fn pattern(&self, id: RequestId) -> Option<Pattern> {
+        match self.phase(id) {
+            Phase::Posted(pattern) => Some(pattern),
+            _ => None,
+        }
+    }
+
     /// Every receive that waits for its message.
     pub fn posted(&self) -> impl Iterator<Item = (RequestId, Pattern)> {
-        (0..)
-            .zip(&self.slots)
-            .filter_map(|(id, slot)| match slot.phase {
-                Phase::Posted(pattern) => Some((id, pattern)),
-                _ => None,
-            })
+        (0..self.capacity()).filter_map(|id| Some((id, self.pattern(id)?)))
     }
 }
 

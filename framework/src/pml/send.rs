@@ -121,7 +121,7 @@ impl Ob1 {
         if !outgoing.announced {
             (outgoing.queued, outgoing.awaited, outgoing.status) =
                 (false, false, Status::CANCELLED);
-            partner.backlog.retain(|&queued| queued != send);
+            partner.unqueue(send);
             self.core.settle_send(send);
         } else if outgoing.awaited && outgoing.chunks.is_none() {
             self.core
@@ -221,6 +221,9 @@ impl Core {
     fn push_backlog(&mut self, partner: &mut Partner) -> bool {
         while let Some(&send) = partner.backlog.front() {
             if !self.sends[send as usize].announced && partner.credit <= 0 {
+                if partner.sought.is_some() {
+                    self.answer_wants(partner);
+                }
                 break;
             }
             if !self.push_message(partner, send) {
@@ -337,8 +340,10 @@ impl Core {
         };
         outgoing.awaited = false;
         outgoing.status.cancelled = cancelled;
-        if outgoing.chunks.take().is_some() {
-            partner.cleared.retain(|&cleared| cleared != send);
+        if let Some(chunks) = outgoing.chunks.take() {
+            if chunks.queued {
+                partner.cleared.retain(|&cleared| cleared != send);
+            }
             for link in partner
                 .channel
                 .iter_mut()

@@ -114,6 +114,8 @@ impl Core {
             Kind::Resend => self.take_resend(partner, header.high as u32),
             Kind::Chunk => self.take_chunk(partner, header, payload),
             Kind::Courtesy => self.take_courtesy(partner, header),
+            Kind::Want => self.take_want(partner, header),
+            Kind::Found => Self::take_found(partner, header),
             Kind::Ack => self.take_ack(partner, header),
         }
         !self.agenda.chores.is_empty() || !partner.control.is_empty()
@@ -122,6 +124,7 @@ impl Core {
     fn take_credit(&mut self, partner: &mut Partner, header: Header) {
         let (granted, expected) = halves(header.high);
         partner.add_credit(granted);
+        partner.sought = None;
         partner
             .channel
             .iter_mut()

@@ -131,6 +131,9 @@ impl Engine {
         if thorough {
             self.thorough_at = now + THOROUGH_INTERVAL;
             self.timer_at = self.pml.tick(now);
+            if self.pml.is_stalled_by_budget() {
+                (self.pml).relieve_stall(self.vigil.activity(), self.vigil.is_overseen());
+            }
             self.cool(now);
             if now >= self.vigil.attend_at {
                 self.attend(now);

@@ -170,6 +170,14 @@ impl Drowsy {
         Some(Self(role))
     }
 
+    /// Sleeps only if this thread watches the modules, since parking has no end of its own.
+    pub fn sleep_at_most(mut self, time: Duration) {
+        if let Role::Sleeper(watch) = &mut self.0 {
+            watch.limit(Some(time));
+            sleep_on(watch);
+        }
+    }
+
     pub fn sleep(self) {
         match &self.0 {
             Role::Parked(seen) => drop(MORNING.wait_while(mornings(), |now| now == seen)),

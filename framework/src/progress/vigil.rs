@@ -3,7 +3,7 @@
 use super::{Engine, with_engine};
 use crate::guarded::is_shared;
 use crate::oversight::{self, Subject, Topic, threads};
-use crate::pml::{Ob1, Pending};
+use crate::pml::{Activity, Ob1, Pending};
 use crate::{is_threaded, launcher};
 use slab::Slab;
 use std::ops::Range;
@@ -27,6 +27,8 @@ pub(super) struct Vigil {
     still: (u64, Duration),
     /// The launcher has heard of a stall since its last inquiry.
     told: bool,
+    /// The mark at that inquiry.
+    answered: Option<u64>,
 }
 
 struct LongWait {
@@ -46,12 +48,24 @@ impl Vigil {
             begun: 0,
             still: (0, Duration::ZERO),
             told: !overseen,
+            answered: None,
         }
     }
 
     /// How long a sleep may last, if a stall is to be noticed.
     pub fn longest_sleep(&self) -> Option<Duration> {
         (!self.told).then_some(STALL)
+    }
+
+    pub fn is_overseen(&self) -> bool {
+        self.attend_at != Duration::MAX
+    }
+
+    pub fn activity(&self) -> Activity {
+        match self.long_waits.iter().next() {
+            Some((_, wait)) if !is_shared() => Activity::Blocked(wait.topic),
+            _ => Activity::Unknown,
+        }
     }
 
     pub fn note_look(&mut self, wait: &Enlisted) {
@@ -119,13 +133,17 @@ impl Engine {
             Ok(())
         });
         (self.vigil.told, self.vigil.still.1) = (false, now);
+        // The launcher asks twice in a row only if every rank was waiting the first time.
+        if self.vigil.answered.replace(self.mark()) == Some(self.mark()) {
+            self.pml.end_standstill();
+        }
         // Every waiter must look again before the next snapshot.
         self.pml.stir();
     }
 
     /// Makes the next thorough round look at the launcher.
     pub(super) fn attend_soon(&mut self) {
-        if self.vigil.attend_at != Duration::MAX {
+        if self.vigil.is_overseen() {
             self.vigil.attend_at = Duration::ZERO;
         }
     }

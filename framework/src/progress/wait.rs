@@ -137,21 +137,37 @@ pub(crate) fn catch_up() {
 
 /// A round on behalf of so many `calls`, which were made `to_poll` or for work of their own.
 fn poll_for_calls(calls: u32, to_poll: bool) {
-    let yielded_at = with_engine(|engine| {
+    let (is_spinning, may_yield, is_crowded, now) = with_engine(|engine| {
         engine.pml.flush();
         let polled = engine.poll(ABSENCE_COST);
         let busy = polled | engine.take_activity();
         let now = engine.pace.polled_at;
-        let spins = engine.pace.is_spinning(calls, busy) && engine.contention.allows_yield(now);
-        let is_crowded = to_poll && !polled && engine.patience.spins == 0;
-        (spins || is_crowded).then_some((now, spins))
+        (
+            engine.pace.is_spinning(calls, busy),
+            engine.contention.allows_yield(now),
+            to_poll && !polled && engine.patience.spins == 0,
+            now,
+        )
     });
     tasks::run();
-    if let Some((before, spins)) = yielded_at {
+    if is_spinning && may_yield {
         std::thread::yield_now();
-        if spins {
-            with_engine(|engine| engine.contention.note_yield(before, engine.pml.now()));
-        }
+        with_engine(|engine| engine.contention.note_yield(now, engine.pml.now()));
+    } else if is_spinning && to_poll {
+        nap();
+    } else if is_crowded {
+        std::thread::yield_now();
+    }
+}
+
+/// Gives the processor up where a yield would lose it for a whole time slice. An event ends the
+/// nap, and one that the program has yet to notice is late by no more than its length.
+#[cold]
+fn nap() {
+    const NAP: Duration = Duration::from_micros(200);
+    if let Some(drowsy) = Drowsy::begin() {
+        tasks::run();
+        drowsy.sleep_at_most(NAP);
     }
 }
 

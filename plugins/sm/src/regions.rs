@@ -4,6 +4,13 @@ use crate::module::{Sm, remote};
 use trunkline_plugin_sdk::abi::Region;
 use trunkline_plugin_sdk::{Endpoint, Regions, Result};
 
+impl Drop for Sm {
+    /// Regions that were not released stay mapped, since their holders may still read them.
+    fn drop(&mut self) {
+        self.regions.drain(..).for_each(std::mem::forget);
+    }
+}
+
 impl Regions for Sm {
     fn create(&mut self, len: usize) -> Result<Region> {
         let (key, mapping) = self.exchange.offer(len.max(1))?;

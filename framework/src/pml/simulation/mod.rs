@@ -255,6 +255,32 @@ fn the_budget_grows_for_a_receive_behind_the_flood() {
     assert!(pair.world.notices.lock().unwrap()[0].contains("pml_ob1_unexpected_budget"));
 }
 
+#[test]
+fn a_receive_that_the_flood_cannot_serve_gets_no_room() {
+    let settings = Settings {
+        budget: 64 << 10,
+        ..SETTINGS
+    };
+    for rails in [[STREAM], [MEMORY]] {
+        let mut pair = Pair::new(1, &rails, settings);
+        (0..600).for_each(|tag| _ = pair.send(0, tag, 250, false));
+        let standing = pair.receive(1, 600, (600, 8), 8);
+        (0..5000).for_each(|_| pair.step());
+        assert!(pair.ranks[1].core.arrivals.bytes < settings.budget + 2 * settings.window as usize);
+
+        // The sender remembers what is wanted, also across a cancellation.
+        pair.cancel(500);
+        pair.send(0, 600, 8, false);
+        while pair.operations[standing].status.is_none() {
+            pair.step();
+        }
+        for tag in (0..600).filter(|&tag| tag != 500) {
+            pair.receive(1, -1, (tag, 250), 250);
+        }
+        pair.finish();
+    }
+}
+
 /// Virtual time for a second large message, on rails that all report the same bandwidth.
 fn striping_time(byte_times: &[u64]) -> f64 {
     let figures = Figures {
