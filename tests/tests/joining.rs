@@ -153,6 +153,18 @@ fn a_server_outlives_clients_that_die() {
 }
 
 #[test]
+fn collectives_with_a_dead_job_fail_on_every_survivor() {
+    for btl in TRANSPORTS {
+        let job = Job::new(program("bereaved")).ranks(3).mca("btl", btl);
+        let mut server = job.start();
+        let mut client = alone("bereaved", &[&port_of(&mut server)]);
+        let client = run(client.env("TRUNKLINE_MCA_btl", btl));
+        assert!(client.status.signal().is_some(), "{client}");
+        assert!(server.wait().success().stdout.ends_with("ok\n"));
+    }
+}
+
+#[test]
 fn strangers_do_not_disturb_a_port_and_a_stale_one_is_an_error() {
     let (server, port, name) = service("strangers", 1, "self,sm");
     let tcp_port: u16 = port.split('/').nth(3).unwrap().parse().unwrap();

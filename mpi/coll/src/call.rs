@@ -49,10 +49,10 @@ impl<'a> Call<'a> {
 
     #[inline]
     fn inter(&self) -> Option<Inter<'a>> {
-        let remote = Link::new(self.coll.remote.as_ref()?, self.ticket.tag);
+        let remote = self.coll.remote.as_ref()?;
         Some(Inter {
-            local: self.link(),
-            remote,
+            local: self.link().opposite(remote),
+            remote: Link::new(remote, self.ticket.tag).opposite(&self.coll.team),
         })
     }
 

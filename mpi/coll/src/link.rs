@@ -17,6 +17,8 @@ pub(crate) const TAGS_PER_CALL: u64 = 2;
 #[derive(Clone, Copy)]
 pub(crate) struct Link<'a> {
     pub team: &'a Team,
+    /// The other group of an intercommunicator, without which this team's part cannot end either.
+    opposite: Option<&'a Team>,
     /// The team's ranks that take part, if not all do.
     members: Option<&'a [u32]>,
     tag: i32,
@@ -36,10 +38,18 @@ impl<'a> Link<'a> {
         let (rank, size) = (team.rank() as usize, team.size() as usize);
         Self {
             team,
+            opposite: None,
             members: None,
             tag,
             rank,
             size,
+        }
+    }
+
+    pub fn opposite(self, team: &'a Team) -> Self {
+        Self {
+            opposite: Some(team),
+            ..self
         }
     }
 
@@ -104,7 +114,7 @@ impl<'a> Link<'a> {
     /// given up.
     #[inline]
     pub fn finish(&self, mut request: Request) -> impl Future<Output = Result> + use<'a> {
-        let team = self.team;
+        let (team, opposite) = (self.team, self.opposite);
         let mut failure = None;
         poll_fn(move |context| {
             loop {
@@ -114,7 +124,7 @@ impl<'a> Link<'a> {
                 if failure.is_some() {
                     return Poll::Pending;
                 }
-                failure = team.fault();
+                failure = team.fault().or_else(|| opposite?.fault());
                 if failure.is_none() {
                     return Poll::Pending;
                 }

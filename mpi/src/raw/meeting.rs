@@ -161,7 +161,7 @@ impl Meeting {
         let sends: Vec<Request> = parcels.iter().map(send).collect();
         let mut finished = pin!(async {
             for send in sends {
-                Status::check(send.await)?;
+                self.finish(send).await?;
             }
             self.allgather([]).await
         });

@@ -121,15 +121,13 @@ fn introduce(
         news.push(shared);
         Ok(news)
     };
-    let news = if group.rank() == Some(leader) {
-        swap()
-    } else {
-        Ok(Vec::new())
-    };
+    let is_leader = group.rank() == Some(leader);
+    let news = if is_leader { swap() } else { Ok(Vec::new()) };
     // A leader that failed sends an empty list, so that its group does not wait for ever.
     let told = news.clone().unwrap_or_default();
-    let mut told = block_on(Meeting::new(group, occasion)?.broadcast(leader as usize, told))?;
-    news?;
+    let told = block_on(Meeting::new(group, occasion)?.broadcast(leader as usize, told));
+    // The other leader counts on this one, which therefore goes on although a member has died.
+    let mut told = if is_leader { news } else { told }?;
     let Some(shared) = told.pop() else {
         fail!(
             Other,

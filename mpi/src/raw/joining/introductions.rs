@@ -103,22 +103,26 @@ impl Side<'_> {
             Some(_) => None,
             None => Some((self.leader as u32, wrap(&encode(&part))?)),
         };
-        let parcels = block_on(self.meeting.deliver(parcel.as_slice()))?;
+        let parcels = block_on(self.meeting.deliver(parcel.as_slice()));
         let (root, leader) = (self.leader as usize, self.group.peer(self.leader)?);
         let Some(bridge) = &mut self.bridge else {
+            parcels?;
             let news = block_on(self.meeting.broadcast(root, Vec::new()))?;
             return decode(&unwrap(leader, &news)?);
         };
         let senders = self.group.members().filter(|&member| member != leader);
-        let mut parts: Vec<Result<T>> = (senders.zip(&parcels))
-            .map(|(sender, parcel)| decode(&unwrap(sender, parcel)?))
-            .collect();
-        parts.insert(root, part);
-        let own: Result<Vec<T>> = parts.into_iter().collect();
+        let own: Result<Vec<T>> = parcels.and_then(|parcels| {
+            let mut parts: Vec<Result<T>> = (senders.zip(&parcels))
+                .map(|(sender, parcel)| decode(&unwrap(sender, parcel)?))
+                .collect();
+            parts.insert(root, part);
+            parts.into_iter().collect()
+        });
         let bridge = bridge.as_mut().map_err(|error| error.clone());
         let theirs = bridge.and_then(|bridge| decode(&bridge.swap(&encode(&own))?));
         let news = own.and_then(|own| Ok([own, theirs?]));
-        block_on(self.meeting.broadcast(root, wrap(&encode(&news))?))?;
+        // A death that fails this also fails the next step, in which the other leader hears of it.
+        let _told = block_on(self.meeting.broadcast(root, wrap(&encode(&news))?));
         news
     }
 }
