@@ -2,8 +2,9 @@
 
 use std::mem;
 
-use trunkline::raw::{self, Error, RequestList, Result, Selected};
+use trunkline::raw::{self, Error, RequestList, Result, Selected, is_threaded, progress};
 
+use crate::abi::Word;
 use crate::abi::constants::F_ERROR;
 use crate::argument::{Arg, Array, Slot};
 use crate::codes;
@@ -11,22 +12,35 @@ use crate::kinds::{Flag, Index, Null, Request, Size, Status, Statuses};
 
 #[inline(always)]
 pub fn wait(request: Slot<Request>, status: Status) -> Result<()> {
+    Request::await_unlocked(request.current()?.word);
+    complete(request, status)
+}
+
+#[inline(always)]
+fn complete(request: Slot<Request>, status: Status) -> Result<()> {
     status.report(Request::with(&request, |it| status.expecting(it).wait())?)
 }
 
 #[inline(always)]
 pub fn test(request: Slot<Request>, flag: Slot<Flag>, status: Status) -> Result<()> {
     flag.set(false)?;
-    let Some(outcome) = Request::with(&request, |it| status.expecting(it).test())? else {
+    let handle = request.current()?;
+    Request::check(handle)?;
+    if !Request::poll(handle.word) {
         return Ok(());
-    };
+    }
     flag.set(true)?;
-    status.report(outcome)
+    complete(request, status)
 }
 
 pub fn get_status(request: Arg, status: Status) -> Result<bool> {
     Request::check(request)?;
-    let (outcome, _) = Request::lend(request.word, |it| status.expecting(it).get_status());
+    if !Request::share(request.word, |request| request.is_complete()) {
+        progress();
+    }
+    let outcome = Request::share(request.word, |request| {
+        (request.is_complete()).then(|| status.expecting(request).get_status())?
+    });
     Ok(outcome
         .map(|outcome| status.report(outcome))
         .transpose()?
@@ -38,7 +52,9 @@ pub fn free(request: Slot<Request>) -> Result<()> {
 }
 
 pub fn cancel(request: Slot<Request>) -> Result<()> {
-    Request::with(&request, raw::Request::cancel)?
+    let handle = request.current()?;
+    Request::check(handle)?;
+    Request::share(handle.word, raw::Request::cancel)
 }
 
 pub fn start(request: Slot<Request>) -> Result<()> {
@@ -56,6 +72,11 @@ impl Handles {
         }
         Ok(Self(handles, count))
     }
+
+    #[inline(always)]
+    fn word(&self, index: usize) -> Word {
+        self.0.slot(index).current().map_or(0, |handle| handle.word)
+    }
 }
 
 impl RequestList for Handles {
@@ -66,11 +87,10 @@ impl RequestList for Handles {
 
     #[inline(always)]
     fn with<R>(&mut self, index: usize, body: impl FnOnce(&mut raw::Request) -> R) -> R {
-        let slot = self.0.slot(index);
-        let (result, used_up) = Request::lend(slot.current().map_or(0, |handle| handle.word), body);
+        let (result, used_up) = Request::lend(self.word(index), body);
         if used_up {
             // This fails only for a null pointer, which `new` refused.
-            let _ = slot.set(Null);
+            let _ = self.0.slot(index).set(Null);
         }
         result
     }
@@ -119,7 +139,12 @@ pub fn start_all(count: usize, handles: Array<Request>) -> Result<()> {
 #[inline(always)]
 pub fn wait_all(count: usize, handles: Array<Request>, statuses: Statuses) -> Result<()> {
     let mut outcomes = Outcomes::new(statuses);
-    Handles::new(count, handles)?.wait_all(|_, outcome| outcomes.push(outcome));
+    let mut handles = Handles::new(count, handles)?;
+    if is_threaded() {
+        // Other threads may use each handle until the call is about to return.
+        (0..count).for_each(|index| Request::await_completion(handles.word(index)));
+    }
+    handles.wait_all(|_, outcome| outcomes.push(outcome));
     outcomes.finish()
 }
 

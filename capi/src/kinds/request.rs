@@ -4,11 +4,12 @@
 //! the bits `11`, 12 bits for the id of its communicator and 18 for its own number. Requests
 //! that do not fit, and all other operations, are in the table.
 
-use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use trunkline::raw::{self, Class, Completer, Partitioned, Result};
+use trunkline::raw::{
+    self, Class, Completer, Guarded, Partitioned, Result, is_threaded, progress, wait_as,
+};
 
 use super::Null;
 use crate::abi::Word;
@@ -35,33 +36,33 @@ const PLAIN: Word = 0b11;
 const FROM_NOBODY: Word = 0x6c00_0001;
 
 /// A request in the table.
+///
+/// While one thread waits for it or tests it, others may cancel it or ask for its status. So a wait
+/// takes the lock only for each look.
 pub struct Stored {
-    request: UnsafeCell<raw::Request>,
-    /// What other threads may use while one waits for the request.
+    request: Guarded<raw::Request>,
+    /// These need no lock, which the program's callbacks must not be kept waiting for.
     completer: Option<Completer>,
     partitions: Option<Partitioned>,
-    /// The handle lasts until the request is gone and, if it is generalised, was completed.
-    holds: AtomicU8,
+    /// The handle lasts until the request is gone, no thread is cancelling it and, if it is
+    /// generalised, it was completed.
+    holds: AtomicU32,
 }
-
-// SAFETY: MPI forbids two threads to complete, start or free one request at once, and only those
-// calls reach into the cell.
-unsafe impl Sync for Stored {}
 
 impl Stored {
     #[inline(never)]
     fn insert(request: raw::Request) -> Result<Word> {
         let completer = request.operation::<Completer>().cloned();
         REQUESTS.insert(Self {
-            holds: AtomicU8::new(1 + u8::from(completer.is_some())),
+            holds: AtomicU32::new(1 + u32::from(completer.is_some())),
             completer,
             partitions: request.operation::<Partitioned>().cloned(),
-            request: UnsafeCell::new(request),
+            request: Guarded::new(request),
         })
     }
 
     fn release(handle: Word) {
-        // Pairs with itself in the other holder, whose uses of the entry then precede its removal.
+        // Pairs with itself in the other holders, whose uses of the entry then precede its removal.
         let was_last = |stored: &Self| stored.holds.fetch_sub(1, Ordering::AcqRel) == 1;
         if REQUESTS.find(handle).is_some_and(was_last) {
             REQUESTS.take(handle);
@@ -119,23 +120,66 @@ impl Request {
 
     #[inline(never)]
     fn lend_other<R>(handle: Word, body: impl FnOnce(&mut raw::Request) -> R) -> (R, bool) {
-        let stored = REQUESTS.find(handle);
-        let mut unstored = if handle == FROM_NOBODY {
-            raw::Request::FROM_NOBODY
-        } else {
-            raw::Request::NULL
+        let run = |request: &mut raw::Request| {
+            let existed = !request.is_null();
+            (body(request), existed && request.is_null())
         };
-        // SAFETY: see `impl Sync for Stored`.
-        let request = stored.map_or(&mut unstored, |stored| unsafe {
-            &mut *stored.request.get()
-        });
-        let existed = !request.is_null();
-        let result = body(request);
-        let used_up = existed && request.is_null();
+        let Some(stored) = REQUESTS.find(handle) else {
+            return run(&mut match handle {
+                FROM_NOBODY => raw::Request::FROM_NOBODY,
+                _ => raw::Request::NULL,
+            });
+        };
+        let (result, used_up) = stored.request.with(run);
         if used_up {
             Stored::release(handle);
         }
         (result, used_up)
+    }
+
+    /// Lends a request that another thread may be completing. `body` must not use it up.
+    pub fn share<R>(handle: Word, body: impl FnOnce(&mut raw::Request) -> R) -> R {
+        let Some(stored) = REQUESTS.find(handle).filter(|_| !is_plain(handle)) else {
+            return Self::lend(handle, body).0;
+        };
+        stored.holds.fetch_add(1, Ordering::Relaxed);
+        let result = match &stored.completer {
+            Some(completer) => body(&mut raw::Request::new(completer.clone())),
+            None => stored.request.with(body),
+        };
+        Stored::release(handle);
+        result
+    }
+
+    /// Whether the request is complete, after a round of progress if need be.
+    #[inline(always)]
+    pub fn poll(handle: Word) -> bool {
+        let is_complete = || Self::lend(handle, |request| request.is_complete()).0;
+        is_complete() || {
+            progress();
+            is_complete()
+        }
+    }
+
+    /// Waits until the request is complete, and leaves it for other threads to use.
+    #[inline]
+    pub fn await_completion(handle: Word) {
+        if is_plain(handle) {
+            Self::lend(handle, |request| request.await_completion());
+        } else if let Some(Stored { request, .. }) = REQUESTS.find(handle) {
+            wait_as(
+                || request.with(|request| request.subject()),
+                || request.with(|request| request.is_complete()).then_some(()),
+            );
+        }
+    }
+
+    /// Makes sure that a wait inside `lend` does not keep the lock from other threads.
+    #[inline(always)]
+    pub fn await_unlocked(handle: Word) {
+        if !is_plain(handle) && is_threaded() {
+            Self::await_completion(handle);
+        }
     }
 
     /// Like `lend`, but checks the handle, and makes it null if the request is used up.

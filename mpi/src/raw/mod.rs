@@ -62,7 +62,7 @@ pub use topology::{Cartesian, DistGraph, Edges, Graph, Topology, dims_create};
 pub use trunkline_datatype as datatype;
 pub use trunkline_datatype::{Buffer, Datatype, Op};
 pub use trunkline_framework::oversight::enter;
-pub use trunkline_framework::{Guarded, Job, Peer, Rail, Route};
+pub use trunkline_framework::{Guarded, Job, Peer, Rail, Route, is_threaded, progress, wait_as};
 pub use window::{Flavor, LockKind, Segment, Target, Window};
 #[cfg(fuzzing)]
 pub use {joining::fuzz_introductions, window::fuzz_order};

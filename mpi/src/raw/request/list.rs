@@ -30,6 +30,9 @@ pub trait RequestList {
     /// Waits for every request.
     #[inline]
     fn wait_all(&mut self, mut report: impl FnMut(usize, Result<Status>)) {
+        if self.count() == 0 {
+            tick();
+        }
         for index in 0..self.count() {
             report(index, self.with(index, Request::wait));
         }

@@ -178,7 +178,17 @@ impl Request {
         }
     }
 
-    fn subject(&self) -> Subject {
+    /// Waits for completion, and leaves the request as it is.
+    #[inline]
+    pub fn await_completion(&self) {
+        match &self.0 {
+            State::Plain(request, _) => request.await_end(),
+            _ => wait_as(|| self.subject(), || self.is_complete().then_some(())),
+        }
+    }
+
+    /// What the report of a stuck job says that a wait for it is for.
+    pub fn subject(&self) -> Subject {
         match &self.0 {
             State::Plain(request, _) => request.subject(),
             State::Other(operation) => operation.subject(),
