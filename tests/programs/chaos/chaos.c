@@ -1,23 +1,33 @@
 /* chaos SEED ROUNDS: runs the seed's traffic, and says how far it is so that faults can be timed. */
 #include "traffic.h"
 
-static void random_round(void)
+#include "cancellation.h"
+#include "polling.h"
+#include "uneven.h"
+
+static void random_round(int has_threads)
 {
-    void (*const rounds[])(void) = {exchange_messages, exchange_messages, run_collectives, access_window};
-    rounds[plan(COUNT(rounds))]();
+    void (*const rounds[])(void) = {
+        exchange_messages, exchange_messages, exchange_messages, exchange_messages,
+        run_collectives,   run_collectives,   access_window,     access_window,
+        pass_token,        receive_in_turns,  cancel_from_a_thread,
+    };
+    rounds[plan(COUNT(rounds) - !has_threads)]();
 }
 
 int main(int argc, char **argv)
 {
-    begin(MPI_THREAD_SINGLE);
+    uint64_t seed = argc == 3 ? strtoull(argv[1], NULL, 10) : 0;
+    int has_threads = seed % 2;
+    begin(has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     CHECK(argc == 3);
-    model_begin(strtoull(argv[1], NULL, 10));
+    model_begin(seed);
     for (int round = 0; round < atoi(argv[2]); round++) {
         if (rank == 0) {
             printf("round %d\n", round);
             fflush(stdout);
         }
-        random_round();
+        random_round(has_threads);
     }
     model_end();
     return end();
