@@ -1,4 +1,5 @@
-/* chaos SEED ROUNDS: runs the seed's traffic, and says how far it is so that faults can be timed. */
+/* chaos SEED ROUNDS SMALL_BUDGET: runs the seed's traffic, and says how far it is so that faults can
+ * be timed. */
 #include "traffic.h"
 
 #include "cancellation.h"
@@ -17,10 +18,12 @@ static void random_round(int has_threads)
 
 int main(int argc, char **argv)
 {
-    uint64_t seed = argc == 3 ? strtoull(argv[1], NULL, 10) : 0;
+    if (argc != 4)
+        return 2;
+    uint64_t seed = strtoull(argv[1], NULL, 10);
+    has_small_budget = atoi(argv[3]);
     int has_threads = seed % 2;
     begin(has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
-    CHECK(argc == 3);
     model_begin(seed);
     for (int round = 0; round < atoi(argv[2]); round++) {
         if (rank == 0) {

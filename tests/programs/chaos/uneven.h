@@ -3,6 +3,8 @@
 
 enum { PIECE = 4000, PIECES_A_TURN = 8, MOST_GROWTH = 4 << 20 };
 
+static int has_small_budget;
+
 static long heap_in_use(void)
 {
     struct mallinfo2 heap = mallinfo2();
@@ -11,8 +13,7 @@ static long heap_in_use(void)
 
 static void receive_in_turns(void)
 {
-    int is_tight = getenv("TRUNKLINE_MCA_pml_ob1_unexpected_budget") != NULL;
-    int receiver = plan(ranks), fast = (receiver + 1) % ranks, turns = is_tight ? 250 : 8;
+    int receiver = plan(ranks), fast = (receiver + 1) % ranks, turns = has_small_budget ? 250 : 8;
     const char *content = plan_content();
     char room[PIECE];
     MPI_Barrier(WORLD);

@@ -8,10 +8,11 @@ pub const HOSTS: usize = 3;
 pub const RAILS: [&str; 2] = ["eth0", "eth1"];
 pub const ROUNDS: usize = 24;
 
+const SMALL_BUDGET: (&str, &str) = ("pml_ob1_unexpected_budget", "64k");
 /// Parameters that move the protocols' switches or choose other code. Each is set in some jobs.
 const VARIATIONS: [(&str, &str); 9] = [
     ("pml", "csum"),
-    ("pml_ob1_unexpected_budget", "64k"),
+    SMALL_BUDGET,
     ("btl_sm_single_copy_mechanism", "none"),
     ("btl_sm_attach_through_proc", "0"),
     ("btl_sm_rdma_threshold", "16k"),
@@ -173,6 +174,10 @@ impl Scenario {
             ("bml_base_reconnect_timeout", "4"),
             ("plm_link_timeout", "4"),
         ]);
+    }
+
+    pub fn has_small_budget(&self) -> bool {
+        self.parameters.contains(&SMALL_BUDGET)
     }
 
     pub fn disaster(&self) -> Option<Fault> {
