@@ -56,7 +56,14 @@ impl Cluster {
             .env("TMPDIR", folder.path())
             .options(["-x", "TMPDIR", "--bind-to", "none", "--map-by", "node"])
             .options(["--oversubscribe", "-H", &names.join(",")])
-            .args([scenario.seed, ROUNDS as u64, scenario.has_small_budget().into()].map(|number| number.to_string()));
+            .args(
+                [
+                    scenario.seed,
+                    ROUNDS as u64,
+                    scenario.has_small_budget().into(),
+                ]
+                .map(|number| number.to_string()),
+            );
         for (name, value) in &scenario.parameters {
             job = job.mca(name, value);
         }
