@@ -70,6 +70,11 @@ fn a_call_returns_the_code_that_its_handler_leaves() {
 }
 
 #[test]
+fn strings_that_are_not_utf8_come_back_unchanged() {
+    check("arguments", &["latin_1"]);
+}
+
+#[test]
 fn error_handlers_may_throw() {
     if have("g++") {
         check("exceptions.cpp", &["communicators", "other_objects"]);

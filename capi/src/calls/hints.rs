@@ -4,7 +4,7 @@ use trunkline::raw::{Info, Result};
 
 use crate::abi::constants::MAX_INFO_KEY;
 use crate::argument::{Arg, Input, Slot};
-use crate::kinds::{self, INFOS, Null, Size, TextOut, open_info};
+use crate::kinds::{self, INFOS, Null, Size, TextOut, c_bytes, open_info};
 
 pub fn environment(argc: i32, argv: Arg) -> Result<Info> {
     let words = (0..argc.max(0) as usize).map(|index| argv.address_at(index));
@@ -43,12 +43,12 @@ pub fn get(info: Arg, key: &str, longest: usize, text: TextOut) -> Result<bool> 
 pub fn get_string(info: Arg, key: &str, capacity: Slot<Size>, text: TextOut) -> Result<bool> {
     look_up(info, key, |value| {
         text.write(value, capacity.get()?)?;
-        capacity.set(value.len() + 1)
+        capacity.set(c_bytes(value).len() + 1)
     })
 }
 
 pub fn value_length(info: Arg, key: &str, length: Slot<Size>) -> Result<bool> {
-    look_up(info, key, |value| length.set(value.len()))
+    look_up(info, key, |value| length.set(c_bytes(value).len()))
 }
 
 pub fn key_count(info: Arg) -> Result<usize> {

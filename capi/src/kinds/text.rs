@@ -18,8 +18,31 @@ impl Input for String {
         arg.require_address()?;
         // SAFETY: by the contract of `Arg`, a string that is not null is terminated.
         let text = unsafe { CStr::from_ptr(arg.pointer()) };
-        Ok(text.to_string_lossy().into_owned())
+        let mut decoded = Self::Value::new();
+        for chunk in text.to_bytes().utf8_chunks() {
+            decoded.push_str(chunk.valid());
+            decoded.extend(chunk.invalid().iter().filter_map(|&byte| escape(byte)));
+        }
+        Ok(decoded)
     }
+}
+
+/// C's strings need not be UTF-8. A byte that is not becomes one of Unicode's last characters,
+/// which are for private use, so that the program gets it back.
+fn escape(byte: u8) -> Option<char> {
+    char::from_u32(0x10_ff00 | u32::from(byte))
+}
+
+/// The bytes that C knows `text` by.
+pub fn c_bytes(text: &str) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(text.len());
+    for character in text.chars() {
+        match character as u8 {
+            byte @ 0x80.. if escape(byte) == Some(character) => bytes.push(byte),
+            _ => bytes.extend(character.encode_utf8(&mut [0; 4]).bytes()),
+        }
+    }
+    bytes
 }
 
 /// A program's character buffer.
@@ -43,6 +66,7 @@ impl TextOut {
             return Ok(0);
         };
         self.0.require_address()?;
+        let text = c_bytes(text);
         let length = text.len().min(room);
         // SAFETY: by the contract of `Arg` the buffer holds `capacity` bytes, and `length` is less.
         unsafe {

@@ -119,6 +119,21 @@ static void changed_code(void)
     CHECK(MPI_Send(NULL, -1, MPI_INT, 0, 0, WORLD) == MPI_SUCCESS);
 }
 
+static void latin_1(void)
+{
+    const char *word = "d\xe9j\xe0 \xc3\xa9";
+    char text[MPI_MAX_OBJECT_NAME];
+    int found, length = sizeof text;
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, word, word);
+    MPI_Info_get_string(info, word, &length, text, &found);
+    CHECK(found && length == 8 && strcmp(text, word) == 0);
+    MPI_Comm_set_name(WORLD, word);
+    MPI_Comm_get_name(WORLD, text, &length);
+    CHECK(length == 7 && strcmp(text, word) == 0);
+}
+
 static void late_tool(void)
 {
     int number, scope;
@@ -141,6 +156,7 @@ int main(int argc, char **argv)
     CASE(error_field)
     CASE(errors_without_an_object)
     CASE(changed_code)
+    CASE(latin_1)
     CASE(late_tool)
     return MPI_Finalize();
 }
