@@ -40,6 +40,15 @@ pub struct Table<T> {
     owned: PhantomData<T>,
 }
 
+/// A handle whose object is yet to come.
+pub struct Reserved(Word);
+
+impl Reserved {
+    pub fn handle(&self) -> Word {
+        self.0
+    }
+}
+
 impl<T: Object> Table<T> {
     const FIRST: Word = first_handle(T::NULL);
 
@@ -59,7 +68,7 @@ impl<T: Object> Table<T> {
     /// The object behind `handle`. The reference must not be kept beyond the call in progress.
     #[inline(always)]
     pub fn find(&self, handle: Word) -> Option<&T> {
-        // Acquire pairs with the release in `insert_with`.
+        // Acquire pairs with the release in `fill`.
         let object = self.slot(handle)?.load(Ordering::Acquire);
         // SAFETY: a slot is null or owns a box, and MPI forbids freeing a handle that a call uses.
         unsafe { object.as_ref() }
@@ -76,15 +85,25 @@ impl<T: Object> Table<T> {
 
     /// Adds an object that needs to know its own handle.
     pub fn insert_with(&self, make: impl FnOnce(Word) -> T) -> Result<Word> {
+        let reserved = self.reserve()?;
+        let handle = reserved.handle();
+        self.fill(reserved, make(handle));
+        Ok(handle)
+    }
+
+    /// A handle that names nothing until it is filled.
+    pub fn reserve(&self) -> Result<Reserved> {
         let index = lock(&self.vacancies).take().ok_or_else(|| {
             let advice = format!("{CAPACITY} {}s exist already; free some", T::NOUN);
             Error::new(Class::NoMem, advice)
         })?;
-        let handle = Self::FIRST + index as Word;
-        let object = Box::into_raw(Box::new(make(handle)));
+        Ok(Reserved(Self::FIRST + index as Word))
+    }
+
+    pub fn fill(&self, Reserved(handle): Reserved, object: T) {
+        let slot = self.slots.get_or_grow((handle - Self::FIRST) as usize);
         // Release pairs with the acquire in `find` and `take`.
-        (self.slots.get_or_grow(index)).store(object, Ordering::Release);
-        Ok(handle)
+        slot.store(Box::into_raw(Box::new(object)), Ordering::Release);
     }
 
     pub fn remove(&self, handle: Arg) -> Result<T> {
@@ -92,7 +111,7 @@ impl<T: Object> Table<T> {
     }
 
     pub fn take(&self, handle: Word) -> Option<T> {
-        // Acquire pairs with the release in `insert_with`.
+        // Acquire pairs with the release in `fill`.
         let object = NonNull::new(self.slot(handle)?.swap(ptr::null_mut(), Ordering::Acquire))?;
         lock(&self.vacancies).give_back((handle - Self::FIRST) as usize);
         // SAFETY: the swap took over the slot's box.

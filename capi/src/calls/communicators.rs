@@ -62,11 +62,15 @@ pub fn dup_with_info(comm: &Comm, info: &Info) -> Result<Arc<Comm>> {
     comm.dup(Some(info))
 }
 
+/// The handle is stored at once, since programs copy it and let the variable go.
 fn start_dup(comm: &Comm, info: Option<&Info>, new: Slot<kinds::Comm>) -> Result<Request> {
-    new.set(Null)?;
-    // The standard keeps the slot valid until the request completes. If the table of handles is
-    // full by then, the program finds the null communicator there.
-    Ok(comm.idup(info, move |duplicate| drop(new.set(duplicate))))
+    new.pointer().require_address()?;
+    let reserved = COMMS.reserve()?;
+    new.set(&reserved)?;
+    Ok(comm.idup(info, move |duplicate| {
+        duplicate.set_handle(reserved.handle() as usize);
+        COMMS.fill(reserved, duplicate);
+    }))
 }
 
 pub fn idup(comm: &Comm, new: Slot<kinds::Comm>) -> Result<Request> {

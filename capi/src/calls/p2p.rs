@@ -101,8 +101,9 @@ pub unsafe fn isendrecv_replace(
     comm.isendrecv_replace(data, (to, send_tag), (from, recv_tag))
 }
 
-pub fn probe(from: i32, tag: i32, comm: &Comm, status: Status) -> Result<()> {
-    status.report(comm.probe(from, tag))
+/// Like `mprobe`, it holds the communicator, which another thread may free during the wait.
+pub fn probe(from: i32, tag: i32, comm: &Arc<Comm>, status: Status) -> Result<()> {
+    status.report(comm.clone().probe(from, tag))
 }
 
 pub fn iprobe(from: i32, tag: i32, comm: &Comm, status: Status) -> Result<bool> {
@@ -112,8 +113,8 @@ pub fn iprobe(from: i32, tag: i32, comm: &Comm, status: Status) -> Result<bool> 
         .is_some())
 }
 
-pub fn mprobe(from: i32, tag: i32, comm: &Comm, status: Status) -> Result<Option<Message>> {
-    let (message, found) = comm.mprobe(from, tag)?;
+pub fn mprobe(from: i32, tag: i32, comm: &Arc<Comm>, status: Status) -> Result<Option<Message>> {
+    let (message, found) = comm.clone().mprobe(from, tag)?;
     status.set(found);
     Ok(Some(message))
 }

@@ -7,7 +7,7 @@ use trunkline::raw::{self, Class, Result};
 use crate::abi::constants::*;
 use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Input, Output};
-use crate::handles::Table;
+use crate::handles::{Reserved, Table};
 
 handle_kind!(Comm, Arc<raw::Comm>, COMM_NULL, Class::Comm, "communicator");
 handle_kind!(Group, raw::Group, GROUP_NULL, Class::Group, "group");
@@ -51,6 +51,12 @@ impl Output<Arc<raw::Comm>> for Comm {
             comm.set_handle(handle as usize);
             comm
         })
+    }
+}
+
+impl Output<&Reserved> for Comm {
+    fn word(_: Arg, reserved: &Reserved) -> Result<Word> {
+        Ok(reserved.handle())
     }
 }
 

@@ -148,7 +148,7 @@ static void constructors(void)
 {
     int found, length = 8, members;
     char value[8];
-    MPI_Comm parent, child;
+    MPI_Comm parent, variable, child;
     MPI_Group group;
     MPI_Info info;
     MPI_Request request;
@@ -158,7 +158,8 @@ static void constructors(void)
     MPI_Comm_group(parent, &group);
     MPI_Info_create(&info);
     MPI_Info_set(info, "mpi_assert_no_any_tag", "true");
-    MPI_Comm_idup_with_info(parent, info, &child, &request);
+    MPI_Comm_idup_with_info(parent, info, &variable, &request);
+    child = variable;
     MPI_Info_free(&info);
     MPI_Comm_free(&parent);
     churn();
