@@ -34,6 +34,11 @@ fn pointers_representations_and_errors() {
 }
 
 #[test]
+fn writes_lock_on_nfs_and_follow_stripes_on_lustre() {
+    passes("io/file_systems.c", 2, "self,sm");
+}
+
+#[test]
 fn the_shared_pointer_can_live_beside_the_file() {
     let folder = scratch();
     let job = Job::new(compile("io/calls.c")).current_dir(&folder);

@@ -230,6 +230,73 @@ static void no_room(void) {
     MPI_File_close(&file);
 }
 
+static int try_view(MPI_File file, int first, int second) {
+    MPI_Datatype filetype;
+    MPI_Type_create_indexed_block(2, 3, (int[]){first, second}, MPI_INT, &filetype);
+    MPI_Type_commit(&filetype);
+    int code = MPI_File_set_view(file, 0, MPI_INT, filetype, "native", MPI_INFO_NULL);
+    MPI_Type_free(&filetype);
+    return class_of(code);
+}
+
+static void disordered_views(void) {
+    MPI_File file = open_scratch(), reader;
+    int values[6] = {0, 1, 2, 3, 4, 5};
+    MPI_File_write_at_all(file, 0, values, 6, MPI_INT, MPI_STATUS_IGNORE);
+    MPI_File_set_errhandler(file, MPI_ERRORS_RETURN);
+    CHECK(try_view(file, 0, 3) == MPI_SUCCESS);
+    CHECK(try_view(file, 5, rank == 0 ? 1 : 9) == MPI_ERR_IO);
+    CHECK(try_view(file, 0, 2) == MPI_ERR_IO);
+
+    MPI_File_open(MPI_COMM_WORLD, "scratch", MPI_MODE_RDONLY, MPI_INFO_NULL, &reader);
+    CHECK(try_view(reader, 5, 1) == MPI_ERR_IO);
+    CHECK(try_view(reader, 0, 2) == MPI_SUCCESS);
+    MPI_File_read_all(reader, values, 6, MPI_INT, MPI_STATUS_IGNORE);
+    CHECK(memcmp(values, (int[]){0, 1, 2, 2, 3, 4}, sizeof values) == 0);
+    MPI_File_close(&reader);
+    MPI_File_close(&file);
+}
+
+static void name_hint(void) {
+    MPI_File file = open_scratch();
+    MPI_Info info;
+    char name[64] = "";
+    int found;
+    MPI_File_get_info(file, &info);
+    MPI_Info_get_string(info, "filename", &(int){sizeof name}, name, &found);
+    CHECK(strcmp(name, "scratch") == 0);
+    MPI_Info_free(&info);
+    MPI_File_close(&file);
+}
+
+/* Rank 0 only watches the file, which rank 1 writes once rank 0 has matched its send. */
+static void polling_serves_peers(void) {
+    for (int way = 0; way < 3 && size > 1; way++) {
+        MPI_File file = open_scratch();
+        MPI_Request request;
+        MPI_Offset seen = 0, one = 1;
+        if (rank == 0)
+            MPI_Irecv(NULL, 0, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (rank == 1) {
+            usleep(10000);
+            MPI_Ssend(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD);
+            MPI_File_write_shared(file, &one, 1, MPI_OFFSET, MPI_STATUS_IGNORE);
+        }
+        while (rank == 0 && seen == 0) {
+            if (way == 0)
+                MPI_File_get_position_shared(file, &seen);
+            else if (way == 1)
+                MPI_File_get_size(file, &seen);
+            else
+                MPI_File_read_at(file, 0, &seen, 1, MPI_OFFSET, MPI_STATUS_IGNORE);
+        }
+        if (rank == 0)
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_File_close(&file);
+    }
+}
+
 int main(void) {
     start();
     individual_pointer();
@@ -240,6 +307,9 @@ int main(void) {
     bad_requests();
     one_ranks_mistakes();
     no_room();
+    disordered_views();
+    name_hint();
+    polling_serves_peers();
     CHECK(access("scratch", F_OK) != 0);
     return finish();
 }

@@ -3,6 +3,7 @@
 use std::io;
 
 use trunkline_datatype::{Buffer, Datatype};
+use trunkline_framework::tick;
 
 use super::representation::Representation;
 use super::tiling::{Extent, Tiling};
@@ -69,6 +70,8 @@ impl File {
         place: Place,
         data: Elements,
     ) -> Result<usize> {
+        // A program may poll the file for what a peer writes once this process has served it.
+        tick();
         let view = self.view();
         // SAFETY: the caller's promise, which covers the image too.
         unsafe {
@@ -128,7 +131,10 @@ impl File {
                 bytes: self.access(direction, place, data)?,
                 ..Status::EMPTY
             };
-            Ok(Request::spawn(Comm::NO_ID, std::future::ready(Ok(status))))
+            Ok(Request::spawn_woken(
+                Comm::NO_ID,
+                std::future::ready(Ok(status)),
+            ))
         }
     }
 
@@ -261,7 +267,7 @@ impl File {
         };
         let _lock = match (self.is_atomic(), writes) {
             (true, _) => Some(self.storage.lock(range, writes)?),
-            (false, true) => self.storage.lock_for_sieving(range)?,
+            (false, true) => self.storage.lock_for_writing(range)?,
             (false, false) => None,
         };
         let extents = tiling.extents(position, len);

@@ -1,5 +1,6 @@
 //! The hints that a file understands.
 
+use super::lustre::Striping;
 use crate::raw::Info;
 
 const DEFAULT_WINDOW: usize = 1 << 20;
@@ -15,6 +16,8 @@ pub(super) struct Hints {
     pub window: usize,
     pub aggregators: usize,
     pub permissions: usize,
+    /// What the file has, which [`updated`](Self::updated) does not change.
+    pub striping: Striping,
 }
 
 impl Hints {
@@ -24,15 +27,13 @@ impl Hints {
             window: DEFAULT_WINDOW,
             aggregators: processes.min(DEFAULT_AGGREGATORS),
             permissions: 0o666,
+            striping: Striping::default(),
         }
     }
 
     /// These hints, changed by the usable values in `info`.
     pub fn updated(self, info: &Info) -> Self {
-        let number = |key, radix| {
-            let value = usize::from_str_radix(info.get(key)?.trim(), radix);
-            value.ok().filter(|&value| value > 0)
-        };
+        let number = |key, radix| positive(info, key, radix);
         let merges = info
             .get("collective_buffering")
             .and_then(|value| value.trim().parse::<bool>().ok());
@@ -43,14 +44,34 @@ impl Hints {
                 .min(MAX_WINDOW),
             aggregators: number("cb_nodes", 10).unwrap_or(self.aggregators),
             permissions: number("file_perm", 8).unwrap_or(self.permissions),
+            striping: self.striping,
         }
     }
 
-    pub fn entries(self) -> [(&'static str, String); 3] {
-        [
-            ("collective_buffering", (self.merges != 0).to_string()),
-            ("cb_buffer_size", self.window.to_string()),
-            ("cb_nodes", self.aggregators.to_string()),
-        ]
+    pub fn entries(self) -> impl Iterator<Item = (&'static str, String)> {
+        let numbers = [
+            ("cb_buffer_size", self.window),
+            ("cb_nodes", self.aggregators),
+            ("striping_factor", self.striping.factor),
+            ("striping_unit", self.striping.unit),
+        ];
+        let known = numbers.into_iter().filter(|&(_, value)| value > 0);
+        let merges = ("collective_buffering", (self.merges != 0).to_string());
+        [merges]
+            .into_iter()
+            .chain(known.map(|(key, value)| (key, value.to_string())))
     }
+}
+
+/// The striping that `info` asks of a new file.
+pub(super) fn wanted_striping(info: &Info) -> Striping {
+    Striping {
+        factor: positive(info, "striping_factor", 10).unwrap_or(0),
+        unit: positive(info, "striping_unit", 10).unwrap_or(0),
+    }
+}
+
+fn positive(info: &Info, key: &str, radix: u32) -> Option<usize> {
+    let value = usize::from_str_radix(info.get(key)?.trim(), radix);
+    value.ok().filter(|&value| value > 0)
 }

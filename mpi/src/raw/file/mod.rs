@@ -5,6 +5,7 @@
 
 mod access;
 mod hints;
+mod lustre;
 mod members;
 mod mode;
 mod pattern;
@@ -24,9 +25,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
 
 use trunkline_datatype::Datatype;
+use trunkline_framework::tick;
 
 pub use self::access::{Direction, Elements, Place};
-use self::hints::Hints;
+use self::hints::{Hints, wanted_striping};
+use self::lustre::Striping;
 use self::members::Members;
 pub use self::mode::AccessMode;
 pub use self::pointers::Whence;
@@ -40,6 +43,8 @@ use super::{Class, Comm, Errhandler, Error, Group, Info, Result};
 /// A file that the processes of a communicator opened together.
 pub struct File {
     members: Members,
+    /// As the program gave it.
+    name: PathBuf,
     path: PathBuf,
     mode: AccessMode,
     storage: Storage,
@@ -65,21 +70,24 @@ impl File {
         let members = Members::new(comm)?;
         members.agree(mode.check())?;
         members.require_same("access mode", mode.bits())?;
-        let hints = members.broadcast(Hints::for_processes(members.size()).updated(info))?;
-        let path = resolve(name);
-        let open = |permissions| {
-            mode.open(&path, permissions)
-                .map_err(|error| failure("open", &path, error))
+        let mut hints = Hints::for_processes(members.size()).updated(info);
+        let (prefix, path) = resolve(name);
+        let to_storage = |opened: io::Result<_>| match opened {
+            Ok(file) => Ok(Storage::new(file, prefix)),
+            Err(error) => Err(failure("open", &path, error)),
         };
 
         let mut created = None;
         let end = members.ask_first(|| {
-            let storage = created.insert(Storage::new(open(Some(hints.permissions as u32))?));
+            let opened = mode.create(&path, hints.permissions as u32, wanted_striping(info));
+            let storage = created.insert(to_storage(opened)?);
+            hints.striping = Striping::of(&storage.file);
             storage
                 .size()
                 .map_err(|error| failure("measure", &path, error))
         })?;
-        let storage = members.agree(created.map_or_else(|| open(None).map(Storage::new), Ok))?;
+        let hints = members.broadcast(hints)?;
+        let storage = members.agree(created.map_or_else(|| to_storage(mode.open(&path)), Ok))?;
         let pointer = if mode.contains(AccessMode::APPEND) {
             end as usize
         } else {
@@ -97,6 +105,7 @@ impl File {
                 split: None,
             }),
             members,
+            name: name.to_owned(),
             path,
             mode,
             storage,
@@ -144,12 +153,13 @@ impl File {
 
     /// Removes the file called `name`.
     pub fn delete(name: &Path) -> Result<()> {
-        let path = resolve(name);
+        let (_, path) = resolve(name);
         fs::remove_file(&path).map_err(|error| failure("delete", &path, error))
     }
 
     /// The size of the file in bytes.
     pub fn size(&self) -> Result<i64> {
+        tick();
         let size = self
             .storage
             .size()
@@ -201,13 +211,8 @@ impl File {
 
     /// The hints in force.
     pub fn info(&self) -> Info {
-        let name = ("filename", self.path.display().to_string());
-        self.state()
-            .hints
-            .entries()
-            .into_iter()
-            .chain([name])
-            .collect()
+        let name = ("filename", self.name.display().to_string());
+        self.state().hints.entries().chain([name]).collect()
     }
 
     /// Changes the hints that `info` holds on rank 0. Collective.
@@ -289,15 +294,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Drops a prefix that names a file system, and makes the path survive a change of directory.
-fn resolve(name: &Path) -> PathBuf {
+/// Splits off a prefix that names a file system, and makes the path survive a change of directory.
+fn resolve(name: &Path) -> (Option<&'static str>, PathBuf) {
     const PREFIXES: [&str; 6] = ["ufs:", "nfs:", "lustre:", "gpfs:", "panfs:", "xfs:"];
     let name = name.as_os_str().as_bytes();
-    let bare = PREFIXES
-        .iter()
-        .find_map(|prefix| name.strip_prefix(prefix.as_bytes()));
-    let path = Path::new(OsStr::from_bytes(bare.unwrap_or(name)));
-    path::absolute(path).unwrap_or_else(|_| path.to_owned())
+    let prefix = (PREFIXES.into_iter()).find(|prefix| name.starts_with(prefix.as_bytes()));
+    let path = Path::new(OsStr::from_bytes(&name[prefix.map_or(0, str::len)..]));
+    (
+        prefix,
+        path::absolute(path).unwrap_or_else(|_| path.to_owned()),
+    )
 }
 
 fn failure(verb: &str, path: &Path, error: io::Error) -> Error {

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use super::lustre::{DELAY_STRIPES, Striping};
 use crate::raw::{Class, Error, Result};
 
 bitflags::bitflags! {
@@ -50,16 +51,36 @@ impl AccessMode {
         ))
     }
 
-    /// Opens `path`. Only the process that is given `permissions` may create it.
-    pub(super) fn open(self, path: &Path, permissions: Option<u32>) -> io::Result<fs::File> {
-        let mut options = OpenOptions::new();
-        options.write(!self.contains(Self::READ_ONLY));
-        if let Some(permissions) = permissions.filter(|_| self.contains(Self::CREATE)) {
-            options
-                .create(true)
-                .create_new(self.contains(Self::EXCLUSIVE))
-                .mode(permissions);
+    /// Opens `path` for the first process, which alone may create it.
+    pub(super) fn create(
+        self,
+        path: &Path,
+        permissions: u32,
+        striping: Striping,
+    ) -> io::Result<fs::File> {
+        if !self.contains(Self::CREATE) {
+            return self.open(path);
         }
+        let mut options = OpenOptions::new();
+        options
+            .create(true)
+            .create_new(self.contains(Self::EXCLUSIVE))
+            .mode(permissions);
+        if !striping.applies_to(path) {
+            return self.open_with(options, path);
+        }
+        options.custom_flags(DELAY_STRIPES);
+        let file = self.open_with(options, path)?;
+        // A file that existed keeps its stripes. If a new one got none, a plain open gives it some.
+        (striping.request(&file)).map_or_else(|_| self.open(path), |()| Ok(file))
+    }
+
+    pub(super) fn open(self, path: &Path) -> io::Result<fs::File> {
+        self.open_with(OpenOptions::new(), path)
+    }
+
+    fn open_with(self, mut options: OpenOptions, path: &Path) -> io::Result<fs::File> {
+        options.write(!self.contains(Self::READ_ONLY));
         // Sieving reads even where the program only writes.
         let file = match options.read(true).open(path) {
             Err(error)

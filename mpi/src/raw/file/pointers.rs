@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use trunkline_datatype::Datatype;
+use trunkline_framework::tick;
 
-use super::{File, View};
+use super::{AccessMode, File, View};
 use crate::raw::Result;
 
 /// What the offset of a seek is relative to.
@@ -45,7 +46,11 @@ impl File {
                 .and_then(|offset| self.view().byte_offset(offset)),
         };
         let view = displacement
-            .and_then(|displacement| View::new(displacement, etype, filetype, representation));
+            .and_then(|displacement| View::new(displacement, etype, filetype, representation))
+            .and_then(|view| {
+                view.check_order(!self.mode.contains(AccessMode::READ_ONLY))
+                    .map(|()| view)
+            });
         let view = Arc::new(self.members.agree(view)?);
         if shared_is_used {
             self.members
@@ -64,6 +69,7 @@ impl File {
 
     /// The offset of the shared pointer.
     pub fn shared_position(&self) -> Result<i64> {
+        tick();
         Ok(self
             .view()
             .offset_of(self.move_shared(|position| position)?))

@@ -46,7 +46,7 @@ impl PointerFile {
         let file = options
             .custom_flags(nix::libc::O_NOFOLLOW)
             .open(&self.path)?;
-        Ok(self.storage.get_or_init(|| Storage::new(file)))
+        Ok(self.storage.get_or_init(|| Storage::new(file, None)))
     }
 
     fn update(&self, change: impl FnOnce(usize) -> usize) -> io::Result<usize> {

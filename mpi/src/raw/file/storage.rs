@@ -2,7 +2,10 @@
 //!
 //! A sieved write reads a stretch of the file, changes its own pieces and writes the stretch back.
 //! That would undo a neighbour's write in between, so where sieving is possible *every* write
-//! locks its range. On network file systems, where locks are slow or absent, neither happens.
+//! locks its range. On network file systems, where locks are slow or absent, writes are not sieved.
+//!
+//! On NFS they still lock. Its client otherwise writes back whole cached pages, and with them stale
+//! copies of the bytes that other hosts wrote beside its own.
 
 use std::fs::File;
 use std::io;
@@ -37,6 +40,7 @@ pub(super) struct Storage {
     pub file: File,
     readable: bool,
     local: bool,
+    nfs: bool,
     /// The kernel's locks belong to the descriptor, so they do not keep threads apart.
     threads: Mutex<()>,
 }
@@ -107,10 +111,17 @@ impl Batch {
 }
 
 impl Storage {
-    pub fn new(file: File) -> Self {
+    /// As in ROMIO, a `prefix` of the file's name decides whether it is taken to be on NFS.
+    pub fn new(file: File, prefix: Option<&str>) -> Self {
         let kind = statfs::fstatfs(&file).map(|about| about.filesystem_type());
         let flags = fcntl(&file, FcntlArg::F_GETFL).map(OFlag::from_bits_truncate);
+        let nfs = match prefix {
+            Some("nfs:") => true,
+            Some("ufs:") => false,
+            _ => kind == Ok(statfs::NFS_SUPER_MAGIC),
+        };
         Self {
+            nfs,
             readable: flags.is_ok_and(|flags| !flags.contains(OFlag::O_WRONLY)),
             local: kind.is_ok_and(|kind| LOCAL_FILE_SYSTEMS.contains(&kind)),
             threads: Mutex::new(()),
@@ -157,8 +168,14 @@ impl Storage {
     }
 
     /// The lock that a write to `range` needs outside atomic mode, if any.
-    pub fn lock_for_sieving(&self, range: Extent) -> io::Result<Option<Lock<'_>>> {
-        self.local.then(|| self.lock(range, true)).transpose()
+    pub fn lock_for_writing(&self, range: Extent) -> io::Result<Option<Lock<'_>>> {
+        let lock = (self.local || self.nfs).then(|| self.lock(range, true));
+        lock.transpose().map_err(|error| match error.raw_os_error() {
+            Some(libc::ENOLCK) if self.nfs => io::Error::other(format!(
+                "{error}; start NFS's lock service or, if only one host writes, put `ufs:` before the file's name"
+            )),
+            _ => error,
+        })
     }
 
     /// Fills `out` from `start`, and returns how much of it lay before the end of the file.
@@ -250,7 +267,7 @@ impl Storage {
         Ok(done)
     }
 
-    /// Writes all of `data` to `extents`, under the lock of [`Self::lock_for_sieving`] or a stronger.
+    /// Writes all of `data` to `extents`, under the lock of [`Self::lock_for_writing`] or a stronger.
     ///
     /// # Safety
     /// `data` must be readable and as long as the extents together.

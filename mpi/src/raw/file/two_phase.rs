@@ -20,6 +20,8 @@ use crate::raw::Result;
 /// How many of an access's first pieces show whether its pieces are small.
 const SAMPLE: usize = 32;
 const PAGE: u64 = 4096;
+/// Larger stripes would make windows too large.
+const LARGEST_STRIPE: u64 = 64 << 20;
 
 /// What a process tells the others about its access.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -57,6 +59,8 @@ pub(super) struct Plan {
     end: u64,
     aggregators: usize,
     window: u64,
+    /// Windows hold whole pages or stripes, so that aggregators do not contend for their locks.
+    alignment: u64,
 }
 
 /// The pieces that one process has in one aggregator's window.
@@ -119,13 +123,18 @@ impl Access<'_> {
             .map(|outline| outline.end)
             .fold(start, u64::max);
         let aggregators = hints.aggregators.min(self.members.size());
-        let even = (end - start + start % PAGE).div_ceil(aggregators as u64);
-        let window = even.min(hints.window as u64).next_multiple_of(PAGE);
+        let alignment = match hints.striping.unit as u64 {
+            stripe @ PAGE..=LARGEST_STRIPE => stripe,
+            _ => PAGE,
+        };
+        let even = (end - start + start % alignment).div_ceil(aggregators as u64);
+        let window = even.min(hints.window as u64).next_multiple_of(alignment);
         Ok(Some(Plan {
             start,
             end,
             aggregators,
             window,
+            alignment,
         }))
     }
 
@@ -154,7 +163,7 @@ impl Access<'_> {
                 start: round.origin + hull.start as u64,
                 len: hull.len(),
             };
-            Ok(self.storage.lock_for_sieving(span).and_then(|_lock| {
+            Ok(self.storage.lock_for_writing(span).and_then(|_lock| {
                 // SAFETY: `merged` is the window's memory, and holds exactly the extents.
                 unsafe { self.storage.write(extents.iter().copied(), &merged) }
             }))
@@ -200,7 +209,7 @@ impl Access<'_> {
     ) -> Result<io::Result<()>> {
         let (mut start, mut done, mut outcome) = (plan.start, 0, Ok(()));
         while start < plan.end {
-            let mut round = self.arrange(plan, start - start % PAGE, &mut done)?;
+            let mut round = self.arrange(plan, start - start % plan.alignment, &mut done)?;
             outcome = outcome.and(step(&mut round)?);
             start = round.resume;
         }

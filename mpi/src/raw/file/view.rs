@@ -37,7 +37,8 @@ impl View {
             format!("a filetype of {whole} bytes is not made of etypes of {part} bytes")
         } else if !tiling.reaches(tiling.tile.size()) {
             let lower = filetype.true_lower_bound();
-            format!("the filetype's data starts at {lower}, outside the file")
+            let complaint = format!("the filetype's data starts at {lower}, outside the file");
+            return Err(Error::new(Class::Io, complaint));
         } else {
             return Ok(Self {
                 etype: etype.clone(),
@@ -49,6 +50,35 @@ impl View {
             });
         };
         Err(Error::new(Class::Type, complaint))
+    }
+
+    /// Refuses types whose displacements decrease or, in a file that is written, overlap.
+    pub(super) fn check_order(&self, is_writable: bool) -> Result<()> {
+        for (name, datatype) in [("etype", &self.etype), ("filetype", &self.filetype)] {
+            if datatype.is_ascending() {
+                continue;
+            }
+            let runs = datatype.layout().runs(0, datatype.size());
+            for (before, next) in runs.clone().zip(runs.skip(1)) {
+                let (start, end) = (before.offset, before.offset + before.len as isize);
+                let rule = match next.offset {
+                    at if at < start => {
+                        "its displacements must not decrease; sort them, and reorder the data in memory instead"
+                    }
+                    at if at < end && is_writable => {
+                        "its data may overlap only in a file that is open for reading only"
+                    }
+                    _ => continue,
+                };
+                let at = next.offset;
+                let complaint = format!(
+                    "the {name} has byte {at} after bytes {start} to {}, but {rule}",
+                    end - 1
+                );
+                return Err(Error::new(Class::Io, complaint));
+            }
+        }
+        Ok(())
     }
 
     /// The offset in bytes at which the view starts.
