@@ -1,24 +1,45 @@
 /* What the generated wrappers use to turn Fortran's arguments into C's and back. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
 #include "mpi.h"
+#include "sentinels.h"
 
 /* Makes `name` a second name of the wrapper p`name`, which a profiler may replace. */
 #define PROFILED(name) extern __typeof__(p##name) name __attribute__((weak, alias("p" #name)))
+/* Makes `name` a second name of the wrapper `same`. */
+#define ALSO(name, same) extern __typeof__(same) name __attribute__((alias(#same)))
 
-/* MPI_CONVERSION_FN_NULL, which is known by its address. */
-void mpi_conversion_fn_null_(void);
+/* MPI_CONVERSION_FN_NULL and its large form, which are known by their addresses. */
+void mpi_conversion_fn_null_(void), mpi_conversion_fn_null_c_(void);
+
+/* In libmpi: see src/cells.rs. */
+bool MPIR_Is_fortran_attribute(int keyval, void *attribute);
 
 #pragma GCC visibility push(hidden)
 
 /* Stores `code` unless the optional `ierror` is absent, and tells whether the call failed.
    MPI_ERR_IN_STATUS does not count, since its results are valid. */
-int report(int code, MPI_Fint *ierror);
+static inline bool report(int code, MPI_Fint *ierror)
+{
+    if (ierror)
+        *ierror = code;
+    return code != MPI_SUCCESS && code != MPI_ERR_IN_STATUS;
+}
 
-/* The C constant for a Fortran one such as MPI_IN_PLACE; any other address stays as it is. */
-void *c_address(void *address);
+/* Zeroed memory; the job ends if there is none. */
+void *allocate(size_t count, size_t size);
 
 void count_from_one(MPI_Fint *indices, int count);
 
-/* Strings. Each OWNED variable is freed at the end of its scope. */
+/* The default integers of MPI-1's datatypes. Each OWNED variable is freed with its scope. */
+#define OWNED_DISPLACEMENTS __attribute__((cleanup(free_displacements))) MPI_Aint *
+void free_displacements(MPI_Aint **displacements);
+MPI_Aint *c_displacements(const MPI_Fint *displacements, int count);
+
+/* Strings */
 #define OWNED_STRING __attribute__((cleanup(free_string))) char *
 #define OWNED_LIST __attribute__((cleanup(free_list))) char **
 #define OWNED_LISTS __attribute__((cleanup(free_lists))) char ***
@@ -42,12 +63,18 @@ void fortran_string(char *text, size_t length, const char *source);
 int c_keyval(MPI_Fint keyval);
 /* The address of a copy of `value`: what C sees of an attribute that Fortran sets. */
 void *c_attribute(MPI_Fint keyval, MPI_Aint value);
+/* The reverse: for a key of the program's, and for any key. */
+MPI_Aint fortran_value(MPI_Fint keyval, void *attribute);
 MPI_Aint fortran_attribute(MPI_Fint keyval, void *value);
 
 /* C is given the call_ functions, and as their extra state the Fortran procedures to call. */
 struct callbacks {
-    MPI_Aint extra_state;
     void *procedures[3];
+    MPI_Aint extra_state;
+    /* Instead, for a generalised request: the program's own variable, which they may change. */
+    MPI_Aint *variable;
+    /* Whether the attributes are MPI-1's. */
+    bool has_default_integers;
 };
 void *keep_callbacks(struct callbacks callbacks);
 MPI_Comm_copy_attr_function call_copy_fn;
@@ -56,6 +83,7 @@ MPI_Grequest_query_function call_query_fn;
 MPI_Grequest_free_function call_free_fn;
 MPI_Grequest_cancel_function call_cancel_fn;
 MPI_Datarep_conversion_function call_read_conversion_fn, call_write_conversion_fn;
+MPI_Datarep_conversion_function_c call_read_conversion_fn_c, call_write_conversion_fn_c;
 MPI_Datarep_extent_function call_extent_fn;
 
 #pragma GCC visibility pop

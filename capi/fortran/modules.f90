@@ -13,13 +13,6 @@ module trunkline_mpi_types
 
   !@handle types
 
-  interface
-    subroutine MPI_F_sync_reg(buf)
-      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
-      type(*) :: buf(*)
-    end subroutine
-  end interface
-
 contains
 
   !@handle comparisons
@@ -38,28 +31,27 @@ module mpi
   implicit none
   !@integer constants
   !@integer interfaces
+
+  interface
+    subroutine MPI_F_sync_reg(buf)
+      !GCC$ ATTRIBUTES NO_ARG_CHECK :: buf
+      type(*), target :: buf(*)
+    end subroutine
+  end interface
 end module
 
 module mpi_f08
   use trunkline_mpi_types
   implicit none
+  logical, parameter :: MPI_SUBARRAYS_SUPPORTED = .true., MPI_ASYNC_PROTECTS_NONBLOCKING = .true.
   type(MPI_Status) :: MPI_STATUS_IGNORE, MPI_STATUSES_IGNORE(1)
   !@f08 constants
   !@f08 interfaces
+  include 'callbacks.inc'
 
-  abstract interface
-    subroutine MPI_User_function(invec, inoutvec, len, datatype)
-      use, intrinsic :: iso_c_binding, only: c_ptr
-      import
-      type(c_ptr), value :: invec, inoutvec
-      integer :: len
-      type(MPI_Datatype) :: datatype
-    end subroutine
-
-    subroutine MPI_Comm_errhandler_function(comm, error_code)
-      import
-      type(MPI_Comm) :: comm
-      integer :: error_code
+  interface MPI_F_sync_reg
+    subroutine MPI_F_sync_reg_f08ts(buf)
+      type(*), asynchronous, target :: buf(..)
     end subroutine
   end interface
 end module

@@ -1,7 +1,5 @@
 /* The procedures that only Fortran has. */
-#include "mpi.h"
-
-#define ALSO(name, same) extern __typeof__(same) name __attribute__((alias(#same)))
+#include "convert.h"
 
 void mpi_comm_dup_fn_(MPI_Fint *object, MPI_Fint *keyval, void *extra_state, MPI_Aint *value,
                       MPI_Aint *copy, MPI_Fint *flag, MPI_Fint *ierror)
@@ -10,9 +8,16 @@ void mpi_comm_dup_fn_(MPI_Fint *object, MPI_Fint *keyval, void *extra_state, MPI
     *flag = 1;
     *ierror = MPI_SUCCESS;
 }
-ALSO(mpi_dup_fn_, mpi_comm_dup_fn_);
 ALSO(mpi_type_dup_fn_, mpi_comm_dup_fn_);
 ALSO(mpi_win_dup_fn_, mpi_comm_dup_fn_);
+
+void mpi_dup_fn_(MPI_Fint *object, MPI_Fint *keyval, void *extra_state, MPI_Fint *value,
+                 MPI_Fint *copy, MPI_Fint *flag, MPI_Fint *ierror)
+{
+    *copy = *value;
+    *flag = 1;
+    *ierror = MPI_SUCCESS;
+}
 
 void mpi_comm_null_copy_fn_(MPI_Fint *object, MPI_Fint *keyval, void *extra_state, void *value,
                             void *copy, MPI_Fint *flag, MPI_Fint *ierror)
@@ -37,11 +42,13 @@ ALSO(mpi_win_null_delete_fn_, mpi_comm_null_delete_fn_);
 void mpi_f_sync_reg_(void *buffer)
 {
 }
+ALSO(mpi_f_sync_reg_f08ts_, mpi_f_sync_reg_);
 
 /* Never called: MPI_Register_datarep takes its address to mean no conversion. */
 void mpi_conversion_fn_null_(void)
 {
 }
+ALSO(mpi_conversion_fn_null_c_, mpi_conversion_fn_null_);
 
 /* MPI_SIZEOF, under the names by which programs compiled with MPICH's module mpi call it. */
 #define SIZEOF(name, bytes)                              \

@@ -11,4 +11,5 @@ mod codes;
 mod handles;
 mod kinds;
 mod raise;
+mod sections;
 mod slots;

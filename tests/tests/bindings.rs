@@ -4,7 +4,9 @@ use std::path::Path;
 use std::process::Command;
 
 use trunkline_capi_gen::Abi;
-use trunkline_tests::{Job, compile, compile_with, have, prefix, root, run, suites};
+use trunkline_tests::{
+    Job, TRANSPORTS, compile, compile_with, have, prefix, root, run, scratch, suites,
+};
 
 fn assert_passes(job: Job, ranks: usize) {
     let outcome = job.ranks(ranks).run();
@@ -78,10 +80,52 @@ fn fortran() {
     if !have("gfortran") {
         return;
     }
-    for source in ["include_file.f", "use_mpi.f90", "use_f08.f90"] {
+    for source in [
+        "include_file.f",
+        "use_mpi.f90",
+        "use_f08.f90",
+        "mpi1.f90",
+        "callbacks.f90",
+    ] {
         let scratch = tempfile::NamedTempFile::new().unwrap();
         let job = Job::new(compile(Path::new("bindings").join(source)));
         assert_passes(job.args([scratch.path().to_str().unwrap()]), 3);
+    }
+}
+
+#[test]
+fn array_sections_work_in_every_kind_of_call() {
+    if !have("gfortran") {
+        return;
+    }
+    let program = compile_with("mpifort", "bindings/sections.f90", &["-O2"]);
+    for transports in TRANSPORTS {
+        let folder = scratch();
+        let job = Job::new(&program).mca("btl", transports);
+        assert_passes(job.current_dir(&folder), 2);
+    }
+}
+
+#[test]
+fn every_locally_loaded_module_has_the_sentinels() {
+    if !have("gfortran") {
+        return;
+    }
+    let module = |flags: &[&str]| {
+        let flags = [&["-shared", "-fPIC"], flags].concat();
+        compile_with("mpifort", "bindings/loaded.F90", &flags)
+    };
+    // Unlike the default linker, gold gives each module common blocks of its own.
+    let mut modules = [
+        module(&["-DUSE=mpi_f08"]),
+        module(&["-Wl,-Bsymbolic"]),
+        module(&["-DUSE=mpi", "-fuse-ld=gold"]),
+        module(&["-fuse-ld=gold"]),
+    ];
+    let host = compile_with("mpicc", "bindings/load_modules.c", &["-ldl"]);
+    for _ in 0..2 {
+        assert_passes(Job::new(&host).args(&modules), 2);
+        modules.reverse();
     }
 }
 

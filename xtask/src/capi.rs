@@ -99,8 +99,12 @@ impl Workshop<'_> {
             ("modules.f90", fortran::modules(&self.table)),
         ];
         let sources = self.sources.join("fortran");
-        let written = ["convert.h", "convert.c", "predefined.c"]
-            .map(|name| fs::read(sources.join(name)).ok());
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&sources)? {
+            files.push(entry?.path());
+        }
+        files.sort();
+        let written: Vec<_> = files.iter().map(|file| fs::read(file).ok()).collect();
         let version = compiler("FC", "gfortran").arg("--version").output()?.stdout;
         let inputs = (&generated, written, version);
         let stamp = BuildHasherDefault::<DefaultHasher>::default()
@@ -120,18 +124,21 @@ impl Workshop<'_> {
             "-fPIC",
             "-ffree-line-length-none",
             "modules.f90",
+            "-I",
         ]);
-        run(compile.current_dir(&self.folder))?;
+        run(compile.arg(&sources).current_dir(&self.folder))?;
 
         let mut link = self.linker(compiler("CC", "cc"), FORTRAN_SONAME);
-        link.args(["-fPIC", "-I.", "-I"]).arg(&sources);
+        link.args(["-O1", "-fPIC", "-fno-plt", "-I.", "-I"])
+            .arg(&sources);
         link.args([
             "wrappers.c",
             "modules.o",
             Abi::Mpich.soname(),
             "-Wl,-rpath,$ORIGIN",
         ]);
-        run(link.args(["convert.c", "predefined.c"].map(|name| sources.join(name))))?;
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "c"));
+        run(link.args(files).arg("-ldl"))?;
         self.write("fortran.stamp", &stamp)
     }
 

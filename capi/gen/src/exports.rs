@@ -14,8 +14,15 @@ const MPICH_SYMBOLS: [&str; 8] = [
     "MPI_WEIGHTS_EMPTY",
 ];
 
-/// The functions of `src/cells.rs`, which the Fortran library calls.
-const FORTRAN_SUPPORT: [&str; 2] = ["MPIR_Fortran_attribute", "MPIR_Is_fortran_attribute"];
+/// The functions of `src/cells.rs` and `src/sections`, which the Fortran library calls.
+const FORTRAN_SUPPORT: [&str; 6] = [
+    "MPIR_Fortran_attribute",
+    "MPIR_Is_fortran_attribute",
+    "MPIR_Fortran_describe_section",
+    "MPIR_Fortran_require_contiguous",
+    "MPIR_Fortran_stage_section",
+    "MPIR_Fortran_unstage",
+];
 
 /// The archive's name for the function that `abi` exports as `name`.
 pub fn entry_point(abi: Abi, name: &str) -> String {

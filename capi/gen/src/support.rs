@@ -20,10 +20,9 @@ A function's large-count variant (`_c`) is supported whenever the function is.
 
 - what only C has: `MPI_T_*` and the conversions `_c2f`, `_f2c`, `_c2f08`, `_f082c`, `_toint` and
   `_fromint`;
-- `MPI_Op_create_c`, `MPI_Register_datarep_c` and `MPI_CONVERSION_FN_NULL_C`;
-- `MPI_SIZEOF` in `mpif.h`;
-- the abstract interfaces of callbacks in `mpi_f08`, other than `MPI_User_function` and
-  `MPI_Comm_errhandler_function`. Callbacks themselves need none.
+- `MPI_SIZEOF` in `mpif.h`.
+
+[Fortran](fortran.md) describes array sections and what else differs from C.
 ";
 
 /// The text of the page.

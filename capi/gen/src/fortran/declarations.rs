@@ -2,21 +2,25 @@
 
 use heck::ToUpperCamelCase;
 
-use super::{Style, f08_styles, functions, has_error_argument, has_small_attributes, is_omitted};
+use super::buffers::{has_buffers, is_buffer, keeps_buffers};
+use super::{
+    Style, f08_styles, functions, has_error_argument, has_large_integer, has_small_attributes,
+    is_omitted, is_small_address,
+};
 use crate::constants::Section;
 use crate::functions::Function;
 use crate::kinds::{HANDLES, Parameter, Shape};
 use crate::{Abi, Table};
 
 const SHARED: &str = include_str!("../../../fortran/shared.inc");
-const INTEGER_STATUSES: &str = "      INTEGER MPI_STATUS_IGNORE(5), MPI_STATUSES_IGNORE(5,1)\n";
+const INTEGERS: &str = include_str!("../../../fortran/integers.inc");
 const ADDRESS: &str = "integer(MPI_ADDRESS_KIND)";
 
 /// The text of `mpif.h`, which is valid in both fixed and free form.
 pub fn include_file(table: &Table) -> String {
     let mut text = String::from("! Trunkline's MPI interface. Generated; do not edit.\n");
     text += &constants(table, Style::Integers);
-    text += INTEGER_STATUSES;
+    text += INTEGERS;
     text += SHARED;
     for function in functions(table) {
         if let Some(value) = &function.returns {
@@ -40,7 +44,7 @@ pub fn modules(table: &Table) -> String {
             "!@handle types" => text += &for_each_handle(HANDLE_TYPE),
             "!@handle comparisons" => text += &for_each_handle(HANDLE_COMPARISONS),
             "!@integer constants" => {
-                text += &(constants(table, Style::Integers) + INTEGER_STATUSES + SHARED)
+                text += &(constants(table, Style::Integers) + INTEGERS + SHARED)
             }
             "!@f08 constants" => text += &(constants(table, Style::F08) + SHARED),
             "!@integer interfaces" => functions(table)
@@ -127,19 +131,36 @@ fn constants(table: &Table, style: Style) -> String {
 
 fn write_interfaces(text: &mut String, function: &Function, styles: &[Style]) {
     for prefix in ["", "P"] {
-        match styles {
-            [Style::Integers] => emit!(text, "interface"),
-            _ => emit!(text, "interface {prefix}{}", function.name),
-        }
         for &style in styles {
-            write_procedure(
-                text,
-                function,
-                &format!("{prefix}{}", style.name(function)),
-                style,
-            );
+            let generic = format!("{prefix}{}", function.name);
+            match style {
+                Style::Integers => emit!(text, "interface"),
+                Style::F08Large if !has_large_integer(function) => {
+                    emit!(text, "interface {generic}_c")
+                }
+                _ => emit!(text, "interface {generic}"),
+            }
+            let has_descriptors = style != Style::Integers && has_buffers(function);
+            let suffix = if has_descriptors { "ts" } else { "" };
+            let name = format!("{prefix}{}{suffix}", style.name(function));
+            write_procedure(text, function, &name, style);
+            emit!(text, "end interface");
+            // A large-count variant with a row of its own also answers to the ordinary name.
+            if let (Style::F08, Some(ordinary)) = (style, generic.strip_suffix("_c")) {
+                emit!(
+                    text,
+                    "interface {ordinary}\n  procedure {name}\nend interface"
+                );
+            }
         }
-        emit!(text, "end interface");
+    }
+}
+
+/// The standard's keyword. The table avoids `index`, which C libraries declare.
+fn keyword(parameter: &Parameter) -> &str {
+    match parameter.name.as_str() {
+        "indx" => "index",
+        name => name,
     }
 }
 
@@ -148,7 +169,7 @@ fn write_procedure(text: &mut String, function: &Function, name: &str, style: St
         .parameters()
         .filter(|each| !is_omitted(function, each))
         .collect();
-    let mut names: Vec<_> = parameters.iter().map(|each| each.name.as_str()).collect();
+    let mut names: Vec<_> = parameters.iter().map(|each| keyword(each)).collect();
     if has_error_argument(function) {
         names.push("ierror");
     }
@@ -175,7 +196,7 @@ fn write_procedure(text: &mut String, function: &Function, name: &str, style: St
 }
 
 fn declaration(function: &Function, parameter: &Parameter, style: Style) -> String {
-    let (name, c_type) = (&parameter.name, parameter.c_type(style.is_large()));
+    let (name, c_type) = (keyword(parameter), parameter.c_type(style.is_large()));
     let f08 = style != Style::Integers;
     let bounds = if parameter.shape == Shape::Scalar {
         ""
@@ -183,9 +204,20 @@ fn declaration(function: &Function, parameter: &Parameter, style: Style) -> Stri
         "(*)"
     };
     let (fortran_type, bounds) = match parameter.kind.as_str() {
-        "buffer" | "const_buffer" | "pointer" | "pointer_out" => {
-            return format!("  !GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n  type(*) :: {name}(*)");
+        _ if is_buffer(parameter) => {
+            // Without `target`, gfortran assumes that the callee forgets the address.
+            return match (f08, keeps_buffers(function)) {
+                (true, true) => format!("  type(*), asynchronous, target :: {name}(..)"),
+                (true, false) => format!("  type(*) :: {name}(..)"),
+                (false, true) => unchecked(name, ", target"),
+                (false, false) => unchecked(name, ""),
+            };
         }
+        "pointer" | "pointer_out" => return unchecked(name, ""),
+        "attribute" if function.name == "MPI_Grequest_start" => {
+            return format!("  {ADDRESS}, target :: {name}");
+        }
+        _ if is_small_address(function, parameter, style) => ("integer", bounds),
         kind if kind.ends_with("_fn") => ("external", ""),
         "flag" => ("logical", bounds),
         "string" | "text_out" => ("character(len=*)", ""),
@@ -205,6 +237,10 @@ fn declaration(function: &Function, parameter: &Parameter, style: Style) -> Stri
         _ => (number_type(c_type), bounds),
     };
     format!("  {fortran_type} :: {name}{bounds}")
+}
+
+fn unchecked(name: &str, attributes: &str) -> String {
+    format!("  !GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n  type(*){attributes} :: {name}(*)")
 }
 
 fn number_type(c_type: &str) -> &'static str {

@@ -1,17 +1,18 @@
 //! The Fortran bindings: C wrappers around `libmpi.so.12`, `mpif.h` and the two modules.
 //!
 //! A handle of `mpi_f08` is a structure of one integer, so all three interfaces can call the same
-//! wrappers.
+//! wrappers, except where `mpi_f08` passes a buffer's descriptor (`buffers`).
 
+mod buffers;
 mod declarations;
 mod wrappers;
 
 pub use declarations::{include_file, modules};
 pub use wrappers::wrappers;
 
-use crate::Table;
 use crate::functions::Function;
 use crate::kinds::Parameter;
+use crate::{Abi, Table};
 
 /// How a program reaches a procedure.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,16 +49,19 @@ fn functions(table: &Table) -> impl Iterator<Item = &Function> {
         .filter(|function| !ONLY_C.iter().any(|part| function.name.contains(part)))
 }
 
-/// The styles of `mpi_f08` in which a function exists. Fortran tells them apart by integer kind.
+/// The styles of `mpi_f08` in which a function exists.
 fn f08_styles(function: &Function) -> &'static [Style] {
-    if function
-        .parameters()
-        .any(|each| each.grows() && each.c_type(false) == "int")
-    {
+    let has_large_callback = |each: &Parameter| each.grows() && each.kind.ends_with("_fn");
+    if has_large_integer(function) || function.parameters().any(has_large_callback) {
         &[Style::F08, Style::F08Large]
     } else {
         &[Style::F08]
     }
+}
+
+/// Whether Fortran can tell the large-count variant from the other, so that they share a name.
+fn has_large_integer(function: &Function) -> bool {
+    (function.parameters()).any(|each| each.grows() && each.c_type(false) == "int")
 }
 
 /// Whether Fortran lacks the parameter: its programs have no `argc` and `argv`.
@@ -72,4 +76,10 @@ fn has_error_argument(function: &Function) -> bool {
 /// Whether attribute values are default integers, as in MPI-1, rather than addresses.
 fn has_small_attributes(function: &Function) -> bool {
     function.name.starts_with("MPI_Attr_") || function.name.starts_with("MPI_Keyval_")
+}
+
+/// Whether the parameter is an address in C but a default integer in Fortran, as in MPI-1.
+fn is_small_address(function: &Function, parameter: &Parameter, style: Style) -> bool {
+    // Of the functions that take addresses, the standard ABI lacks just those of MPI-1.
+    style == Style::Integers && parameter.kind == "aint" && !function.is_in(Abi::Standard)
 }

@@ -1,73 +1,192 @@
-//! The C functions that Fortran calls. Their helpers are in `fortran/convert.h`.
+//! The C functions that Fortran calls. Their helpers are in `fortran/convert.h` and `sections.h`.
 
-use super::{Style, f08_styles, functions, has_error_argument, has_small_attributes, is_omitted};
+use std::collections::HashMap;
+
+use super::buffers::{Passing, has_buffers, is_buffer, owner};
+use super::{
+    Style, f08_styles, functions, has_error_argument, has_small_attributes, is_omitted,
+    is_small_address,
+};
 use crate::Table;
 use crate::functions::Function;
 use crate::kinds::{Mode, Parameter, Shape};
 
 /// The C source of the wrappers.
 pub fn wrappers(table: &Table) -> String {
-    let mut text = String::from("#include \"convert.h\"\n");
+    let mut text = String::from("#include \"convert.h\"\n#include \"sections.h\"\n");
     for function in functions(table) {
-        for &style in [Style::Integers].iter().chain(f08_styles(function)) {
-            write_wrapper(&mut text, function, style, &style.name(function));
-        }
+        let first_name = function.name.to_lowercase();
+        let first = Wrapper::new(function, Style::Integers, false);
+        first.write(&mut text, &first_name);
         // The standard gives the `TYPE(C_PTR)` form of these a linker name of its own.
         if function.parameters().any(|each| each.name == "baseptr") {
-            let name = format!("{}_cptr", function.name);
-            write_wrapper(&mut text, function, Style::Integers, &name);
+            write_alias(&mut text, &format!("{first_name}_cptr"), &first_name);
+        }
+        for &style in f08_styles(function) {
+            let name = style.name(function).to_lowercase();
+            match Wrapper::new(function, style, false) {
+                same if same == first => write_alias(&mut text, &name, &first_name),
+                other => other.write(&mut text, &name),
+            }
+            if has_buffers(function) {
+                Wrapper::new(function, style, true).write(&mut text, &(name + "ts"));
+            }
         }
     }
     text
 }
 
+fn write_alias(text: &mut String, name: &str, same: &str) {
+    emit!(text, "ALSO(p{name}_, p{same}_);\nPROFILED({name}_);");
+}
+
 /// The pieces of one wrapper.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 struct Wrapper {
+    returns: String,
     parameters: Vec<String>,
     /// The lengths of strings, which Fortran passes after everything else.
     lengths: Vec<String>,
     before: String,
-    arguments: Vec<String>,
+    call: String,
+    /// What follows the call even if it fails.
+    regardless: String,
     after: String,
-}
-
-fn write_wrapper(text: &mut String, function: &Function, style: Style, name: &str) {
-    let mut wrapper = Wrapper::default();
-    for parameter in function.parameters() {
-        let argument = match is_omitted(function, parameter) {
-            true => "0".to_owned(),
-            false => wrapper.convert(function, parameter, style),
-        };
-        wrapper.arguments.push(argument);
-    }
-    let Wrapper {
-        mut parameters,
-        lengths,
-        before,
-        arguments,
-        after,
-    } = wrapper;
-    let suffix = if style.is_large() { "_c" } else { "" };
-    let call = format!("P{}{suffix}({})", function.name, arguments.join(", "));
-    let (returns, call) = match &function.returns {
-        Some(value) => (value.c_type(false), format!("return {call}")),
-        None if has_error_argument(function) => {
-            parameters.push("MPI_Fint *ierror".to_owned());
-            ("void", format!("if (report({call}, ierror)) return"))
-        }
-        None => ("void", call),
-    };
-    parameters.extend(lengths);
-    let name = name.to_lowercase();
-    emit!(text, "\n{returns} p{name}_({})", parameters.join(", "));
-    emit!(
-        text,
-        "{{\n{before}    {call};\n{after}}}\nPROFILED({name}_);"
-    );
+    /// What C is given instead of the count and datatype of an array section.
+    replaced: HashMap<String, String>,
+    has_stages: bool,
 }
 
 impl Wrapper {
+    fn new(function: &Function, style: Style, has_descriptors: bool) -> Self {
+        let (mut wrapper, mut arguments) = (Self::default(), Vec::new());
+        for parameter in function.parameters() {
+            let argument = if is_omitted(function, parameter) {
+                "0".to_owned()
+            } else if has_descriptors && is_buffer(parameter) {
+                wrapper.convert_descriptor(function, parameter)
+            } else {
+                wrapper.convert(function, parameter, style)
+            };
+            arguments.push(wrapper.replaced.remove(&parameter.name).unwrap_or(argument));
+        }
+        if wrapper.has_stages && function.parameters().any(|each| each.kind == "request") {
+            emit!(
+                wrapper.after,
+                "    if (stages) report(MPIR_Fortran_unstage(&stages, request), ierror);"
+            );
+        }
+        let suffix = if style.is_large() { "_c" } else { "" };
+        let call = format!("P{}{suffix}({})", function.name, arguments.join(", "));
+        let returns = function.returns.as_ref();
+        wrapper.returns = returns
+            .map_or("void", |value| value.c_type(false))
+            .to_owned();
+        wrapper.call = match returns {
+            Some(_) => format!("return {call};"),
+            None if has_error_argument(function) => {
+                wrapper.declare("ierror", "MPI_Fint");
+                let regardless = &wrapper.regardless;
+                format!(
+                    "int outcome = {call};\n{regardless}    if (report(outcome, ierror)) return;"
+                )
+            }
+            None => format!("{call};"),
+        };
+        wrapper
+    }
+
+    fn write(&self, text: &mut String, name: &str) {
+        let Self {
+            returns,
+            before,
+            call,
+            after,
+            ..
+        } = self;
+        let parameters = [&self.parameters[..], &self.lengths].concat();
+        emit!(text, "\n{returns} p{name}_({})", parameters.join(", "));
+        emit!(
+            text,
+            "{{\n{before}    {call}\n{after}}}\nPROFILED({name}_);"
+        );
+    }
+
+    fn declare(&mut self, name: &str, pointee: &str) {
+        self.parameters.push(format!("{pointee} *{name}"));
+    }
+
+    /// Like [`convert`](Self::convert), for a buffer that may be an array section.
+    fn convert_descriptor(&mut self, function: &Function, parameter: &Parameter) -> String {
+        let name = &parameter.name;
+        self.declare(name, "const struct descriptor");
+        let address = format!("c_buffer({name}->base)");
+        let site = format!(
+            "&(struct site){{\"{}\", \"{name}\", {}}}",
+            function.name,
+            owner(function)
+        );
+        let check = match Passing::of(function, parameter) {
+            Passing::Address => return address,
+            Passing::Staged => {
+                if !std::mem::replace(&mut self.has_stages, true) {
+                    emit!(self.before, "    OWNED_STAGES stages = NULL;");
+                }
+                let is_written = parameter.kind == "buffer";
+                return format!(
+                    "has_gaps({name}) ? stage({name}, {is_written}, &stages) : {address}"
+                );
+            }
+            Passing::Contiguous(message) => {
+                format!("require_contiguous({name}, &(struct message){{{message}}}, {site})")
+            }
+            Passing::Described {
+                partitions,
+                count,
+                datatype,
+            } => {
+                let message = format!("{name}_message");
+                emit!(
+                    self.before,
+                    "    OWNED_MESSAGE {message} = {{*{count}, *{datatype}}};"
+                );
+                self.replaced
+                    .insert(count.to_owned(), format!("{message}.count"));
+                self.replaced
+                    .insert(datatype.to_owned(), format!("{message}.datatype"));
+                format!("describe({name}, &{message}, {partitions}, {site})")
+            }
+        };
+        emit!(
+            self.before,
+            "    if (has_gaps({name}) && report({check}, ierror)) return;"
+        );
+        address
+    }
+
+    /// Like [`convert`](Self::convert), for an address or displacement that is a default integer.
+    fn convert_small_address(&mut self, parameter: &Parameter) -> String {
+        let name = &parameter.name;
+        if parameter.shape != Shape::Scalar {
+            emit!(
+                self.before,
+                "    OWNED_DISPLACEMENTS wide = c_displacements({name}, *count);"
+            );
+            return "wide".to_owned();
+        }
+        if !parameter.is_indirect() {
+            return format!("*{name}");
+        }
+        // Few addresses fit, but the differences between their low halves are still right.
+        let value = match name.as_str() {
+            "address" => "wide",
+            _ => "wide == (MPI_Fint)wide ? wide : MPI_UNDEFINED",
+        };
+        emit!(self.before, "    MPI_Aint wide;");
+        emit!(self.after, "    *{name} = {value};");
+        "&wide".to_owned()
+    }
+
     /// Declares the Fortran side of `parameter`, and returns the expression to pass to C.
     fn convert(&mut self, function: &Function, parameter: &Parameter, style: Style) -> String {
         let (name, kind) = (&parameter.name, parameter.kind.as_str());
@@ -84,8 +203,12 @@ impl Wrapper {
                 self.lengths.push(format!("size_t {name}_length"));
                 ("char", self.convert_text(parameter))
             }
-            "buffer" | "const_buffer" | "status" | "const_status" | "statuses" | "weights"
-            | "weights_out" | "errcodes" => ("void", format!("c_address({name})")),
+            "buffer" | "const_buffer" => ("void", format!("c_buffer({name})")),
+            "status" | "const_status" | "statuses" => ("void", format!("c_statuses({name})")),
+            "weights" | "weights_out" | "errcodes" => ("void", format!("c_integers({name})")),
+            _ if is_small_address(function, parameter, style) => {
+                ("MPI_Fint", self.convert_small_address(parameter))
+            }
             // Outside `mpi_f08` this argument is a placeholder, which may be too small for an address.
             "pointer_out" if name == "buffer_addr" && style == Style::Integers => {
                 ("void", "&(void *){0}".to_owned())
@@ -95,7 +218,11 @@ impl Wrapper {
                     .parameters()
                     .filter(|each| each.kind.ends_with("_fn"));
                 let names: Vec<_> = callbacks.map(|each| each.name.as_str()).collect();
-                let state = format!("(struct callbacks){{*{name}, {{{}}}}}", names.join(", "));
+                let state = match function.name.as_str() {
+                    "MPI_Grequest_start" => format!(".variable = {name}"),
+                    _ => format!("*{name}, NULL, {}", has_small_attributes(function)),
+                };
+                let state = format!("(struct callbacks){{{{{}}}, {state}}}", names.join(", "));
                 (attribute, format!("keep_callbacks({state})"))
             }
             "attribute" => (attribute, format!("c_attribute(*{keyval}, *{name})")),
@@ -109,10 +236,13 @@ impl Wrapper {
             }
             "keyval" if !parameter.is_indirect() => (c_type, format!("c_keyval(*{name})")),
             "query_fn" | "free_fn" | "cancel_fn" | "extent_fn" => ("void", format!("call_{kind}")),
-            "conversion_fn" => (
-                "void",
-                format!("{name} == mpi_conversion_fn_null_ ? 0 : call_{name}"),
-            ),
+            "conversion_fn" => {
+                let c = if style.is_large() { "_c" } else { "" };
+                (
+                    "void",
+                    format!("{name} == mpi_conversion_fn_null{c}_ ? 0 : call_{name}{c}"),
+                )
+            }
             _ if kind.ends_with("_copy_fn") => ("void", "call_copy_fn".to_owned()),
             _ if kind.ends_with("_delete_fn") => ("void", "call_delete_fn".to_owned()),
             "file" => ("MPI_Fint", self.convert_file(parameter)),
@@ -123,7 +253,7 @@ impl Wrapper {
             }
             _ => (c_type, format!("*{name}")),
         };
-        self.parameters.push(format!("{pointee} *{name}"));
+        self.declare(name, pointee);
         argument
     }
 
@@ -175,16 +305,15 @@ impl Wrapper {
     /// Fortran counts indices from one, and its string lengths include no terminator.
     fn adjust_numbers(&mut self, parameter: &Parameter) {
         let name = &parameter.name;
-        if parameter.kind == "index" {
-            let count = if parameter.shape == Shape::Scalar {
-                "1"
-            } else {
-                "*outcount"
-            };
-            emit!(self.after, "    count_from_one({name}, {count});");
+        if parameter.kind == "index" && parameter.shape == Shape::Scalar {
+            // It also names the request that failed.
+            emit!(self.before, "    *{name} = MPI_UNDEFINED;");
+            emit!(self.regardless, "    count_from_one({name}, 1);");
+        } else if parameter.kind == "index" {
+            emit!(self.after, "    count_from_one({name}, *outcount);");
         } else if name == "buflen" || name == "pset_len" {
             emit!(self.before, "    if (*{name} > 0) ++*{name};");
-            emit!(self.after, "    if (*{name} > 0) --*{name};");
+            emit!(self.regardless, "    if (*{name} > 0) --*{name};");
         }
     }
 }

@@ -1,0 +1,71 @@
+/* The choice buffers of mpi_f08, which come as descriptors. libmpi deals with those that have
+   gaps: see src/sections. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "mpi.h"
+
+enum { MAX_RANK = 15 };
+
+/* gfortran's, since its version 8. */
+struct descriptor {
+    void *base;
+    ptrdiff_t offset;
+    size_t element_size;
+    int version;
+    signed char rank, type;
+    short attribute;
+    /* The bytes in a stride of one. */
+    ptrdiff_t span;
+    struct { ptrdiff_t stride, lower, upper; } dimensions[MAX_RANK];
+};
+
+struct message {
+    MPI_Count count;
+    MPI_Datatype datatype;
+    bool is_owned;
+};
+
+/* Where a section was passed, for errors. */
+struct site {
+    const char *function, *parameter;
+    int owner;
+};
+
+struct stages;
+int MPIR_Fortran_unstage(struct stages **stages, MPI_Request *request);
+
+#pragma GCC visibility push(hidden)
+
+bool array_has_gaps(const struct descriptor *array);
+static inline bool has_gaps(const struct descriptor *buffer)
+{
+    return buffer->rank > 0 && array_has_gaps(buffer);
+}
+
+/* These raise their errors, and return the code. */
+int describe(const struct descriptor *array, struct message *message, int partitions,
+             const struct site *site);
+int require_contiguous(const struct descriptor *array, const struct message *message,
+                       const struct site *site);
+
+void *stage(const struct descriptor *array, bool is_written, struct stages **stages);
+
+#pragma GCC visibility pop
+
+#define OWNED_MESSAGE __attribute__((cleanup(free_message))) struct message
+static inline void free_message(struct message *message)
+{
+    if (message->is_owned)
+        PMPI_Type_free(&message->datatype);
+}
+
+/* Written back at the end of their scope, unless a request has taken them. */
+#define OWNED_STAGES __attribute__((cleanup(free_stages))) struct stages *
+static inline void free_stages(struct stages **stages)
+{
+    if (*stages)
+        MPIR_Fortran_unstage(stages, NULL);
+}
