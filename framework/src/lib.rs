@@ -30,8 +30,8 @@ pub use launcher::{abort, notice};
 pub use parameters::{check_parameters, with_parameters};
 pub use pml::{Fault, Status};
 pub use progress::{
-    block_on, block_on_as, drowsy, flush, note_activity, polled_always, progress, progress_for,
-    spawn, spawn_woken, tick, wait_as, wait_for,
+    block_on, block_on_as, drowsy, flush, generation, note_activity, polled_always, progress,
+    progress_for, spawn, spawn_woken, tick, tick_in_burst, wait_as, wait_at_most, wait_for,
 };
 pub use runtime::{Job, Options, finalize, init, job, leave, stop};
 pub use trunkline_plugin_sdk::Figures;

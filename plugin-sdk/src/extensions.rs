@@ -1,6 +1,6 @@
 //! Optional capabilities of a module. The tables in [`abi`](crate::abi) have the full rules.
 
-use crate::abi::{PackingTable, RdmaTable, Region, RegionTable, TaggedTable};
+use crate::abi::{PackingTable, RdmaTable, Region, RegionTable, TaggedTable, WithdrawalTable};
 use crate::{
     Btl, Endpoint, Header, Registration, Result, SendFlags, Sent, Tagged, Transfer, export,
 };
@@ -59,6 +59,9 @@ pub trait Regions: Btl {
     /// Unmaps a created or attached region. Unreleased ones should outlast the module.
     fn release(&mut self, region: &Region);
 
+    /// Hears that no further peer will attach a region, which stays mapped.
+    fn withdraw(&mut self, _region: &Region) {}
+
     /// Ends the peer's sleep, if it has armed this module.
     fn wake(&mut self, endpoint: Endpoint);
 }
@@ -69,6 +72,7 @@ pub struct Extensions<M> {
     pub(crate) rdma: Option<RdmaTable>,
     pub(crate) regions: Option<RegionTable>,
     pub(crate) tagged: Option<TaggedTable>,
+    pub(crate) withdrawal: Option<WithdrawalTable>,
     module: PhantomData<M>,
 }
 
@@ -80,6 +84,7 @@ impl<M: Btl> Extensions<M> {
             rdma: None,
             regions: None,
             tagged: None,
+            withdrawal: None,
             module: PhantomData,
         }
     }
@@ -124,6 +129,7 @@ impl<M: Btl> Extensions<M> {
     {
         Self {
             regions: Some(export::region_table::<M>()),
+            withdrawal: Some(export::withdrawal_table::<M>()),
             ..self
         }
     }

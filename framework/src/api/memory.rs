@@ -52,6 +52,11 @@ impl SharedRegion {
         self.region.key
     }
 
+    /// Says that no further peer will attach it, so that its transport can close a descriptor.
+    pub fn withdraw(&self) {
+        with_engine(|_| self.module.withdraw_region(&self.region));
+    }
+
     /// Where it is mapped in this process.
     #[inline]
     pub fn base(&self) -> *mut u8 {

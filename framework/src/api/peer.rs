@@ -24,6 +24,11 @@ impl Peer {
         with_engine(|engine| engine.pml.is_guest(self.0))
     }
 
+    /// Its failure, if it has been given up. Cheap while no peer has.
+    pub fn fault(self) -> Option<Fault> {
+        with_engine(|engine| engine.pml.failed_among(&[self])).map(|_| Fault::Peer(self))
+    }
+
     /// How it is reached, and why. Fetches its address on first use.
     pub fn route(self) -> Result<Route, Error> {
         with_engine(|engine| engine.pml.route(self.0))

@@ -52,6 +52,7 @@ pub(crate) struct Module {
     packing: Option<PackingTable>,
     rdma: Option<RdmaTable>,
     regions: Option<RegionTable>,
+    withdrawal: Option<abi::WithdrawalTable>,
     tagged: Option<abi::TaggedTable>,
     host: &'static HostSide,
     closed: Cell<bool>,
@@ -103,6 +104,7 @@ impl Module {
             packing: extension(&table, abi::EXTENSION_PACKING),
             rdma: extension(&table, abi::EXTENSION_RDMA),
             regions: extension(&table, abi::EXTENSION_REGIONS),
+            withdrawal: extension(&table, abi::EXTENSION_WITHDRAWAL),
             tagged: extension(&table, abi::EXTENSION_TAGGED),
             table,
             host,
@@ -436,6 +438,13 @@ impl Module {
             Ok(None)
         } else {
             self.check(status).map(|()| Some(region))
+        }
+    }
+
+    pub fn withdraw_region(&self, region: &Region) {
+        if let Some(withdrawal) = self.withdrawal.filter(|_| !self.closed.get()) {
+            // SAFETY: see the module's note.
+            unsafe { (withdrawal.withdraw)(self.state, region) }
         }
     }
 

@@ -8,6 +8,8 @@ use super::{Patience, tasks};
 use crate::Guarded;
 use crate::loader::Module;
 use crate::pml::{Ob1, SINK};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use trunkline_plugin_sdk::abi::{PROGRESS_THOROUGH, SinkTable};
 
@@ -21,6 +23,13 @@ const THOROUGH_INTERVAL: Duration = Duration::from_micros(200);
 const COOLING: Duration = Duration::from_millis(2);
 
 static ENGINE: Guarded<Engine> = Guarded::new(Engine::idle());
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+/// How often the runtime has ended. What was made at a lower count can no longer communicate.
+#[inline(always)]
+pub fn generation() -> u32 {
+    GENERATION.load(Relaxed)
+}
 
 pub(crate) struct Engine {
     pub pml: Ob1,
@@ -161,6 +170,7 @@ impl Engine {
     }
 
     pub fn close(&mut self) {
+        GENERATION.fetch_add(1, Relaxed);
         self.hot.clear();
         self.pml.close();
     }

@@ -54,6 +54,12 @@ pub(crate) fn wait_outside<R>(
     outcome
 }
 
+/// Like [`wait_for`](super::wait_for), but after `timeout` the result is `None`. Such a wait is
+/// never taken for a deadlock.
+pub fn wait_at_most<R>(timeout: Duration, ready: impl FnMut() -> Option<R>) -> Option<R> {
+    wait_outside(&[], Some(timeout), ready)
+}
+
 /// Makes progress until one of `sockets` is ready or `timeout` has passed.
 pub(crate) fn await_sockets(sockets: &[(RawFd, PollFlags)], timeout: Option<Duration>) {
     let mut fds: Vec<_> = sockets.iter().map(poll_fd).collect();

@@ -126,6 +126,14 @@ pub fn tick() {
     }
 }
 
+/// A [`tick`] for a call that has just sent, which lets a burst go on until a round is due.
+#[inline(always)]
+pub fn tick_in_burst() {
+    if with_engine(|engine| engine.count_call()) {
+        catch_up();
+    }
+}
+
 /// The rare part of a [`tick`].
 #[cold]
 pub(crate) fn catch_up() {

@@ -25,12 +25,13 @@ const TlComponentTable *trunkline_plugin(const TlHostTable *host);
 #endif"#;
 
 const GUARD: &str = "TRUNKLINE_PLUGIN_H";
-const TABLES: [&str; 5] = [
+const TABLES: [&str; 6] = [
     "ComponentTable",
     "PackingTable",
     "RdmaTable",
     "RegionTable",
     "TaggedTable",
+    "WithdrawalTable",
 ];
 
 fn generate(sdk: &Path) -> String {

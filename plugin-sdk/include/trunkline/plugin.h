@@ -35,6 +35,9 @@
 // Selects a `RegionTable`.
 #define TL_EXTENSION_REGIONS 3
 
+// Selects a `WithdrawalTable`.
+#define TL_EXTENSION_WITHDRAWAL 5
+
 // Memory in the host's address space; the only kind so far.
 #define TL_MEMORY_HOST 0
 
@@ -463,6 +466,14 @@ typedef struct {
   // Tries to withdraw a receive, which completes either way.
   void (*cancel)(void *state, TlToken token);
 } TlTaggedTable;
+
+// Lets a module with regions free what only `attach` needs, such as a descriptor.
+typedef struct {
+  // The size of this table in bytes.
+  uint32_t size;
+  // Says that no further peer will attach a region. All its mappings stay until their `release`.
+  void (*withdraw)(void *state, const TlRegion *region);
+} TlWithdrawalTable;
 
 // Done.
 #define TL_OK 0

@@ -9,6 +9,8 @@ pub const EXTENSION_PACKING: u32 = 1;
 pub const EXTENSION_RDMA: u32 = 2;
 /// Selects a [`RegionTable`].
 pub const EXTENSION_REGIONS: u32 = 3;
+/// Selects a [`WithdrawalTable`].
+pub const EXTENSION_WITHDRAWAL: u32 = 5;
 
 /// A payload that the host writes on demand.
 #[repr(C)]
@@ -131,4 +133,14 @@ pub struct RegionTable {
     pub release: unsafe extern "C" fn(state: *mut (), region: *const Region),
     /// Ends the peer's sleep, if it has armed this module.
     pub wake: unsafe extern "C" fn(state: *mut (), endpoint: Endpoint),
+}
+
+/// Lets a module with regions free what only `attach` needs, such as a descriptor.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct WithdrawalTable {
+    /// The size of this table in bytes.
+    pub size: u32,
+    /// Says that no further peer will attach a region. All its mappings stay until their `release`.
+    pub withdraw: unsafe extern "C" fn(state: *mut (), region: *const Region),
 }

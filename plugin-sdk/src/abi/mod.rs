@@ -46,6 +46,7 @@ struct Version1 {
     rdma: RdmaTable,
     regions: RegionTable,
     tagged: TaggedTable,
+    withdrawal: WithdrawalTable,
 }
 
 /// The layout of the tables as this crate defines them.

@@ -1,7 +1,9 @@
 //! The tables of a module's optional capabilities.
 
 use super::module::{call, tell};
-use crate::abi::{self, Filler, PackingTable, RdmaTable, Region, RegionTable, Status};
+use crate::abi::{
+    self, Filler, PackingTable, RdmaTable, Region, RegionTable, Status, WithdrawalTable,
+};
 use crate::{Endpoint, Error, Header, Packing, Rdma, Regions, Registration, SendFlags, Transfer};
 
 pub(crate) fn packing_table<M: Packing>() -> PackingTable {
@@ -28,6 +30,13 @@ pub(crate) fn region_table<M: Regions>() -> RegionTable {
         attach: attach::<M>,
         release: release::<M>,
         wake: wake::<M>,
+    }
+}
+
+pub(crate) fn withdrawal_table<M: Regions>() -> WithdrawalTable {
+    WithdrawalTable {
+        size: size_of::<WithdrawalTable>() as u32,
+        withdraw: withdraw::<M>,
     }
 }
 
@@ -133,6 +142,11 @@ unsafe extern "C" fn attach<M: Regions>(
 unsafe extern "C" fn release<M: Regions>(state: *mut (), region: *const Region) {
     // SAFETY: the host passes the module's state and lends the region.
     unsafe { tell(state, |module: &mut M| module.release(&*region)) }
+}
+
+unsafe extern "C" fn withdraw<M: Regions>(state: *mut (), region: *const Region) {
+    // SAFETY: the host passes the module's state and lends the region.
+    unsafe { tell(state, |module: &mut M| module.withdraw(&*region)) }
 }
 
 unsafe extern "C" fn wake<M: Regions>(state: *mut (), endpoint: Endpoint) {

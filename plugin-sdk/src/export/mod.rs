@@ -6,7 +6,7 @@ mod module;
 mod tagged;
 
 pub use component::{dynamic_entry, linked_entry};
-pub(crate) use extensions::{packing_table, rdma_table, region_table};
+pub(crate) use extensions::{packing_table, rdma_table, region_table, withdrawal_table};
 pub(crate) use module::module_table;
 pub(crate) use tagged::tagged_table;
 

@@ -209,6 +209,7 @@ unsafe extern "C" fn extension<M: Btl>(state: *mut (), id: u32) -> *const () {
         abi::EXTENSION_PACKING => or_null(&extensions.packing),
         abi::EXTENSION_RDMA => or_null(&extensions.rdma),
         abi::EXTENSION_REGIONS => or_null(&extensions.regions),
+        abi::EXTENSION_WITHDRAWAL => or_null(&extensions.withdrawal),
         abi::EXTENSION_TAGGED => or_null(&extensions.tagged),
         _ => ptr::null(),
     }

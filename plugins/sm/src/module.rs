@@ -57,7 +57,8 @@ pub struct Sm {
     pub(crate) segment: &'static Segment,
     pub(crate) exchange: Exchange,
     pub(crate) roll_call_at: Instant,
-    pub(crate) regions: Vec<(Option<Key>, Mapping)>,
+    /// By their addresses.
+    pub(crate) regions: FxHashMap<usize, crate::regions::Held>,
     process: Process,
     settings: Settings,
     /// Whether `membarrier` works, for us and on us.
@@ -101,7 +102,7 @@ impl Sm {
             segment,
             exchange,
             roll_call_at: Instant::now(),
-            regions: Vec::new(),
+            regions: FxHashMap::default(),
             process: *process,
             settings,
             membarrier,

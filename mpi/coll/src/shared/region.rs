@@ -115,6 +115,7 @@ impl Region {
         }
 
         let unanimous = all_agree(link, memory.is_some()).await?;
+        memory.iter().for_each(SharedRegion::withdraw);
         let parts = memory.zip(permit).filter(|_| unanimous);
         Ok(parts.map(|(memory, _permit)| Self {
             memory,

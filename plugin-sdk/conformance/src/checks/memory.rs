@@ -7,7 +7,7 @@ use crate::{frames, host};
 use anyhow::{Context, Result, ensure};
 use std::time::Duration;
 use std::{ptr, slice, thread};
-use trunkline_plugin_sdk::abi::{self, RdmaTable, Region, RegionTable};
+use trunkline_plugin_sdk::abi::{self, RdmaTable, Region, RegionTable, WithdrawalTable};
 use trunkline_plugin_sdk::{Registration, Transfer};
 
 const AREA_LEN: usize = (1 << 20) + 64;
@@ -160,6 +160,15 @@ pub(super) fn regions(node: &mut Node) -> Remark {
             status => succeeded("attach", status).map(|()| true),
         }
     })?;
+    node.meet(0)?;
+    // SAFETY: this is the table of this extension, and it gets the module's own state and regions.
+    unsafe {
+        let module = node.module();
+        if let Some(table) = module.extension::<WithdrawalTable>(abi::EXTENSION_WITHDRAWAL)? {
+            (table.withdraw)(state, &own);
+            (table.withdraw)(state, &theirs);
+        }
+    }
     bytes(theirs).copy_from_slice(frames::payload(0, len));
     node.meet(0)?;
     ensure!(
