@@ -24,3 +24,44 @@ fn the_wait_for_a_shared_windows_lock_sleeps() {
         assert_eq!(job.wait().success().stdout, "ok\n");
     }
 }
+
+fn check(program: &str, ranks: usize) {
+    for btl in TRANSPORTS {
+        let job = Job::new(compile(format!("windows/{program}"))).ranks(ranks);
+        assert_eq!(job.mca("btl", btl).run().quiet_success().stdout, "ok\n");
+    }
+}
+
+#[test]
+fn a_loop_on_any_call_serves_other_ranks() {
+    check("polling", 2);
+}
+
+#[test]
+fn no_lock_origin_or_request_starves() {
+    check("fairness", 3);
+}
+
+#[test]
+fn queued_accesses_are_bounded_and_all_arrive() {
+    check("queues", 2);
+}
+
+#[test]
+fn memory_follows_the_hints_and_the_attachments() {
+    check("memory", 3);
+}
+
+#[test]
+fn only_what_depends_on_a_dead_client_fails() {
+    let pairs = TRANSPORTS.map(|btl| {
+        let job = || Job::new(compile("windows/death")).mca("btl", btl);
+        let mut server = job().ranks(3).start();
+        let client = job().ranks(1).args([server.wait_for_line("trunkline/")]);
+        (server, client.start())
+    });
+    for (server, client) in pairs {
+        client.wait().failure(&["SIGKILL"]);
+        assert!(server.wait().success().stdout.ends_with("\nok\n"));
+    }
+}

@@ -37,23 +37,24 @@ pub unsafe fn create(base: Arg, size: isize, unit: isize, _: &Info, comm: &Comm)
 pub fn allocate(
     size: isize,
     unit: isize,
-    _: &Info,
+    info: &Info,
     comm: &Comm,
     base: PointerOut,
 ) -> Result<Window> {
     let (len, unit) = dimensions(size, unit)?;
-    Window::allocate(comm, len, unit).inspect(|window| base.set(window.local().base))
+    Window::allocate_with(comm, len, unit, info).inspect(|window| base.set(window.local().base))
 }
 
 pub fn allocate_shared(
     size: isize,
     unit: isize,
-    _: &Info,
+    info: &Info,
     comm: &Comm,
     base: PointerOut,
 ) -> Result<Window> {
     let (len, unit) = dimensions(size, unit)?;
-    Window::allocate_shared(comm, len, unit).inspect(|window| base.set(window.local().base))
+    Window::allocate_shared_with(comm, len, unit, info)
+        .inspect(|window| base.set(window.local().base))
 }
 
 pub fn create_dynamic(_: &Info, comm: &Comm) -> Result<Window> {
@@ -77,9 +78,12 @@ pub fn detach(window: &Window, base: Arg) -> Result<()> {
 }
 
 pub fn free(window: Slot<kinds::Win>) -> Result<()> {
-    window.get()?.free()?;
-    WINDOWS.remove(window.current()?)?;
-    window.set(Null)
+    let outcome = window.get()?.free();
+    if window.get()?.is_freed() {
+        WINDOWS.remove(window.current()?)?;
+        window.set(Null)?;
+    }
+    outcome
 }
 
 pub fn group(window: &Window) -> &Group {

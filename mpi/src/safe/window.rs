@@ -69,9 +69,7 @@ impl<T: Element> Window<'_, T> {
 
     /// Closes the window and frees its memory. Collective.
     pub fn free(self) -> Result<()> {
-        self.raw.free()?;
-        drop(ManuallyDrop::into_inner(self.raw));
-        Ok(())
+        ManuallyDrop::into_inner(self.raw).free()
     }
 
     fn epoch<'env, R>(

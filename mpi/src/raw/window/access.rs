@@ -5,21 +5,23 @@
 //! complete here: until a flush, the end of the epoch, or the end of [`Window::completion`].
 
 use std::borrow::Cow;
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
 
-use trunkline_datatype::{Buffer, Builtin, Datatype, Op};
-
+use trunkline_datatype::{Buffer, Builtin, Datatype, Op, Predefined};
 use trunkline_framework::oversight::is_counting;
+use trunkline_framework::{progress, tick};
 
-use super::origin::Channel;
-use super::service::span;
-use super::update::{Update, UpdateLock};
+use super::attachments::span;
+use super::origin::Origin;
+use super::shared_lock::{Holders, SharedLock};
+use super::update::Update;
 use super::wire::{Action, Header, outgoing};
-use super::{Flavor, Reach, Window};
+use super::{Flavor, Reach, Window, died_holding};
 use crate::raw::error::fail;
-use crate::raw::{PROC_NULL, Request, Result, Status};
+use crate::raw::{PROC_NULL, Result};
+
+/// A target buffers the operands of one order from each origin, so longer updates are split.
+const LONGEST_UPDATE: usize = 2 << 20;
 
 /// The elements that an access names in a rank's part of a window.
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +53,56 @@ impl Place<'_> {
             count: self.target.count,
             ..Header::new(action)
         }
+    }
+
+    /// Orders an update.
+    ///
+    /// # Safety
+    /// Both buffers must stay valid until the access is complete here.
+    unsafe fn order(
+        &self,
+        origin: &Arc<Origin>,
+        header: Header,
+        data: &Buffer,
+        result: Option<&Buffer>,
+    ) {
+        let order = |header, datatype: &Datatype, data: &Buffer, result: Option<&Buffer>| {
+            let description = datatype.serialize();
+            // SAFETY: the caller's promise.
+            origin.access(self.rank, |channel| unsafe {
+                channel.order(header, description, data, result)
+            });
+        };
+        let len = self.buffer.len();
+        let Some(element) = self.splits_into(data, result) else {
+            let mut result = result.cloned();
+            result.iter_mut().for_each(|result| result.truncate(len));
+            return order(header, self.target.datatype, data, result.as_ref());
+        };
+        let step = LONGEST_UPDATE - LONGEST_UPDATE % element.size();
+        for offset in (0..len).step_by(step) {
+            let len = step.min(len - offset);
+            let start = |all: &Buffer| all.as_contiguous().unwrap_or_default().wrapping_add(offset);
+            let piece = |all| Buffer::contiguous(start(all), len);
+            let header = Header {
+                address: start(&self.buffer) as usize,
+                count: len / element.size(),
+                ..header
+            };
+            order(header, element, &piece(data), result.map(piece).as_ref());
+        }
+    }
+
+    /// The basic type of a long update whose buffers are all plain arrays of that.
+    fn splits_into(&self, data: &Buffer, result: Option<&Buffer>) -> Option<&'static Datatype> {
+        let mut buffers = [&self.buffer, data].into_iter().chain(result);
+        let splits = data.len() > LONGEST_UPDATE
+            && data.len() == self.buffer.len()
+            && buffers.all(|buffer| buffer.as_contiguous().is_some());
+        let element = self.target.datatype.uniform().filter(|_| splits);
+        element
+            .map(Predefined::datatype)
+            .filter(|it| it.is_contiguous())
     }
 }
 
@@ -87,12 +139,13 @@ impl Window {
             _ => (&place.buffer, local),
         };
         require_room(from, to)?;
-        if self.is_addressable(place.rank) {
+        let Some(origin) = self.origin_to(place.rank) else {
             // SAFETY: the caller vouches for `local`, and the place lies in the window.
             unsafe { from.copy_to(to) };
             self.count(place.rank, from.len(), action == Action::Get);
+            tick();
             return Ok(());
-        }
+        };
 
         let mut local = local.clone();
         local.truncate(from.len());
@@ -109,7 +162,7 @@ impl Window {
             None => (header, target.datatype.serialize()),
         };
         // SAFETY: the caller's promise.
-        self.with_channel(place.rank, |channel| unsafe {
+        origin.access(place.rank, |channel| unsafe {
             channel.transfer(header, description, &local)
         });
         Ok(())
@@ -147,17 +200,11 @@ impl Window {
         };
         // SAFETY: the caller vouches for the buffers; the place lies in the window and is as long.
         unsafe {
-            match self.update_lock(place.rank) {
-                Some(lock) => {
-                    self.count(place.rank, place.buffer.len(), false);
-                    lock.apply(
-                        &Update::Accumulate(&reducer, &packed(data)),
-                        &place.buffer,
-                        result,
-                    );
-                }
-                None => self.order(&place, place.header(action, builtin), data, result),
-            }
+            let Some(origin) = self.origin_to(place.rank) else {
+                let update = Update::Accumulate(&reducer, &packed(data));
+                return self.update_here(&place, &update, result);
+            };
+            place.order(origin, place.header(action, builtin), data, result);
         }
         Ok(())
     }
@@ -196,45 +243,58 @@ impl Window {
             let operands = [new, expected]
                 .map(|at| std::slice::from_raw_parts(at, len))
                 .concat();
-            match self.update_lock(place.rank) {
-                Some(lock) => {
-                    self.count(place.rank, len, false);
-                    let (new, expected) = operands.split_at(len);
-                    lock.apply(
-                        &Update::CompareAndSwap { new, expected },
-                        &place.buffer,
-                        Some(&result),
-                    );
-                }
-                None => {
-                    let header = place.header(Action::CompareAndSwap, Builtin::Replace);
-                    self.order(&place, header, &outgoing(&operands), Some(&result));
+            let Some(origin) = self.origin_to(place.rank) else {
+                let (new, expected) = operands.split_at(len);
+                let update = Update::CompareAndSwap { new, expected };
+                return self.update_here(&place, &update, Some(&result));
+            };
+            let header = place.header(Action::CompareAndSwap, Builtin::Replace);
+            place.order(origin, header, &outgoing(&operands), Some(&result));
+        }
+        Ok(())
+    }
+
+    /// Updates memory that is addressable here.
+    ///
+    /// # Safety
+    /// `result` must be writable, and the operands must be no longer than the place.
+    #[inline]
+    unsafe fn update_here(
+        &self,
+        place: &Place,
+        update: &Update,
+        result: Option<&Buffer>,
+    ) -> Result<()> {
+        self.count(place.rank, place.buffer.len(), false);
+        match &self.reach {
+            Reach::Mapped(memory) => {
+                let lock = &memory.locks(place.rank).updates;
+                let check = |lock: &SharedLock| self.require_live_holder(lock, place.rank);
+                // SAFETY: the caller's promise, and the place lies in the window.
+                unsafe { lock.apply(update, &place.buffer, result, self.rank(), check) }?;
+                tick();
+            }
+            Reach::Remote { service, .. } => {
+                // SAFETY: as above.
+                unsafe { service.updates.apply_locally(update, &place.buffer, result) };
+                // Whoever only reads its own memory so is waiting for an order to be obeyed.
+                match update {
+                    Update::Accumulate(_, []) => progress(),
+                    _ => tick(),
                 }
             }
         }
         Ok(())
     }
 
-    /// A request that ends when the accesses to `rank` so far are complete here, as `MPI_Rput` and
-    /// its kin return.
-    pub fn completion(self: &Arc<Self>, rank: i32) -> Request {
-        let Some(rank) = self
-            .member(rank)
-            .ok()
-            .filter(|&rank| !self.is_addressable(rank))
-        else {
-            return Request::DONE;
-        };
-        let window = self.clone();
-        let idle = poll_fn(move |_| {
-            let outcome = |channel: &mut Channel| channel.is_idle().then(|| channel.outcome());
-            match window.with_channel(rank, outcome).flatten() {
-                Some(outcome) => Poll::Ready(outcome.map(|()| Status::EMPTY)),
-                None => Poll::Pending,
-            }
-        });
-        // SAFETY: the future owns its window and never blocks.
-        unsafe { Request::spawn(crate::raw::Comm::NO_ID, idle) }
+    #[cold]
+    fn require_live_holder(&self, lock: &SharedLock, target: usize) -> Result<()> {
+        progress();
+        lock.forget_failed(|rank| self.has_failed(rank));
+        match lock.holders() {
+            Holders::Writer(holder) if self.has_failed(holder) => Err(died_holding(holder, target)),
+            _ => Ok(()),
+        }
     }
 
     /// Checks a target. `None` means that there is nothing to do.
@@ -257,17 +317,18 @@ impl Window {
         let segment = &self.segments[rank];
         let address = (displacement.checked_mul(segment.unit as isize))
             .and_then(|offset| segment.base.checked_add_signed(offset));
-        let inside = address
-            .and_then(|address| span(address, count, datatype))
-            .is_some_and(|span| {
-                match &self.reach {
-                    // Other ranks check their own attachments.
-                    Reach::Remote { service, .. } if self.flavor == Flavor::Dynamic => {
-                        rank != self.rank() || service.covers(&span)
-                    }
-                    _ => segment.base <= span.start && span.end <= segment.base + segment.len,
+        let inside = address.is_some_and(|address| {
+            span(address, count, datatype).is_some_and(|span| match &self.reach {
+                // Other ranks check their own attachments.
+                Reach::Remote { service, .. } if self.flavor == Flavor::Dynamic => {
+                    rank != self.rank()
+                        || service
+                            .attached
+                            .with(|it| it.cover(address, count, datatype))
                 }
-            });
+                _ => segment.base <= span.start && span.end <= segment.base + segment.len,
+            })
+        });
         let Some(address) = address.filter(|_| inside) else {
             fail!(
                 RmaRange,
@@ -294,44 +355,6 @@ impl Window {
                 peer.count_sent(bytes)
             }
         }
-    }
-
-    /// The lock for updates of `rank`'s memory, if that is addressable here.
-    fn update_lock(&self, rank: usize) -> Option<&UpdateLock> {
-        match &self.reach {
-            Reach::Mapped(memory) => Some(&memory.locks(rank).updates),
-            Reach::Remote { service, .. } => (rank == self.rank()).then_some(&service.updates),
-        }
-    }
-
-    /// # Safety
-    /// As for [`Channel::order`].
-    unsafe fn order(&self, place: &Place, header: Header, data: &Buffer, result: Option<&Buffer>) {
-        let description = place.target.datatype.serialize();
-        let mut result = result.cloned();
-        result
-            .iter_mut()
-            .for_each(|result| result.truncate(place.buffer.len()));
-        // SAFETY: the caller's promise.
-        self.with_channel(place.rank, |channel| unsafe {
-            channel.order(header, description, data, result.as_ref())
-        });
-    }
-
-    /// Runs `body` on the channel to `rank`, unless the window is mapped.
-    pub(super) fn with_channel<R>(
-        &self,
-        rank: usize,
-        body: impl FnOnce(&mut Channel) -> R,
-    ) -> Option<R> {
-        let Reach::Remote { channels, .. } = &self.reach else {
-            return None;
-        };
-        Some(channels.with(|channels| {
-            // Retiring what has ended keeps a long epoch from piling up requests.
-            channels[rank].is_idle();
-            body(&mut channels[rank])
-        }))
     }
 }
 

@@ -1,17 +1,19 @@
 //! Making windows.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use trunkline_framework::{Exposure, block_on};
+use trunkline_framework::{Exposure, block_on, generation};
 
-use super::locks::Locks;
-use super::memory::{Memory, PAGE};
-use super::origin::Channel;
+use super::attachments::Attachments;
+use super::layout::{ALIGNMENT, Layout, NONCONTIGUOUS, Part};
+use super::memory::Memory;
+use super::origin::Origin;
 use super::service::Service;
 use super::wire::incoming;
 use super::{Flavor, Reach, Segment, Window, gather, unanimous};
 use crate::raw::error::fail;
-use crate::raw::{Blocks, Comm, Errhandler, Error, Guarded, Result};
+use crate::raw::{Blocks, Comm, Errhandler, Error, Guarded, Info, Result};
 
 impl Window {
     /// Opens `len` bytes at `base`, addressed in steps of `unit` bytes.
@@ -38,46 +40,77 @@ impl Window {
 
     /// Opens `len` new, zeroed bytes.
     pub fn allocate(comm: &Comm, len: usize, unit: usize) -> Result<Self> {
-        let (unit, comm) = (checked_unit(unit)?, private_comm(comm)?);
-        let (segments, total) = lay_out(&comm, len, unit, PAGE)?;
-        if let Some(memory) = Memory::through_transport(&comm, total)? {
-            return Ok(Self::mapped(comm, Flavor::Allocate, segments, memory));
+        Self::allocate_with(comm, len, unit, &Info::default())
+    }
+
+    /// Like [`allocate`](Self::allocate), with the hint `mpi_minimum_memory_alignment`.
+    pub fn allocate_with(comm: &Comm, len: usize, unit: usize, info: &Info) -> Result<Self> {
+        let part = Part {
+            apart: true,
+            ..Part::new(len, checked_unit(unit)?, info)
+        };
+        let comm = private_comm(comm)?;
+        let layout = Layout::agree(&comm, part)?;
+        if let Some(memory) = Memory::through_transport(&comm, layout.len)? {
+            let segments = layout.place(&comm, &memory)?;
+            let window = Self::new(comm, Flavor::Allocate, segments, Reach::Mapped(memory));
+            return Ok(window.reporting_alignment(part));
         }
-        let memory = Memory::private(len);
+        let memory = Memory::private(len + part.slack());
         if !unanimous(&comm, memory.is_ok())? && memory.is_ok() {
+            let total = layout.len;
             let text = format!("another rank cannot allocate its part of {total} bytes of window");
             return Err(Error::no_memory(text));
         }
         let memory = memory?;
-        let own = Segment {
-            base: memory.base() as usize,
-            len,
-            unit,
-        };
-        Self::remote(comm, Flavor::Allocate, own, Some(memory))
+        let base = (memory.base() as usize).next_multiple_of(part.alignment);
+        let own = Segment { base, len, unit };
+        Ok(Self::remote(comm, Flavor::Allocate, own, Some(memory))?.reporting_alignment(part))
     }
 
     /// Opens `len` new, zeroed bytes that all ranks map, each rank's right after the last's.
     pub fn allocate_shared(comm: &Comm, len: usize, unit: usize) -> Result<Self> {
-        let (unit, comm) = (checked_unit(unit)?, private_comm(comm)?);
-        let (segments, total) = lay_out(&comm, len, unit, 1)?;
-        let memory = match Memory::through_transport(&comm, total)? {
-            Some(memory) => memory,
-            None => Memory::through_proc(&comm, total)?,
-        };
-        Ok(Self::mapped(comm, Flavor::Shared, segments, memory))
+        Self::allocate_shared_with(comm, len, unit, &Info::default())
     }
 
-    fn mapped(comm: Arc<Comm>, flavor: Flavor, mut segments: Vec<Segment>, memory: Memory) -> Self {
-        for segment in &mut segments {
-            segment.base += memory.base() as usize;
+    /// Like [`allocate_shared`](Self::allocate_shared), with the hints `alloc_shared_noncontig`
+    /// and `mpi_minimum_memory_alignment`.
+    pub fn allocate_shared_with(comm: &Comm, len: usize, unit: usize, info: &Info) -> Result<Self> {
+        let part = Part::new(len, checked_unit(unit)?, info);
+        let comm = private_comm(comm)?;
+        let layout = Layout::agree(&comm, part)?;
+        let memory = match Memory::through_transport(&comm, layout.len)? {
+            Some(memory) => memory,
+            None => Memory::through_proc(&comm, layout.len)?,
+        };
+        let (mut segments, apart) = (layout.place(&comm, &memory)?, !layout.is_contiguous());
+        // Programs written for MPICH expect a null address there.
+        for empty in segments.iter_mut().filter(|it| apart && it.len == 0) {
+            empty.base = 0;
         }
+        let mut window = Self::new(comm, Flavor::Shared, segments, Reach::Mapped(memory));
+        window.hints.push((NONCONTIGUOUS, apart.to_string()));
+        Ok(window.reporting_alignment(part))
+    }
+
+    fn reporting_alignment(mut self, Part { alignment, .. }: Part) -> Self {
+        if alignment > 1 && self.local().base.is_multiple_of(alignment) {
+            self.hints.push((ALIGNMENT, alignment.to_string()));
+        }
+        self
+    }
+
+    fn new(comm: Arc<Comm>, flavor: Flavor, segments: Vec<Segment>, reach: Reach) -> Self {
         Self {
+            joins_jobs: comm.team.peers().iter().any(|peer| peer.is_guest()),
             comm,
             flavor,
             segments,
-            reach: Reach::Mapped(memory),
+            reach,
             epochs: Guarded::default(),
+            hints: Vec::new(),
+            generation: generation(),
+            freed: AtomicBool::new(false),
         }
     }
 
@@ -106,21 +139,15 @@ impl Window {
         block_on(unsafe { comm.coll.call().allgather(None, &blocks) })?;
 
         comm.label.set_internal();
-        let channel = |(rank, keys)| Channel::new(comm.team.clone(), rank, keys);
-        let area = (flavor != Flavor::Dynamic).then(|| own.base..own.base + own.len);
+        let mut attached = Attachments::default();
+        if own.len > 0 {
+            attached.insert(own.base..own.base + own.len);
+        }
         let reach = Reach::Remote {
-            service: Service::start(comm.team.clone(), area),
-            channels: Guarded::new((0..).zip(keys).map(channel).collect()),
-            _exposure: exposure,
-            _memory: memory,
+            service: Service::start(comm.team.clone(), attached, exposure, memory),
+            origin: Origin::new(comm.team.clone(), keys),
         };
-        Ok(Self {
-            comm,
-            flavor,
-            segments,
-            reach,
-            epochs: Guarded::default(),
-        })
+        Ok(Self::new(comm, flavor, segments, reach))
     }
 }
 
@@ -139,26 +166,4 @@ fn private_comm(comm: &Comm) -> Result<Arc<Comm>> {
         .expect("a rank with a colour gets a communicator");
     private.set_errhandler(Errhandler::Fatal);
     Ok(private)
-}
-
-/// Places all ranks' segments in one memory, after their locks. Also returns its length.
-fn lay_out(comm: &Comm, len: usize, unit: usize, align: usize) -> Result<(Vec<Segment>, usize)> {
-    let mut end = (comm.size() * size_of::<Locks>()).next_multiple_of(PAGE);
-    let mut segments = Vec::new();
-    for [len, unit] in gather(comm, [len as u64, unit as u64])? {
-        let (base, len) = (end.next_multiple_of(align), len as usize);
-        end = base.saturating_add(len);
-        if end > isize::MAX as usize {
-            fail!(
-                NoMem,
-                "the window's parts together exceed the address space"
-            );
-        }
-        segments.push(Segment {
-            base,
-            len,
-            unit: unit as usize,
-        });
-    }
-    Ok((segments, end))
 }

@@ -6,10 +6,10 @@ use std::sync::atomic::fence;
 
 use rustc_hash::FxHashMap;
 use trunkline_datatype::Buffer;
-use trunkline_framework::{Lane, Mode, Request, block_on, progress, wait_for};
+use trunkline_framework::{Lane, Mode, Request, block_on, progress, tick, wait_for};
 
-use super::origin::Channel;
-use super::wire::{Action, COMPLETED, POSTED};
+use super::mapped_locks::MappedLock;
+use super::wire::{Action, COMPLETED, FREEING, POSTED};
 use super::{Reach, Window};
 use crate::raw::error::fail;
 use crate::raw::{Group, PROC_NULL, Result, Status};
@@ -60,7 +60,7 @@ impl Window {
     /// `MPI_MODE_NOCHECK`, which they must give too.
     pub fn post(&self, origins: &Group, unchecked: bool) -> Result<()> {
         let origins = self.ranks_of(origins)?;
-        if self.epochs.with(|epochs| epochs.posted.is_some()) {
+        if self.with_epochs(|epochs| epochs.posted.is_some())? {
             fail!(RmaSync, "the last MPI_Win_post has not been waited for");
         }
         let notices = origins
@@ -68,28 +68,27 @@ impl Window {
             .map(|&origin| self.expect(origin as i32, COMPLETED))
             .collect();
         self.epochs.with(|epochs| epochs.posted = Some(notices));
-        if unchecked {
-            Ok(())
-        } else {
-            self.notify(&origins, POSTED)
+        if !unchecked {
+            // The epoch is open in any case, and its end reports an origin that has failed.
+            let _told = self.notify(origins, POSTED);
         }
+        Ok(())
     }
 
     /// Waits until `targets` have posted, and may then access them until
     /// [`complete`](Self::complete).
     pub fn start(&self, targets: &Group, unchecked: bool) -> Result<()> {
         let mut targets = self.ranks_of(targets)?;
-        if self
-            .epochs
-            .with(|epochs| epochs.started.is_some() || epochs.is_passive())
-        {
+        if self.with_epochs(|epochs| epochs.started.is_some() || epochs.is_passive())? {
             fail!(
                 RmaSync,
                 "MPI_Win_start was called while a lock or an earlier start holds"
             );
         }
-        for &target in targets.iter().filter(|_| !unchecked) {
-            Status::check(self.expect(target as i32, POSTED).wait())?;
+        if !unchecked && let Err(error) = self.hear_from(targets.iter().copied(), POSTED) {
+            // No epoch begins, so the other targets must not wait for its end.
+            let _told = self.notify(targets, COMPLETED);
+            return Err(error);
         }
         targets.sort_unstable();
         self.epochs.with(|epochs| epochs.started = Some(targets));
@@ -98,11 +97,11 @@ impl Window {
 
     /// Ends the epoch of [`start`](Self::start).
     pub fn complete(&self) -> Result<()> {
-        let Some(targets) = self.epochs.with(|epochs| epochs.started.take()) else {
+        let Some(targets) = self.with_epochs(|epochs| epochs.started.take())? else {
             fail!(RmaSync, "MPI_Win_complete was called without MPI_Win_start");
         };
         let flushed = self.confirm(targets.iter().copied(), Action::Flush);
-        flushed.and(self.notify(&targets, COMPLETED))
+        flushed.and(self.notify(targets, COMPLETED))
     }
 
     /// Ends the epoch of [`post`](Self::post), once all origins have completed.
@@ -117,14 +116,14 @@ impl Window {
     }
 
     fn end_exposure(&self) -> Result<Option<()>> {
-        let notices = self.epochs.with(|epochs| {
+        let notices = self.with_epochs(|epochs| {
             if epochs.posted.is_none() {
                 fail!(RmaSync, "there is no MPI_Win_post to wait for");
             }
             Ok(epochs
                 .posted
                 .take_if(|notices| notices.iter().all(|it| it.peek().is_some())))
-        })?;
+        })??;
         let take = |mut notice: Request| notice.take().and_then(|status| status.fault);
         let Some(notices) = notices else {
             return Ok(None);
@@ -141,18 +140,18 @@ impl Window {
             return Ok(());
         }
         let rank = self.member(rank)?;
-        if self
-            .epochs
-            .with(|epochs| epochs.locks(rank) || epochs.started.is_some())
-        {
+        if self.with_epochs(|epochs| epochs.locks(rank) || epochs.started.is_some())? {
             fail!(
                 RmaSync,
                 "an epoch for access to rank {rank} is open already"
             );
         }
         let held = (!unchecked).then_some(kind);
-        self.acquire(rank, held)?;
-        self.epochs.with(|epochs| epochs.locked.insert(rank, held));
+        self.acquire(rank..rank + 1, held)?;
+        self.epochs.with(|epochs| {
+            epochs.fenced = false;
+            epochs.locked.insert(rank, held)
+        });
         Ok(())
     }
 
@@ -162,7 +161,7 @@ impl Window {
             return Ok(());
         }
         let rank = self.member(rank)?;
-        let Some(held) = self.epochs.with(|epochs| epochs.locked.remove(&rank)) else {
+        let Some(held) = self.with_epochs(|epochs| epochs.locked.remove(&rank))? else {
             fail!(RmaSync, "rank {rank} was not locked with MPI_Win_lock");
         };
         self.release(rank..rank + 1, held)
@@ -170,26 +169,21 @@ impl Window {
 
     /// Takes a shared lock on every rank.
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
-        if self
-            .epochs
-            .with(|epochs| epochs.is_passive() || epochs.started.is_some())
-        {
+        if self.with_epochs(|epochs| epochs.is_passive() || epochs.started.is_some())? {
             fail!(
                 RmaSync,
                 "MPI_Win_lock_all was called while a lock or MPI_Win_start holds"
             );
         }
         let held = (!unchecked).then_some(LockKind::Shared);
-        // Taking them in order cannot deadlock with another rank that does so.
-        self.everyone()
-            .try_for_each(|rank| self.acquire(rank, held))?;
-        self.epochs.with(|epochs| epochs.all_locked = Some(held));
+        self.acquire(self.everyone(), held)?;
+        (self.epochs).with(|epochs| (epochs.fenced, epochs.all_locked) = (false, Some(held)));
         Ok(())
     }
 
     /// Ends the epoch of [`lock_all`](Self::lock_all).
     pub fn unlock_all(&self) -> Result<()> {
-        let Some(held) = self.epochs.with(|epochs| epochs.all_locked.take()) else {
+        let Some(held) = self.with_epochs(|epochs| epochs.all_locked.take())? else {
             fail!(
                 RmaSync,
                 "MPI_Win_unlock_all was called without MPI_Win_lock_all"
@@ -210,6 +204,7 @@ impl Window {
 
     /// Like [`flush_local`](Self::flush_local) for one rank, in any kind of epoch.
     pub fn await_accesses(&self, rank: i32) -> Result<()> {
+        self.require_open()?;
         self.drain(std::iter::once(self.member(rank)?))
     }
 
@@ -221,13 +216,18 @@ impl Window {
         fence(SeqCst);
     }
 
+    /// Runs `body` on the epochs, unless the window can no longer be used.
+    #[inline]
+    fn with_epochs<R>(&self, body: impl FnOnce(&mut Epochs) -> R) -> Result<R> {
+        self.require_open().map(|()| self.epochs.with(body))
+    }
+
     #[inline]
     pub(super) fn require_access(&self, rank: usize) -> Result<()> {
         let started = |targets: &Vec<usize>| targets.binary_search(&rank).is_ok();
-        if self
-            .epochs
-            .with(|it| it.fenced || it.locks(rank) || it.started.as_ref().is_some_and(started))
-        {
+        if self.with_epochs(|it| {
+            it.fenced || it.locks(rank) || it.started.as_ref().is_some_and(started)
+        })? {
             return Ok(());
         }
         fail!(
@@ -237,10 +237,7 @@ impl Window {
     }
 
     pub(super) fn require_no_epoch(&self, consequence: &str) -> Result<()> {
-        if self
-            .epochs
-            .with(|it| it.is_passive() || it.started.is_some() || it.posted.is_some())
-        {
+        if self.with_epochs(|it| it.is_passive() || it.started.is_some() || it.posted.is_some())? {
             fail!(
                 RmaSync,
                 "{consequence} while the epoch of a lock, post or start is open"
@@ -250,7 +247,7 @@ impl Window {
     }
 
     /// Returns once all ranks' accesses are complete.
-    pub(super) fn settle(&self) -> Result<()> {
+    fn settle(&self) -> Result<()> {
         let flushed = match self.reach {
             // The barrier alone orders loads and stores.
             Reach::Mapped(_) => Ok(()),
@@ -260,59 +257,68 @@ impl Window {
         flushed
     }
 
-    fn acquire(&self, rank: usize, held: Held) -> Result<()> {
-        let Some(exclusive) = held.map(|kind| kind == LockKind::Exclusive) else {
+    /// Like [`settle`](Self::settle), but waits for all survivors even if some rank has failed.
+    pub(super) fn settle_for_good(&self) -> Result<()> {
+        if !self.joins_jobs {
+            return self.settle();
+        }
+        let others = self.everyone().filter(|&rank| rank != self.rank());
+        self.confirm(self.everyone(), Action::Flush)
+            .and(self.notify(others.clone(), FREEING))
+            .and(self.hear_from(others, FREEING))
+    }
+
+    /// Takes all of these locks or none.
+    fn acquire(&self, ranks: Range<usize>, held: Held) -> Result<()> {
+        let Some(kind) = held else {
             return Ok(());
         };
-        let Reach::Mapped(memory) = &self.reach else {
-            let action = if exclusive {
-                Action::LockExclusive
-            } else {
-                Action::LockShared
+        // Taking them in order cannot deadlock with another rank that does so.
+        for target in ranks.clone() {
+            let taken = match &self.reach {
+                Reach::Mapped(memory) => MappedLock::new(self, memory, target, kind).acquire(),
+                Reach::Remote { origin, .. } => origin.lock(target, kind),
             };
-            return self.confirm(rank..rank + 1, action);
-        };
-        self.lock_mapped(memory, rank, exclusive)
+            if taken.is_err() {
+                return taken.and(self.release(ranks.start..target, held));
+            }
+        }
+        Ok(())
     }
 
     fn release(&self, ranks: Range<usize>, held: Held) -> Result<()> {
         match (&self.reach, held) {
             (_, None) => self.confirm(ranks, Action::Flush),
-            (Reach::Mapped(memory), Some(kind)) => ranks
-                .map(|rank| self.unlock_mapped(memory, rank, kind == LockKind::Exclusive))
-                .fold(Ok(()), Result::and),
+            (Reach::Mapped(memory), Some(kind)) => {
+                ranks.for_each(|target| MappedLock::new(self, memory, target, kind).release());
+                tick();
+                Ok(())
+            }
             // Direct copies, and answers that the target still reads from its memory, do not keep
             // their order with the release.
-            (Reach::Remote { .. }, Some(_)) => self
-                .drain(ranks.clone())
-                .and(self.confirm(ranks, Action::Unlock)),
+            (Reach::Remote { origin, .. }, Some(_)) => {
+                (origin.drain(ranks.clone())).and(origin.confirm(ranks, Action::Unlock))
+            }
         }
     }
 
     /// Asks `ranks` for `action`, and waits until all that they were asked is done.
     fn confirm(&self, ranks: impl Iterator<Item = usize> + Clone, action: Action) -> Result<()> {
-        let Reach::Remote { .. } = self.reach else {
+        let Reach::Remote { origin, .. } = &self.reach else {
             // Pairs with the same fence, or that in `sync`, on other ranks.
             fence(SeqCst);
+            tick();
             return Ok(());
         };
-        for rank in ranks.clone() {
-            self.with_channel(rank, |channel| channel.request(action));
-        }
-        let mut outcome = self.drain(ranks.clone());
-        // A direct copy that failed has meanwhile become an order.
-        for rank in
-            ranks.filter(|&rank| self.with_channel(rank, Channel::take_redone) == Some(true))
-        {
-            outcome = outcome.and(self.confirm(rank..rank + 1, Action::Flush));
-        }
-        outcome
+        origin.confirm(ranks, action)
     }
 
     fn drain(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
-        let outcome = |channel: &mut Channel| channel.is_idle().then(|| channel.outcome());
-        let drain = |rank| wait_for(|| self.with_channel(rank, outcome).unwrap_or(Some(Ok(()))));
-        ranks.map(drain).fold(Ok(()), Result::and)
+        let Reach::Remote { origin, .. } = &self.reach else {
+            tick();
+            return Ok(());
+        };
+        origin.drain(ranks)
     }
 
     pub(super) fn everyone(&self) -> Range<usize> {
@@ -325,13 +331,13 @@ impl Window {
             Some(rank) => self.member(rank).map(|rank| rank..rank + 1)?,
             None => self.everyone(),
         };
-        if !self.epochs.with(|it| {
+        if !self.with_epochs(|it| {
             if rank.is_some() {
                 it.locks(ranks.start)
             } else {
                 it.is_passive()
             }
-        }) {
+        })? {
             fail!(
                 RmaSync,
                 "a flush needs the epoch of MPI_Win_lock or MPI_Win_lock_all"
@@ -348,13 +354,19 @@ impl Window {
         group.peers().iter().map(rank_of).collect()
     }
 
-    pub(super) fn notify(&self, ranks: &[usize], tag: i32) -> Result<()> {
+    /// Tells all of `ranks`, even if some have failed.
+    pub(super) fn notify(&self, ranks: impl IntoIterator<Item = usize>, tag: i32) -> Result<()> {
         let (team, nothing) = (&self.comm.team, Buffer::empty());
-        for &rank in ranks {
-            // SAFETY: there is no data.
-            unsafe { team.send(Lane::User, rank as u32, tag, &nothing, Mode::Standard) }?;
-        }
-        Ok(())
+        // SAFETY: there is no data.
+        let tell =
+            |rank| unsafe { team.send(Lane::User, rank as u32, tag, &nothing, Mode::Standard) };
+        Ok(ranks.into_iter().map(tell).fold(Ok(()), Result::and)?)
+    }
+
+    /// Waits for a notice from all of `ranks`, even if some have failed.
+    fn hear_from(&self, ranks: impl Iterator<Item = usize>, tag: i32) -> Result<()> {
+        let hear = |rank| Status::check(self.expect(rank as i32, tag).wait()).map(drop);
+        ranks.map(hear).fold(Ok(()), Result::and)
     }
 
     pub(super) fn expect(&self, rank: i32, tag: i32) -> Request {

@@ -41,13 +41,16 @@ impl Memory {
             region = block_on(SharedRegion::attach(partner, key, len)).ok();
         }
         let agreed = unanimous(comm, region.is_some())?;
+        region.iter().for_each(SharedRegion::withdraw);
         Ok(region.filter(|_| agreed).map(Self::Region))
     }
 
     /// Shares memory among ranks of one host that talk through a network transport.
     pub fn through_proc(comm: &Comm, len: usize) -> Result<Self> {
+        let owner = comm.team.peers()[0].id();
+        let name = format!("trunkline-window-{owner:x}-{:x}", comm.identity);
         let create = || -> io::Result<File> {
-            let file = File::from(memfd_create("trunkline-window", MFdFlags::MFD_CLOEXEC)?);
+            let file = File::from(memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC)?);
             file.set_len(len as u64)?;
             Ok(file)
         };
@@ -58,15 +61,11 @@ impl Memory {
             gather(comm, [host, std::process::id().into(), descriptor as u64])?[0];
         let open = || -> io::Result<MmapRaw> {
             let path = format!("/proc/{process}/fd/{descriptor}");
-            let file = File::options().read(true).write(true).open(&path)?;
-            // In another namespace of processes, the path may name any file.
-            match std::fs::read_link(path)?
-                .to_string_lossy()
-                .contains("memfd:trunkline-window")
-            {
-                true => MmapRaw::map_raw(&file),
-                false => Err(io::ErrorKind::NotFound.into()),
+            // In another pid namespace it may be a stranger's file, which we must not even open.
+            if std::fs::read_link(&path)?.as_os_str() != &*format!("/memfd:{name} (deleted)") {
+                return Err(io::ErrorKind::NotFound.into());
             }
+            MmapRaw::map_raw(&File::options().read(true).write(true).open(path)?)
         };
         let mapping = (owner_host == host)
             .then(open)

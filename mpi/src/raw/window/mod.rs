@@ -4,18 +4,26 @@
 //! by RDMA where the transport offers it, or sends orders (`wire`) to the target's `service`.
 
 mod access;
+mod attachments;
+mod channel;
+mod completion;
 mod create;
 mod epochs;
-mod locks;
+mod layout;
+mod lock_queue;
+mod mapped_locks;
 mod memory;
 mod origin;
 mod service;
+mod shared_lock;
 mod update;
 mod wire;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use trunkline_framework::{Exposure, block_on};
+use trunkline_framework::{block_on, generation};
 
 pub use access::Target;
 pub use epochs::LockKind;
@@ -24,10 +32,10 @@ pub use service::fuzz_order;
 
 use self::epochs::Epochs;
 use self::memory::Memory;
-use self::origin::Channel;
+use self::origin::Origin;
 use self::service::Service;
 use super::error::fail;
-use super::{Blocks, Comm, Guarded, Info, Result};
+use super::{Blocks, Class, Comm, Error, Guarded, Info, Result};
 
 /// How a window was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,23 +62,31 @@ pub struct Segment {
 }
 
 /// Memory that the ranks of a communicator have opened to each other. Its memory model is unified.
+///
+/// If it is dropped without being [freed](Self::free), the other ranks can still use its memory.
 pub struct Window {
     comm: Arc<Comm>,
     flavor: Flavor,
     segments: Vec<Segment>,
     reach: Reach,
     epochs: Guarded<Epochs>,
+    /// Those that shaped its memory.
+    hints: Vec<(&'static str, String)>,
+    /// Whether its ranks belong to several jobs, so that some may outlive others.
+    joins_jobs: bool,
+    /// The runtime's, when it was made.
+    generation: u32,
+    /// It guards no memory, and only turns a later call into an error.
+    freed: AtomicBool,
 }
 
 /// How ranks reach each other's memory.
 enum Reach {
-    /// The memory begins with every rank's [`locks::Locks`].
+    /// The memory begins with every rank's [`mapped_locks::Locks`].
     Mapped(Memory),
     Remote {
         service: Arc<Service>,
-        channels: Guarded<Vec<Channel>>,
-        _exposure: Option<Exposure>,
-        _memory: Option<Memory>,
+        origin: Arc<Origin>,
     },
 }
 
@@ -103,7 +119,8 @@ impl Window {
 
     /// The hints in effect.
     pub fn info(&self) -> Info {
-        HINTS.into_iter().collect()
+        let given = self.hints.iter().map(|(key, value)| (*key, value.as_str()));
+        HINTS.into_iter().chain(given).collect()
     }
 
     /// The part of `rank`, or the first that is not empty. It is empty if it is not mapped here.
@@ -120,7 +137,7 @@ impl Window {
                 .unwrap_or(0),
         };
         let segment = self.segments[rank];
-        Ok(if self.is_addressable(rank) {
+        Ok(if self.origin_to(rank).is_none() {
             segment
         } else {
             Segment {
@@ -137,41 +154,68 @@ impl Window {
     /// They must stay writable until they are detached or the window is freed.
     pub unsafe fn attach(&self, base: *mut u8, len: usize) -> Result<()> {
         let area = base as usize..(base as usize).saturating_add(len);
-        self.dynamic_service()?.attached.with(|attached| {
-            if attached
-                .iter()
-                .any(|other| other.start.max(area.start) < other.end.min(area.end))
-            {
-                fail!(
-                    RmaAttach,
-                    "the {len} bytes at {base:p} overlap memory that is attached"
-                );
-            }
-            attached.push(area);
-            Ok(())
-        })
+        if !self.dynamic_service()?.attached.with(|it| it.insert(area)) {
+            fail!(
+                RmaAttach,
+                "the {len} bytes at {base:p} overlap memory that is attached"
+            );
+        }
+        Ok(())
     }
 
     /// Undoes the [`attach`](Self::attach) at `base`.
     pub fn detach(&self, base: *const u8) -> Result<()> {
-        self.dynamic_service()?.attached.with(|attached| {
-            let Some(index) = attached.iter().position(|area| area.start == base as usize) else {
-                fail!(Base, "no memory is attached at {base:p}");
-            };
-            attached.swap_remove(index);
-            Ok(())
-        })
+        if !(self.dynamic_service()?.attached).with(|it| it.remove(base as usize)) {
+            fail!(Base, "no memory is attached at {base:p}");
+        }
+        Ok(())
     }
 
     /// Closes it on all ranks together. Its memory goes with the last reference.
+    ///
+    /// If a rank has failed, that is an error, but the others free it all the same.
     pub fn free(&self) -> Result<()> {
         self.require_no_epoch("the window cannot be freed")?;
         self.comm.free()?;
-        let quiet = self.settle();
+        let quiet = self.settle_for_good();
+        self.freed.store(true, Relaxed);
         if let Reach::Remote { service, .. } = &self.reach {
             service.stop();
         }
-        quiet
+        quiet.map_err(|error| error.on(self.comm.id()))
+    }
+
+    /// Whether [`free`](Self::free) has closed it, even if that reported an error.
+    #[inline]
+    pub fn is_freed(&self) -> bool {
+        self.freed.load(Relaxed)
+    }
+
+    #[inline]
+    fn is_open(&self) -> bool {
+        !self.is_freed() && self.generation == generation()
+    }
+
+    #[inline]
+    fn require_open(&self) -> Result<()> {
+        match self.is_open() {
+            true => Ok(()),
+            false => Err(self.closed()),
+        }
+    }
+
+    #[cold]
+    fn closed(&self) -> Error {
+        let text = match self.is_freed() {
+            true => "the window has been freed",
+            false => "the window ended with MPI; make this call before MPI_Finalize",
+        };
+        Error::new(Class::Win, text)
+    }
+
+    fn has_failed(&self, rank: usize) -> bool {
+        let peer = self.comm.team.peers().get(rank);
+        peer.is_some_and(|peer| peer.fault().is_some())
     }
 
     fn dynamic_service(&self) -> Result<&Service> {
@@ -201,10 +245,23 @@ impl Window {
         }
     }
 
+    /// The way to `rank`'s memory, unless that is addressable here.
     #[inline]
-    fn is_addressable(&self, rank: usize) -> bool {
-        matches!(self.reach, Reach::Mapped(_)) || rank == self.rank()
+    fn origin_to(&self, rank: usize) -> Option<&Arc<Origin>> {
+        match &self.reach {
+            Reach::Remote { origin, .. } if rank != self.rank() => Some(origin),
+            _ => None,
+        }
     }
+}
+
+#[cold]
+fn died_holding(holder: usize, target: usize) -> Error {
+    let text = format!(
+        "rank {holder} of the window has failed while it held a lock on rank {target}'s memory, \
+         which it may have left half changed"
+    );
+    Error::new(Class::ProcAborted, text)
 }
 
 /// Every rank's `words`.

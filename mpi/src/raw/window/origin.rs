@@ -1,205 +1,172 @@
-//! The origin's side of a window that is reached by messages or RDMA.
+//! The origin's side of a window that is reached by messages or RDMA: a channel to each target,
+//! and every wait for one.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use trunkline_datatype::Buffer;
-use trunkline_framework::{Lane, Mode, Request, Status, Team};
+use trunkline_framework::{
+    Guarded, Lane, Request, Team, drowsy, spawn_woken, tick_in_burst, wait_at_most, wait_for,
+};
 
-use super::wire::*;
-use crate::raw::{Class, Error, Result};
+use super::channel::Channel;
+use super::shared_lock::{LONGEST_PATIENCE, SHORTEST_PATIENCE};
+use super::wire::{Action, GRANT, Header, incoming};
+use super::{LockKind, died_holding};
+use crate::raw::{Result, Status};
 
-/// Below this size, a message costs less than a direct copy.
-const SMALLEST_RDMA: usize = 8 << 10;
+/// The memory that a window's queued accesses may take, in equal shares for its ranks.
+const BUDGET: usize = 32 << 20;
+const SMALLEST_SHARE: usize = 256 << 10;
+/// A target that takes nothing for this long, times its shares, gets another. It may be waiting,
+/// outside MPI, for this rank to go on.
+const STALL: Duration = Duration::from_secs(1);
 
-/// What must outlive a request, or be looked at when it ends.
-enum Sequel {
-    Sent(#[expect(dead_code, reason = "the request reads it")] Vec<u8>),
-    /// An answer of this length is due.
-    Answer(
-        usize,
-        #[expect(dead_code, reason = "the request writes it")] Vec<u8>,
-    ),
-    /// If the direct copy fails, this order does its work.
-    Rdma(Header, Buffer),
-}
-
-/// The traffic to one target. Its user holds a lock, which keeps an order's messages together.
-pub(super) struct Channel {
+pub(super) struct Origin {
     team: Arc<Team>,
-    rank: u32,
-    /// The target's keys for RDMA.
-    keys: Vec<u8>,
-    pending: VecDeque<(Request, Sequel)>,
-    /// Whether the target may not have obeyed every order yet.
-    unconfirmed: bool,
-    redone: bool,
-    failure: Option<Error>,
+    share: usize,
+    queues: Guarded<Vec<Queue>>,
 }
 
-impl Channel {
-    pub fn new(team: Arc<Team>, rank: u32, keys: Vec<u8>) -> Self {
-        Self {
+struct Queue {
+    channel: Channel,
+    /// How many shares it may fill.
+    shares: u32,
+    /// Whether a task will send the channel's batch.
+    is_scheduled: bool,
+}
+
+impl Origin {
+    /// `keys` are each rank's for RDMA.
+    pub fn new(team: Arc<Team>, keys: Vec<Vec<u8>>) -> Arc<Self> {
+        let queue = |(rank, keys)| Queue {
+            channel: Channel::new(team.clone(), rank, keys),
+            shares: 1,
+            is_scheduled: false,
+        };
+        Arc::new(Self {
+            share: (BUDGET / keys.len()).max(SMALLEST_SHARE),
+            queues: Guarded::new((0..).zip(keys).map(queue).collect()),
             team,
-            rank,
-            keys,
-            pending: VecDeque::new(),
-            unconfirmed: false,
-            redone: false,
-            failure: None,
-        }
+        })
     }
 
-    /// Puts or gets, directly if the transport can.
-    ///
-    /// # Safety
-    /// `local` must stay valid until the channel is idle.
-    pub unsafe fn transfer(&mut self, header: Header, description: Vec<u8>, local: &Buffer) {
-        let suits = description.is_empty() && local.len() >= SMALLEST_RDMA && !self.keys.is_empty();
-        let direct = local.as_contiguous().filter(|_| suits).and_then(|start| {
-            let (peer, address) = (self.team.peers()[self.rank as usize], header.address as u64);
-            // SAFETY: the caller's promise, and the window has checked the target's range.
-            unsafe {
-                match header.action {
-                    Action::Put => peer.put(start, address, local.len(), &self.keys),
-                    _ => peer.get(start, address, local.len(), &self.keys),
-                }
+    pub fn with_channel<R>(&self, rank: usize, body: impl FnOnce(&mut Channel) -> R) -> R {
+        self.queues.with(|queues| body(&mut queues[rank].channel))
+    }
+
+    /// Lets `body` start an access, and waits if too many are then queued.
+    pub fn access(self: &Arc<Self>, rank: usize, body: impl FnOnce(&mut Channel)) {
+        let (is_full, needs_task) = self.queues.with(|queues| {
+            let queue = &mut queues[rank];
+            if queue.channel.retire() == 0 {
+                queue.shares = 1;
             }
+            body(&mut queue.channel);
+            let needs_task = queue.channel.has_batch() && !queue.is_scheduled;
+            queue.is_scheduled |= needs_task;
+            (queue.channel.cost() > self.limit(queue), needs_task)
         });
-        match direct {
-            Some(request) => self
-                .pending
-                .push_back((request, Sequel::Rdma(header, local.clone()))),
-            // SAFETY: the caller's promise.
-            None => unsafe { self.transfer_by_message(header, description, local) },
+        if needs_task {
+            self.send_batch_soon(rank);
+        }
+        match is_full {
+            true => self.make_room(rank),
+            false => tick_in_burst(),
         }
     }
 
-    /// # Safety
-    /// As for [`transfer`](Self::transfer).
-    unsafe fn transfer_by_message(&mut self, header: Header, description: Vec<u8>, local: &Buffer) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match header.action {
-                Action::Put => self.order(header, description, local, None),
-                _ => self.order(header, description, &Buffer::empty(), Some(local)),
+    fn limit(&self, queue: &Queue) -> usize {
+        self.share * queue.shares as usize
+    }
+
+    /// A batch leaves with the next round of progress, even if no call completes its accesses.
+    fn send_batch_soon(self: &Arc<Self>, rank: usize) {
+        let origin = self.clone();
+        let task = async move {
+            origin.queues.with(|queues| {
+                queues[rank].is_scheduled = false;
+                queues[rank].channel.send_batch();
+            });
+        };
+        // SAFETY: the task owns its state and never waits.
+        unsafe { spawn_woken(task) }
+    }
+
+    #[cold]
+    fn make_room(&self, rank: usize) {
+        let (before, shares) =
+            (self.queues).with(|queues| (queues[rank].channel.cost(), queues[rank].shares));
+        let enough = self.share * shares as usize - self.share / 8;
+        let cost = || self.with_channel(rank, Channel::retire);
+        let drained = wait_at_most(STALL * shares, || (cost() <= enough).then_some(()));
+        if drained.is_none() && cost() >= before {
+            self.queues.with(|queues| queues[rank].shares = shares + 1);
+        }
+    }
+
+    /// Waits until the accesses to `ranks` so far are complete here, whatever other threads add.
+    pub fn drain(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
+        let drain = |rank| {
+            let mut ticket = None;
+            wait_for(|| {
+                self.with_channel(rank, |channel| {
+                    let ticket = *ticket.get_or_insert_with(|| channel.ticket());
+                    channel.has_reached(ticket).then(|| channel.outcome(ticket))
+                })
+            })
+        };
+        ranks.map(drain).fold(Ok(()), Result::and)
+    }
+
+    /// Asks `ranks` for `action`, and waits until all that they were asked is done.
+    pub fn confirm(
+        &self,
+        ranks: impl Iterator<Item = usize> + Clone,
+        action: Action,
+    ) -> Result<()> {
+        for rank in ranks.clone() {
+            self.with_channel(rank, |channel| channel.request(action));
+        }
+        self.drain(ranks)
+    }
+
+    /// Waits for `rank`'s lock. That is no part of the channel, so other threads' flushes pass it.
+    pub fn lock(&self, rank: usize, kind: LockKind) -> Result<()> {
+        let action = match kind {
+            LockKind::Shared => Action::LockShared,
+            LockKind::Exclusive => Action::LockExclusive,
+        };
+        self.with_channel(rank, |channel| channel.signal(Header::new(action)));
+        let mut holder = [0; size_of::<u32>()];
+        // SAFETY: the request is waited for, or dropped, before the array.
+        let grant =
+            unsafe { (self.team).irecv(Lane::User, rank as i32, GRANT, &incoming(&mut holder)) };
+        if kind == LockKind::Shared {
+            self.remind_until_granted(rank, &grant);
+        }
+        match Status::check(grant.wait())?.bytes {
+            0 => Ok(()),
+            _ => Err(died_holding(u32::from_le_bytes(holder) as usize, rank)),
+        }
+    }
+
+    /// Tells the target now and then how long this reader has waited, since a service has no timer.
+    fn remind_until_granted(&self, rank: usize, grant: &Request) {
+        // Most grants come so soon that a timer would add to their cost.
+        const UNTIMED_LOOKS: usize = 1000;
+        let mut looks = 0..UNTIMED_LOOKS;
+        wait_for(|| (grant.peek().is_some() || drowsy() || looks.next().is_none()).then_some(()));
+        let mut waited = Duration::ZERO;
+        while grant.peek().is_none() && waited < LONGEST_PATIENCE {
+            let pause = (waited / 2).max(SHORTEST_PATIENCE);
+            if wait_at_most(pause, || grant.peek()).is_none() {
+                waited += pause;
+                let reminder = Header {
+                    count: waited.as_millis() as usize,
+                    ..Header::new(Action::Remind)
+                };
+                self.with_channel(rank, |channel| channel.signal(reminder));
             }
-        }
-    }
-
-    /// Sends an order, whose answer goes to `result`.
-    ///
-    /// # Safety
-    /// `result`, and `data` unless the order is whole, must stay valid until the channel is idle.
-    pub unsafe fn order(
-        &mut self,
-        mut header: Header,
-        description: Vec<u8>,
-        data: &Buffer,
-        result: Option<&Buffer>,
-    ) {
-        (header.type_len, header.data_len) = (description.len(), data.len());
-        let mut message = Vec::with_capacity(ORDER_CAPACITY.min(HEADER_LEN + data.len()));
-        header.encode(&mut message);
-        // SAFETY: the caller's promise; vectors are kept with the requests that read them.
-        unsafe {
-            if header.is_whole() {
-                message.extend(description);
-                let start = message.len();
-                message.resize(start + data.len(), 0);
-                data.pack(0, &mut message[start..]);
-                self.send(ORDER, &outgoing(&message), message);
-            } else {
-                self.send(ORDER, &outgoing(&message), message);
-                self.send(BODY, &outgoing(&description), description);
-                self.send(BODY, data, Vec::new());
-            }
-            match result {
-                Some(result) => self.expect(result, Vec::new()),
-                None => self.unconfirmed = true,
-            }
-        }
-    }
-
-    /// Asks for a flush, a lock or its release. The channel is idle once that is confirmed.
-    pub fn request(&mut self, action: Action) {
-        if action == Action::Flush && !self.unconfirmed {
-            return;
-        }
-        self.unconfirmed = false;
-        let (mut message, mut answer) = (Vec::new(), vec![0; CONFIRMATION.len()]);
-        Header::new(action).encode(&mut message);
-        // SAFETY: both vectors are kept with their requests.
-        unsafe {
-            self.send(ORDER, &outgoing(&message), message);
-            self.expect(&incoming(&mut answer), answer);
-        }
-    }
-
-    /// # Safety
-    /// `data` must be in `kept`, or stay valid until the channel is idle.
-    unsafe fn send(&mut self, tag: i32, data: &Buffer, kept: Vec<u8>) {
-        if !data.is_empty() {
-            // SAFETY: the caller's promise.
-            let sent = unsafe {
-                self.team
-                    .isend(Lane::User, self.rank, tag, data, Mode::Standard)
-            };
-            self.pending.push_back((sent, Sequel::Sent(kept)));
-        }
-    }
-
-    /// # Safety
-    /// As for [`send`](Self::send).
-    unsafe fn expect(&mut self, room: &Buffer, kept: Vec<u8>) {
-        // SAFETY: the caller's promise.
-        let request = unsafe { self.team.irecv(Lane::User, self.rank as i32, ANSWER, room) };
-        self.pending
-            .push_back((request, Sequel::Answer(room.len(), kept)));
-    }
-
-    /// Retires what has ended, and tells whether that was everything.
-    pub fn is_idle(&mut self) -> bool {
-        while let Some(status) = self
-            .pending
-            .front_mut()
-            .and_then(|(request, _)| request.take())
-        {
-            if let Some((_, sequel)) = self.pending.pop_front() {
-                self.conclude(status, sequel);
-            }
-        }
-        self.pending.is_empty()
-    }
-
-    /// Whether a failed direct copy became an order since this was last asked.
-    pub fn take_redone(&mut self) -> bool {
-        std::mem::take(&mut self.redone)
-    }
-
-    /// Reports the first failure since the last report.
-    pub fn outcome(&mut self) -> Result<()> {
-        self.failure.take().map_or(Ok(()), Err)
-    }
-
-    fn conclude(&mut self, status: Status, sequel: Sequel) {
-        match (sequel, status.fault) {
-            (_, Some(fault)) => drop(self.failure.get_or_insert(fault.into())),
-            (Sequel::Rdma(header, local), _) if status.cancelled => {
-                self.keys.clear();
-                self.redone = true;
-                // SAFETY: the channel has not been idle since `transfer` was promised this.
-                unsafe { self.transfer_by_message(header, Vec::new(), &local) }
-            }
-            (Sequel::Answer(len, _), _) if status.bytes < len => {
-                let text = format!(
-                    "rank {} has not attached the memory that was named",
-                    self.rank
-                );
-                self.failure
-                    .get_or_insert(Error::new(Class::RmaRange, text));
-            }
-            _ => {}
         }
     }
 }

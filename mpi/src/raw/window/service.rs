@@ -1,170 +1,238 @@
-//! The target's side of a window that is reached by messages: a background task that obeys orders.
+//! The target's side of a window that is reached by messages: background tasks that obey orders.
+//!
+//! One task listens to all origins, and never waits for anything else. An order with bodies gets a
+//! task of its own, behind which only its origin's later orders queue.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::ops::Range;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::task::Poll;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use trunkline_datatype::{Buffer, Datatype};
 use trunkline_framework::{
-    ANY, Guarded, Lane, Mode, Request, Status, Team, flush, note_activity, spawn, wait_for,
+    ANY, Exposure, Fault, Guarded, Lane, Mode, Status, Team, flush, spawn_woken, wait_for,
 };
 
+use super::LockKind;
+use super::attachments::Attachments;
+use super::lock_queue::{LockQueue, Verdict};
+use super::memory::Memory;
 use super::update::{Update, UpdateLock};
 use super::wire::*;
 
-/// What the task shares with its window.
-#[derive(Default)]
+/// Its tasks keep it, and so the window's memory, until it is stopped. Peers may thus go on using
+/// a window that was dropped without being freed.
 pub(super) struct Service {
-    /// The addresses that orders may touch.
-    pub attached: Guarded<Vec<Range<usize>>>,
+    team: Arc<Team>,
+    pub attached: Guarded<Attachments>,
     pub updates: UpdateLock,
+    lock: Guarded<LockQueue>,
+    /// Origins whose next flush must report an order that was not obeyed.
+    refused: Guarded<FxHashSet<u32>>,
+    /// The later messages of each origin that has yet to deliver a body.
+    backlogs: Guarded<FxHashMap<u32, VecDeque<Vec<u8>>>>,
+    listeners: Guarded<Vec<Waker>>,
+    /// The lock of `listeners` orders it.
     closing: AtomicBool,
-    closed: AtomicBool,
+    tasks: AtomicUsize,
+    _exposure: Option<Exposure>,
+    _memory: Option<Memory>,
 }
 
 impl Service {
-    pub fn start(team: Arc<Team>, memory: Option<Range<usize>>) -> Arc<Self> {
-        let attached = Guarded::new(Vec::from_iter(memory));
+    pub fn start(
+        team: Arc<Team>,
+        attached: Attachments,
+        exposure: Option<Exposure>,
+        memory: Option<Memory>,
+    ) -> Arc<Self> {
         let service = Arc::new(Self {
-            attached,
-            ..Self::default()
-        });
-        let server = Server {
             team,
-            service: service.clone(),
-            answers: VecDeque::new(),
-            refused: HashSet::new(),
-            holders: 0,
-            exclusive: false,
-            waiting: VecDeque::new(),
-        };
-        // SAFETY: the task owns its state and never blocks.
-        unsafe { spawn(server.run()) };
+            attached: Guarded::new(attached),
+            updates: UpdateLock::default(),
+            lock: Guarded::default(),
+            refused: Guarded::default(),
+            backlogs: Guarded::default(),
+            listeners: Guarded::default(),
+            closing: AtomicBool::new(false),
+            tasks: AtomicUsize::new(0),
+            _exposure: exposure,
+            _memory: memory,
+        });
+        service.start_listening(ANY);
         service
     }
 
-    /// Ends the task. No order may be on its way.
+    /// Ends the tasks. No order may be on its way.
     pub fn stop(&self) {
-        // Each store pairs with the load of the same flag.
-        self.closing.store(true, Release);
-        note_activity();
-        wait_for(|| self.closed.load(Acquire).then_some(()));
+        self.closing.store(true, Relaxed);
+        (self.listeners.with(std::mem::take).into_iter()).for_each(Waker::wake);
+        // Pairs with the subtraction in `spawn`.
+        wait_for(|| (self.tasks.load(Acquire) == 0).then_some(()));
     }
 
-    pub fn covers(&self, span: &Range<usize>) -> bool {
-        let within = |area: &Range<usize>| area.start <= span.start && span.end <= area.end;
-        span.is_empty() || self.attached.with(|attached| attached.iter().any(within))
+    fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + 'static) {
+        self.tasks.fetch_add(1, Relaxed);
+        let service = self.clone();
+        // SAFETY: this file's tasks own their state and never block.
+        unsafe {
+            spawn_woken(async move {
+                task.await;
+                service.tasks.fetch_sub(1, Release);
+            });
+        }
     }
-}
 
-/// The addresses that `count` elements at `address` touch.
-pub(super) fn span(address: usize, count: usize, datatype: &Datatype) -> Option<Range<usize>> {
-    let (start, len) = datatype.span(count);
-    let start = address.checked_add_signed(start)?;
-    Some(start..start.checked_add(len)?)
-}
+    fn start_listening(self: &Arc<Self>, source: i32) {
+        self.spawn(self.clone().listen(source));
+    }
 
-struct Server {
-    team: Arc<Team>,
-    service: Arc<Service>,
-    /// Answers under way, with the bytes that they send.
-    answers: VecDeque<(Request, Vec<u8>)>,
-    /// Origins whose next flush must report an order that was not obeyed.
-    refused: HashSet<u32>,
-    holders: usize,
-    exclusive: bool,
-    /// Origins that want the lock, and whether exclusively.
-    waiting: VecDeque<(u32, bool)>,
-}
-
-impl Server {
-    async fn run(mut self) {
+    async fn listen(self: Arc<Self>, source: i32) {
+        let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        self.listeners.with(|listeners| listeners.push(waker));
         let mut message = vec![0; ORDER_CAPACITY];
-        while let Some(status) = self.next_order(&mut message).await {
-            let message = &message[..status.bytes];
-            if let Some(header) = Header::decode(message) {
-                self.obey(status.source as u32, header, &message[HEADER_LEN..])
-                    .await;
-            }
-        }
-        for (request, _bytes) in std::mem::take(&mut self.answers) {
-            request.await;
-        }
-        self.service.closed.store(true, Release);
-    }
-
-    async fn next_order(&self, message: &mut [u8]) -> Option<Status> {
-        // SAFETY: `message` stays borrowed until the request has ended.
-        let mut request = unsafe { self.team.irecv(Lane::User, ANY, ORDER, &incoming(message)) };
-        let status = poll_fn(|_| {
-            if self.service.closing.load(Acquire) {
-                request.cancel();
-            }
-            request.take().map_or(Poll::Pending, Poll::Ready)
-        });
-        Some(status.await).filter(|status| !status.cancelled && status.fault.is_none())
-    }
-
-    async fn obey(&mut self, origin: u32, header: Header, rest: &[u8]) {
-        match header.action {
-            Action::LockShared => self.waiting.push_back((origin, false)),
-            Action::LockExclusive => self.waiting.push_back((origin, true)),
-            Action::Flush | Action::Unlock => {
-                self.holders -= usize::from(header.action == Action::Unlock);
-                let obeyed = !self.refused.remove(&origin);
-                self.answer(
-                    origin,
-                    &outgoing(&CONFIRMATION[..usize::from(obeyed)]),
-                    Vec::new(),
-                );
-            }
-            action => {
-                if self.access(origin, header, rest).await.is_some() {
-                    return;
-                } else if action.fetches() {
-                    self.answer(origin, &Buffer::empty(), Vec::new());
-                } else {
-                    self.refused.insert(origin);
+        while let Some(status) = self.next_message(source, &mut message).await {
+            match status.fault {
+                None => self.take(status.source as u32, &message[..status.bytes]),
+                Some(Fault::Truncated) => {}
+                // A receive from any rank fails with the first of them, so each now needs its own.
+                Some(Fault::Peer(_)) if source == ANY => {
+                    return (0..self.team.size())
+                        .for_each(|rank| self.start_listening(rank as i32));
+                }
+                Some(Fault::Peer(_)) => {
+                    return self.change_lock(|lock| lock.note_failure(source as u32));
                 }
             }
         }
-        while let Some(&(origin, exclusive)) = self.waiting.front()
-            && (self.holders == 0 || !(exclusive || self.exclusive))
+    }
+
+    /// `None` once the service is stopped.
+    async fn next_message(&self, source: i32, message: &mut [u8]) -> Option<Status> {
+        // SAFETY: `message` stays borrowed until the request has ended.
+        let mut request =
+            unsafe { (self.team).irecv(Lane::User, source, ORDER, &incoming(message)) };
+        let status = poll_fn(|context| {
+            if self.closing.load(Relaxed) {
+                request.cancel();
+            }
+            Pin::new(&mut request).poll(context)
+        });
+        Some(status.await).filter(|status| !status.cancelled)
+    }
+
+    fn take(self: &Arc<Self>, origin: u32, message: &[u8]) {
+        let queue = |backlog: &mut VecDeque<_>| backlog.push_back(message.to_vec());
+        let queued = self.backlogs.with(|all| all.get_mut(&origin).map(queue));
+        if queued.is_none()
+            && let Some(header) = self.obey_whole(origin, message)
         {
-            self.waiting.pop_front();
-            (self.holders, self.exclusive) = (self.holders + 1, exclusive);
-            self.answer(origin, &outgoing(&CONFIRMATION), Vec::new());
+            self.backlogs
+                .with(|all| all.insert(origin, VecDeque::new()));
+            self.spawn(self.clone().work_off(origin, header));
         }
     }
 
-    /// Obeys an order that touches memory. Its bodies are received even if it is refused.
-    async fn access(&mut self, origin: u32, header: Header, rest: &[u8]) -> Option<()> {
-        let (description, body);
-        let (description, mut data) = match header.is_whole() {
-            true => rest.split_at_checked(header.type_len)?,
-            false => {
-                description = self.body(origin, header.type_len).await?;
-                (&description[..], &[][..])
+    /// Obeys an order that has bodies, and then the messages that have queued behind it.
+    async fn work_off(self: Arc<Self>, origin: u32, first: Header) {
+        let mut waiting = Some(first);
+        loop {
+            if let Some(header) = waiting
+                && self.access_with_bodies(origin, header).await.is_none()
+            {
+                self.refuse(origin, header.action);
             }
-        };
-        let located = self.locate(&header, description);
-        if !header.is_whole() {
-            if let (Action::Put, Some((target, _))) = (header.action, &located) {
-                return self.receive(origin, target).await;
-            }
-            body = self.body(origin, header.data_len).await?;
-            data = &body;
+            let Some(message) = self.backlogs.with(|all| all.get_mut(&origin)?.pop_front()) else {
+                // Only tasks use the backlogs, and no two run at once.
+                return self.backlogs.with(|all| drop(all.remove(&origin)));
+            };
+            waiting = self.obey_whole(origin, &message);
         }
+    }
 
-        let (target, datatype) = located?;
+    /// Obeys the orders in a message. The last is returned instead if it has bodies.
+    fn obey_whole(self: &Arc<Self>, origin: u32, message: &[u8]) -> Option<Header> {
+        for (header, description, data) in orders(message) {
+            match header.action {
+                _ if !header.is_whole() => return Some(header),
+                Action::LockShared => self.request_lock(origin, LockKind::Shared),
+                Action::LockExclusive => self.request_lock(origin, LockKind::Exclusive),
+                Action::Remind => {
+                    let waited = Duration::from_millis(header.count as u64);
+                    self.change_lock(|lock| lock.remind(origin, waited));
+                }
+                Action::Flush => self.confirm(origin),
+                Action::Unlock => {
+                    self.confirm(origin);
+                    self.change_lock(|lock| lock.release(origin));
+                }
+                action => {
+                    let located = self.locate(&header, description);
+                    if (located.and_then(|it| self.access(origin, header, it, data))).is_none() {
+                        self.refuse(origin, action);
+                    }
+                }
+            }
+        }
+        None
+    }
+
+    fn request_lock(self: &Arc<Self>, origin: u32, kind: LockKind) {
+        self.change_lock(|lock| lock.request(origin, kind, Instant::now()));
+    }
+
+    /// Answers the origins whose wait the change ends.
+    fn change_lock(self: &Arc<Self>, change: impl FnOnce(&mut LockQueue)) {
+        self.lock.with(change);
+        while let Some((origin, verdict)) = self.lock.with(LockQueue::next_verdict) {
+            let bytes = match verdict {
+                Verdict::Granted => Vec::new(),
+                Verdict::HeldByFailed(holder) => holder.to_le_bytes().to_vec(),
+            };
+            self.answer(origin, GRANT, &outgoing(&bytes), bytes);
+        }
+    }
+
+    fn confirm(self: &Arc<Self>, origin: u32) {
+        let obeyed = !self.refused.with(|refused| refused.remove(&origin));
+        let answer = outgoing(&CONFIRMATION[..usize::from(obeyed)]);
+        self.answer(origin, ANSWER, &answer, Vec::new());
+    }
+
+    fn refuse(self: &Arc<Self>, origin: u32, action: Action) {
+        match action.fetches() {
+            true => self.answer(origin, ANSWER, &Buffer::empty(), Vec::new()),
+            false => _ = self.refused.with(|refused| refused.insert(origin)),
+        }
+    }
+
+    /// The bodies are received even if the order is refused.
+    async fn access_with_bodies(self: &Arc<Self>, origin: u32, header: Header) -> Option<()> {
+        let located = self.locate(&header, &self.body(origin, header.type_len).await?);
+        if let (Action::Put, Some((target, _)), 1..) = (header.action, &located, header.data_len) {
+            return self.receive(origin, target).await;
+        }
+        let data = self.body(origin, header.data_len).await?;
+        self.access(origin, header, located?, &data)
+    }
+
+    /// Obeys an order that touches memory, or returns `None` to refuse it.
+    fn access(
+        self: &Arc<Self>,
+        origin: u32,
+        header: Header,
+        (target, datatype): (Buffer, Datatype),
+        data: &[u8],
+    ) -> Option<()> {
         let reducer;
         let update = match header.action {
             Action::Get => {
-                self.answer(origin, &target, Vec::new());
+                self.answer(origin, ANSWER, &target, Vec::new());
                 return Some(());
             }
             Action::CompareAndSwap => {
@@ -182,19 +250,13 @@ impl Server {
                 Update::Accumulate(&reducer, data)
             }
         };
-        let mut previous = vec![
-            0;
-            if header.action.fetches() {
-                target.len()
-            } else {
-                0
-            }
-        ];
+        let fetches = header.action.fetches();
+        let mut previous = vec![0; if fetches { target.len() } else { 0 }];
         let fetched = incoming(&mut previous);
         // SAFETY: the target is attached memory, and no operand is longer.
-        unsafe { self.service.updates.apply(&update, &target, Some(&fetched)) };
-        if header.action.fetches() {
-            self.answer(origin, &fetched, previous);
+        unsafe { self.updates.apply_locally(&update, &target, Some(&fetched)) };
+        if fetches {
+            self.answer(origin, ANSWER, &fetched, previous);
         }
         Some(())
     }
@@ -205,12 +267,10 @@ impl Server {
             [] => Datatype::BYTE,
             _ => Datatype::deserialize(description).ok()?.0,
         };
-        let covered = self
-            .service
-            .covers(&span(header.address, header.count, &datatype)?);
-        covered.then(|| {
+        let &Header { address, count, .. } = header;
+        (self.attached.with(|it| it.cover(address, count, &datatype))).then(|| {
             (
-                Buffer::typed(header.address as *mut u8, header.count, &datatype),
+                Buffer::typed(address as *mut u8, count, &datatype),
                 datatype,
             )
         })
@@ -231,39 +291,37 @@ impl Server {
     }
 
     /// Sends `data`, which is static, attached memory, or the contents of `bytes`.
-    fn answer(&mut self, origin: u32, data: &Buffer, bytes: Vec<u8>) {
+    fn answer(self: &Arc<Self>, origin: u32, tag: i32, data: &Buffer, bytes: Vec<u8>) {
         // SAFETY: `bytes` is kept with the request, and memory stays attached during an epoch.
-        let request = unsafe {
-            self.team
-                .isend(Lane::User, origin, ANSWER, data, Mode::Standard)
-        };
+        let mut request =
+            unsafe { (self.team).isend(Lane::User, origin, tag, data, Mode::Standard) };
         // The program may leave MPI after this round of progress.
         flush();
-        self.answers.push_back((request, bytes));
-        while self
-            .answers
-            .front_mut()
-            .is_some_and(|(request, _)| request.take().is_some())
-        {
-            self.answers.pop_front();
+        if request.take().is_none() {
+            self.spawn(async move {
+                request.await;
+                drop(bytes);
+            });
         }
     }
 }
 
-/// Reads an order as far as the check that its memory is attached.
+/// Reads a message's orders as far as the check that their memory is attached.
 #[cfg(fuzzing)]
 pub fn fuzz_order(message: &[u8]) {
-    let Some(header) = Header::decode(message) else {
-        return;
-    };
-    let description = message[HEADER_LEN..].get(..header.type_len);
-    let described = description.filter(|_| header.is_whole());
-    let datatype = described.and_then(|bytes| Datatype::deserialize(bytes).ok());
-    let datatype = datatype.map_or(Datatype::BYTE, |(datatype, _)| datatype);
-    if let Some(span) = span(header.address, header.count, &datatype)
-        && span.len() < 1 << 20
-    {
+    const END: usize = 1 << 12;
+    let mut attached = Attachments::default();
+    for area in [1..64, 64..256, 512..END] {
+        attached.insert(area);
+    }
+    for (header, description, _) in orders(message) {
+        let datatype = Datatype::deserialize(description).map_or(Datatype::BYTE, |(it, _)| it);
         let target = Buffer::typed(header.address as *mut u8, header.count, &datatype);
-        assert!(target.as_contiguous().is_none() || target.len() <= span.len());
+        if (1..1 << 16).contains(&target.len())
+            && attached.cover(header.address, header.count, &datatype)
+            && let Some(start) = target.as_contiguous()
+        {
+            assert!(start.addr() > 0 && start.addr() + target.len() <= END);
+        }
     }
 }

@@ -1,9 +1,11 @@
 //! Atomic updates of a window's memory, by whichever process can address it.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::convert::Infallible;
 
 use trunkline_datatype::{Buffer, Reducer};
+
+use super::LockKind::Exclusive;
+use super::shared_lock::{SharedLock, Waiter};
 
 /// A change to elements of a window. Operands are packed.
 pub(super) enum Update<'a> {
@@ -12,19 +14,28 @@ pub(super) enum Update<'a> {
 }
 
 /// Makes the updates of one rank's memory atomic. It may lie in shared memory; zero is unlocked.
+/// Its holder never waits for anything.
 #[derive(Default)]
 #[repr(transparent)]
-pub(super) struct UpdateLock(AtomicU32);
+pub(super) struct UpdateLock(SharedLock);
 
 impl UpdateLock {
-    /// Copies `target` to `previous`, if that is given, and applies `update` to it.
+    /// Copies `target` to `previous`, if that is given, and applies `update` to it for `rank`.
+    /// During a long wait for the lock it calls `check`, and gives up if that fails.
     ///
     /// # Safety
     /// Both buffers must be writable, and the operands must be no longer than `target`.
-    pub unsafe fn apply(&self, update: &Update, target: &Buffer, previous: Option<&Buffer>) {
-        // Pairs with the store below. A holder never waits for anything.
-        while self.0.load(Relaxed) != 0 || self.0.swap(1, Acquire) != 0 {
-            std::thread::yield_now();
+    #[inline]
+    pub unsafe fn apply<E>(
+        &self,
+        update: &Update,
+        target: &Buffer,
+        previous: Option<&Buffer>,
+        rank: usize,
+        check: impl Fn(&SharedLock) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if !self.0.try_lock(Exclusive, rank) {
+            self.lock_contended(rank, check)?;
         }
         // SAFETY: the caller's promise.
         unsafe {
@@ -39,6 +50,41 @@ impl UpdateLock {
                 Update::CompareAndSwap { .. } => {}
             }
         }
-        self.0.store(0, Release);
+        self.0.unlock_unordered();
+        Ok(())
+    }
+
+    /// Like [`apply`](Self::apply), for a lock that only this process's threads take.
+    ///
+    /// # Safety
+    /// As for `apply`.
+    #[inline]
+    pub unsafe fn apply_locally(
+        &self,
+        update: &Update,
+        target: &Buffer,
+        previous: Option<&Buffer>,
+    ) {
+        let go_on = |_: &SharedLock| Ok::<_, Infallible>(());
+        // SAFETY: the caller's promise.
+        let Ok(()) = unsafe { self.apply(update, target, previous, 0, go_on) };
+    }
+
+    #[cold]
+    fn lock_contended<E>(
+        &self,
+        rank: usize,
+        check: impl Fn(&SharedLock) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (waiter, mut outcome) = (Waiter::new(rank), Ok(()));
+        while outcome.is_ok() && !self.0.retry(Exclusive, waiter) {
+            if waiter.is_late() {
+                self.0.claim(waiter);
+                outcome = check(&self.0);
+            }
+            std::thread::yield_now();
+        }
+        self.0.withdraw(waiter);
+        outcome
     }
 }

@@ -1,7 +1,8 @@
 //! The messages of a window that peers cannot load from and store to.
 //!
-//! An order is a header, the target's datatype and the data. If they do not fit in one message,
-//! the last two follow as bodies. A target obeys and answers each origin's orders in turn.
+//! An order is a header, the target's datatype and the data, and a message holds one or more. If an
+//! order does not fit in a message, its header ends one and the rest follows as bodies. A target
+//! obeys and answers each origin's orders in turn.
 
 use trunkline_datatype::{Buffer, Builtin};
 
@@ -11,14 +12,18 @@ pub(super) const ANSWER: i32 = 2;
 /// The tags of `MPI_Win_post` and `MPI_Win_complete`.
 pub(super) const POSTED: i32 = 3;
 pub(super) const COMPLETED: i32 = 4;
+/// Answers a request for a lock. It is empty, or names a holder that has failed.
+pub(super) const GRANT: i32 = 5;
+/// Says that a rank has come to free a window that spans jobs.
+pub(super) const FREEING: i32 = 6;
 /// The first of the tags that say that a mapped window's lock is free, one for each rank.
-pub(super) const RELEASED: i32 = 5;
+pub(super) const RELEASED: i32 = 7;
 
-/// The longest order.
+/// The longest message of orders.
 pub(super) const ORDER_CAPACITY: usize = 2048;
 pub(super) const HEADER_LEN: usize = size_of::<[u64; 6]>();
 
-/// The answer that grants a lock or confirms a flush. A refusal is empty.
+/// The answer that confirms a flush. A refusal is empty.
 pub(super) static CONFIRMATION: [u8; 1] = [1];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,10 +39,12 @@ pub(super) enum Action {
     LockExclusive,
     /// Also flushes.
     Unlock,
+    /// The origin has waited `count` milliseconds for a shared lock.
+    Remind,
 }
 
 impl Action {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Put,
         Self::Get,
         Self::Accumulate,
@@ -47,6 +54,7 @@ impl Action {
         Self::LockShared,
         Self::LockExclusive,
         Self::Unlock,
+        Self::Remind,
     ];
 
     pub fn fetches(self) -> bool {
@@ -86,6 +94,14 @@ impl Header {
         self.type_len.saturating_add(self.data_len) <= ORDER_CAPACITY - HEADER_LEN
     }
 
+    /// How many bytes follow it in its own message.
+    pub fn inline_len(&self) -> usize {
+        match self.is_whole() {
+            true => self.type_len + self.data_len,
+            false => 0,
+        }
+    }
+
     pub fn encode(&self, message: &mut Vec<u8>) {
         let Self {
             action,
@@ -107,7 +123,7 @@ impl Header {
         }
     }
 
-    pub fn decode(message: &[u8]) -> Option<Self> {
+    fn decode(message: &[u8]) -> Option<Self> {
         let mut words = message
             .as_chunks()
             .0
@@ -122,6 +138,17 @@ impl Header {
             data_len: words.next()?,
         })
     }
+}
+
+/// The orders in a message, each with its datatype and data unless those are bodies.
+pub(super) fn orders(mut message: &[u8]) -> impl Iterator<Item = (Header, &[u8], &[u8])> {
+    std::iter::from_fn(move || {
+        let header = Header::decode(message)?;
+        let inline;
+        (inline, message) = message[HEADER_LEN..].split_at_checked(header.inline_len())?;
+        let (description, data) = inline.split_at(header.type_len.min(inline.len()));
+        Some((header, description, data))
+    })
 }
 
 /// A buffer for sending `bytes`.

@@ -1,0 +1,69 @@
+//! The requests of `MPI_Rput` and its kin.
+
+use std::sync::Arc;
+
+use trunkline_framework::flush;
+
+use super::Window;
+use super::channel::{Channel, Ticket};
+use super::origin::Origin;
+use crate::raw::{Operation, Request, Result, Status};
+
+/// It needs no task, since whoever asks about it looks at the channel.
+struct Completion {
+    window: Arc<Window>,
+    origin: Arc<Origin>,
+    rank: usize,
+    ticket: Ticket,
+}
+
+impl Completion {
+    fn outcome(&self, for_good: bool) -> Result<Status> {
+        let outcome = |channel: &mut Channel| match channel.has_reached(self.ticket) {
+            true => channel.outcome_of_last(self.ticket, for_good),
+            false => self.window.require_open(),
+        };
+        match self.origin.with_channel(self.rank, outcome) {
+            Ok(()) => Ok(Status::EMPTY),
+            Err(error) => Err(error.on(self.window.comm.id())),
+        }
+    }
+}
+
+impl Operation for Completion {
+    fn is_complete(&self) -> bool {
+        let has_reached = |channel: &mut Channel| channel.has_reached(self.ticket);
+        self.origin.with_channel(self.rank, has_reached) || !self.window.is_open()
+    }
+
+    fn status(&self) -> Result<Status> {
+        self.outcome(false)
+    }
+
+    fn finish(&mut self) -> Result<Status> {
+        self.outcome(true)
+    }
+}
+
+impl Window {
+    /// A request that ends when the accesses to `rank` so far are complete here, as `MPI_Rput` and
+    /// its kin return.
+    pub fn completion(self: &Arc<Self>, rank: i32) -> Request {
+        let member = usize::try_from(rank).ok();
+        let member = member.filter(|rank| self.everyone().contains(rank) && self.is_open());
+        let Some((rank, origin)) = member.and_then(|rank| Some((rank, self.origin_to(rank)?)))
+        else {
+            return Request::DONE;
+        };
+        let completion = Completion {
+            window: self.clone(),
+            origin: origin.clone(),
+            rank,
+            ticket: origin.with_channel(rank, Channel::ticket),
+        };
+        if !completion.is_complete() {
+            flush();
+        }
+        Request::new(completion)
+    }
+}

@@ -1,0 +1,221 @@
+//! The locks of a window whose memory every rank maps.
+//!
+//! A rank that has waited long enough to sleep enlists, and waits for a message from whoever
+//! releases the lock. A message wakes it under any transport, even one that shares no memory.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+use trunkline_framework::{ANY, drowsy, wait_at_most, wait_for};
+
+use super::memory::Memory;
+use super::shared_lock::{Holders, SharedLock, Waiter};
+use super::update::UpdateLock;
+use super::wire::RELEASED;
+use super::{LockKind, Window, died_holding};
+use crate::raw::Result;
+
+/// How often a waiter looks once a rank has failed, when no receive from any rank can wake it.
+const NAP: Duration = Duration::from_millis(1);
+
+/// A rank's locks, at the start of shared memory. Zero is unlocked.
+///
+/// A waiter writes `awaits` and `wanted` and then reads `epoch`; a holder does the reverse. All of
+/// that is `SeqCst`, so one of them sees the other.
+#[repr(C, align(128))]
+pub(super) struct Locks {
+    /// The lock of `MPI_Win_lock`.
+    epoch: SharedLock,
+    /// Whether some rank may have enlisted for this lock.
+    wanted: AtomicBool,
+    /// One more than the rank for whose lock this rank has enlisted.
+    awaits: AtomicU32,
+    /// How many shared locks this rank holds or wants, if its death could leave survivors.
+    reads: AtomicU32,
+    pub updates: UpdateLock,
+}
+
+impl Locks {
+    /// Fails if another thread of this rank has enlisted.
+    fn enlist(&self, target: usize) -> bool {
+        let mark = target as u32 + 1;
+        self.awaits
+            .compare_exchange(0, mark, SeqCst, Relaxed)
+            .is_ok()
+    }
+
+    /// Only one caller succeeds. Unless that is the waiter itself, it owes the waiter a message.
+    fn strike_off(&self, target: usize) -> bool {
+        let mark = target as u32 + 1;
+        self.awaits
+            .compare_exchange(mark, 0, SeqCst, SeqCst)
+            .is_ok()
+    }
+}
+
+impl Memory {
+    /// The locks of `rank` in the memory of a mapped window.
+    pub(super) fn locks(&self, rank: usize) -> &Locks {
+        // SAFETY: such memory begins with zeroed locks for every rank, which only they write.
+        unsafe { &*self.base().cast::<Locks>().add(rank) }
+    }
+}
+
+/// One rank's lock in a mapped window, as this rank wants it.
+pub(super) struct MappedLock<'a> {
+    window: &'a Window,
+    memory: &'a Memory,
+    target: usize,
+    kind: LockKind,
+}
+
+impl<'a> MappedLock<'a> {
+    #[inline]
+    pub fn new(window: &'a Window, memory: &'a Memory, target: usize, kind: LockKind) -> Self {
+        Self {
+            window,
+            memory,
+            target,
+            kind,
+        }
+    }
+
+    #[inline]
+    pub fn acquire(&self) -> Result<()> {
+        self.count_read(1);
+        match self.lock().try_lock(self.kind, self.window.rank()) {
+            true => Ok(()),
+            false => self.acquire_contended(),
+        }
+    }
+
+    #[inline]
+    pub fn release(&self) {
+        if self.lock().unlock(self.kind) {
+            self.wake_waiters();
+        }
+        self.count_read(-1);
+    }
+
+    #[cold]
+    fn acquire_contended(&self) -> Result<()> {
+        let waiter = Waiter::new(self.window.rank());
+        let outcome = match self.wait(waiter) {
+            true => Ok(()),
+            false => self.wait_after_failure(waiter),
+        };
+        if self.lock().withdraw(waiter) {
+            self.wake_waiters();
+        }
+        outcome.inspect_err(|_| self.count_read(-1))
+    }
+
+    /// Returns false, without the lock, once a rank has failed.
+    fn wait(&self, waiter: Waiter) -> bool {
+        let has_failure = || self.window.comm.team.fault().is_some();
+        while !has_failure() {
+            let taken = wait_for(|| match self.retry(waiter) {
+                false if !drowsy() && !has_failure() => None,
+                taken => Some(taken),
+            });
+            if taken || self.sleep(waiter) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn retry(&self, waiter: Waiter) -> bool {
+        let taken = self.lock().retry(self.kind, waiter);
+        if !taken && waiter.is_late() {
+            self.lock().claim(waiter);
+        }
+        taken
+    }
+
+    /// Waits until the lock may have become available. Returns whether a last attempt took it.
+    fn sleep(&self, waiter: Waiter) -> bool {
+        let own = self.memory.locks(self.window.rank());
+        if !own.enlist(self.target) {
+            return false;
+        }
+        self.lock().claim(waiter);
+        self.memory.locks(self.target).wanted.store(true, SeqCst);
+        let was_patient = self.lock().patience_left(self.kind, waiter) != Some(Duration::ZERO);
+        let taken = self.lock().retry(self.kind, waiter);
+        let timeout = match taken {
+            true => Some(Duration::ZERO),
+            false => (self.lock().patience_left(self.kind, waiter))
+                .filter(|left| was_patient || !left.is_zero()),
+        };
+        let mut notice = self.window.expect(ANY, self.tag());
+        let timed_out = timeout.is_some_and(|it| wait_at_most(it, || notice.take()).is_none());
+        if !(timed_out && own.strike_off(self.target)) {
+            // It fails if a rank has, which the caller sees for itself.
+            notice.wait();
+            own.strike_off(self.target);
+        }
+        taken
+    }
+
+    /// Goes on waiting unless the lock may be with a rank that has failed.
+    fn wait_after_failure(&self, waiter: Waiter) -> Result<()> {
+        let has_failed = |rank| self.window.has_failed(rank);
+        let is_failed_reader =
+            |&rank: &usize| self.memory.locks(rank).reads.load(SeqCst) > 0 && has_failed(rank);
+        while wait_at_most(NAP, || self.retry(waiter).then_some(())).is_none() {
+            if let Some(fault) = self
+                .window
+                .comm
+                .team
+                .fault()
+                .filter(|_| !self.window.joins_jobs)
+            {
+                return Err(fault.into());
+            }
+            self.lock().forget_failed(has_failed);
+            let failed_holder = match (self.lock().holders(), self.kind) {
+                (Holders::Writer(rank), _) => Some(rank).filter(|&rank| has_failed(rank)),
+                (Holders::Readers, LockKind::Exclusive) => {
+                    self.window.everyone().find(is_failed_reader)
+                }
+                _ => None,
+            };
+            if let Some(holder) = failed_holder {
+                return Err(died_holding(holder, self.target));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn wake_waiters(&self) {
+        let wanted = &self.memory.locks(self.target).wanted;
+        if wanted.load(SeqCst) {
+            wanted.store(false, SeqCst);
+            let everyone = self.window.everyone();
+            let waiters = everyone.filter(|&rank| self.memory.locks(rank).strike_off(self.target));
+            // A waiter that has failed needs no message.
+            let _told = self.window.notify(waiters, self.tag());
+        }
+    }
+
+    #[inline]
+    fn count_read(&self, change: i32) {
+        if self.window.joins_jobs && self.kind == LockKind::Shared {
+            let own = self.memory.locks(self.window.rank());
+            own.reads.fetch_add(change as u32, SeqCst);
+        }
+    }
+
+    #[inline]
+    fn lock(&self) -> &SharedLock {
+        &self.memory.locks(self.target).epoch
+    }
+
+    /// Each lock has a tag, so that threads which wait for different ones get their own messages.
+    fn tag(&self) -> i32 {
+        RELEASED + self.target as i32
+    }
+}
