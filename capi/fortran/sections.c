@@ -15,12 +15,6 @@ int MPIR_Fortran_require_contiguous(const struct section *section, const struct 
 void *MPIR_Fortran_stage_section(const struct section *section, bool is_written,
                                  struct stages **stages);
 
-/* Negative in the last dimension of an array of assumed size. */
-static ptrdiff_t count_of(const struct descriptor *array, int dimension)
-{
-    return array->dimensions[dimension].upper - array->dimensions[dimension].lower + 1;
-}
-
 static ptrdiff_t step_of(const struct descriptor *array, int dimension)
 {
     ptrdiff_t span = array->span ? array->span : (ptrdiff_t)array->element_size;
@@ -34,7 +28,7 @@ static size_t element_size(const struct descriptor *array)
     return array->type == UNLIMITED_POLYMORPHIC ? (size_t)array->span : array->element_size;
 }
 
-bool array_has_gaps(const struct descriptor *array)
+bool irregular_array_has_gaps(const struct descriptor *array)
 {
     ptrdiff_t size = element_size(array);
     bool found = false;

@@ -39,10 +39,21 @@ int MPIR_Fortran_unstage(struct stages **stages, MPI_Request *request);
 
 #pragma GCC visibility push(hidden)
 
-bool array_has_gaps(const struct descriptor *array);
-static inline bool has_gaps(const struct descriptor *buffer)
+/* Negative in the last dimension of an array of assumed size. */
+static inline ptrdiff_t count_of(const struct descriptor *array, int dimension)
 {
-    return buffer->rank > 0 && array_has_gaps(buffer);
+    return array->dimensions[dimension].upper - array->dimensions[dimension].lower + 1;
+}
+
+/* has_gaps settles whole arrays itself, and leaves the rest to this. */
+bool irregular_array_has_gaps(const struct descriptor *array);
+__attribute__((always_inline)) static inline bool has_gaps(const struct descriptor *buffer)
+{
+    ptrdiff_t stride = 1;
+    for (int i = 0; i < buffer->rank; stride *= count_of(buffer, i++))
+        if (buffer->dimensions[i].stride != stride || buffer->span != buffer->element_size)
+            return irregular_array_has_gaps(buffer);
+    return false;
 }
 
 /* These raise their errors, and return the code. */

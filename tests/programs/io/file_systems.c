@@ -21,7 +21,7 @@ struct layout {
 };
 
 static long played;
-static int has_locks = 1, is_delayed, writes, locked_writes, unaligned_writes;
+static int has_locks = 1, is_delayed, writes, locked_writes, unaligned_writes, locked_reads;
 static struct flock held = {.l_type = F_UNLCK};
 static struct layout stripes;
 
@@ -65,6 +65,11 @@ ssize_t pwrite64(int file, const void *data, size_t len, off64_t at) {
     return syscall(SYS_pwrite64, file, data, len, at);
 }
 
+ssize_t pread64(int file, void *data, size_t len, off64_t at) {
+    locked_reads += held.l_type == F_RDLCK;
+    return syscall(SYS_pread64, file, data, len, at);
+}
+
 int ioctl(int file, unsigned long request, ...) {
     struct layout *layout = ONLY_EXTRA(request);
     if (request != _IOW('f', 154, long) && request != _IOW('f', 155, long))
@@ -87,7 +92,7 @@ static MPI_File open_striped(const char *name, const char *factor) {
     MPI_Info_set(info, "cb_buffer_size", "40000");
     CHECK(MPI_File_open(MPI_COMM_WORLD, name, MPI_MODE_RDWR | MPI_MODE_CREATE, info, &file) == MPI_SUCCESS);
     MPI_Info_free(&info);
-    writes = locked_writes = unaligned_writes = 0;
+    writes = locked_writes = unaligned_writes = locked_reads = 0;
     return file;
 }
 
@@ -125,7 +130,7 @@ static void check_locking(long file_system, const char *name, int locks) {
     CHECK(MPI_File_write_at(file, 10 + rank, "x", 1, MPI_CHAR, MPI_STATUS_IGNORE) == MPI_SUCCESS);
     write_together(file);
     CHECK(writes > 1 && locked_writes == (locks ? writes : 0) && held.l_type == F_UNLCK);
-    CHECK(hint(file, "striping_factor") == 0);
+    CHECK(locked_reads == locks && hint(file, "striping_factor") == 0);
     MPI_File_close(&file);
 }
 

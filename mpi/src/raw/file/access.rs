@@ -268,7 +268,7 @@ impl File {
         let _lock = match (self.is_atomic(), writes) {
             (true, _) => Some(self.storage.lock(range, writes)?),
             (false, true) => self.storage.lock_for_writing(range)?,
-            (false, false) => None,
+            (false, false) => self.storage.lock_for_reading(range),
         };
         let extents = tiling.extents(position, len);
         // SAFETY: the caller vouches for `data`, and the extents are as long as it.

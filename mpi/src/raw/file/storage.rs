@@ -5,7 +5,8 @@
 //! locks its range. On network file systems, where locks are slow or absent, writes are not sieved.
 //!
 //! On NFS they still lock. Its client otherwise writes back whole cached pages, and with them stale
-//! copies of the bytes that other hosts wrote beside its own.
+//! copies of the bytes that other hosts wrote beside its own. Taking a lock also makes it
+//! check its cache, so reads lock too unless the file is open for reading only.
 
 use std::fs::File;
 use std::io;
@@ -25,6 +26,8 @@ const STAGE: usize = 512 << 10;
 /// Copying this many bytes costs about as much as a system call.
 pub(super) const SMALL_PIECE: usize = 8 << 10;
 
+const FIRST_BYTE: Extent = Extent { start: 0, len: 1 };
+
 const LOCAL_FILE_SYSTEMS: [FsType; 6] = [
     statfs::EXT4_SUPER_MAGIC,
     statfs::XFS_SUPER_MAGIC,
@@ -39,6 +42,7 @@ const LOCAL_FILE_SYSTEMS: [FsType; 6] = [
 pub(super) struct Storage {
     pub file: File,
     readable: bool,
+    writable: bool,
     local: bool,
     nfs: bool,
     /// The kernel's locks belong to the descriptor, so they do not keep threads apart.
@@ -123,6 +127,7 @@ impl Storage {
         Self {
             nfs,
             readable: flags.is_ok_and(|flags| !flags.contains(OFlag::O_WRONLY)),
+            writable: flags.is_ok_and(|flags| flags.intersects(OFlag::O_ACCMODE)),
             local: kind.is_ok_and(|kind| LOCAL_FILE_SYSTEMS.contains(&kind)),
             threads: Mutex::new(()),
             file,
@@ -130,6 +135,7 @@ impl Storage {
     }
 
     pub fn size(&self) -> io::Result<u64> {
+        let _lock = self.lock_for_reading(FIRST_BYTE);
         Ok(self.file.metadata()?.len())
     }
 
@@ -142,7 +148,7 @@ impl Storage {
         }
         if !self.local {
             // NFS revalidates its cache when a lock is taken; systems without locks need none.
-            let _ = self.lock(Extent { start: 0, len: 1 }, !self.readable);
+            let _ = self.lock(FIRST_BYTE, !self.readable);
         }
         Ok(())
     }
@@ -176,6 +182,11 @@ impl Storage {
             )),
             _ => error,
         })
+    }
+
+    /// Likewise for a read. The standard asks for none, so it is no error if there is none to have.
+    pub fn lock_for_reading(&self, range: Extent) -> Option<Lock<'_>> {
+        (self.nfs && self.writable).then(|| self.lock(range, !self.readable).ok())?
     }
 
     /// Fills `out` from `start`, and returns how much of it lay before the end of the file.

@@ -182,6 +182,10 @@ impl Access<'_> {
             if let Some(hull) = round.hull() {
                 window.resize(hull.end, 0);
                 let start = round.origin + hull.start as u64;
+                let _lock = self.storage.lock_for_reading(Extent {
+                    start,
+                    len: hull.len(),
+                });
                 outcome = self.storage.read_at(&mut window[hull], start).map(drop);
             }
             for share in &mut round.served {
