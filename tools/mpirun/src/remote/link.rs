@@ -43,11 +43,11 @@ impl State {
         self.acknowledged + self.kept.len() as u64
     }
 
-    /// Takes the acknowledgement off a record and returns the rest.
-    fn acknowledge<'a>(&mut self, record: &'a [u8]) -> io::Result<&'a [u8]> {
+    /// Takes the acknowledgement, which may reach up to `limit`, off a record and returns the rest.
+    fn acknowledge<'a>(&mut self, record: &'a [u8], limit: u64) -> io::Result<&'a [u8]> {
         let (position, rest) = record.split_first_chunk().ok_or(ErrorKind::InvalidData)?;
         let position = u64::from_be_bytes(*position);
-        if !(self.acknowledged..=self.end()).contains(&position) {
+        if !(self.acknowledged..=limit).contains(&position) {
             return Err(ErrorKind::InvalidData.into());
         }
         self.kept.drain(..(position - self.acknowledged) as usize);
@@ -56,7 +56,7 @@ impl State {
     }
 
     fn take_in(&mut self, record: &[u8]) -> io::Result<()> {
-        let bytes = self.acknowledge(record)?;
+        let bytes = self.acknowledge(record, self.sent)?;
         self.received += bytes.len() as u64;
         self.partial.extend_from_slice(bytes);
         Ok(())
@@ -218,7 +218,8 @@ impl Session {
         receiver.wait_for_ever()?;
         {
             let mut state = link.current(generation)?;
-            state.acknowledge(&opening)?;
+            let end = state.end();
+            state.acknowledge(&opening, end)?;
             state.sent = state.acknowledged;
             // Only now may the peer see the old connection close.
             state.connection = Some(sender.hangup());
@@ -306,6 +307,15 @@ mod tests {
         let [stranger, daemon, parent] = [(); 3].map(|()| Keys::generate().unwrap());
         let (dialled, accepted) = connect(&stranger, &daemon, &parent);
         assert!(dialled.is_err() && accepted.is_err());
+    }
+
+    #[test]
+    fn only_what_was_sent_can_be_acknowledged() {
+        let mut state = State::default();
+        state.kept.resize(8, 0);
+        assert!(state.take_in(&8u64.to_be_bytes()).is_err());
+        assert_eq!(state.next_record().len(), POSITION + 8);
+        state.take_in(&8u64.to_be_bytes()).unwrap();
     }
 
     #[test]
