@@ -65,3 +65,8 @@ fn only_what_depends_on_a_dead_client_fails() {
         assert!(server.wait().success().stdout.ends_with("\nok\n"));
     }
 }
+
+#[test]
+fn threads_lock_update_and_flush_side_by_side() {
+    check("threads", 3);
+}

@@ -170,8 +170,8 @@ impl Engine {
     }
 
     pub fn close(&mut self) {
-        GENERATION.fetch_add(1, Relaxed);
         self.hot.clear();
         self.pml.close();
+        GENERATION.fetch_add(1, Relaxed);
     }
 }

@@ -4,7 +4,6 @@
 //! The buffers given to these calls must stay valid, and be left alone, until the access is
 //! complete here: until a flush, the end of the epoch, or the end of [`Window::completion`].
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use trunkline_datatype::{Buffer, Builtin, Datatype, Op, Predefined};
@@ -14,7 +13,7 @@ use trunkline_framework::{progress, tick};
 use super::attachments::span;
 use super::origin::Origin;
 use super::shared_lock::{Holders, SharedLock};
-use super::update::Update;
+use super::update::{Update, packed};
 use super::wire::{Action, Header, outgoing};
 use super::{Flavor, Reach, Window, died_holding};
 use crate::raw::error::fail;
@@ -237,19 +236,20 @@ impl Window {
         };
         let len = place.buffer.len();
         let result = Buffer::contiguous(result, len);
+        let mut operands = [0; 2 * size_of::<u128>()];
+        let operands = &mut operands[..2 * len];
         // SAFETY: the caller vouches for the three elements, and the place lies in the window.
         // Two elements always make a whole order, so `operands` is copied at once.
         unsafe {
-            let operands = [new, expected]
-                .map(|at| std::slice::from_raw_parts(at, len))
-                .concat();
+            new.copy_to(operands.as_mut_ptr(), len);
+            expected.copy_to(operands[len..].as_mut_ptr(), len);
             let Some(origin) = self.origin_to(place.rank) else {
                 let (new, expected) = operands.split_at(len);
                 let update = Update::CompareAndSwap { new, expected };
                 return self.update_here(&place, &update, Some(&result));
             };
             let header = place.header(Action::CompareAndSwap, Builtin::Replace);
-            place.order(origin, header, &outgoing(&operands), Some(&result));
+            place.order(origin, header, &outgoing(operands), Some(&result));
         }
         Ok(())
     }
@@ -277,7 +277,7 @@ impl Window {
             Reach::Remote { service, .. } => {
                 // SAFETY: as above.
                 unsafe { service.updates.apply_locally(update, &place.buffer, result) };
-                // Whoever only reads its own memory so is waiting for an order to be obeyed.
+                // An atomic read of one's own memory is most likely a wait for another rank's order.
                 match update {
                     Update::Accumulate(_, []) => progress(),
                     _ => tick(),
@@ -369,16 +369,4 @@ fn require_room(from: &Buffer, to: &Buffer) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// # Safety
-/// `data` must be readable while the result is used.
-unsafe fn packed(data: &Buffer) -> Cow<'_, [u8]> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match data.as_contiguous().filter(|_| !data.is_empty()) {
-            Some(start) => Cow::Borrowed(std::slice::from_raw_parts(start, data.len())),
-            None => Cow::Owned(data.to_vec()),
-        }
-    }
 }

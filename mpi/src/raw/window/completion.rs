@@ -7,11 +7,12 @@ use trunkline_framework::flush;
 use super::Window;
 use super::channel::{Channel, Ticket};
 use super::origin::Origin;
-use crate::raw::{Operation, Request, Result, Status};
+use crate::raw::{Comm, Operation, Request, Result, Status};
 
 /// It needs no task, since whoever asks about it looks at the channel.
 struct Completion {
-    window: Arc<Window>,
+    /// The window's, whose handler gets the errors.
+    comm: Arc<Comm>,
     origin: Arc<Origin>,
     rank: usize,
     ticket: Ticket,
@@ -19,13 +20,10 @@ struct Completion {
 
 impl Completion {
     fn outcome(&self, for_good: bool) -> Result<Status> {
-        let outcome = |channel: &mut Channel| match channel.has_reached(self.ticket) {
-            true => channel.outcome_of_last(self.ticket, for_good),
-            false => self.window.require_open(),
-        };
+        let outcome = |channel: &mut Channel| channel.outcome_of_last(self.ticket, for_good);
         match self.origin.with_channel(self.rank, outcome) {
             Ok(()) => Ok(Status::EMPTY),
-            Err(error) => Err(error.on(self.window.comm.id())),
+            Err(error) => Err(error.on(self.comm.id())),
         }
     }
 }
@@ -33,7 +31,7 @@ impl Completion {
 impl Operation for Completion {
     fn is_complete(&self) -> bool {
         let has_reached = |channel: &mut Channel| channel.has_reached(self.ticket);
-        self.origin.with_channel(self.rank, has_reached) || !self.window.is_open()
+        self.origin.with_channel(self.rank, has_reached)
     }
 
     fn status(&self) -> Result<Status> {
@@ -50,13 +48,13 @@ impl Window {
     /// its kin return.
     pub fn completion(self: &Arc<Self>, rank: i32) -> Request {
         let member = usize::try_from(rank).ok();
-        let member = member.filter(|rank| self.everyone().contains(rank) && self.is_open());
+        let member = member.filter(|rank| self.everyone().contains(rank));
         let Some((rank, origin)) = member.and_then(|rank| Some((rank, self.origin_to(rank)?)))
         else {
             return Request::DONE;
         };
         let completion = Completion {
-            window: self.clone(),
+            comm: self.comm.clone(),
             origin: origin.clone(),
             rank,
             ticket: origin.with_channel(rank, Channel::ticket),

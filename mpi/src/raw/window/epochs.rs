@@ -29,6 +29,7 @@ type Held = Option<LockKind>;
 /// The epochs that are open on this rank.
 #[derive(Default)]
 pub(super) struct Epochs {
+    /// A lock ends it, since a fence that no access follows opens no epoch.
     fenced: bool,
     /// The targets of `start`, ascending.
     started: Option<Vec<usize>>,
@@ -53,7 +54,13 @@ impl Window {
     pub fn fence(&self, last: bool) -> Result<()> {
         self.require_no_epoch("there can be no fence")?;
         self.epochs.with(|epochs| epochs.fenced = !last);
-        self.settle()
+        let flushed = match &self.reach {
+            // The barrier alone orders loads and stores.
+            Reach::Mapped(_) => Ok(()),
+            Reach::Remote { origin, .. } => origin.confirm(self.everyone(), Action::Flush),
+        };
+        block_on(self.comm.coll.call().barrier())?;
+        flushed
     }
 
     /// Lets `origins` access this rank's memory until [`wait`](Self::wait). `unchecked` is
@@ -100,7 +107,7 @@ impl Window {
         let Some(targets) = self.with_epochs(|epochs| epochs.started.take())? else {
             fail!(RmaSync, "MPI_Win_complete was called without MPI_Win_start");
         };
-        let flushed = self.confirm(targets.iter().copied(), Action::Flush);
+        let flushed = self.confirm(targets.iter().copied());
         flushed.and(self.notify(targets, COMPLETED))
     }
 
@@ -194,7 +201,7 @@ impl Window {
 
     /// Completes the accesses to `rank`, or to all ranks, both here and there.
     pub fn flush(&self, rank: Option<i32>) -> Result<()> {
-        self.confirm(self.locked_ranks(rank)?, Action::Flush)
+        self.confirm(self.locked_ranks(rank)?)
     }
 
     /// Completes the accesses to `rank`, or to all ranks, so that their buffers are free.
@@ -225,9 +232,10 @@ impl Window {
     #[inline]
     pub(super) fn require_access(&self, rank: usize) -> Result<()> {
         let started = |targets: &Vec<usize>| targets.binary_search(&rank).is_ok();
-        if self.with_epochs(|it| {
+        let reaches = |it: &mut Epochs| {
             it.fenced || it.locks(rank) || it.started.as_ref().is_some_and(started)
-        })? {
+        };
+        if self.with_epochs(reaches)? {
             return Ok(());
         }
         fail!(
@@ -246,26 +254,19 @@ impl Window {
         Ok(())
     }
 
-    /// Returns once all ranks' accesses are complete.
-    fn settle(&self) -> Result<()> {
-        let flushed = match self.reach {
-            // The barrier alone orders loads and stores.
-            Reach::Mapped(_) => Ok(()),
-            Reach::Remote { .. } => self.confirm(self.everyone(), Action::Flush),
-        };
-        block_on(self.comm.coll.call().barrier())?;
-        flushed
-    }
-
-    /// Like [`settle`](Self::settle), but waits for all survivors even if some rank has failed.
+    /// Returns once all ranks that live have called it, and so will never access the window again.
+    ///
+    /// A barrier would not do: it could meet another rank's fence, and it ends when a rank dies.
     pub(super) fn settle_for_good(&self) -> Result<()> {
-        if !self.joins_jobs {
-            return self.settle();
-        }
-        let others = self.everyone().filter(|&rank| rank != self.rank());
-        self.confirm(self.everyone(), Action::Flush)
-            .and(self.notify(others.clone(), FREEING))
-            .and(self.hear_from(others, FREEING))
+        let (rank, size) = (self.rank(), self.segments.len());
+        // The dead pass nothing on, so where ranks may die each hears from all.
+        let distances = (1..size).filter(|it| self.joins_jobs || it.is_power_of_two());
+        let meet = |distance| {
+            let told = self.notify([(rank + distance) % size], FREEING);
+            told.and(self.hear_from([(rank + size - distance) % size], FREEING))
+        };
+        let flushed = self.confirm(self.everyone());
+        distances.map(meet).fold(flushed, Result::and)
     }
 
     /// Takes all of these locks or none.
@@ -288,7 +289,7 @@ impl Window {
 
     fn release(&self, ranks: Range<usize>, held: Held) -> Result<()> {
         match (&self.reach, held) {
-            (_, None) => self.confirm(ranks, Action::Flush),
+            (_, None) => self.confirm(ranks),
             (Reach::Mapped(memory), Some(kind)) => {
                 ranks.for_each(|target| MappedLock::new(self, memory, target, kind).release());
                 tick();
@@ -302,15 +303,15 @@ impl Window {
         }
     }
 
-    /// Asks `ranks` for `action`, and waits until all that they were asked is done.
-    fn confirm(&self, ranks: impl Iterator<Item = usize> + Clone, action: Action) -> Result<()> {
+    /// Completes the accesses to `ranks`, both here and there.
+    fn confirm(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<()> {
         let Reach::Remote { origin, .. } = &self.reach else {
             // Pairs with the same fence, or that in `sync`, on other ranks.
             fence(SeqCst);
             tick();
             return Ok(());
         };
-        origin.confirm(ranks, action)
+        origin.confirm(ranks, Action::Flush)
     }
 
     fn drain(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
@@ -331,13 +332,11 @@ impl Window {
             Some(rank) => self.member(rank).map(|rank| rank..rank + 1)?,
             None => self.everyone(),
         };
-        if !self.with_epochs(|it| {
-            if rank.is_some() {
-                it.locks(ranks.start)
-            } else {
-                it.is_passive()
-            }
-        })? {
+        let is_locked = |epochs: &mut Epochs| match rank {
+            Some(_) => epochs.locks(ranks.start),
+            None => epochs.is_passive(),
+        };
+        if !self.with_epochs(is_locked)? {
             fail!(
                 RmaSync,
                 "a flush needs the epoch of MPI_Win_lock or MPI_Win_lock_all"
@@ -364,9 +363,9 @@ impl Window {
     }
 
     /// Waits for a notice from all of `ranks`, even if some have failed.
-    fn hear_from(&self, ranks: impl Iterator<Item = usize>, tag: i32) -> Result<()> {
+    fn hear_from(&self, ranks: impl IntoIterator<Item = usize>, tag: i32) -> Result<()> {
         let hear = |rank| Status::check(self.expect(rank as i32, tag).wait()).map(drop);
-        ranks.map(hear).fold(Ok(()), Result::and)
+        ranks.into_iter().map(hear).fold(Ok(()), Result::and)
     }
 
     pub(super) fn expect(&self, rank: i32, tag: i32) -> Request {

@@ -192,13 +192,8 @@ impl Window {
     }
 
     #[inline]
-    fn is_open(&self) -> bool {
-        !self.is_freed() && self.generation == generation()
-    }
-
-    #[inline]
     fn require_open(&self) -> Result<()> {
-        match self.is_open() {
+        match !self.is_freed() && self.generation == generation() {
             true => Ok(()),
             false => Err(self.closed()),
         }

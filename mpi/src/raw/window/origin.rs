@@ -158,7 +158,9 @@ impl Origin {
         wait_for(|| (grant.peek().is_some() || drowsy() || looks.next().is_none()).then_some(()));
         let mut waited = Duration::ZERO;
         while grant.peek().is_none() && waited < LONGEST_PATIENCE {
-            let pause = (waited / 2).max(SHORTEST_PATIENCE);
+            let pause = (waited / 2)
+                .max(SHORTEST_PATIENCE)
+                .min(LONGEST_PATIENCE - waited);
             if wait_at_most(pause, || grant.peek()).is_none() {
                 waited += pause;
                 let reminder = Header {

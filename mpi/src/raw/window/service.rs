@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -132,9 +132,13 @@ impl Service {
         if queued.is_none()
             && let Some(header) = self.obey_whole(origin, message)
         {
-            self.backlogs
-                .with(|all| all.insert(origin, VecDeque::new()));
-            self.spawn(self.clone().work_off(origin, header));
+            // Short bodies are often here already, and then need no task.
+            let mut rest = Box::pin(self.clone().work_off(origin, header));
+            if (rest.as_mut().poll(&mut Context::from_waker(Waker::noop()))).is_pending() {
+                self.backlogs
+                    .with(|all| all.insert(origin, VecDeque::new()));
+                self.spawn(rest);
+            }
         }
     }
 

@@ -25,7 +25,7 @@ pub(super) fn patience(lead: Duration) -> Duration {
 }
 
 pub(super) const SHORTEST_PATIENCE: Duration = Duration::from_millis(20);
-pub(super) const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const LONGEST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A rank that waits, and since when by its host's clock.
 #[derive(Clone, Copy)]

@@ -1,5 +1,6 @@
 //! Atomic updates of a window's memory, by whichever process can address it.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 
 use trunkline_datatype::{Buffer, Reducer};
@@ -44,7 +45,7 @@ impl UpdateLock {
             }
             match *update {
                 Update::Accumulate(reducer, operand) => reducer.apply_packed(operand, target, 0),
-                Update::CompareAndSwap { new, expected } if target.to_vec() == expected => {
+                Update::CompareAndSwap { new, expected } if packed(target) == expected => {
                     target.unpack(0, new);
                 }
                 Update::CompareAndSwap { .. } => {}
@@ -86,5 +87,17 @@ impl UpdateLock {
         }
         self.0.withdraw(waiter);
         outcome
+    }
+}
+
+/// # Safety
+/// `data` must be readable while the result is used.
+pub(super) unsafe fn packed(data: &Buffer) -> Cow<'_, [u8]> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match data.as_contiguous().filter(|_| !data.is_empty()) {
+            Some(start) => Cow::Borrowed(std::slice::from_raw_parts(start, data.len())),
+            None => Cow::Owned(data.to_vec()),
+        }
     }
 }

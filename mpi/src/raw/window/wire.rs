@@ -14,7 +14,7 @@ pub(super) const POSTED: i32 = 3;
 pub(super) const COMPLETED: i32 = 4;
 /// Answers a request for a lock. It is empty, or names a holder that has failed.
 pub(super) const GRANT: i32 = 5;
-/// Says that a rank has come to free a window that spans jobs.
+/// The rounds of `MPI_Win_free`.
 pub(super) const FREEING: i32 = 6;
 /// The first of the tags that say that a mapped window's lock is free, one for each rank.
 pub(super) const RELEASED: i32 = 7;
