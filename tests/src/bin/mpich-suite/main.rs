@@ -84,10 +84,9 @@ fn run_all(runs: &[Run], transport: &str, seconds: u64) -> Vec<String> {
     let (mut passed, mut failed) = (0, 0);
     for run in runs.iter().filter(|run| !run.is_long()) {
         let name = run.name();
-        let is_listed = expected::names().any(|listed| listed == name);
         let Err(evidence) = run.over(transport, Duration::from_secs(seconds)) else {
             passed += 1;
-            if is_listed {
+            if expected::must_fail(&name) {
                 surprises.push(format!("passes over {transport}, but is listed: {name}"));
             }
             continue;
@@ -97,7 +96,7 @@ fn run_all(runs: &[Run], transport: &str, seconds: u64) -> Vec<String> {
         stem.truncate(200);
         let log = logs.join(stem + ".log");
         fs::write(&log, evidence).expect("cannot write a log");
-        if !is_listed {
+        if !expected::may_fail(&name) {
             println!("{name} fails over {transport}");
             surprises.push(format!("fails over {transport}: {}", log.display()));
         }
