@@ -119,6 +119,8 @@ fn unpack(folder: &Path) {
             ("Etc::SourceList", "sources.list"),
             ("Etc::SourceParts", "none"),
             ("State::Lists", "lists"),
+            // Otherwise apt asks for the source of whichever MPICH is installed.
+            ("State::status", "none"),
             ("Cache", ""),
         ] {
             apt.arg(format!("-oDir::{option}={}", state.join(name).display()));
