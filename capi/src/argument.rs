@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use trunkline::raw::{Class, Error, Result};
 
 use crate::abi::{Abi, Constant, Word};
+use crate::addresses::{self, HandleType};
 
 /// Which variant of a function was called.
 #[derive(Clone, Copy)]
@@ -119,7 +120,10 @@ impl Arg {
     unsafe fn load<K: Kind>(self, index: usize) -> Arg {
         // SAFETY: the caller's promise.
         let word = unsafe {
-            match (self.wide, K::IS_HANDLE) {
+            match (self.wide, K::HANDLE.is_some()) {
+                (true, true) if self.abi() == Abi::OpenMpi => {
+                    addresses::number_of(*self.pointer::<i64>().add(index))
+                }
                 (true, _) => *self.pointer::<i64>().add(index),
                 (false, true) => (*self.pointer::<u32>().add(index)).into(),
                 (false, false) => (*self.pointer::<i32>().add(index)).into(),
@@ -131,11 +135,12 @@ impl Arg {
     /// # Safety
     /// As for `load`.
     #[inline(always)]
-    unsafe fn store(self, index: usize, word: Word) {
+    unsafe fn store<K: Kind>(self, index: usize, word: Word) {
+        let widened = || K::HANDLE.map_or(word, |it| self.abi().handle(it, word));
         // SAFETY: the caller's promise.
         unsafe {
             match self.wide {
-                true => *self.pointer::<i64>().add(index) = word,
+                true => *self.pointer::<i64>().add(index) = widened(),
                 false => *self.pointer::<i32>().add(index) = word as i32,
             }
         }
@@ -168,8 +173,8 @@ fn refuse(name: &str, class: Class, complaint: impl Display) -> Error {
 
 /// A kind of parameter from `table/kinds.txt`.
 pub trait Kind {
-    /// Handles are unsigned; all other integers are signed.
-    const IS_HANDLE: bool = false;
+    /// Its type, if it is a handle. Handles are unsigned; all other integers are signed.
+    const HANDLE: Option<HandleType> = None;
 }
 
 /// A kind that programs pass in.
@@ -223,7 +228,7 @@ impl<K: Kind> Slot<K> {
         self.0.require_address()?;
         let word = K::word(self.0, value)?;
         // SAFETY: as in `current`.
-        unsafe { self.0.store(0, word) };
+        unsafe { self.0.store::<K>(0, word) };
         Ok(())
     }
 }

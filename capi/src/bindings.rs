@@ -6,6 +6,7 @@
 use trunkline::raw::Result;
 
 use crate::abi::{Abi, Word};
+use crate::addresses::{HandleType, handle_of, number_of};
 use crate::argument::{Arg, Array, Call, Input, Slot};
 use crate::calls::*;
 use crate::kinds;

@@ -1,6 +1,6 @@
 //! The tables behind the handles of objects that programs create.
 //!
-//! Such a handle has the same value in both ABIs and in Fortran: the MPICH ABI's null handle of
+//! Such a handle has the same value in every ABI and in Fortran: the MPICH ABI's null handle of
 //! its type with the top bit set, plus a slot number. So a lookup is a subtraction, a comparison
 //! and a load (two, beyond the first thousand objects), under any thread level; only creating and
 //! freeing take a lock.

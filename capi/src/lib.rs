@@ -1,8 +1,9 @@
-//! The C interface of Trunkline: one archive that holds the entry points of both ABIs.
+//! The C interface of Trunkline: one archive that holds the entry points of every ABI.
 //!
 //! `capi/README.md` explains how a row of the table becomes a function.
 
 mod abi;
+mod addresses;
 mod argument;
 mod bindings;
 mod calls;

@@ -45,7 +45,7 @@ fn declarations(prefix: &Path, abi: Abi) -> String {
 fn every_constant_and_layout_is_mpichs() {
     let Some(mpich) = suites::mpich() else { return };
     let table = Table::load().unwrap();
-    for abi in Abi::ALL {
+    for abi in Abi::WITH_HEADER {
         let constants = table.sections.iter().flat_map(|section| &section.constants);
         let mut expressions: Vec<_> = constants
             .filter(|constant| constant.value(abi).is_some())
@@ -82,7 +82,7 @@ fn every_constant_and_layout_is_mpichs() {
 #[test]
 fn every_prototype_is_compatible_with_mpichs() {
     let Some(mpich) = suites::mpich() else { return };
-    for abi in Abi::ALL {
+    for abi in Abi::WITH_HEADER {
         let ours = declarations(prefix(), abi);
         let prototypes = ours.lines().filter(|line| {
             let Some((start, _)) = line.split_once('(') else {
@@ -104,7 +104,7 @@ fn every_prototype_is_compatible_with_mpichs() {
 #[test]
 fn the_libraries_export_every_function_that_mpich_declares_and_nothing_private() {
     let Some(mpich) = suites::mpich() else { return };
-    for abi in Abi::ALL {
+    for abi in Abi::WITH_HEADER {
         let library = prefix().join("lib").join(abi.soname());
         let mut nm = Command::new("nm");
         let listing = run(nm.args(["-D", "--defined-only", "-j"]).arg(library))

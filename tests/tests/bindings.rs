@@ -13,15 +13,22 @@ fn assert_passes(job: Job, ranks: usize) {
     assert_eq!(outcome.success().stdout, "passed\n".repeat(ranks));
 }
 
-/// Runs a program that was compiled against MPICH's headers, on each of our libraries.
-fn passes_in_both_abis(name: &str) {
-    let Some(mpich) = suites::mpich() else { return };
+/// Runs a program that was compiled against MPICH's or Open MPI's headers, on each of our libraries.
+fn passes_in_every_abi(name: &str) {
+    let Some((mpich, open_mpi)) = suites::mpich().zip(suites::open_mpi()) else {
+        return;
+    };
     let folder = tempfile::tempdir().unwrap();
     let program = folder.path().join(name);
-    for abi in Abi::ALL {
+    for abi in Abi::LIBRARIES {
         let mut compiler = Command::new("cc");
         compiler.args((abi == Abi::Standard).then_some("-DMPI_ABI"));
-        compiler.arg("-I").arg(mpich.join("include"));
+        let headers = if abi == Abi::OpenMpi {
+            &open_mpi
+        } else {
+            &mpich
+        };
+        compiler.arg("-I").arg(headers.join("include"));
         compiler.arg(root().join(format!("tests/programs/bindings/{name}.c")));
         compiler.arg(prefix().join("lib").join(abi.soname()));
         run(compiler.arg("-o").arg(&program)).success();
@@ -33,27 +40,27 @@ fn passes_in_both_abis(name: &str) {
 
 #[test]
 fn messages() {
-    passes_in_both_abis("messages");
+    passes_in_every_abi("messages");
 }
 
 #[test]
 fn collectives() {
-    passes_in_both_abis("collectives");
+    passes_in_every_abi("collectives");
 }
 
 #[test]
 fn objects() {
-    passes_in_both_abis("objects");
+    passes_in_every_abi("objects");
 }
 
 #[test]
 fn errors() {
-    passes_in_both_abis("errors");
+    passes_in_every_abi("errors");
 }
 
 #[test]
 fn tools() {
-    passes_in_both_abis("tools");
+    passes_in_every_abi("tools");
 }
 
 #[test]

@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::Result;
-use trunkline_capi_gen::{Abi, Table, exports, fortran, header};
+use trunkline_capi_gen::{Abi, Table, exports, fortran, header, objects};
 
 use crate::build::{Artifacts, Build, run};
 use crate::prefix::Prefix;
@@ -16,6 +17,13 @@ use crate::prefix::Prefix;
 pub const PACKAGE: &str = "trunkline-capi";
 
 const FORTRAN_SONAME: &str = "libmpifort.so.12";
+
+/// Programs name these beside `libmpi.so.40`, mostly without calling them.
+const OPEN_MPI_INTERNALS: [&str; 3] = [
+    "libopen-pal.so.40",
+    "libopen-pal.so.80",
+    "libopen-rte.so.40",
+];
 
 /// The other names of each library: for the linker, and for binaries built on Debian.
 const LINKS: [(&str, &[&str]); 3] = [
@@ -33,8 +41,18 @@ pub fn install(build: &Build, artifacts: &Artifacts, prefix: &Prefix) -> Result<
         prefix,
     };
     fs::create_dir_all(&workshop.folder)?;
-    for abi in Abi::ALL {
-        workshop.install_c(abi, artifacts.file("libtrunkline_capi.a")?)?;
+    let archive = artifacts.file("libtrunkline_capi.a")?;
+    thread::scope(|scope| {
+        let workshop = &workshop;
+        let links = Abi::LIBRARIES.map(|abi| scope.spawn(move || workshop.install_c(abi, archive)));
+        (links.into_iter())
+            .try_for_each(|link| link.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })?;
+    for soname in OPEN_MPI_INTERNALS {
+        run(workshop
+            .linker(compiler("CC", "cc"), soname)
+            .args(["-xc", "/dev/null"]))?;
+        workshop.install_library(soname)?;
     }
     if compiler("FC", "gfortran").arg("--version").output().is_ok() {
         workshop.install_fortran()
@@ -54,18 +72,25 @@ struct Workshop<'a> {
 
 impl Workshop<'_> {
     fn install_c(&self, abi: Abi, archive: &Path) -> Result<()> {
-        self.write(abi.header(), &header::generate(&self.table, abi))?;
-        self.install("include", abi.header())?;
-        self.write("aliases.ld", &exports::aliases(&self.table, abi))?;
-        self.write("visibility.map", &exports::visibility(&self.table, abi))?;
+        if Abi::WITH_HEADER.contains(&abi) {
+            self.write(abi.header(), &header::generate(&self.table, abi))?;
+            self.install("include", abi.header())?;
+        }
+        let [aliases, visibility] = ["ld", "map"].map(|extension| format!("{abi:?}.{extension}"));
+        self.write(&aliases, &exports::aliases(&self.table, abi))?;
+        self.write(&visibility, &exports::visibility(&self.table, abi))?;
 
         let mut link = self.linker(compiler("CC", "cc"), abi.soname());
+        link.args(["-fPIC", "-I."]);
         if abi == Abi::Mpich {
-            link.args(["-fPIC", "-I."])
-                .arg(self.sources.join("c/mpich.c"));
+            link.arg(self.sources.join("c/mpich.c"));
         }
-        link.arg("aliases.ld").arg(archive);
-        link.args(["-Wl,--version-script=visibility.map", "-Wl,--gc-sections"]);
+        if abi == Abi::OpenMpi {
+            self.write("objects.c", &objects::definitions(&self.table))?;
+            link.arg("objects.c").arg(self.sources.join("c/open_mpi.c"));
+        }
+        link.arg(aliases).arg(archive);
+        link.arg(format!("-Wl,--version-script={visibility},--gc-sections"));
         // Threads and exit handlers may outlive a `dlclose`.
         link.args([
             "-Wl,-z,nodelete",

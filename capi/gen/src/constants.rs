@@ -18,13 +18,18 @@ pub struct Section {
 pub struct Constant {
     /// Its C name.
     pub name: String,
-    values: [Option<i64>; 2],
+    values: [Option<i64>; Abi::LIBRARIES.len()],
+    /// The object whose address it is in Open MPI's C ABI, if it is a handle.
+    pub object: Option<String>,
+    /// Whether Open MPI's `mpi.h` defines it.
+    pub is_open_mpis: bool,
 }
 
 impl Constant {
-    /// Its value, unless `abi` lacks it or makes it the address of a symbol.
+    /// Its value, unless `abi` lacks it or makes it the address of a symbol. For a handle of Open
+    /// MPI's this is Fortran's number.
     pub fn value(&self, abi: Abi) -> Option<i64> {
-        self.values[abi as usize]
+        self.values[abi.library() as usize]
     }
 }
 
@@ -48,13 +53,21 @@ fn add_row(sections: &mut Vec<Section>, row: &str) -> Result<()> {
         });
         return Ok(());
     }
-    let [name, mpich, standard] = row.split_whitespace().collect::<Vec<_>>()[..] else {
-        bail!("expected a name and two values");
+    let [name, mpich, standard, open_mpi] = row.split_whitespace().collect::<Vec<_>>()[..] else {
+        bail!("expected a name and three values");
     };
+    let cell = open_mpi.trim_matches(['(', ')']);
+    let (object, number) = cell.split_once('=').unzip();
     let section = sections.last_mut().context("no heading precedes it")?;
     section.constants.push(Constant {
         name: name.to_owned(),
-        values: [parse_value(mpich)?, parse_value(standard)?],
+        values: [
+            parse_value(mpich)?,
+            parse_value(standard)?,
+            parse_value(number.unwrap_or(cell))?,
+        ],
+        object: object.map(str::to_owned),
+        is_open_mpis: cell == open_mpi && cell != "-",
     });
     Ok(())
 }

@@ -1,6 +1,6 @@
-//! What the linker needs to make one ABI's library out of the archive that holds both.
+//! What the linker needs to make one ABI's library out of the archive that holds all.
 
-use crate::{Abi, Table};
+use crate::{Abi, Table, objects};
 
 /// The symbols of `c/mpich.c`.
 const MPICH_SYMBOLS: [&str; 8] = [
@@ -13,6 +13,9 @@ const MPICH_SYMBOLS: [&str; 8] = [
     "MPI_UNWEIGHTED",
     "MPI_WEIGHTS_EMPTY",
 ];
+
+/// The symbols of `c/open_mpi.c`.
+const OPEN_MPI_SYMBOLS: [&str; 3] = ["MPI_F*_STATUS*_IGNORE", "OMPI_C_MPI_*_FN", "mpi_fortran_*_"];
 
 /// The functions of `src/cells.rs` and `src/sections`, which the Fortran library calls.
 const FORTRAN_SUPPORT: [&str; 6] = [
@@ -31,9 +34,21 @@ pub fn entry_point(abi: Abi, name: &str) -> String {
 
 fn names(table: &Table, abi: Abi) -> impl Iterator<Item = String> {
     table
-        .functions_of(abi)
-        .flat_map(|function| function.variants())
+        .functions()
+        .flat_map(move |function| function.variants_in(abi))
         .map(|(name, _)| name)
+}
+
+/// What the Fortran libraries of `abi` call, besides MPI's functions.
+fn fortran_support(table: &Table, abi: Abi) -> Vec<String> {
+    let support = FORTRAN_SUPPORT.map(str::to_owned).into_iter();
+    let entry_points =
+        names(table, Abi::OpenMpiFortran).map(|it| entry_point(Abi::OpenMpiFortran, &it));
+    match abi {
+        Abi::Mpich => support.collect(),
+        Abi::Standard => Vec::new(),
+        Abi::OpenMpi | Abi::OpenMpiFortran => support.chain(entry_points).collect(),
+    }
 }
 
 /// A linker script that gives each entry point its `MPI_` and `PMPI_` names.
@@ -46,8 +61,8 @@ pub fn aliases(table: &Table, abi: Abi) -> String {
             "EXTERN({entry})\n{name} = {entry};\nP{name} = {entry};"
         );
     }
-    if abi == Abi::Mpich {
-        emit!(text, "EXTERN({})", FORTRAN_SUPPORT.join(" "));
+    for name in fortran_support(table, abi) {
+        emit!(text, "EXTERN({name})");
     }
     text
 }
@@ -58,9 +73,16 @@ pub fn visibility(table: &Table, abi: Abi) -> String {
     for name in names(table, abi) {
         emit!(text, "    {name}; P{name};");
     }
+    let mut others = fortran_support(table, abi);
     if abi == Abi::Mpich {
-        emit!(text, "    {};", MPICH_SYMBOLS.join("; "));
-        emit!(text, "    {};", FORTRAN_SUPPORT.join("; "));
+        others.extend(MPICH_SYMBOLS.map(str::to_owned));
+    }
+    if abi == Abi::OpenMpi {
+        others.extend(OPEN_MPI_SYMBOLS.map(str::to_owned));
+        others.extend(objects::all(table).iter().map(|it| it.symbol.to_owned()));
+    }
+    for name in others {
+        emit!(text, "    {name};");
     }
     text + "  local: *;\n};\n"
 }

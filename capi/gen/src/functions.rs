@@ -83,7 +83,9 @@ pub struct Function {
     pub wants_call: bool,
     /// Whether C may pass further arguments.
     pub variadic: bool,
-    mpich_only: bool,
+    /// Whether the standard ABI lacks it.
+    is_legacy: bool,
+    open_mpi_only: bool,
 }
 
 impl Function {
@@ -96,7 +98,11 @@ impl Function {
 
     /// Whether `abi` has it.
     pub fn is_in(&self, abi: Abi) -> bool {
-        abi == Abi::Mpich || !self.mpich_only
+        match abi {
+            Abi::Mpich => !self.open_mpi_only,
+            Abi::Standard => !self.open_mpi_only && !self.is_legacy,
+            Abi::OpenMpi | Abi::OpenMpiFortran => true,
+        }
     }
 
     /// Its C names, each with whether it is the large-count variant.
@@ -105,6 +111,13 @@ impl Function {
         if self.parameters().any(Parameter::grows) {
             variants.push((format!("{}_c", self.name), true));
         }
+        variants
+    }
+
+    /// Those of its variants that `abi` has. Open MPI's has no large counts.
+    pub fn variants_in(&self, abi: Abi) -> Vec<(String, bool)> {
+        let mut variants = self.variants();
+        variants.retain(|&(_, large)| self.is_in(abi) && !(large && abi.library() == Abi::OpenMpi));
         variants
     }
 
@@ -150,7 +163,8 @@ impl Function {
                 "collective" => function.form = Some(Form::Blocking),
                 "hot" => function.hot = true,
                 "refused" => function.refused = true,
-                "mpich" => function.mpich_only = true,
+                "mpich" => function.is_legacy = true,
+                "openmpi" => function.open_mpi_only = true,
                 "variadic" => function.variadic = true,
                 _ => bail!("unknown flag `{word}`"),
             }

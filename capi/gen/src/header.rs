@@ -4,16 +4,16 @@ use crate::constants::Section;
 use crate::functions::Function;
 use crate::{Abi, Table};
 
-/// The text of `abi`'s header.
+/// The text of the header of `abi`, which is one of [`Abi::WITH_HEADER`].
 pub fn generate(table: &Table, abi: Abi) -> String {
     let (opening, types) = match abi {
-        Abi::Mpich => (
-            "#if defined(MPI_ABI)\n#include \"mpi_abi.h\"\n#elif !defined(MPI_INCLUDED)\n#define MPI_INCLUDED",
-            include_str!("../../c/mpich.h"),
-        ),
         Abi::Standard => (
             "#ifndef MPI_H_ABI\n#define MPI_H_ABI",
             include_str!("../../c/standard.h"),
+        ),
+        _ => (
+            "#if defined(MPI_ABI)\n#include \"mpi_abi.h\"\n#elif !defined(MPI_INCLUDED)\n#define MPI_INCLUDED",
+            include_str!("../../c/mpich.h"),
         ),
     };
     let mut text = String::new();

@@ -1,32 +1,32 @@
 //! The Rust bindings, which `capi` includes.
 //!
 //! Each function gets one *binding*, which takes its parameters as machine words, converts them
-//! and calls the implementation, and for each ABI and variant an *entry point* with the true C
-//! signature, which only widens its parameters. Only hot bindings are inlined into their entry
-//! points; the others are compiled once.
+//! and calls the implementation, one *body*, which hands the binding's failure to the error handler,
+//! and for each ABI and variant an *entry point* with the true C signature, which only widens its
+//! parameters. Only hot bodies are inlined into their entry points; the others are compiled once.
 
 use heck::ToUpperCamelCase;
 
 use crate::exports::entry_point;
 use crate::functions::{Form, Function, Implementation};
 use crate::kinds::{Argument, Mode, Parameter, Shape};
-use crate::{Abi, Table};
+use crate::{Abi, Table, objects};
 
-/// Every constant that both ABIs have, and the lists that the bindings search.
+/// Every constant that all ABIs have, and the lists that the bindings search.
 pub fn constants(table: &Table) -> String {
     let mut text = String::new();
     for section in &table.sections {
         let mut distinct = Vec::new();
         for constant in &section.constants {
-            let values = Abi::ALL.map(|abi| constant.value(abi));
-            let [Some(mpich), Some(standard)] = values else {
+            let values = Abi::LIBRARIES.map(|abi| constant.value(abi));
+            let [Some(mpich), Some(standard), Some(open_mpi)] = values else {
                 continue;
             };
             let name = constant.name.replace("MPI_2", "TWO_");
             let name = name.trim_start_matches("MPI_").to_owned();
             emit!(
                 text,
-                "pub const {name}: Constant = Constant::new(\"{}\", {mpich}, {standard});",
+                "pub const {name}: Constant = Constant::new(\"{}\", [{mpich}, {standard}, {open_mpi}]);",
                 constant.name
             );
             if distinct.iter().all(|(_, earlier)| *earlier != values) {
@@ -46,6 +46,14 @@ pub fn constants(table: &Table) -> String {
             names.join(", ")
         );
     }
+    let objects = join(objects::all(table), |object| {
+        let handle_type = object.c_type.trim_start_matches("MPI_");
+        format!("(HandleType::{handle_type}, {})", object.number)
+    });
+    emit!(
+        text,
+        "pub const OPEN_MPI_OBJECTS: &[(HandleType, u8)] = &[{objects}];"
+    );
     text
 }
 
@@ -56,8 +64,9 @@ pub fn bindings(table: &Table) -> String {
         if let Some(implementation) = &function.implementation {
             write_binding(&mut text, function, implementation);
         }
-        for abi in Abi::ALL.into_iter().filter(|&abi| function.is_in(abi)) {
-            for (name, large) in function.variants() {
+        write_body(&mut text, function);
+        for abi in Abi::ALL {
+            for (name, large) in function.variants_in(abi) {
                 write_entry_point(&mut text, function, &name, abi, large);
             }
         }
@@ -78,35 +87,58 @@ fn write_entry_point(text: &mut String, function: &Function, name: &str, abi: Ab
         .returns
         .as_ref()
         .map_or("i32", |value| rust_type(value, abi, large));
+    let is_address =
+        |each: &Parameter| abi == Abi::OpenMpi && each.is_handle() && !each.is_indirect();
+    let words = join(function.parameters(), |each| match is_address(each) {
+        true => format!("number_of({})", each.name),
+        false => format!("{} as Word", each.name),
+    });
+    let call = format!("Call {{ abi: Abi::{abi:?}, large: {large} }}");
+    let mut result = format!("{}_body({call}, {words})", function.name.to_lowercase());
+    if let Some(handle) = function.returns.as_ref().filter(|value| is_address(value)) {
+        result = format!(
+            "handle_of(HandleType::{}, {result})",
+            handle.kind.to_upper_camel_case()
+        );
+    }
     emit!(text, "#[unsafe(no_mangle)]");
     emit!(
         text,
         "unsafe extern \"C-unwind\" fn {}({list}) -> {returns} {{",
         entry_point(abi, name)
     );
+    emit!(text, "    {result} as {returns}\n}}");
+}
+
+fn write_body(text: &mut String, function: &Function) {
+    let (name, binding) = (&function.name, function.name.to_lowercase());
+    let list = join(function.parameters(), |each| format!("{}: Word", each.name));
+    let returns = returned_type(function).unwrap_or("i32");
+    let inline = if function.hot { "always" } else { "never" };
+    emit!(text, "#[inline({inline})]");
     emit!(
         text,
-        "    let call = Call {{ abi: Abi::{abi:?}, large: {large} }};"
+        "unsafe fn {binding}_body(call: Call, {list}) -> {returns} {{"
     );
-
     emit!(text, "    abort_on_panic(#[inline(always)] move || {{");
-    emit!(text, "    raw::enter(&\"{name}\");");
+    let called = match function.variants().len() {
+        1 => format!("&\"{name}\""),
+        _ => format!("if call.large {{ &\"{name}_c\" }} else {{ &\"{name}\" }}"),
+    };
+    emit!(text, "    let called = {called};\n    raw::enter(called);");
 
-    let words = join(function.parameters(), |each| {
-        format!("{} as Word", each.name)
-    });
-    let binding = format!("{}(call, {words})", function.name.to_lowercase());
+    let words = join(function.parameters(), |each| each.name.clone());
     let owner = error_owner(function);
     match (&function.implementation, &function.returns) {
         (None, _) => emit!(
             text,
-            "    unsupported(call.abi, \"{name}\", {owner}) as {returns}"
+            "    unsupported(call.abi, called, {owner}) as {returns}"
         ),
-        (Some(_), Some(_)) => emit!(text, "    {binding} as {returns}"),
+        (Some(_), Some(_)) => emit!(text, "    {binding}(call, {words})"),
         (Some(_), None) => {
             emit!(
                 text,
-                "    let Err(failure) = {binding} else {{ return 0 }};"
+                "    let Err(failure) = {binding}(call, {words}) else {{ return 0 }};"
             );
             emit!(
                 text,
@@ -119,10 +151,16 @@ fn write_entry_point(text: &mut String, function: &Function, name: &str, abi: Ab
                 let wide = is_wide(new);
                 emit!(text, "    set_null::<kinds::{kind}>(call, {name}, {wide});");
             }
-            emit!(text, "    raise(call.abi, \"{name}\", owner, failure)");
+            emit!(text, "    raise(call.abi, called, owner, failure)");
         }
     }
     emit!(text, "    }})\n}}");
+}
+
+/// The Rust type of what the function returns, unless that is an error code.
+fn returned_type(function: &Function) -> Option<&'static str> {
+    let is_time = function.returns.as_ref()?.kind == "seconds";
+    Some(if is_time { "f64" } else { "Word" })
 }
 
 /// The parameters through which the function hands out new objects.
@@ -136,16 +174,8 @@ fn new_handles(function: &Function) -> impl Iterator<Item = &Parameter> {
 
 fn write_binding(text: &mut String, function: &Function, implementation: &Implementation) {
     let list = join(function.parameters(), |each| format!("{}: Word", each.name));
-    let returns = match &function.returns {
-        None => "Result<()>",
-        Some(value) if value.kind == "seconds" => "f64",
-        Some(_) => "Word",
-    };
-    emit!(
-        text,
-        "#[inline({})]",
-        if function.hot { "always" } else { "never" }
-    );
+    let returns = returned_type(function).unwrap_or("Result<()>");
+    emit!(text, "#[inline(always)]");
     emit!(
         text,
         "unsafe fn {}(call: Call, {list}) -> {returns} {{",
@@ -325,7 +355,9 @@ fn rust_type(parameter: &Parameter, abi: Abi, large: bool) -> &'static str {
     match parameter.c_type(large) {
         "double" => "f64",
         "int" | "MPI_Fint" | "MPI_T_cb_safety" | "MPI_T_source_order" => "i32",
-        _ if abi == Abi::Mpich && parameter.is_handle() && parameter.kind != "file" => "u32",
+        _ if abi.has_integer_handles() && parameter.is_handle() && parameter.kind != "file" => {
+            "u32"
+        }
         _ => "Word",
     }
 }
@@ -338,7 +370,7 @@ fn is_wide(parameter: &Parameter) -> &'static str {
     } else if wide(Abi::Mpich, true) {
         "call.large"
     } else if wide(Abi::Standard, false) {
-        "call.abi == Abi::Standard"
+        "!call.abi.has_integer_handles()"
     } else {
         "false"
     }

@@ -12,7 +12,8 @@ const INTRODUCTION: &str = "\
 
 Every function of MPI 4.1 links, under its `MPI_` and `PMPI_` names, from `libmpi.so.12` (the
 MPICH ABI) and from `libmpi_abi.so.1` (the standard ABI, which omits the removed functions and
-the `c2f` conversions). An unsupported function raises `MPI_ERR_UNSUPPORTED_OPERATION`.
+the `c2f` conversions). `libmpi.so.40` (Open MPI's ABI) has them too, without the large-count
+variants. An unsupported function raises `MPI_ERR_UNSUPPORTED_OPERATION`.
 A function's large-count variant (`_c`) is supported whenever the function is.
 
 `libmpifort.so.12` gives `mpif.h`, `use mpi` and `use mpi_f08` the same functions, and

@@ -81,9 +81,23 @@ pub fn idup_with_info(comm: &Comm, info: &Info, new: Slot<kinds::Comm>) -> Resul
     start_dup(comm, Some(info), new)
 }
 
+/// The hardware that one of Open MPI's `OMPI_COMM_TYPE_` constants names, up to that of a host.
+fn open_mpi_resource(kind: Arg) -> Option<&'static str> {
+    const RESOURCES: [&str; 9] = [
+        "hwthread", "core", "l1", "l2", "l3", "socket", "numa", "board", "host",
+    ];
+    let resource = RESOURCES.get(usize::try_from(kind.word - 1).ok()?);
+    resource.copied().filter(|_| kind.abi().is_open_mpi())
+}
+
 /// An unguided split tells the program, in its own info object, what the new members share.
-pub fn split_type(comm: &Comm, kind: Option<SplitType>, key: i32, info: Arg) -> NewComm {
+pub fn split_type(comm: &Comm, kind: Arg, key: i32, info: Arg) -> NewComm {
     let hints = kinds::Info::read(info)?;
+    if let Some(resource) = open_mpi_resource(kind) {
+        let hints = Info::from_iter([("mpi_hw_resource_type", resource.to_owned())]);
+        return comm.split_type(Some(SplitType::HardwareGuided), key, &hints);
+    }
+    let kind = kinds::SplitType::read(kind)?;
     if kind != Some(SplitType::HardwareUnguided) {
         return comm.split_type(kind, key, &hints);
     }

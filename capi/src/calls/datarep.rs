@@ -8,7 +8,7 @@ use trunkline::raw::{Class, Error, Result};
 
 use crate::abi::Word;
 use crate::argument::{Arg, Call};
-use crate::kinds::datatype_handle;
+use crate::kinds::callback_handle;
 
 // Handles and counts of any width travel in a register, so one signature serves every variant.
 type ConversionFunction = unsafe extern "C" fn(*mut u8, Word, Word, *mut u8, i64, Word) -> i32;
@@ -61,7 +61,7 @@ impl Callbacks {
                 "function cannot take {items} items; use MPI_Register_datarep_c"
             )));
         }
-        let datatype = datatype_handle(self.call.abi, data.datatype);
+        let datatype = callback_handle(self.call.abi, data.datatype);
         // SAFETY: the caller's promise, and `file` has room for the items.
         match unsafe {
             function(
@@ -81,7 +81,7 @@ impl Callbacks {
 
 impl Converter for Callbacks {
     fn size_in_file(&self, named: Predefined) -> Result<usize> {
-        let (datatype, mut extent) = (datatype_handle(self.call.abi, named.datatype()), 0);
+        let (datatype, mut extent) = (callback_handle(self.call.abi, named.datatype()), 0);
         // SAFETY: these are the arguments that the standard gives the function.
         match unsafe { (self.extent)(datatype, &mut extent, self.state) } {
             0 if extent > 0 => Ok(extent as usize),

@@ -67,7 +67,7 @@ pub fn nth_pset(
 pub fn version(call: Call) -> (i32, i32) {
     match call.abi {
         Abi::Mpich => raw::VERSION,
-        Abi::Standard => (
+        _ => (
             call.abi.value(VERSION) as i32,
             call.abi.value(SUBVERSION) as i32,
         ),

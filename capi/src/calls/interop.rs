@@ -10,7 +10,7 @@ use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Call, Input, Slot};
 use crate::kinds::{self, ConstStatus, Null};
 
-/// Every handle fits 32 bits, so its integer form is the same bits.
+/// Every handle's number fits 32 bits, and is its integer form.
 pub fn same_handle(handle: Arg) -> Word {
     Word::from(handle.word as u32)
 }
@@ -27,8 +27,8 @@ pub fn copy_status(from: Arg, to: Arg) -> Result<()> {
 
 pub fn abi_version(call: Call) -> (i32, i32) {
     match call.abi {
-        Abi::Mpich => (-1, -1),
         Abi::Standard => (1, 0),
+        _ => (-1, -1),
     }
 }
 
@@ -40,11 +40,11 @@ pub fn abi_info() -> Info {
         .collect()
 }
 
-/// The MPICH ABI has no answer: its headers differ in which optional types have a handle.
+/// The other ABIs have no answer: their headers differ in which optional types have a handle.
 pub fn fortran_info(call: Call, info: Slot<kinds::Info>) -> Result<()> {
     match call.abi {
-        Abi::Mpich => info.set(Null),
         Abi::Standard => info.set(fortran_types()),
+        _ => info.set(Null),
     }
 }
 

@@ -5,9 +5,9 @@ use trunkline::raw::datatype::{Datatype, Op};
 
 use crate::abi::Word;
 use crate::argument::{Arg, Slot};
-use crate::kinds::{self, Null, OPS, datatype_handle};
+use crate::kinds::{self, Null, OPS, callback_handle};
 
-/// Both variants of `MPI_User_function`, in both ABIs: the count and the handle are passed by
+/// Both variants of `MPI_User_function`, in every ABI: the count and the handle are passed by
 /// address, and on a little-endian machine a narrow value starts where its wide form does.
 type UserFunction = unsafe extern "C" fn(*const u8, *mut u8, *mut Word, *mut Word);
 
@@ -27,7 +27,7 @@ pub fn create(function: Arg, commutative: bool) -> Result<Op> {
                 let offset = done as isize * datatype.extent();
                 let (input, inout) = (input.wrapping_offset(offset), inout.wrapping_offset(offset));
                 let mut length = most.min(count - done) as Word;
-                let mut handle = datatype_handle(call.abi, datatype);
+                let mut handle = callback_handle(call.abi, datatype);
                 // SAFETY: the reducer supplies `count` elements of each operand.
                 unsafe { function(input, inout, &mut length, &mut handle) };
             }

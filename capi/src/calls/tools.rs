@@ -268,12 +268,10 @@ pub fn free_session(call: Call, session: Slot<kinds::PvarSession>) -> Result<()>
 
 /// Starts, stops or resets the performance variables of a session, which has none.
 pub fn switch_session(call: Call, session: Word, handle: Word) -> Result<()> {
-    /// `MPI_T_PVAR_ALL_HANDLES`, in both ABIs.
-    const ALL_HANDLES: Word = 1;
     check_session(call, session)?;
-    match handle {
-        ALL_HANDLES => Ok(()),
-        _ => no_such_handle(call),
+    match handle == call.abi.value(T_PVAR_ALL_HANDLES) {
+        true => Ok(()),
+        false => no_such_handle(call),
     }
 }
 

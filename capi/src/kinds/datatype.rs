@@ -5,6 +5,7 @@ use trunkline::raw::{Class, Result};
 
 use crate::abi::constants::*;
 use crate::abi::{Abi, Constant, Word};
+use crate::addresses::HandleType;
 use crate::argument::{Arg, Input, Output};
 use crate::handles::Table;
 
@@ -23,9 +24,9 @@ pub static DATATYPES: Table<raw::Datatype> = Table::new();
 const HANDLES: [Constant; Predefined::ALL.len()] = {
     // The standard ABI lacks the first three, and the constants' table prefers synonyms of the rest.
     const OTHERS: &[Constant] = &[
-        Constant::new("MPI_LB", 0x4c00_0010, 0),
-        Constant::new("MPI_UB", 0x4c00_0011, 0),
-        Constant::new("MPIX_C_FLOAT16", 0x4c00_0246, 0),
+        Constant::new("MPI_LB", [0x4c00_0010, 0, 4]),
+        Constant::new("MPI_UB", [0x4c00_0011, 0, 3]),
+        Constant::new("MPIX_C_FLOAT16", [0x4c00_0246, 0, 74]),
         LONG_LONG_INT,
         C_COMPLEX,
     ];
@@ -65,7 +66,7 @@ const fn key(abi: Abi, handle: Word) -> usize {
     match abi {
         // The pair types restart their numbering, but have the top bit set.
         Abi::Mpich => (handle | (handle >> 24 & 0x80)) as u8 as usize,
-        Abi::Standard => handle as u8 as usize,
+        _ => handle as u8 as usize,
     }
 }
 
@@ -87,17 +88,26 @@ const fn by_key(abi: Abi) -> [(u32, Predefined); 256] {
 /// The predefined datatype that `handle` names, if it names one.
 #[inline(always)]
 pub fn predefined(handle: Arg) -> Option<Predefined> {
-    static BY_KEY: [[(u32, Predefined); 256]; 2] = [by_key(Abi::Mpich), by_key(Abi::Standard)];
-    let (expected, named) = BY_KEY[handle.abi() as usize][key(handle.abi(), handle.word)];
+    static BY_KEY: [[(u32, Predefined); 256]; Abi::COLUMNS.len()] = [
+        by_key(Abi::Mpich),
+        by_key(Abi::Standard),
+        by_key(Abi::OpenMpi),
+    ];
+    let (expected, named) = BY_KEY[handle.abi().column()][key(handle.abi(), handle.word)];
     (handle.word == Word::from(expected)).then_some(named)
 }
 
 /// The handle of a predefined datatype, or of one that the program holds.
-pub fn datatype_handle(abi: Abi, datatype: &raw::Datatype) -> Word {
+fn datatype_handle(abi: Abi, datatype: &raw::Datatype) -> Word {
     match datatype.as_predefined() {
         Some(named) => abi.value(HANDLES[named as usize]),
         None => datatype.tag() as Word,
     }
+}
+
+/// The same, as a callback of the program's takes it.
+pub fn callback_handle(abi: Abi, datatype: &raw::Datatype) -> Word {
+    abi.handle(HandleType::Datatype, datatype_handle(abi, datatype))
 }
 
 impl Input for Datatype {

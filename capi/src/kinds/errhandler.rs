@@ -7,7 +7,8 @@ use trunkline::raw::{self, Class, Error, Result, UserHandler};
 
 use crate::abi::constants::*;
 use crate::abi::{Abi, Constant, Word};
-use crate::argument::{Arg, Input, Output};
+use crate::addresses::HandleType;
+use crate::argument::{Arg, Input, Kind, Output};
 use crate::codes;
 use crate::handles::{Table, invalid, lock};
 
@@ -30,6 +31,7 @@ const PREDEFINED: [(Constant, raw::Errhandler); 3] = [
 /// A program's error handler.
 pub struct Handler {
     abi: Abi,
+    owners: HandleType,
     /// It reads the object's handle from the low end of a word. It may throw, so it is called
     /// with no lock held, when the failed call has nothing left to do.
     function: unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...),
@@ -54,15 +56,18 @@ impl Handler {
     }
 
     /// Gives the code that the failed call is to return, which the function may have changed.
-    pub fn call(&self, mut owner: usize, mut code: i32) -> i32 {
+    pub fn call(&self, owner: usize, mut code: i32) -> i32 {
+        let mut owner = self.abi.handle(self.owners, owner as Word) as usize;
         // SAFETY: the program gave the function as an error handler.
         unsafe { (self.function)(&mut owner, &mut code) };
         code
     }
 
-    pub fn create(function: Arg) -> Result<raw::Errhandler> {
+    /// A handler for objects of the kind `K`.
+    pub fn create<K: Kind>(function: Arg) -> Result<raw::Errhandler> {
         Ok(raw::Errhandler::User(Arc::new(Self {
             abi: function.abi(),
+            owners: const { K::HANDLE.expect("only objects have handlers") },
             // SAFETY: the handlers of all types of object have this signature.
             function: unsafe { function.required_function() }?,
             handle: Mutex::new((0, 0)),

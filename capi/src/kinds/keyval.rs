@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex, Weak};
 
 use trunkline::raw::{self, Attributes, Class, Result};
 
-use crate::abi::Word;
 use crate::abi::constants::*;
+use crate::abi::{Abi, Word};
+use crate::addresses::HandleType;
 use crate::argument::{Arg, Input, Output};
 use crate::cells;
 use crate::codes::from_callback;
@@ -31,7 +32,7 @@ pub enum Family {
     Win,
 }
 
-// Handles are passed in a register, so a word serves for both ABIs'.
+// Handles are passed in a register, so a word serves for every ABI's.
 type CopyFunction = unsafe extern "C" fn(usize, i32, Word, usize, *mut usize, *mut i32) -> i32;
 type DeleteFunction = unsafe extern "C" fn(usize, i32, usize, Word) -> i32;
 
@@ -39,6 +40,8 @@ type DeleteFunction = unsafe extern "C" fn(usize, i32, usize, Word) -> i32;
 const DUPLICATE: Word = 1;
 
 struct Callbacks {
+    abi: Abi,
+    family: Family,
     keyval: i32,
     copy: Option<CopyFunction>,
     always_copies: bool,
@@ -53,6 +56,16 @@ impl Drop for Callbacks {
 }
 
 impl Callbacks {
+    /// The object's handle, as the callbacks take it.
+    fn handle(&self, owner: usize) -> usize {
+        let handle_type = match self.family {
+            Family::Comm => HandleType::Comm,
+            Family::Type => HandleType::Datatype,
+            Family::Win => HandleType::Win,
+        };
+        self.abi.handle(handle_type, owner as Word) as usize
+    }
+
     fn call_copy(&self, owner: usize, value: usize) -> Result<Option<usize>> {
         let Some(copy) = self.copy else {
             return Ok(self.always_copies.then_some(value));
@@ -61,7 +74,7 @@ impl Callbacks {
         // SAFETY: the program gave the function as a copy callback.
         from_callback(unsafe {
             copy(
-                owner,
+                self.handle(owner),
                 self.keyval,
                 self.state,
                 value,
@@ -83,7 +96,7 @@ impl raw::Keyval for Callbacks {
     fn delete(&self, owner: usize, value: usize) -> Result<()> {
         if let Some(delete) = self.delete {
             // SAFETY: the program gave the function as a delete callback.
-            from_callback(unsafe { delete(owner, self.keyval, value, self.state) })?;
+            from_callback(unsafe { delete(self.handle(owner), self.keyval, value, self.state) })?;
         }
         cells::release(value);
         Ok(())
@@ -105,6 +118,8 @@ impl Output<NewKey> for Keyval {
         };
         KEYS.insert_with(|handle| {
             let callbacks: Arc<dyn raw::Keyval> = Arc::new(Callbacks {
+                abi: state.abi(),
+                family,
                 keyval: handle as i32,
                 copy,
                 always_copies,

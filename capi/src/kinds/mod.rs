@@ -14,7 +14,8 @@ macro_rules! handle_kind {
         pub enum $kind {}
 
         impl $crate::argument::Kind for $kind {
-            const IS_HANDLE: bool = true;
+            const HANDLE: Option<$crate::addresses::HandleType> =
+                Some($crate::addresses::HandleType::$kind);
         }
 
         impl $crate::handles::Object for $object {

@@ -36,9 +36,12 @@ impl Input for Op {
 
     #[inline(always)]
     fn read(arg: Arg) -> Result<Self::Value> {
-        static BUILTINS: [[Option<Builtin>; 32]; 2] =
-            [builtins(Abi::Mpich), builtins(Abi::Standard)];
-        match BUILTINS[arg.abi() as usize].get(arg.word.wrapping_sub(first(arg.abi())) as usize) {
+        static BUILTINS: [[Option<Builtin>; 32]; Abi::COLUMNS.len()] = [
+            builtins(Abi::Mpich),
+            builtins(Abi::Standard),
+            builtins(Abi::OpenMpi),
+        ];
+        match BUILTINS[arg.abi().column()].get(arg.word.wrapping_sub(first(arg.abi())) as usize) {
             Some(Some(builtin)) => Ok(builtin.op()),
             _ => OPS.get(arg),
         }

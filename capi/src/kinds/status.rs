@@ -36,7 +36,7 @@ impl Input for ConstStatus {
 }
 
 impl Status {
-    /// Whether the program wants nothing stored. A null pointer says so in either ABI.
+    /// Whether the program wants nothing stored. A null pointer says so in every ABI.
     #[inline(always)]
     pub fn is_ignored(self) -> bool {
         (self.0.word as u64) <= self.abi().value(STATUS_IGNORE) as u64
@@ -108,8 +108,8 @@ impl Status {
 
     /// The status that `fill`, a program's callback, writes.
     pub fn collect(call: Call, fill: impl FnOnce(Word) -> Result<()>) -> Result<raw::Status> {
-        let mut room = [0i32; Abi::Standard.value(F_STATUS_SIZE) as usize];
-        // SAFETY: `room` holds a status of either ABI, and outlives `status`.
+        let mut room = [0i64; Abi::Standard.value(F_STATUS_SIZE) as usize / 2];
+        // SAFETY: `room` holds a status of any ABI, and outlives `status`.
         let status = Self(unsafe { Arg::new(call, "status", room.as_mut_ptr() as Word, true) });
         status.set(raw::Status::EMPTY);
         fill(status.0.word)?;
@@ -140,24 +140,31 @@ impl Status {
 
     /// The length of the message, and whether it was cancelled.
     pub fn private(self) -> (usize, bool) {
-        let [low, high] = [0, 1].map(|word| self.load(self.first_private() + word) as u32 as usize);
-        (low | (high >> 1) << 32, high & 1 == 1)
+        let word = |offset| self.load(self.first_private() + offset) as u32 as usize;
+        if self.abi().is_open_mpi() {
+            return (word(1) | word(2) << 32, word(0) != 0);
+        }
+        (word(0) | (word(1) >> 1) << 32, word(1) & 1 == 1)
     }
 
     #[inline(always)]
     pub fn set_private(self, bytes: usize, cancelled: bool) {
-        self.store(self.first_private(), bytes as i32);
-        self.store(
-            self.first_private() + 1,
-            ((bytes >> 32) << 1) as i32 | i32::from(cancelled),
-        );
+        let store = |offset, value| self.store(self.first_private() + offset, value);
+        if self.abi().is_open_mpi() {
+            store(0, cancelled.into());
+            store(1, bytes as i32);
+            store(2, (bytes >> 32) as i32);
+        } else {
+            store(0, bytes as i32);
+            store(1, ((bytes >> 32) << 1) as i32 | i32::from(cancelled));
+        }
     }
 
     #[inline(always)]
     fn first_private(self) -> Word {
         match self.abi() {
             Abi::Mpich => 0,
-            Abi::Standard => 3,
+            _ => 3,
         }
     }
 

@@ -12,6 +12,16 @@
         }                                                                      \
     } while (0)
 
+/* A call with large counts, where the ABI has those. */
+#ifdef OPEN_MPI
+#define LARGE(call) call
+typedef int large_count, large_displacement;
+#else
+#define LARGE(call) call##_c
+typedef MPI_Count large_count;
+typedef MPI_Aint large_displacement;
+#endif
+
 static int rank, size, left, right;
 
 static inline void start(void)

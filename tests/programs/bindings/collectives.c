@@ -41,16 +41,17 @@ static void reductions(void)
 static void only_the_root_receives(void)
 {
     int all[MOST_RANKS] = {0};
-    MPI_Count counts[MOST_RANKS];
-    MPI_Aint reversed[MOST_RANKS];
+    large_count counts[MOST_RANKS];
+    large_displacement reversed[MOST_RANKS];
     for (int i = 0; i < size; i++)
         counts[i] = 1, reversed[i] = size - 1 - i;
     if (rank == 0) {
-        MPI_Gatherv_c(MPI_IN_PLACE, -1, MPI_DATATYPE_NULL, all, counts, reversed, MPI_INT, 0,
-                      MPI_COMM_WORLD);
+        LARGE(MPI_Gatherv)(MPI_IN_PLACE, -1, MPI_DATATYPE_NULL, all, counts, reversed, MPI_INT, 0,
+                           MPI_COMM_WORLD);
         CHECK(all[0] == size - 1);
     } else {
-        MPI_Gatherv_c(&rank, 1, MPI_INT, NULL, NULL, NULL, MPI_DATATYPE_NULL, 0, MPI_COMM_WORLD);
+        LARGE(MPI_Gatherv)(&rank, 1, MPI_INT, NULL, NULL, NULL, MPI_DATATYPE_NULL, 0,
+                           MPI_COMM_WORLD);
     }
 }
 

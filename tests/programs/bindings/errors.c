@@ -65,8 +65,10 @@ static void oversized_data_is_refused(MPI_Comm comm)
     FAILS(MPI_Send(&value, 1 << 24, huge, rank, 0, comm), MPI_ERR_COUNT, "address space");
     FAILS(MPI_Psend_init(&value, 2, 1 << 23, huge, rank, 0, comm, MPI_INFO_NULL, &request),
           MPI_ERR_COUNT, "address space");
+#ifndef OPEN_MPI
     FAILS(MPI_Allreduce_c(MPI_IN_PLACE, &value, 1LL << 62, MPI_INT, MPI_SUM, comm), MPI_ERR_COUNT,
           "address space");
+#endif
     MPI_Type_free(&huge);
     MPI_Type_free(&giga);
 }
@@ -102,6 +104,7 @@ static void classes_of_the_program(void)
     MPI_Add_error_string(code, "out of cheese");
     CHECK(class > MPI_ERR_LASTCODE);
     FAILS(code, class, "out of cheese");
+#ifndef OPEN_MPI
     FAILS(MPI_Remove_error_code(code), MPI_ERR_ARG, "still has a string");
     CHECK(MPI_Remove_error_string(code) == MPI_SUCCESS);
     FAILS(MPI_Remove_error_class(class), MPI_ERR_ARG, "still has codes");
@@ -110,6 +113,7 @@ static void classes_of_the_program(void)
     FAILS(MPI_Remove_error_class(class), MPI_ERR_ARG, "still has a string");
     CHECK(MPI_Remove_error_string(class) == MPI_SUCCESS);
     CHECK(MPI_Remove_error_class(class) == MPI_SUCCESS);
+#endif
 }
 
 int main(int argc, char **argv)

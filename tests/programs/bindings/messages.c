@@ -25,7 +25,7 @@ static void arrays_of_requests(void)
     int received[2], index, flag, done = 0, indices[3];
     MPI_Request requests[3] = {MPI_REQUEST_NULL};
     MPI_Status statuses[3];
-    MPI_Irecv_c(&received[0], 1, MPI_INT, left, 1, MPI_COMM_WORLD, &requests[1]);
+    LARGE(MPI_Irecv)(&received[0], 1, MPI_INT, left, 1, MPI_COMM_WORLD, &requests[1]);
     MPI_Issend(&rank, 1, MPI_INT, right, 1, MPI_COMM_WORLD, &requests[2]);
     MPI_Waitall(3, requests, statuses);
     CHECK(received[0] == left && statuses[1].MPI_TAG == 1 && statuses[0].MPI_TAG == MPI_ANY_TAG);

@@ -14,16 +14,20 @@ static void datatypes(void)
     CHECK(combiner == MPI_COMBINER_VECTOR && counts[0] == 3 && counts[1] == 0 && counts[2] == 1);
     MPI_Type_get_contents(column, 3, 0, 1, integers, NULL, &old);
     CHECK(integers[0] == 2 && integers[1] == 1 && integers[2] == 3 && old == MPI_INT);
+#ifndef OPEN_MPI
     CHECK(MPI_Type_fromint(MPI_Type_toint(column)) == column);
+#endif
     MPI_Type_free(&column);
     CHECK(column == MPI_DATATYPE_NULL);
 
+#ifndef OPEN_MPI
     MPI_Count bytes;
     MPI_Type_contiguous_c((MPI_Count)1 << 33, MPI_SHORT, &column);
     MPI_Type_size_c(column, &bytes);
     MPI_Type_size(column, &position);
     CHECK(bytes == (MPI_Count)1 << 34 && position == MPI_UNDEFINED);
     MPI_Type_free(&column);
+#endif
 
     unsigned char external[4];
     MPI_Aint at = 0;

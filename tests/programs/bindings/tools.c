@@ -45,7 +45,9 @@ static void mistakes_are_returned(void)
     CHECK(MPI_T_cvar_read(MPI_T_CVAR_HANDLE_NULL, &number) == MPI_T_ERR_INVALID_HANDLE);
     CHECK(MPI_T_cvar_get_num(NULL) == MPI_T_ERR_INVALID);
     CHECK(MPI_T_pvar_get_num(&number) == MPI_SUCCESS && number == 0);
+#ifndef OPEN_MPI
     CHECK(MPI_T_event_get_index("pigeon", &number) == MPI_T_ERR_INVALID_NAME);
+#endif
     CHECK(MPI_T_pvar_session_create(&session) == MPI_SUCCESS);
     CHECK(MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES) == MPI_SUCCESS);
     CHECK(MPI_T_pvar_session_free(&session) == MPI_SUCCESS);
@@ -54,6 +56,7 @@ static void mistakes_are_returned(void)
 
 static void fortran_is_described(void)
 {
+#ifndef OPEN_MPI
     int yes = -1, no = -1, is_set, length = 8;
     char value[8];
     MPI_Info info;
@@ -70,6 +73,7 @@ static void fortran_is_described(void)
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     CHECK(MPI_Abi_set_fortran_info(info) == MPI_ERR_ABI);
     MPI_Info_free(&info);
+#endif
 }
 
 int main(void)
