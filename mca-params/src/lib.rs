@@ -38,7 +38,7 @@ pub use file::{ParameterFile, Syntax};
 #[cfg(fuzzing)]
 pub use launch::fuzz_forwarded;
 pub use launch::{FORWARD_VARIABLE, Launch};
-pub use registry::{Declaration, Parameter, Registry};
+pub use registry::{Declaration, Parameter, Registry, environment_of};
 pub use selection::Selection;
 pub use setting::{Setting, Source};
 pub use text::{MAX_FILE_BYTES, read_text};

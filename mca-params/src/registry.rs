@@ -269,6 +269,12 @@ fn default_files(prefix: Option<&Path>) -> Vec<PathBuf> {
         .flat_map(|home| USER_FILES.map(|file| Path::new(home).join(file)));
     let installed = prefix
         .iter()
-        .flat_map(|prefix| PREFIX_FILES.map(|file| prefix.join(file)));
+        .flat_map(|prefix| PREFIX_FILES.map(|file| environment_of(prefix).join(file)));
     user.chain(installed).filter(|path| path.exists()).collect()
+}
+
+/// The Python environment into which the wheel has put `prefix`, or else `prefix` itself.
+pub fn environment_of(prefix: &Path) -> &Path {
+    let is_in_wheel = prefix.ends_with("libexec/trunkline-wheel");
+    (prefix.ancestors().nth(2).filter(|_| is_in_wheel)).unwrap_or(prefix)
 }

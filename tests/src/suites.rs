@@ -31,15 +31,33 @@ pub fn intel() -> Option<PathBuf> {
 /// A conda environment called `name` that holds `packages`.
 pub fn conda(name: &str, packages: &[&str]) -> Option<PathBuf> {
     install(name, "micromamba", packages, |folder| {
-        let mut create = Command::new("micromamba");
-        create.args([
-            "create",
-            "--yes",
-            "--override-channels",
-            "--channel",
-            "conda-forge",
-        ]);
-        download(create.arg("--prefix").arg(folder).args(packages));
+        create_conda(folder, packages)
+    })
+}
+
+/// Makes a conda environment in `folder`.
+pub fn create_conda(folder: &Path, packages: &[&str]) {
+    let mut create = Command::new("micromamba");
+    create.args(["create", "--yes", "--override-channels"]);
+    create.args(["--channel", "conda-forge", "--prefix"]);
+    download(create.arg(folder).args(packages));
+}
+
+/// Debian's `packages`, and those that they need and the machine lacks, unpacked as `name`.
+/// Installing them would change which MPI the machine's `mpicc` and `libmpi.so` stand for.
+pub fn debian(name: &str, packages: &[&str]) -> Option<PathBuf> {
+    install(name, "apt-get", packages, |folder| {
+        let archives = folder.join("archives");
+        fs::create_dir_all(archives.join("partial")).expect("cannot make a folder");
+        let mut apt = Command::new("apt-get");
+        apt.args(["install", "--download-only", "--yes"]);
+        apt.args(["--no-install-recommends", "-oDebug::NoLocking=1"]);
+        apt.arg(format!("-oDir::Cache::archives={}", archives.display()));
+        download(apt.args(packages));
+        let mut unpack = Command::new("find");
+        unpack.arg(&archives).args(["-name", "*.deb", "-exec"]);
+        download(unpack.args(["dpkg-deb", "-x", "{}"]).arg(folder).arg(";"));
+        fs::remove_dir_all(archives).expect("cannot remove the packages");
     })
 }
 

@@ -10,6 +10,7 @@ fn assert_clean(transports: &str) {
     let outcome = Job::new("valgrind")
         .mca("btl", transports)
         .mca("mpi_spin_time", "0")
+        .options(["--no-redirect"])
         .args(["--quiet", "--error-exitcode=9", "--leak-check=full"])
         .args(["--default-suppressions=no"])
         .args([compile("chaos/soak.c"), folder.path().join("file")])

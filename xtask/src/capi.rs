@@ -194,6 +194,6 @@ impl Workshop<'_> {
     }
 }
 
-fn compiler(variable: &str, default: &str) -> Command {
+pub fn compiler(variable: &str, default: &str) -> Command {
     Command::new(env::var_os(variable).unwrap_or_else(|| OsString::from(default)))
 }

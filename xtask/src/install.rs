@@ -6,12 +6,12 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::build::{Artifacts, Build, Package, Target, run};
-use crate::capi;
 use crate::prefix::Prefix;
+use crate::{capi, redirect};
 
 /// The programs for `bin/`, each with the other names that it answers to.
 const PROGRAMS: [(&str, &[&str]); 3] = [
-    ("mpirun", &["mpiexec"]),
+    ("mpirun", &["mpiexec", "trunkline-run"]),
     (
         "mpicc",
         &[
@@ -61,6 +61,7 @@ pub fn install(build: &Build, root: &Path) -> Result<()> {
         prefix.copy_tree(&plugin_headers, "include")?;
     }
     capi::install(build, &artifacts, &prefix)?;
+    redirect::install(build, &prefix)?;
     install_pkg_config(&prefix)?;
     for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
         prefix.copy(

@@ -7,6 +7,7 @@ mod capi;
 mod dist;
 mod install;
 mod prefix;
+mod redirect;
 mod test;
 
 use std::ffi::OsString;

@@ -14,8 +14,10 @@ mod node;
 mod params;
 mod placement;
 mod protocol;
+mod redirect;
 mod remote;
 mod resources;
+mod run;
 mod signals;
 pub mod slurm;
 mod status;
@@ -36,16 +38,29 @@ pub use {cli::fuzz_command_line, job::fuzz_ledger, remote::fuzz_link, stuck::fuz
 /// The exit status when the launcher itself fails.
 const FAILURE: u8 = 1;
 
+/// The command line of the command that this process was started as.
+pub fn called_command() -> clap::Command {
+    if run::is_called(std::env::args_os().next().as_ref()) {
+        <run::Arguments as clap::CommandFactory>::command()
+    } else {
+        command()
+    }
+}
+
 /// Runs `mpirun` with a command line, whose first word is the program's name.
 ///
 /// This takes over the process's signals and children, so call it from a `main` that has started no
 /// thread and does nothing else.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let mut arguments = arguments.into_iter().peekable();
+    if run::is_called(arguments.peek()) {
+        return ExitCode::from(run::exec(arguments.collect()).unwrap_or_else(complain));
+    }
     if let Err(error) = limits::check_address_space() {
         return ExitCode::from(complain(resources::with_limit(error)));
     }
     resources::share_one_heap();
-    let arguments: Vec<OsString> = arguments.into_iter().skip(1).collect();
+    let arguments: Vec<OsString> = arguments.skip(1).collect();
     let outcome = match arguments.as_slice() {
         [flag, parent_key] if flag == remote::DAEMON_FLAG => remote::serve(parent_key).map(|()| 0),
         [flag] if flag == HELPER_FLAG => helper::arguments().and_then(|words| run_job(&words)),

@@ -87,6 +87,13 @@ pub const ON_DEADLOCK: Declaration = Declaration::new(
     "What mpirun does about a deadlock: end the job, only report it, or ignore it",
 );
 
+pub const REDIRECT: Declaration = Declaration::new(
+    "mpi_redirect",
+    Kind::Bool,
+    "true",
+    "Whether mpirun and trunkline-run make programs that were built for another MPI load Trunkline",
+);
+
 /// Every parameter that `mpirun` reads.
 pub const PARAMETERS: &[Declaration] = &[
     AGENT,
@@ -99,4 +106,5 @@ pub const PARAMETERS: &[Declaration] = &[
     MAPPING,
     BINDING,
     ON_DEADLOCK,
+    REDIRECT,
 ];

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use trunkline_bootstrap::ledger::Tally;
 use trunkline_bootstrap::snapshot::Snapshot;
 
+use crate::redirect::Redirect;
+
 /// A host's index in the job. `mpirun`'s own is [`ROOT`].
 pub type HostId = u32;
 /// Counts a job's worlds: 0 from the command line, then those that ranks spawn.
@@ -86,6 +88,7 @@ pub struct World {
     pub parent: Option<String>,
     /// Whether ranks count their traffic.
     pub counted: bool,
+    pub redirect: Redirect,
 }
 
 /// Where `mpirun`'s standard input goes.

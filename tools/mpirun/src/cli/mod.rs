@@ -36,6 +36,9 @@ pub struct Options {
     /// Show which transports serve which peers, and why
     #[arg(long)]
     pub explain: bool,
+    /// Leave programs on the MPI library that they were built for (the parameter mpi_redirect)
+    #[arg(long)]
+    pub no_redirect: bool,
     /// Say what each rank waits for after this long, and end the job [default: $MPIEXEC_TIMEOUT, or never]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     pub timeout: Option<std::time::Duration>,

@@ -17,6 +17,7 @@ use crate::cli::values::{self, BindTo, Launcher};
 use crate::cli::{self, CommandLine, Options};
 use crate::placement::MAX_RANKS;
 use crate::protocol::{Binding, Input, Program, ROOT, RemoteSettings, Unit, Variables, World};
+use crate::redirect::Redirect;
 use crate::{local, params, slurm, terminal};
 
 /// The values of [`params::ON_DEADLOCK`].
@@ -39,6 +40,7 @@ pub struct Plan {
     pub changed: Vec<ledger::Parameter>,
     programs: Vec<(cli::Program, Pool)>,
     variables: Variables,
+    redirect: Redirect,
 }
 
 impl Plan {
@@ -57,7 +59,11 @@ impl Plan {
             .launcher_exec
             .as_deref()
             .map(|agent| (params::AGENT.name, agent));
-        let launch = Launch::new(given.chain(explain).chain(agent), &options.tune)?;
+        let redirect = (options.no_redirect).then_some((params::REDIRECT.name, "false"));
+        let launch = Launch::new(
+            given.chain(explain).chain(redirect).chain(agent),
+            &options.tune,
+        )?;
         let mut registry = launch.registry(local::prefix().as_deref())?;
         if options.map_by.is_none() {
             options.map_by = default_policy(params::MAPPING, &mut registry)?;
@@ -97,6 +103,7 @@ impl Plan {
             timeout: timeout(&options)?,
             kill_delay: Duration::from_secs(at_least(0, params::KILL_DELAY, &mut registry)?),
             on_deadlock: on_deadlock(&mut registry)?,
+            redirect: Redirect::new(&mut registry)?,
             changed: ledger::Parameter::changed(&registry).collect(),
             variables,
             programs: pooled,
@@ -212,6 +219,7 @@ impl Plan {
             terminal: terminal::own_size(),
             parent: None,
             counted: !self.options.report.is_empty(),
+            redirect: self.redirect,
         };
         let here = working_directory();
         for (program, pool) in programs {

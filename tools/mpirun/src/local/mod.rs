@@ -1,6 +1,7 @@
 //! The ranks of this host.
 
 mod binding;
+mod foreign;
 mod input;
 mod listener;
 mod output;
@@ -23,7 +24,7 @@ use nix::unistd::Pid;
 use crate::mailbox::Mailbox;
 use crate::protocol::{Fate, HostId, Order, ROOT, RankId, Report, Stage, WorldId};
 use output::Outputs;
-pub use process::{Spawner, prefix};
+pub use process::{NOT_EXECUTABLE, NOT_FOUND, Spawner, prefix, set_or_remove};
 
 /// How long a wrapper has to pass on the status of an MPI process that died.
 const WRAPPER_GRACE: Duration = Duration::from_millis(700);
@@ -59,6 +60,7 @@ pub struct Local {
     worlds: HashMap<WorldId, pmi::LocalWorld>,
     /// Ranks whose MPI process has died inside a wrapper, and when to stop waiting for that.
     vanished: Vec<(RankId, Instant)>,
+    suspects: Vec<foreign::Suspect>,
     /// Lifelines of ended ranks, whose helpers may live until their world ends.
     leftovers: Vec<process::Lifeline>,
     /// PMI sockets, and the MPI processes inside wrappers.
@@ -84,6 +86,7 @@ impl Local {
             stalled: HashSet::new(),
             worlds: HashMap::new(),
             vanished: Vec::new(),
+            suspects: Vec::new(),
             leftovers: Vec::new(),
             spawner,
             listener: listener::Listener::new(&requests).ok(),
@@ -112,7 +115,9 @@ impl Local {
             _ if !self.reports.is_empty() => Some(Instant::now()),
             Phase::Ending(_) | Phase::Killing(_) if self.is_quiet() => Some(Instant::now()),
             Phase::Ending(at) | Phase::Killing(at) => Some(at),
-            Phase::Running => self.vanished.first().map(|&(_, at)| at),
+            Phase::Running => (self.vanished.first().map(|&(_, at)| at).into_iter())
+                .chain(self.suspects.iter().map(|suspect| suspect.next_look))
+                .min(),
             Phase::Finished => return None,
         };
         own.into_iter().chain(self.outputs.deadline()).min()
@@ -180,6 +185,10 @@ impl Local {
         }
         self.outputs.read_ready(self.host, &mut self.reports);
         let now = Instant::now();
+        if let Some(notice) = self.suspects.iter_mut().find_map(|it| it.look(now)) {
+            self.reports.push(notice);
+            self.suspects.clear();
+        }
         let due = self.vanished.partition_point(|&(_, at)| at <= now);
         for (id, _) in self.vanished.drain(..due) {
             let (fate, stage) = (Fate::Vanished, Stage::Joined);
@@ -216,6 +225,11 @@ impl Local {
         self.outputs.drain(id, self.host, &mut self.reports);
         self.vanished.retain(|&(other, _)| other != id);
         self.stalled.remove(&id);
+        for suspect in self.suspects.extract_if(.., |suspect| suspect.id == id) {
+            if fate == Fate::Exited(0) {
+                self.reports.extend(suspect.on_exit());
+            }
+        }
         if let Some(mut rank) = self.ranks.remove(&id) {
             self.reports.extend(rank.overseen.settle(id));
             let stage = rank.pmi.stage;

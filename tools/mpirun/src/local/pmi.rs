@@ -15,7 +15,7 @@ use trunkline_bootstrap::host_name;
 use trunkline_bootstrap::wire::{Decoder, MAX_LINE, Message};
 
 use super::oversight::Overseen;
-use super::{Local, WRAPPER_GRACE, token, untoken};
+use super::{Local, WRAPPER_GRACE, foreign, token, untoken};
 use crate::protocol::{Failure, RankId, Report, Stage, World, WorldId};
 
 /// One rank's socket.
@@ -284,6 +284,11 @@ impl Local {
         match request.command() {
             command @ ("join" | "init") => {
                 rank.pmi.reserved = false;
+                let watched = self.suspects.extract_if(.., |it| it.id == id).count();
+                if command == "init" && watched > 0 {
+                    let redirect = world.world.redirect;
+                    (self.reports).extend(foreign::on_plain_pmi(id, sender, redirect));
+                }
                 if rank.pmi.stage == Stage::Finalized {
                     self.reports.push(Report::Rejoined(id));
                 }

@@ -22,13 +22,14 @@ use trunkline_bootstrap::{
 
 use super::sweeper::{MARKS_VARIABLE, Sweeper};
 use crate::protocol::{Failure, HostId, Input, Program, ROOT, TerminalSize};
+use crate::redirect::Redirect;
 use crate::resources::with_limit;
 use crate::{signals, terminal};
 
 const DESCRIPTORS_PER_RANK: u64 = 4;
 const SPARE_DESCRIPTORS: u64 = 20;
-const NOT_FOUND: u8 = 127;
-const NOT_EXECUTABLE: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
+pub const NOT_EXECUTABLE: u8 = 126;
 
 /// The directory that holds this executable's `bin/`.
 pub fn prefix() -> Option<PathBuf> {
@@ -38,13 +39,13 @@ pub fn prefix() -> Option<PathBuf> {
 /// A program, as found on this host.
 pub struct Recipe<'a> {
     program: &'a Program,
-    executable: PathBuf,
+    pub executable: PathBuf,
     directory: Option<&'a Path>,
     search_paths: Vec<(&'static str, OsString)>,
 }
 
 impl<'a> Recipe<'a> {
-    pub fn new(program: &'a Program, host: HostId) -> Result<Self, Failure> {
+    pub fn new(program: &'a Program, host: HostId, redirect: Redirect) -> Result<Self, Failure> {
         let wanted = Path::new(&program.directory);
         let directory = wanted.is_dir().then_some(wanted);
         if directory.is_none() && program.directory_required {
@@ -59,22 +60,15 @@ impl<'a> Recipe<'a> {
                 .or_else(|| env::var_os(name))
         };
         let prefix = prefix();
-        let with_prefix = |name, folder| {
-            let first = prefix
-                .as_ref()
-                .map(|prefix| prefix.join(folder))
-                .filter(|path| path.is_dir());
-            (name, join_paths([first.map(Into::into), value_of(name)]))
-        };
-        let mut search_paths = vec![with_prefix("LD_LIBRARY_PATH", "lib")];
+        let mut search_paths = redirect.variables(prefix.as_deref(), value_of);
         let mut path = value_of("PATH");
-        if host != ROOT {
+        if let Some(prefix) = prefix.filter(|_| host != ROOT) {
             // A login shell has not activated the environment that holds Trunkline.
-            let extended = with_prefix("PATH", "bin");
-            path = Some(extended.1.clone());
-            search_paths.push(extended);
+            let bin = mca_params::environment_of(&prefix).join("bin");
+            let extended = join_paths([bin.is_dir().then(|| bin.into()), path]);
+            path = Some(extended.clone());
+            search_paths.push(("PATH", extended));
         }
-        search_paths.retain(|(_, value)| !value.is_empty());
         let path = join_paths([program.search_path.clone(), path, Some(".".into())]);
         let executable = find(Path::new(&program.command[0]), &path, directory)?;
         Ok(Self {
@@ -83,6 +77,17 @@ impl<'a> Recipe<'a> {
             directory,
             search_paths,
         })
+    }
+}
+
+/// Gives `command` these variables, and takes from it those whose value is empty.
+pub fn set_or_remove(command: &mut Command, variables: &[(&str, OsString)]) {
+    for (name, value) in variables {
+        if value.is_empty() {
+            command.env_remove(name);
+        } else {
+            command.env(name, value);
+        }
     }
 }
 
@@ -247,7 +252,6 @@ impl Spawner {
         command
             .envs(plan.variables)
             .envs(recipe.program.variables.iter().cloned())
-            .envs(recipe.search_paths.iter().cloned())
             .env("PMI_FD", their_pmi.as_raw_fd().to_string())
             .env(SOCKET_VARIABLE, inode.to_string())
             .env(MARKS_VARIABLE, &self.sweeper.marks)
@@ -262,6 +266,8 @@ impl Spawner {
             .stdout(their_stdout)
             .stderr(their_stderr)
             .process_group(0);
+
+        set_or_remove(&mut command, &recipe.search_paths);
 
         let mask = plan.cpus.map(cpu_set).transpose()?;
         let (soft, hard) = self.limits;

@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use anyhow::Context;
 use trunkline_bootstrap::{ADDRESS_VARIABLE, SOCKET_VARIABLE, host_name, ranges};
 
+use super::foreign::Suspect;
 use super::output::Holding;
 use super::process::{Plan, Recipe};
 use super::{Local, Rank, binding, input, pmi};
@@ -54,11 +55,15 @@ impl Local {
                 rank,
             };
             let appnum = pmi::appnum(world, rank);
+            let is_first = recipe.as_ref().is_none_or(|(known, _)| *known != appnum);
             let recipe = match &mut recipe {
                 Some((known, recipe)) if *known == appnum => recipe,
                 stale => {
                     &mut stale
-                        .insert((appnum, Recipe::new(&world.programs[appnum], self.host)?))
+                        .insert((
+                            appnum,
+                            Recipe::new(&world.programs[appnum], self.host, world.redirect)?,
+                        ))
                         .1
                 }
             };
@@ -85,6 +90,10 @@ impl Local {
             };
             let process = self.spawner.spawn(recipe, plan)?;
 
+            if is_first {
+                let pid = process.pid.as_raw();
+                (self.suspects).push(Suspect::new(id, pid, &recipe.executable, world.redirect));
+            }
             self.by_pid.insert(process.pid, id);
             let pmi = pmi::Connection::new(process.pmi, id, &self.requests)
                 .context("cannot watch a rank")?;
