@@ -1,5 +1,6 @@
 //! A prefix works wherever it is put, and holds exactly the transports whose files it has.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -25,7 +26,8 @@ fn build_hello(prefix: &Path) -> PathBuf {
     let loaded = run(Command::new("ldd")
         .arg(&program)
         .env_remove("LD_LIBRARY_PATH"));
-    let library = prefix.join("lib/libmpi.so.12");
+    let in_wheel = Some(prefix.join("libexec/trunkline-wheel")).filter(|it| it.exists());
+    let library = (in_wheel.as_deref().unwrap_or(prefix)).join("lib/libmpi.so.12");
     assert!(
         loaded.stdout.contains(library.to_str().unwrap()),
         "{loaded}"
@@ -154,6 +156,14 @@ fn pip_installs_a_prefix_that_mpi4py_finds() {
         assert_eq!(outcome.sorted_lines(), THREE_RANKS);
     };
     assert_greets(python());
+    let mut alone = Command::new(environment.join("bin/python"));
+    let alone = run(alone.args(["-c", script]).env_remove("LD_LIBRARY_PATH"));
+    assert_eq!(alone.quiet_success().stdout, "0 of 1 on Trunkline\n");
+    fs::create_dir(environment.join("etc")).unwrap();
+    let parameters = environment.join("etc/mca-params.toml");
+    fs::write(&parameters, "btl = 'pigeon'").unwrap();
+    python().run().failure(&["pigeon"]);
+    fs::remove_file(parameters).unwrap();
 
     let Some(hosts) = Hosts::unconnected(1) else {
         return;
@@ -173,6 +183,38 @@ fn pip_installs_a_prefix_that_mpi4py_finds() {
     run(mpicc.current_dir(&folder).arg("app.c")).quiet_success();
     assert_greets(job(Path::new("./a.out")).on(&hosts[0]));
     assert_greets(python().on(&hosts[0]));
+}
+
+#[test]
+fn pip_changes_no_file_of_a_conda_environment() {
+    let folder = scratch();
+    let environment = folder.path().join("conda");
+    if !have("micromamba") {
+        return;
+    }
+    suites::create_conda(&environment, &["mpich=5", "mpi4py", "pip"]);
+    let files = || {
+        let mut find = Command::new("find");
+        find.arg(&environment).args(["!", "-type", "d"]);
+        find.args(["!", "-name", "*.pyc", "-printf", "%p %i %s %l\\n"]);
+        let listing = run(&mut find).success().stdout;
+        listing.lines().map(String::from).collect::<HashSet<_>>()
+    };
+    let before = files();
+    let mut pip = Command::new(environment.join("bin/pip"));
+    pip.env("TRUNKLINE_WHEEL_PREFIX", prefix());
+    suites::download(pip.args(["install", "--no-cache-dir"]).arg(root()));
+    let changed: Vec<_> = before.difference(&files()).cloned().collect();
+    assert!(changed.is_empty(), "{changed:?}");
+
+    let script = "from mpi4py import MPI; MPI.COMM_WORLD.rank or \
+                  print(MPI.COMM_WORLD.size, MPI.Get_library_version().split()[0])";
+    for (launcher, library) in [("mpirun", "MPICH"), ("trunkline-mpirun", "Trunkline")] {
+        let mut mpirun = Command::new(environment.join("bin").join(launcher));
+        mpirun.args(["-n", "2"]).arg(environment.join("bin/python"));
+        let outcome = run(mpirun.args(["-c", script])).success();
+        assert_eq!(outcome.stdout, format!("2 {library}\n"));
+    }
 }
 
 #[test]
