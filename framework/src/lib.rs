@@ -34,6 +34,7 @@ pub use progress::{
     progress_for, spawn, spawn_woken, tick, tick_in_burst, wait_as, wait_at_most, wait_for,
 };
 pub use runtime::{Job, Options, finalize, init, job, leave, stop};
+pub use trunkline_bootstrap::CpuMask;
 pub use trunkline_plugin_sdk::Figures;
 #[cfg(fuzzing)]
 pub use {

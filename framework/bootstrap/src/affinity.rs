@@ -2,11 +2,8 @@
 //!
 //! A rank's own mask does not tell: the others may share it, as on one socket, or have their own.
 
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
-
 use crate::server::Server;
-use crate::{Bootstrap, Result};
+use crate::{Bootstrap, CpuMask, Result};
 
 /// After this many masks without a common processor, each rank is taken to have its own. Reading
 /// them all would cost a host the square of its ranks in requests.
@@ -18,9 +15,8 @@ struct Mask(Vec<u8>);
 
 impl Mask {
     fn own() -> Option<Self> {
-        let allowed = sched_getaffinity(Pid::from_raw(0)).ok()?;
         let mut bytes = Vec::new();
-        for cpu in (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)) {
+        for cpu in CpuMask::own().ok()?.cpus() {
             bytes.resize(cpu / 8 + 1, 0);
             bytes[cpu / 8] |= 1 << (cpu % 8);
         }

@@ -15,6 +15,7 @@
 //! ```
 
 mod affinity;
+mod cpu_mask;
 mod detect;
 mod error;
 mod helper;
@@ -38,6 +39,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::os::fd::RawFd;
 
+pub use cpu_mask::CpuMask;
 use detect::Launcher;
 pub use detect::{
     ADDRESS_VARIABLE, F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE,

@@ -3,11 +3,11 @@
 //! Ranks that keep yielding look cache-hot to the kernel, which then leaves five on one core and
 //! three on the other. Binding them would also hold those that compute, so they only go home.
 
-use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
-use nix::unistd::Pid;
+use nix::sched::sched_getcpu;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use trunkline_bootstrap::CpuMask;
 
 const YIELDS_PER_LOOK: u32 = 256;
 
@@ -35,17 +35,14 @@ pub(super) fn yield_now() {
 }
 
 #[cold]
-fn go_home(place: usize) -> nix::Result<()> {
-    let this_thread = Pid::from_raw(0);
-    let allowed = sched_getaffinity(this_thread)?;
-    let mut processors = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
+fn go_home(place: usize) -> std::io::Result<()> {
+    let allowed = CpuMask::own()?;
+    let mut processors = allowed.cpus();
     let count = processors.clone().count().max(1);
     let home = processors.nth(place % count).unwrap_or_default();
     if sched_getcpu()? != home {
-        let mut only_home = CpuSet::new();
-        only_home.set(home)?;
-        sched_setaffinity(this_thread, &only_home)?;
-        sched_setaffinity(this_thread, &allowed)?;
+        CpuMask::of([home]).apply()?;
+        allowed.apply()?;
     }
     Ok(())
 }
@@ -56,7 +53,7 @@ mod tests {
 
     #[test]
     fn going_home_leaves_the_mask_as_it_was() {
-        let mask = || sched_getaffinity(Pid::from_raw(0)).unwrap();
+        let mask = || CpuMask::own().unwrap();
         let before = mask();
         for place in 0..4 {
             go_home(place).unwrap();

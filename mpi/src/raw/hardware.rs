@@ -3,8 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
+use trunkline_framework::CpuMask;
 
 use super::Info;
 
@@ -78,9 +77,8 @@ impl Resource {
         if self == Self::Host {
             return Some(String::new());
         }
-        let allowed = sched_getaffinity(Pid::from_raw(0)).ok()?;
-        let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
-        self.shared_by(cpus, Path::new("/sys/devices/system/cpu"))
+        let allowed = CpuMask::own().ok()?;
+        self.shared_by(allowed.cpus(), Path::new("/sys/devices/system/cpu"))
     }
 
     fn shared_by(self, cpus: impl IntoIterator<Item = usize>, sysfs: &Path) -> Option<String> {
