@@ -80,6 +80,7 @@ pub(crate) fn configure(options: &Options) -> Result<(Choices, Framework), Error
     let prefix = machine::prefix();
     let registry = Registry::load(prefix.as_deref(), options.parameters.iter().cloned())?;
     with_parameters(|current| *current = registry);
+    crate::loader::replace_foreign_components(prefix.as_deref(), &options.linked)?;
     let flag = |name, help| with_parameters(|registry| registry.boolean(name, "false", help));
     let choices = Choices {
         pml: choose_pml()?,
@@ -168,6 +169,12 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
         traffic::open(job.oversubscribed)?;
     }
     let mtl = btl.choose_mtl(&process, choices.pml == "cm")?;
+    // Other launchers would print every rank's copy.
+    if job.rank == 0 {
+        for (key, text) in with_parameters(|registry| registry.notices(mtl.is_some())) {
+            launcher::notice(&key, &text);
+        }
+    }
     let modules = match mtl {
         Some(module) => vec![module],
         None => btl.query(&process)?,

@@ -3,6 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use crate::setting::LAUNCHER_PREFIX;
 use crate::{Error, ParameterFile, Registry, Setting, Source};
 
 /// The variable through which ranks receive [`Launch::forwarded`].
@@ -64,8 +65,11 @@ impl Launch {
     }
 
     /// The launcher's own view of the parameters, with this host's files below these settings.
+    /// It alone reads `PRTE_MCA_*`.
     pub fn registry(&self, prefix: Option<&Path>) -> Result<Registry, Error> {
-        Registry::with_files(self.settings.clone(), prefix)
+        let mut settings = self.settings.clone();
+        settings.extend(Setting::with_prefixes(&[LAUNCHER_PREFIX], env::vars_os()));
+        Registry::with_files(settings, prefix)
     }
 
     /// The tune files' `-x` options: a variable, and its value unless that is to be inherited.

@@ -25,6 +25,7 @@
 
 mod error;
 mod file;
+mod foreign;
 mod launch;
 mod registry;
 mod selection;

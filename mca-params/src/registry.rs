@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use crate::setting::OVERRIDE_FILE;
 use crate::value::split_list;
 use crate::{Error, Kind, ParameterFile, Selection, Setting, Source, Unknown, Value};
 use crate::{FORWARD_VARIABLE, launch, unknown};
@@ -93,11 +94,16 @@ pub struct Registry {
     settings: Vec<Setting>,
     parameters: BTreeMap<String, Parameter>,
     strict: bool,
+    /// How many of the settings come from the override file.
+    overrides: usize,
+    /// The notice of [`Registry::replace_foreign_components`].
+    pub(crate) replaced: Option<String>,
 }
 
 impl Registry {
     /// Gathers `overrides` (which win, the last first), what the launcher forwarded, the
-    /// environment, the user's files and those in `prefix`'s `etc/`.
+    /// environment, the user's files and those in `prefix`'s `etc/`. Open MPI's override file there
+    /// beats them all.
     pub fn load(
         prefix: Option<&Path>,
         overrides: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
@@ -126,8 +132,13 @@ impl Registry {
         prefix: Option<&Path>,
     ) -> Result<Self, Error> {
         settings.sort_by_key(|setting| setting.source.precedence());
+        let file = prefix.map(|prefix| prefix.join(OVERRIDE_FILE));
+        let file = file.filter(|path| path.exists());
+        let file = file.map(|path| ParameterFile::read(&path)).transpose()?;
+        let overrides = file.unwrap_or_default().settings;
         let mut registry = Self {
-            settings,
+            overrides: overrides.len(),
+            settings: [overrides, settings].concat(),
             ..Self::default()
         };
         let files = match split_list(&registry.register(FILES)?.to_string()) {
@@ -225,6 +236,35 @@ impl Registry {
             None => Setting::new(name, "", Source::Default),
         };
         setting.invalid(reason)
+    }
+
+    /// The setting of `name` that wins, whether or not `name` is declared.
+    pub fn setting(&self, name: &str) -> Option<&Setting> {
+        self.settings.iter().find(|setting| setting.sets(name))
+    }
+
+    /// Forgets every setting of `name`, and returns the one that won.
+    pub(crate) fn withdraw(&mut self, name: &str) -> Option<Setting> {
+        let fixed = self.settings[..self.overrides].iter();
+        self.overrides -= fixed.filter(|setting| setting.sets(name)).count();
+        let all: Vec<_> = self.settings.extract_if(.., |it| it.sets(name)).collect();
+        all.into_iter().next()
+    }
+
+    pub(crate) fn rewrite(&mut self, name: &str, value: &str) {
+        if let Some(setting) = self.settings.iter_mut().find(|it| it.sets(name)) {
+            setting.value = value.to_owned();
+        }
+    }
+
+    /// The settings for this run that lose to the override file, each with the winner.
+    pub(crate) fn overridden(&self) -> impl Iterator<Item = (&Setting, &Setting)> {
+        let (fixed, others) = self.settings.split_at(self.overrides);
+        let given = (others.iter()).filter(|it| !matches!(it.source, Source::File { .. }));
+        given.filter_map(|loser| {
+            let winner = fixed.iter().find(|it| it.name == loser.name)?;
+            (winner.value != loser.value).then_some((loser, winner))
+        })
     }
 
     /// The declared parameter `name`.

@@ -8,6 +8,10 @@ use crate::Error;
 
 const OUR_PREFIX: &str = "TRUNKLINE_MCA_";
 const OPEN_MPI_PREFIX: &str = "OMPI_MCA_";
+/// Open MPI 5's prefix for the parameters of its launcher.
+pub(crate) const LAUNCHER_PREFIX: &str = "PRTE_MCA_";
+/// The installation's file whose settings beat all others.
+pub(crate) const OVERRIDE_FILE: &str = "etc/openmpi-mca-params-override.conf";
 
 /// Where a value came from, highest precedence first.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +45,7 @@ impl Source {
     pub fn precedence(&self) -> u8 {
         match self {
             Self::Code => 0,
+            Self::File { path, .. } if path.ends_with(OVERRIDE_FILE) => 0,
             Self::CommandLine => 1,
             Self::Environment(variable) if variable.starts_with(OUR_PREFIX) => 2,
             Self::Environment(_) => 3,
@@ -88,10 +93,16 @@ impl Setting {
     pub(crate) fn from_environment(
         variables: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Vec<Self> {
+        Self::with_prefixes(&[OUR_PREFIX, OPEN_MPI_PREFIX], variables)
+    }
+
+    pub(crate) fn with_prefixes(
+        prefixes: &[&str],
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Vec<Self> {
         let parse = |(variable, value): (OsString, OsString)| {
             let variable = variable.to_str()?;
-            let name = (variable.strip_prefix(OUR_PREFIX))
-                .or_else(|| variable.strip_prefix(OPEN_MPI_PREFIX))?;
+            let name = prefixes.iter().find_map(|it| variable.strip_prefix(it))?;
             let source = Source::Environment(variable.to_owned());
             Some(Self::new(name, &value.to_string_lossy(), source))
         };

@@ -22,6 +22,7 @@ const FOREIGN_NAMES: &str = "coll mtl bml_base_verbose mtl_base_verbose \
     btl_tcp_port_min_v6 btl_tcp_port_range_v6 btl_tcp_progress_thread btl_tcp_rcvbuf \
     btl_tcp_sndbuf btl_tcp_use_nagle btl_tcp_warn_all_unfound_interfaces btl_openib_allow_ib \
     btl_openib_cpc_exclude btl_openib_cpc_include btl_openib_ib_retry_count btl_openib_ib_timeout \
+    btl_openib_ipaddr_exclude btl_openib_ipaddr_include \
     btl_openib_receive_queues btl_openib_use_eager_rdma btl_openib_want_cuda_gdr \
     btl_openib_want_fork_support btl_openib_warn_default_gid_prefix \
     btl_openib_warn_no_device_params_found btl_openib_warn_nonexistent_if \

@@ -111,6 +111,21 @@ impl Framework {
     }
 }
 
+/// Withdraws choices of Open MPI's own components, unless a plugin has the name.
+pub(crate) fn replace_foreign_components(
+    prefix: Option<&Path>,
+    linked: &[Entry],
+) -> Result<(), Error> {
+    let folders = search::folders(prefix)?;
+    let is_installed = |framework: &str, name: &str| {
+        let file = format!("mca_{framework}_{name}.so");
+        folders.iter().any(|folder| folder.join(&file).exists())
+            || (linked.iter()).any(|&entry| Component::linked_name(entry) == name)
+    };
+    with_parameters(|registry| registry.replace_foreign_components(is_installed));
+    Ok(())
+}
+
 /// Reports a broken plugin in one line and returns the reason, or fails if the job needs it.
 fn skip(
     name: &str,
