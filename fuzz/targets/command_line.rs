@@ -1,4 +1,4 @@
-//! The command line of `mpirun`, and the values of its options.
+//! The command line of `mpirun`, its app files, and the values of its options.
 
 #![no_main]
 

@@ -1,4 +1,4 @@
-//! Host files, host lists, Slurm's lists of nodes and counts, and the kernel's files about a host.
+//! Host files and lists, rank files, schedulers' lists of hosts, and the kernel's files about a host.
 
 #![no_main]
 
@@ -6,7 +6,8 @@ use trunkline_mpirun::{hosts, slurm};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let lists = [hosts::parse_file(text), hosts::parse_list(text)];
-    for entry in lists.into_iter().flatten().flatten() {
+    let others = trunkline_mpirun::fuzz_placement(text);
+    for entry in lists.into_iter().flatten().flatten().chain(others) {
         assert!(!entry.name.starts_with('-') && !entry.name.contains([' ', '$', ';', '\'']));
     }
     assert!(slurm::expand_nodes(text).unwrap_or_default().len() <= hosts::MAX_HOSTS);

@@ -132,10 +132,10 @@ fn open_mpis_placement_parameters_are_the_defaults_of_the_options() {
             job.env(&format!("OMPI_MCA_{name}"), policy)
         };
         assert_eq!(job("ppr:777:node").run().quiet_success().stdout, "777\n");
-        let outcome = job("seq").run().success();
+        let outcome = job("dist").run().success();
         assert!(outcome.stderr.contains("ignoring"), "{outcome}");
-        let strict = job("seq").mca("mca_base_strict", "1");
-        strict.run().failure(&["seq", name]);
+        let strict = job("dist").mca("mca_base_strict", "1");
+        strict.run().failure(&["dist", name]);
     }
 }
 

@@ -3,9 +3,11 @@
 use std::net::Ipv6Addr;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use crate::cli::BindTo;
 use crate::placement::MAX_RANKS;
+use crate::protocol::{HostSettings, Rule};
 
 /// The most hosts in one job.
 pub const MAX_HOSTS: usize = 1 << 16;
@@ -24,6 +26,30 @@ pub struct Entry {
     pub max_slots: Option<u32>,
 }
 
+/// An entry with what else its line says.
+#[derive(Clone)]
+pub(crate) struct Mention {
+    pub entry: Entry,
+    pub settings: HostSettings,
+}
+
+impl From<Entry> for Mention {
+    fn from(entry: Entry) -> Self {
+        let settings = HostSettings::default();
+        Self { entry, settings }
+    }
+}
+
+/// The host `name`, which must come without slots of its own.
+pub(crate) fn with_slots(name: &str, slots: u32) -> Result<Entry> {
+    let mut entry = parse_host(name)?;
+    ensure!(
+        entry.slots.replace(slots).is_none(),
+        "{name} is not a host; leave out the slots"
+    );
+    Ok(entry)
+}
+
 /// Parses `a:2,b,[::1]:4`. A bare name is one slot.
 pub fn parse_list(list: &str) -> Result<Vec<Entry>> {
     let words = list.split(',').map(str::trim).filter(|w| !w.is_empty());
@@ -37,28 +63,42 @@ pub fn parse_list(list: &str) -> Result<Vec<Entry>> {
 
 /// Reads a host file.
 pub fn read_file(path: &Path) -> Result<Vec<Entry>> {
+    Ok(read_mentions(path)?
+        .into_iter()
+        .map(|it| it.entry)
+        .collect())
+}
+
+pub(crate) fn read_mentions(path: &Path) -> Result<Vec<Mention>> {
     let text = mca_params::read_text(path)?;
-    parse_file(&text).with_context(|| format!("host file {}", path.display()))
+    parse_mentions(&text).with_context(|| format!("host file {}", path.display()))
 }
 
 /// Parses lines of `host slots=N max_slots=M` or `host:N`. A bare name is one slot per core, or
 /// one slot each time if it is repeated, as in the files that batch systems write.
 pub fn parse_file(text: &str) -> Result<Vec<Entry>> {
+    Ok(parse_mentions(text)?
+        .into_iter()
+        .map(|it| it.entry)
+        .collect())
+}
+
+fn parse_mentions(text: &str) -> Result<Vec<Mention>> {
     let mut entries = Vec::new();
     for (index, line) in text.lines().enumerate() {
         entries.extend(parse_line(line).with_context(|| format!("line {}", index + 1))?);
     }
     let mut mentions = std::collections::HashMap::<_, u32>::new();
-    for entry in &entries {
+    for Mention { entry, .. } in &entries {
         *mentions.entry(entry.name.clone()).or_default() += 1;
     }
-    for entry in entries.iter_mut().filter(|e| mentions[&e.name] > 1) {
+    for Mention { entry, .. } in entries.iter_mut().filter(|it| mentions[&it.entry.name] > 1) {
         entry.slots.get_or_insert(1);
     }
     within_limits(entries)
 }
 
-fn within_limits(entries: Vec<Entry>) -> Result<Vec<Entry>> {
+fn within_limits<T>(entries: Vec<T>) -> Result<Vec<T>> {
     ensure!(!entries.is_empty(), "it names no host");
     ensure!(
         entries.len() <= MAX_RANKS as usize,
@@ -67,23 +107,26 @@ fn within_limits(entries: Vec<Entry>) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-fn parse_line(line: &str) -> Result<Option<Entry>> {
+fn parse_line(line: &str) -> Result<Option<Mention>> {
     let content = line.split('#').next().unwrap_or_default();
     let spaced = content.replace(['"', '\''], "").replace('=', " = ");
     let words: Vec<&str> = spaced.split_whitespace().collect();
-    let Some((host, settings)) = words.split_first() else {
+    let Some((host, words)) = words.split_first() else {
         return Ok(None);
     };
     let mut entry = parse_host(host)?;
-    for setting in settings.chunks(3) {
+    let mut settings = HostSettings::default();
+    for setting in words.chunks(3) {
         match *setting {
             ["slots" | "cpu" | "count", "=", count] => entry.slots = Some(slot_count(count)?),
             ["max_slots" | "max-slots", "=", count] => entry.max_slots = Some(slot_count(count)?),
             ["user" | "username", "=", user] => {
                 entry.name = parse_host(&format!("{user}@{}", entry.name))?.name;
             }
+            ["ifhn", "=", name] => settings.interface = Some(with_slots(name, 0)?.name),
+            ["binding", "=", binding] => settings.rule = Some(parse_binding(binding)?),
             _ => bail!(
-                "expected slots=N, max_slots=N or user=NAME, not {:.60?}",
+                "expected slots=N, max_slots=N, user=NAME, ifhn=NAME or binding=UNIT, not {:.60?}",
                 setting.concat()
             ),
         }
@@ -93,7 +136,24 @@ fn parse_line(line: &str) -> Result<Option<Entry>> {
         entry.max_slots.is_none() || entry.slots <= entry.max_slots,
         "slots exceeds max_slots"
     );
-    Ok(Some(entry))
+    Ok(Some(Mention { entry, settings }))
+}
+
+fn parse_binding(text: &str) -> Result<Rule> {
+    match text
+        .parse()
+        .map_err(|cause| anyhow!("binding={text:.60}: {cause}"))?
+    {
+        BindTo::None => Ok(Rule::None),
+        BindTo::Explicit(rule) => Ok(rule),
+        BindTo::Units(unit, width) => Ok(Rule::Units {
+            unit,
+            width: width.unwrap_or(1),
+            spread: None,
+            run: 1,
+        }),
+        BindTo::Ordered => bail!("binding={text} needs a list; write binding=user:0,1"),
+    }
 }
 
 fn parse_host(word: &str) -> Result<Entry> {
@@ -130,7 +190,7 @@ fn parse_host(word: &str) -> Result<Entry> {
     })
 }
 
-fn slot_count(text: &str) -> Result<u32> {
+pub(crate) fn slot_count(text: &str) -> Result<u32> {
     let count = text.parse().ok().filter(|&count| count <= MAX_RANKS);
     count.with_context(|| format!("\"{text:.40}\" is not a number of slots from 0 to {MAX_RANKS}"))
 }

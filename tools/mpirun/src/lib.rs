@@ -12,12 +12,14 @@ mod local;
 mod mailbox;
 mod node;
 mod params;
+mod pattern;
 mod placement;
 mod protocol;
 mod redirect;
 mod remote;
 mod resources;
 mod run;
+mod scheduler;
 mod signals;
 pub mod slurm;
 mod status;
@@ -32,6 +34,8 @@ use trunkline_bootstrap::{HELPER_FLAG, limits};
 
 pub use cli::command;
 pub use params::PARAMETERS;
+#[cfg(fuzzing)]
+pub use placement::fuzz_placement;
 #[cfg(fuzzing)]
 pub use {cli::fuzz_command_line, job::fuzz_ledger, remote::fuzz_link, stuck::fuzz_snapshots};
 
@@ -63,6 +67,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let arguments: Vec<OsString> = arguments.skip(1).collect();
     let outcome = match arguments.as_slice() {
         [flag, parent_key] if flag == remote::DAEMON_FLAG => remote::serve(parent_key).map(|()| 0),
+        [flag, parent_key, file] if flag == remote::DAEMON_FLAG => {
+            let redirected = remote::redirect_output(file.as_ref());
+            redirected.and_then(|()| remote::serve(parent_key).map(|()| 0))
+        }
         [flag] if flag == HELPER_FLAG => helper::arguments().and_then(|words| run_job(&words)),
         [flag] if flag == helper::RELAY_FLAG => helper::relay().map(|()| 0),
         words => run_job(words),

@@ -80,6 +80,47 @@ pub const BINDING: Declaration = Declaration {
     )
 };
 
+pub const RANKING: Declaration = Declaration {
+    aliases: &["rmaps_base_ranking_policy"],
+    ..Declaration::new(
+        "rmaps_default_ranking_policy",
+        Kind::Text,
+        "",
+        "The order to use when mpirun is given no --rank-by",
+    )
+};
+
+pub const PHYSICAL: Declaration = Declaration::new(
+    "rmaps_rank_file_physical",
+    Kind::Bool,
+    "false",
+    "Take the numbers in a rank file as the kernel's numbers of CPUs",
+);
+
+pub const DEFAULT_HOST_FILE: Declaration = Declaration {
+    aliases: &["orte_default_hostfile"],
+    ..Declaration::new(
+        "prte_default_hostfile",
+        Kind::Text,
+        "",
+        "The host file to use when no option and no scheduler names hosts",
+    )
+};
+
+pub const SHARED_FOLDER: Declaration = Declaration::new(
+    "plm_tm_shared_dir",
+    Kind::Text,
+    "",
+    "A folder on all hosts through which daemons report under PBS; by default the home folder",
+);
+
+pub const VARIABLES: Declaration = Declaration::new(
+    "mca_base_env_list",
+    Kind::Text,
+    "",
+    "Variables for every rank, as for -x, with semicolons between them",
+);
+
 pub const ON_DEADLOCK: Declaration = Declaration::new(
     "mpi_on_deadlock",
     Kind::Text,
@@ -105,6 +146,11 @@ pub const PARAMETERS: &[Declaration] = &[
     KILL_DELAY,
     MAPPING,
     BINDING,
+    RANKING,
+    PHYSICAL,
+    DEFAULT_HOST_FILE,
+    SHARED_FOLDER,
+    VARIABLES,
     ON_DEADLOCK,
     REDIRECT,
 ];

@@ -1,13 +1,16 @@
 //! What the root and the hosts say to each other.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use trunkline_bootstrap::ledger::Tally;
 use trunkline_bootstrap::snapshot::Snapshot;
 
+use crate::placement::CpuList;
 use crate::redirect::Redirect;
 
 /// A host's index in the job. `mpirun`'s own is [`ROOT`].
@@ -38,24 +41,59 @@ impl fmt::Display for RankId {
 pub enum Unit {
     Thread,
     Core,
-    Cache,
+    L2Cache,
+    L3Cache,
     Numa,
     Socket,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Binding {
+    pub rule: Rule,
+    /// The part of each host that the rule divides.
+    pub within: Option<CpuList>,
+    pub numbering: Numbering,
+}
+
+/// In which order a host's ranks get the masks that a rule makes.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub enum Binding {
+pub enum Numbering {
+    #[default]
+    AsMapped,
+    /// In the order of the CPUs.
+    Fill,
+    /// Over these units in turn.
+    Across(Unit),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Rule {
     #[default]
     None,
     /// Equal shares of these units, if there are enough.
     Shares(Unit),
-    /// `width` units for each rank. Ranks go to the `spread` units in turn, `run` at a time.
+    /// `width` units for each rank. Ranks go to the `spread` groups of units in turn, `run` at a time.
     Units {
         unit: Unit,
         width: u32,
-        spread: Option<Unit>,
+        spread: Option<(Unit, u32)>,
         run: u32,
     },
+    /// One of the list's cores for each rank, wrapping around.
+    InTurn(CpuList),
+    /// A list for each of a host's first ranks.
+    ByLocalRank(Vec<CpuList>),
+    /// A list for each rank of the world that is bound.
+    ByRank(Vec<Option<CpuList>>),
+}
+
+/// What a host file says about the ranks of one host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostSettings {
+    /// The name or address whose interface carries their TCP traffic.
+    pub interface: Option<String>,
+    /// Replaces the world's rule.
+    pub rule: Option<Rule>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -80,6 +118,7 @@ pub struct World {
     pub hosts: Vec<HostId>,
     pub universe_size: u32,
     pub binding: Binding,
+    pub host_settings: BTreeMap<HostId, HostSettings>,
     pub report_bindings: bool,
     pub input: Option<Input>,
     /// Set if a person reads the output, so that ranks should write to terminals.
@@ -113,11 +152,24 @@ pub struct RemoteHost {
     pub name: String,
 }
 
+/// The command that starts a daemon on another host.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Agent {
+    /// Called as ssh is: with a host and the words for a shell there, whose output comes back.
+    Shell(Vec<String>),
+    Slurm,
+    /// PBS's. It runs no shell and its output goes to the batch job's, so daemons write to files
+    /// in `folder`.
+    TaskManager {
+        command: Vec<String>,
+        folder: PathBuf,
+    },
+}
+
 /// How daemons are started and kept.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RemoteSettings {
-    /// The ssh command; `None` for Slurm's `srun`.
-    pub agent: Option<Vec<String>>,
+    pub agent: Agent,
     pub executable: String,
     pub radix: usize,
     pub start_timeout: Duration,
@@ -139,8 +191,11 @@ pub enum Order {
         below: Vec<RemoteHost>,
         settings: RemoteSettings,
     },
-    /// Asks how many of a unit the host has.
-    Count(Unit),
+    /// Asks how many of each unit the host has.
+    Count {
+        units: [Unit; 2],
+        within: Option<CpuList>,
+    },
     Start(World),
     /// Ends a world's barrier, with everything that was put before it.
     Release {
@@ -248,7 +303,7 @@ pub enum Tail {
 pub enum Report {
     Counted {
         host: HostId,
-        count: u32,
+        counts: [u32; 2],
     },
     /// The host has started its share of a world, or failed to.
     Started {

@@ -1,15 +1,24 @@
 //! The command line, in Open MPI's spelling and in Hydra's.
 
+mod app_file;
+mod manuals;
+mod output;
+mod parse;
+mod placement;
 mod split;
 pub mod values;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, value_parser};
+use clap::{ArgAction, Args, CommandFactory, Parser, value_parser};
 
-use crate::placement::MAX_RANKS;
-use values::{BindTo, Launcher, MapBy, Stdin};
+use crate::pattern::Pattern;
+use crate::placement::{CpuList, MAX_RANKS};
+pub use output::{Directive, Display};
+use parse::parse_with;
+pub use placement::{BindTo, MapBy, RankBy};
+use values::{Launcher, Stdin, UniverseSize};
 
 const PROGRAM_HEADING: &str = "Options for one program";
 
@@ -33,6 +42,12 @@ pub struct Options {
     /// Read parameters from files
     #[arg(long, value_name = "FILE,...", value_delimiter = ',')]
     pub tune: Vec<PathBuf>,
+    /// Read the programs and their options from a file, one to a line
+    #[arg(long, visible_alias = "configfile", value_name = "FILE")]
+    pub app: Option<PathBuf>,
+    /// Send TCP traffic only over this interface [default: $HYDRA_IFACE, or all]
+    #[arg(long, value_name = "NAME")]
+    pub iface: Option<String>,
     /// Show which transports serve which peers, and why
     #[arg(long)]
     pub explain: bool,
@@ -68,6 +83,14 @@ pub struct Options {
     /// Pass all variables to other hosts
     #[arg(long, alias = "envall", help_heading = "Environment")]
     pub genvall: bool,
+    /// Pass only the variables that are named
+    #[arg(
+        long,
+        alias = "envnone",
+        overrides_with = "genvall",
+        help_heading = "Environment"
+    )]
+    pub genvnone: bool,
 
     /// Ranks per host
     #[arg(
@@ -79,10 +102,42 @@ pub struct Options {
     )]
     #[arg(value_parser = rank_count(), help_heading = "Placement")]
     pub npernode: Option<u32>,
-    /// slot, node, socket, numa or ppr:COUNT:node, then :PE=CORES for several cores per rank
+    /// slot, node, socket, numa, seq or ppr:COUNT:node, then :PE=CORES for several cores per rank
     #[arg(long, value_name = "POLICY", help_heading = "Placement")]
     pub map_by: Option<MapBy>,
-    /// none, hwthread, core, l3cache, numa or socket [default: equal shares of the cores]
+    /// How ranks are numbered: slot, node, fill or span [default: as they are mapped]
+    #[arg(long, value_name = "ORDER", help_heading = "Placement")]
+    pub rank_by: Option<RankBy>,
+    /// A file with lines of "rank N=HOST slot=CORES"
+    #[arg(long, alias = "rf", value_name = "FILE", help_heading = "Placement")]
+    pub rankfile: Option<PathBuf>,
+    /// Use only these cores of each host
+    #[arg(
+        long,
+        alias = "cpu-list",
+        value_name = "CORES",
+        help_heading = "Placement"
+    )]
+    pub cpu_set: Option<CpuList>,
+    /// The same as --map-by :PE=CORES
+    #[arg(
+        long,
+        alias = "cpus-per-proc",
+        value_name = "CORES",
+        help_heading = "Placement"
+    )]
+    #[arg(value_parser = rank_count())]
+    pub cpus_per_rank: Option<u32>,
+    /// Put no rank on this host
+    #[arg(long, help_heading = "Placement")]
+    pub nolocal: bool,
+    /// Refuse more ranks than slots
+    #[arg(long, help_heading = "Placement")]
+    pub nooversubscribe: bool,
+    /// The value of MPI_UNIVERSE_SIZE [default: the slots of all hosts]
+    #[arg(long, value_name = "COUNT", help_heading = "Placement")]
+    pub usize: Option<UniverseSize>,
+    /// none, hwthread, core, l3cache, numa or socket, perhaps with :COUNT, or user:0+1,2+3 [default: equal shares of the cores]
     #[arg(long, value_name = "UNIT", help_heading = "Placement")]
     pub bind_to: Option<BindTo>,
     /// Count hardware threads as cores
@@ -91,6 +146,15 @@ pub struct Options {
     /// Show each rank's host and CPUs
     #[arg(long, aliases = ["display-map", "print-rank-map"], help_heading = "Placement")]
     pub report_bindings: bool,
+    /// Show where ranks run
+    #[arg(
+        long,
+        value_name = "WHAT,...",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
+    #[arg(help_heading = "Placement")]
+    pub display: Vec<Display>,
 
     /// Start each line with [job,rank]<stream>:
     #[arg(long, help_heading = "Input and output")]
@@ -101,6 +165,28 @@ pub struct Options {
     /// Also write each rank's output under this directory
     #[arg(long, value_name = "DIR", help_heading = "Input and output")]
     pub output_filename: Option<PathBuf>,
+    /// tag, tag-detailed, rank, timestamp, merge, dir=DIR[:nocopy] or file=NAME[:nocopy]
+    #[arg(
+        long,
+        value_name = "HOW,...",
+        value_delimiter = ',',
+        help_heading = "Input and output"
+    )]
+    pub output: Vec<Directive>,
+    /// Start each line with this, where %r is the rank and %h its host
+    #[arg(
+        long,
+        value_name = "PATTERN",
+        allow_hyphen_values = true,
+        help_heading = "Input and output"
+    )]
+    pub prepend_pattern: Option<Pattern>,
+    /// Write standard output to files with such names instead
+    #[arg(long, value_name = "PATTERN", help_heading = "Input and output")]
+    pub outfile_pattern: Option<Pattern>,
+    /// The same for standard error
+    #[arg(long, value_name = "PATTERN", help_heading = "Input and output")]
+    pub errfile_pattern: Option<Pattern>,
     /// The rank that reads standard input, or none
     #[arg(
         long,
@@ -113,7 +199,7 @@ pub struct Options {
     /// Where Trunkline is installed on other hosts [default: as here]
     #[arg(long, value_name = "DIR", help_heading = "Other hosts")]
     pub prefix: Option<PathBuf>,
-    /// How to reach other hosts [default: slurm inside an allocation, otherwise ssh]
+    /// How to reach other hosts [default: the scheduler's way inside an allocation, otherwise ssh]
     #[arg(long, alias = "bootstrap", help_heading = "Other hosts")]
     pub launcher: Option<Launcher>,
     /// The command to use instead of ssh (the parameter plm_rsh_agent)
@@ -126,8 +212,7 @@ pub struct Options {
     pub launcher_exec: Option<String>,
 
     /// Accepted for other launchers' scripts; Trunkline needs none of them
-    #[arg(long, short = 'q', action = ArgAction::Count, visible_alias = "allow-run-as-root")]
-    #[arg(aliases = ["quiet", "enable-mpirun-prefix-by-default", "disable-x", "noprefix", "report-state-on-timeout"])]
+    #[arg(long, action = ArgAction::Count, visible_alias = "allow-run-as-root")]
     oversubscribe: u8,
 
     #[command(flatten)]
@@ -163,7 +248,7 @@ pub struct Program {
     #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
     pub env: Vec<OsString>,
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required = true)]
+    #[arg(value_name = "PROGRAM", required_unless_present_any = ["app", "status"])]
     pub command: Vec<OsString>,
 }
 
@@ -184,39 +269,32 @@ pub fn command() -> clap::Command {
 
 /// Parses the words after `mpirun`.
 pub fn parse(words: &[OsString]) -> Result<CommandLine, clap::Error> {
-    parse_with(&mut command(), words)
+    parse_with(&mut command(), words, &mca_params::read_text)
 }
 
-/// Takes `bytes` as words with spaces between them.
+/// Takes `bytes` as words with spaces between them, and as an app file.
 #[cfg(fuzzing)]
 pub fn fuzz_command_line(command: &mut clap::Command, bytes: &[u8]) {
     use std::os::unix::ffi::OsStrExt;
+    let text = String::from_utf8_lossy(bytes);
     let words = bytes.split(|&byte| byte == b' ');
     let words = words.map(|word| std::ffi::OsStr::from_bytes(word).to_owned());
-    if let Ok(line) = parse_with(command, &words.collect::<Vec<_>>()) {
-        let is_runnable = |program: &Program| !program.command.is_empty();
-        assert!(line.options.status.is_some() || line.programs.iter().all(is_runnable));
+    for words in [words.collect(), vec!["--app".into(), "file".into()]] {
+        if let Ok(line) = parse_with(command, &words, &|_| Ok(text.to_string())) {
+            let is_runnable = |program: &Program| !program.command.is_empty();
+            assert!(line.options.status.is_some() || line.programs.iter().all(is_runnable));
+        }
     }
-    let text = String::from_utf8_lossy(bytes);
     let _ = (
         text.parse::<MapBy>(),
         text.parse::<BindTo>(),
+        text.parse::<RankBy>(),
+    );
+    let _ = (
+        text.parse::<Directive>(),
+        text.parse::<Pattern>(),
         values::seconds(&text),
     );
-}
-
-fn parse_with(command: &mut clap::Command, words: &[OsString]) -> Result<CommandLine, clap::Error> {
-    let (shared, segments) = split::split(command, words);
-    let mut parse_segment = |segment: Vec<OsString>| {
-        let words = ["mpirun".into()].into_iter().chain(shared.iter().cloned());
-        Options::from_arg_matches(&command.try_get_matches_from_mut(words.chain(segment))?)
-    };
-    let mut parsed =
-        (segments.into_iter().map(&mut parse_segment)).collect::<Result<Vec<_>, _>>()?;
-    Ok(CommandLine {
-        programs: parsed.iter().map(|one| one.program.clone()).collect(),
-        options: parsed.swap_remove(0),
-    })
 }
 
 #[cfg(test)]

@@ -1,56 +1,109 @@
 //! Rewrites an MPI command line, with its colons and single-dash words, into ones that clap reads.
 
+use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use clap::{Arg, Command};
 
-use super::PROGRAM_HEADING;
+use super::manuals::{self, Treatment};
+use super::{PROGRAM_HEADING, values};
 
-/// Returns the options of the whole job, and for each program its own options and its command.
-pub fn split(command: &Command, words: &[OsString]) -> (Vec<OsString>, Vec<Vec<OsString>>) {
-    let (mut shared, mut segments) = (Vec::new(), Vec::new());
-    let mut rest = words;
+/// What stands between two colons.
+#[derive(Default)]
+pub struct Segment {
+    /// Options of the whole job.
+    pub shared: Vec<OsString>,
+    /// Options of this program.
+    pub own: Vec<OsString>,
+    pub command: Vec<OsString>,
+}
+
+/// `-x NAME=VALUE` holds for its own program whatever the others say. In a file, where each program
+/// has a line, it holds for that one alone.
+pub fn split(command: &Command, words: &[OsString], is_file: bool) -> Result<Vec<Segment>, String> {
+    let mut rest: VecDeque<OsString> = words.iter().cloned().collect();
+    let mut segments = Vec::new();
     loop {
-        let mut segment = Vec::new();
-        while let Some((word, after)) = rest.split_first().filter(|(word, _)| is_option(word)) {
-            rest = after;
+        let mut segment = Segment::default();
+        let mut exported = Vec::new();
+        while rest.front().is_some_and(|word| is_option(word)) {
+            let mut word = rest.pop_front().unwrap_or_default();
             if word == "--" {
                 break;
             }
-            let (spelling, option, wanted) = identify(command, word);
+            if translate(&word, &mut rest)? {
+                continue;
+            }
+            let assignment = rest.front().and_then(|word| values::assignment(word));
+            match assignment.clone().filter(|_| word == "-x") {
+                Some(_) if is_file => word = "--env".into(),
+                Some((name, value)) => exported.extend(["--env".into(), name, value]),
+                None => {}
+            }
+            let (spelling, option, wanted) = identify(command, &word);
             let is_own = option.is_some_and(|o| o.get_help_heading() == Some(PROGRAM_HEADING));
-            let list = if is_own { &mut segment } else { &mut shared };
+            let list = match is_own {
+                true => &mut segment.own,
+                false => &mut segment.shared,
+            };
             list.push(spelling);
             let takes_variable =
                 option.is_some_and(|o| o.get_id() == "genv" || o.get_id() == "env");
-            let assignment = rest.first().filter(|_| takes_variable);
-            if let Some((name, value)) = assignment.and_then(|word| super::values::assignment(word))
-            {
+            if let Some((name, value)) = assignment.filter(|_| takes_variable) {
                 list.extend([name, value]);
-                rest = &rest[1..];
+                rest.pop_front();
             } else {
-                let values;
-                (values, rest) = rest.split_at(wanted.min(rest.len()));
-                list.extend_from_slice(values);
+                list.extend(rest.drain(..wanted.min(rest.len())));
             }
         }
         let colon = rest.iter().position(|word| word == ":");
-        let program = &rest[..colon.unwrap_or(rest.len())];
-        if !words.is_empty() {
-            segment.push("--".into());
+        segment.command = rest.drain(..colon.unwrap_or(rest.len())).collect();
+        if colon.is_some() || !segments.is_empty() {
+            segment.own.splice(..0, exported);
         }
-        segment.extend_from_slice(program);
         segments.push(segment);
-        match colon {
-            Some(colon) => rest = &rest[colon + 1..],
-            None => return (shared, segments),
+        if rest.pop_front().is_none() {
+            return Ok(segments);
         }
     }
 }
 
 fn is_option(word: &OsStr) -> bool {
     word.len() > 1 && word.as_bytes().starts_with(b"-")
+}
+
+/// If only other launchers have the option `word`, replaces its values in `rest` by what it means.
+fn translate(word: &OsStr, rest: &mut VecDeque<OsString>) -> Result<bool, String> {
+    let (option, attached) = values::assignment(word).unzip();
+    let option = option.as_deref().unwrap_or(word).to_string_lossy();
+    let name = Some(option.trim_start_matches('-')).filter(|name| !name.is_empty());
+    let (wanted, meaning) = match name.and_then(manuals::find) {
+        None | Some((_, Treatment::Works)) => return Ok(false),
+        Some((_, Treatment::Refused(remedy))) => {
+            return Err(format!("{option} is not supported: {remedy}"));
+        }
+        Some((wanted, Treatment::Needless)) => (wanted, ""),
+        Some((wanted, Treatment::Means(meaning))) => (wanted, meaning),
+    };
+    let mut given = Vec::from_iter(attached);
+    given.extend(rest.drain(..wanted.saturating_sub(given.len()).min(rest.len())));
+    if given.len() != wanted {
+        let count = ["no value", "a value", "two values"][wanted];
+        return Err(format!("{option} takes {count}"));
+    }
+    for template in meaning.split_whitespace().rev() {
+        rest.push_front(match template.split_once("{}") {
+            Some((before, after)) => {
+                let value = given.pop().unwrap_or_default();
+                [before.as_ref(), &*value, after.as_ref()]
+                    .into_iter()
+                    .collect()
+            }
+            None => template.into(),
+        });
+    }
+    Ok(true)
 }
 
 /// The option's spelling for clap, its definition, and how many of the next words it takes.

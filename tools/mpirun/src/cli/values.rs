@@ -5,8 +5,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::protocol::Unit;
-
 /// Splits `NAME=VALUE`.
 pub fn assignment(word: &OsStr) -> Option<(OsString, OsString)> {
     let bytes = word.as_bytes();
@@ -25,7 +23,15 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
 pub enum Launcher {
     #[value(alias = "rsh")]
     Ssh,
+    #[value(alias = "srun")]
     Slurm,
+    Pbs,
+    Pbsdsh,
+    #[value(alias = "blaunch")]
+    Lsf,
+    #[value(alias = "qrsh")]
+    Sge,
+    Fork,
 }
 
 /// `--stdin`: the rank that reads, if any.
@@ -38,86 +44,28 @@ impl FromStr for Stdin {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text {
             "none" => Ok(Self(None)),
+            "all" => {
+                Err("one rank can read it; for all, write `sh -c './app <FILE'` as the program")
+            }
             _ => (text.parse().map(|rank| Self(Some(rank)))).or(Err("expected a rank or none")),
         }
     }
 }
 
-fn unit(word: &str) -> Option<Unit> {
-    Some(match word {
-        "hwthread" | "thread" => Unit::Thread,
-        "core" => Unit::Core,
-        "l3cache" | "l3" => Unit::Cache,
-        "numa" => Unit::Numa,
-        "socket" | "package" => Unit::Socket,
-        _ => return None,
-    })
-}
-
-/// `--bind-to`: a unit, or none.
+/// `-usize`: a number, or the hosts' slots.
 #[derive(Clone, Copy, Debug)]
-pub struct BindTo(pub Option<Unit>);
+pub struct UniverseSize(pub Option<u32>);
 
-impl FromStr for BindTo {
+impl FromStr for UniverseSize {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.to_ascii_lowercase();
-        let mut words = text.split([':', ',']);
-        let name = words.next().unwrap_or_default();
-        let harmless = |word| matches!(word, "overload-allowed" | "if-supported");
-        match unit(name) {
-            unit if (unit.is_some() || name == "none") && words.all(harmless) => Ok(Self(unit)),
-            _ => Err("expected none, hwthread, core, l3cache, numa or socket"),
+        match &*text.to_ascii_lowercase() {
+            "system" | "infinite" => Ok(Self(None)),
+            _ => (text.parse().ok().filter(|&size| size <= i32::MAX as u32))
+                .map(|size| Self(Some(size)))
+                .ok_or("expected a number or SYSTEM"),
         }
-    }
-}
-
-/// `--map-by`.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct MapBy {
-    /// Deal ranks to hosts in turn instead of filling each.
-    pub round_robin: bool,
-    /// Deal a host's ranks to these units in turn.
-    pub spread: Option<Unit>,
-    /// This many ranks on each unit, or on each host.
-    pub per_resource: Option<(u32, Option<Unit>)>,
-    pub cores_per_rank: Option<u32>,
-}
-
-impl FromStr for MapBy {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let count = |word: &str| {
-            let count = word.parse().ok().filter(|&count| count > 0);
-            count.ok_or_else(|| format!("{word:?} is not a positive number"))
-        };
-        let text = text.to_ascii_lowercase();
-        let mut words = text.split([':', ',']);
-        let mut policy = Self::default();
-        while let Some(word) = words.next() {
-            match word {
-                "" | "slot" | "core" | "hwthread" | "oversubscribe" | "span" => {}
-                "node" => policy.round_robin = true,
-                "ppr" => {
-                    let ranks = count(words.next().unwrap_or_default())?;
-                    let resource = words.next().unwrap_or_default();
-                    if resource != "node" && unit(resource).is_none() {
-                        return Err("expected ppr:COUNT:node, socket, numa or core".into());
-                    }
-                    policy.per_resource = Some((ranks, unit(resource)));
-                }
-                _ if word.starts_with("pe=") => policy.cores_per_rank = Some(count(&word[3..])?),
-                _ if unit(word).is_some() => policy.spread = unit(word),
-                _ => {
-                    return Err(format!(
-                        "{word:?} is none of slot, node, socket, numa, ppr, PE="
-                    ));
-                }
-            }
-        }
-        Ok(policy)
     }
 }
 

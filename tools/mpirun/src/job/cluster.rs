@@ -1,22 +1,24 @@
 //! The hosts of the job, and how full they are.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
+use std::rc::Rc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use trunkline_bootstrap::host_name;
 
-use crate::cli::Program;
-use crate::hosts::{self, Entry, MAX_HOSTS};
+use crate::hosts::{MAX_HOSTS, Mention};
 use crate::placement::{self, Room};
-use crate::protocol::{HostId, ROOT, RemoteHost};
+use crate::protocol::{HostId, HostSettings, ROOT, RemoteHost};
 use crate::remote;
 
 /// The hosts that one program may use, in order.
-#[derive(Clone, Default)]
-pub struct Pool(Vec<Offer>);
+pub struct Pool {
+    offers: Vec<Offer>,
+    /// The host of each mention.
+    sequence: Vec<HostId>,
+}
 
-#[derive(Clone)]
 struct Offer {
     host: HostId,
     /// `None` for one per core.
@@ -27,43 +29,37 @@ struct Offer {
 /// How ranks are dealt to the hosts of a pool.
 #[derive(Clone, Copy, Default)]
 pub struct Policy {
-    pub round_robin: bool,
+    pub mapping: Turn,
+    /// One rank for each mention of a host, whatever its slots.
+    pub sequential: bool,
     /// Overrides every host's slots.
     pub per_host: Option<u32>,
     /// Overrides every host's slots with this many for each unit that it counted.
     pub per_unit: Option<u32>,
     pub cores_per_rank: Option<u32>,
+    pub no_local: bool,
+    pub no_oversubscribe: bool,
+    /// Renumbers the ranks once they are placed.
+    pub ranking: Option<Turn>,
+}
+
+/// How many consecutive ranks a host gets before the next does.
+#[derive(Clone, Copy, Default)]
+pub enum Turn {
+    #[default]
+    All,
+    One,
+    /// The second of the host's counts.
+    Units,
 }
 
 pub struct Cluster {
     names: Vec<String>,
     ids: HashMap<String, HostId>,
     /// The cores (or other units) of the hosts that have reported.
-    counts: HashMap<HostId, u32>,
+    counts: HashMap<HostId, [u32; 2]>,
     load: Vec<u32>,
-}
-
-/// The hosts that a program's options name. Given both, the list chooses among the file's hosts.
-pub fn named_hosts(program: &Program) -> Result<Option<Vec<Entry>>> {
-    let file = program
-        .hostfile
-        .as_deref()
-        .map(hosts::read_file)
-        .transpose()?;
-    if program.host.is_empty() {
-        return Ok(file);
-    }
-    let text = program.host.join(",");
-    let list = hosts::parse_list(&text).with_context(|| format!("host list \"{text:.200}\""))?;
-    for entry in &list {
-        let is_listed = |file: &Vec<Entry>| file.iter().any(|other| other.name == entry.name);
-        ensure!(
-            file.as_ref().is_none_or(is_listed),
-            "host {} is not in the host file",
-            entry.name
-        );
-    }
-    Ok(Some(list))
+    pub settings: BTreeMap<HostId, HostSettings>,
 }
 
 impl Cluster {
@@ -73,23 +69,16 @@ impl Cluster {
             ids: HashMap::new(),
             counts: HashMap::new(),
             load: vec![0],
+            settings: BTreeMap::new(),
         }
     }
 
-    pub fn this_host() -> Pool {
-        Pool(vec![Offer {
-            host: ROOT,
-            slots: None,
-            limit: None,
-        }])
-    }
-
-    /// Makes a pool of `entries`. New hosts are accepted only until the daemons have started.
-    pub fn pool(&mut self, entries: &[Entry]) -> Result<Pool> {
+    /// Makes a pool of `mentions`. New hosts are accepted only until the daemons have started.
+    pub fn pool(&mut self, mentions: &[Mention]) -> Result<Rc<Pool>> {
         let mut offers: Vec<Offer> = Vec::new();
-        let mut positions = HashMap::new();
+        let (mut positions, mut sequence) = (HashMap::new(), Vec::new());
         let own_addresses = std::cell::LazyCell::new(remote::own_addresses);
-        for entry in entries {
+        for Mention { entry, settings } in mentions {
             let is_own =
                 |address: IpAddr| address.is_loopback() || own_addresses.contains(&address);
             let host = match entry.name.parse() {
@@ -97,6 +86,10 @@ impl Cluster {
                 Err(_) if self.is_own_name(&entry.name) => ROOT,
                 _ => self.remote_id(&entry.name)?,
             };
+            if *settings != HostSettings::default() {
+                self.settings.insert(host, settings.clone());
+            }
+            sequence.extend((entry.slots != Some(0)).then_some(host));
             let position = *positions.entry(host).or_insert(offers.len());
             match offers.get_mut(position) {
                 Some(offer) => {
@@ -118,7 +111,7 @@ impl Cluster {
                 }),
             }
         }
-        Ok(Pool(offers))
+        Ok(Rc::new(Pool { offers, sequence }))
     }
 
     fn is_own_name(&self, name: &str) -> bool {
@@ -157,6 +150,10 @@ impl Cluster {
         &self.names[host as usize]
     }
 
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
     pub fn remote_hosts(&self) -> Vec<RemoteHost> {
         let hosts = (0..).zip(&self.names).skip(1);
         hosts
@@ -168,43 +165,99 @@ impl Cluster {
     }
 
     /// Records a host's cores, and returns whether all hosts have now reported.
-    pub fn on_counted(&mut self, host: HostId, count: u32) -> bool {
-        self.counts.insert(host, count);
+    pub fn on_counted(&mut self, host: HostId, counts: [u32; 2]) -> bool {
+        self.counts.insert(host, counts);
         self.counts.len() == self.names.len()
     }
 
     pub fn rooms(&self, pool: &Pool, policy: Policy) -> Vec<Room> {
         let room = |offer: &Offer| {
-            let units = self.counts[&offer.host];
+            let [units, _] = self.counts[&offer.host];
             let forced = policy
                 .per_host
                 .or(policy.per_unit.map(|ranks| ranks.saturating_mul(units)));
             let natural = (units / policy.cores_per_rank.unwrap_or(1)).max(1);
             let slots = forced.filter(|_| offer.slots != Some(0)).or(offer.slots);
+            let slots = slots.unwrap_or(natural);
+            // Counted units other than cores do not tell how many slots there are.
+            let real = offer.slots.unwrap_or(if policy.per_unit.is_some() {
+                slots
+            } else {
+                natural
+            });
             Room {
                 host: offer.host,
-                slots: slots.unwrap_or(natural),
-                limit: offer.limit,
+                slots,
+                limit: if policy.no_oversubscribe {
+                    Some(real.min(slots))
+                } else {
+                    offer.limit
+                },
             }
         };
-        pool.0.iter().map(room).collect()
+        let offers = pool
+            .offers
+            .iter()
+            .filter(|it| !(policy.no_local && it.host == ROOT));
+        offers.map(room).collect()
     }
 
+    /// Places `count` ranks, or as many as fit. Earlier programs have put `placed` in this pool.
     pub fn place(
         &mut self,
         pool: &Pool,
+        placed: usize,
         count: Option<u32>,
         policy: Policy,
     ) -> Result<Vec<HostId>> {
-        let mut load = self.load.clone();
-        let hosts = placement::place(
-            &self.rooms(pool, policy),
-            count,
-            policy.round_robin,
-            &mut load,
-        )?;
+        let (rooms, mut load) = (self.rooms(pool, policy), self.load.clone());
+        ensure!(
+            !rooms.is_empty(),
+            "--nolocal leaves no host; name others with -H"
+        );
+        if policy.no_oversubscribe {
+            let free = |it: &Room| it.limit.unwrap_or(0).saturating_sub(load[it.host as usize]);
+            let free: u64 = rooms.iter().map(|room| u64::from(free(room))).sum();
+            let slots = rooms.iter().map(|room| u64::from(room.slots)).sum();
+            let count = count.map_or(slots, u64::from);
+            ensure!(
+                count <= free,
+                "{count} ranks do not fit in {free} free slots; add hosts, or leave out --nooversubscribe"
+            );
+        }
+        let mut hosts = if policy.sequential {
+            let mut sequence = pool.sequence.clone();
+            sequence.retain(|&host| !(policy.no_local && host == ROOT));
+            let count = count.map_or(sequence.len().saturating_sub(placed), |it| it as usize);
+            ensure!(
+                count > 0 && !sequence.is_empty(),
+                "no line of hosts is left for a program; give it -n"
+            );
+            let hosts: Vec<_> = sequence
+                .into_iter()
+                .cycle()
+                .skip(placed)
+                .take(count)
+                .collect();
+            hosts.iter().for_each(|&host| load[host as usize] += 1);
+            hosts
+        } else {
+            let turn = |host| self.ranks_in(policy.mapping, host);
+            placement::place(&rooms, count, turn, &mut load)?
+        };
+        if let Some(turn) = policy.ranking {
+            placement::renumber(&mut hosts, &rooms, |host| self.ranks_in(turn, host));
+        }
         self.load = load;
         Ok(hosts)
+    }
+
+    fn ranks_in(&self, turn: Turn, host: HostId) -> u32 {
+        match turn {
+            Turn::All => u32::MAX,
+            Turn::One => 1,
+            Turn::Units => self.counts[&host][1],
+        }
     }
 
     /// Frees the slots of ranks that have ended.

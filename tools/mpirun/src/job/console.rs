@@ -1,9 +1,7 @@
 //! Writing the job's output, from a thread, so that a slow reader stalls only the ranks that write.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
@@ -11,8 +9,9 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::fstat;
 
+use super::files::{self, Files};
 use super::interleave::{Interleaver, Label};
-use crate::cli::Options;
+use crate::cli::{Directive, Options};
 use crate::mailbox::{Event, Mailbox};
 use crate::protocol::{Addressed, Order, Output, Stream};
 use crate::resources::spawn_thread;
@@ -29,19 +28,18 @@ pub struct Console(Sender<Item>);
 
 impl Console {
     /// Starts the thread now, since the ranks may leave no room for it.
-    pub fn new(options: &Options, mailbox: Mailbox) -> io::Result<Self> {
+    pub fn new(options: &Options, host_names: &[String], mailbox: Mailbox) -> io::Result<Self> {
         let (queue, items) = channel();
-        let label = match (options.tag_output, options.prepend_rank) {
-            (true, _) => Label::Tag,
-            (false, true) => Label::Rank,
-            (false, false) => Label::None,
+        let label = Label {
+            pattern: files::label_pattern(options),
+            host_names: host_names.into(),
         };
         let identity = |fd: BorrowedFd| fstat(fd).ok().map(|file| (file.st_dev, file.st_ino));
         let writer = Writer {
-            files: [Interleaver::new(label), Interleaver::new(label)],
+            streams: [label.clone(), label.clone()].map(Interleaver::new),
             is_one_file: identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()),
-            directory: options.output_filename.clone(),
-            copied: Default::default(),
+            is_merged: options.output.contains(&Directive::Merge),
+            files: Files::new(options, label),
             failed: false,
             mailbox,
         };
@@ -79,12 +77,12 @@ impl Console {
 
 struct Writer {
     /// Indexed by stream.
-    files: [Interleaver; 2],
+    streams: [Interleaver; 2],
     /// Both streams lead to one place, so lines of one could mix with those of the other.
     is_one_file: bool,
-    directory: Option<PathBuf>,
-    /// The files under `directory` that this job has begun.
-    copied: std::collections::HashSet<PathBuf>,
+    /// The ranks' standard error goes where their standard output does.
+    is_merged: bool,
+    files: Files,
     failed: bool,
     mailbox: Mailbox,
 }
@@ -92,12 +90,12 @@ struct Writer {
 impl Writer {
     fn run(mut self, items: &Receiver<Item>) {
         loop {
-            let deadline = self.files.iter().filter_map(Interleaver::deadline).min();
+            let deadline = self.streams.iter().filter_map(Interleaver::deadline).min();
             let patience = deadline.map(|at| at.saturating_duration_since(Instant::now()));
             match items.recv_timeout(patience.unwrap_or(Duration::MAX)) {
                 Ok(item) => self.handle(item),
                 Err(RecvTimeoutError::Timeout) => {
-                    (self.files.iter_mut()).for_each(|file| file.advance(Instant::now()));
+                    (self.streams.iter_mut()).for_each(|file| file.advance(Instant::now()));
                     self.write_ready();
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -108,9 +106,16 @@ impl Writer {
     fn handle(&mut self, item: Item) {
         match item {
             Item::Output(output) => {
-                self.file(output.stream).add(&output, Instant::now());
-                self.write_ready();
-                if let Err(error) = self.copy(&output) {
+                let stream = if self.is_merged {
+                    Stream::Stdout
+                } else {
+                    output.stream
+                };
+                if self.files.is_shown(stream) {
+                    self.file(stream).add(&output, Instant::now());
+                    self.write_ready();
+                }
+                if let Err(error) = self.files.write(&output, stream) {
                     self.on_error(error);
                 }
                 // Text that waits counts too, or it would hold up the end of the line it waits for.
@@ -122,8 +127,11 @@ impl Writer {
             }
             Item::Text(text) => self.tell(&text),
             Item::Flush(_done) => {
-                self.files.iter_mut().for_each(Interleaver::flush);
+                self.streams.iter_mut().for_each(Interleaver::flush);
                 self.write_ready();
+                if let Err(error) = self.files.flush() {
+                    self.on_error(error);
+                }
             }
         }
     }
@@ -134,12 +142,12 @@ impl Writer {
         } else {
             stream
         };
-        &mut self.files[stream as usize]
+        &mut self.streams[stream as usize]
     }
 
     fn write_ready(&mut self) {
         let [stdout, stderr] = self
-            .files
+            .streams
             .each_mut()
             .map(|it| std::mem::take(&mut it.ready));
         let outcome = write_all(io::stdout().as_fd(), &stdout);
@@ -161,30 +169,6 @@ impl Writer {
             }
             self.mailbox.post(Event::OutputFailed(error));
         }
-    }
-
-    /// `--output-filename`, with Open MPI's layout.
-    fn copy(&mut self, output: &Output) -> io::Result<()> {
-        let Some(directory) = &self.directory else {
-            return Ok(());
-        };
-        let folder = directory.join(format!(
-            "{}/rank.{}",
-            output.from.world + 1,
-            output.from.rank
-        ));
-        let path = folder.join(output.stream.name());
-        let mut append = || {
-            if self.copied.insert(path.clone()) {
-                fs::create_dir_all(&folder)?;
-                return fs::write(&path, &output.bytes);
-            }
-            OpenOptions::new()
-                .append(true)
-                .open(&path)?
-                .write_all(&output.bytes)
-        };
-        append().map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
     }
 }
 

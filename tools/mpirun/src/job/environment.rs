@@ -4,11 +4,12 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 
 use anyhow::{Result, ensure};
-use mca_params::{FORWARD_VARIABLE, Launch};
+use mca_params::{FORWARD_VARIABLE, Launch, Registry};
 use trunkline_bootstrap::LAUNCHER_VARIABLES;
 
 use crate::cli::{Options, values};
-use crate::protocol::Variables;
+use crate::protocol::{Agent, Variables};
+use crate::{params, slurm};
 
 /// What `-genvall` leaves out, because it describes this host or this login.
 const HOST_SPECIFIC: &[&str] = &[
@@ -23,12 +24,27 @@ const HOST_SPECIFIC: &[&str] = &[
     "MPI_LOCAL*",
 ];
 
+/// What PBS sets for each host.
+const PBS_SPECIFIC: &[&str] = &["PBS_*", "NCPUS", "CUDA_VISIBLE_DEVICES"];
+
 /// Later entries win.
-pub fn shared(options: &Options, launch: &Launch) -> Result<Variables> {
+pub fn shared(
+    options: &Options,
+    launch: &Launch,
+    agent: Option<&Agent>,
+    registry: &mut Registry,
+) -> Result<Variables> {
     let mut variables = Vec::new();
-    if options.genvall {
+    if agent == Some(&Agent::Slurm) {
+        // The daemons do not get these, but scripts expect them on every host.
+        variables.extend(slurm::step_variables());
+    }
+    // The other schedulers pass the environment on themselves, and scripts count on that.
+    let is_pbs = matches!(agent, Some(Agent::TaskManager { .. }));
+    if options.genvall || (is_pbs && !options.genvnone) {
+        let own = if is_pbs { PBS_SPECIFIC } else { &[] };
         let is_portable = |(name, _): &(OsString, OsString)| {
-            let mut excluded = HOST_SPECIFIC.iter().chain(LAUNCHER_VARIABLES);
+            let mut excluded = HOST_SPECIFIC.iter().chain(LAUNCHER_VARIABLES).chain(own);
             !excluded.any(|pattern| matches(pattern.as_ref(), name))
         };
         variables.extend(env::vars_os().filter(is_portable));
@@ -39,7 +55,14 @@ pub fn shared(options: &Options, launch: &Launch) -> Result<Variables> {
             None => variables.extend(inherited(name.as_ref())),
         }
     }
-    for word in options.export.iter().chain(&options.genvlist) {
+    let listed = registry.register(params::VARIABLES)?.to_string();
+    let listed = listed.split(';').map(str::trim).filter(|it| !it.is_empty());
+    let listed: Vec<OsString> = listed.map(Into::into).collect();
+    for word in listed
+        .iter()
+        .chain(&options.export)
+        .chain(&options.genvlist)
+    {
         match values::assignment(word) {
             Some(variable) => variables.push(variable),
             None => variables.extend(inherited(word)),

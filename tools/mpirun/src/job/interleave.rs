@@ -4,9 +4,11 @@
 //! and if it has waited too long, the line is ended with a newline of ours.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
-use crate::protocol::{Output, RankId, Stream, Tail};
+use crate::pattern::{Pattern, Subject};
+use crate::protocol::{HostId, Output, RankId, Stream, Tail};
 
 /// How long whole lines, prompts and progress bars wait for another rank's line to end.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -18,12 +20,32 @@ const MAX_WAITING: usize = 16 << 20;
 type Source = (RankId, Stream);
 
 /// How lines start.
-#[derive(Clone, Copy)]
-pub enum Label {
-    None,
-    Rank,
-    /// The world, the rank and the stream.
-    Tag,
+#[derive(Clone, Default)]
+pub struct Label {
+    pub pattern: Pattern,
+    pub host_names: Arc<[String]>,
+}
+
+impl Label {
+    pub fn subject(
+        &self,
+        from: RankId,
+        stream: Stream,
+        host: HostId,
+        time: SystemTime,
+    ) -> Subject<'_> {
+        let host_name = self
+            .host_names
+            .get(host as usize)
+            .map_or("", String::as_str);
+        Subject {
+            from,
+            stream,
+            host,
+            host_name,
+            time,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +60,8 @@ enum Line {
 
 pub struct Interleaver {
     label: Label,
+    /// The hosts of ranks, if there is a label.
+    hosts: BTreeMap<RankId, HostId>,
     /// The line that has been shown in part.
     open: Option<(RankId, Line)>,
     /// Waiting text that no more will be added to, in order.
@@ -56,6 +80,7 @@ impl Interleaver {
     pub fn new(label: Label) -> Self {
         Self {
             label,
+            hosts: BTreeMap::new(),
             open: None,
             lines: Vec::new(),
             lines_since: None,
@@ -68,6 +93,9 @@ impl Interleaver {
 
     pub fn add(&mut self, output: &Output, now: Instant) {
         let (source, mut bytes) = ((output.from, output.stream), &output.bytes[..]);
+        if !self.label.pattern.is_empty() {
+            self.hosts.insert(output.from, output.host);
+        }
         let is_owner = self.open.is_some_and(|(owner, _)| owner == output.from);
         if is_owner {
             // The line may have been opened by the rank's other stream.
@@ -181,14 +209,13 @@ impl Interleaver {
         if self.open.take_if(|(owner, _)| *owner != from).is_some() {
             self.ready.push(b'\n');
         }
-        let label = match self.label {
-            Label::None => String::new(),
-            Label::Rank => format!("[{}] ", from.rank),
-            Label::Tag => format!("[{},{}]<{}>:", from.world + 1, from.rank, stream.name()),
-        };
+        let label = self.hosts.get(&from).map_or(Vec::new(), |&host| {
+            let subject = self.label.subject(from, stream, host, SystemTime::now());
+            self.label.pattern.expand(&subject)
+        });
         for text in bytes.split_inclusive(|&byte| byte == b'\n') {
             if self.open.is_none() {
-                self.ready.extend_from_slice(label.as_bytes());
+                self.ready.extend_from_slice(&label);
             }
             self.ready.extend_from_slice(text);
             self.open = match self.open {
@@ -208,7 +235,7 @@ mod tests {
     /// Each step is a time in milliseconds, a rank and its text, which ends with `?` if it is a
     /// prompt and is empty at the stream's end. Returns what has been shown after the last.
     fn shown(steps: &[(u64, u32, &str)]) -> String {
-        let (mut file, start) = (Interleaver::new(Label::None), Instant::now());
+        let (mut file, start) = (Interleaver::new(Label::default()), Instant::now());
         for &(time, rank, text) in steps {
             let output = Output {
                 host: 0,

@@ -1,12 +1,17 @@
 //! The root of the tree: it starts worlds, runs their barriers and decides how the job ends.
 
+mod agents;
 mod cluster;
 mod console;
 mod environment;
 mod explain;
+mod files;
+mod foreign;
+mod host_sources;
 mod input;
 mod inquiry;
 mod interleave;
+mod mapping;
 mod plan;
 mod services;
 mod traffic;
@@ -26,6 +31,7 @@ use crate::protocol::{Failure, Fate, HostId, Order, ROOT, RankId, Report, Stage,
 use crate::{signals, status, terminal};
 use console::Console;
 use inquiry::Inquiries;
+pub use mapping::Mapping;
 use plan::Plan;
 use traffic::Traffic;
 #[cfg(fuzzing)]
@@ -46,7 +52,7 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
     let plan = Plan::new(command_line)?;
     let traffic = Traffic::new(&plan)?;
     let node = Node::new()?;
-    let console = Console::new(&plan.options, node.mailbox.clone())?;
+    let console = Console::new(&plan.options, plan.cluster.names(), node.mailbox.clone())?;
     status::listen(node.mailbox.clone());
     let mut job = Job {
         console,
@@ -131,7 +137,7 @@ impl Job {
                 },
             );
         }
-        self.node.broadcast(Order::Count(self.plan.slot_unit()));
+        self.node.broadcast(self.plan.mapping.count_order());
         while !self.node.is_finished() {
             let deadline = match self.phase {
                 Phase::Running => self
@@ -198,8 +204,11 @@ impl Job {
 
     fn on_report(&mut self, report: Report) {
         match report {
-            Report::Counted { host, count } => {
-                if self.plan.cluster.on_counted(host, count) && self.phase == Phase::Running {
+            Report::Counted { host, counts } => {
+                if self.plan.cluster.on_counted(host, counts) && self.phase == Phase::Running {
+                    for line in self.plan.describe_allocation() {
+                        self.console.note(&line);
+                    }
                     match self.plan.first_world() {
                         Ok(world) => self.start(world, None),
                         Err(error) => self.fail(error.into()),

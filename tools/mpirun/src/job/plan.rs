@@ -1,24 +1,28 @@
 //! From the command line and the parameters to worlds that hosts can start.
 
+use std::collections::{HashMap, HashSet};
 use std::env;
-use std::fmt::Display;
 use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
-use std::str::FromStr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use mca_params::{Declaration, Launch, Registry, Value};
 use trunkline_bootstrap::{Identity, ledger};
 
-use super::cluster::{Cluster, Policy, Pool, named_hosts};
-use super::{environment, input};
-use crate::cli::values::{self, BindTo, Launcher};
-use crate::cli::{self, CommandLine, Options};
+use super::cluster::{Cluster, Policy, Pool};
+use super::{Mapping, agents, environment, foreign, host_sources, input};
+use crate::cli::values::{self, Launcher};
+use crate::cli::{self, CommandLine, Display, Options};
+use crate::hosts::{self, Mention};
 use crate::placement::MAX_RANKS;
-use crate::protocol::{Binding, Input, Program, ROOT, RemoteSettings, Unit, Variables, World};
+use crate::protocol::{Binding, Input, Program, ROOT, RemoteSettings, Rule, Variables, World};
 use crate::redirect::Redirect;
-use crate::{local, params, slurm, terminal};
+use crate::{local, params, scheduler, terminal};
+
+/// A program, and the hosts that it may use.
+type Pooled = (cli::Program, Rc<Pool>);
 
 /// The values of [`params::ON_DEADLOCK`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,66 +42,44 @@ pub struct Plan {
     pub on_deadlock: OnDeadlock,
     /// The launcher's parameters that differ from their defaults.
     pub changed: Vec<ledger::Parameter>,
-    programs: Vec<(cli::Program, Pool)>,
+    pub mapping: Mapping,
+    programs: Vec<Pooled>,
     variables: Variables,
     redirect: Redirect,
 }
 
 impl Plan {
-    pub fn new(
-        CommandLine {
-            mut options,
-            programs,
-        }: CommandLine,
-    ) -> Result<Self> {
-        let given = options
-            .mca
-            .chunks_exact(2)
-            .map(|pair| (&*pair[0], &*pair[1]));
-        let explain = options.explain.then_some(("bml_base_explain", "1"));
-        let agent = options
-            .launcher_exec
-            .as_deref()
-            .map(|agent| (params::AGENT.name, agent));
-        let redirect = (options.no_redirect).then_some((params::REDIRECT.name, "false"));
-        let launch = Launch::new(
-            given.chain(explain).chain(redirect).chain(agent),
-            &options.tune,
-        )?;
+    pub fn new(CommandLine { options, programs }: CommandLine) -> Result<Self> {
+        let launch = launch(&options)?;
         let mut registry = launch.registry(local::prefix().as_deref())?;
-        if options.map_by.is_none() {
-            options.map_by = default_policy(params::MAPPING, &mut registry)?;
-        }
-        if options.bind_to.is_none() {
-            options.bind_to = default_policy(params::BINDING, &mut registry)?;
-        }
-
-        let allocation = slurm::allocation()?;
+        let mut mapping = Mapping::new(&options, &mut registry)?;
         let mut cluster = Cluster::new();
-        let mut pooled: Vec<(cli::Program, Pool)> = Vec::new();
-        for program in programs {
-            let pool = match (named_hosts(&program)?, pooled.first(), &allocation) {
-                (Some(entries), ..) => cluster.pool(&entries)?,
-                (None, Some((_, first)), _) => first.clone(),
-                (None, None, Some(entries)) => cluster.pool(entries)?,
-                (None, None, None) => Cluster::this_host(),
-            };
-            pooled.push((program, pool));
-        }
-        let usual = if allocation.is_some() {
-            Launcher::Slurm
-        } else {
-            Launcher::Ssh
-        };
-        let remote = (!cluster.remote_hosts().is_empty())
-            .then(|| remote_settings(&options, options.launcher.unwrap_or(usual), &mut registry));
+        let allocation = scheduler::allocation()?;
+        let pooled = pool(
+            programs,
+            allocation.as_ref(),
+            &mut mapping,
+            &mut cluster,
+            &mut registry,
+        )?;
+
+        let others = cluster.remote_hosts();
+        let scheduler = allocation.filter(|allocation| {
+            let names = allocation.hosts.iter().flatten().map(|entry| &entry.name);
+            let names: HashSet<_> = names.collect();
+            allocation.launcher == Launcher::Slurm
+                || others.iter().all(|it| names.contains(&it.name))
+        });
+        let scheduler = scheduler.map(|allocation| allocation.launcher);
+        let remote =
+            (!others.is_empty()).then(|| agents::settings(&options, scheduler, &mut registry));
         let remote = remote.transpose()?;
-        let mut variables = Variables::new();
-        if remote.as_ref().is_some_and(|remote| remote.agent.is_none()) {
-            // The daemons do not get these, but scripts expect them on every host.
-            variables.extend(slurm::step_variables());
-        }
-        variables.extend(environment::shared(&options, &launch)?);
+        let agent = remote.as_ref().map(|remote| &remote.agent);
+        let variables = environment::shared(&options, &launch, agent, &mut registry)?;
+        let own = pooled
+            .iter()
+            .flat_map(|(it, _)| environment::pairs(&it.env));
+        foreign::tell_of_ignored(&registry, variables.iter().cloned().chain(own));
         Ok(Self {
             remote,
             timeout: timeout(&options)?,
@@ -107,6 +89,7 @@ impl Plan {
             changed: ledger::Parameter::changed(&registry).collect(),
             variables,
             programs: pooled,
+            mapping,
             cluster,
             options,
         })
@@ -119,61 +102,34 @@ impl Plan {
             .map(|(program, _)| &program.command[..])
     }
 
-    fn core(&self) -> Unit {
-        if self.options.use_hwthread_cpus {
-            Unit::Thread
-        } else {
-            Unit::Core
-        }
-    }
-
-    /// What a host counts to find its slots.
-    pub fn slot_unit(&self) -> Unit {
-        let per_resource = self.options.map_by.and_then(|map| map.per_resource);
-        per_resource
-            .and_then(|(_, unit)| unit)
-            .unwrap_or(self.core())
-    }
-
-    fn policy(&self) -> Policy {
-        let map = self.options.map_by.unwrap_or_default();
-        let per = |on_unit| {
-            map.per_resource
-                .filter(|(_, unit)| unit.is_some() == on_unit)
-                .map(|(ranks, _)| ranks)
-        };
-        Policy {
-            round_robin: map.round_robin,
-            per_host: self.options.npernode.or(per(false)),
-            per_unit: per(true),
-            cores_per_rank: map.cores_per_rank,
-        }
-    }
-
-    fn binding(&self) -> Binding {
-        let map = self.options.map_by.unwrap_or_default();
-        let (run, spread) = match map.per_resource {
-            Some((ranks, Some(unit))) => (ranks, Some(unit)),
-            _ => (1, map.spread),
-        };
-        let unit = match (self.options.bind_to, map.cores_per_rank, spread) {
-            (Some(BindTo(None)), ..) => return Binding::None,
-            (Some(BindTo(Some(unit))), ..) | (None, None, Some(unit)) => unit,
-            (None, Some(_), _) => self.core(),
-            (None, None, None) => return Binding::Shares(self.core()),
-        };
-        Binding::Units {
-            unit,
-            width: map.cores_per_rank.unwrap_or(1),
-            spread,
-            run,
-        }
+    /// What `--display allocation` shows. Every host must have been counted.
+    pub fn describe_allocation(&self) -> Vec<String> {
+        let is_wanted = self.options.display.contains(&Display::Allocation);
+        let pools = self.programs.iter().filter(|_| is_wanted);
+        let rooms = pools.flat_map(|(_, pool)| self.cluster.rooms(pool, self.mapping.policy));
+        let mut seen = HashSet::new();
+        (rooms.filter(|room| seen.insert(room.host)))
+            .map(|room| {
+                format!(
+                    "host {} has slots={}",
+                    self.cluster.name(room.host),
+                    room.slots
+                )
+            })
+            .collect()
     }
 
     /// The world of the command line. Every host must have been counted.
     pub fn first_world(&mut self) -> Result<World> {
-        let mut world = self.world(&self.programs.clone(), self.policy())?;
-        world.binding = self.binding();
+        let mut world = self.world(&self.programs.clone(), self.mapping.policy)?;
+        world.binding = self.mapping.binding.clone();
+        if let (Rule::ByRank(lists), Some(path)) = (&world.binding.rule, &self.mapping.rank_file) {
+            let (path, listed, size) = (path.display(), lists.len(), world.hosts.len());
+            ensure!(
+                size <= listed,
+                "rank file {path} has no line for rank {listed}, and the job has {size} ranks; add lines"
+            );
+        }
         if let Some(rank) = self.options.stdin.0 {
             let size = world.hosts.len();
             let host = world.hosts.get(rank as usize);
@@ -192,18 +148,26 @@ impl Plan {
     pub fn spawned_world(&mut self, programs: &[cli::Program], parent: String) -> Result<World> {
         let mut pooled = Vec::new();
         for program in programs {
-            let pool = match named_hosts(program)? {
+            let pool = match host_sources::named(program, None)? {
                 Some(entries) => self.cluster.pool(&entries)?,
                 None => self.programs[0].1.clone(),
             };
             pooled.push((program.clone(), pool));
         }
-        let mut world = self.world(&pooled, self.policy())?;
+        let mut world = self.world(
+            &pooled,
+            Policy {
+                sequential: false,
+                ..self.mapping.policy
+            },
+        )?;
+        world.binding.within = self.mapping.binding.within.clone();
+        (world.host_settings.values_mut()).for_each(|settings| settings.rule = None);
         world.parent = Some(parent);
         Ok(world)
     }
 
-    fn world(&mut self, programs: &[(cli::Program, Pool)], policy: Policy) -> Result<World> {
+    fn world(&mut self, programs: &[Pooled], policy: Policy) -> Result<World> {
         let rooms = self.cluster.rooms(&self.programs[0].1, policy);
         let mut world = World {
             id: 0,
@@ -213,8 +177,10 @@ impl Plan {
             universe_size: rooms
                 .iter()
                 .fold(0, |sum, room| room.slots.saturating_add(sum)),
-            binding: Binding::None,
-            report_bindings: self.options.report_bindings,
+            binding: Binding::default(),
+            host_settings: self.cluster.settings.clone(),
+            report_bindings: self.options.report_bindings
+                || self.options.display.contains(&Display::Map),
             input: None,
             terminal: terminal::own_size(),
             parent: None,
@@ -222,9 +188,12 @@ impl Plan {
             redirect: self.redirect,
         };
         let here = working_directory();
+        let mut placed = HashMap::<_, usize>::new();
         for (program, pool) in programs {
-            let hosts = self.cluster.place(pool, program.count, policy);
+            let placed = placed.entry(Rc::as_ptr(pool)).or_default();
+            let hosts = self.cluster.place(pool, *placed, program.count, policy);
             let hosts = hosts.inspect_err(|_| self.cluster.vacate(&world.hosts))?;
+            *placed += hosts.len();
             world.programs.push(Program {
                 command: program.command.clone(),
                 count: hosts.len() as u32,
@@ -248,9 +217,80 @@ impl Plan {
                 "a world has at most {MAX_RANKS} ranks"
             );
         }
-        world.universe_size = world.universe_size.max(world.hosts.len() as u32);
+        let given = self.options.usize.and_then(|size| size.0);
+        world.universe_size = given
+            .unwrap_or(world.universe_size)
+            .max(world.hosts.len() as u32);
         Ok(world)
     }
+}
+
+/// Gathers the parameters, with those that options stand for.
+fn launch(options: &Options) -> Result<Launch> {
+    let given = options
+        .mca
+        .chunks_exact(2)
+        .map(|pair| (&*pair[0], &*pair[1]));
+    let explain = options.explain.then_some(("bml_base_explain", "1"));
+    let agent = (options.launcher_exec.as_deref()).map(|agent| (params::AGENT.name, agent));
+    let redirect = (options.no_redirect).then_some((params::REDIRECT.name, "false"));
+    let is_choice = |word: &str| word.contains("btl_tcp_if_");
+    let is_chosen = options.mca.iter().any(|word| is_choice(word))
+        || env::vars_os().any(|(name, _)| is_choice(&name.to_string_lossy()));
+    let usual = foreign::variable(&["HYDRA_IFACE", "I_MPI_HYDRA_IFACE"]);
+    let usual = usual.filter(|_| !is_chosen).map(|(_, name)| name);
+    let interface = (options.iface.as_deref().or(usual.as_deref()).into_iter())
+        .flat_map(|name| [("btl_tcp_if_include", name), ("btl_tcp_if_exclude", "")]);
+    Ok(Launch::new(
+        given
+            .chain(explain)
+            .chain(redirect)
+            .chain(agent)
+            .chain(interface),
+        &options.tune,
+    )?)
+}
+
+/// Finds each program's hosts. One that names none shares the first program's.
+fn pool(
+    programs: Vec<cli::Program>,
+    allocation: Option<&scheduler::Allocation>,
+    mapping: &mut Mapping,
+    cluster: &mut Cluster,
+    registry: &mut Registry,
+) -> Result<Vec<Pooled>> {
+    let (mentions, is_allocation) = match (
+        &mapping.host_file,
+        host_sources::named(&programs[0], allocation)?,
+    ) {
+        (Some(path), _) => (hosts::read_mentions(path)?, false),
+        (None, Some(mentions)) => (mentions, false),
+        (None, None) => match host_sources::implied(allocation, registry)? {
+            Some(found) => found,
+            None => (
+                hosts::parse_list("localhost:*")?
+                    .into_iter()
+                    .map(Mention::from)
+                    .collect(),
+                false,
+            ),
+        },
+    };
+    if mapping.policy.per_unit.is_none() {
+        let usual = foreign::ranks_per_host(is_allocation);
+        mapping.policy.per_host = mapping.policy.per_host.or(usual);
+    }
+    let ranks = mapping.read_rank_file(&host_sources::distinct(&mentions), registry)?;
+    let first = cluster.pool(ranks.as_ref().unwrap_or(&mentions))?;
+    let pooled = programs.into_iter().enumerate().map(|(index, program)| {
+        let own = (index > 0 && ranks.is_none()).then(|| host_sources::named(&program, allocation));
+        let own = own
+            .transpose()?
+            .flatten()
+            .map(|mentions| cluster.pool(&mentions));
+        Ok((program, own.transpose()?.unwrap_or(first.clone())))
+    });
+    pooled.collect()
 }
 
 /// Prefers the name by which the user came here, which other hosts are likelier to share.
@@ -265,28 +305,18 @@ fn working_directory() -> PathBuf {
 }
 
 fn timeout(options: &Options) -> Result<Option<Duration>> {
-    let timeout = match (options.timeout, env::var("MPIEXEC_TIMEOUT")) {
-        (None, Ok(text)) if !text.is_empty() && text != "-1" => Some(
-            values::seconds(&text).map_err(|cause| anyhow!("MPIEXEC_TIMEOUT={text}: {cause}"))?,
-        ),
+    let names = [
+        "MPIEXEC_TIMEOUT",
+        "I_MPI_JOB_TIMEOUT",
+        "I_MPI_MPIEXEC_TIMEOUT",
+    ];
+    let timeout = match (options.timeout, foreign::variable(&names)) {
+        (None, Some((name, text))) if text != "-1" => {
+            Some(values::seconds(&text).map_err(|cause| anyhow!("{name}={text}: {cause}"))?)
+        }
         (given, _) => given,
     };
     Ok(timeout.filter(|timeout| !timeout.is_zero()))
-}
-
-/// Open MPI has more policies, and a site's file that names one must not stop every job.
-fn default_policy<T: FromStr<Err: Display>>(
-    parameter: Declaration,
-    registry: &mut Registry,
-) -> Result<Option<T>> {
-    let text = registry.register(parameter)?.to_string();
-    let parsed = (!text.is_empty()).then(|| text.parse::<T>()).transpose();
-    parsed.or_else(|cause| {
-        let error = registry.invalid(parameter.name, cause.to_string());
-        ensure!(!registry.is_strict(), error);
-        eprintln!("mpirun: warning: ignoring {error}");
-        Ok(None)
-    })
 }
 
 fn on_deadlock(registry: &mut Registry) -> Result<OnDeadlock> {
@@ -300,7 +330,7 @@ fn on_deadlock(registry: &mut Registry) -> Result<OnDeadlock> {
     }
 }
 
-fn at_least(least: i64, parameter: Declaration, registry: &mut Registry) -> Result<u64> {
+pub(super) fn at_least(least: i64, parameter: Declaration, registry: &mut Registry) -> Result<u64> {
     const MOST: i64 = 1_000_000;
     let name = parameter.name;
     match registry.register(parameter)? {
@@ -309,43 +339,4 @@ fn at_least(least: i64, parameter: Declaration, registry: &mut Registry) -> Resu
             .invalid(name, format!("it must be from {least} to {MOST}"))
             .into()),
     }
-}
-
-fn remote_settings(
-    options: &Options,
-    launcher: Launcher,
-    registry: &mut Registry,
-) -> Result<RemoteSettings> {
-    let mut words = |parameter: Declaration| -> Result<Vec<String>> {
-        let name = parameter.name;
-        let words = shlex::split(&registry.register(parameter)?.to_string());
-        Ok(words.ok_or_else(|| registry.invalid(name, "a quote is not closed"))?)
-    };
-    // Open MPI's value lists alternatives, as in "ssh : rsh".
-    let mut agent: Vec<_> = words(params::AGENT)?
-        .into_iter()
-        .take_while(|word| word != ":")
-        .collect();
-    ensure!(
-        !agent.is_empty(),
-        "{} is empty; name a command such as ssh",
-        params::AGENT.name
-    );
-    agent.extend(words(params::AGENT_ARGUMENTS)?);
-    let executable = match &options.prefix {
-        Some(prefix) => prefix.join("bin/mpirun"),
-        None => env::current_exe().context("cannot find mpirun's own file; give --prefix")?,
-    };
-    let is_flat = registry.register(params::NO_TREE)? == Value::Bool(true);
-    let radix = at_least(1, params::RADIX, registry)? as usize;
-    Ok(RemoteSettings {
-        agent: (launcher == Launcher::Ssh).then_some(agent),
-        executable: executable
-            .to_str()
-            .with_context(|| format!("{executable:?} is not UTF-8"))?
-            .to_owned(),
-        radix: if is_flat { usize::MAX } else { radix },
-        start_timeout: Duration::from_secs(at_least(1, params::START_TIMEOUT, registry)?),
-        link_timeout: Duration::from_secs(at_least(1, params::LINK_TIMEOUT, registry)?),
-    })
 }

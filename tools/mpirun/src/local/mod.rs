@@ -11,6 +11,7 @@ mod process;
 pub mod reaper;
 mod start;
 mod sweeper;
+mod topology;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -130,9 +131,9 @@ impl Local {
 
     pub fn obey(&mut self, order: Order) {
         match order {
-            Order::Count(unit) => {
-                let (host, count) = (self.host, binding::count(unit));
-                self.reports.push(Report::Counted { host, count });
+            Order::Count { units, within } => {
+                let (host, counts) = (self.host, binding::count(units, within.as_ref()));
+                self.reports.push(Report::Counted { host, counts });
             }
             Order::Start(world) if self.phase == Phase::Running => self.start(world),
             Order::Release { world, values } => self.release(world, values),

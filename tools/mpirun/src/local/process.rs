@@ -13,11 +13,10 @@ use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{AccessFlags, Pid, access};
 use trunkline_bootstrap::{
-    F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE, limits,
+    CpuMask, F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE, limits,
 };
 
 use super::sweeper::{MARKS_VARIABLE, Sweeper};
@@ -269,7 +268,7 @@ impl Spawner {
 
         set_or_remove(&mut command, &recipe.search_paths);
 
-        let mask = plan.cpus.map(cpu_set).transpose()?;
+        let mask = plan.cpus.map(|cpus| CpuMask::of(cpus.iter().copied()));
         let (soft, hard) = self.limits;
         let prepare = move || {
             signals::prepare_child()?;
@@ -278,7 +277,7 @@ impl Spawner {
             setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
             if let Some(mask) = &mask {
                 // Some sandboxes forbid it, and an unbound rank still works.
-                let _ = sched_setaffinity(Pid::from_raw(0), mask);
+                let _ = mask.apply();
             }
             Ok(())
         };
@@ -300,10 +299,4 @@ fn out_of_the_way(fd: impl AsFd) -> nix::Result<OwnedFd> {
     let copy = fcntl(fd, FcntlArg::F_DUPFD_CLOEXEC(10))?;
     // SAFETY: the descriptor is new, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(copy) })
-}
-
-fn cpu_set(cpus: &[usize]) -> nix::Result<CpuSet> {
-    let mut set = CpuSet::new();
-    cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
-    Ok(set)
 }

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
+use std::net::{SocketAddr, ToSocketAddrs};
 
 use anyhow::Context;
-use trunkline_bootstrap::{ADDRESS_VARIABLE, SOCKET_VARIABLE, host_name, ranges};
+use trunkline_bootstrap::{ADDRESS_VARIABLE, SOCKET_VARIABLE, host_name};
 
 use super::foreign::Suspect;
 use super::output::Holding;
 use super::process::{Plan, Recipe};
-use super::{Local, Rank, binding, input, pmi};
+use super::{Local, Rank, binding, input, pmi, topology};
 use crate::protocol::{Failure, RankId, Report, Stream, World};
 
 /// Tells ranks how many CPUs they share, which their own masks no longer show.
@@ -43,11 +44,25 @@ impl Local {
 
     fn start_ranks(&mut self, world: &World, ranks: &[u32]) -> Result<(), Failure> {
         self.spawner.check_room(self.ranks.len() + ranks.len())?;
-        let masks = binding::assign(world.binding, ranks.len());
-        let shared_cpus = match &masks {
-            Some(masks) => masks.iter().flatten().collect::<BTreeSet<_>>().len(),
-            None => binding::allowed().len(),
+        let settings = world
+            .host_settings
+            .get(&self.host)
+            .cloned()
+            .unwrap_or_default();
+        let mut binding = world.binding.clone();
+        binding.rule = settings.rule.unwrap_or(binding.rule);
+        let masks = binding::assign(&binding, ranks)?;
+        let shared_cpus = match masks.contains(&None) {
+            false => masks
+                .iter()
+                .flatten()
+                .flatten()
+                .collect::<BTreeSet<_>>()
+                .len(),
+            true => topology::allowed().len(),
         };
+        let interface = settings.interface.as_deref().map(interface_variables);
+        let interface = interface.transpose()?;
         let mut recipe = None;
         for (local_rank, &rank) in ranks.iter().enumerate() {
             let id = RankId {
@@ -67,11 +82,12 @@ impl Local {
                         .1
                 }
             };
-            let cpus = masks.as_ref().map(|masks| masks[local_rank].as_slice());
+            let cpus = masks[local_rank].as_deref();
             if world.report_bindings {
                 self.reports.push(Report::Note(describe_binding(id, cpus)));
             }
             let mut variables = place_variables(world, rank, local_rank, ranks.len());
+            variables.extend(interface.iter().flatten().cloned());
             // An enclosing job's figure is not the caller's choice.
             if env::var_os(LOCAL_CPUS).is_none() || env::var_os(SOCKET_VARIABLE).is_some() {
                 variables.push((LOCAL_CPUS, shared_cpus.to_string().into()));
@@ -152,13 +168,25 @@ fn place_variables(
         .into()
 }
 
+/// Confines TCP traffic to the addresses of `name`, as this host resolves it.
+fn interface_variables(name: &str) -> anyhow::Result<[(&'static str, OsString); 2]> {
+    let addresses = (name, 0).to_socket_addrs().with_context(|| {
+        format!("ifhn={name} in the host file has no address; write a name or address of this host")
+    })?;
+    let subnet = |it: SocketAddr| format!("{}/{}", it.ip(), if it.is_ipv4() { 32 } else { 128 });
+    let subnets: Vec<_> = addresses.map(subnet).collect();
+    Ok([
+        ("TRUNKLINE_MCA_btl_tcp_if_include", subnets.join(",").into()),
+        ("TRUNKLINE_MCA_btl_tcp_if_exclude", OsString::new()),
+    ])
+}
+
 fn describe_binding(id: RankId, cpus: Option<&[usize]>) -> String {
-    let list = |cpus: &[usize]| ranges::format(cpus.iter().map(|&cpu| cpu as u32..cpu as u32 + 1));
     match cpus {
         Some(cpus) => format!(
             "rank {id} on {} is bound to CPUs {}",
             host_name(),
-            list(cpus)
+            topology::format(cpus)
         ),
         None => format!("rank {id} on {} is not bound", host_name()),
     }

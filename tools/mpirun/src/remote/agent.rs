@@ -1,8 +1,8 @@
-//! Running ssh or srun, and listening for the greetings of the daemons that it starts.
+//! Running ssh or a scheduler's command, and listening for the greetings of the daemons that it starts.
 
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
@@ -14,9 +14,10 @@ use trunkline_bootstrap::LAUNCHER_VARIABLES;
 
 use super::DAEMON_FLAG;
 use super::greeting::{Greeting, VERSION};
+use super::greeting_file::Follower;
 use super::secure::PublicKey;
 use crate::mailbox::lock;
-use crate::protocol::{RemoteHost, RemoteSettings};
+use crate::protocol::{Agent, RemoteHost, RemoteSettings};
 use crate::resources::{spawn_thread, with_limit};
 use crate::{signals, slurm};
 
@@ -27,21 +28,29 @@ const MAX_TRANSCRIPT: usize = 4096;
 pub struct Expected {
     greeting: Receiver<Greeting>,
     agent: String,
+    /// What to check if the agent fails.
+    advice: String,
+    greeting_file: Option<PathBuf>,
     transcript: Arc<Mutex<String>>,
 }
 
-/// Starts daemons on `hosts`: one host for ssh, and for srun any number of one `component`.
+/// Starts daemons on `hosts`: one host, or for srun any number of one `component`.
 pub fn start(
     hosts: &[RemoteHost],
     component: Option<usize>,
     settings: &RemoteSettings,
     key: &PublicKey,
+    greeting_file: Option<&Path>,
 ) -> Result<(Pid, Vec<Expected>)> {
     let daemon = [&settings.executable, DAEMON_FLAG, &hex::encode(key)];
     let mut command = match &settings.agent {
-        Some(agent) => ssh(agent, &hosts[0].name, &daemon)?,
-        None => srun(hosts, component, &daemon),
+        Agent::Shell(agent) => ssh(agent, &hosts[0].name, &daemon)?,
+        Agent::Slurm => srun(hosts, component, &daemon),
+        Agent::TaskManager { command, .. } => {
+            task_manager(command, &hosts[0].name, greeting_file, &daemon)
+        }
     };
+    let advice = advice(&settings.agent, command.get_program().as_ref());
     for name in LAUNCHER_VARIABLES {
         command.env_remove(name);
     }
@@ -64,19 +73,29 @@ pub fn start(
         waiting: names.zip(senders).collect(),
         transcript: transcript.clone(),
     };
-    // Waiting daemons learn of a failure when both threads are done, so the transcript is whole.
+    // Waiting daemons learn of a failure when all threads are done, so the transcript is whole.
     let listener = Arc::new(listener);
     let outputs: [Option<Box<dyn Read + Send>>; 2] = [
         child.stdout.take().map(|pipe| Box::new(pipe) as _),
         child.stderr.take().map(|pipe| Box::new(pipe) as _),
     ];
+    let running = Arc::new(());
     for pipe in outputs.into_iter().flatten() {
-        let listener = listener.clone();
-        spawn_thread(move || listener.read(pipe))?;
+        let (listener, running) = (listener.clone(), running.clone());
+        spawn_thread(move || {
+            listener.read(pipe);
+            drop(running);
+        })?;
+    }
+    if let Some(path) = greeting_file {
+        let follower = Follower::new(path, &running);
+        spawn_thread(move || listener.read(follower))?;
     }
     let expect = |greeting| Expected {
         greeting,
         agent: agent.clone(),
+        advice: advice.clone(),
+        greeting_file: greeting_file.map(Path::to_owned),
         transcript: transcript.clone(),
     };
     Ok((
@@ -97,6 +116,28 @@ fn ssh(agent: &[String], host: &str, daemon: &[&str]) -> Result<Command> {
         command.arg(&*shlex::try_quote(word)?);
     }
     Ok(command)
+}
+
+fn task_manager(agent: &[String], host: &str, file: Option<&Path>, daemon: &[&str]) -> Command {
+    let mut command = Command::new(&agent[0]);
+    command.args(&agent[1..]).arg(host).args(daemon).args(file);
+    // Ctrl-C is ours to handle.
+    command.process_group(0);
+    command
+}
+
+fn advice(agent: &Agent, program: &Path) -> String {
+    const INSTEAD: &str = "(or give --launcher ssh)";
+    match agent {
+        Agent::TaskManager { folder, .. } => format!(
+            "the host is the job's {INSTEAD}, that it shares {folder:?} (or set plm_tm_shared_dir)"
+        ),
+        _ if program.ends_with("qrsh") => {
+            format!("the parallel environment has control_slaves TRUE {INSTEAD}")
+        }
+        _ if program.ends_with("blaunch") => format!("the host is the job's {INSTEAD}"),
+        _ => "it reaches the host without a password".to_owned(),
+    }
 }
 
 fn srun(hosts: &[RemoteHost], component: Option<usize>, daemon: &[&str]) -> Command {
@@ -177,7 +218,10 @@ impl Expected {
     pub fn greeting(&self, patience: Duration) -> Result<Greeting> {
         let started = Instant::now();
         let outcome = self.greeting.recv_timeout(patience);
-        let (agent, transcript) = (&self.agent, self.transcript());
+        if let Some(path) = &self.greeting_file {
+            let _ = std::fs::remove_file(path);
+        }
+        let (agent, advice, transcript) = (&self.agent, &self.advice, self.transcript());
         let greeting = match outcome {
             Ok(greeting) => greeting,
             Err(RecvTimeoutError::Timeout) => bail!(
@@ -185,7 +229,7 @@ impl Expected {
                 started.elapsed().as_secs()
             ),
             Err(RecvTimeoutError::Disconnected) => bail!(
-                "{agent} failed; check that it reaches the host without a password, and that \
+                "{agent} failed; check that {advice}, and that \
                  Trunkline is installed there as it is here (or give --prefix){transcript}"
             ),
         };

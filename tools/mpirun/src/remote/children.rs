@@ -6,15 +6,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use nix::unistd::Pid;
+use tempfile::TempPath;
 use trunkline_bootstrap::host_name;
 
 use super::agent::{self, Expected};
 use super::dial::{Dialler, Unreachable};
+use super::greeting_file;
 use super::link::Link;
 use super::secure::Keys;
 use crate::local::reaper;
 use crate::mailbox::{Event, Mailbox};
-use crate::protocol::{Addressed, HostId, Order, RemoteHost, RemoteSettings, Report};
+use crate::protocol::{Addressed, Agent, HostId, Order, RemoteHost, RemoteSettings, Report};
 use crate::resources::{NO_THREAD, spawn_thread};
 use crate::slurm;
 
@@ -39,7 +41,7 @@ struct Batch<'a> {
 }
 
 fn batches<'a>(hosts: &'a [RemoteHost], settings: &RemoteSettings) -> Result<Vec<Batch<'a>>> {
-    if settings.agent.is_some() {
+    if settings.agent != Agent::Slurm {
         let subtree = |hosts: &'a [RemoteHost]| Batch {
             started: hosts[..1].to_vec(),
             below: &hosts[1..],
@@ -65,6 +67,8 @@ fn batches<'a>(hosts: &'a [RemoteHost], settings: &RemoteSettings) -> Result<Vec
 pub struct Children {
     children: BTreeMap<HostId, Child>,
     agents: HashSet<Pid>,
+    /// Kept here too, since the threads that wait for daemons do not end with the job.
+    greeting_files: Vec<TempPath>,
     mailbox: Mailbox,
 }
 
@@ -73,6 +77,7 @@ impl Children {
         Self {
             children: BTreeMap::new(),
             agents: HashSet::new(),
+            greeting_files: Vec::new(),
             mailbox,
         }
     }
@@ -96,7 +101,12 @@ impl Children {
             component,
         } in batches(hosts, settings)?
         {
-            let (agent, expected) = agent::start(&started, component, settings, &keys.public)?;
+            if let Agent::TaskManager { folder, .. } = &settings.agent {
+                self.greeting_files.push(greeting_file::create(folder)?);
+            }
+            let file = self.greeting_files.last().map(|file| &**file);
+            let (agent, expected) =
+                agent::start(&started, component, settings, &keys.public, file)?;
             self.agents.insert(agent);
             for (host, expected) in started.iter().zip(expected) {
                 let link = Link::default();
