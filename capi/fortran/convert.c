@@ -83,7 +83,7 @@ char **c_strings(const char *array, size_t length, int step, int count)
 
 char **c_arguments(const char *array, size_t length, int step)
 {
-    if (IS(array, mpiprivc_, argv_null))
+    if (is_argv_null(array))
         return MPI_ARGV_NULL;
     int count = 0;
     while (trimmed_length(array + count * length * step, length) > 0)
@@ -93,7 +93,7 @@ char **c_arguments(const char *array, size_t length, int step)
 
 char ***c_argument_lists(const char *array, size_t length, int count)
 {
-    if (IS(array, mpiprivc_, argvs_null) || count < 0)
+    if (is_argvs_null(array) || count < 0)
         return MPI_ARGVS_NULL;
     char ***lists = allocate(count + 1, sizeof *lists);
     for (int i = 0; i < count; i++)
@@ -110,15 +110,21 @@ void fortran_string(char *text, size_t length, const char *source)
     memset(text + used, ' ', length - used);
 }
 
+/* In MPICH's ABI each predefined key is odd in C, and the next even number in Fortran. */
+#ifdef OPEN_MPI
+enum { FORTRAN_KEY_OFFSET = 0 };
+#else
+enum { FORTRAN_KEY_OFFSET = 1 };
+#endif
+
 static int is_predefined(MPI_Fint keyval)
 {
-    return keyval >= MPI_TAG_UB && keyval <= MPI_WIN_MODEL + 1;
+    return keyval >= MPI_TAG_UB && keyval <= MPI_WIN_MODEL + FORTRAN_KEY_OFFSET;
 }
 
-/* Each predefined key is odd in C, and the next even number in Fortran. */
 int c_keyval(MPI_Fint keyval)
 {
-    return is_predefined(keyval) ? (keyval - 1) | 1 : keyval;
+    return is_predefined(keyval) ? (keyval - FORTRAN_KEY_OFFSET) | FORTRAN_KEY_OFFSET : keyval;
 }
 
 /* In libmpi, which frees a value once no attribute holds its address: see src/cells.rs. */

@@ -7,13 +7,18 @@
 #include "mpi.h"
 #include "sentinels.h"
 
-/* Makes `name` a second name of the wrapper p`name`, which a profiler may replace. */
-#define PROFILED(name) extern __typeof__(p##name) name __attribute__((weak, alias("p" #name)))
-/* Makes `name` a second name of the wrapper `same`. */
-#define ALSO(name, same) extern __typeof__(same) name __attribute__((alias(#same)))
-
-/* MPI_CONVERSION_FN_NULL and its large form, which are known by their addresses. */
-void mpi_conversion_fn_null_(void), mpi_conversion_fn_null_c_(void);
+/* gfortran's table for a derived type of `size` bytes, with its initial value and its copying. */
+#define DERIVED_TYPE(module, name, hash, size)                                                \
+    const char module##__def_init_##name[size] = {0};                                         \
+    void module##__copy_##name(const void *from, void *to) { __builtin_memcpy(to, from, size); } \
+    struct type_table module##__vtab_##name = {hash, size, NULL, module##__def_init_##name,   \
+                                               module##__copy_##name}
+struct type_table {
+    int hash;
+    size_t size;
+    const void *parent, *initial;
+    void (*copy)(const void *from, void *to), (*finalize)(void), (*deallocate)(void);
+};
 
 /* In libmpi: see src/cells.rs. */
 bool MPIR_Is_fortran_attribute(int keyval, void *attribute);
@@ -55,7 +60,7 @@ char **c_arguments(const char *array, size_t length, int step);
 char ***c_argument_lists(const char *array, size_t length, int count);
 
 /* Copies `source` to `text` and pads it with blanks, unless it still starts with UNWRITTEN. */
-#define LONGEST_TEXT MPI_MAX_LIBRARY_VERSION_STRING
+#define LONGEST_TEXT 8192
 #define UNWRITTEN '\1'
 void fortran_string(char *text, size_t length, const char *source);
 
@@ -77,6 +82,8 @@ struct callbacks {
     bool has_default_integers;
 };
 void *keep_callbacks(struct callbacks callbacks);
+/* Whether `procedure` is MPI_CONVERSION_FN_NULL or its large form. */
+bool is_no_conversion(void *procedure);
 MPI_Comm_copy_attr_function call_copy_fn;
 MPI_Comm_delete_attr_function call_delete_fn;
 MPI_Grequest_query_function call_query_fn;

@@ -1,5 +1,7 @@
-/* The procedures that only Fortran has. */
+/* The procedures that only Fortran has. gen/src/fortran gives them further names. */
 #include "convert.h"
+
+#define ALSO(name, same) extern __typeof__(same) name __attribute__((alias(#same)))
 
 void mpi_comm_dup_fn_(MPI_Fint *object, MPI_Fint *keyval, void *extra_state, MPI_Aint *value,
                       MPI_Aint *copy, MPI_Fint *flag, MPI_Fint *ierror)
@@ -42,7 +44,6 @@ ALSO(mpi_win_null_delete_fn_, mpi_comm_null_delete_fn_);
 void mpi_f_sync_reg_(void *buffer)
 {
 }
-ALSO(mpi_f_sync_reg_f08ts_, mpi_f_sync_reg_);
 
 /* Never called: MPI_Register_datarep takes its address to mean no conversion. */
 void mpi_conversion_fn_null_(void)
@@ -50,24 +51,41 @@ void mpi_conversion_fn_null_(void)
 }
 ALSO(mpi_conversion_fn_null_c_, mpi_conversion_fn_null_);
 
-/* MPI_SIZEOF, under the names by which programs compiled with MPICH's module mpi call it. */
-#define SIZEOF(name, bytes)                              \
-    void name(void *x, MPI_Fint *size, MPI_Fint *ierror) \
-    {                                                    \
-        *size = bytes;                                   \
-        *ierror = MPI_SUCCESS;                           \
-    }
-#define SIZEOF_MPI(type, bytes)                        \
-    SIZEOF(__mpi_sizeofs_MOD_mpi_sizeof_##type, bytes) \
-    SIZEOF(__mpi_sizeofs_MOD_mpi_sizeof_##type##v, bytes)
+/* An executable that is not position-independent has an address of its own for each name. */
+bool is_no_conversion(void *procedure)
+{
+    extern void __mpi_f08_callbacks_MOD_mpi_conversion_fn_null(void),
+        __mpi_f08_callbacks_MOD_mpi_conversion_fn_null_c(void),
+        mpi_f08_callbacks_mp_mpi_conversion_fn_null_(void),
+        mpi_f08_callbacks_mp_mpi_conversion_fn_null_c_(void);
+    return procedure == mpi_conversion_fn_null_ || procedure == mpi_conversion_fn_null_c_ ||
+           procedure == __mpi_f08_callbacks_MOD_mpi_conversion_fn_null ||
+           procedure == __mpi_f08_callbacks_MOD_mpi_conversion_fn_null_c ||
+           procedure == mpi_f08_callbacks_mp_mpi_conversion_fn_null_ ||
+           procedure == mpi_f08_callbacks_mp_mpi_conversion_fn_null_c_;
+}
 
-SIZEOF_MPI(ch1, 1)
-SIZEOF_MPI(l4, 4)
-SIZEOF_MPI(i1, 1)
-SIZEOF_MPI(i2, 2)
-SIZEOF_MPI(i4, 4)
-SIZEOF_MPI(i8, 8)
-SIZEOF_MPI(r4, 4)
-SIZEOF_MPI(r8, 8)
-SIZEOF_MPI(cx8, 8)
-SIZEOF_MPI(cx16, 16)
+/* The operators == and /= of every type of handle. */
+MPI_Fint trunkline_same_(const MPI_Fint *a, const MPI_Fint *b)
+{
+    return *a == *b;
+}
+
+MPI_Fint trunkline_other_(const MPI_Fint *a, const MPI_Fint *b)
+{
+    return *a != *b;
+}
+
+/* MPI_SIZEOF, for the types of one size. */
+#define SIZEOF(bytes)                                                         \
+    void trunkline_size_##bytes##_(void *x, MPI_Fint *size, MPI_Fint *ierror) \
+    {                                                                         \
+        *size = bytes;                                                        \
+        report(MPI_SUCCESS, ierror);                                          \
+    }
+SIZEOF(1)
+SIZEOF(2)
+SIZEOF(4)
+SIZEOF(8)
+SIZEOF(16)
+SIZEOF(32)

@@ -28,27 +28,47 @@ static size_t element_size(const struct descriptor *array)
     return array->type == UNLIMITED_POLYMORPHIC ? (size_t)array->span : array->element_size;
 }
 
+static void read_section(const struct descriptor *array, struct section *section)
+{
+    section->base = array->base;
+    if (array->version != 0 && (array->version != 1 || array->type == 0)) {
+        const struct intel_descriptor *intel = (const void *)array;
+        section->element_size = intel->element_size;
+        section->rank = intel->rank < MAX_RANK ? intel->rank : MAX_RANK;
+        for (size_t i = 0; i < section->rank; i++) {
+            section->dimensions[i].count = intel->dimensions[i].count;
+            section->dimensions[i].step = intel->dimensions[i].step;
+        }
+        return;
+    }
+    section->element_size = element_size(array);
+    section->rank = array->rank;
+    for (int i = 0; i < array->rank; i++) {
+        section->dimensions[i].count = count_of(array, i);
+        section->dimensions[i].step = step_of(array, i);
+    }
+}
+
 bool irregular_array_has_gaps(const struct descriptor *array)
 {
-    ptrdiff_t size = element_size(array);
+    struct section section;
+    read_section(array, &section);
+    ptrdiff_t size = section.element_size;
     bool found = false;
-    for (int i = 0; i < array->rank; i++) {
-        found |= count_of(array, i) > 1 && step_of(array, i) != size;
-        size *= count_of(array, i);
+    for (size_t i = 0; i < section.rank; i++) {
+        found |= section.dimensions[i].count > 1 && section.dimensions[i].step != size;
+        size *= section.dimensions[i].count;
         if (size <= 0)
             return false;
     }
     /* The bounds of an array that is not allocated mean nothing. */
-    return found && array->base;
+    return found && section.base;
 }
 
 static struct section section_of(const struct descriptor *array)
 {
-    struct section section = {array->base, element_size(array), array->rank};
-    for (int i = 0; i < array->rank; i++) {
-        section.dimensions[i].count = count_of(array, i);
-        section.dimensions[i].step = step_of(array, i);
-    }
+    struct section section = {0};
+    read_section(array, &section);
     return section;
 }
 

@@ -22,6 +22,16 @@ struct descriptor {
     struct { ptrdiff_t stride, lower, upper; } dimensions[MAX_RANK];
 };
 
+/* Intel's compilers pass their own descriptor to the same procedures. Its first flag is always set,
+   and lies where gfortran has a version of 0, or of 1 together with a type. */
+struct intel_descriptor {
+    void *base;
+    size_t element_size;
+    ptrdiff_t offset;
+    size_t flags, rank, reserved;
+    struct { ptrdiff_t count, step, lower; } dimensions[MAX_RANK];
+};
+
 struct message {
     MPI_Count count;
     MPI_Datatype datatype;
@@ -49,6 +59,8 @@ static inline ptrdiff_t count_of(const struct descriptor *array, int dimension)
 bool irregular_array_has_gaps(const struct descriptor *array);
 __attribute__((always_inline)) static inline bool has_gaps(const struct descriptor *buffer)
 {
+    if (buffer->version)
+        return irregular_array_has_gaps(buffer);
     ptrdiff_t stride = 1;
     for (int i = 0; i < buffer->rank; stride *= count_of(buffer, i++))
         if (buffer->dimensions[i].stride != stride || buffer->span != buffer->element_size)

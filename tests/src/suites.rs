@@ -50,7 +50,7 @@ pub fn debian(name: &str, packages: &[&str]) -> Option<PathBuf> {
         let archives = folder.join("archives");
         fs::create_dir_all(archives.join("partial")).expect("cannot make a folder");
         let mut apt = Command::new("apt-get");
-        apt.args(["install", "--download-only", "--yes"]);
+        apt.args(["install", "--download-only", "--reinstall", "--yes"]);
         apt.args(["--no-install-recommends", "-oDebug::NoLocking=1"]);
         apt.arg(format!("-oDir::Cache::archives={}", archives.display()));
         download(apt.args(packages));

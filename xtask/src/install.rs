@@ -2,12 +2,15 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::thread;
 
 use anyhow::Result;
+use trunkline_capi_gen::Table;
 
 use crate::build::{Artifacts, Build, Package, Target, run};
 use crate::prefix::Prefix;
-use crate::{capi, redirect};
+use crate::workshop::{Workshop, join};
+use crate::{capi, fortran, redirect};
 
 /// The programs for `bin/`, each with the other names that it answers to.
 const PROGRAMS: [(&str, &[&str]); 3] = [
@@ -49,7 +52,12 @@ pub fn install(build: &Build, root: &Path) -> Result<()> {
         .map(|(package, _)| package.name.as_str())
         .chain([capi::PACKAGE])
         .collect();
-    let artifacts = build.packages(&packages)?;
+    let table = Table::load()?;
+    let workshop = Workshop::new(build, &table, &prefix)?;
+    let (artifacts, fortran_objects) = thread::scope(|scope| {
+        let objects = scope.spawn(|| fortran::compile(&workshop));
+        anyhow::Ok((build.packages(&packages)?, join(objects)?))
+    })?;
 
     install_programs(&artifacts, &prefix)?;
     for (_, Target { name, .. }) in plugins {
@@ -60,8 +68,9 @@ pub fn install(build: &Build, root: &Path) -> Result<()> {
     if plugin_headers.exists() {
         prefix.copy_tree(&plugin_headers, "include")?;
     }
-    capi::install(build, &artifacts, &prefix)?;
     redirect::install(build, &prefix)?;
+    capi::install(&workshop, &artifacts)?;
+    fortran::install(&workshop, &fortran_objects)?;
     install_pkg_config(&prefix)?;
     for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
         prefix.copy(

@@ -5,10 +5,12 @@
 mod build;
 mod capi;
 mod dist;
+mod fortran;
 mod install;
 mod prefix;
 mod redirect;
 mod test;
+mod workshop;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;

@@ -5,8 +5,8 @@ use std::fs;
 use anyhow::Result;
 
 use crate::build::{Build, run};
-use crate::capi::compiler;
 use crate::prefix::Prefix;
+use crate::workshop::compiler;
 
 pub fn install(build: &Build, prefix: &Prefix) -> Result<()> {
     let sources = build.root.join("tools/redirect");

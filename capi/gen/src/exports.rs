@@ -17,10 +17,11 @@ const MPICH_SYMBOLS: [&str; 8] = [
 /// The symbols of `c/open_mpi.c`.
 const OPEN_MPI_SYMBOLS: [&str; 3] = ["MPI_F*_STATUS*_IGNORE", "OMPI_C_MPI_*_FN", "mpi_fortran_*_"];
 
-/// The functions of `src/cells.rs` and `src/sections`, which the Fortran library calls.
-const FORTRAN_SUPPORT: [&str; 6] = [
-    "MPIR_Fortran_attribute",
-    "MPIR_Is_fortran_attribute",
+/// The functions of `src/cells.rs`, which the Fortran libraries call.
+const FORTRAN_ATTRIBUTES: [&str; 2] = ["MPIR_Fortran_attribute", "MPIR_Is_fortran_attribute"];
+
+/// Those of `src/sections`. Open MPI's `mpi_f08` passes no descriptors.
+const FORTRAN_SECTIONS: [&str; 4] = [
     "MPIR_Fortran_describe_section",
     "MPIR_Fortran_require_contiguous",
     "MPIR_Fortran_stage_section",
@@ -41,11 +42,11 @@ fn names(table: &Table, abi: Abi) -> impl Iterator<Item = String> {
 
 /// What the Fortran libraries of `abi` call, besides MPI's functions.
 fn fortran_support(table: &Table, abi: Abi) -> Vec<String> {
-    let support = FORTRAN_SUPPORT.map(str::to_owned).into_iter();
+    let support = FORTRAN_ATTRIBUTES.map(str::to_owned).into_iter();
     let entry_points =
         names(table, Abi::OpenMpiFortran).map(|it| entry_point(Abi::OpenMpiFortran, &it));
     match abi {
-        Abi::Mpich => support.collect(),
+        Abi::Mpich => support.chain(FORTRAN_SECTIONS.map(str::to_owned)).collect(),
         Abi::Standard => Vec::new(),
         Abi::OpenMpi | Abi::OpenMpiFortran => support.chain(entry_points).collect(),
     }

@@ -8,13 +8,6 @@ program use_mpi
   logical :: found
   character(4096) :: path
   external :: add_state, negate, integer_extent
-  interface
-    subroutine sizeof_in_mpich(x, size, ierror) bind(C, name='__mpi_sizeofs_MOD_mpi_sizeof_r8v')
-      use, intrinsic :: iso_c_binding
-      real(c_double) :: x(*)
-      integer(c_int) :: size, ierror
-    end subroutine
-  end interface
 
   call MPI_Init(ierror)
   call MPI_Comm_rank(MPI_COMM_WORLD, rank, ierror)
@@ -41,7 +34,7 @@ program use_mpi
   if (bytes /= 4 .or. ierror /= MPI_SUCCESS) error stop 4
   call MPI_Sizeof((1d0, 1d0), bytes, ierror)
   if (bytes /= 16) error stop 5
-  call sizeof_in_mpich([1d0], bytes, ierror)
+  call MPI_Sizeof([1d0], bytes, ierror)
   if (bytes /= 8) error stop 6
 
   ! Writing negates and reading does not.

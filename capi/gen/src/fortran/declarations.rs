@@ -5,7 +5,7 @@ use heck::ToUpperCamelCase;
 use super::buffers::{has_buffers, is_buffer, keeps_buffers};
 use super::{
     Style, f08_styles, functions, has_error_argument, has_large_integer, has_small_attributes,
-    is_omitted, is_small_address,
+    is_handle, is_omitted, is_small_address,
 };
 use crate::constants::Section;
 use crate::functions::Function;
@@ -88,14 +88,13 @@ fn for_each_handle(template: &str) -> String {
 
 fn constants(table: &Table, style: Style) -> String {
     let mut text = String::new();
-    for Section {
-        c_type,
-        title,
-        constants,
-    } in &table.sections
-    {
-        let is_handle =
-            HANDLES.contains(&c_type.trim_start_matches("MPI_").to_lowercase().as_str());
+    for section in &table.sections {
+        let Section {
+            c_type,
+            title,
+            constants,
+        } = section;
+        let is_handle = is_handle(section);
         if !is_handle && c_type != "int" && c_type != "MPI_Offset" {
             continue;
         }

@@ -1,17 +1,20 @@
-//! The Fortran bindings: C wrappers around `libmpi.so.12`, `mpif.h` and the two modules.
+//! The Fortran bindings: C wrappers around the C library, `mpif.h` and the two modules.
 //!
 //! A handle of `mpi_f08` is a structure of one integer, so all three interfaces can call the same
 //! wrappers, except where `mpi_f08` passes a buffer's descriptor (`buffers`).
 
 mod buffers;
 mod declarations;
+mod library;
+mod symbols;
 mod wrappers;
 
 pub use declarations::{include_file, modules};
-pub use wrappers::wrappers;
+pub use library::Library;
 
+use crate::constants::Section;
 use crate::functions::Function;
-use crate::kinds::Parameter;
+use crate::kinds::{HANDLES, Parameter};
 use crate::{Abi, Table};
 
 /// How a program reaches a procedure.
@@ -67,6 +70,11 @@ fn has_large_integer(function: &Function) -> bool {
 /// Whether Fortran lacks the parameter: its programs have no `argc` and `argv`.
 fn is_omitted(function: &Function, parameter: &Parameter) -> bool {
     function.name.starts_with("MPI_In") && ["argc", "argv"].contains(&parameter.name.as_str())
+}
+
+fn is_handle(section: &Section) -> bool {
+    let kind = section.c_type.trim_start_matches("MPI_").to_lowercase();
+    HANDLES.contains(&kind.as_str())
 }
 
 fn has_error_argument(function: &Function) -> bool {

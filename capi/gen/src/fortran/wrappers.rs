@@ -2,47 +2,14 @@
 
 use std::collections::HashMap;
 
-use super::buffers::{Passing, has_buffers, is_buffer, owner};
-use super::{
-    Style, f08_styles, functions, has_error_argument, has_small_attributes, is_omitted,
-    is_small_address,
-};
-use crate::Table;
+use super::buffers::{Passing, is_buffer, owner};
+use super::{Style, has_error_argument, has_small_attributes, is_omitted, is_small_address};
 use crate::functions::Function;
 use crate::kinds::{Mode, Parameter, Shape};
 
-/// The C source of the wrappers.
-pub fn wrappers(table: &Table) -> String {
-    let mut text = String::from("#include \"convert.h\"\n#include \"sections.h\"\n");
-    for function in functions(table) {
-        let first_name = function.name.to_lowercase();
-        let first = Wrapper::new(function, Style::Integers, false);
-        first.write(&mut text, &first_name);
-        // The standard gives the `TYPE(C_PTR)` form of these a linker name of its own.
-        if function.parameters().any(|each| each.name == "baseptr") {
-            write_alias(&mut text, &format!("{first_name}_cptr"), &first_name);
-        }
-        for &style in f08_styles(function) {
-            let name = style.name(function).to_lowercase();
-            match Wrapper::new(function, style, false) {
-                same if same == first => write_alias(&mut text, &name, &first_name),
-                other => other.write(&mut text, &name),
-            }
-            if has_buffers(function) {
-                Wrapper::new(function, style, true).write(&mut text, &(name + "ts"));
-            }
-        }
-    }
-    text
-}
-
-fn write_alias(text: &mut String, name: &str, same: &str) {
-    emit!(text, "ALSO(p{name}_, p{same}_);\nPROFILED({name}_);");
-}
-
 /// The pieces of one wrapper.
 #[derive(Default, PartialEq)]
-struct Wrapper {
+pub struct Wrapper {
     returns: String,
     parameters: Vec<String>,
     /// The lengths of strings, which Fortran passes after everything else.
@@ -58,7 +25,7 @@ struct Wrapper {
 }
 
 impl Wrapper {
-    fn new(function: &Function, style: Style, has_descriptors: bool) -> Self {
+    pub fn new(function: &Function, style: Style, has_descriptors: bool) -> Self {
         let (mut wrapper, mut arguments) = (Self::default(), Vec::new());
         for parameter in function.parameters() {
             let argument = if is_omitted(function, parameter) {
@@ -96,7 +63,8 @@ impl Wrapper {
         wrapper
     }
 
-    fn write(&self, text: &mut String, name: &str) {
+    /// Defines it under the profiling name of `name`.
+    pub fn write(&self, text: &mut String, name: &str) {
         let Self {
             returns,
             before,
@@ -106,10 +74,7 @@ impl Wrapper {
         } = self;
         let parameters = [&self.parameters[..], &self.lengths].concat();
         emit!(text, "\n{returns} p{name}_({})", parameters.join(", "));
-        emit!(
-            text,
-            "{{\n{before}    {call}\n{after}}}\nPROFILED({name}_);"
-        );
+        emit!(text, "{{\n{before}    {call}\n{after}}}");
     }
 
     fn declare(&mut self, name: &str, pointee: &str) {
@@ -120,7 +85,7 @@ impl Wrapper {
     fn convert_descriptor(&mut self, function: &Function, parameter: &Parameter) -> String {
         let name = &parameter.name;
         self.declare(name, "const struct descriptor");
-        let address = format!("c_buffer({name}->base)");
+        let address = c_buffer(function, &format!("{name}->base"));
         let site = format!(
             "&(struct site){{\"{}\", \"{name}\", {}}}",
             function.name,
@@ -203,7 +168,7 @@ impl Wrapper {
                 self.lengths.push(format!("size_t {name}_length"));
                 ("char", self.convert_text(parameter))
             }
-            "buffer" | "const_buffer" => ("void", format!("c_buffer({name})")),
+            "buffer" | "const_buffer" => ("void", c_buffer(function, name)),
             "status" | "const_status" | "statuses" => ("void", format!("c_statuses({name})")),
             "weights" | "weights_out" | "errcodes" => ("void", format!("c_integers({name})")),
             _ if is_small_address(function, parameter, style) => {
@@ -240,7 +205,7 @@ impl Wrapper {
                 let c = if style.is_large() { "_c" } else { "" };
                 (
                     "void",
-                    format!("{name} == mpi_conversion_fn_null{c}_ ? 0 : call_{name}{c}"),
+                    format!("is_no_conversion({name}) ? 0 : call_{name}{c}"),
                 )
             }
             _ if kind.ends_with("_copy_fn") => ("void", "call_copy_fn".to_owned()),
@@ -315,5 +280,13 @@ impl Wrapper {
             emit!(self.before, "    if (*{name} > 0) ++*{name};");
             emit!(self.regardless, "    if (*{name} > 0) --*{name};");
         }
+    }
+}
+
+/// Only the calls that attach a buffer take the time to look for `MPI_BUFFER_AUTOMATIC`.
+fn c_buffer(function: &Function, address: &str) -> String {
+    match function.name.contains("attach") {
+        true => format!("c_attached_buffer({address})"),
+        false => format!("c_buffer({address})"),
     }
 }
