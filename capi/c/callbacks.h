@@ -36,8 +36,6 @@ typedef int MPI_Datarep_conversion_function(void *memory, MPI_Datatype datatype,
 typedef int MPI_Datarep_conversion_function_c(void *memory, MPI_Datatype datatype, MPI_Count count,
                                               void *file, MPI_Offset position, void *extra_state);
 
-typedef int MPI_T_cb_safety;
-typedef int MPI_T_source_order;
 typedef void MPI_T_event_cb_function(MPI_T_event_instance event,
                                      MPI_T_event_registration registration,
                                      MPI_T_cb_safety safety, void *user_data);
@@ -46,3 +44,12 @@ typedef void MPI_T_event_free_cb_function(MPI_T_event_registration registration,
 typedef void MPI_T_event_dropped_cb_function(MPI_Count count, MPI_T_event_registration registration,
                                              int source_index, MPI_T_cb_safety safety,
                                              void *user_data);
+
+/* MPICH's callbacks with a state, which the destructor is given when it is no longer needed */
+typedef void MPIX_User_function_x(void *in, void *inout, MPI_Count count, MPI_Datatype datatype,
+                                  void *extra_state);
+typedef void MPIX_Comm_errhandler_function_x(MPI_Comm comm, int code, void *extra_state);
+typedef void MPIX_File_errhandler_function_x(MPI_File file, int code, void *extra_state);
+typedef void MPIX_Session_errhandler_function_x(MPI_Session session, int code, void *extra_state);
+typedef void MPIX_Win_errhandler_function_x(MPI_Win win, int code, void *extra_state);
+typedef void MPIX_Destructor_function(void *extra_state);

@@ -1,11 +1,21 @@
 /* The types of the MPICH ABI */
 typedef long MPI_Aint;
+/* C++ mangles the two spellings differently, and Debian's MPICH has the first. */
+#ifdef TRUNKLINE_LONG_OFFSETS
+typedef long MPI_Offset;
+typedef long MPI_Count;
+#else
 typedef long long MPI_Offset;
 typedef long long MPI_Count;
+#endif
 typedef int MPI_Fint;
 
 #define MPI_AINT_FMT_DEC_SPEC "%ld"
 #define MPI_AINT_FMT_HEX_SPEC "%lx"
+
+#define MPIX_GPU_SUPPORT_CUDA 0
+#define MPIX_GPU_SUPPORT_ZE 1
+#define MPIX_GPU_SUPPORT_HIP 2
 
 typedef int MPI_Comm;
 typedef int MPI_Datatype;

@@ -102,8 +102,16 @@ impl<T: Object> Table<T> {
 
     pub fn fill(&self, Reserved(handle): Reserved, object: T) {
         let slot = self.slots.get_or_grow((handle - Self::FIRST) as usize);
-        // Release pairs with the acquire in `find` and `take`.
+        // Release pairs with the acquire in `find` and `vacate`.
         slot.store(Box::into_raw(Box::new(object)), Ordering::Release);
+    }
+
+    /// Puts `object` behind a handle in the place of its present one.
+    pub fn replace(&self, handle: Arg, object: T) -> Result<()> {
+        let old = self.vacate(handle.word);
+        old.ok_or_else(|| invalid::<T>(handle))?;
+        self.fill(Reserved(handle.word), object);
+        Ok(())
     }
 
     pub fn remove(&self, handle: Arg) -> Result<T> {
@@ -111,9 +119,15 @@ impl<T: Object> Table<T> {
     }
 
     pub fn take(&self, handle: Word) -> Option<T> {
+        let object = self.vacate(handle)?;
+        lock(&self.vacancies).give_back((handle - Self::FIRST) as usize);
+        Some(object)
+    }
+
+    /// Takes the object, but keeps its handle from being given out again.
+    fn vacate(&self, handle: Word) -> Option<T> {
         // Acquire pairs with the release in `fill`.
         let object = NonNull::new(self.slot(handle)?.swap(ptr::null_mut(), Ordering::Acquire))?;
-        lock(&self.vacancies).give_back((handle - Self::FIRST) as usize);
         // SAFETY: the swap took over the slot's box.
         Some(*unsafe { Box::from_raw(object.as_ptr()) })
     }

@@ -9,6 +9,7 @@ mod bindings;
 mod calls;
 mod cells;
 mod codes;
+mod extra_state;
 mod handles;
 mod kinds;
 mod raise;

@@ -93,7 +93,9 @@ pub fn set_comm_handler(comm: &raw::Comm, handler: Errhandler) {
 
 /// Keeps the handler of a communicator that is being freed, for its pending requests.
 pub fn keep_handler(comm: &raw::Comm) {
-    lock(&FREED).insert(comm.id(), of_comm(comm));
+    let replaced = lock(&FREED).insert(comm.id(), of_comm(comm));
+    // This may run a program's destructor, so the lock is released first.
+    drop(replaced);
 }
 
 /// Runs the body of an entry point. A panic ends the process here, but an exception that a

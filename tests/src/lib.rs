@@ -27,6 +27,7 @@ mod process;
 mod programs;
 mod repository;
 pub mod suites;
+mod symbols;
 mod workspace;
 
 pub use collectives::check_collectives;
@@ -40,6 +41,7 @@ pub use prefix::{copy_prefix, prefix, tool};
 pub use process::{DEADLINE, Outcome, Running, have, run, run_within, wait_until};
 pub use programs::{compile, compile_with};
 pub use repository::Repository;
+pub use symbols::{Symbol, symbols};
 pub use workspace::{lock, root, scratch, setting, target};
 
 /// The values of `btl` under which everything must work on one host.

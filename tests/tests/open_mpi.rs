@@ -1,12 +1,11 @@
 //! `libmpi.so.40` agrees with Open MPI's headers and library, and runs what was built with them.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use trunkline_capi_gen::{Abi, Table, objects};
-use trunkline_tests::{Job, compile, prefix, root, run, scratch, suites};
+use trunkline_tests::{Job, compile, prefix, root, run, scratch, suites, symbols};
 
 /// Builds a C file in `folder` against Open MPI's own header and library.
 fn build(open_mpi: &Path, source: &Path, flags: &[&str], folder: &Path) -> PathBuf {
@@ -17,19 +16,6 @@ fn build(open_mpi: &Path, source: &Path, flags: &[&str], folder: &Path) -> PathB
     cc.arg("-Xlinker").arg("-rpath-link").arg("-Xlinker");
     run(cc.arg(libraries).arg("-o").arg(&program)).success();
     program
-}
-
-/// The size of each symbol that a prefix's `libmpi.so.40` defines.
-fn symbols(prefix: &Path) -> BTreeMap<String, usize> {
-    let library = prefix.join("lib").join(Abi::OpenMpi.soname());
-    let mut nm = Command::new("nm");
-    let listing = run(nm.args(["-D", "--defined-only", "-P", "-td"]).arg(library)).success();
-    let parse = |line: &str| {
-        let words: Vec<_> = line.split_whitespace().collect();
-        let size = words.get(3).map_or(0, |size| size.parse().unwrap());
-        (words[0].to_owned(), size)
-    };
-    listing.stdout.lines().map(parse).collect()
 }
 
 #[test]
@@ -72,7 +58,8 @@ fn the_library_has_open_mpis_functions_and_its_objects_at_their_size() {
     let Some(open_mpi) = suites::open_mpi() else {
         return;
     };
-    let (ours, theirs) = (symbols(prefix()), symbols(&open_mpi));
+    let library = Path::new("lib").join(Abi::OpenMpi.soname());
+    let [ours, theirs] = [prefix(), &open_mpi].map(|it| symbols(&it.join(&library)));
     let is_function = |name: &&String| {
         let is_c = name.chars().any(|letter| letter.is_ascii_lowercase());
         name.trim_start_matches('P').starts_with("MPI_") && is_c || name.starts_with("OMPI_C_")
@@ -83,8 +70,11 @@ fn the_library_has_open_mpis_functions_and_its_objects_at_their_size() {
     assert!(missing.is_empty(), "libmpi.so.40 lacks {missing:?}");
 
     for object in objects::all(&Table::load().unwrap()) {
-        let size = theirs.get(object.symbol).unwrap_or(&ours[object.symbol]);
-        assert_eq!(ours[object.symbol], *size, "{}", object.symbol);
+        let size = theirs
+            .get(object.symbol)
+            .unwrap_or(&ours[object.symbol])
+            .size;
+        assert_eq!(ours[object.symbol].size, size, "{}", object.symbol);
     }
 }
 

@@ -1,10 +1,10 @@
-//! The C libraries, and their headers.
+//! The C and C++ libraries, and their headers.
 
 use std::path::Path;
 use std::thread;
 
 use anyhow::Result;
-use trunkline_capi_gen::{Abi, exports, header, objects};
+use trunkline_capi_gen::{Abi, cxx, exports, header, objects};
 
 use crate::build::{Artifacts, run};
 use crate::workshop::{Workshop, join};
@@ -72,6 +72,25 @@ impl Workshop<'_> {
             "-lm",
         ]);
         run(&mut link)?;
-        self.install_library(abi.soname(), other_names(abi))
+        self.install_library(abi.soname(), other_names(abi))?;
+        cxx::soname(abi).map_or(Ok(()), |soname| self.install_cxx(abi, soname))
+    }
+
+    fn install_cxx(&self, abi: Abi, soname: &str) -> Result<()> {
+        let sources = cxx::sources(self.table, abi)?;
+        let [code, aliases, visibility] = ["c", "ld", "map"].map(|it| format!("{soname}.{it}"));
+        self.write(&code, &sources.code)?;
+        self.write(&aliases, &sources.aliases)?;
+        self.write(&visibility, cxx::VISIBILITY)?;
+
+        // The methods only pass arguments on, so optimising them would buy nothing for its time.
+        let mut link = self.linker(soname);
+        link.args(["-fPIC", "-fexceptions", "-I"]);
+        link.arg(self.sources.join("cxx"));
+        link.args([&code, &aliases, abi.soname(), "-Wl,-rpath,$ORIGIN"]);
+        // The C library keeps our error handler, even after a `dlclose`.
+        run(link.arg(format!("-Wl,--version-script={visibility},-z,nodelete")))?;
+        let debians_name = (abi == Abi::Mpich).then_some("libmpichcxx.so.12");
+        self.install_library(soname, debians_name.as_slice())
     }
 }

@@ -40,6 +40,14 @@ fn names(table: &Table, abi: Abi) -> impl Iterator<Item = String> {
         .map(|(name, _)| name)
 }
 
+/// Each name that `abi` exports with a profiling twin, and the function that it stands for.
+fn exported(table: &Table, abi: Abi) -> impl Iterator<Item = (String, String)> {
+    let aliases = (table.functions_of(abi))
+        .filter(move |_| abi != Abi::Standard)
+        .filter_map(|function| Some((function.alias.clone()?, function.name.clone())));
+    names(table, abi).map(|it| (it.clone(), it)).chain(aliases)
+}
+
 /// What the Fortran libraries of `abi` call, besides MPI's functions.
 fn fortran_support(table: &Table, abi: Abi) -> Vec<String> {
     let support = FORTRAN_ATTRIBUTES.map(str::to_owned).into_iter();
@@ -55,8 +63,8 @@ fn fortran_support(table: &Table, abi: Abi) -> Vec<String> {
 /// A linker script that gives each entry point its `MPI_` and `PMPI_` names.
 pub fn aliases(table: &Table, abi: Abi) -> String {
     let mut text = String::new();
-    for name in names(table, abi) {
-        let entry = entry_point(abi, &name);
+    for (name, function) in exported(table, abi) {
+        let entry = entry_point(abi, &function);
         emit!(
             text,
             "EXTERN({entry})\n{name} = {entry};\nP{name} = {entry};"
@@ -71,7 +79,7 @@ pub fn aliases(table: &Table, abi: Abi) -> String {
 /// A version script that hides everything else.
 pub fn visibility(table: &Table, abi: Abi) -> String {
     let mut text = String::from("{\n  global:\n");
-    for name in names(table, abi) {
+    for (name, _) in exported(table, abi) {
         emit!(text, "    {name}; P{name};");
     }
     let mut others = fortran_support(table, abi);

@@ -11,7 +11,7 @@ macro_rules! chapter_files {
     };
 }
 
-const CHAPTERS: [(&str, &str); 16] = chapter_files![
+const CHAPTERS: [(&str, &str); 17] = chapter_files![
     "environment",
     "point_to_point",
     "requests",
@@ -27,8 +27,12 @@ const CHAPTERS: [(&str, &str); 16] = chapter_files![
     "files",
     "tools",
     "interop",
-    "extensions"
+    "extensions",
+    "foreign"
 ];
+
+/// A row's name that starts with none of these gets `MPI_` before it.
+const FULL_NAMES: [&str; 3] = ["MPIX_", "MPIR_", "OMPI_"];
 
 /// One file of functions.
 pub struct Chapter {
@@ -83,9 +87,12 @@ pub struct Function {
     pub wants_call: bool,
     /// Whether C may pass further arguments.
     pub variadic: bool,
-    /// Whether the standard ABI lacks it.
-    is_legacy: bool,
-    open_mpi_only: bool,
+    /// Whether it is another library's extension, which only C has.
+    pub is_foreign: bool,
+    /// Another library's name for it.
+    pub alias: Option<String>,
+    /// The ABIs that its row names.
+    named: Vec<Abi>,
 }
 
 impl Function {
@@ -98,11 +105,9 @@ impl Function {
 
     /// Whether `abi` has it.
     pub fn is_in(&self, abi: Abi) -> bool {
-        match abi {
-            Abi::Mpich => !self.open_mpi_only,
-            Abi::Standard => !self.open_mpi_only && !self.is_legacy,
-            Abi::OpenMpi | Abi::OpenMpiFortran => true,
-        }
+        // Open MPI's library keeps the standard's removed functions, as MPICH's does.
+        let has_all = abi.library() == Abi::OpenMpi && !self.is_foreign;
+        has_all || self.named.is_empty() || self.named.contains(&abi)
     }
 
     /// Its C names, each with whether it is the large-count variant.
@@ -125,7 +130,7 @@ impl Function {
     fn parse(row: &str, kinds: &Kinds) -> Result<Function> {
         let (name, rest) = row.split_once('(').context("expected `(`")?;
         let (arguments, rest) = rest.split_once(')').context("expected `)`")?;
-        let prefix = if name.starts_with("MPIX_") {
+        let prefix = if FULL_NAMES.iter().any(|start| name.starts_with(start)) {
             ""
         } else {
             "MPI_"
@@ -153,6 +158,10 @@ impl Function {
                     let path = words.next().context("expected a path after `else`")?;
                     function.decline = Some(path.to_owned());
                 }
+                "alias" => {
+                    let name = words.next().context("expected a name after `alias`")?;
+                    function.alias = Some(name.to_owned());
+                }
                 "blames" => {
                     let name = words.next().context("expected a name after `blames`")?;
                     let exists = function.parameters().any(|each| each.name == name);
@@ -163,8 +172,8 @@ impl Function {
                 "collective" => function.form = Some(Form::Blocking),
                 "hot" => function.hot = true,
                 "refused" => function.refused = true,
-                "mpich" => function.is_legacy = true,
-                "openmpi" => function.open_mpi_only = true,
+                "mpich" => function.named.push(Abi::Mpich),
+                "openmpi" => function.named.push(Abi::OpenMpi),
                 "variadic" => function.variadic = true,
                 _ => bail!("unknown flag `{word}`"),
             }
@@ -176,6 +185,7 @@ impl Function {
     fn other_forms(&self, kinds: &Kinds) -> Result<[Function; 2]> {
         let derive = |name: String, form: Form, extra: &str| -> Result<Function> {
             let mut function = Function {
+                alias: (form == Form::Persistent).then(|| name.replace("MPI_", "MPIX_")),
                 name,
                 form: Some(form),
                 hot: false,
@@ -202,8 +212,9 @@ pub(crate) fn load(kinds: &Kinds) -> Result<Vec<Chapter>> {
     for (file, text) in CHAPTERS {
         let mut functions = Vec::new();
         for row in crate::rows(text) {
-            let function =
+            let mut function =
                 Function::parse(&row, kinds).with_context(|| format!("{file}.txt: {row}"))?;
+            function.is_foreign = file == "foreign";
             let others = function
                 .form
                 .map(|_| function.other_forms(kinds))

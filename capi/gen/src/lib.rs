@@ -14,6 +14,7 @@ macro_rules! emit {
 }
 
 pub mod constants;
+pub mod cxx;
 pub mod exports;
 pub mod fortran;
 pub mod functions;

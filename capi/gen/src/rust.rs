@@ -130,10 +130,9 @@ fn write_body(text: &mut String, function: &Function) {
     let words = join(function.parameters(), |each| each.name.clone());
     let owner = error_owner(function);
     match (&function.implementation, &function.returns) {
-        (None, _) => emit!(
-            text,
-            "    unsupported(call.abi, called, {owner}) as {returns}"
-        ),
+        (None, None) => emit!(text, "    unsupported(call.abi, called, {owner})"),
+        // The error code would pass for an answer.
+        (None, Some(_)) => emit!(text, "    unsupported(call.abi, called, {owner}); 0"),
         (Some(_), Some(_)) => emit!(text, "    {binding}(call, {words})"),
         (Some(_), None) => {
             emit!(

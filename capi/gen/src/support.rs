@@ -24,6 +24,15 @@ A function's large-count variant (`_c`) is supported whenever the function is.
 - `MPI_SIZEOF` in `mpif.h`.
 
 [Fortran](fortran.md) describes array sections and what else differs from C.
+
+The last chapter lists the extensions of MPICH, Intel MPI and Open MPI. Each links, for C only, from
+our library with the same ABI. The queries about GPUs answer no. A rank's death ends the job, so the
+calls of fault tolerance report no failed process. The persistent collectives also have their older
+names, such as `MPIX_Bcast_init`, and `MPI_Remove_error_*` are also called `MPIX_Delete_error_*`.
+
+Binaries that use the C++ classes (`MPI::`) of MPICH, Intel MPI or Open MPI run on
+`libmpicxx.so.12` and `libmpi_cxx.so.40`. Trunkline's own `mpi.h` does not declare those classes,
+which MPI 3.0 removed.
 ";
 
 /// The text of the page.
@@ -35,6 +44,7 @@ pub fn generate(table: &Table) -> String {
         let (supported, unsupported): (Vec<_>, Vec<_>) = chapter
             .functions
             .iter()
+            .filter(|function| !function.name.starts_with("MPIR_"))
             .partition(|function| function.implementation.is_some());
         emit!(
             text,

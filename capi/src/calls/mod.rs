@@ -14,6 +14,7 @@ pub mod datatypes;
 pub mod environment;
 pub mod errors;
 pub mod files;
+pub mod foreign;
 pub mod generalized;
 pub mod hints;
 pub mod interop;

@@ -5,11 +5,15 @@ use trunkline::raw::datatype::{Datatype, Op};
 
 use crate::abi::Word;
 use crate::argument::{Arg, Slot};
+use crate::extra_state::ExtraState;
 use crate::kinds::{self, Null, OPS, callback_handle};
 
 /// Both variants of `MPI_User_function`, in every ABI: the count and the handle are passed by
 /// address, and on a little-endian machine a narrow value starts where its wide form does.
 type UserFunction = unsafe extern "C" fn(*const u8, *mut u8, *mut Word, *mut Word);
+
+/// `MPIX_User_function_x`, whose handle travels in a register whatever its width.
+type FunctionWithState = unsafe extern "C" fn(*const u8, *mut u8, Word, Word, Word);
 
 pub fn create(function: Arg, commutative: bool) -> Result<Op> {
     let call = function.call;
@@ -31,6 +35,36 @@ pub fn create(function: Arg, commutative: bool) -> Result<Op> {
                 // SAFETY: the reducer supplies `count` elements of each operand.
                 unsafe { function(input, inout, &mut length, &mut handle) };
             }
+        },
+    ))
+}
+
+pub fn create_with_state(
+    function: Arg,
+    destructor: Arg,
+    commutative: bool,
+    state: Arg,
+) -> Result<Op> {
+    with_state(function, Some(destructor), commutative, state)
+}
+
+/// For Open MPI's `MPI::Op::Init`, which creates the operation before it gives the function.
+pub fn set_function(op: Arg, function: Arg, state: Arg) -> Result<()> {
+    let commutative = OPS.get(op)?.is_commutative();
+    OPS.replace(op, with_state(function, None, commutative, state)?)
+}
+
+fn with_state(function: Arg, destructor: Option<Arg>, commutative: bool, state: Arg) -> Result<Op> {
+    let abi = function.abi();
+    // SAFETY: by the contract of `Arg` this is an `MPIX_User_function_x`.
+    let function: FunctionWithState = unsafe { function.required_function() }?;
+    let state = ExtraState::new(state, destructor);
+    Ok(Op::user(
+        commutative,
+        move |input, inout, count, datatype: &Datatype| {
+            let handle = callback_handle(abi, datatype);
+            // SAFETY: the reducer supplies `count` elements of each operand.
+            unsafe { function(input, inout, count as Word, handle, state.word()) };
         },
     ))
 }

@@ -10,6 +10,7 @@ use crate::abi::{Abi, Constant, Word};
 use crate::addresses::HandleType;
 use crate::argument::{Arg, Input, Kind, Output};
 use crate::codes;
+use crate::extra_state::ExtraState;
 use crate::handles::{Table, invalid, lock};
 
 handle_kind!(
@@ -32,12 +33,17 @@ const PREDEFINED: [(Constant, raw::Errhandler); 3] = [
 pub struct Handler {
     abi: Abi,
     owners: HandleType,
-    /// It reads the object's handle from the low end of a word. It may throw, so it is called
-    /// with no lock held, when the failed call has nothing left to do.
-    function: unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...),
+    /// It may throw, so it is called with no lock held, when the failed call has nothing left to do.
+    function: Function,
     /// Its handle, and how many times the program has yet to free that. Objects that use the
     /// handler keep it alive without one.
     handle: Mutex<(Word, usize)>,
+}
+
+/// Each reads the object's handle from the low end of a word.
+enum Function {
+    Standard(unsafe extern "C-unwind" fn(*mut usize, *mut i32, ...)),
+    WithState(unsafe extern "C-unwind" fn(usize, i32, Word), ExtraState),
 }
 
 impl UserHandler for Handler {
@@ -59,19 +65,40 @@ impl Handler {
     pub fn call(&self, owner: usize, mut code: i32) -> i32 {
         let mut owner = self.abi.handle(self.owners, owner as Word) as usize;
         // SAFETY: the program gave the function as an error handler.
-        unsafe { (self.function)(&mut owner, &mut code) };
+        unsafe {
+            match &self.function {
+                Function::Standard(function) => function(&mut owner, &mut code),
+                Function::WithState(function, state) => function(owner, code, state.word()),
+            }
+        }
         code
     }
 
     /// A handler for objects of the kind `K`.
     pub fn create<K: Kind>(function: Arg) -> Result<raw::Errhandler> {
-        Ok(raw::Errhandler::User(Arc::new(Self {
-            abi: function.abi(),
+        // SAFETY: the handlers of all types of object have this signature.
+        let own = Function::Standard(unsafe { function.required_function() }?);
+        Ok(Self::around::<K>(function.abi(), own))
+    }
+
+    pub fn create_with_state<K: Kind>(
+        function: Arg,
+        destructor: Arg,
+        state: Arg,
+    ) -> Result<raw::Errhandler> {
+        // SAFETY: as in `create`.
+        let own = unsafe { function.required_function() }?;
+        let own = Function::WithState(own, ExtraState::new(state, Some(destructor)));
+        Ok(Self::around::<K>(function.abi(), own))
+    }
+
+    fn around<K: Kind>(abi: Abi, function: Function) -> raw::Errhandler {
+        raw::Errhandler::User(Arc::new(Self {
+            abi,
             owners: const { K::HANDLE.expect("only objects have handlers") },
-            // SAFETY: the handlers of all types of object have this signature.
-            function: unsafe { function.required_function() }?,
+            function,
             handle: Mutex::new((0, 0)),
-        })))
+        }))
     }
 
     /// Gives up one hold on a valid `handle`.

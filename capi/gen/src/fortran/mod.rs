@@ -49,6 +49,7 @@ fn functions(table: &Table) -> impl Iterator<Item = &Function> {
     const ONLY_C: [&str; 6] = ["MPI_T_", "_c2f", "_f2c", "_f082c", "_toint", "_fromint"];
     table
         .functions_of(Abi::Mpich)
+        .filter(|function| !function.is_foreign)
         .filter(|function| !ONLY_C.iter().any(|part| function.name.contains(part)))
 }
 
