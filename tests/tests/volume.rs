@@ -48,8 +48,15 @@ fn a_fast_sender_neither_swells_the_receiver_nor_holds_up_a_slow_one() {
 }
 
 #[test]
+fn a_wanted_message_brings_no_flood_with_it() {
+    for btl in TRANSPORTS {
+        assert_eq!(uneven("wanted", btl).success().stdout, "ok\n");
+    }
+}
+
+#[test]
 fn a_started_send_overcomes_a_flood_although_the_receiver_never_stalls() {
-    for (btl, case) in TRANSPORTS.into_iter().zip(["receive", "probe"]) {
+    for (btl, case) in (TRANSPORTS.into_iter().cycle()).zip(["receive", "probe", "duplicate"]) {
         assert_eq!(uneven(case, btl).success().stdout, "ok\n");
     }
 }

@@ -27,6 +27,8 @@ handle_kind!(
 );
 
 static REQUESTS: Table<Stored> = Table::new();
+/// Held to remove a request, and to take a hold on one that another thread may be removing.
+static REMOVAL: Guarded<()> = Guarded::new(());
 static MESSAGES: Table<raw::Message> = Table::new();
 
 const NUMBER_BITS: u32 = 18;
@@ -61,11 +63,23 @@ impl Stored {
         })
     }
 
+    /// `None` if the request has ended.
+    fn hold(handle: Word) -> Option<&'static Self> {
+        let more = |holds| (holds > 0).then_some(holds + 1);
+        let hold = |stored: &&Self| {
+            (stored
+                .holds
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, more))
+            .is_ok()
+        };
+        REMOVAL.with(|()| REQUESTS.find(handle).filter(hold))
+    }
+
     fn release(handle: Word) {
         // Pairs with itself in the other holders, whose uses of the entry then precede its removal.
         let was_last = |stored: &Self| stored.holds.fetch_sub(1, Ordering::AcqRel) == 1;
         if REQUESTS.find(handle).is_some_and(was_last) {
-            REQUESTS.take(handle);
+            drop(REMOVAL.with(|()| REQUESTS.take(handle)));
         }
     }
 }
@@ -139,10 +153,12 @@ impl Request {
 
     /// Lends a request that another thread may be completing. `body` must not use it up.
     pub fn share<R>(handle: Word, body: impl FnOnce(&mut raw::Request) -> R) -> R {
-        let Some(stored) = REQUESTS.find(handle).filter(|_| !is_plain(handle)) else {
+        if is_plain(handle) || handle == FROM_NOBODY {
             return Self::lend(handle, body).0;
+        }
+        let Some(stored) = Stored::hold(handle) else {
+            return body(&mut { raw::Request::NULL });
         };
-        stored.holds.fetch_add(1, Ordering::Relaxed);
         let result = match &stored.completer {
             Some(completer) => body(&mut raw::Request::new(completer.clone())),
             None => stored.request.with(body),

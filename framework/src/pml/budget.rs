@@ -167,23 +167,24 @@ impl Ob1 {
     /// `overseen` says that [`Self::end_standstill`] follows if the whole job comes to wait.
     #[cold]
     pub fn relieve_stall(&mut self, activity: Activity, overseen: bool) {
-        if let Activity::Blocked(topic) = activity {
-            let needed = self.patterns_of(topic);
-            if let Some(senders) = needed.into_iter().find_map(|it| self.all_held_back(it)) {
-                return self.double_allowances(&senders);
-            }
+        // Such a sender may still be doing something else, which only the overseer can rule out.
+        if !overseen && let Some(senders) = self.awaited_flooders(activity) {
+            return self.double_allowances(&senders);
         }
-        let held_back = self.held_back();
-        if self.core.budget.stalled < LONG_STALL || held_back.is_empty() {
+        if self.core.budget.stalled < LONG_STALL || self.held_back().is_empty() {
             return;
         }
-        let polls_flooder = matches!(activity, Activity::Unknown)
-            && (self.wanted().into_iter()).any(|it| self.all_held_back(it).is_some());
+        let awaits_flooder = match activity {
+            Activity::Blocked(_) => self.awaited_flooders(activity).is_some(),
+            Activity::Unknown => {
+                (self.wanted().into_iter()).any(|it| self.all_held_back(it).is_some())
+            }
+        };
         let Core {
             budget, arrivals, ..
         } = &mut self.core;
         // A long wait for a rank that computes looks the same, so it must cost little.
-        let pace = if polls_flooder || !overseen {
+        let pace = if awaits_flooder || !overseen {
             budget.loan
         } else {
             0
@@ -222,6 +223,14 @@ impl Ob1 {
         (budget.starved.iter().copied())
             .filter(|&peer| budget.holds_back(self.partners.get(peer)))
             .collect()
+    }
+
+    /// The held-back senders without which the program's only thread cannot go on.
+    fn awaited_flooders(&mut self, activity: Activity) -> Option<Vec<u32>> {
+        let Activity::Blocked(topic) = activity else {
+            return None;
+        };
+        (self.patterns_of(topic).into_iter()).find_map(|it| self.all_held_back(it))
     }
 
     /// The other processes that could send what `pattern` accepts, if all of them are held back.

@@ -52,15 +52,17 @@ pub(super) enum Kind {
     Want,
     /// Answers a `Want`: such a message is queued. Slot and high: the same pattern.
     Found,
+    /// Likewise, but the message was next, and has been sent without credit.
+    Passed,
 }
 
 impl Kind {
     #[inline]
     pub fn of(header: Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 15] = [
+        const ALL: [Kind; 16] = [
             Eager, Start, More, Clear, Done, Cancel, Cancelled, Credit, Receipt, Resend, Chunk,
-            Ack, Courtesy, Want, Found,
+            Ack, Courtesy, Want, Found, Passed,
         ];
         ALL.get((header.low & 0xf) as usize).copied()
     }

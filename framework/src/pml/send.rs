@@ -220,10 +220,8 @@ impl Core {
     /// Returns false if a link refused a frame. A lack of credit ends with a frame from the peer.
     fn push_backlog(&mut self, partner: &mut Partner) -> bool {
         while let Some(&send) = partner.backlog.front() {
-            if !self.sends[send as usize].announced && partner.credit <= 0 {
-                if partner.sought.is_some() {
-                    self.answer_wants(partner);
-                }
+            let is_held = !self.sends[send as usize].announced && partner.credit <= 0;
+            if is_held && !(partner.sought.is_some() && self.answer_wants(partner)) {
                 break;
             }
             if !self.push_message(partner, send) {

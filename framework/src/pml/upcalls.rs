@@ -116,6 +116,7 @@ impl Core {
             Kind::Courtesy => self.take_courtesy(partner, header),
             Kind::Want => self.take_want(partner, header),
             Kind::Found => Self::take_found(partner, header),
+            Kind::Passed => Self::take_passed(partner, header),
             Kind::Ack => self.take_ack(partner, header),
         }
         !self.agenda.chores.is_empty() || !partner.control.is_empty()

@@ -3,11 +3,12 @@
 //! The standard demands that a started send and a posted receive meet, however many messages lie
 //! between them. So a receiver that holds a sender back tells it what its receives and probes want,
 //! in `Want` frames. The sender answers `Found` once such a message is in its queue, and only then
-//! does it get more room. A grant of credit makes both sides forget.
+//! does it get more room. One at the front of the queue needs no room, and is just `Passed`.
+//! A grant of credit makes both sides forget.
 
 use super::frame::{self, Kind, pair};
 use super::partner::{Control, Partner};
-use super::{Core, Ob1, Pattern};
+use super::{Core, Envelope, Ob1, Pattern};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::mem;
 use std::time::Duration;
@@ -19,6 +20,10 @@ const DELAY: Duration = Duration::from_millis(10);
 const PAUSE_PER_REQUEST: Duration = Duration::from_nanos(200);
 /// How many different probes are remembered. A loop repeats its probes, so losing some is no harm.
 const PROBES: usize = 4096;
+
+/// How many wanted messages pass one by one. A sender with more is talking rather than flooding,
+/// and gets room, since each pass waits for a `Want`.
+const PASSES: u32 = 16;
 
 /// The receiver's side.
 pub(super) struct Wants {
@@ -40,8 +45,12 @@ pub(super) struct Starved {
 #[derive(Default)]
 pub(super) struct Sought {
     patterns: FxHashSet<Pattern>,
-    /// So many sends of the backlog are known to match none of them.
+    /// Those that have not been looked up in `queued` yet.
+    fresh: Vec<Pattern>,
+    /// All that accept one of the first `checked` sends of the backlog.
+    queued: FxHashSet<Pattern>,
     checked: usize,
+    passes: u32,
 }
 
 impl Wants {
@@ -80,6 +89,15 @@ fn pattern_of(header: Header) -> Pattern {
         context: frame::slot(header),
         key: header.high,
     }
+}
+
+fn patterns_accepting(envelope: Envelope) -> impl Iterator<Item = Pattern> {
+    Pattern::WILDCARDS
+        .into_iter()
+        .map(move |wildcards| Pattern {
+            context: envelope.context,
+            key: pair(envelope.source, envelope.tag as u32) | wildcards,
+        })
 }
 
 fn frame_of(kind: Kind, pattern: Pattern) -> Control {
@@ -127,8 +145,13 @@ impl Ob1 {
         let wanted = self.wanted();
         let Self { partners, core, .. } = self;
         for &pattern in &wanted {
-            let senders = core.matcher.senders(pattern).iter().map(|peer| peer.0);
-            let senders: Vec<u32> = senders.filter(|peer| overdue.contains(peer)).collect();
+            let senders: Vec<u32> = match core.matcher.senders(pattern) {
+                // Anybody may send on the context that well-known teams share.
+                [] => overdue.iter().copied().collect(),
+                known => (known.iter().map(|peer| peer.0))
+                    .filter(|peer| overdue.contains(peer))
+                    .collect(),
+            };
             for peer in senders {
                 core.tell_wanted(partners.get(peer), pattern);
             }
@@ -169,34 +192,70 @@ impl Core {
         }
     }
 
+    /// The same may be wanted again, and must then be told again.
+    pub(super) fn take_passed(partner: &mut Partner, header: Header) {
+        if let Some(starved) = &mut partner.starved {
+            starved.told.remove(&pattern_of(header));
+        }
+    }
+
     pub(super) fn take_want(&mut self, partner: &mut Partner, header: Header) {
-        let sought = partner.sought.get_or_insert_default();
-        sought.patterns.insert(pattern_of(header));
-        sought.checked = 0;
+        let (sought, pattern) = (partner.sought.get_or_insert_default(), pattern_of(header));
+        if sought.patterns.insert(pattern) {
+            sought.fresh.push(pattern);
+        }
         if !partner.backlog.is_empty() {
             self.list_sending(partner);
         }
     }
 
-    /// Tells the receiver which of its wants the backlog can serve.
+    /// Tells the receiver which of its wants the backlog can serve. Returns whether the first send
+    /// may go without credit.
     #[cold]
-    pub(super) fn answer_wants(&mut self, partner: &mut Partner) {
+    pub(super) fn answer_wants(&mut self, partner: &mut Partner) -> bool {
         let Some(mut sought) = partner.sought.take() else {
-            return;
+            return false;
         };
-        while let Some(&send) = partner.backlog.get(sought.checked) {
-            let envelope = self.sends[send as usize].envelope;
-            for wildcards in Pattern::WILDCARDS {
-                let pattern = Pattern {
-                    context: envelope.context,
-                    key: pair(envelope.source, envelope.tag as u32) | wildcards,
-                };
-                if sought.patterns.remove(&pattern) {
-                    self.queue_control(partner, frame_of(Kind::Found, pattern));
-                }
-            }
-            sought.checked += 1;
+        let passes = self.pass_front(partner, &mut sought);
+        if !passes {
+            self.search_backlog(partner, &mut sought);
         }
         partner.sought = Some(sought);
+        passes
+    }
+
+    fn pass_front(&mut self, partner: &mut Partner, sought: &mut Sought) -> bool {
+        let Some(&front) = partner.backlog.front().filter(|_| sought.passes < PASSES) else {
+            return false;
+        };
+        let mut is_wanted = false;
+        for pattern in patterns_accepting(self.sends[front as usize].envelope) {
+            if sought.patterns.remove(&pattern) {
+                self.queue_control(partner, frame_of(Kind::Passed, pattern));
+                is_wanted = true;
+            }
+        }
+        if is_wanted {
+            (sought.passes, sought.checked) = (sought.passes + 1, 0);
+            sought.queued.clear();
+        }
+        is_wanted
+    }
+
+    /// Looks at each send and each want once.
+    fn search_backlog(&mut self, partner: &mut Partner, sought: &mut Sought) {
+        for &send in partner.backlog.range(sought.checked..) {
+            for pattern in patterns_accepting(self.sends[send as usize].envelope) {
+                if sought.queued.insert(pattern) && sought.patterns.contains(&pattern) {
+                    sought.fresh.push(pattern);
+                }
+            }
+        }
+        sought.checked = partner.backlog.len();
+        for pattern in sought.fresh.drain(..) {
+            if sought.queued.contains(&pattern) && sought.patterns.remove(&pattern) {
+                self.queue_control(partner, frame_of(Kind::Found, pattern));
+            }
+        }
     }
 }

@@ -4,7 +4,7 @@
 //! releases the lock. A message wakes it under any transport, even one that shares no memory.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use trunkline_framework::{ANY, drowsy, wait_at_most, wait_for};
@@ -19,6 +19,8 @@ use crate::raw::Result;
 /// How often a waiter looks once a rank has failed, when no receive from any rank can wake it.
 const NAP: Duration = Duration::from_millis(1);
 
+const SEVERAL: u64 = u32::MAX as u64;
+
 /// A rank's locks, at the start of shared memory. Zero is unlocked.
 ///
 /// A waiter writes `awaits` and `wanted` and then reads `epoch`; a holder does the reverse. All of
@@ -31,8 +33,9 @@ pub(super) struct Locks {
     wanted: AtomicBool,
     /// One more than the rank for whose lock this rank has enlisted.
     awaits: AtomicU32,
-    /// How many shared locks this rank holds or wants, if its death could leave survivors.
-    reads: AtomicU32,
+    /// The shared locks that this rank holds or wants, if its death could leave survivors. The lower
+    /// half counts them, and the upper one names their target or is `SEVERAL`.
+    reads: AtomicU64,
     pub updates: UpdateLock,
 }
 
@@ -43,6 +46,20 @@ impl Locks {
         self.awaits
             .compare_exchange(0, mark, SeqCst, Relaxed)
             .is_ok()
+    }
+
+    fn count_read(&self, target: usize, change: i32) {
+        let counted = |reads: u64| {
+            let is_alone = reads as u32 == 0 || reads >> 32 == target as u64;
+            let mark = if is_alone { target as u64 } else { SEVERAL };
+            Some(mark << 32 | u64::from((reads as u32).wrapping_add_signed(change)))
+        };
+        let _always = self.reads.fetch_update(SeqCst, SeqCst, counted);
+    }
+
+    fn may_be_reading(&self, target: usize) -> bool {
+        let reads = self.reads.load(SeqCst);
+        reads as u32 > 0 && [target as u64, SEVERAL].contains(&(reads >> 32))
     }
 
     /// Only one caller succeeds. Unless that is the waiter itself, it owes the waiter a message.
@@ -163,7 +180,7 @@ impl<'a> MappedLock<'a> {
     fn wait_after_failure(&self, waiter: Waiter) -> Result<()> {
         let has_failed = |rank| self.window.has_failed(rank);
         let is_failed_reader =
-            |&rank: &usize| self.memory.locks(rank).reads.load(SeqCst) > 0 && has_failed(rank);
+            |&rank: &usize| self.memory.locks(rank).may_be_reading(self.target) && has_failed(rank);
         while wait_at_most(NAP, || self.retry(waiter).then_some(())).is_none() {
             if let Some(fault) = self
                 .window
@@ -205,7 +222,7 @@ impl<'a> MappedLock<'a> {
     fn count_read(&self, change: i32) {
         if self.window.joins_jobs && self.kind == LockKind::Shared {
             let own = self.memory.locks(self.window.rank());
-            own.reads.fetch_add(change as u32, SeqCst);
+            own.count_read(self.target, change);
         }
     }
 
