@@ -93,4 +93,9 @@ MPI_Datarep_conversion_function call_read_conversion_fn, call_write_conversion_f
 MPI_Datarep_conversion_function_c call_read_conversion_fn_c, call_write_conversion_fn_c;
 MPI_Datarep_extent_function call_extent_fn;
 
+/* The operands of mpi_f08's MPI_User_function are TYPE(C_PTR), VALUE. Intel's compilers pass those
+   by reference. */
+int create_f08_op(void *procedure, int commute, MPI_Op *op);
+int create_f08_op_c(void *procedure, int commute, MPI_Op *op);
+
 #pragma GCC visibility pop

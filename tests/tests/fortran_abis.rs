@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use trunkline_tests::{Job, compile_with, have, prefix, root, run, scratch, suites};
+use trunkline_tests::{Job, compile_with, have, prefix, root, run, scratch, suites, symbols};
 
 const OPEN_MPI: [&str; 3] = [
     "libmpi_usempif08.so.40",
@@ -78,6 +78,14 @@ fn programs_built_with_mpichs_mpi_f08() {
 }
 
 #[test]
+fn calls_in_the_manner_of_intels_compilers() {
+    let flags = ["-l:libmpifort.so.12"];
+    let job = Job::new(compile_with("mpicc", "bindings/intel_fortran.c", &flags));
+    let outcome = job.ranks(2).run();
+    assert_eq!(outcome.quiet_success().stdout, "passed\n".repeat(2));
+}
+
+#[test]
 fn the_same_program_runs_with_our_own_module() {
     if have("gfortran") {
         let job = Job::new(compile_with("mpifort", "bindings/portable_f08.f90", &[]));
@@ -85,12 +93,6 @@ fn the_same_program_runs_with_our_own_module() {
         let outcome = job.args(["data"]).current_dir(&folder).ranks(2).run();
         assert_eq!(outcome.quiet_success().stdout, "passed\n".repeat(2));
     }
-}
-
-fn symbols(libraries: impl IntoIterator<Item = PathBuf>) -> BTreeSet<String> {
-    let mut nm = Command::new("nm");
-    let listing = run(nm.args(["-D", "--defined-only", "-j"]).args(libraries)).success();
-    listing.stdout.lines().map(str::to_owned).collect()
 }
 
 /// Whether compiling a standard program can give a reference to `symbol`.
@@ -122,8 +124,10 @@ fn the_libraries_have_every_procedure_and_constant_of_the_newest_releases() {
     };
     let one = ["libmpifort.so.12"];
     for (peer, libraries) in [(open_mpi, &OPEN_MPI[..]), (mpich, &one), (intel, &one)] {
-        let [theirs, ours] = [&peer, prefix()]
-            .map(|prefix| symbols(libraries.iter().map(|name| prefix.join("lib").join(name))));
+        let [theirs, ours]: [BTreeSet<String>; 2] = [&peer, prefix()].map(|prefix| {
+            let files = libraries.iter().map(|name| prefix.join("lib").join(name));
+            files.flat_map(|it| symbols(&it).into_keys()).collect()
+        });
         let missing: Vec<_> = theirs.difference(&ours).filter(is_for_programs).collect();
         assert!(theirs.len() > 3000 && missing.is_empty(), "{missing:?}");
     }

@@ -12,7 +12,7 @@ use trunkline_tests::{Job, Outcome, compile, prefix, run, scratch, wait_until};
 /// Three ranks of mixed traffic, each under a limit as `prlimit` takes it.
 fn limited(limit: &str) -> Job {
     let job = Job::new("prlimit").ranks(3).args([limit]);
-    job.args([compile("chaos/chaos.c")]).args(["1", "8"])
+    job.args([compile("chaos/chaos.c")]).args(["1", "8", "0"])
 }
 
 /// `mpirun` itself under a limit, which its ranks inherit.

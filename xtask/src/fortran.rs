@@ -80,7 +80,13 @@ fn compile_library(workshop: &Workshop, abi: Abi) -> Result<Vec<PathBuf>> {
     fs::write(folder.join("wrappers.c"), &library.source)?;
     fs::write(folder.join("aliases.ld"), &library.aliases)?;
 
-    let mut files = vec!["callbacks", "convert", "predefined", "sentinels"];
+    let mut files = vec![
+        "callbacks",
+        "convert",
+        "operations",
+        "predefined",
+        "sentinels",
+    ];
     files.extend((abi == Abi::Mpich).then_some("sections"));
     let sources = workshop.sources.join("fortran");
     let mut compile = compiler("CC", "cc");

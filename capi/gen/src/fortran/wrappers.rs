@@ -44,7 +44,11 @@ impl Wrapper {
             );
         }
         let suffix = if style.is_large() { "_c" } else { "" };
-        let call = format!("P{}{suffix}({})", function.name, arguments.join(", "));
+        let callee = match function.name.as_str() {
+            "MPI_Op_create" if style != Style::Integers => "create_f08_op".to_owned(),
+            name => format!("P{name}"),
+        };
+        let call = format!("{callee}{suffix}({})", arguments.join(", "));
         let returns = function.returns.as_ref();
         wrapper.returns = returns
             .map_or("void", |value| value.c_type(false))
