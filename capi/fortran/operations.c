@@ -6,10 +6,6 @@
 #include <link.h>
 #include <string.h>
 
-/* The header leaves out other libraries' extensions. */
-int PMPIX_Op_create_x(MPIX_User_function_x *function, void (*destructor)(void *), int commute,
-                      void *state, MPI_Op *op);
-
 /* Whether the file that holds `procedure` knows a module of MPI's by Intel's name for it. */
 static bool is_from_intels_compiler(void *procedure)
 {

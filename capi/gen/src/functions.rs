@@ -107,7 +107,7 @@ impl Function {
     pub fn is_in(&self, abi: Abi) -> bool {
         // Open MPI's library keeps the standard's removed functions, as MPICH's does.
         let has_all = abi.library() == Abi::OpenMpi && !self.is_foreign;
-        has_all || self.named.is_empty() || self.named.contains(&abi)
+        has_all || self.named.is_empty() || self.named.contains(&abi.library())
     }
 
     /// Its C names, each with whether it is the large-count variant.
