@@ -27,9 +27,11 @@ fn options_choose_the_hosts_of_ranks() {
         ("-H host0:3,host1:3 -n 4 --rank-by node", "0100"),
         ("-H host0:3,host1:3 -n 4 -bynode --rank-by slot", "0011"),
         (
-            "-H host0:9,host1:9 -n 2 --cpu-set 0 --map-by socket:span",
-            "01",
+            "-H host0:9,host1:9 -n 4 --cpu-set 0 --map-by socket:span",
+            "0101",
         ),
+        ("-H host0:9,host1:9 -n 2 --cpu-set 0", "01"),
+        ("-H host0:9,host1:9 -n 3 --cpu-set 0", "000"),
         ("-H host0:3,host1:2 --nolocal", "11"),
         ("-H host1:4,host2:4 -pernode", "12"),
     ] {

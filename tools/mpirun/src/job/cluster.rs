@@ -37,6 +37,8 @@ pub struct Policy {
     /// Overrides every host's slots with this many for each unit that it counted.
     pub per_unit: Option<u32>,
     pub cores_per_rank: Option<u32>,
+    /// Ranks are confined to some of each host's cores.
+    pub has_cpu_set: bool,
     pub no_local: bool,
     pub no_oversubscribe: bool,
     /// Renumbers the ranks once they are placed.
@@ -243,13 +245,30 @@ impl Cluster {
             hosts
         } else {
             let turn = |host| self.ranks_in(policy.mapping, host);
-            placement::place(&rooms, count, turn, &mut load)?
+            let uncrowded = self.uncrowded(&rooms, count, policy);
+            placement::place(uncrowded.as_ref().unwrap_or(&rooms), count, turn, &mut load)?
         };
         if let Some(turn) = policy.ranking {
             placement::renumber(&mut hosts, &rooms, |host| self.ranks_in(turn, host));
         }
         self.load = load;
         Ok(hosts)
+    }
+
+    /// With `PE=` or `--cpu-set`, a host may have more slots than cores for their ranks. If `count`
+    /// ranks fit without sharing cores, these are the rooms in which they do.
+    fn uncrowded(&self, rooms: &[Room], count: Option<u32>, policy: Policy) -> Option<Vec<Room>> {
+        let is_forced = policy.per_host.or(policy.per_unit).is_some();
+        let width = policy.cores_per_rank.or(policy.has_cpu_set.then_some(1));
+        let width = width.filter(|_| !is_forced)?;
+        let shrink = |room: &Room| Room {
+            slots: room.slots.min(self.counts[&room.host][0] / width),
+            ..*room
+        };
+        let rooms: Vec<_> = rooms.iter().map(shrink).collect();
+        let free = |room: &Room| room.slots.saturating_sub(self.load[room.host as usize]);
+        let free: u64 = rooms.iter().map(|room| u64::from(free(room))).sum();
+        (u64::from(count?) <= free).then_some(rooms)
     }
 
     fn ranks_in(&self, turn: Turn, host: HostId) -> u32 {

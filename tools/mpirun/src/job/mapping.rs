@@ -102,6 +102,7 @@ impl Mapping {
                 per_host: options.npernode.or(per_host),
                 per_unit: per_unit.map(|(ranks, _)| ranks),
                 cores_per_rank,
+                has_cpu_set: within.is_some(),
                 no_local: options.nolocal || map.no_local,
                 no_oversubscribe: options.nooversubscribe || map.no_oversubscribe,
                 ranking,

@@ -107,9 +107,14 @@ pub fn start(
 fn ssh(agent: &[String], host: &str, daemon: &[&str]) -> Result<Command> {
     let mut command = Command::new(&agent[0]);
     command.args(&agent[1..]);
-    if Path::new(&agent[0]).ends_with("ssh") {
+    let is = |name| Path::new(&agent[0]).ends_with(name);
+    if is("ssh") {
         // After the user's arguments, because ssh keeps the first value of an option.
         command.args(["-x", "-o", "ConnectTimeout=15"]);
+    }
+    if is("qrsh") || is("blaunch") {
+        // Their daemon dies with them, and signals to our group are ours to handle.
+        command.process_group(0);
     }
     command.arg(host);
     for word in daemon {
