@@ -196,7 +196,7 @@ pub enum Order {
         units: [Unit; 2],
         within: Option<CpuList>,
     },
-    Start(World),
+    Start(Box<World>),
     /// Ends a world's barrier, with everything that was put before it.
     Release {
         world: WorldId,

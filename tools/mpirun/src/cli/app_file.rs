@@ -5,9 +5,11 @@ use std::ffi::OsString;
 /// The most programs in a file. Each is parsed with a command line of its own.
 const MAX_PROGRAMS: usize = 1 << 16;
 
-/// The words of each line that has any, with its number. A final backslash continues a line.
-/// An error comes with the line's number too.
-pub fn lines(text: &str) -> Result<Vec<(usize, Vec<OsString>)>, (usize, String)> {
+/// A line's number, and what belongs to that line.
+type Numbered<T> = (usize, T);
+
+/// The words of each line that has any. A final backslash continues a line.
+pub fn lines(text: &str) -> Result<Vec<Numbered<Vec<OsString>>>, Numbered<String>> {
     let mut lines = Vec::new();
     let mut numbered = (1..).zip(text.lines().map(str::trim));
     while let Some((number, first)) = numbered.next() {

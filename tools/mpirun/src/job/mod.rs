@@ -296,7 +296,7 @@ impl Job {
         self.worlds.insert(world.id, running);
         let reader = world.input.filter(|input| !input.inherited);
         let reader_host = reader.map(|input| world.hosts[input.rank as usize]);
-        self.node.broadcast(Order::Start(world));
+        self.node.broadcast(Order::Start(Box::new(world)));
         if let Some(host) = reader_host {
             match input::Reader::start(host, self.node.mailbox.clone()) {
                 Ok(reader) => self.input = Some(reader),

@@ -135,7 +135,7 @@ impl Local {
                 let (host, counts) = (self.host, binding::count(units, within.as_ref()));
                 self.reports.push(Report::Counted { host, counts });
             }
-            Order::Start(world) if self.phase == Phase::Running => self.start(world),
+            Order::Start(world) if self.phase == Phase::Running => self.start(*world),
             Order::Release { world, values } => self.release(world, values),
             Order::Reply { to, line } => self.reply(to, &line),
             Order::Input(bytes) => match &mut self.input {
