@@ -9,10 +9,10 @@ use trunkline::testing::ranks;
 
 #[test]
 fn a_guarded_value_is_locked_before_mpi_starts() {
-    static BOXES: Guarded<Vec<Box<usize>>> = Guarded::new(Vec::new());
-    let add = || (0..50_000).for_each(|number| BOXES.with(|all| all.push(Box::new(number))));
+    static TEXTS: Guarded<Vec<String>> = Guarded::new(Vec::new());
+    let add = || (0..50_000).for_each(|number| TEXTS.with(|all| all.push(number.to_string())));
     thread::scope(|threads| [threads.spawn(add), threads.spawn(add)].map(drop));
-    assert_eq!(BOXES.with(|all| all.len()), 100_000);
+    assert_eq!(TEXTS.with(|all| all.len()), 100_000);
 }
 
 #[test]
