@@ -31,12 +31,23 @@ pub fn class(abi: Abi, code: i32) -> Option<Class> {
         .find(|class| class.name() == name)
 }
 
-/// The name of a code that the standard defines.
+/// Open MPI's `mpi.h` has these classes for fault tolerance. No call returns them.
+const OPEN_MPI_CLASSES: [(i32, &str); 3] = [
+    (75, "MPI_ERR_PROC_FAILED"),
+    (76, "MPI_ERR_PROC_FAILED_PENDING"),
+    (77, "MPI_ERR_REVOKED"),
+];
+
+/// The name of a code that the ABI defines.
 pub fn name(abi: Abi, code: i32) -> Option<&'static str> {
     let constant = ERROR_CLASSES
         .iter()
         .find(|constant| abi.value(**constant) == i64::from(code));
-    constant.map(|constant| constant.name)
+    constant.map(|constant| constant.name).or_else(|| {
+        let is_open_mpi = abi.column() == Abi::OpenMpi.column();
+        let own = OPEN_MPI_CLASSES.iter().find(|(value, _)| *value == code);
+        own.filter(|_| is_open_mpi).map(|(_, name)| *name)
+    })
 }
 
 /// The code of the added class or code `number`.

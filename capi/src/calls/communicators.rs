@@ -1,16 +1,22 @@
 //! Groups and communicators.
 
+use std::collections::BTreeMap;
 use std::slice;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use trunkline::raw::{Class, Comm, Errhandler, Group, Info, Request, Result, SplitType};
 
+use crate::abi::Word;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Array, Input, Slot};
+use crate::handles::lock;
 use crate::kinds::{self, COMMS, Dest, GROUPS, NameOut, Null, open_info};
 use crate::raise;
 
 type NewComm = Result<Option<Arc<Comm>>>;
+
+/// The duplicates that are still being made, with the error handlers that they were given since.
+static UNFINISHED: Mutex<BTreeMap<Word, Option<Errhandler>>> = Mutex::new(BTreeMap::new());
 
 pub fn translate_ranks(
     from: &Group,
@@ -67,10 +73,26 @@ fn start_dup(comm: &Comm, info: Option<&Info>, new: Slot<kinds::Comm>) -> Result
     new.pointer().require_address()?;
     let reserved = COMMS.reserve()?;
     new.set(&reserved)?;
+    lock(&UNFINISHED).insert(reserved.handle(), None);
     Ok(comm.idup(info, move |duplicate| {
         duplicate.set_handle(reserved.handle() as usize);
+        // Held until the handle works, so that `set_errhandler` finds it in one place or the other.
+        let mut unfinished = lock(&UNFINISHED);
+        if let Some(Some(handler)) = unfinished.remove(&reserved.handle()) {
+            duplicate.set_errhandler(handler);
+        }
         COMMS.fill(reserved, duplicate);
     }))
+}
+
+/// mpi4py calls this for a duplicate before it waits for it, as other libraries allow.
+pub fn set_errhandler(comm: Arg, handler: Errhandler) -> Result<()> {
+    if let Some(wanted) = lock(&UNFINISHED).get_mut(&comm.word) {
+        *wanted = Some(handler);
+        return Ok(());
+    }
+    raise::set_comm_handler(kinds::Comm::read(comm)?, handler);
+    Ok(())
 }
 
 pub fn idup(comm: &Comm, new: Slot<kinds::Comm>) -> Result<Request> {

@@ -8,7 +8,6 @@ use crate::abi::constants::*;
 use crate::argument::{Arg, Call, Input, Slot};
 use crate::codes;
 use crate::kinds::{self, Handler, NameOut, Null};
-pub use crate::raise::set_comm_handler;
 
 pub fn free_handler(handler: Slot<kinds::Errhandler>) -> Result<()> {
     handler.get()?;

@@ -160,6 +160,7 @@ static void constructors(void)
     MPI_Info_set(info, "mpi_assert_no_any_tag", "true");
     MPI_Comm_idup_with_info(parent, info, &variable, &request);
     child = variable;
+    MPI_Comm_set_errhandler(child, MPI_ERRORS_RETURN);
     MPI_Info_free(&info);
     MPI_Comm_free(&parent);
     churn();
@@ -167,6 +168,7 @@ static void constructors(void)
 
     MPI_Group_size(group, &members);
     CHECK(members == size && sum_of_ones(child) == size);
+    CHECK(MPI_Send(NULL, 0, MPI_INT, size, 0, child) == MPI_ERR_RANK);
     MPI_Comm_get_info(child, &info);
     MPI_Info_get_string(info, "mpi_assert_no_any_tag", &length, value, &found);
     CHECK(found && strcmp(value, "true") == 0);
