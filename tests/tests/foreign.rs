@@ -182,10 +182,12 @@ fn every_extension_of_the_peers_links() {
         let ours = symbols(&prefix().join("lib").join(peer.soname));
         let extensions =
             (theirs.keys()).filter(|it| it.trim_start_matches('P').starts_with("MPIX_"));
-        let (present, missing): (Vec<_>, Vec<_>) =
-            extensions.partition(|it| ours.contains_key(*it));
-        assert!(missing.is_empty(), "{missing:?} of {:?}", peer.lib);
-        assert!(present.len() > 10);
+        // Programs for Open MPI look for this one to learn whether they can survive a failure.
+        let is_wanted = |it: &str| peer.soname != "libmpi.so.40" || !it.ends_with("_Comm_revoke");
+        let (right, wrong): (Vec<_>, Vec<_>) =
+            extensions.partition(|it| ours.contains_key(*it) == is_wanted(it));
+        assert!(wrong.is_empty(), "{wrong:?} of {:?}", peer.lib);
+        assert!(right.len() > 10);
     }
 }
 

@@ -63,41 +63,64 @@ fn judge(title: &str, outcome: Outcome) -> f64 {
     share
 }
 
-fn suite_passes(ranks: usize, transport: &str) {
+/// mpi4py's name for an ABI, and its library.
+type Abi = (&'static str, &'static str);
+const MPICH: Abi = ("mpich", "libmpi.so.12");
+const OPEN_MPI: Abi = ("openmpi", "libmpi.so.40");
+
+fn suite_passes(ranks: usize, transport: &str, (abi, library): Abi) {
     let Some((python, sources)) = install() else {
         return;
     };
     let (modules, minutes) = if whole() { (".", 60) } else { (QUICK, 5) };
     let folder = scratch();
-    let job = Job::foreign(python)
+    let job = || Job::new(&python).env("MPI4PY_LIBMPI", library);
+    let script = "from mpi4py import MPI; print(MPI.__file__, MPI.Get_library_version())";
+    let loaded = job().ranks(1).args(["-c", script]).run().quiet_success();
+    let has = |phrase: &str| loaded.stdout.contains(phrase);
+    assert!(has(&format!("MPI.{abi}.")) && has("Trunkline"), "{loaded}");
+
+    let job = job()
         .ranks(ranks)
         .mca("btl", format!("self,{transport}"))
         .current_dir(&folder)
         .deadline(Duration::from_secs(60 * minutes))
         .args([sources.join("test/main.py")])
         .args(["--no-builddir", "-i", modules]);
-    let share = judge(&format!("mpi4py, -n {ranks} over {transport}"), job.run());
+    let title = format!("mpi4py on {library}, -n {ranks} over {transport}");
+    let share = judge(&title, job.run());
     assert!(!whole() || share >= 0.9, "too many tests were skipped");
 }
 
 #[test]
 fn one_rank() {
-    suite_passes(1, "sm");
+    suite_passes(1, "sm", MPICH);
 }
 
 #[test]
 fn two_ranks_over_sm() {
-    suite_passes(2, "sm");
+    suite_passes(2, "sm", MPICH);
 }
 
 #[test]
 fn three_ranks_over_sm() {
-    suite_passes(3, "sm");
+    suite_passes(3, "sm", MPICH);
 }
 
 #[test]
 fn two_ranks_over_tcp() {
-    suite_passes(2, "tcp");
+    suite_passes(2, "tcp", MPICH);
+}
+
+#[test]
+fn open_mpis_abi_over_sm() {
+    suite_passes(2, "sm", OPEN_MPI);
+}
+
+#[test]
+#[ignore = "cargo xtask suites runs it"]
+fn open_mpis_abi_over_tcp() {
+    suite_passes(3, "tcp", OPEN_MPI);
 }
 
 #[test]

@@ -28,7 +28,13 @@ static void no_rank_has_failed(void)
     MPI_Comm_compare(survivors, MPI_COMM_WORLD, &flag);
     CHECK(flag == MPI_CONGRUENT);
     MPI_Comm_free(&survivors);
+#ifdef OPEN_MPI
+    char text[OMPI_AFFINITY_STRING_MAX];
+    check_unsupported(OMPI_Affinity_str(OMPI_AFFINITY_RSRC_STRING_FMT, text, text, text),
+                      "OMPI_Affinity_str");
+#else
     check_unsupported(MPIX_Comm_revoke(MPI_COMM_WORLD), "MPIX_Comm_revoke");
+#endif
 }
 
 #ifdef OPEN_MPI
