@@ -49,7 +49,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         filter: Vec<OsString>,
     },
-    /// Install and run outside test suites in full: MPICH's, mpi4py's, Intel's benchmarks, NetPIPE and HDF5
+    /// Install and run outside test suites in full: packaged applications, MPICH's suite, mpi4py's, Intel's benchmarks, NetPIPE and HDF5
     Suites {
         /// Run only the tests whose names contain one of these; `mpich` stands for MPICH's suite,
         /// and `mpich/PATH` for one of its directories or programs
