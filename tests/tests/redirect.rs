@@ -124,11 +124,12 @@ fn the_tools_of_other_mpis_still_work() {
     };
     for (program, option, phrase) in [
         (mpich.join("bin/mpichversion"), "--version", "MPICH Version"),
-        (open_mpi.join("bin/ompi_info"), "--version", "Open MPI v5"),
+        (open_mpi.join("bin/ompi_info"), "--parsable", "ompi:version"),
         (open_mpi.join("bin/mpicc"), "--showme:link", "-lmpi"),
     ] {
         let outcome = Job::new(program).ranks(1).args([option]).run().success();
         assert!(outcome.stdout.contains(phrase), "{outcome}");
+        assert!(!outcome.stderr.contains("not on Trunkline"), "{outcome}");
     }
 }
 
@@ -163,6 +164,42 @@ fn calls_stay_direct_and_any_amount_of_static_tls_fits() {
     for bytes in [8, 1500, 1 << 20] {
         assert_eq!(call(bytes, &[]), "ours, called directly, with two words\n");
     }
+}
+
+#[test]
+fn large_static_tls_fits_in_shells_and_under_valgrind() {
+    let folder = scratch();
+    build_library(folder.path(), "large", 20_000, &[]);
+    let library = folder.path().join("allocator.so");
+    fs::rename(folder.path().join("libmpi.so.12"), &library).unwrap();
+    let script =
+        r#"LD_PRELOAD=$0 "$@" bash -c 'bash -c "echo a b; printenv GLIBC_TUNABLES"; true'"#;
+    let job = || {
+        Job::new("sh")
+            .ranks(1)
+            .args(["-c", script])
+            .args([&library])
+    };
+    assert_eq!(job().run().quiet_success().stdout, "a b\n");
+    if have("valgrind") {
+        let outcome = job().args(["valgrind", "--quiet", "--tool=none"]).run();
+        assert_eq!(outcome.quiet_success().stdout, "a b\n");
+    }
+}
+
+#[test]
+fn libraries_that_the_machine_lacks_are_supplied() {
+    let folder = scratch();
+    let program = folder.path().join("late");
+    run(compiler("redirect/late.c", &program, folder.path()).arg("-ldl")).success();
+    let job = Job::new(program).args(["libopen-pal.so.80", "libmpi.so", "libmpi.so.2"]);
+    let outcome = job.ranks(1).run().quiet_success();
+    let lines: Vec<_> = outcome.stdout.lines().collect();
+    let is_ours = |path| Path::new(path).starts_with(prefix().canonicalize().unwrap());
+    assert!(
+        matches!(lines[..], [pal, mpi, "none"] if pal != "none" && is_ours(mpi)),
+        "{outcome}"
+    );
 }
 
 #[test]

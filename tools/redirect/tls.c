@@ -9,6 +9,8 @@
 #define TUNABLE "glibc.rtld.optional_static_tls="
 /* glibc ignores the first tunable, which tells our setting from the user's. */
 #define SETTING "GLIBC_TUNABLES=trunkline.restarted=1:" TUNABLE
+/* Takes the setting's place afterwards, and is shorter. */
+#define RESTARTED "TRUNKLINE_RESTARTED=1"
 
 #if defined __x86_64__
 #define STATIC_TLS_RELOCATION R_X86_64_TPOFF64
@@ -18,23 +20,31 @@
 
 /* glibc reserves some 1,700 bytes, and libraries that are opened later need their share. */
 enum { USUAL_ROOM = 768, SLACK = 2048 };
+/* A program cannot be restarted inside valgrind, so valgrind itself is, and passes the room on. */
+enum { VALGRIND_ROOM = 65536 };
 
 static char **arguments, **environment;
 static size_t variables, needed, room = USUAL_ROOM;
-static bool is_counting, program_uses_libraries_tls;
+static bool is_counting, is_valgrind, program_uses_libraries_tls;
 
 void tls_start(char **given_arguments, char **given_environment)
 {
     arguments = given_arguments;
     environment = given_environment;
     is_counting = true;
+    const char *program = *arguments ? file_name(*arguments) : "";
+    is_valgrind = equal(program, "valgrind") || equal(program, "valgrind.bin");
     for (; environment[variables]; variables++) {
         const char *variable = environment[variables], *digits = after(variable, SETTING);
         if (digits) {
             for (room = 0; is_digit(*digits); digits++)
                 room = room * 10 + (*digits - '0');
-            /* Children do not need it, and every thread's stack pays for it. */
-            environment[variables] = "TRUNKLINE_RESTARTED=1";
+            /* Children do not need it, and every thread's stack pays for it. The text stays where
+             * it is, since programs such as bash write to theirs. */
+            if (is_valgrind)
+                is_counting = false;
+            else
+                append(environment[variables], RESTARTED);
         } else if (after(variable, "GLIBC_TUNABLES=") && find(variable, TUNABLE)) {
             is_counting = false;
         } else if (after(variable, "LD_PRELOAD=") && find(variable, "/vgpreload_")) {
@@ -76,7 +86,7 @@ static void restart(char *setting)
         return;
     program[length] = 0;
     for (size_t i = 0; i < variables; i++)
-        if (setting || !after(environment[i], "LD_AUDIT="))
+        if (!after(environment[i], setting ? RESTARTED : "LD_AUDIT="))
             *end++ = environment[i];
     end[0] = setting;
     end[1] = NULL;
@@ -100,7 +110,9 @@ void tls_count(const struct link_map *object, bool can_reserve)
 {
     if (!is_counting)
         return;
-    if (!object->l_prev)
+    if (is_valgrind && can_reserve)
+        needed = VALGRIND_ROOM;
+    else if (!object->l_prev)
         program_uses_libraries_tls = has_static_tls_relocation(object);
     else if (program_uses_libraries_tls || dynamic_value(object, DT_FLAGS) & DF_STATIC_TLS)
         needed += read_tls_size(object->l_name);

@@ -23,6 +23,8 @@ const MOST_PROCESSES: usize = 16;
 const MOST_BYTES: u64 = 64 << 20;
 
 const LIBRARIES: [&str; 3] = ["libmpi.so", "libmpich.so", "libmpi_abi.so"];
+/// The audit library leaves these their own library, which they describe.
+const TOOLS: [&str; 4] = ["ompi_info", "oshmem_info", "mpichversion", "mpivars"];
 /// As they stand in a table of symbols.
 const INITIALISERS: [&str; 6] = [
     "MPI_Init\0",
@@ -63,9 +65,10 @@ impl Suspect {
         }
         self.next_look =
             now + ((now - self.started) / 16).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
-        let library = family(self.pid)
-            .into_iter()
-            .find_map(|pid| mapped_libraries(pid).into_iter().find(|it| !is_ours(it)))?;
+        let library = family(self.pid).into_iter().find_map(|pid| {
+            let library = mapped_libraries(pid).into_iter().find(|it| !is_ours(it));
+            library.filter(|_| !is_tool(pid))
+        })?;
         Some(other_library(self.id, Some(&library), self.redirect))
     }
 
@@ -122,6 +125,12 @@ fn notice(from: RankId, text: &str) -> Report {
     let message = Message::new("notice").with_text("key", "another MPI library");
     let line = message.with_text("text", text).to_string();
     Report::Request { from, line }
+}
+
+/// A process that has gone counts as one.
+fn is_tool(pid: i32) -> bool {
+    let name = fs::read(format!("/proc/{pid}/comm"));
+    (name.ok()).is_none_or(|name| TOOLS.iter().any(|it| name.starts_with(it.as_bytes())))
 }
 
 /// Any installation of Trunkline counts.
