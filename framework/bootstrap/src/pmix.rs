@@ -6,6 +6,8 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use libloading::Library;
 
@@ -118,6 +120,7 @@ pub struct Client {
     me: Proc,
     events: &'static UnixStream,
     fence_pending: bool,
+    left_at: Option<Instant>,
 }
 
 impl Client {
@@ -140,6 +143,7 @@ impl Client {
             },
             events,
             fence_pending: false,
+            left_at: None,
         };
         let me = &raw mut client.me;
         // SAFETY: the signature is the standard's, and `me` is writable.
@@ -311,11 +315,16 @@ impl Server for Client {
     }
 
     fn rejoin(&mut self) -> Result<()> {
+        // A server strikes a rank that leaves off any fence under way, and the fence then ends for
+        // some ranks only. Nothing tells when the others have left, but all began to at once.
+        const LEAVING: Duration = Duration::from_secs(1);
+        thread::sleep(LEAVING.saturating_sub(self.left_at.map_or(LEAVING, |it| it.elapsed())));
         *self = Self::connect()?.0;
         Ok(())
     }
 
     fn finalize(&mut self) -> Result<()> {
+        self.left_at = Some(Instant::now());
         // SAFETY: the signature is the standard's.
         unsafe { pmix!(self, PMIx_Finalize(null() => *const Info, 0 => usize)) }.map(drop)
     }
