@@ -46,7 +46,7 @@ pub trait PerRank: Copy {
 
 /// The failure of a call that was to send from the very memory into which it receives. Only such
 /// identical descriptions are refused: other libraries accept the rest, and programs rely on it.
-#[cold]
+#[inline(always)]
 fn aliased(buffer: Arg) -> Error {
     let complaint = "is the same memory as the call's other buffer; use two buffers, or \
                      MPI_IN_PLACE if the call allows it";
@@ -291,7 +291,7 @@ impl Operands {
         };
         let mut reducer = op.reducer(datatype)?;
         if op.as_builtin().is_none() && datatype.as_predefined().is_none() {
-            reducer = self.hold_datatype(reducer)?;
+            reducer = Self::hold_datatype(self.datatype, reducer)?;
         }
         Ok(raw::Operands {
             input,
@@ -303,8 +303,8 @@ impl Operands {
 
     /// A program's function is given the datatype's handle, which must be valid until the end.
     #[cold]
-    fn hold_datatype(self, reducer: Reducer) -> Result<Reducer> {
-        Ok(reducer.keeping(TypeHold::new(self.datatype)?))
+    fn hold_datatype(datatype: Arg, reducer: Reducer) -> Result<Reducer> {
+        Ok(reducer.keeping(TypeHold::new(datatype)?))
     }
 
     /// Refuses one buffer as both the input and the output of `count` elements.
