@@ -3,7 +3,7 @@
 
 use std::ptr;
 
-use trunkline::raw::datatype::{Predefined, Reducer};
+use trunkline::raw::datatype::{Builtin, Predefined};
 use trunkline::raw::{self, Blocks, Buffer, Class, Error, Result};
 
 use super::{
@@ -280,31 +280,33 @@ impl Operands {
     /// Checks the buffers of a rank that gives `gives` elements and gets `gets`.
     #[inline(always)]
     pub fn resolve(self, op: &raw::Op, gives: usize, gets: usize) -> Result<raw::Operands> {
-        if gives == 0 && gets == 0 && self.datatype.is(DATATYPE_NULL) {
-            return Self::none();
-        }
-        let datatype = committed(self.datatype)?;
+        let (op, datatype) = match gives == 0 && gets == 0 && self.datatype.is(DATATYPE_NULL) {
+            true => (Builtin::Sum.op(), Predefined::Int.datatype()),
+            false => (op, committed(self.datatype)?),
+        };
         let output = base(self.output, gets, datatype)?;
         let input = match self.input.is(IN_PLACE) && (gets > 0 || self.output.word != 0) {
             true => output,
             false => base(self.input, gives, datatype)?,
         };
-        let mut reducer = op.reducer(datatype)?;
-        if op.as_builtin().is_none() && datatype.as_predefined().is_none() {
-            reducer = Self::hold_datatype(self.datatype, reducer)?;
-        }
+        // Making the reducer in one place lets it be stored once, which small reductions notice.
+        let needs_handle = op.as_builtin().is_none() && datatype.as_predefined().is_none();
+        let holding = match needs_handle {
+            true => Some(Self::hold_datatype(self.datatype, op)?),
+            false => None,
+        };
         Ok(raw::Operands {
             input,
             output,
             count: gives,
-            reducer,
+            reducer: holding.as_deref().unwrap_or(op).reducer(datatype)?,
         })
     }
 
     /// A program's function is given the datatype's handle, which must be valid until the end.
     #[cold]
-    fn hold_datatype(datatype: Arg, reducer: Reducer) -> Result<Reducer> {
-        Ok(reducer.keeping(TypeHold::new(datatype)?))
+    fn hold_datatype(datatype: Arg, op: &raw::Op) -> Result<Box<raw::Op>> {
+        Ok(Box::new(op.keeping(TypeHold::new(datatype)?)))
     }
 
     /// Refuses one buffer as both the input and the output of `count` elements.

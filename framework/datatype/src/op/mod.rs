@@ -91,6 +91,22 @@ impl Op {
         })
     }
 
+    /// A copy of a user's operation that owns `value`, until the last reducer made from it is gone.
+    /// A predefined operation can own nothing, and drops it.
+    pub fn keeping(&self, value: impl Send + Sync + 'static) -> Self {
+        let Repr::User {
+            function,
+            commutative,
+        } = self.0.clone()
+        else {
+            return self.clone();
+        };
+        Self::user(commutative, move |input, inout, count, datatype| {
+            let _kept = &value;
+            function(input, inout, count, datatype)
+        })
+    }
+
     /// Which predefined operation this is, if it is one.
     #[inline]
     pub fn as_builtin(&self) -> Option<Builtin> {

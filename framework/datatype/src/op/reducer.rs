@@ -57,17 +57,6 @@ impl Reducer {
         })
     }
 
-    /// Makes a user's operation own `value`, which is dropped with the last clone of this reducer.
-    pub fn keeping(mut self, value: impl Send + Sync + 'static) -> Self {
-        if let Action::User(function) = self.action {
-            self.action = Action::User(Arc::new(move |input, inout, count, datatype: &_| {
-                let _kept = &value;
-                function(input, inout, count, datatype)
-            }));
-        }
-        self
-    }
-
     /// The type of the operands.
     #[inline]
     pub fn datatype(&self) -> &Datatype {
