@@ -110,6 +110,7 @@ impl Engine {
             busy |= self.pml.poll_module(module, &mut self.sink, 0);
         }
         self.pml.work();
+        self.pace.has_worked |= busy;
         self.fuel -= if busy { BUSY_COST } else { cost };
         if self.fuel < 0 && (!busy || self.fuel < -FUEL) {
             busy |= self.poll_all(false);

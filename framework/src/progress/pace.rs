@@ -18,6 +18,8 @@ pub(super) struct Pace {
     read_at: Duration,
     /// When every module was last polled.
     pub polled_at: Duration,
+    /// Something has happened, or the program has really waited, since [`Self::is_spinning`].
+    pub has_worked: bool,
     idle_calls: u32,
     idle_since: Duration,
 }
@@ -28,6 +30,7 @@ impl Pace {
         stride: 1,
         read_at: Duration::ZERO,
         polled_at: Duration::ZERO,
+        has_worked: false,
         idle_calls: 0,
         idle_since: Duration::ZERO,
     };
@@ -55,6 +58,7 @@ impl Pace {
 
     /// Notes a round that stands for so many `calls`. Returns whether the program is spinning.
     pub fn is_spinning(&mut self, calls: u32, busy: bool) -> bool {
+        let busy = busy | std::mem::take(&mut self.has_worked);
         self.idle_calls += calls;
         if !busy && self.idle_calls < IDLE_CALLS {
             return false;

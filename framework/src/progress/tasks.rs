@@ -64,14 +64,19 @@ impl Schedule {
         !by_itself
     }
 
-    fn begin_poll(&mut self) -> Option<(usize, Task)> {
-        while let Some(key) = self.woken.pop_front() {
+    /// The next task of the round, if there is one and `may_go_on`.
+    fn begin_poll(&mut self, may_go_on: bool) -> Option<(usize, Task)> {
+        while may_go_on && let Some(key) = self.woken.pop_front() {
             if let Some(entry) = self.entries.get_mut(key).filter(|entry| entry.queued) {
                 entry.queued = false;
                 self.polling = Some((key, this_thread()));
                 return entry.task.take().map(|task| (key, task));
             }
         }
+        DUE.store(
+            !(self.woken.is_empty() && self.next_round.is_empty()),
+            Relaxed,
+        );
         None
     }
 
@@ -165,28 +170,27 @@ pub(super) fn run_surely() -> bool {
 
 fn run_round() {
     // Tasks that those wake run in the same round, but not without end.
-    let most_polls = SCHEDULE.with(|schedule| {
-        schedule.woken.append(&mut schedule.next_round);
-        2 * schedule.entries.len()
+    let (mut polls_left, mut next) = SCHEDULE.with(|schedule| {
+        while let Some(key) = schedule.next_round.pop_front() {
+            schedule.woken.push_back(key);
+        }
+        (2 * schedule.entries.len(), schedule.begin_poll(true))
     });
-    let mut any_ended = false;
-    for _ in 0..most_polls {
-        let Some((key, mut task)) = SCHEDULE.with(Schedule::begin_poll) else {
-            break;
-        };
+    let mut is_news = false;
+    while let Some((key, mut task)) = next {
         // SAFETY: the table's functions use the pointer only as a number, from any thread.
         let waker = unsafe { Waker::from_raw(raw_waker(ptr::without_provenance(key))) };
         let poll = task.0.as_mut().poll(&mut Context::from_waker(&waker));
-        any_ended |= poll.is_ready();
+        polls_left -= 1;
+        is_news |= poll.is_ready();
         let unfinished = poll.is_pending().then_some(task);
-        SCHEDULE.with(|schedule| schedule.end_poll(key, unfinished));
+        next = SCHEDULE.with(|schedule| {
+            schedule.end_poll(key, unfinished);
+            is_news |= polls_left == 0 && !schedule.woken.is_empty();
+            schedule.begin_poll(polls_left > 0)
+        });
     }
-    let is_unfinished = SCHEDULE.with(|schedule| {
-        let is_unfinished = !schedule.woken.is_empty();
-        DUE.store(is_unfinished || !schedule.next_round.is_empty(), Relaxed);
-        is_unfinished
-    });
-    if any_ended || is_unfinished {
+    if is_news {
         note_activity();
     }
 }

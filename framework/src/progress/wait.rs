@@ -322,6 +322,7 @@ impl Waiter {
         };
         let (busy, spins) = with_engine(|engine| {
             engine.pml.flush();
+            engine.pace.has_worked = true;
             let busy = engine.poll(1) | engine.take_activity();
             (busy, engine.patience.spins)
         });
