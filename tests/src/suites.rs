@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use crate::workspace::unless_current;
-use crate::{have, lock, run_within, target};
+use crate::{have, lock, run_within, scratch, target};
 
 const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(540);
 
@@ -58,6 +58,26 @@ pub fn debian(name: &str, packages: &[&str]) -> Option<PathBuf> {
         unpack.arg(&archives).args(["-name", "*.deb", "-exec"]);
         download(unpack.args(["dpkg-deb", "-x", "{}"]).arg(folder).arg(";"));
         fs::remove_dir_all(archives).expect("cannot remove the packages");
+    })
+}
+
+/// Debian's MPICH and Open MPI 4, unpacked to compile against. What they need to run is left out.
+pub fn debian_mpis() -> Option<PathBuf> {
+    let packages = [
+        "libmpich-dev",
+        "libmpich12",
+        "libopenmpi-dev",
+        "libopenmpi3",
+    ];
+    install("debian-mpis", "apt-get", &packages, |folder| {
+        let archives = scratch();
+        let mut apt = Command::new("apt-get");
+        download(apt.arg("download").args(packages).current_dir(&archives));
+        fs::create_dir_all(folder).unwrap();
+        for archive in fs::read_dir(&archives).unwrap() {
+            let mut unpack = Command::new("dpkg-deb");
+            download(unpack.arg("-x").arg(archive.unwrap().path()).arg(folder));
+        }
     })
 }
 

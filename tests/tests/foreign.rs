@@ -66,22 +66,7 @@ fn open_mpi_5() -> Option<Peer> {
 
 /// The folder `usr` of Debian's two MPIs, whether or not the machine has them too.
 fn debian() -> Option<PathBuf> {
-    let packages = [
-        "libmpich-dev",
-        "libmpich12",
-        "libopenmpi-dev",
-        "libopenmpi3",
-    ];
-    let folder = suites::install("debian-mpis", "apt-get", &packages, |folder| {
-        let archives = scratch();
-        let mut apt = Command::new("apt-get");
-        suites::download(apt.arg("download").args(packages).current_dir(&archives));
-        fs::create_dir_all(folder).unwrap();
-        for archive in fs::read_dir(&archives).unwrap() {
-            let mut unpack = Command::new("dpkg-deb");
-            suites::download(unpack.arg("-x").arg(archive.unwrap().path()).arg(folder));
-        }
-    });
+    let folder = suites::debian_mpis();
     Some(folder?.join("usr"))
 }
 

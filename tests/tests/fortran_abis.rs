@@ -15,13 +15,7 @@ const OPEN_MPI: [&str; 3] = [
 
 /// Debian's modules, unlike conda-forge's, are sure to suit this machine's gfortran.
 fn debian() -> Option<PathBuf> {
-    let packages = [
-        "libopenmpi-dev",
-        "libmpich-dev",
-        "libopenmpi3",
-        "libmpich12",
-    ];
-    let root = suites::debian("debian-mpis", &packages).filter(|_| have("gfortran"))?;
+    let root = suites::debian_mpis().filter(|_| have("gfortran"))?;
     let triplet = run(Command::new("cc").arg("-print-multiarch")).success();
     Some(root.join("usr/lib").join(triplet.stdout.trim()))
 }

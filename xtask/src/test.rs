@@ -52,10 +52,16 @@ fn mpich_suite(build: &Build, paths: &[&str], transport: Option<String>) -> Resu
 fn other_suites(build: &Build, filter: &[&str]) -> Result<()> {
     let mut tests = cargo();
     tests.args(["test", "--package", "trunkline-tests", "--no-fail-fast"]);
-    for file in ["applications", "mpi4py", "outside_programs", "io"] {
+    for file in [
+        "applications",
+        "large_applications",
+        "mpi4py",
+        "outside_programs",
+        "io",
+    ] {
         tests.args(["--test", file]);
     }
-    tests.args(["--", "--nocapture", "--test-threads=1", "--include-ignored"]);
+    tests.args(["--", "--nocapture", "--test-threads=1"]);
     // With `CI` set, a suite that cannot be installed fails instead of being left out.
     tests.env("TRUNKLINE_WHOLE_SUITES", "1").env("CI", "1");
     provide_prefix(build, &mut tests)?;
