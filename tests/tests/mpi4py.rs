@@ -118,7 +118,6 @@ fn open_mpis_abi_over_sm() {
 }
 
 #[test]
-#[ignore = "cargo xtask suites runs it"]
 fn open_mpis_abi_over_tcp() {
     suite_passes(3, "tcp", OPEN_MPI);
 }
