@@ -1,10 +1,10 @@
 //! A barrier by messages, which keeps ranks out of a launcher's fence until all are ready for it.
 
-use crate::{Error, Lane, Mode, Peer, Team, job, launcher};
+use crate::{Error, Mode, Peer, PmlComm, Subcontext, job, launcher};
 use trunkline_datatype::Buffer;
 
 /// No other message uses this lane of the well-known context.
-const LANE: Lane = Lane::User;
+const LANE: Subcontext = Subcontext::User;
 
 /// Waits for every rank, if the launcher's fence would not wait for as long as that may take.
 pub(crate) fn before_last_fence() -> Result<(), Error> {
@@ -18,7 +18,7 @@ pub(crate) fn before_last_fence() -> Result<(), Error> {
     let parent = (job.rank.checked_sub(1).map(|rank| rank / 2)).filter(is_reachable);
     let children = (2 * job.rank + 1..job.size).take(2).filter(is_reachable);
 
-    let team = Team::well_known(job.rank, (0..job.size).map(Peer).collect());
+    let team = PmlComm::well_known(job.rank, (0..job.size).map(Peer).collect());
     let nothing = Buffer::empty();
     // SAFETY: an empty buffer is not read.
     let tell = |to| _ = unsafe { team.send(LANE, to, 0, &nothing, Mode::Standard) };

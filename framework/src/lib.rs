@@ -8,31 +8,38 @@
 mod api;
 mod barrier;
 mod bml;
+pub mod dpm;
 mod error;
-mod guarded;
 mod inventory;
-pub mod joining;
 mod launcher;
 mod loader;
+mod local;
+mod lock;
 mod machine;
-pub mod oversight;
 mod parameters;
 mod pml;
 mod progress;
+mod released;
 mod runtime;
+pub mod watchdog;
 
-pub use api::{ANY, Context, Exposure, Lane, Message, Mode, Peer, Request, SharedRegion, Team};
+pub use api::{
+    ANY, Context, Message, Mode, Peer, PmlComm, RegisteredMemory, Request, SharedRegion, Subcontext,
+};
 pub use bml::{Rail, Route};
 pub use error::Error;
-pub use guarded::{Guarded, is_threaded};
 pub use inventory::{ComponentEntry, Inventory, inventory};
 pub use launcher::{abort, notice};
+pub use local::RuntimeLocal;
+pub use lock::{Guarded, is_threaded};
 pub use parameters::{check_parameters, with_parameters};
 pub use pml::{Fault, Status};
 pub use progress::{
-    block_on, block_on_as, drowsy, flush, generation, note_activity, polled_always, progress,
-    progress_for, spawn, spawn_woken, tick, tick_in_burst, wait_as, wait_at_most, wait_for,
+    about_to_sleep, block_on, block_on_as, flush, generation, note_activity, polled_always,
+    progress, progress_for, spawn, spawn_woken, tick, tick_in_burst, wait_as, wait_at_most,
+    wait_for,
 };
+pub use released::*;
 pub use runtime::{Job, Options, finalize, init, job, leave, stop};
 pub use trunkline_bootstrap::CpuMask;
 pub use trunkline_plugin_sdk::Figures;

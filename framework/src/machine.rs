@@ -106,7 +106,7 @@ fn ratio(text: &str) -> Option<f64> {
 pub fn fuzz_system_files(text: &str) {
     ratio(text);
     let _ = cpu_groups(text).count();
-    crate::oversight::fuzz_task_files(text);
+    crate::watchdog::fuzz_task_files(text);
 }
 
 #[cfg(test)]

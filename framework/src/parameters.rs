@@ -1,6 +1,6 @@
 //! The process's parameters.
 
-use crate::oversight::traffic;
+use crate::watchdog::traffic;
 use crate::{Error, launcher};
 use mca_params::Registry;
 use std::sync::{LazyLock, Mutex, PoisonError};

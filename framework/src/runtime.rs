@@ -2,12 +2,10 @@
 
 use crate::bml::{Card, Path, Transports};
 use crate::loader::Framework;
-use crate::oversight::{Subject, Topic, traffic};
 use crate::pml::{Ob1, RANK_BITS, Settings, Surroundings};
 use crate::progress::{Engine, Patience, settle_at, with_engine};
-use crate::{
-    Error, Peer, guarded, launcher, machine, parameters, wait_as, wait_for, with_parameters,
-};
+use crate::watchdog::{Topic, WaitReason, traffic};
+use crate::{Error, Peer, launcher, lock, machine, parameters, wait_as, wait_for, with_parameters};
 use mca_params::Registry;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -159,7 +157,7 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     if again {
         launcher::with(|launcher| launcher.rejoin())?;
     }
-    guarded::set_threaded(options.threads);
+    lock::set_threaded(options.threads);
     // Connected first, so that a notice about a plugin is printed once for the whole job.
     let overseen = launcher::with(|launcher| Ok(launcher.is_overseen()))?;
     let (choices, mut btl) = configure(&options)?;
@@ -318,7 +316,7 @@ pub fn leave() -> Result<(), Error> {
 pub fn stop() -> Result<(), Error> {
     let components = components().take();
     let components = components.ok_or_else(|| Error::new("the runtime is not running"))?;
-    crate::joining::leave();
+    crate::dpm::leave();
     crate::barrier::before_last_fence()?;
     with_engine(Engine::hurry);
     wait_for(|| with_engine(|engine| engine.pml.drain()).then_some(()));
@@ -326,7 +324,7 @@ pub fn stop() -> Result<(), Error> {
     launcher::with(|launcher| launcher.begin_fence())?;
     // Others may still need our answers, so the wait for them makes progress.
     wait_as(
-        || Subject(Topic::Finalize),
+        || WaitReason(Topic::Finalize),
         || {
             launcher::with(|launcher| launcher.poll_fence())
                 .map(|over| over.then_some(()))

@@ -3,6 +3,6 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    trunkline_framework::joining::fuzz_joining(bytes);
+    trunkline_framework::dpm::fuzz_joining(bytes);
     trunkline::raw::fuzz_introductions(bytes);
 });

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use trunkline_framework::joining::PortName;
+use trunkline_framework::dpm::PortName;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let body = format!("trunkline/{text}");

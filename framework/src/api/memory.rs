@@ -81,9 +81,9 @@ impl Drop for SharedRegion {
 }
 
 /// Private memory that peers may copy from and to directly, where their transport can.
-pub struct Exposure(Registrations);
+pub struct RegisteredMemory(Registrations);
 
-impl Exposure {
+impl RegisteredMemory {
     /// Exposes `len` bytes at `base`.
     ///
     /// # Safety
@@ -101,7 +101,7 @@ impl Exposure {
     }
 }
 
-impl Drop for Exposure {
+impl Drop for RegisteredMemory {
     fn drop(&mut self) {
         with_engine(|_| self.0.release());
     }

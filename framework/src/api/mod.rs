@@ -1,11 +1,11 @@
 //! What the MPI layer calls.
 
+mod comm;
 mod memory;
 mod peer;
 mod request;
-mod team;
 
-pub use memory::{Exposure, SharedRegion};
+pub use comm::{ANY, Context, Mode, PmlComm, Subcontext};
+pub use memory::{RegisteredMemory, SharedRegion};
 pub use peer::Peer;
 pub use request::{Message, Request};
-pub use team::{ANY, Context, Lane, Mode, Team};

@@ -20,7 +20,7 @@ impl Peer {
     }
 
     /// Whether it belongs to another job.
-    pub fn is_guest(self) -> bool {
+    pub fn is_in_other_job(self) -> bool {
         with_engine(|engine| engine.pml.is_guest(self.0))
     }
 

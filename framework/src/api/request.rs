@@ -1,9 +1,9 @@
 //! Operations that are under way, and messages that a probe has claimed.
 
 use crate::Status;
-use crate::oversight::{Subject, Topic};
 use crate::pml::RequestId;
 use crate::progress::{catch_up, tick, wait_on_protocol, with_engine};
+use crate::watchdog::{Topic, WaitReason};
 use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -77,8 +77,8 @@ impl Request {
     }
 
     /// The subject of a wait for it.
-    pub fn subject(&self) -> Subject {
-        Subject(Topic::Request(self.0))
+    pub fn subject(&self) -> WaitReason {
+        WaitReason(Topic::Request(self.0))
     }
 
     /// Withdraws it if its data is not moving yet. Its status says whether that worked.

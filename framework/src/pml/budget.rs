@@ -9,7 +9,7 @@ use super::frame::{Kind, pair};
 use super::partner::{Control, Partner};
 use super::wants::Starved;
 use super::{Core, Ob1, Pattern};
-use crate::oversight::Topic;
+use crate::watchdog::Topic;
 use std::mem;
 use std::time::Duration;
 

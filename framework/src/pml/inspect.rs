@@ -4,7 +4,7 @@ use super::frame::halves;
 use super::requests::Phase;
 use super::transfer::{Incoming, Outgoing};
 use super::{Envelope, Ob1, Pattern, RANK_BITS, RequestId};
-use crate::oversight::label_of;
+use crate::watchdog::label_of;
 use std::collections::BTreeMap;
 use trunkline_bootstrap::snapshot::{Account, Direction, NearMiss, Transfer};
 

@@ -14,7 +14,7 @@ pub(crate) use engine::{Engine, with_engine};
 pub(crate) use home::settle_at;
 pub use outside::wait_at_most;
 pub(crate) use outside::{await_sockets, wait_outside};
-pub use sleep::drowsy;
+pub use sleep::about_to_sleep;
 pub use tasks::{polled_always, spawn, spawn_woken};
 pub(crate) use wait::{Patience, catch_up, wait_on_protocol};
 pub use wait::{

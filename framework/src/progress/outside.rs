@@ -1,7 +1,7 @@
 //! Waits for sockets and clocks that belong to no module.
 
 use super::{note_activity, wait_as};
-use crate::oversight::Subject;
+use crate::watchdog::WaitReason;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -46,7 +46,7 @@ pub(crate) fn wait_outside<R>(
     note_activity();
     let overdue = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
     let outcome = wait_as(
-        || Subject::OUTSIDE,
+        || WaitReason::OUTSIDE,
         || ready().map(Some).or_else(|| overdue().then_some(None)),
     );
     lookouts().retain(|other| !Arc::ptr_eq(other, &lookout));

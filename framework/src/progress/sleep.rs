@@ -4,9 +4,9 @@
 //! changes the engine meanwhile rings the alarm, so no waiter sleeps on a stale view.
 
 use super::{Engine, with_engine};
-use crate::guarded::is_shared;
 use crate::launcher;
 use crate::loader::Module;
+use crate::lock::is_shared;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
@@ -33,7 +33,7 @@ const NAP: Duration = Duration::from_millis(1);
 /// asleep in the region, fence and look again. Whoever sets the flag fences, reads the marks and
 /// calls [`Peer::wake`](crate::Peer::wake).
 #[inline]
-pub fn drowsy() -> bool {
+pub fn about_to_sleep() -> bool {
     DROWSY.load(Relaxed) > 0
 }
 
@@ -41,7 +41,7 @@ pub fn drowsy() -> bool {
 /// that their last look takes must have been released since that change.
 #[inline]
 pub(super) fn rouse_if_drowsy() {
-    if drowsy() {
+    if about_to_sleep() {
         ring_alarm();
     }
 }

@@ -5,7 +5,7 @@
 
 use super::{note_activity, sleep};
 use crate::Guarded;
-use crate::guarded::this_thread;
+use crate::lock::this_thread;
 use slab::Slab;
 use std::collections::VecDeque;
 use std::future::poll_fn;

@@ -1,9 +1,9 @@
 //! Keeps `mpirun` informed: it answers inquiries with a snapshot, and says when this rank stalls.
 
 use super::{Engine, with_engine};
-use crate::guarded::is_shared;
-use crate::oversight::{self, Subject, Topic, threads};
+use crate::lock::is_shared;
 use crate::pml::{Activity, Ob1, Pending};
+use crate::watchdog::{self, Topic, WaitReason, threads};
 use crate::{is_threaded, launcher};
 use slab::Slab;
 use std::ops::Range;
@@ -78,13 +78,13 @@ impl Vigil {
 pub(super) struct Enlisted(usize);
 
 impl Enlisted {
-    pub fn new(Subject(topic): Subject) -> Self {
+    pub fn new(WaitReason(topic): WaitReason) -> Self {
         let thread = nix::unistd::gettid().as_raw();
         with_engine(|Engine { pml, vigil, .. }| {
             vigil.begun = vigil.begun.wrapping_add(1);
             Self(vigil.long_waits.insert(LongWait {
                 topic,
-                call: oversight::own_call(),
+                call: watchdog::own_call(),
                 since: pml.now(),
                 thread,
                 looks: 0,
@@ -176,11 +176,11 @@ impl Engine {
         }
         Snapshot {
             waits,
-            latest_call: oversight::latest_call().map(str::to_owned),
+            latest_call: watchdog::latest_call().map(str::to_owned),
             pending,
             pending_count: pml.pending().count(),
             near_misses: pml.near_misses(&awaited),
-            histories: oversight::histories(),
+            histories: watchdog::histories(),
             evidence,
         }
     }
@@ -220,7 +220,7 @@ fn other_cause(pml: &Ob1, topic: Topic) -> Cause {
         Topic::Outside => Cause::Outside,
         Topic::Finalize => Cause::Finalize,
         Topic::Collective(context, entry) => {
-            let Some(label) = oversight::label_of(context) else {
+            let Some(label) = watchdog::label_of(context) else {
                 return Cause::Anything;
             };
             let members = label.groups.iter().flat_map(|group| group.iter());

@@ -6,9 +6,9 @@
 use super::sleep::Drowsy;
 use super::vigil::Enlisted;
 use super::{home, tasks, with_engine};
-use crate::guarded::is_shared;
-use crate::oversight::{Stopwatch, Subject, Topic};
+use crate::lock::is_shared;
 use crate::pml::Ob1;
+use crate::watchdog::{Topic, WaitReason, WaitTimer};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -196,12 +196,12 @@ pub fn note_activity() {
 /// Only other ranks may end such a wait, or it could be taken for a deadlock; see [`wait_as`].
 #[inline(always)]
 pub fn wait_for<R>(ready: impl FnMut() -> Option<R>) -> R {
-    wait_as(|| Subject::ANYTHING, ready)
+    wait_as(|| WaitReason::ANYTHING, ready)
 }
 
 /// Like [`wait_for`], and says what for if the wait becomes long.
 #[inline(always)]
-pub fn wait_as<R>(subject: impl Fn() -> Subject, mut ready: impl FnMut() -> Option<R>) -> R {
+pub fn wait_as<R>(subject: impl Fn() -> WaitReason, mut ready: impl FnMut() -> Option<R>) -> R {
     let first_look = ready();
     tick();
     match first_look {
@@ -213,12 +213,12 @@ pub fn wait_as<R>(subject: impl Fn() -> Subject, mut ready: impl FnMut() -> Opti
 /// Makes progress until `future` ends. It is polled in every round, so it need not use its waker.
 #[inline(always)]
 pub fn block_on<F: Future>(future: F) -> F::Output {
-    block_on_as(|| Subject::ANYTHING, future)
+    block_on_as(|| WaitReason::ANYTHING, future)
 }
 
 /// Like [`block_on`], and says what for if the wait becomes long.
 #[inline(always)]
-pub fn block_on_as<F: Future>(subject: impl Fn() -> Subject, future: F) -> F::Output {
+pub fn block_on_as<F: Future>(subject: impl Fn() -> WaitReason, future: F) -> F::Output {
     let mut future = pin!(future);
     wait_as(subject, || {
         match future
@@ -248,7 +248,7 @@ pub(crate) fn wait_on_protocol(topic: Topic, done: impl Fn(&Ob1) -> bool) {
             } else {
                 engine.patience.spins / 2
             };
-            let mut stopwatch = Stopwatch::default();
+            let mut stopwatch = WaitTimer::default();
             for _ in 0..rounds {
                 let busy = engine.poll(1);
                 if done(&engine.pml) {
@@ -273,12 +273,12 @@ pub(crate) fn wait_on_protocol(topic: Topic, done: impl Fn(&Ob1) -> bool) {
 #[inline(never)]
 fn wait_long(topic: Topic, done: &dyn Fn(&Ob1) -> bool) {
     let ready = || with_engine(|engine| done(&engine.pml)).then_some(());
-    wait_after_first_look(|| Subject(topic), ready);
+    wait_after_first_look(|| WaitReason(topic), ready);
 }
 
 #[inline(always)]
 fn wait_after_first_look<R>(
-    subject: impl Fn() -> Subject,
+    subject: impl Fn() -> WaitReason,
     mut ready: impl FnMut() -> Option<R>,
 ) -> R {
     let mut waiter = Waiter::default();
@@ -307,7 +307,7 @@ impl Default for Stage {
 #[derive(Default)]
 struct Waiter {
     stage: Stage,
-    stopwatch: Stopwatch,
+    stopwatch: WaitTimer,
     /// The last look before a sleep is under way. Boxed to keep short waits cheap.
     drowsy: Option<Box<Drowsy>>,
     enlisted: Option<Enlisted>,
@@ -315,7 +315,7 @@ struct Waiter {
 
 impl Waiter {
     #[inline(always)]
-    fn step(&mut self, subject: &impl Fn() -> Subject) {
+    fn step(&mut self, subject: &impl Fn() -> WaitReason) {
         let idle_rounds = match self.stage {
             Stage::Spinning(idle_rounds) => idle_rounds,
             Stage::GivingWay(since) => return self.give_way(since, subject),
@@ -337,7 +337,7 @@ impl Waiter {
 
     /// Yields or sleeps, then polls.
     #[inline(never)]
-    fn give_way(&mut self, since: Option<Duration>, subject: &dyn Fn() -> Subject) {
+    fn give_way(&mut self, since: Option<Duration>, subject: &dyn Fn() -> WaitReason) {
         let (before, yielding, may_yield) = with_engine(|engine| {
             let now = engine.pml.now();
             self.enlisted

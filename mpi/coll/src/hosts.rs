@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use trunkline_datatype::Buffer;
-use trunkline_framework::Team;
+use trunkline_framework::PmlComm;
 
 use crate::link::{Link, Members};
 use crate::shared::Board;
@@ -25,7 +25,7 @@ pub(crate) struct Hosts {
 
 impl Hosts {
     /// Finds out where all ranks are, given this one's `host`.
-    pub async fn survey(team: &Arc<Team>, link: &Link<'_>, host: u64) -> Result<Self> {
+    pub async fn survey(team: &Arc<PmlComm>, link: &Link<'_>, host: u64) -> Result<Self> {
         let mut names = vec![host; link.size];
         link.allgather(
             None,

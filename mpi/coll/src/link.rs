@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::Poll;
 
 use trunkline_datatype::Buffer;
-use trunkline_framework::{Lane, Mode, Request, Team};
+use trunkline_framework::{Mode, PmlComm, Request, Subcontext};
 
 use crate::Result;
 use crate::tuning::tuning;
@@ -16,9 +16,9 @@ pub(crate) const TAGS_PER_CALL: u64 = 2;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Link<'a> {
-    pub team: &'a Team,
+    pub team: &'a PmlComm,
     /// The other group of an intercommunicator, without which this team's part cannot end either.
-    opposite: Option<&'a Team>,
+    opposite: Option<&'a PmlComm>,
     /// The team's ranks that take part, if not all do.
     members: Option<&'a [u32]>,
     tag: i32,
@@ -34,7 +34,7 @@ pub(crate) struct Members {
 
 impl<'a> Link<'a> {
     #[inline]
-    pub fn new(team: &'a Team, tag: i32) -> Self {
+    pub fn new(team: &'a PmlComm, tag: i32) -> Self {
         let (rank, size) = (team.rank() as usize, team.size() as usize);
         Self {
             team,
@@ -46,7 +46,7 @@ impl<'a> Link<'a> {
         }
     }
 
-    pub fn opposite(self, team: &'a Team) -> Self {
+    pub fn opposite(self, team: &'a PmlComm) -> Self {
         Self {
             opposite: Some(team),
             ..self
@@ -99,7 +99,7 @@ impl<'a> Link<'a> {
         // algorithms finish every request that they start.
         unsafe {
             self.team
-                .isend(Lane::Collective, to, self.tag, data, Mode::Standard)
+                .isend(Subcontext::Collective, to, self.tag, data, Mode::Standard)
         }
     }
 
@@ -107,7 +107,10 @@ impl<'a> Link<'a> {
     pub fn start_receive(&self, from: usize, data: &Buffer) -> Request {
         let from = self.team_rank(from) as i32;
         // SAFETY: as in `start_send`.
-        unsafe { self.team.irecv(Lane::Collective, from, self.tag, data) }
+        unsafe {
+            self.team
+                .irecv(Subcontext::Collective, from, self.tag, data)
+        }
     }
 
     /// Waits for `request`. Once any member has failed it is cancelled, since its peer may have

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
-use trunkline_framework::{Guarded, Team, job, note_activity};
+use trunkline_framework::{Guarded, PmlComm, job, note_activity};
 
 use crate::hosts::Hosts;
 use crate::link::{Link, TAGS_PER_CALL};
@@ -23,8 +23,8 @@ const TAG_RANGE: u64 = 1 << 29;
 
 /// The collective state of one communicator. Making it communicates nothing.
 pub struct Coll {
-    pub(crate) team: Arc<Team>,
-    pub(crate) remote: Option<Arc<Team>>,
+    pub(crate) team: Arc<PmlComm>,
+    pub(crate) remote: Option<Arc<PmlComm>>,
     /// The range of tags that `calls` counts in.
     range: u64,
     calls: Counter,
@@ -71,7 +71,7 @@ fn tag(range: u64, number: u64) -> i32 {
 
 impl Coll {
     /// For an intracommunicator.
-    pub fn new(team: Arc<Team>) -> Self {
+    pub fn new(team: Arc<PmlComm>) -> Self {
         // Two levels change a reduction's order, so they must hold from the first call.
         let setup_call = match host_among_many(&team) {
             Some(_) => 0,
@@ -97,7 +97,7 @@ impl Coll {
 
     /// For an intercommunicator. The collective lane of `local`, a team of this rank's own group,
     /// must serve nothing else.
-    pub fn inter(local: Arc<Team>, remote: Arc<Team>) -> Self {
+    pub fn inter(local: Arc<PmlComm>, remote: Arc<PmlComm>) -> Self {
         Self {
             remote: Some(remote),
             plan: Plan::Messages.into(),
@@ -250,7 +250,7 @@ impl Coll {
 }
 
 /// This rank's host, if the team is of one job with several. All its ranks agree on which it is.
-fn host_among_many(team: &Team) -> Option<u64> {
+fn host_among_many(team: &PmlComm) -> Option<u64> {
     let job = job().filter(|job| !job.single_host)?;
     team.peers()
         .iter()

@@ -8,7 +8,7 @@ pub use trunkline_coll::{Blocks, Neighbors, Root};
 use trunkline_coll::{Call, Coll, Reduction, Ticket};
 use trunkline_datatype::{Buffer, Reducer};
 use trunkline_framework::block_on_as;
-use trunkline_framework::oversight::{Entry, Kind};
+use trunkline_framework::watchdog::{Entry, Kind};
 
 use super::error::fail;
 use super::{Class, Comm, Error, Request, Result, Status, Topology};

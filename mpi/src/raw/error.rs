@@ -233,7 +233,7 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         let class = match fault {
             Fault::Truncated => Class::Truncate,
-            Fault::Peer(peer) if peer.is_guest() => Class::ProcAborted,
+            Fault::Peer(peer) if peer.is_in_other_job() => Class::ProcAborted,
             // The launcher ends a job in which a rank dies, so this one lives but is out of reach.
             Fault::Peer(_) => Class::Other,
         };

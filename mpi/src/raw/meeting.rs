@@ -8,12 +8,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::pin::{Pin, pin};
 use std::task::Poll;
 
-use trunkline_framework::{ANY, Lane, Message, Mode, Request, Team};
+use trunkline_framework::{ANY, Message, Mode, PmlComm, Request, Subcontext};
 
 use super::error::fail;
 use super::{Buffer, Group, Result, Status};
 
-const LANE: Lane = Lane::Collective;
+const LANE: Subcontext = Subcontext::Collective;
 
 /// A hash of `value` that is the same in every process.
 pub(super) fn label(value: impl Hash) -> u64 {
@@ -24,7 +24,7 @@ pub(super) fn label(value: impl Hash) -> u64 {
 
 /// One occasion. Every member makes the same calls on it, in the same order.
 pub struct Meeting {
-    team: Team,
+    team: PmlComm,
     /// Even; the next tag is for [`deliver`](Self::deliver), whose receives name no source.
     tag: i32,
 }
@@ -40,7 +40,7 @@ impl Meeting {
         };
         let ids: Vec<u64> = members.members().map(|peer| peer.id()).collect();
         Ok(Self {
-            team: Team::well_known(rank as u32, members.peers().clone()),
+            team: PmlComm::well_known(rank as u32, members.peers().clone()),
             tag: (label((occasion, ids)) >> 34 << 1) as i32,
         })
     }

@@ -61,7 +61,7 @@ pub use status::Status;
 pub use topology::{Cartesian, DistGraph, Edges, Graph, Topology, dims_create};
 pub use trunkline_datatype as datatype;
 pub use trunkline_datatype::{Buffer, Datatype, Op};
-pub use trunkline_framework::oversight::enter;
+pub use trunkline_framework::watchdog::enter;
 pub use trunkline_framework::{Guarded, Job, Peer, Rail, Route, is_threaded, progress, wait_as};
 pub use window::{Flavor, LockKind, Segment, Target, Window};
 #[cfg(fuzzing)]

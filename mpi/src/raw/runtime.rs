@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use nix::unistd::{Pid, gettid};
-use trunkline_framework::{self as framework, Job, Team};
+use trunkline_framework::{self as framework, Job, PmlComm};
 #[cfg(feature = "linked")]
 use trunkline_plugin_sdk::export::linked_entry;
 
@@ -218,8 +218,8 @@ pub fn init(config: Config) -> Result<ThreadLevel> {
     let wanted = config.threads;
     acquire(config)?;
     let started = WORLD.get_or_init(|| World {
-        world: Comm::predefined(Team::world(), "MPI_COMM_WORLD"),
-        alone: Comm::predefined(Team::alone(), "MPI_COMM_SELF"),
+        world: Comm::predefined(PmlComm::world(), "MPI_COMM_WORLD"),
+        alone: Comm::predefined(PmlComm::alone(), "MPI_COMM_SELF"),
         level: wanted.granted(),
         main_thread: gettid(),
     });

@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicU64, fence};
 use std::task::{Poll, Waker};
 
 use trunkline_copier::{Copier, LEAST_TIMED, prefetch_to_write};
-use trunkline_framework::oversight::{Stopwatch, is_counting};
-use trunkline_framework::{Fault, Peer, Team, drowsy, job, note_activity};
+use trunkline_framework::watchdog::{WaitTimer, is_counting};
+use trunkline_framework::{Fault, Peer, PmlComm, about_to_sleep, job, note_activity};
 
 use super::region::{BUFFERS, INLINE, POSTS, Region};
 use super::shuttles::Shuttles;
@@ -25,7 +25,7 @@ use crate::tuning::tuning;
 /// One rank's view of a region.
 pub(crate) struct Board {
     region: Region,
-    team: Arc<Team>,
+    team: Arc<PmlComm>,
     peers: Vec<Peer>,
     pub(super) rank: usize,
     pub(super) size: usize,
@@ -67,7 +67,7 @@ pub(super) enum Pace {
 
 impl Board {
     /// Sets up a board on all ranks of `link`, or on none.
-    pub async fn agree(team: &Arc<Team>, link: &Link<'_>) -> Result<Option<Self>> {
+    pub async fn agree(team: &Arc<PmlComm>, link: &Link<'_>) -> Result<Option<Self>> {
         if link.size < 2 {
             return Ok(None);
         }
@@ -276,7 +276,7 @@ impl Board {
             if waited {
                 return self.look_again(writer, look, context.waker());
             }
-            let mut stopwatch = Stopwatch::default();
+            let mut stopwatch = WaitTimer::default();
             for _ in 0..self.spins {
                 if let Some(value) = look() {
                     return Poll::Ready(Ok(value));
@@ -300,7 +300,7 @@ impl Board {
         waker: &Waker,
     ) -> Poll<Result<u64>> {
         let mark = self.region.sleeper(self.rank);
-        if drowsy() {
+        if about_to_sleep() {
             mark.store(writer as u32 + 1, Relaxed);
             // Pairs with the fence in `wake_sleepers`.
             fence(SeqCst);

@@ -136,7 +136,12 @@ fn introduce(
     };
     let peers: Option<Vec<Peer>> = told.into_iter().map(Peer::from_id).collect();
     match peers {
-        Some(peers) if !group.members().chain(peers.clone()).any(Peer::is_guest) => {
+        Some(peers)
+            if !group
+                .members()
+                .chain(peers.clone())
+                .any(Peer::is_in_other_job) =>
+        {
             join(group.derive(peers), shared)
         }
         // Between jobs, only the leaders are sure to know each other.

@@ -11,8 +11,8 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 use trunkline_coll::Coll;
-use trunkline_framework::Team;
-use trunkline_framework::oversight::Label;
+use trunkline_framework::PmlComm;
+use trunkline_framework::watchdog::CommRecord;
 
 pub use create::SplitType;
 
@@ -38,10 +38,10 @@ static BY_ID: Guarded<BTreeMap<u32, Weak<Comm>>> = Guarded::new(BTreeMap::new())
 /// An intracommunicator or an intercommunicator.
 pub struct Comm {
     /// Addresses the remote group, if there is one.
-    pub(crate) team: Arc<Team>,
+    pub(crate) team: Arc<PmlComm>,
     pub(crate) coll: Coll,
     /// Its name, and what else the report of a stuck job shows of it.
-    pub(crate) label: Label,
+    pub(crate) label: CommRecord,
     /// Copies of the team's figures, which save the hot paths a load.
     id: u32,
     rank: i32,
@@ -76,7 +76,7 @@ struct Heritage {
 
 /// The processes of a new communicator and how to reach them.
 struct Wiring {
-    team: Arc<Team>,
+    team: Arc<PmlComm>,
     coll: Coll,
     group: Group,
     remote: Option<Group>,
@@ -84,7 +84,7 @@ struct Wiring {
 }
 
 impl Wiring {
-    fn intra(team: Team, group: Group, identity: u64) -> Self {
+    fn intra(team: PmlComm, group: Group, identity: u64) -> Self {
         let team = Arc::new(team);
         Self {
             coll: Coll::new(team.clone()),
@@ -114,7 +114,7 @@ impl Wiring {
             .chain(&remote)
             .map(|group| group.peers().clone());
         let comm = Arc::new(Comm {
-            label: Label::new(team.context_id(), identity, groups.collect()),
+            label: CommRecord::new(team.context_id(), identity, groups.collect()),
             id: team.context_id(),
             rank: team.rank() as i32,
             peer_count: team.peers().len() as u32,
@@ -143,7 +143,7 @@ impl Comm {
     /// The id of no communicator.
     pub const NO_ID: u32 = u32::MAX;
 
-    pub(super) fn predefined(team: Team, name: &str) -> Arc<Self> {
+    pub(super) fn predefined(team: PmlComm, name: &str) -> Arc<Self> {
         let group = Group::new(team.peers().clone());
         let comm = Wiring::intra(team, group, label(name)).into_comm(Heritage::default());
         comm.set_name(name);

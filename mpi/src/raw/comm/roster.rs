@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use trunkline_coll::Coll;
-use trunkline_framework::{Context, Team};
+use trunkline_framework::{Context, PmlComm};
 
 use super::Wiring;
 use crate::raw::error::fail;
@@ -126,7 +126,7 @@ impl Roster {
             .expect("a roster lists the process that gathered it") as u32;
         let peers = group.peers().clone();
         let (Some(far), Some(side_context)) = (&self.remote, self.side_context) else {
-            let team = Team::new(
+            let team = PmlComm::new(
                 self.context,
                 rank,
                 peers,
@@ -135,14 +135,14 @@ impl Roster {
             return Wiring::intra(team, group, self.identity);
         };
         let remote = members(far);
-        let side = Team::new(
+        let side = PmlComm::new(
             side_context,
             rank,
             peers,
             &ids(&self.local, |own| own.side_context),
         );
         let contexts = ids(far, |entry| entry.context);
-        let team = Arc::new(Team::new(
+        let team = Arc::new(PmlComm::new(
             self.context,
             rank,
             remote.peers().clone(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable, bytes_of_mut};
 use trunkline_coll::{Blocks, Root};
 use trunkline_datatype::Buffer;
-use trunkline_framework::{Lane, Mode, block_on};
+use trunkline_framework::{Mode, Subcontext, block_on};
 
 use crate::raw::error::fail;
 use crate::raw::{Class, Comm, Error, Group, Result, Status, job};
@@ -89,12 +89,14 @@ impl Members {
         for (rank, bytes) in incoming {
             let data = Buffer::contiguous(bytes.as_mut_ptr(), bytes.len());
             // SAFETY: `bytes` outlives the request, which is waited for or dropped below.
-            requests.push(unsafe { team.irecv(Lane::User, rank as i32, 0, &data) });
+            requests.push(unsafe { team.irecv(Subcontext::User, rank as i32, 0, &data) });
         }
         for (rank, bytes) in outgoing {
             let data = Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len());
             // SAFETY: as above, and a send only reads.
-            requests.push(unsafe { team.isend(Lane::User, rank as u32, 0, &data, Mode::Standard) });
+            requests.push(unsafe {
+                team.isend(Subcontext::User, rank as u32, 0, &data, Mode::Standard)
+            });
         }
         requests
             .into_iter()

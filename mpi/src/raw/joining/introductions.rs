@@ -7,7 +7,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use trunkline_framework::block_on;
-use trunkline_framework::joining::{Hold, Line, passport, seal, unseal};
+use trunkline_framework::dpm::{Line, ProcRefs, business_card, seal, unseal};
 
 use super::as_class;
 use crate::raw::meeting::{Meeting, label};
@@ -26,7 +26,7 @@ pub struct Acquaintance {
     /// The same in both groups.
     pub occasion: u64,
     /// Keeps the other group known until a communicator does.
-    _hold: Hold,
+    _hold: ProcRefs,
 }
 
 /// An error as it travels.
@@ -145,8 +145,8 @@ pub fn introduce(
     let one_host = own.iter().chain(&theirs).all(|part| part.0 == host);
     let occasion = label(&own).wrapping_add(label(&theirs));
 
-    let [_, passports] = side.round(passport(!one_host).map_err(Error::from))?;
-    let mut hold = Hold::default();
+    let [_, passports] = side.round(business_card(!one_host).map_err(Error::from))?;
+    let mut hold = ProcRefs::default();
     let admitted = passports.iter().map(|passport| Ok(hold.admit(passport)?));
     let admitted: Result<Vec<Peer>> = admitted.collect();
 

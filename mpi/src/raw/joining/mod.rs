@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trunkline_framework::block_on;
-use trunkline_framework::joining::{self, Line};
+use trunkline_framework::dpm::{self, Line};
 
 #[cfg(fuzzing)]
 pub use introductions::fuzz_introductions;
@@ -83,7 +83,7 @@ impl Comm {
         let outcome = block_on(meeting.allgather([]));
         drop(self);
         match outcome {
-            Ok(_) => joining::await_departures(&members),
+            Ok(_) => dpm::await_departures(&members),
             Err(dead) if dead.class() == Class::ProcAborted => {}
             Err(error) => return Err(error),
         }

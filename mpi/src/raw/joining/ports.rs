@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use trunkline_framework::Guarded;
-use trunkline_framework::joining::{self, Port, PortName, PortOptions};
+use trunkline_framework::dpm::{self, Port, PortName, PortOptions};
 
 use super::{as_class, hint, timeout};
 use crate::raw::{Class, Comm, Error, Info, Result, job};
@@ -53,19 +53,19 @@ pub fn close_port(name: &str) -> Result<()> {
 /// Makes `port` known as `service` under this launcher, and to this user's jobs on this host.
 pub fn publish_name(service: &str, port: &str) -> Result<()> {
     job()?;
-    joining::publish_name(service, port).map_err(as_class(Class::Service))
+    dpm::publish_name(service, port).map_err(as_class(Class::Service))
 }
 
 /// Withdraws a name that this process has published.
 pub fn unpublish_name(service: &str) -> Result<()> {
     job()?;
-    joining::unpublish_name(service).map_err(as_class(Class::Service))
+    dpm::unpublish_name(service).map_err(as_class(Class::Service))
 }
 
 /// The port that is published as `service`.
 pub fn look_up_name(service: &str) -> Result<String> {
     job()?;
-    joining::look_up_name(service).map_err(as_class(Class::Name))
+    dpm::look_up_name(service).map_err(as_class(Class::Name))
 }
 
 impl Comm {

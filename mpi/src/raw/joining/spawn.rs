@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trunkline_framework::Guarded;
-use trunkline_framework::joining::{self, Spawn};
+use trunkline_framework::dpm::{self, Spawn};
 
 use super::ports::new_port;
 use super::{as_class, hint, timeout};
@@ -62,7 +62,7 @@ impl Comm {
             let patience = timeout(&info)?.unwrap_or(START_PATIENCE);
             let mut port = new_port(&info)?;
             let name = port.name().to_string();
-            joining::spawn_job(&requests, &name).map_err(as_class(Class::Spawn))?;
+            dpm::spawn_job(&requests, &name).map_err(as_class(Class::Spawn))?;
             port.accept(Some(patience)).map_err(|cause| {
                 let message = format!("{cause}; every spawned process must initialise MPI");
                 Error::new(Class::Spawn, message)
@@ -78,7 +78,7 @@ pub fn parent() -> Option<Arc<Comm>> {
 
 /// Connects a spawned job to its parents.
 pub fn meet_parent(world: &Comm) -> Result<()> {
-    if let Some(port) = joining::parent_port()? {
+    if let Some(port) = dpm::parent_port()? {
         let comm = world.connect(0, || Ok((port, Info::new())))?;
         comm.set_name("MPI_COMM_PARENT");
         PARENT.with(|parent| *parent = Some(comm));

@@ -8,7 +8,7 @@ use std::future::poll_fn;
 use std::sync::{Arc, LazyLock};
 use std::task::Poll;
 
-use trunkline_framework::{self as framework, Fault, Lane, Mode};
+use trunkline_framework::{self as framework, Fault, Mode, Subcontext};
 
 use crate::raw::error::fail;
 use crate::raw::{Buffer, Comm, Guarded, Request, Result, Status};
@@ -197,7 +197,7 @@ impl Comm {
             let packed = Buffer::contiguous(copy.as_mut_ptr(), copy.len());
             (
                 self.team
-                    .isend(Lane::User, to, tag, &packed, Mode::Standard),
+                    .isend(Subcontext::User, to, tag, &packed, Mode::Standard),
                 copy,
             )
         };

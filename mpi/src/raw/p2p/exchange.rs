@@ -1,6 +1,6 @@
 //! A send and a receive as one operation. Envelopes are pairs of a rank and a tag.
 
-use trunkline_framework::{Lane, Mode, Request as Transfer};
+use trunkline_framework::{Mode, Request as Transfer, Subcontext};
 
 use crate::raw::{Buffer, Comm, Request, Result, Status};
 
@@ -63,13 +63,19 @@ impl Comm {
         unsafe {
             // Sending first puts the posting of the receive inside the message's flight time.
             let send = match sends {
-                true => self
-                    .team
-                    .isend(Lane::User, to as u32, send_tag, outgoing, Mode::Standard),
+                true => self.team.isend(
+                    Subcontext::User,
+                    to as u32,
+                    send_tag,
+                    outgoing,
+                    Mode::Standard,
+                ),
                 false => Transfer::DONE,
             };
-            let receive =
-                receives.then(|| self.team.irecv(Lane::User, from, receive_tag, incoming));
+            let receive = receives.then(|| {
+                self.team
+                    .irecv(Subcontext::User, from, receive_tag, incoming)
+            });
             Ok(Exchange { send, receive })
         }
     }

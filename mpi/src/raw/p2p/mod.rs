@@ -10,7 +10,7 @@ mod probe;
 
 use std::sync::Arc;
 
-use trunkline_framework::{Lane, Mode};
+use trunkline_framework::{Mode, Subcontext};
 
 pub use buffered::{Attachment, SendBuffer};
 pub use partitioned::Partitioned;
@@ -91,7 +91,9 @@ impl Comm {
         // SAFETY: the caller's promise.
         unsafe {
             match mode.protocol() {
-                Some(mode) => Ok(self.team.send(Lane::User, to as u32, tag, data, mode)?),
+                Some(mode) => Ok(self
+                    .team
+                    .send(Subcontext::User, to as u32, tag, data, mode)?),
                 None => self.send_buffered(data, to as u32, tag),
             }
         }
@@ -120,7 +122,8 @@ impl Comm {
                     .map(|()| Request::DONE);
             };
             Ok(Request::plain(
-                self.team.isend(Lane::User, to as u32, tag, data, mode),
+                self.team
+                    .isend(Subcontext::User, to as u32, tag, data, mode),
                 self.id(),
             ))
         }
@@ -136,7 +139,7 @@ impl Comm {
             return ticked(Status::FROM_NOBODY);
         }
         // SAFETY: the caller's promise.
-        Status::check(unsafe { self.team.recv(Lane::User, from, tag, data) })
+        Status::check(unsafe { self.team.recv(Subcontext::User, from, tag, data) })
     }
 
     /// Starts a receive.
@@ -150,7 +153,7 @@ impl Comm {
         }
         // SAFETY: the caller's promise.
         Ok(Request::plain(
-            unsafe { self.team.irecv(Lane::User, from, tag, data) },
+            unsafe { self.team.irecv(Subcontext::User, from, tag, data) },
             self.id(),
         ))
     }

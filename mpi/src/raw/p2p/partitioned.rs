@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use trunkline_framework::{self as framework, Context, Lane, Mode, Team, block_on};
+use trunkline_framework::{self as framework, Context, Mode, PmlComm, Subcontext, block_on};
 
 use crate::raw::error::fail;
 use crate::raw::meeting::{Meeting, label};
@@ -29,7 +29,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     /// `None` with nobody, and at a sender that has not heard from its receiver.
-    channel: Option<Result<Team>>,
+    channel: Option<Result<PmlComm>>,
     active: bool,
     ready: Vec<bool>,
     unready: usize,
@@ -50,8 +50,8 @@ impl Shared {
             // SAFETY: the request's creator vouched for the data while it is active.
             state.transfer = Some(unsafe {
                 match self.sending {
-                    true => team.isend(Lane::User, 0, 0, &self.data, Mode::Standard),
-                    false => team.irecv(Lane::User, 0, 0, &self.data),
+                    true => team.isend(Subcontext::User, 0, 0, &self.data, Mode::Standard),
+                    false => team.irecv(Subcontext::User, 0, 0, &self.data),
                 }
             });
             framework::flush();
@@ -79,7 +79,7 @@ impl Shared {
             }
         };
         let shared = Arc::downgrade(self);
-        let open = move |id: u64| Team::new(context, 0, [other].into(), &[id as u32]);
+        let open = move |id: u64| PmlComm::new(context, 0, [other].into(), &[id as u32]);
         if !self.sending {
             Status::check(block_on(request))?;
             self.state

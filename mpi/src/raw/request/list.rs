@@ -1,6 +1,6 @@
 //! Completing several requests at once.
 
-use trunkline_framework::{drowsy, progress, progress_for, tick, wait_for};
+use trunkline_framework::{about_to_sleep, progress, progress_for, tick, wait_for};
 
 use super::Request;
 use crate::raw::{Result, Status};
@@ -134,7 +134,7 @@ fn wait_for_first(list: &mut (impl RequestList + ?Sized)) -> Option<usize> {
         Selected::Inactive => Some(None),
         Selected::Pending => {
             // The last look before a sleep must not poll.
-            if !drowsy() {
+            if !about_to_sleep() {
                 progress_for(list.count());
             }
             None

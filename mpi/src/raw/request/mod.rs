@@ -8,7 +8,7 @@ mod task;
 use std::any::Any;
 use std::mem;
 
-use trunkline_framework::oversight::Subject;
+use trunkline_framework::watchdog::WaitReason;
 use trunkline_framework::{self as framework, progress, tick, wait_as};
 
 pub use generalized::{Callbacks, Completer};
@@ -31,8 +31,8 @@ pub trait Operation: Any + Send {
     }
 
     /// What the report of a stuck job says that a wait for it is for.
-    fn subject(&self) -> Subject {
-        Subject::ANYTHING
+    fn subject(&self) -> WaitReason {
+        WaitReason::ANYTHING
     }
 
     /// Whether it outlives its completion.
@@ -188,11 +188,11 @@ impl Request {
     }
 
     /// What the report of a stuck job says that a wait for it is for.
-    pub fn subject(&self) -> Subject {
+    pub fn subject(&self) -> WaitReason {
         match &self.0 {
             State::Plain(request, _) => request.subject(),
             State::Other(operation) => operation.subject(),
-            State::Null | State::FromNobody => Subject::ANYTHING,
+            State::Null | State::FromNobody => WaitReason::ANYTHING,
         }
     }
 

@@ -1,6 +1,6 @@
 //! Requests that can be started again and again.
 
-use trunkline_framework::oversight::Subject;
+use trunkline_framework::watchdog::WaitReason;
 
 use super::{Operation, Request};
 use crate::raw::{Result, Status};
@@ -24,7 +24,7 @@ impl<F: FnMut() -> Result<Request> + Send + 'static> Operation for Persistent<F>
         self.current.wait()
     }
 
-    fn subject(&self) -> Subject {
+    fn subject(&self) -> WaitReason {
         self.current.subject()
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
 
-use trunkline_framework::{self as framework, oversight::Subject};
+use trunkline_framework::{self as framework, watchdog::WaitReason};
 
 use super::{Operation, Request};
 use crate::raw::{Result, Status};
@@ -11,7 +11,7 @@ use crate::raw::{Result, Status};
 struct Task {
     outcome: Arc<OnceLock<Result<Status>>>,
     comm: u32,
-    subject: Subject,
+    subject: WaitReason,
 }
 
 impl Operation for Task {
@@ -19,7 +19,7 @@ impl Operation for Task {
         self.outcome.get().is_some()
     }
 
-    fn subject(&self) -> Subject {
+    fn subject(&self) -> WaitReason {
         self.subject
     }
 
@@ -51,7 +51,7 @@ impl Request {
         future: impl Future<Output = Result<Status>> + 'static,
     ) -> Self {
         // SAFETY: the caller's promise.
-        unsafe { Self::spawn_as(Subject::ANYTHING, comm, future) }
+        unsafe { Self::spawn_as(WaitReason::ANYTHING, comm, future) }
     }
 
     /// Like [`spawn_woken`](Self::spawn_woken), with what a wait for it is a wait for.
@@ -59,7 +59,7 @@ impl Request {
     /// # Safety
     /// As for `spawn`.
     pub(crate) unsafe fn spawn_as(
-        subject: Subject,
+        subject: WaitReason,
         comm: u32,
         future: impl Future<Output = Result<Status>> + 'static,
     ) -> Self {

@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 
 use trunkline_datatype::Buffer;
-use trunkline_framework::{Fault, Lane, Mode, Request, Status, Team};
+use trunkline_framework::{Fault, Mode, PmlComm, Request, Status, Subcontext};
 
 use super::wire::*;
 use crate::raw::Result;
@@ -41,7 +41,7 @@ enum Sequel {
 
 /// Its user holds a lock, which keeps an order's messages together.
 pub(super) struct Channel {
-    team: Arc<Team>,
+    team: Arc<PmlComm>,
     rank: u32,
     /// The target's keys for RDMA.
     keys: Vec<u8>,
@@ -64,7 +64,7 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub fn new(team: Arc<Team>, rank: u32, keys: Vec<u8>) -> Self {
+    pub fn new(team: Arc<PmlComm>, rank: u32, keys: Vec<u8>) -> Self {
         Self {
             team,
             rank,
@@ -219,14 +219,17 @@ impl Channel {
     /// `data` must stay valid until the request ends.
     unsafe fn send(&self, tag: i32, data: &Buffer) -> Request {
         // SAFETY: the caller's promise.
-        unsafe { (self.team).isend(Lane::User, self.rank, tag, data, Mode::Standard) }
+        unsafe { (self.team).isend(Subcontext::User, self.rank, tag, data, Mode::Standard) }
     }
 
     /// # Safety
     /// As for [`send_body`](Self::send_body).
     unsafe fn expect(&mut self, room: &Buffer, kept: Vec<u8>) {
         // SAFETY: the caller's promise.
-        let request = unsafe { self.team.irecv(Lane::User, self.rank as i32, ANSWER, room) };
+        let request = unsafe {
+            self.team
+                .irecv(Subcontext::User, self.rank as i32, ANSWER, room)
+        };
         self.keep(request, Sequel::Answer(room.len(), kept), 0);
     }
 

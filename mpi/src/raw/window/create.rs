@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use trunkline_framework::{Exposure, block_on, generation};
+use trunkline_framework::{RegisteredMemory, block_on, generation};
 
 use super::attachments::Attachments;
 use super::layout::{ALIGNMENT, Layout, NONCONTIGUOUS, Part};
@@ -102,7 +102,7 @@ impl Window {
 
     fn new(comm: Arc<Comm>, flavor: Flavor, segments: Vec<Segment>, reach: Reach) -> Self {
         Self {
-            joins_jobs: comm.team.peers().iter().any(|peer| peer.is_guest()),
+            joins_jobs: comm.team.peers().iter().any(|peer| peer.is_in_other_job()),
             comm,
             flavor,
             segments,
@@ -121,9 +121,12 @@ impl Window {
         memory: Option<Memory>,
     ) -> Result<Self> {
         // SAFETY: the memory is lent until the window is freed, or is dropped after the exposure.
-        let expose = || unsafe { Exposure::new(own.base as *mut u8, own.len) };
+        let expose = || unsafe { RegisteredMemory::new(own.base as *mut u8, own.len) };
         let exposure = (own.len > 0).then(expose);
-        let own_keys = exposure.as_ref().map(Exposure::keys).unwrap_or_default();
+        let own_keys = exposure
+            .as_ref()
+            .map(RegisteredMemory::keys)
+            .unwrap_or_default();
 
         let all = gather(
             &comm,

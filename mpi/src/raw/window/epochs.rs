@@ -6,7 +6,7 @@ use std::sync::atomic::fence;
 
 use rustc_hash::FxHashMap;
 use trunkline_datatype::Buffer;
-use trunkline_framework::{Lane, Mode, Request, block_on, progress, tick, wait_for};
+use trunkline_framework::{Mode, Request, Subcontext, block_on, progress, tick, wait_for};
 
 use super::mapped_locks::MappedLock;
 use super::wire::{Action, COMPLETED, FREEING, POSTED};
@@ -357,8 +357,9 @@ impl Window {
     pub(super) fn notify(&self, ranks: impl IntoIterator<Item = usize>, tag: i32) -> Result<()> {
         let (team, nothing) = (&self.comm.team, Buffer::empty());
         // SAFETY: there is no data.
-        let tell =
-            |rank| unsafe { team.send(Lane::User, rank as u32, tag, &nothing, Mode::Standard) };
+        let tell = |rank| unsafe {
+            team.send(Subcontext::User, rank as u32, tag, &nothing, Mode::Standard)
+        };
         Ok(ranks.into_iter().map(tell).fold(Ok(()), Result::and)?)
     }
 
@@ -373,7 +374,7 @@ impl Window {
         unsafe {
             self.comm
                 .team
-                .irecv(Lane::User, rank, tag, &Buffer::empty())
+                .irecv(Subcontext::User, rank, tag, &Buffer::empty())
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use trunkline_framework::{ANY, drowsy, wait_at_most, wait_for};
+use trunkline_framework::{ANY, about_to_sleep, wait_at_most, wait_for};
 
 use super::memory::Memory;
 use super::shared_lock::{Holders, SharedLock, Waiter};
@@ -133,7 +133,7 @@ impl<'a> MappedLock<'a> {
         let has_failure = || self.window.comm.team.fault().is_some();
         while !has_failure() {
             let taken = wait_for(|| match self.retry(waiter) {
-                false if !drowsy() && !has_failure() => None,
+                false if !about_to_sleep() && !has_failure() => None,
                 taken => Some(taken),
             });
             if taken || self.sleep(waiter) {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trunkline_framework::{
-    Guarded, Lane, Request, Team, drowsy, spawn_woken, tick_in_burst, wait_at_most, wait_for,
+    Guarded, PmlComm, Request, Subcontext, about_to_sleep, spawn_woken, tick_in_burst,
+    wait_at_most, wait_for,
 };
 
 use super::channel::Channel;
@@ -22,7 +23,7 @@ const SMALLEST_SHARE: usize = 256 << 10;
 const STALL: Duration = Duration::from_secs(1);
 
 pub(super) struct Origin {
-    team: Arc<Team>,
+    team: Arc<PmlComm>,
     share: usize,
     queues: Guarded<Vec<Queue>>,
 }
@@ -37,7 +38,7 @@ struct Queue {
 
 impl Origin {
     /// `keys` are each rank's for RDMA.
-    pub fn new(team: Arc<Team>, keys: Vec<Vec<u8>>) -> Arc<Self> {
+    pub fn new(team: Arc<PmlComm>, keys: Vec<Vec<u8>>) -> Arc<Self> {
         let queue = |(rank, keys)| Queue {
             channel: Channel::new(team.clone(), rank, keys),
             shares: 1,
@@ -139,8 +140,9 @@ impl Origin {
         self.with_channel(rank, |channel| channel.signal(Header::new(action)));
         let mut holder = [0; size_of::<u32>()];
         // SAFETY: the request is waited for, or dropped, before the array.
-        let grant =
-            unsafe { (self.team).irecv(Lane::User, rank as i32, GRANT, &incoming(&mut holder)) };
+        let grant = unsafe {
+            (self.team).irecv(Subcontext::User, rank as i32, GRANT, &incoming(&mut holder))
+        };
         if kind == LockKind::Shared {
             self.remind_until_granted(rank, &grant);
         }
@@ -155,7 +157,9 @@ impl Origin {
         // Most grants come so soon that a timer would add to their cost.
         const UNTIMED_LOOKS: usize = 1000;
         let mut looks = 0..UNTIMED_LOOKS;
-        wait_for(|| (grant.peek().is_some() || drowsy() || looks.next().is_none()).then_some(()));
+        wait_for(|| {
+            (grant.peek().is_some() || about_to_sleep() || looks.next().is_none()).then_some(())
+        });
         let mut waited = Duration::ZERO;
         while grant.peek().is_none() && waited < LONGEST_PATIENCE {
             let pause = (waited / 2)

@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 use trunkline_datatype::{Buffer, Datatype};
 use trunkline_framework::{
-    ANY, Exposure, Fault, Guarded, Lane, Mode, Status, Team, flush, spawn_woken, wait_for,
+    ANY, Fault, Guarded, Mode, PmlComm, RegisteredMemory, Status, Subcontext, flush, spawn_woken,
+    wait_for,
 };
 
 use super::LockKind;
@@ -28,7 +29,7 @@ use super::wire::*;
 /// Its tasks keep it, and so the window's memory, until it is stopped. Peers may thus go on using
 /// a window that was dropped without being freed.
 pub(super) struct Service {
-    team: Arc<Team>,
+    team: Arc<PmlComm>,
     pub attached: Guarded<Attachments>,
     pub updates: UpdateLock,
     lock: Guarded<LockQueue>,
@@ -40,15 +41,15 @@ pub(super) struct Service {
     /// The lock of `listeners` orders it.
     closing: AtomicBool,
     tasks: AtomicUsize,
-    _exposure: Option<Exposure>,
+    _exposure: Option<RegisteredMemory>,
     _memory: Option<Memory>,
 }
 
 impl Service {
     pub fn start(
-        team: Arc<Team>,
+        team: Arc<PmlComm>,
         attached: Attachments,
-        exposure: Option<Exposure>,
+        exposure: Option<RegisteredMemory>,
         memory: Option<Memory>,
     ) -> Arc<Self> {
         let service = Arc::new(Self {
@@ -116,7 +117,7 @@ impl Service {
     async fn next_message(&self, source: i32, message: &mut [u8]) -> Option<Status> {
         // SAFETY: `message` stays borrowed until the request has ended.
         let mut request =
-            unsafe { (self.team).irecv(Lane::User, source, ORDER, &incoming(message)) };
+            unsafe { (self.team).irecv(Subcontext::User, source, ORDER, &incoming(message)) };
         let status = poll_fn(|context| {
             if self.closing.load(Relaxed) {
                 request.cancel();
@@ -290,7 +291,7 @@ impl Service {
 
     async fn receive(&self, origin: u32, room: &Buffer) -> Option<()> {
         // SAFETY: the room is attached memory or the caller's own, and the request is awaited.
-        let status = unsafe { self.team.irecv(Lane::User, origin as i32, BODY, room) }.await;
+        let status = unsafe { self.team.irecv(Subcontext::User, origin as i32, BODY, room) }.await;
         status.fault.is_none().then_some(())
     }
 
@@ -298,7 +299,7 @@ impl Service {
     fn answer(self: &Arc<Self>, origin: u32, tag: i32, data: &Buffer, bytes: Vec<u8>) {
         // SAFETY: `bytes` is kept with the request, and memory stays attached during an epoch.
         let mut request =
-            unsafe { (self.team).isend(Lane::User, origin, tag, data, Mode::Standard) };
+            unsafe { (self.team).isend(Subcontext::User, origin, tag, data, Mode::Standard) };
         // The program may leave MPI after this round of progress.
         flush();
         if request.take().is_none() {

@@ -137,13 +137,13 @@ pub(crate) fn note_parameters() {
 /// Adds the idle time of one wait to the report. It reads the clock only while the wait is idle,
 /// never after its event.
 #[derive(Default)]
-pub struct Stopwatch {
+pub struct WaitTimer {
     polls: u32,
     /// When the last lap ended; 0 before the first.
     last: u64,
 }
 
-impl Stopwatch {
+impl WaitTimer {
     /// Notes a poll, which was idle unless it was `busy`.
     #[inline(always)]
     pub fn note_poll(&mut self, busy: bool) {

@@ -5,7 +5,7 @@ use crate::pml::{Pattern, RequestId};
 
 /// What a wait is for. It is asked for only once the wait has become long.
 #[derive(Clone, Copy)]
-pub struct Subject(pub(crate) Topic);
+pub struct WaitReason(pub(crate) Topic);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Topic {
@@ -20,7 +20,7 @@ pub(crate) enum Topic {
     Collective(u32, Entry),
 }
 
-impl Subject {
+impl WaitReason {
     /// Something that only other ranks can bring about.
     pub const ANYTHING: Self = Self(Topic::Anything);
     /// Something that may happen although all ranks wait.

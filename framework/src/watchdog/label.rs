@@ -1,6 +1,6 @@
 //! What a context is to the program: a communicator with a name, members and collectives.
 
-use super::{Entry, Kind, Subject, Topic};
+use super::{Entry, Kind, Topic, WaitReason};
 use crate::Peer;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,7 +19,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Describes a context for as long as it lives.
-pub struct Label {
+pub struct CommRecord {
     context: u32,
     facts: Arc<Facts>,
 }
@@ -41,7 +41,7 @@ struct Log {
     kinds: AtomicU64,
 }
 
-impl Label {
+impl CommRecord {
     /// `identity` is the same in every member of the `groups`, and in no other communicator.
     pub fn new(context: u32, identity: u64, groups: Vec<Arc<[Peer]>>) -> Self {
         let facts = Arc::new(Facts {
@@ -81,12 +81,12 @@ impl Label {
     }
 
     /// The subject of a wait for one of its collectives.
-    pub fn collective(&self, entry: Entry) -> Subject {
-        Subject(Topic::Collective(self.context, entry))
+    pub fn collective(&self, entry: Entry) -> WaitReason {
+        WaitReason(Topic::Collective(self.context, entry))
     }
 }
 
-impl Drop for Label {
+impl Drop for CommRecord {
     fn drop(&mut self) {
         let mut labels = lock(&BY_CONTEXT);
         // The context may have been freed first, and have a new label by now.

@@ -1,18 +1,18 @@
 //! What two jobs need to find each other and become peers.
 //!
 //! One process of each job holds the end of a [`Line`], usually made through a [`Port`]. Over it
-//! they swap every member's [`passport`]. Each member then admits the other side, which stays known
-//! for as long as a [`Hold`] or a [`Team`](crate::Team) names it.
+//! they swap every member's [`business_card`]. Each member then admits the other side, which stays known
+//! for as long as a [`ProcRefs`] or a [`PmlComm`](crate::PmlComm) names it.
 
+mod business_card;
 mod line;
 mod names;
-mod passport;
 mod port;
 mod port_name;
 
+pub use business_card::{ProcRefs, await_departures, business_card, seal, unseal};
 pub use line::Line;
 pub use names::{look_up_name, publish_name, unpublish_name};
-pub use passport::{Hold, await_departures, passport, seal, unseal};
 pub use port::{Port, PortOptions};
 pub use port_name::PortName;
 pub use trunkline_bootstrap::Spawn;
@@ -40,7 +40,7 @@ pub(crate) fn leave() {
 /// Takes `bytes` as a passport, and as what a caller sends to a port.
 #[cfg(fuzzing)]
 pub fn fuzz_joining(bytes: &[u8]) {
-    passport::fuzz_passport(bytes);
+    business_card::fuzz_passport(bytes);
     line::fuzz_caller(bytes);
 }
 

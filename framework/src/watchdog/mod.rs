@@ -9,11 +9,11 @@ pub(crate) mod traffic;
 
 pub use call::enter;
 pub(crate) use call::{latest_call, own_call};
-pub use label::Label;
+pub use label::CommRecord;
 pub(crate) use label::{histories, label_of};
-pub use subject::Subject;
 pub(crate) use subject::Topic;
+pub use subject::WaitReason;
 #[cfg(fuzzing)]
 pub(crate) use threads::fuzz_task_files;
-pub use traffic::{Stopwatch, is_counting};
+pub use traffic::{WaitTimer, is_counting};
 pub use trunkline_bootstrap::snapshot::{Entry, Kind};

@@ -2,11 +2,11 @@
 
 use super::{Message, Request};
 
-use crate::guarded::is_shared;
-use crate::joining::Hold;
-use crate::oversight::{Subject, Topic};
+use crate::dpm::ProcRefs;
+use crate::lock::is_shared;
 use crate::pml::{Envelope, Ob1, Pattern};
 use crate::progress::{catch_up, wait_on_protocol, with_engine};
+use crate::watchdog::{Topic, WaitReason};
 use crate::{Error, Fault, Peer, Status, job};
 use std::sync::Arc;
 use trunkline_datatype::Buffer;
@@ -16,7 +16,7 @@ pub const ANY: i32 = -1;
 
 /// Messages of different lanes never match each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum Subcontext {
     /// The program's own messages.
     User = 0,
     /// Those of collectives.
@@ -63,16 +63,16 @@ impl Drop for Context {
 
 /// The processes that a communicator sends to and receives from.
 #[derive(Debug)]
-pub struct Team {
+pub struct PmlComm {
     context: Context,
     rank: u32,
     peers: Arc<[Peer]>,
     /// Each peer's context; empty if all have the same id as this process.
     contexts: Box<[u32]>,
-    _guests: Hold,
+    _guests: ProcRefs,
 }
 
-impl Team {
+impl PmlComm {
     /// `contexts[i]` is the id that `peers[i]` allocated. Receivers see `rank` as the source.
     pub fn new(context: Context, rank: u32, peers: Arc<[Peer]>, contexts: &[u32]) -> Self {
         with_engine(|engine| engine.pml.bind_context(context.0, &peers));
@@ -80,7 +80,7 @@ impl Team {
         Self {
             context,
             rank,
-            _guests: Hold::on(&peers),
+            _guests: ProcRefs::on(&peers),
             peers,
             contexts: if uniform { [].into() } else { contexts.into() },
         }
@@ -114,7 +114,7 @@ impl Team {
             rank,
             peers,
             contexts: [].into(),
-            _guests: Hold::default(),
+            _guests: ProcRefs::default(),
         }
     }
 
@@ -149,7 +149,7 @@ impl Team {
     #[inline(always)]
     pub unsafe fn send(
         &self,
-        lane: Lane,
+        lane: Subcontext,
         to: u32,
         tag: i32,
         data: &Buffer,
@@ -169,7 +169,7 @@ impl Team {
     #[inline(always)]
     pub unsafe fn isend(
         &self,
-        lane: Lane,
+        lane: Subcontext,
         to: u32,
         tag: i32,
         data: &Buffer,
@@ -184,7 +184,7 @@ impl Team {
     /// # Safety
     /// `data` must be writable.
     #[inline(always)]
-    pub unsafe fn recv(&self, lane: Lane, from: i32, tag: i32, data: &Buffer) -> Status {
+    pub unsafe fn recv(&self, lane: Subcontext, from: i32, tag: i32, data: &Buffer) -> Status {
         let pattern = self.pattern(lane, from, tag);
         // SAFETY: the buffer outlives the wait, on either path.
         let request = unsafe {
@@ -207,7 +207,7 @@ impl Team {
     /// # Safety
     /// `data` must stay writable until the request ends.
     #[inline]
-    pub unsafe fn irecv(&self, lane: Lane, from: i32, tag: i32, data: &Buffer) -> Request {
+    pub unsafe fn irecv(&self, lane: Subcontext, from: i32, tag: i32, data: &Buffer) -> Request {
         let pattern = self.pattern(lane, from, tag);
         // SAFETY: the caller's promise is the same.
         Request(with_engine(|engine| unsafe {
@@ -216,21 +216,21 @@ impl Team {
     }
 
     /// Describes the message that a receive would get, if it is here. Makes no progress.
-    pub fn peek(&self, lane: Lane, from: i32, tag: i32) -> Option<Status> {
+    pub fn peek(&self, lane: Subcontext, from: i32, tag: i32) -> Option<Status> {
         with_engine(|engine| engine.pml.probe(self.pattern(lane, from, tag), false))
             .map(|(_, status)| status)
     }
 
     /// Like [`peek`](Self::peek), but no other receive can get the message.
-    pub fn claim(&self, lane: Lane, from: i32, tag: i32) -> Option<(Message, Status)> {
+    pub fn claim(&self, lane: Subcontext, from: i32, tag: i32) -> Option<(Message, Status)> {
         let (message, status) =
             with_engine(|engine| engine.pml.probe(self.pattern(lane, from, tag), true))?;
         Some((message.map_or(Message::NONE, Message), status))
     }
 
     /// The subject of a wait for [`peek`](Self::peek) or [`claim`](Self::claim) to find something.
-    pub fn probing(&self, lane: Lane, from: i32, tag: i32) -> Subject {
-        Subject(Topic::Probe(self.pattern(lane, from, tag)))
+    pub fn probing(&self, lane: Subcontext, from: i32, tag: i32) -> WaitReason {
+        WaitReason(Topic::Probe(self.pattern(lane, from, tag)))
     }
 
     /// The failure of some member, if there is one. Cheap while there is none.
@@ -241,7 +241,7 @@ impl Team {
     }
 
     #[inline(always)]
-    fn pattern(&self, lane: Lane, from: i32, tag: i32) -> Pattern {
+    fn pattern(&self, lane: Subcontext, from: i32, tag: i32) -> Pattern {
         Pattern::new(2 * self.context.0 + lane as u32, from, tag)
     }
 
@@ -250,7 +250,7 @@ impl Team {
     #[inline(always)]
     unsafe fn start_send(
         &self,
-        lane: Lane,
+        lane: Subcontext,
         to: u32,
         tag: i32,
         data: &Buffer,
@@ -288,7 +288,7 @@ impl Team {
     #[inline(never)]
     unsafe fn start_any_send(
         &self,
-        lane: Lane,
+        lane: Subcontext,
         to: u32,
         tag: i32,
         data: &Buffer,
@@ -304,7 +304,7 @@ impl Team {
     }
 
     #[inline(always)]
-    fn envelope(&self, lane: Lane, to: u32, tag: i32) -> Envelope {
+    fn envelope(&self, lane: Subcontext, to: u32, tag: i32) -> Envelope {
         Envelope {
             peer: self.peers[to as usize].0,
             context: 2 * self.contexts.get(to as usize).unwrap_or(&self.context.0) + lane as u32,

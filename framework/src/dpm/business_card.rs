@@ -35,7 +35,7 @@ fn own() -> Result<Passport, Error> {
 
 /// This process's name, addresses and job secret. It may travel only on a [`Line`](super::Line) or
 /// under a [`seal`]. With `for_other_hosts`, the transports first start to listen on the network.
-pub fn passport(for_other_hosts: bool) -> Result<Vec<u8>, Error> {
+pub fn business_card(for_other_hosts: bool) -> Result<Vec<u8>, Error> {
     let mut passport = own()?;
     with_engine(|engine| {
         let modules = &engine.pml.transports().modules;
@@ -72,9 +72,9 @@ pub fn unseal(sender: Peer, sealed: &[u8]) -> Result<Vec<u8>, Error> {
 
 /// Keeps processes of other jobs known.
 #[derive(Debug, Default)]
-pub struct Hold(Vec<Peer>);
+pub struct ProcRefs(Vec<Peer>);
 
-impl Hold {
+impl ProcRefs {
     /// Holds those of `peers` that belong to other jobs.
     pub(crate) fn on(peers: &[Peer]) -> Self {
         Self(with_engine(|engine| engine.pml.hold(peers)))
@@ -115,7 +115,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for ProcRefs {
     fn drop(&mut self) {
         if !self.0.is_empty() {
             with_engine(|engine| engine.pml.release(&self.0));
