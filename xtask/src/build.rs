@@ -46,6 +46,7 @@ pub struct Package {
 pub struct Target {
     pub name: String,
     pub kind: Vec<String>,
+    pub src_path: PathBuf,
 }
 
 impl Target {

@@ -4,6 +4,7 @@
 
 mod build;
 mod capi;
+mod cycles;
 mod dist;
 mod fortran;
 mod install;
@@ -48,6 +49,12 @@ enum Task {
         /// Arguments for cargo-nextest; with any, documentation and loom tests are left out
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         filter: Vec<OsString>,
+    },
+    /// Check that no files or folders of a crate depend on each other in a circle
+    Cycles {
+        /// Check only the crates in and below these folders
+        #[arg(value_name = "CRATE_FOLDER")]
+        folders: Vec<PathBuf>,
     },
     /// Install and run outside test suites in full: packaged applications, MPICH's suite, mpi4py's, Intel's benchmarks, NetPIPE and HDF5
     Suites {
@@ -103,6 +110,7 @@ fn main() -> Result<()> {
             Ok(())
         }
         Task::Test { filter } => test::test(&Build::new(Profile::Dev)?, &filter),
+        Task::Cycles { folders } => cycles::check(&Build::new(Profile::Dev)?, &folders),
         Task::Suites { filter, transport } => {
             test::suites(&Build::new(Profile::Release)?, &filter, transport)
         }
