@@ -6,12 +6,13 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use mca_params::{Parameter, Value};
-use trunkline_framework::{self as framework, with_parameters};
+use trunkline_framework::{self as framework, RuntimeLocal, with_parameters};
 
 use super::error::fail;
 use super::runtime::{self, Config};
 use super::{Class, Error, Result};
 
+#[derive(Default)]
 struct Controls {
     /// It only grows, so that an index keeps its meaning.
     known: Vec<Parameter>,
@@ -19,11 +20,11 @@ struct Controls {
 }
 
 fn controls() -> MutexGuard<'static, Controls> {
-    static CONTROLS: Mutex<Controls> = Mutex::new(Controls {
-        known: Vec::new(),
-        written: Vec::new(),
-    });
-    CONTROLS.lock().unwrap_or_else(PoisonError::into_inner)
+    static CONTROLS: RuntimeLocal<Mutex<Controls>> = RuntimeLocal::new(Mutex::default);
+    CONTROLS
+        .get()
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Makes the variables known. Before MPI starts, that opens and closes the selected components.

@@ -39,7 +39,7 @@ mod window;
 
 pub use attributes::{Attributes, Keyval};
 pub use collectives::{Blocks, Collective, Neighbors, Operands, Root};
-pub use comm::{Comm, SplitType};
+pub use comm::{Comm, SplitType, parent};
 pub use environment::{VERSION, library_version, processor_name, wtick, wtime};
 pub use errhandler::{Errhandler, UserHandler};
 pub use error::{Class, Error, Result};
@@ -47,9 +47,7 @@ pub use file::{Elements, File};
 pub use group::{Comparison, Group};
 pub use hardware::hardware_info;
 pub use info::Info;
-pub use joining::{
-    Program, close_port, look_up_name, open_port, parent, publish_name, unpublish_name,
-};
+pub use joining::{Program, close_port, look_up_name, open_port, publish_name, unpublish_name};
 pub use p2p::{Attachment, Message, Partitioned, SendBuffer, SendMode};
 pub use request::{Callbacks, Completer, Operation, Request, RequestList, Selected};
 pub use runtime::{

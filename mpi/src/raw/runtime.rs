@@ -3,12 +3,13 @@
 //! The world model and every session share one framework, so whichever comes first fixes the thread
 //! level. `finalize` stops it, and a later session starts it again, together with the other ranks.
 
-use std::sync::atomic::AtomicBool;
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use nix::unistd::{Pid, gettid};
-use trunkline_framework::{self as framework, Job, PmlComm};
+use trunkline_framework::{self as framework, Job, PmlComm, RuntimeLocal};
 #[cfg(feature = "linked")]
 use trunkline_plugin_sdk::export::linked_entry;
 
@@ -75,15 +76,27 @@ struct World {
     main_thread: Pid,
 }
 
-static WORLD: OnceLock<World> = OnceLock::new();
-static FINALIZED: AtomicBool = AtomicBool::new(false);
-/// The process that started the framework. A forked child is no member of the job.
-static MEMBER: OnceLock<u32> = OnceLock::new();
-/// Whether the program uses sessions. The lock of the phase orders it.
-static HAS_SESSIONS: AtomicBool = AtomicBool::new(false);
+/// Where one rank stands between its first start and its last stop.
+#[derive(Default)]
+struct Lifecycle {
+    /// Points into `world` from `init` to `finalize` and is null otherwise, so that a call checks
+    /// both with one load.
+    running: AtomicPtr<World>,
+    world: OnceLock<World>,
+    init_called: AtomicBool,
+    finalized: AtomicBool,
+    /// The process that started the framework. A forked child is no member of the job.
+    member: OnceLock<u32>,
+    /// Whether the program uses sessions. The lock of the phase orders it.
+    has_sessions: AtomicBool,
+    phase: Mutex<Phase>,
+}
 
-#[derive(Clone, Copy)]
+static LIFECYCLE: RuntimeLocal<Lifecycle> = RuntimeLocal::new(Lifecycle::default);
+
+#[derive(Clone, Copy, Default)]
 enum Phase {
+    #[default]
     Stopped,
     Running {
         /// The world model and the open sessions.
@@ -96,8 +109,7 @@ enum Phase {
 }
 
 fn phase() -> MutexGuard<'static, Phase> {
-    static PHASE: Mutex<Phase> = Mutex::new(Phase::Stopped);
-    PHASE.lock().unwrap_or_else(PoisonError::into_inner)
+    (LIFECYCLE.get().phase.lock()).unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(super) fn options(config: Config) -> framework::Options {
@@ -143,7 +155,7 @@ fn acquire(config: Config) -> Result<()> {
                 users: 1,
                 ending: false,
             };
-            MEMBER.get_or_init(std::process::id);
+            LIFECYCLE.get().member.get_or_init(std::process::id);
             // SAFETY: the function takes no arguments, and the C library runs it before this
             // code is unloaded. Each start registers it, so that it precedes the plugins' own.
             unsafe { libc::atexit(end_at_exit) };
@@ -154,7 +166,7 @@ fn acquire(config: Config) -> Result<()> {
 
 /// Like [`acquire`], for a session.
 pub(super) fn acquire_for_session() -> Result<()> {
-    HAS_SESSIONS.store(true, Relaxed);
+    LIFECYCLE.get().has_sessions.store(true, Relaxed);
     // Whatever this session needs, another may be used from another thread at the same time.
     acquire(Config {
         threads: ThreadLevel::Multiple,
@@ -175,7 +187,7 @@ pub(super) fn release() -> Result<()> {
 }
 
 fn is_member() -> bool {
-    MEMBER.get() == Some(&std::process::id())
+    LIFECYCLE.get().member.get() == Some(&std::process::id())
 }
 
 fn stop_if_unused(phase: &mut Phase) -> Result<()> {
@@ -184,7 +196,7 @@ fn stop_if_unused(phase: &mut Phase) -> Result<()> {
         SendBuffer::process().flush()?;
         framework::stop()?;
         // Some launchers take no process back, so a program that may want that leaves as it exits.
-        if !HAS_SESSIONS.load(Relaxed) {
+        if !LIFECYCLE.get().has_sessions.load(Relaxed) {
             framework::leave()?;
         }
         *phase = Phase::Stopped;
@@ -193,7 +205,10 @@ fn stop_if_unused(phase: &mut Phase) -> Result<()> {
 }
 
 extern "C" fn end_at_exit() {
-    if !is_member() || !HAS_SESSIONS.load(Relaxed) || is_initialized() && !is_finalized() {
+    if !is_member()
+        || !LIFECYCLE.get().has_sessions.load(Relaxed)
+        || is_initialized() && !is_finalized()
+    {
         return;
     }
     let mut phase = phase();
@@ -208,8 +223,8 @@ extern "C" fn end_at_exit() {
 
 /// Starts the world model, once, and returns the thread level that it provides.
 pub fn init(config: Config) -> Result<ThreadLevel> {
-    static CALLED: OnceLock<()> = OnceLock::new();
-    if CALLED.set(()).is_err() {
+    let state = LIFECYCLE.get();
+    if state.init_called.swap(true, Relaxed) {
         fail!(
             Other,
             "MPI was initialised before; a process can do that only once"
@@ -217,12 +232,14 @@ pub fn init(config: Config) -> Result<ThreadLevel> {
     }
     let wanted = config.threads;
     acquire(config)?;
-    let started = WORLD.get_or_init(|| World {
+    let started = state.world.get_or_init(|| World {
         world: Comm::predefined(PmlComm::world(), "MPI_COMM_WORLD"),
         alone: Comm::predefined(PmlComm::alone(), "MPI_COMM_SELF"),
         level: wanted.granted(),
         main_thread: gettid(),
     });
+    // Pairs with the load in `running`.
+    (state.running).store(ptr::from_ref(started).cast_mut(), Release);
     super::joining::meet_parent(&started.world)?;
     Ok(started.level)
 }
@@ -234,8 +251,10 @@ pub fn finalize() -> Result<()> {
         .free()
         .and(world.free())
         .and(SendBuffer::process().flush());
+    let state = LIFECYCLE.get();
     // Pairs with the load in `is_finalized`.
-    FINALIZED.store(true, Release);
+    state.finalized.store(true, Release);
+    state.running.store(ptr::null_mut(), Release);
     if let Phase::Running { ending, .. } = &mut *phase() {
         *ending = true;
     }
@@ -250,26 +269,24 @@ pub fn abort(code: i32, message: &str) -> ! {
 /// Whether [`init`] has succeeded, even if [`finalize`] followed.
 #[inline]
 pub fn is_initialized() -> bool {
-    WORLD.get().is_some()
+    LIFECYCLE.get().world.get().is_some()
 }
 
 /// Whether [`finalize`] has been called.
 #[inline]
 pub fn is_finalized() -> bool {
     // Pairs with the store in `finalize`.
-    FINALIZED.load(Acquire)
+    LIFECYCLE.get().finalized.load(Acquire)
 }
 
 /// The level that [`init`] returned.
 pub fn thread_level() -> Option<ThreadLevel> {
-    WORLD.get().map(|world| world.level)
+    LIFECYCLE.get().world.get().map(|world| world.level)
 }
 
 /// Whether this thread called [`init`].
 pub fn is_thread_main() -> bool {
-    WORLD
-        .get()
-        .is_some_and(|world| world.main_thread == gettid())
+    (LIFECYCLE.get().world.get()).is_some_and(|world| world.main_thread == gettid())
 }
 
 /// `MPI_COMM_WORLD`.
@@ -291,10 +308,9 @@ pub fn job() -> Result<&'static Job> {
 
 #[inline]
 fn running() -> Result<&'static World> {
-    WORLD
-        .get()
-        .filter(|_| !is_finalized())
-        .ok_or_else(not_running)
+    // SAFETY: the pointer is null, or `init` took it from a `&'static World` before the store with
+    // which this load pairs.
+    unsafe { LIFECYCLE.get().running.load(Acquire).as_ref() }.ok_or_else(not_running)
 }
 
 #[cold]

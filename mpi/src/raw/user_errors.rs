@@ -5,6 +5,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use trunkline_framework::RuntimeLocal;
+
 use super::error::fail;
 use super::{Class, Error, Result};
 
@@ -28,8 +30,8 @@ type Table = BTreeMap<u32, Entry>;
 
 /// A real lock, since these calls are allowed from any thread before initialisation.
 fn table() -> MutexGuard<'static, Table> {
-    static TABLE: Mutex<Table> = Mutex::new(BTreeMap::new());
-    TABLE.lock().unwrap_or_else(PoisonError::into_inner)
+    static TABLE: RuntimeLocal<Mutex<Table>> = RuntimeLocal::new(Mutex::default);
+    TABLE.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn entry(table: &mut Table, number: u32) -> Result<&mut Entry> {

@@ -11,8 +11,8 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 use trunkline_coll::Coll;
-use trunkline_framework::PmlComm;
 use trunkline_framework::watchdog::CommRecord;
+use trunkline_framework::{PmlComm, RuntimeLocal};
 
 pub use create::SplitType;
 
@@ -32,8 +32,28 @@ const HINTS: [(&str, &str); 6] = [
     ("mpi_memory_alloc_kinds", "mpi,system"),
 ];
 
-/// Lets a failed request find its communicator without holding a reference to it.
-static BY_ID: Guarded<BTreeMap<u32, Weak<Comm>>> = Guarded::new(BTreeMap::new());
+/// The communicators that one rank must find without being given them.
+#[derive(Default)]
+struct CommTable {
+    /// Lets a failed request find its communicator without holding a reference to it.
+    by_id: BTreeMap<u32, Weak<Comm>>,
+    parent: Option<Arc<Comm>>,
+}
+
+/// No communicator may be dropped in `body`, since that takes the lock too.
+fn with_table<R>(body: impl FnOnce(&mut CommTable) -> R) -> R {
+    static TABLE: RuntimeLocal<Guarded<CommTable>> = RuntimeLocal::new(Guarded::default);
+    TABLE.get().with(body)
+}
+
+/// In a spawned job, the intercommunicator with its parents, until that is freed.
+pub fn parent() -> Option<Arc<Comm>> {
+    with_table(|table| table.parent.clone())
+}
+
+pub(super) fn set_parent(comm: Arc<Comm>) {
+    with_table(|table| table.parent.replace(comm));
+}
 
 /// An intracommunicator or an intercommunicator.
 pub struct Comm {
@@ -134,7 +154,7 @@ impl Wiring {
             }),
         });
         comm.set_info(&info);
-        BY_ID.with(|all| all.insert(comm.id, Arc::downgrade(&comm)));
+        with_table(|table| table.by_id.insert(comm.id, Arc::downgrade(&comm)));
         comm
     }
 }
@@ -158,7 +178,7 @@ impl Comm {
 
     /// The communicator with an [`id`](Self::id).
     pub fn find(id: u32) -> Option<Arc<Self>> {
-        BY_ID.with(|all| all.get(&id)?.upgrade())
+        with_table(|table| table.by_id.get(&id)?.upgrade())
     }
 
     /// The number by which a binding knows it, which callbacks receive as their `owner`.
@@ -309,7 +329,7 @@ impl Comm {
     /// and pending operations still complete.
     pub fn free(&self) -> Result<()> {
         self.attributes.clear(self.handle())?;
-        super::joining::forget_parent(self);
+        with_table(|table| table.parent.take_if(|parent| std::ptr::eq(&**parent, self)));
         self.send_buffer.flush()
     }
 
@@ -328,6 +348,6 @@ impl Comm {
 
 impl Drop for Comm {
     fn drop(&mut self) {
-        BY_ID.with(|all| all.remove(&self.id));
+        with_table(|table| table.by_id.remove(&self.id));
     }
 }

@@ -25,7 +25,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
 
 use trunkline_datatype::Datatype;
-use trunkline_framework::tick;
+use trunkline_framework::{RuntimeLocal, tick};
 
 pub use self::access::{Direction, Elements, Place};
 use self::hints::{Hints, wanted_striping};
@@ -62,7 +62,8 @@ struct State {
     split: Option<usize>,
 }
 
-static DEFAULT_ERRHANDLER: Mutex<Errhandler> = Mutex::new(Errhandler::Return);
+static DEFAULT_ERRHANDLER: RuntimeLocal<Mutex<Errhandler>> =
+    RuntimeLocal::new(|| Mutex::new(Errhandler::Return));
 
 impl File {
     /// Opens `name` on every process of `comm`. Collective.
@@ -248,12 +249,12 @@ impl File {
 
     /// The handler of `MPI_FILE_NULL`, which new files start with and calls without a file use.
     pub fn default_errhandler() -> Errhandler {
-        lock(&DEFAULT_ERRHANDLER).clone()
+        lock(DEFAULT_ERRHANDLER.get()).clone()
     }
 
     /// Replaces the handler of `MPI_FILE_NULL`.
     pub fn set_default_errhandler(errhandler: Errhandler) {
-        *lock(&DEFAULT_ERRHANDLER) = errhandler;
+        *lock(DEFAULT_ERRHANDLER.get()) = errhandler;
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use trunkline_datatype::{Buffer, Datatype, Predefined};
+use trunkline_framework::RuntimeLocal;
 
 use super::{Elements, lock};
 use crate::raw::{Class, Error, Result};
@@ -34,11 +35,13 @@ pub(super) enum Representation {
     User(Arc<dyn Converter>),
 }
 
-static REGISTERED: Mutex<Vec<(String, Arc<dyn Converter>)>> = Mutex::new(Vec::new());
+type Converters = Vec<(String, Arc<dyn Converter>)>;
+
+static REGISTERED: RuntimeLocal<Mutex<Converters>> = RuntimeLocal::new(Mutex::default);
 
 /// Makes `name` usable as the representation of a view, on this process.
 pub fn register_representation(name: &str, converter: Arc<dyn Converter>) -> Result<()> {
-    let mut registered = lock(&REGISTERED);
+    let mut registered = lock(REGISTERED.get());
     if Representation::predefined(name).is_some()
         || registered.iter().any(|(taken, _)| taken == name)
     {
@@ -61,7 +64,7 @@ impl Representation {
 
     pub fn named(name: &str) -> Result<Self> {
         let registered = || {
-            let registered = lock(&REGISTERED);
+            let registered = lock(REGISTERED.get());
             let (_, converter) = registered.iter().find(|(known, _)| known == name)?;
             Some(Self::User(converter.clone()))
         };

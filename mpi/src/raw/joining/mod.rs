@@ -15,8 +15,8 @@ use trunkline_framework::dpm::{self, Line};
 pub use introductions::fuzz_introductions;
 pub(super) use introductions::{Bridge, introduce};
 pub use ports::{close_port, look_up_name, open_port, publish_name, unpublish_name};
-pub use spawn::{Program, parent};
-pub(super) use spawn::{forget_parent, meet_parent};
+pub use spawn::Program;
+pub(super) use spawn::meet_parent;
 
 use super::error::fail;
 use super::meeting::Meeting;

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use trunkline_framework::Guarded;
 use trunkline_framework::dpm::{self, Port, PortName, PortOptions};
+use trunkline_framework::{Guarded, RuntimeLocal};
 
 use super::{as_class, hint, timeout};
 use crate::raw::{Class, Comm, Error, Info, Result, job};
 
 /// This process's open ports, by name. Threads that accept at one port take turns.
-static PORTS: Guarded<BTreeMap<String, Arc<Mutex<Port>>>> = Guarded::new(BTreeMap::new());
+static PORTS: RuntimeLocal<Guarded<BTreeMap<String, Arc<Mutex<Port>>>>> =
+    RuntimeLocal::new(Guarded::default);
 
 pub(super) fn new_port(info: &Info) -> Result<Port> {
     job()?;
@@ -29,7 +30,9 @@ pub(super) fn new_port(info: &Info) -> Result<Port> {
 pub fn open_port(info: &Info) -> Result<String> {
     let port = new_port(info)?;
     let name = port.name().to_string();
-    PORTS.with(|ports| ports.insert(name.clone(), Arc::new(Mutex::new(port))));
+    PORTS
+        .get()
+        .with(|ports| ports.insert(name.clone(), Arc::new(Mutex::new(port))));
     Ok(name)
 }
 
@@ -46,7 +49,7 @@ fn not_open() -> Error {
 /// Stops listening. Jobs that wait at the port get an error; those that have joined stay.
 pub fn close_port(name: &str) -> Result<()> {
     let name = parse(name)?.to_string();
-    let port = PORTS.with(|ports| ports.remove(&name));
+    let port = PORTS.get().with(|ports| ports.remove(&name));
     port.map(drop).ok_or_else(not_open)
 }
 
@@ -79,7 +82,7 @@ impl Comm {
         self.join_by_line(root, || {
             let (name, info) = port()?;
             let name = parse(&name)?.to_string();
-            let port = PORTS.with(|ports| ports.get(&name).cloned());
+            let port = PORTS.get().with(|ports| ports.get(&name).cloned());
             let port = port.ok_or_else(not_open)?;
             let mut port = port.lock().unwrap_or_else(PoisonError::into_inner);
             port.accept(timeout(&info)?).map_err(as_class(Class::Port))

@@ -4,17 +4,15 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use trunkline_framework::Guarded;
 use trunkline_framework::dpm::{self, Spawn};
 
 use super::ports::new_port;
 use super::{as_class, hint, timeout};
+use crate::raw::comm::set_parent;
 use crate::raw::{Class, Comm, Error, Info, Result};
 
 /// How long spawned processes may take to initialise MPI, unless a hint says otherwise.
 const START_PATIENCE: Duration = Duration::from_secs(300);
-
-static PARENT: Guarded<Option<Arc<Comm>>> = Guarded::new(None);
 
 /// One program of a job to be spawned.
 #[derive(Clone, Default)]
@@ -71,22 +69,12 @@ impl Comm {
     }
 }
 
-/// In a spawned job, the intercommunicator with its parents, until that is freed.
-pub fn parent() -> Option<Arc<Comm>> {
-    PARENT.with(|parent| parent.clone())
-}
-
 /// Connects a spawned job to its parents.
 pub fn meet_parent(world: &Comm) -> Result<()> {
     if let Some(port) = dpm::parent_port()? {
         let comm = world.connect(0, || Ok((port, Info::new())))?;
         comm.set_name("MPI_COMM_PARENT");
-        PARENT.with(|parent| *parent = Some(comm));
+        set_parent(comm);
     }
     Ok(())
-}
-
-/// Makes [`parent`] give nothing from now on, if it gives `freed`.
-pub fn forget_parent(freed: &Comm) {
-    PARENT.with(|parent| parent.take_if(|parent| std::ptr::eq(&**parent, freed)));
 }

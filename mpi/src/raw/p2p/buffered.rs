@@ -5,10 +5,10 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::task::Poll;
 
-use trunkline_framework::{self as framework, Fault, Mode, Subcontext};
+use trunkline_framework::{self as framework, Fault, Mode, RuntimeLocal, Subcontext};
 
 use crate::raw::error::fail;
 use crate::raw::{Buffer, Comm, Guarded, Request, Result, Status};
@@ -83,8 +83,8 @@ impl SendBuffer {
 
     /// The buffer for communicators that have none of their own or their session's.
     pub fn process() -> &'static Self {
-        static PROCESS: LazyLock<SendBuffer> = LazyLock::new(SendBuffer::new);
-        &PROCESS
+        static PROCESS: RuntimeLocal<SendBuffer> = RuntimeLocal::new(SendBuffer::new);
+        PROCESS.get()
     }
 
     /// Attaches a buffer.
