@@ -4,5 +4,5 @@
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     trunkline_framework::dpm::fuzz_joining(bytes);
-    trunkline::raw::fuzz_introductions(bytes);
+    trunkline::raw::fuzz_card_exchange(bytes);
 });

@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| trunkline::raw::fuzz_order(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| trunkline::raw::fuzz_operations(bytes));

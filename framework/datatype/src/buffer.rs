@@ -46,6 +46,18 @@ impl Buffer {
         }
     }
 
+    /// The bytes of `data`, which may only be read.
+    #[inline]
+    pub const fn of<T>(data: &[T]) -> Self {
+        Self::contiguous(data.as_ptr().cast_mut().cast(), size_of_val(data))
+    }
+
+    /// The bytes of `data`, which may be read and written.
+    #[inline]
+    pub const fn of_mut<T>(data: &mut [T]) -> Self {
+        Self::contiguous(data.as_mut_ptr().cast(), size_of_val(data))
+    }
+
     /// `count` elements of `datatype` at `base`, which is null for `MPI_BOTTOM`.
     #[inline]
     pub fn typed(base: *mut u8, count: usize, datatype: &Datatype) -> Self {

@@ -129,7 +129,7 @@ impl Collective {
     fn log(&self, comm: &Comm, blocking: bool) -> u64 {
         match self.kind() {
             Kind::NeighborAllgather | Kind::NeighborAlltoall => 0,
-            kind => comm.label.log(kind, blocking),
+            kind => comm.record.log(kind, blocking),
         }
     }
 
@@ -170,7 +170,7 @@ impl Collective {
         };
         comm.check_root(root)?;
         match root {
-            Root::Rank(root) if in_place && (comm.is_inter() || root != comm.team.rank()) => {
+            Root::Rank(root) if in_place && (comm.is_inter() || root != comm.pml.rank()) => {
                 Err(misplaced_in_place())
             }
             _ => Ok(()),
@@ -227,7 +227,7 @@ impl Comm {
     #[inline]
     pub fn check_root(&self, root: Root) -> Result<()> {
         match root {
-            Root::Rank(rank) if rank < self.team.size() => Ok(()),
+            Root::Rank(rank) if rank < self.pml.size() => Ok(()),
             Root::Here | Root::Beside if self.is_inter() => Ok(()),
             _ => Err(self.no_such_root(root)),
         }
@@ -235,7 +235,7 @@ impl Comm {
 
     #[cold]
     fn no_such_root(&self, root: Root) -> Error {
-        let size = self.team.size();
+        let size = self.pml.size();
         let text = match root {
             Root::Rank(rank) => format!("the root is {rank}, but there are only {size} ranks"),
             _ => "only an intercommunicator takes MPI_ROOT or MPI_PROC_NULL as the root".to_owned(),
@@ -253,7 +253,7 @@ impl Comm {
         collective.check(self)?;
         let call = self.coll.resume(collective.ticket(self, &self.coll));
         let number = collective.log(self, true);
-        let subject = move || self.label.collective(collective.entry(self, true, number));
+        let subject = move || self.record.collective(collective.entry(self, true, number));
         // SAFETY: the caller's promise.
         Ok(block_on_as(subject, unsafe { collective.run(call) })?)
     }
@@ -296,7 +296,7 @@ impl Comm {
         number: u64,
     ) -> Request {
         let subject = self
-            .label
+            .record
             .collective(collective.borrow().entry(&self, false, number));
         // SAFETY: the caller vouches for the buffers; the task owns all else, and never blocks.
         unsafe {

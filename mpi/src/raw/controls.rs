@@ -3,28 +3,20 @@
 //! Components read their parameters once, so a variable can be written only while MPI is not
 //! running. It counts from the next start.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 pub use mca_params::{Parameter, Value};
 use trunkline_framework::{self as framework, RuntimeLocal, with_parameters};
 
 use super::error::fail;
+use super::mutex::lock;
 use super::runtime::{self, Config};
 use super::{Class, Error, Result};
 
-#[derive(Default)]
-struct Controls {
-    /// It only grows, so that an index keeps its meaning.
-    known: Vec<Parameter>,
-    written: Vec<(String, String)>,
-}
-
-fn controls() -> MutexGuard<'static, Controls> {
-    static CONTROLS: RuntimeLocal<Mutex<Controls>> = RuntimeLocal::new(Mutex::default);
-    CONTROLS
-        .get()
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
+/// The variables. The list only grows, so that an index keeps its meaning.
+fn controls() -> MutexGuard<'static, Vec<Parameter>> {
+    static CONTROLS: RuntimeLocal<Mutex<Vec<Parameter>>> = RuntimeLocal::new(Mutex::default);
+    lock(CONTROLS.get())
 }
 
 /// Makes the variables known. Before MPI starts, that opens and closes the selected components.
@@ -38,7 +30,7 @@ pub fn discover() -> Result<()> {
     Ok(())
 }
 
-fn absorb(Controls { known, .. }: &mut Controls) {
+fn absorb(known: &mut Vec<Parameter>) {
     with_parameters(|registry| {
         for parameter in registry.parameters() {
             match known.iter_mut().find(|each| each.name == parameter.name) {
@@ -56,7 +48,7 @@ pub fn all() -> Vec<Parameter> {
     if started {
         absorb(&mut controls);
     }
-    controls.known.clone()
+    controls.clone()
 }
 
 /// Whether MPI has yet to start, or to start again.
@@ -67,7 +59,7 @@ pub fn are_writable() -> bool {
 /// Sets a variable, above every source but [`Config::parameters`].
 pub fn write(index: usize, text: &str) -> Result<()> {
     let written = runtime::before_start(|| {
-        let Controls { known, written } = &mut *controls();
+        let mut known = controls();
         let Some(Parameter {
             name, kind, value, ..
         }) = known.get_mut(index)
@@ -76,13 +68,8 @@ pub fn write(index: usize, text: &str) -> Result<()> {
         };
         let invalid = |reason| Error::new(Class::Arg, format!("{name} = {text}: {reason}"));
         *value = kind.parse(text).map_err(invalid)?;
-        written.push((name.clone(), text.to_owned()));
+        runtime::set_parameter(name, text);
         Ok(())
     });
     written.unwrap_or_else(|| fail!(Other, "set control variables before MPI starts"))
-}
-
-/// What [`write`] has set, the latest last.
-pub(super) fn written() -> Vec<(String, String)> {
-    controls().written.clone()
 }

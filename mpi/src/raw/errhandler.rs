@@ -1,8 +1,10 @@
-//! What happens when a call fails.
+//! Error handlers. Objects only store theirs; a binding invokes it when a call returns an error.
 
 use std::sync::Arc;
 
-use super::{Error, abort};
+use trunkline_framework::abort;
+
+use super::Error;
 
 /// The policy of a communicator, window, file or session.
 #[derive(Clone, Default)]

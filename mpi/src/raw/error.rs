@@ -1,11 +1,13 @@
-//! Errors and their classes.
+//! The [`Error`] that every call returns, and the standard's classes. Code in this crate fails with
+//! the macro `fail!`.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use trunkline_framework::Fault;
+use trunkline_framework::{self as framework, Fault};
 
-use super::{Comm, Status};
+use super::Status;
 
 /// The result of an MPI call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -110,9 +112,12 @@ struct Details {
     message: String,
     code: Option<i32>,
     status: Option<Status>,
-    comm: Option<Arc<Comm>>,
+    comm: Option<AnyComm>,
     comm_id: Option<u32>,
 }
+
+/// An `Arc<Comm>`. Communicators are built on errors, so only they know the type.
+type AnyComm = Arc<dyn Any + Send + Sync>;
 
 /// Returns early with an error of a class and a formatted message.
 macro_rules! fail {
@@ -175,12 +180,7 @@ impl Error {
         self.0.status
     }
 
-    /// The communicator of a failed request, whose handler is the one to call.
-    pub fn comm(&self) -> Option<&Arc<Comm>> {
-        self.0.comm.as_ref()
-    }
-
-    /// The [`id`](Comm::id) of a failed request's communicator, even if that no longer exists.
+    /// The [`id`](super::Comm::id) of a failed request's communicator, even if that is gone.
     pub fn comm_id(&self) -> Option<u32> {
         self.0.comm_id
     }
@@ -203,15 +203,19 @@ impl Error {
         self
     }
 
-    /// Sets [`comm`](Self::comm), if the communicator with this [`id`](Comm::id) still exists.
-    #[cold]
-    pub(crate) fn on(mut self, comm: u32) -> Self {
-        self.0.comm = Comm::find(comm).or(self.0.comm.take());
-        if comm != Comm::NO_ID {
-            self.0.comm_id = Some(comm);
-        }
+    pub(super) fn any_comm(&self) -> Option<&AnyComm> {
+        self.0.comm.as_ref()
+    }
+
+    pub(super) fn with_comm(mut self, id: u32, comm: Option<AnyComm>) -> Self {
+        (self.0.comm_id, self.0.comm) = (Some(id), comm.or(self.0.comm.take()));
         self
     }
+}
+
+/// Gives an error of the framework its class.
+pub(super) fn as_class(class: Class) -> impl Fn(framework::Error) -> Error {
+    move |cause| Error::new(class, cause.to_string())
 }
 
 impl fmt::Display for Error {
@@ -241,8 +245,8 @@ impl From<Fault> for Error {
     }
 }
 
-impl From<trunkline_framework::Error> for Error {
-    fn from(cause: trunkline_framework::Error) -> Self {
+impl From<framework::Error> for Error {
+    fn from(cause: framework::Error) -> Self {
         Self::new(Class::Other, cause.to_string())
     }
 }
@@ -256,5 +260,47 @@ impl From<trunkline_datatype::Error> for Error {
             _ => Class::Type,
         };
         Self::new(class, cause.to_string())
+    }
+}
+
+impl Status {
+    /// The framework's status, or its fault as an error.
+    #[inline(always)]
+    pub(crate) fn check(status: framework::Status) -> Result<Self> {
+        let framework::Status {
+            source,
+            tag,
+            bytes,
+            cancelled,
+            fault,
+        } = status;
+        let status = Self {
+            source,
+            tag,
+            bytes,
+            cancelled,
+        };
+        match fault {
+            None => Ok(status),
+            Some(fault) => Err(status.failed(fault)),
+        }
+    }
+
+    #[cold]
+    fn failed(self, fault: Fault) -> Error {
+        let error = match fault {
+            Fault::Truncated => {
+                let Self {
+                    source, tag, bytes, ..
+                } = self;
+                let message = format!(
+                    "the message from rank {source} with tag {tag} is longer than the receive \
+                     buffer of {bytes} bytes; receive with a larger count"
+                );
+                Error::new(Class::Truncate, message)
+            }
+            fault => fault.into(),
+        };
+        error.with_status(self)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::error::fail;
-use super::{PROC_NULL, Peer, Result, SendBuffer};
+use super::{PROC_NULL, Peer, Result, SendBuffer, job};
 
 /// How alike two groups or communicators are, from most to least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -182,4 +182,23 @@ impl Group {
     fn select(&self, other: &Self, inside: bool) -> impl Iterator<Item = Peer> {
         (self.members()).filter(move |&peer| other.rank_of(peer).is_some() == inside)
     }
+}
+
+pub(super) const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
+
+pub(super) fn process_set(name: &str) -> Result<Group> {
+    let job = job()?;
+    let ranks = match PROCESS_SETS
+        .iter()
+        .position(|pset| pset.eq_ignore_ascii_case(name))
+    {
+        Some(0) => 0..job.size,
+        Some(_) => job.rank..job.rank + 1,
+        None => fail!(
+            Arg,
+            "there is no process set {name:?}, only {:?}",
+            PROCESS_SETS
+        ),
+    };
+    Ok(Group::new(ranks.map(Peer).collect()))
 }

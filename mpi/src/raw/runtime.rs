@@ -1,20 +1,20 @@
-//! Starting and ending MPI.
+//! Starts and stops the framework for its users, which are the world model and the sessions.
 //!
-//! The world model and every session share one framework, so whichever comes first fixes the thread
-//! level. `finalize` stops it, and a later session starts it again, together with the other ranks.
+//! Each user calls [`acquire`] and later [`release`]. All share one framework, so whichever comes
+//! first fixes the thread level. `MPI_Finalize` stops it, and a later session starts it again,
+//! together with the other ranks.
 
-use std::ptr;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use nix::unistd::{Pid, gettid};
-use trunkline_framework::{self as framework, Job, PmlComm, RuntimeLocal};
+use trunkline_framework::{self as framework, Job, RuntimeLocal};
 #[cfg(feature = "linked")]
 use trunkline_plugin_sdk::export::linked_entry;
 
 use super::error::fail;
-use super::{Class, Comm, Error, Result, SendBuffer, controls};
+use super::mutex::lock;
+use super::{Class, Error, Result, SendBuffer};
 
 /// How threads may call MPI.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,22 +68,11 @@ pub struct Config {
     pub parameters: Vec<(String, String)>,
 }
 
-struct World {
-    world: Arc<Comm>,
-    alone: Arc<Comm>,
-    level: ThreadLevel,
-    /// The standard library's handle for a thread would show as a leak in C programs.
-    main_thread: Pid,
-}
-
 /// Where one rank stands between its first start and its last stop.
 #[derive(Default)]
 struct Lifecycle {
-    /// Points into `world` from `init` to `finalize` and is null otherwise, so that a call checks
-    /// both with one load.
-    running: AtomicPtr<World>,
-    world: OnceLock<World>,
-    init_called: AtomicBool,
+    /// MCA parameters that tools have set, the latest last.
+    written: Mutex<Vec<(String, String)>>,
     finalized: AtomicBool,
     /// The process that started the framework. A forked child is no member of the job.
     member: OnceLock<u32>,
@@ -109,13 +98,18 @@ enum Phase {
 }
 
 fn phase() -> MutexGuard<'static, Phase> {
-    (LIFECYCLE.get().phase.lock()).unwrap_or_else(PoisonError::into_inner)
+    lock(&LIFECYCLE.get().phase)
+}
+
+/// Sets an MCA parameter for every later start, above every source but [`Config::parameters`].
+pub(super) fn set_parameter(name: &str, text: &str) {
+    lock(&LIFECYCLE.get().written).push((name.to_owned(), text.to_owned()));
 }
 
 pub(super) fn options(config: Config) -> framework::Options {
     framework::Options {
         threads: config.threads == ThreadLevel::Multiple,
-        parameters: [controls::written(), config.parameters].concat(),
+        parameters: [lock(&LIFECYCLE.get().written).clone(), config.parameters].concat(),
         #[cfg(feature = "linked")]
         linked: vec![
             linked_entry::<mca_btl_self::SelfComponent>,
@@ -139,7 +133,7 @@ pub(super) fn before_start<T>(body: impl FnOnce() -> T) -> Option<T> {
 }
 
 /// Starts the framework if need be, and keeps it running until the matching [`release`].
-fn acquire(config: Config) -> Result<()> {
+pub(super) fn acquire(config: Config) -> Result<()> {
     match &mut *phase() {
         Phase::Running { users, .. } => *users += 1,
         Phase::Broken => fail!(
@@ -186,6 +180,16 @@ pub(super) fn release() -> Result<()> {
     Ok(())
 }
 
+/// Like [`release`], for the world model, whose end lets the last user stop the framework.
+pub(super) fn release_world() -> Result<()> {
+    // Pairs with the load in `is_finalized`.
+    LIFECYCLE.get().finalized.store(true, Release);
+    if let Phase::Running { ending, .. } = &mut *phase() {
+        *ending = true;
+    }
+    release()
+}
+
 fn is_member() -> bool {
     LIFECYCLE.get().member.get() == Some(&std::process::id())
 }
@@ -205,10 +209,7 @@ fn stop_if_unused(phase: &mut Phase) -> Result<()> {
 }
 
 extern "C" fn end_at_exit() {
-    if !is_member()
-        || !LIFECYCLE.get().has_sessions.load(Relaxed)
-        || is_initialized() && !is_finalized()
-    {
+    if !is_member() || !LIFECYCLE.get().has_sessions.load(Relaxed) {
         return;
     }
     let mut phase = phase();
@@ -221,84 +222,16 @@ extern "C" fn end_at_exit() {
     }
 }
 
-/// Starts the world model, once, and returns the thread level that it provides.
-pub fn init(config: Config) -> Result<ThreadLevel> {
-    let state = LIFECYCLE.get();
-    if state.init_called.swap(true, Relaxed) {
-        fail!(
-            Other,
-            "MPI was initialised before; a process can do that only once"
-        );
-    }
-    let wanted = config.threads;
-    acquire(config)?;
-    let started = state.world.get_or_init(|| World {
-        world: Comm::predefined(PmlComm::world(), "MPI_COMM_WORLD"),
-        alone: Comm::predefined(PmlComm::alone(), "MPI_COMM_SELF"),
-        level: wanted.granted(),
-        main_thread: gettid(),
-    });
-    // Pairs with the load in `running`.
-    (state.running).store(ptr::from_ref(started).cast_mut(), Release);
-    super::joining::meet_parent(&started.world)?;
-    Ok(started.level)
-}
-
-/// Ends the world model, together with the other ranks.
-pub fn finalize() -> Result<()> {
-    let World { world, alone, .. } = running()?;
-    let freed = alone
-        .free()
-        .and(world.free())
-        .and(SendBuffer::process().flush());
-    let state = LIFECYCLE.get();
-    // Pairs with the load in `is_finalized`.
-    state.finalized.store(true, Release);
-    state.running.store(ptr::null_mut(), Release);
-    if let Phase::Running { ending, .. } = &mut *phase() {
-        *ending = true;
-    }
-    freed.and(release())
-}
-
 /// Ends every process of the job, with `code` as the exit status.
 pub fn abort(code: i32, message: &str) -> ! {
     framework::abort(code, message)
 }
 
-/// Whether [`init`] has succeeded, even if [`finalize`] followed.
-#[inline]
-pub fn is_initialized() -> bool {
-    LIFECYCLE.get().world.get().is_some()
-}
-
-/// Whether [`finalize`] has been called.
+/// Whether [`finalize`](super::finalize) has been called.
 #[inline]
 pub fn is_finalized() -> bool {
-    // Pairs with the store in `finalize`.
+    // Pairs with the store in `release_world`.
     LIFECYCLE.get().finalized.load(Acquire)
-}
-
-/// The level that [`init`] returned.
-pub fn thread_level() -> Option<ThreadLevel> {
-    LIFECYCLE.get().world.get().map(|world| world.level)
-}
-
-/// Whether this thread called [`init`].
-pub fn is_thread_main() -> bool {
-    (LIFECYCLE.get().world.get()).is_some_and(|world| world.main_thread == gettid())
-}
-
-/// `MPI_COMM_WORLD`.
-#[inline]
-pub fn world() -> Result<&'static Arc<Comm>> {
-    Ok(&running()?.world)
-}
-
-/// `MPI_COMM_SELF`.
-#[inline]
-pub fn comm_self() -> Result<&'static Arc<Comm>> {
-    Ok(&running()?.alone)
 }
 
 /// This process's place in its job.
@@ -306,15 +239,8 @@ pub fn job() -> Result<&'static Job> {
     framework::job().ok_or_else(not_running)
 }
 
-#[inline]
-fn running() -> Result<&'static World> {
-    // SAFETY: the pointer is null, or `init` took it from a `&'static World` before the store with
-    // which this load pairs.
-    unsafe { LIFECYCLE.get().running.load(Acquire).as_ref() }.ok_or_else(not_running)
-}
-
 #[cold]
-fn not_running() -> Error {
+pub(super) fn not_running() -> Error {
     let message = if is_finalized() {
         "MPI was finalised; make this call before MPI_Finalize"
     } else {

@@ -1,9 +1,9 @@
-//! The session model.
+//! The session model, in which a library starts MPI for itself and makes its groups from process
+//! sets.
 
 use super::error::fail;
-use super::{
-    Errhandler, Group, Guarded, Info, Peer, Result, SendBuffer, ThreadLevel, job, runtime,
-};
+use super::group::{PROCESS_SETS, process_set};
+use super::{Errhandler, Group, Guarded, Info, Result, SendBuffer, ThreadLevel, runtime};
 
 /// One user's hold on MPI, independent of [`init`](super::init) and of other sessions.
 pub struct Session {
@@ -15,7 +15,7 @@ pub struct Session {
 
 impl Session {
     /// The names of the process sets.
-    pub const PSETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
+    pub const PSETS: [&str; 2] = PROCESS_SETS;
 
     /// Opens a session. Its thread level is the hint `thread_level`, or else the highest.
     pub fn new(info: &Info, errhandler: Errhandler) -> Result<Self> {
@@ -86,21 +86,4 @@ impl Session {
     pub fn send_buffer(&self) -> &SendBuffer {
         &self.send_buffer
     }
-}
-
-pub(super) fn process_set(name: &str) -> Result<Group> {
-    let job = job()?;
-    let ranks = match Session::PSETS
-        .iter()
-        .position(|pset| pset.eq_ignore_ascii_case(name))
-    {
-        Some(0) => 0..job.size,
-        Some(_) => job.rank..job.rank + 1,
-        None => fail!(
-            Arg,
-            "there is no process set {name:?}, only {:?}",
-            Session::PSETS
-        ),
-    };
-    Ok(Group::new(ranks.map(Peer).collect()))
 }

@@ -1,8 +1,15 @@
 //! What a completed operation reports.
 
-use trunkline_framework as framework;
+use super::Datatype;
 
-use super::{ANY_SOURCE, ANY_TAG, Datatype, Error, PROC_NULL, Result};
+/// Receives from any rank.
+pub const ANY_SOURCE: i32 = trunkline_framework::ANY;
+/// Receives a message with any tag.
+pub const ANY_TAG: i32 = trunkline_framework::ANY;
+/// A rank with which communication succeeds at once and moves nothing.
+pub const PROC_NULL: i32 = -3;
+/// The largest tag.
+pub const TAG_UB: i32 = i32::MAX;
 
 /// The envelope and length of a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,46 +44,6 @@ impl Status {
             0 => (self.bytes == 0).then_some(0),
             size => self.bytes.is_multiple_of(size).then(|| self.bytes / size),
         }
-    }
-
-    /// The framework's status, or its fault as an error.
-    #[inline(always)]
-    pub(crate) fn check(status: framework::Status) -> Result<Self> {
-        let framework::Status {
-            source,
-            tag,
-            bytes,
-            cancelled,
-            fault,
-        } = status;
-        let status = Self {
-            source,
-            tag,
-            bytes,
-            cancelled,
-        };
-        match fault {
-            None => Ok(status),
-            Some(fault) => Err(status.failed(fault)),
-        }
-    }
-
-    #[cold]
-    fn failed(self, fault: framework::Fault) -> Error {
-        let error = match fault {
-            framework::Fault::Truncated => {
-                let Self {
-                    source, tag, bytes, ..
-                } = self;
-                let message = format!(
-                    "the message from rank {source} with tag {tag} is longer than the receive \
-                     buffer of {bytes} bytes; receive with a larger count"
-                );
-                Error::new(super::Class::Truncate, message)
-            }
-            fault => fault.into(),
-        };
-        error.with_status(self)
     }
 }
 

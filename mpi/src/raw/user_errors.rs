@@ -3,11 +3,12 @@
 //! Classes and codes share one numbering from zero; a binding adds its first free code to it.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use trunkline_framework::RuntimeLocal;
 
 use super::error::fail;
+use super::mutex::lock;
 use super::{Class, Error, Result};
 
 /// The class to which an added code belongs.
@@ -31,7 +32,7 @@ type Table = BTreeMap<u32, Entry>;
 /// A real lock, since these calls are allowed from any thread before initialisation.
 fn table() -> MutexGuard<'static, Table> {
     static TABLE: RuntimeLocal<Mutex<Table>> = RuntimeLocal::new(Mutex::default);
-    TABLE.get().lock().unwrap_or_else(PoisonError::into_inner)
+    lock(TABLE.get())
 }
 
 fn entry(table: &mut Table, number: u32) -> Result<&mut Entry> {

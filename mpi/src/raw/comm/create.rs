@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use trunkline_framework::block_on;
 
-use super::roster::Roster;
-use super::{Comm, Heritage};
+use super::context_id::Agreement;
+use super::{Comm, Inherited};
 use crate::raw::error::fail;
+use crate::raw::group::process_set;
+use crate::raw::group_comm::stable_hash;
 use crate::raw::hardware::Resource;
-use crate::raw::meeting::label;
-use crate::raw::session::process_set;
-use crate::raw::{Errhandler, Group, Info, Request, Result, Status, Topology, job};
+use crate::raw::{Errhandler, Group, Info, Result, Topology, job};
 
 /// What the processes of a new communicator have in common.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,38 +27,48 @@ pub enum SplitType {
 
 /// Equal for the processes that are confined to one instance of `resource`.
 fn color_of(resource: Resource) -> Option<u64> {
-    Some(label((job().ok()?.host, resource, resource.instance()?)))
+    Some(stable_hash((
+        job().ok()?.host,
+        resource,
+        resource.instance()?,
+    )))
 }
 
 impl Comm {
-    fn gather(&self, color: Option<u64>, key: i32) -> impl Future<Output = Result<Roster>> + use<> {
-        Roster::gather(
+    fn start_agreement(
+        &self,
+        color: Option<u64>,
+        key: i32,
+    ) -> impl Future<Output = Result<Agreement>> + use<> {
+        Agreement::gather(
             self.group.clone(),
             self.remote.clone(),
-            self.next_occasion(),
+            self.next_call_id(),
             color,
             key,
         )
     }
 
-    pub(super) fn roster(&self, color: Option<u64>, key: i32) -> Result<Roster> {
-        block_on(self.gather(color, key))
+    pub(super) fn agree(&self, color: Option<u64>, key: i32) -> Result<Agreement> {
+        block_on(self.start_agreement(color, key))
     }
 
     /// Copies the attributes now, and leaves the exchange to the future.
-    fn duplicate(&self, info: Option<&Info>) -> impl Future<Output = Result<Arc<Self>>> + use<> {
+    pub(in crate::raw) fn duplicate(
+        &self,
+        info: Option<&Info>,
+    ) -> impl Future<Output = Result<Arc<Self>>> + use<> {
         let attributes = self.attributes.duplicate(self.handle());
-        let heritage = Heritage {
+        let inherited = Inherited {
             info: info.cloned().unwrap_or_default(),
             topology: self.topology.clone(),
-            ..self.heritage()
+            ..self.inherited()
         };
-        let roster = self.gather(None, 0);
+        let agreement = self.start_agreement(None, 0);
         async move {
-            let wiring = roster.await?.wire();
-            Ok(wiring.into_comm(Heritage {
+            Ok(agreement.await?.into_comm(Inherited {
                 attributes: attributes?,
-                ..heritage
+                ..inherited
             }))
         }
     }
@@ -68,42 +78,33 @@ impl Comm {
         block_on(self.duplicate(info))
     }
 
-    /// Starts a [`dup`](Self::dup). `deliver` receives the duplicate before the request completes;
-    /// it runs inside whichever call makes progress, and must not wait.
-    pub fn idup(
-        &self,
-        info: Option<&Info>,
-        deliver: impl FnOnce(Arc<Self>) + Send + 'static,
-    ) -> Request {
-        let duplicate = self.duplicate(info);
-        let task = async move {
-            deliver(duplicate.await?);
-            Ok(Status::EMPTY)
-        };
-        // SAFETY: the task owns all that it uses, none of which is tied to a thread.
-        unsafe { Request::spawn_woken(self.id, task) }
-    }
-
     /// A communicator for each colour, ordered by key and then by rank. A process with no colour
     /// gets none.
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Arc<Self>>> {
         self.divide(color.map(u64::from), key, None)
     }
 
-    pub(in crate::raw) fn divide(
+    /// A communicator of the same ranks, for a window or a file. Unlike a duplicate, it runs none
+    /// of the program's attribute callbacks.
+    pub(in crate::raw) fn private_copy(&self) -> Result<Arc<Self>> {
+        self.require_intra()?;
+        Ok((self.split(Some(0), 0)?).expect("every rank gave a colour"))
+    }
+
+    pub(super) fn divide(
         &self,
         color: Option<u64>,
         key: i32,
         topology: Option<Topology>,
     ) -> Result<Option<Arc<Self>>> {
-        let roster = self.roster(color, key)?;
-        let heritage = Heritage {
+        let agreement = self.agree(color, key)?;
+        let inherited = Inherited {
             topology: topology.map(Arc::new),
-            ..self.heritage()
+            ..self.inherited()
         };
         Ok(color
-            .and_then(|color| roster.select(color))
-            .map(|wiring| wiring.into_comm(heritage)))
+            .and_then(|color| agreement.select(color))
+            .map(|part| part.into_comm(inherited)))
     }
 
     /// Splits by where processes run. One that may run on several instances of the hardware, or
@@ -124,7 +125,7 @@ impl Comm {
             (Some(HardwareGuided | ResourceGuided), Some(resource)) => color_of(resource),
             (Some(ResourceGuided), None) => (info.get("mpi_pset_name"))
                 .and_then(|name| process_set(name).ok())
-                .map(|set| label((set.peers()[0].id(), set.size()))),
+                .map(|set| stable_hash((set.peers()[0].id(), set.size()))),
             (Some(HardwareGuided), None) | (None, _) => None,
         };
         let part = self.divide(color, key, None)?;
@@ -140,17 +141,20 @@ impl Comm {
     ) -> Result<Option<(Arc<Self>, &'static str)>> {
         for (resource, name) in Resource::all() {
             let color = color_of(resource);
-            let roster = self.roster(color, key)?;
+            let agreement = self.agree(color, key)?;
             // All see the same entries, and so stop at the same kind. If one has passed
             // `MPI_UNDEFINED`, and so takes part in one exchange only, that is the first.
-            let mut entries = roster.local.iter().chain(roster.remote.iter().flatten());
-            if entries.any(|(_, entry)| entry.color != color) {
-                let heritage = Heritage {
+            let mut entries = agreement
+                .local
+                .iter()
+                .chain(agreement.remote.iter().flatten());
+            if entries.any(|(_, entry)| entry.color() != color) {
+                let inherited = Inherited {
                     info: info.clone(),
-                    ..self.heritage()
+                    ..self.inherited()
                 };
-                let wiring = color.and_then(|color| roster.select(color));
-                return Ok(wiring.map(|wiring| (wiring.into_comm(heritage), name)));
+                let part = color.and_then(|color| agreement.select(color));
+                return Ok(part.map(|part| (part.into_comm(inherited), name)));
             }
         }
         Ok(None)
@@ -178,10 +182,10 @@ impl Comm {
         if tag < 0 {
             fail!(Tag, "the tag {tag} is negative");
         }
-        let occasion = label((self.identity, "group", tag));
+        let call_id = stable_hash((self.identity, "group", tag));
         group
             .rank()
-            .map(|_| Self::among(group, None, occasion, self.heritage()))
+            .map(|_| Self::among(group, None, call_id, self.inherited()))
             .transpose()
     }
 
@@ -195,22 +199,22 @@ impl Comm {
         if group.size() == 0 {
             return Ok(None);
         }
-        let heritage = Heritage {
+        let inherited = Inherited {
             errhandler,
             info: info.clone(),
-            ..Heritage::default()
+            ..Inherited::default()
         };
-        Self::among(group, None, label(tag), heritage).map(Some)
+        Self::among(group, None, stable_hash(tag), inherited).map(Some)
     }
 
     pub(super) fn among(
         group: &Group,
         remote: Option<Group>,
-        occasion: u64,
-        heritage: Heritage,
+        call_id: u64,
+        inherited: Inherited,
     ) -> Result<Arc<Self>> {
-        let roster = block_on(Roster::gather(group.clone(), remote, occasion, None, 0))?;
-        Ok(roster.wire().into_comm(heritage))
+        let agreement = block_on(Agreement::gather(group.clone(), remote, call_id, None, 0))?;
+        Ok(agreement.into_comm(inherited))
     }
 
     fn require_subgroup(&self, group: &Group) -> Result<()> {

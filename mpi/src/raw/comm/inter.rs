@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use trunkline_framework::block_on;
 
-use super::{Comm, Heritage};
+use super::{Comm, Inherited, LeaderLink, exchange_cards};
 use crate::raw::error::fail;
-use crate::raw::joining::{self, Bridge};
-use crate::raw::meeting::{Meeting, label};
+use crate::raw::group_comm::{GroupComm, stable_hash};
 use crate::raw::{Errhandler, Group, Info, Peer, Result};
 
 impl Comm {
@@ -30,17 +29,11 @@ impl Comm {
                     "the local leader needs a communicator that reaches the remote one"
                 );
             };
-            let peer = bridge.remote.as_ref().unwrap_or(&bridge.group).peer(rank)?;
-            Ok((peer, label((bridge.identity, "leaders", tag))))
+            let peer = bridge.peer(rank)?;
+            Ok((peer, stable_hash((bridge.identity, "leaders", tag))))
         };
-        let join = |remote, occasion| self.join_group(remote, occasion);
-        introduce(
-            &self.group,
-            leader,
-            self.next_occasion(),
-            other_leader,
-            join,
-        )
+        let join = |remote, call_id| self.join_group(remote, call_id);
+        exchange_groups(&self.group, leader, self.next_call_id(), other_leader, join)
     }
 
     /// Joins two groups with no parent. Only the local leader needs the true `remote`. An empty
@@ -55,58 +48,69 @@ impl Comm {
         if local.size() == 0 || (remote.size() == 0 && local.size() == 1) {
             return Ok(None);
         }
-        let other_leader = || Ok((remote.peer(remote_leader)?, label(("leaders", tag))));
-        let heritage = Heritage {
+        let other_leader = || Ok((remote.peer(remote_leader)?, stable_hash(("leaders", tag))));
+        let inherited = Inherited {
             errhandler,
             info: info.clone(),
-            ..Heritage::default()
+            ..Inherited::default()
         };
-        let join = |remote, occasion| Self::join(local, remote, occasion, heritage);
-        introduce(local, leader, label(("side", tag)), other_leader, join).map(Some)
+        let join = |remote, call_id| Self::join(local, remote, call_id, inherited);
+        exchange_groups(
+            local,
+            leader,
+            stable_hash(("side", tag)),
+            other_leader,
+            join,
+        )
+        .map(Some)
     }
 
     /// Joins this communicator's group to `remote`, where every process of both already knows
-    /// the other group and has the same `occasion`, a number that tells this call from others.
-    pub fn join_group(&self, remote: Group, occasion: u64) -> Result<Arc<Self>> {
-        Self::join(&self.group, remote, occasion, self.heritage())
+    /// the other group and has the same `call_id`, a number that tells this call from others.
+    pub fn join_group(&self, remote: Group, call_id: u64) -> Result<Arc<Self>> {
+        Self::join(&self.group, remote, call_id, self.inherited())
     }
 
-    fn join(local: &Group, remote: Group, occasion: u64, heritage: Heritage) -> Result<Arc<Self>> {
+    fn join(local: &Group, remote: Group, call_id: u64, inherited: Inherited) -> Result<Arc<Self>> {
         if remote.size() == 0 || local.intersection(&remote).size() > 0 {
             fail!(
                 Group,
                 "an intercommunicator needs two groups that share no process"
             );
         }
-        Self::among(local, Some(remote), occasion, heritage)
+        Self::among(local, Some(remote), call_id, inherited)
     }
 
     /// An intracommunicator of both groups, in which the one that says `high` comes last.
     pub fn merge(&self, high: bool) -> Result<Arc<Self>> {
         self.remote_group()?;
-        let mut roster = self.roster(None, high.into())?;
-        let remote = roster.remote.take().unwrap_or_default();
-        let local_first = match (roster.local[0].1.key, remote[0].1.key) {
-            (own, other) if own == other => roster.local_first,
+        let mut agreement = self.agree(None, high.into())?;
+        let remote = agreement.remote.take().unwrap_or_default();
+        let local_first = match (agreement.local[0].1.key, remote[0].1.key) {
+            (own, other) if own == other => agreement.local_first,
             (own, other) => own < other,
         };
-        let at = if local_first { roster.local.len() } else { 0 };
-        roster.local.splice(at..at, remote);
-        Ok(roster.wire().into_comm(self.heritage()))
+        let at = if local_first {
+            agreement.local.len()
+        } else {
+            0
+        };
+        agreement.local.splice(at..at, remote);
+        Ok(agreement.into_comm(self.inherited()))
     }
 }
 
-/// The leaders swap their groups and tell their own. `join` gets the other group, and an occasion
-/// that both share. `other_leader` gives the leader its counterpart and their occasion.
-fn introduce(
+/// The leaders swap their groups and tell their own. `join` gets the other group, and a call id
+/// that both share. `other_leader` gives the leader its counterpart and their call id.
+fn exchange_groups(
     group: &Group,
     leader: i32,
-    occasion: u64,
+    call_id: u64,
     other_leader: impl FnOnce() -> Result<(Peer, u64)>,
     join: impl FnOnce(Group, u64) -> Result<Arc<Comm>>,
 ) -> Result<Arc<Comm>> {
     let own_leader = group.peer(leader)?;
-    let mut bridge = None;
+    let mut link = None;
     let swap = || {
         let (other, shared) = other_leader()?;
         if group.rank_of(other).is_some() {
@@ -115,19 +119,19 @@ fn introduce(
         let mut pair = [own_leader, other];
         pair.sort_by_key(|peer| peer.id());
         let ids: Vec<u64> = group.members().map(Peer::id).collect();
-        let leaders = Meeting::new(&Group::new(pair.into()), shared)?;
-        let mut news = block_on(leaders.swap(&ids))?;
-        bridge = Some(Ok(Bridge::Messages(leaders, other)));
-        news.push(shared);
-        Ok(news)
+        let leaders = GroupComm::new(&Group::new(pair.into()), shared)?;
+        let mut message = block_on(leaders.swap(&ids))?;
+        link = Some(Ok(LeaderLink::Messages(leaders, other)));
+        message.push(shared);
+        Ok(message)
     };
     let is_leader = group.rank() == Some(leader);
-    let news = if is_leader { swap() } else { Ok(Vec::new()) };
+    let message = if is_leader { swap() } else { Ok(Vec::new()) };
     // A leader that failed sends an empty list, so that its group does not wait for ever.
-    let told = news.clone().unwrap_or_default();
-    let told = block_on(Meeting::new(group, occasion)?.broadcast(leader as usize, told));
+    let told = message.clone().unwrap_or_default();
+    let told = block_on(GroupComm::new(group, call_id)?.broadcast(leader as usize, told));
     // The other leader counts on this one, which therefore goes on although a member has died.
-    let mut told = if is_leader { news } else { told }?;
+    let mut told = if is_leader { message } else { told }?;
     let Some(shared) = told.pop() else {
         fail!(
             Other,
@@ -146,8 +150,8 @@ fn introduce(
         }
         // Between jobs, only the leaders are sure to know each other.
         _ => {
-            let met = joining::introduce(group, leader, occasion, bridge)?;
-            join(met.remote, met.occasion)
+            let other = exchange_cards(group, leader, call_id, link)?;
+            join(other.group, other.call_id)
         }
     }
 }

@@ -1,25 +1,35 @@
-//! Communicators.
+//! Communicators. A [`Comm`] joins a group to a context of the PML and to its collectives.
+//!
+//! The constructors are in `create`, `inter` and `topology`. All of them end in the agreement on
+//! context ids in `context_id`. Between jobs, `card_exchange` runs before that.
 
+mod card_exchange;
+mod context_id;
 mod create;
 mod inter;
-mod roster;
+mod topology;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
+use bytemuck::Pod;
 use rustc_hash::FxHashMap;
-use trunkline_coll::Coll;
+use trunkline_coll::{Blocks, Coll};
 use trunkline_framework::watchdog::CommRecord;
-use trunkline_framework::{PmlComm, RuntimeLocal};
+use trunkline_framework::{PmlComm, RuntimeLocal, block_on};
 
+#[cfg(fuzzing)]
+pub use card_exchange::fuzz_card_exchange;
+pub(super) use card_exchange::{LeaderLink, exchange_cards};
 pub use create::SplitType;
 
 use super::error::fail;
-use super::meeting::label;
+use super::group_comm::stable_hash;
 use super::{
-    Attributes, Comparison, Errhandler, Group, Guarded, Info, Result, Route, SendBuffer, Topology,
+    Attributes, Comparison, Errhandler, Error, Group, Guarded, Info, Peer, Result, Route,
+    SendBuffer, Topology,
 };
 
 /// The hints that a communicator remembers, with their defaults.
@@ -58,11 +68,11 @@ pub(super) fn set_parent(comm: Arc<Comm>) {
 /// An intracommunicator or an intercommunicator.
 pub struct Comm {
     /// Addresses the remote group, if there is one.
-    pub(crate) team: Arc<PmlComm>,
+    pub(crate) pml: Arc<PmlComm>,
     pub(crate) coll: Coll,
     /// Its name, and what else the report of a stuck job shows of it.
-    pub(crate) label: CommRecord,
-    /// Copies of the team's figures, which save the hot paths a load.
+    pub(crate) record: CommRecord,
+    /// Copies of figures in `pml`, which save the hot paths a load.
     id: u32,
     rank: i32,
     pub(super) peer_count: u32,
@@ -71,7 +81,7 @@ pub struct Comm {
     /// The same in every member, and different for every communicator.
     pub(super) identity: u64,
     /// How many collective constructors were called on it.
-    occasions: AtomicU64,
+    constructors: AtomicU64,
     handle: AtomicUsize,
     topology: Option<Arc<Topology>>,
     attributes: Attributes,
@@ -87,85 +97,62 @@ struct Settings {
 
 /// What a new communicator takes from its maker.
 #[derive(Default)]
-struct Heritage {
+struct Inherited {
     errhandler: Errhandler,
     info: Info,
     topology: Option<Arc<Topology>>,
     attributes: Attributes,
 }
 
-/// The processes of a new communicator and how to reach them.
-struct Wiring {
-    team: Arc<PmlComm>,
-    coll: Coll,
-    group: Group,
-    remote: Option<Group>,
-    identity: u64,
-}
-
-impl Wiring {
-    fn intra(team: PmlComm, group: Group, identity: u64) -> Self {
-        let team = Arc::new(team);
-        Self {
-            coll: Coll::new(team.clone()),
-            team,
-            group,
-            remote: None,
-            identity,
-        }
-    }
-
-    fn into_comm(self, heritage: Heritage) -> Arc<Comm> {
-        let Self {
-            team,
-            coll,
-            group,
-            remote,
-            identity,
-        } = self;
-        let Heritage {
-            errhandler,
-            info,
-            topology,
-            attributes,
-        } = heritage;
-        let groups = [&group]
-            .into_iter()
-            .chain(&remote)
-            .map(|group| group.peers().clone());
-        let comm = Arc::new(Comm {
-            label: CommRecord::new(team.context_id(), identity, groups.collect()),
-            id: team.context_id(),
-            rank: team.rank() as i32,
-            peer_count: team.peers().len() as u32,
-            team,
-            coll,
-            group,
-            remote,
-            identity,
-            occasions: AtomicU64::new(0),
-            handle: AtomicUsize::new(0),
-            topology,
-            attributes,
-            send_buffer: SendBuffer::new(),
-            settings: Guarded::new(Settings {
-                errhandler,
-                ..Settings::default()
-            }),
-        });
-        comm.set_info(&info);
-        with_table(|table| table.by_id.insert(comm.id, Arc::downgrade(&comm)));
-        comm
-    }
-}
-
 impl Comm {
     /// The id of no communicator.
     pub const NO_ID: u32 = u32::MAX;
 
-    pub(super) fn predefined(team: PmlComm, name: &str) -> Arc<Self> {
-        let group = Group::new(team.peers().clone());
-        let comm = Wiring::intra(team, group, label(name)).into_comm(Heritage::default());
+    /// An intercommunicator also has a `remote` group, and a context within the local one.
+    fn new(
+        pml: PmlComm,
+        group: Group,
+        remote: Option<(Group, PmlComm)>,
+        identity: u64,
+        inherited: Inherited,
+    ) -> Arc<Self> {
+        let (pml, (remote, local)) = (Arc::new(pml), remote.unzip());
+        let coll = match local {
+            Some(local) => Coll::inter(Arc::new(local), pml.clone()),
+            None => Coll::new(pml.clone()),
+        };
+        let groups = [&group]
+            .into_iter()
+            .chain(&remote)
+            .map(|group| group.peers().clone());
+        let comm = Arc::new(Self {
+            record: CommRecord::new(pml.context_id(), identity, groups.collect()),
+            id: pml.context_id(),
+            rank: pml.rank() as i32,
+            peer_count: pml.peers().len() as u32,
+            pml,
+            coll,
+            group,
+            remote,
+            identity,
+            constructors: AtomicU64::new(0),
+            handle: AtomicUsize::new(0),
+            topology: inherited.topology,
+            attributes: inherited.attributes,
+            send_buffer: SendBuffer::new(),
+            settings: Guarded::new(Settings {
+                errhandler: inherited.errhandler,
+                ..Settings::default()
+            }),
+        });
+        comm.set_info(&inherited.info);
+        with_table(|table| table.by_id.insert(comm.id, Arc::downgrade(&comm)));
+        comm
+    }
+
+    pub(super) fn predefined(pml: PmlComm, name: &str) -> Arc<Self> {
+        let group = Group::new(pml.peers().clone());
+        let comm = Self::new(pml, group, None, stable_hash(name), Inherited::default());
         comm.set_name(name);
         comm
     }
@@ -257,12 +244,12 @@ impl Comm {
 
     /// The name, which is empty until one is set.
     pub fn name(&self) -> String {
-        self.label.name()
+        self.record.name()
     }
 
     /// Sets the name. Trailing spaces do not count.
     pub fn set_name(&self, name: &str) {
-        self.label.set_name(name.trim_end_matches(' '));
+        self.record.set_name(name.trim_end_matches(' '));
     }
 
     /// The error handler.
@@ -315,14 +302,14 @@ impl Comm {
         &self.send_buffer
     }
 
+    /// The process that a send to `rank` reaches.
+    fn peer(&self, rank: i32) -> Result<Peer> {
+        self.remote.as_ref().unwrap_or(&self.group).peer(rank)
+    }
+
     /// The transports that reach `rank`, and why the others were passed over.
     pub fn route(&self, rank: i32) -> Result<Route> {
-        Ok(self
-            .remote
-            .as_ref()
-            .unwrap_or(&self.group)
-            .peer(rank)?
-            .route()?)
+        Ok(self.peer(rank)?.route()?)
     }
 
     /// Deletes the attributes and sends what is buffered. The rest goes with the last reference,
@@ -333,15 +320,40 @@ impl Comm {
         self.send_buffer.flush()
     }
 
-    /// A label for the next collective constructor, the same in every member.
-    pub(super) fn next_occasion(&self) -> u64 {
-        label((self.identity, self.occasions.fetch_add(1, Relaxed)))
+    /// Every rank's `own`, for the library's own use on an intracommunicator. Collective.
+    pub(super) fn allgather_value<T: Pod>(&self, own: T) -> Result<Vec<T>> {
+        let mut all = vec![own; self.size()];
+        let blocks = Blocks::bytes(all.as_mut_ptr().cast(), size_of::<T>());
+        // SAFETY: `all` has a block for each rank, and outlives the wait.
+        block_on(unsafe { self.coll.call().allgather(None, &blocks) })?;
+        Ok(all)
     }
 
-    fn heritage(&self) -> Heritage {
-        Heritage {
+    /// A number that tells the next collective constructor from others, the same in every member.
+    pub(super) fn next_call_id(&self) -> u64 {
+        stable_hash((self.identity, self.constructors.fetch_add(1, Relaxed)))
+    }
+
+    fn inherited(&self) -> Inherited {
+        Inherited {
             errhandler: self.errhandler(),
-            ..Heritage::default()
+            ..Inherited::default()
+        }
+    }
+}
+
+impl Error {
+    /// The communicator of a failed request, whose handler is the one to call.
+    pub fn comm(&self) -> Option<&Arc<Comm>> {
+        self.any_comm()?.downcast_ref()
+    }
+
+    /// Sets [`comm`](Self::comm), if the communicator with this [`id`](Comm::id) still exists.
+    #[cold]
+    pub(crate) fn on(self, id: u32) -> Self {
+        match id {
+            Comm::NO_ID => self,
+            _ => self.with_comm(id, Comm::find(id).map(|comm| Arc::new(comm) as _)),
         }
     }
 }

@@ -1,34 +1,16 @@
-//! Reading and writing.
+//! Reading and writing a file. Each access converts its data if the view's representation needs
+//! that, claims a position, and then moves the bytes alone or collectively.
 
 use std::io;
 
-use trunkline_datatype::{Buffer, Datatype};
+use trunkline_datatype::Buffer;
 use trunkline_framework::tick;
 
-use super::representation::Representation;
+use super::representation::{Elements, Representation};
 use super::tiling::{Extent, Tiling};
 use super::two_phase::Access;
 use super::{AccessMode, File, View};
 use crate::raw::{Class, Comm, Error, Request, Result, Status};
-
-/// So many elements of a datatype at an address.
-#[derive(Debug, Clone, Copy)]
-pub struct Elements<'a> {
-    /// The address; null for `MPI_BOTTOM`.
-    pub base: *mut u8,
-    /// The number of elements.
-    pub count: usize,
-    /// Their type.
-    pub datatype: &'a Datatype,
-}
-
-impl Elements<'_> {
-    /// The same memory as a packed stream.
-    #[inline(always)]
-    pub fn buffer(self) -> Buffer {
-        Buffer::typed(self.base, self.count, self.datatype)
-    }
-}
 
 /// Which way data moves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -95,7 +77,7 @@ impl File {
         let view = self.view();
         // SAFETY: the caller's promise.
         let image = unsafe { self.image(&view, direction, place, data) };
-        let image = self.members.agree(image)?;
+        let image = self.comm.agree(image)?;
         let len = image.buffer.len();
         let position = match place {
             Place::Shared => self.claim_in_order(&view, len),
@@ -111,7 +93,7 @@ impl File {
             let moved = self.move_together(&view.tiling, direction, position, &image.buffer)?;
             checked.and_then(|()| self.finish(&view, direction, image, moved, data))
         };
-        self.members.agree(outcome)
+        self.comm.agree(outcome)
     }
 
     /// A non-blocking access, collective or not. It never waits for another process, so it does
@@ -195,7 +177,7 @@ impl File {
             unsafe { view.representation.encode(data, &mut bytes) }?;
         }
         Ok(Image {
-            buffer: Buffer::contiguous(bytes.as_mut_ptr(), bytes.len()),
+            buffer: Buffer::of_mut(&mut bytes),
             converted: Some(bytes),
         })
     }
@@ -239,11 +221,11 @@ impl File {
     }
 
     fn claim_in_order(&self, view: &View, len: usize) -> Result<usize> {
-        let lengths = self.members.allgather(len)?;
+        let lengths = self.comm.allgather(len)?;
         let start = self
-            .members
-            .ask_first(|| self.claim(view, Place::Shared, lengths.iter().sum()))?;
-        let position = start + lengths[..self.members.rank()].iter().sum::<usize>();
+            .comm
+            .ask_root(|| self.claim(view, Place::Shared, lengths.iter().sum()))?;
+        let position = start + lengths[..self.comm.rank()].iter().sum::<usize>();
         view.check(position, len).map(|()| position)
     }
 
@@ -288,15 +270,15 @@ impl File {
         position: usize,
         data: &Buffer,
     ) -> Result<io::Result<usize>> {
-        let (members, storage, hints) = (&self.members, &self.storage, self.state().hints);
+        let (comm, storage, hints) = (&self.comm, &self.storage, self.state().hints);
         let access = Access {
-            members,
+            comm,
             storage,
             tiling,
             position,
             data,
         };
-        let merges = hints.merges != 0 && members.size() > 1 && !self.is_atomic();
+        let merges = hints.merges != 0 && comm.size() > 1 && !self.is_atomic();
         let plan = if merges { access.plan(&hints)? } else { None };
         // SAFETY: the caller vouches for `data`.
         unsafe {

@@ -3,8 +3,8 @@
 use super::lustre::Striping;
 use crate::raw::Info;
 
-const DEFAULT_WINDOW: usize = 1 << 20;
-const MAX_WINDOW: usize = 1 << 30;
+const DEFAULT_DOMAIN: usize = 1 << 20;
+const MAX_DOMAIN: usize = 1 << 30;
 const DEFAULT_AGGREGATORS: usize = 64;
 
 /// The hints in force. They are rank 0's, so that all processes make the same plans.
@@ -13,7 +13,8 @@ const DEFAULT_AGGREGATORS: usize = 64;
 pub(super) struct Hints {
     /// One if collective calls may merge pieces, else zero.
     pub merges: usize,
-    pub window: usize,
+    /// The most bytes that an aggregator takes in one round.
+    pub domain: usize,
     pub aggregators: usize,
     pub permissions: usize,
     /// What the file has, which [`updated`](Self::updated) does not change.
@@ -24,7 +25,7 @@ impl Hints {
     pub fn for_processes(processes: usize) -> Self {
         Self {
             merges: 1,
-            window: DEFAULT_WINDOW,
+            domain: DEFAULT_DOMAIN,
             aggregators: processes.min(DEFAULT_AGGREGATORS),
             permissions: 0o666,
             striping: Striping::default(),
@@ -39,9 +40,9 @@ impl Hints {
             .and_then(|value| value.trim().parse::<bool>().ok());
         Self {
             merges: merges.map_or(self.merges, usize::from),
-            window: number("cb_buffer_size", 10)
-                .unwrap_or(self.window)
-                .min(MAX_WINDOW),
+            domain: number("cb_buffer_size", 10)
+                .unwrap_or(self.domain)
+                .min(MAX_DOMAIN),
             aggregators: number("cb_nodes", 10).unwrap_or(self.aggregators),
             permissions: number("file_perm", 8).unwrap_or(self.permissions),
             striping: self.striping,
@@ -50,7 +51,7 @@ impl Hints {
 
     pub fn entries(self) -> impl Iterator<Item = (&'static str, String)> {
         let numbers = [
-            ("cb_buffer_size", self.window),
+            ("cb_buffer_size", self.domain),
             ("cb_nodes", self.aggregators),
             ("striping_factor", self.striping.factor),
             ("striping_unit", self.striping.unit),

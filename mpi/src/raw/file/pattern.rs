@@ -1,11 +1,11 @@
-//! Compact lists of extents, and the window in which an aggregator merges them.
+//! Compact lists of extents, and the domain in which an aggregator merges them.
 
 use std::ops::Range;
 
-use super::spare::Spare;
+use super::staging::StagingBuffer;
 use super::tiling::Extent;
 
-/// Evenly spaced pieces within a window.
+/// Evenly spaced pieces within a domain.
 #[derive(Debug, Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub(super) struct Pattern {
@@ -40,7 +40,7 @@ impl Pattern {
         patterns
     }
 
-    /// The places in the window that `patterns` describe, in order.
+    /// The places in the domain that `patterns` describe, in order.
     pub fn pieces(patterns: &[Self]) -> impl Iterator<Item = Range<usize>> {
         patterns.iter().flat_map(
             |&Self {
@@ -65,15 +65,15 @@ impl Pattern {
 
 /// A stretch of a file in memory, which remembers the bytes that were stored in it.
 #[derive(Debug, Default)]
-pub(super) struct Window {
-    bytes: Spare,
+pub(super) struct DomainBuffer {
+    bytes: StagingBuffer,
     stored: fixedbitset::FixedBitSet,
 }
 
-impl Window {
+impl DomainBuffer {
     /// Starts again with `len` bytes, none of them stored.
     pub fn reset(&mut self, len: usize) {
-        self.bytes = Spare::new(len);
+        self.bytes = StagingBuffer::new(len);
         self.stored.grow(len);
         self.stored.clear();
     }
@@ -88,7 +88,7 @@ impl Window {
         });
     }
 
-    /// The extents that were stored, for a window at `origin`, and their bytes without the gaps.
+    /// The extents that were stored, for a domain at `origin`, and their bytes without the gaps.
     pub fn compact(&mut self, origin: u64) -> (Vec<Extent>, &mut [u8]) {
         let (mut extents, mut end, mut kept) = (Vec::new(), 0, 0);
         while let Some(start) = self.find(end, true) {

@@ -34,9 +34,9 @@ impl File {
         filetype: &Datatype,
         representation: &str,
     ) -> Result<()> {
-        self.members.begin()?;
+        self.comm.begin()?;
         let shared_is_used = self
-            .members
+            .comm
             .allgather(u8::from(self.shared.is_used()))?
             .contains(&1);
         let displacement = match displacement {
@@ -48,13 +48,12 @@ impl File {
         let view = displacement
             .and_then(|displacement| View::new(displacement, etype, filetype, representation))
             .and_then(|view| {
-                view.check_order(!self.mode.contains(AccessMode::READ_ONLY))
+                view.check_order(!self.mode().contains(AccessMode::READ_ONLY))
                     .map(|()| view)
             });
-        let view = Arc::new(self.members.agree(view)?);
+        let view = Arc::new(self.comm.agree(view)?);
         if shared_is_used {
-            self.members
-                .by_first(|| self.move_shared(|_| 0).map(drop))?;
+            self.comm.on_root(|| self.move_shared(|_| 0).map(drop))?;
         }
         let mut state = self.state();
         (state.view, state.pointer) = (view, 0);
@@ -85,10 +84,10 @@ impl File {
 
     /// Moves the shared pointer. Collective.
     pub fn seek_shared(&self, offset: i64, whence: Whence) -> Result<()> {
-        self.members.agree(self.require_random_access())?;
-        self.members
+        self.comm.agree(self.require_random_access())?;
+        self.comm
             .require_same("offset or its origin", [offset, whence as i64])?;
-        self.members.by_first(|| {
+        self.comm.on_root(|| {
             let position = self.target(offset, whence, || self.shared_position())?;
             self.move_shared(|_| position).map(drop)
         })
@@ -107,11 +106,5 @@ impl File {
             Whence::End => view.offset_of(view.tiling.len_within(self.size()? as u64)),
         };
         view.position_of(origin.saturating_add(offset))
-    }
-
-    /// Changes the shared pointer, and returns where it was.
-    pub(super) fn move_shared(&self, change: impl FnOnce(usize) -> usize) -> Result<usize> {
-        let old = self.shared.update(change);
-        old.map_err(|error| self.failure("keep the shared pointer of", error))
     }
 }

@@ -5,8 +5,27 @@ use std::sync::{Arc, Mutex};
 use trunkline_datatype::{Buffer, Datatype, Predefined};
 use trunkline_framework::RuntimeLocal;
 
-use super::{Elements, lock};
+use crate::raw::mutex::lock;
 use crate::raw::{Class, Error, Result};
+
+/// So many elements of a datatype at an address.
+#[derive(Debug, Clone, Copy)]
+pub struct Elements<'a> {
+    /// The address; null for `MPI_BOTTOM`.
+    pub base: *mut u8,
+    /// The number of elements.
+    pub count: usize,
+    /// Their type.
+    pub datatype: &'a Datatype,
+}
+
+impl Elements<'_> {
+    /// The same memory as a packed stream.
+    #[inline(always)]
+    pub fn buffer(self) -> Buffer {
+        Buffer::typed(self.base, self.count, self.datatype)
+    }
+}
 
 /// A data representation defined by the program.
 pub trait Converter: Send + Sync {
@@ -108,7 +127,7 @@ impl Representation {
                 Self::External32 => data.datatype.encode_external32(&buffer.to_vec(), file),
                 Self::User(converter)
                     if converter.write(data, items(data, buffer.len()), file)? => {}
-                _ => buffer.copy_to(&Buffer::contiguous(file.as_mut_ptr(), file.len())),
+                _ => buffer.copy_to(&Buffer::of_mut(file)),
             }
         }
         Ok(())
@@ -133,7 +152,7 @@ impl Representation {
         unsafe {
             match self {
                 Self::User(converter) if converter.read(data, items(data, bytes), file)? => {}
-                _ => Buffer::contiguous(file.as_mut_ptr(), file.len()).copy_to(&buffer),
+                _ => Buffer::of_mut(file).copy_to(&buffer),
             }
         }
         Ok(bytes)

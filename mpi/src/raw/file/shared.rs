@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 use std::{env, io};
 
-use super::members::Members;
+use super::file_comm::FileComm;
 use super::storage::Storage;
 use super::tiling::Extent;
 use crate::raw::Result;
+use crate::raw::mutex::lock;
 
 #[derive(Debug)]
 pub(super) enum SharedPointer {
@@ -72,20 +73,20 @@ impl PointerFile {
 
 impl SharedPointer {
     /// Makes the pointer of the file at `data`, at position zero. Collective.
-    pub fn new(members: &Members, data: &Path) -> Result<Self> {
-        if members.size() == 1 {
+    pub fn new(comm: &FileComm, data: &Path) -> Result<Self> {
+        if comm.size() == 1 {
             return Ok(Self::Private(Mutex::new(0)));
         }
-        let unique = members.broadcast(RandomState::new().hash_one(data))?;
+        let unique = comm.broadcast(RandomState::new().hash_one(data))?;
         let name = format!(".trunkline-pointer-{unique:016x}");
 
         // On one host it can be opened at once and unlinked, so that no crash leaves it behind.
-        if members.share_a_host()? {
+        if comm.share_a_host()? {
             let local = PointerFile::at(env::temp_dir().join(&name));
             let about = local.storage().and_then(|storage| storage.file.metadata());
             let identity = about.map_or([0; 2], |about| [about.dev(), about.ino()]);
             // Processes in different containers may see different folders.
-            let same = members.all_equal(identity);
+            let same = comm.all_equal(identity);
             local.unlink();
             if same? && identity != [0; 2] {
                 return Ok(Self::Stored(local));
@@ -99,7 +100,7 @@ impl SharedPointer {
         match self {
             Self::Stored(file) => file.update(change),
             Self::Private(position) => {
-                let mut position = super::lock(position);
+                let mut position = lock(position);
                 let old = *position;
                 *position = change(old);
                 Ok(old)

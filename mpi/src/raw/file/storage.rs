@@ -20,6 +20,7 @@ use nix::sys::statfs::{self, FsType};
 use trunkline_datatype::Buffer;
 
 use super::tiling::Extent;
+use crate::raw::mutex::lock;
 
 /// The most that is staged in memory at once.
 const STAGE: usize = 512 << 10;
@@ -160,7 +161,7 @@ impl Storage {
 
     /// Waits for a lock on `range`. A holder never communicates, so this cannot deadlock.
     pub fn lock(&self, range: Extent, write: bool) -> io::Result<Lock<'_>> {
-        let _threads = super::lock(&self.threads);
+        let _threads = lock(&self.threads);
         set_lock(
             &self.file,
             if write { libc::F_WRLCK } else { libc::F_RDLCK },

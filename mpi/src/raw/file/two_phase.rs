@@ -1,7 +1,7 @@
 //! Collective access that merges the small, interleaved pieces of many processes.
 //!
-//! The file is covered in rounds. In each, every *aggregator* takes one window of it: the others
-//! send it their pieces of that window, or ask for them, and it makes one large access.
+//! The file is covered in rounds. In each, every *aggregator* takes one *domain* of it: the others
+//! send it their pieces of that domain, or ask for them, and it makes one large access.
 
 use std::io;
 use std::ops::Range;
@@ -9,10 +9,10 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use trunkline_datatype::Buffer;
 
+use super::file_comm::FileComm;
 use super::hints::Hints;
-use super::members::Members;
-use super::pattern::{Pattern, Window};
-use super::spare::Spare;
+use super::pattern::{DomainBuffer, Pattern};
+use super::staging::StagingBuffer;
 use super::storage::{SMALL_PIECE, Storage};
 use super::tiling::{Extent, Tiling};
 use crate::raw::Result;
@@ -20,7 +20,7 @@ use crate::raw::Result;
 /// How many of an access's first pieces show whether its pieces are small.
 const SAMPLE: usize = 32;
 const PAGE: u64 = 4096;
-/// Larger stripes would make windows too large.
+/// Larger stripes would make domains too large.
 const LARGEST_STRIPE: u64 = 64 << 20;
 
 /// What a process tells the others about its access.
@@ -45,7 +45,7 @@ struct Announcement {
 
 /// One process's part in a collective access.
 pub(super) struct Access<'a> {
-    pub members: &'a Members,
+    pub comm: &'a FileComm,
     pub storage: &'a Storage,
     pub tiling: &'a Tiling,
     /// Where `data` lies in the stream.
@@ -58,31 +58,31 @@ pub(super) struct Plan {
     start: u64,
     end: u64,
     aggregators: usize,
-    window: u64,
-    /// Windows hold whole pages or stripes, so that aggregators do not contend for their locks.
+    domain: u64,
+    /// Domains hold whole pages or stripes, so that aggregators do not contend for their locks.
     alignment: u64,
 }
 
-/// The pieces that one process has in one aggregator's window.
+/// The pieces that one process has in one aggregator's domain.
 struct Share {
     rank: usize,
     patterns: Vec<Pattern>,
-    bytes: Spare,
+    bytes: StagingBuffer,
 }
 
 /// The traffic of one round.
 struct Round {
-    /// This process's shares of other windows, and where each lies in its data.
+    /// This process's shares of other domains, and where each lies in its data.
     mine: Vec<Share>,
     places: Vec<Range<usize>>,
-    /// The shares of this process's window, which begins at `origin`.
+    /// The shares of this process's domain, which begins at `origin`.
     served: Vec<Share>,
     origin: u64,
     resume: u64,
 }
 
 impl Round {
-    /// The part of the window that the served shares touch.
+    /// The part of the domain that the served shares touch.
     fn hull(&self) -> Option<Range<usize>> {
         let patterns = self.served.iter().flat_map(|share| &share.patterns);
         let hulls = patterns.map(|pattern| pattern.hull());
@@ -107,7 +107,7 @@ impl Access<'_> {
             outline.end = self.tiling.locate(self.position + len - 1) + 1;
             outline.small_pieces = (pieces > 1 && bytes / pieces <= SMALL_PIECE).into();
         }
-        let mut outlines = self.members.allgather(outline)?;
+        let mut outlines = self.comm.allgather(outline)?;
         if outlines.iter().any(|outline| outline.ascends == 0) {
             return Ok(None);
         }
@@ -122,18 +122,18 @@ impl Access<'_> {
             .iter()
             .map(|outline| outline.end)
             .fold(start, u64::max);
-        let aggregators = hints.aggregators.min(self.members.size());
+        let aggregators = hints.aggregators.min(self.comm.size());
         let alignment = match hints.striping.unit as u64 {
             stripe @ PAGE..=LARGEST_STRIPE => stripe,
             _ => PAGE,
         };
         let even = (end - start + start % alignment).div_ceil(aggregators as u64);
-        let window = even.min(hints.window as u64).next_multiple_of(alignment);
+        let domain = even.min(hints.domain as u64).next_multiple_of(alignment);
         Ok(Some(Plan {
             start,
             end,
             aggregators,
-            window,
+            domain,
             alignment,
         }))
     }
@@ -143,7 +143,7 @@ impl Access<'_> {
     /// # Safety
     /// The data must be readable.
     pub unsafe fn write(&self, plan: &Plan) -> Result<io::Result<()>> {
-        let mut window = Window::default();
+        let mut domain = DomainBuffer::default();
         self.each_round(plan, |round| {
             for (share, place) in round.mine.iter_mut().zip(&round.places) {
                 // SAFETY: the caller's promise; a place lies within the data.
@@ -153,18 +153,18 @@ impl Access<'_> {
             let Some(hull) = round.hull() else {
                 return Ok(Ok(()));
             };
-            window.reset(hull.end);
+            domain.reset(hull.end);
             for share in &round.served {
-                window.store(&share.patterns, &share.bytes);
+                domain.store(&share.patterns, &share.bytes);
             }
-            let (extents, bytes) = window.compact(round.origin);
-            let merged = Buffer::contiguous(bytes.as_mut_ptr(), bytes.len());
+            let (extents, bytes) = domain.compact(round.origin);
+            let merged = Buffer::of_mut(bytes);
             let span = Extent {
                 start: round.origin + hull.start as u64,
                 len: hull.len(),
             };
             Ok(self.storage.lock_for_writing(span).and_then(|_lock| {
-                // SAFETY: `merged` is the window's memory, and holds exactly the extents.
+                // SAFETY: `merged` is the domain's memory, and holds exactly the extents.
                 unsafe { self.storage.write(extents.iter().copied(), &merged) }
             }))
         })
@@ -176,24 +176,24 @@ impl Access<'_> {
     /// # Safety
     /// The data must be writable.
     pub unsafe fn read(&self, plan: &Plan) -> Result<io::Result<()>> {
-        let mut window = Vec::new();
+        let mut domain = Vec::new();
         self.each_round(plan, |round| {
             let mut outcome = Ok(());
             if let Some(hull) = round.hull() {
-                window.resize(hull.end, 0);
+                domain.resize(hull.end, 0);
                 let start = round.origin + hull.start as u64;
                 let _lock = self.storage.lock_for_reading(Extent {
                     start,
                     len: hull.len(),
                 });
-                outcome = self.storage.read_at(&mut window[hull], start).map(drop);
+                outcome = self.storage.read_at(&mut domain[hull], start).map(drop);
             }
             for share in &mut round.served {
                 let mut filled = 0;
                 Pattern::pieces(&share.patterns).for_each(|piece| {
                     let place = &mut share.bytes[filled..][..piece.len()];
                     filled += piece.len();
-                    place.copy_from_slice(&window[piece]);
+                    place.copy_from_slice(&domain[piece]);
                 });
             }
             self.move_bytes(&round.served, &mut round.mine)?;
@@ -220,10 +220,10 @@ impl Access<'_> {
         Ok(outcome)
     }
 
-    /// Tells each aggregator which pieces of its window this process has after the `done` bytes
+    /// Tells each aggregator which pieces of its domain this process has after the `done` bytes
     /// of earlier rounds, and learns the same from the others.
     fn arrange(&self, plan: &Plan, start: u64, done: &mut usize) -> Result<Round> {
-        let (size, len) = (self.members.size(), self.data.len());
+        let (size, len) = (self.comm.size(), self.data.len());
         let mut round = Round {
             mine: Vec::new(),
             places: Vec::new(),
@@ -234,20 +234,20 @@ impl Access<'_> {
         for aggregator in 0..plan.aggregators {
             // Spread over the ranks, and so over the hosts.
             let rank = aggregator * size / plan.aggregators;
-            let origin = start + aggregator as u64 * plan.window;
-            if rank == self.members.rank() {
+            let origin = start + aggregator as u64 * plan.domain;
+            if rank == self.comm.rank() {
                 round.origin = origin;
             }
             let position = self.position + *done;
             let bytes = self
                 .tiling
-                .count_before(position, len - *done, origin + plan.window);
+                .count_before(position, len - *done, origin + plan.domain);
             if bytes > 0 {
                 let patterns = Pattern::describe(self.tiling.extents(position, bytes), origin);
                 round.mine.push(Share {
                     rank,
                     patterns,
-                    bytes: Spare::new(bytes),
+                    bytes: StagingBuffer::new(bytes),
                 });
                 round.places.push(*done..*done + bytes);
                 *done += bytes;
@@ -271,23 +271,18 @@ impl Access<'_> {
             announcements[share.rank].patterns = share.patterns.len() as u64;
             announcements[share.rank].bytes = share.bytes.len() as u64;
         }
-        for (rank, heard) in self
-            .members
-            .alltoall(&announcements)?
-            .into_iter()
-            .enumerate()
-        {
+        for (rank, heard) in self.comm.alltoall(&announcements)?.into_iter().enumerate() {
             round.resume = round.resume.min(heard.resume);
             if heard.bytes > 0 {
                 let patterns = vec![Pattern::zeroed(); heard.patterns as usize];
                 round.served.push(Share {
                     rank,
                     patterns,
-                    bytes: Spare::new(heard.bytes as usize),
+                    bytes: StagingBuffer::new(heard.bytes as usize),
                 });
             }
         }
-        self.members.exchange(
+        self.comm.exchange(
             round
                 .mine
                 .iter()
@@ -301,7 +296,7 @@ impl Access<'_> {
     }
 
     fn move_bytes(&self, from: &[Share], to: &mut [Share]) -> Result<()> {
-        self.members.exchange(
+        self.comm.exchange(
             from.iter().map(|share| (share.rank, &share.bytes[..])),
             to.iter_mut()
                 .map(|share| (share.rank, &mut share.bytes[..])),

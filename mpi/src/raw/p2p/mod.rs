@@ -3,22 +3,20 @@
 //! The unsafe calls share one rule: the memory of a [`Buffer`] must be valid until the operation
 //! completes, and meanwhile be neither written nor, for a receive, read by anything else.
 
-mod buffered;
-mod exchange;
 mod partitioned;
 mod probe;
+mod sendrecv;
 
 use std::sync::Arc;
 
 use trunkline_framework::{Mode, Subcontext};
 
-pub use buffered::{Attachment, SendBuffer};
 pub use partitioned::Partitioned;
 pub use probe::Message;
 
 use super::error::fail;
 use super::request::ticked;
-use super::{ANY_SOURCE, ANY_TAG, Buffer, Comm, PROC_NULL, Request, Result, Status};
+use super::{ANY_SOURCE, ANY_TAG, Buffer, Comm, PROC_NULL, Request, Result, SendBuffer, Status};
 
 /// When a send completes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,6 +77,24 @@ impl Comm {
         Ok(())
     }
 
+    /// Sends through the first buffer that is attached: its own, its session's or the process's.
+    unsafe fn send_buffered(&self, data: &Buffer, to: u32, tag: i32) -> Result<()> {
+        let of_session = self.group().send_buffer.as_ref();
+        let buffers = [
+            Some(self.send_buffer()),
+            of_session,
+            Some(SendBuffer::process()),
+        ];
+        match buffers.into_iter().flatten().find(|it| it.is_attached()) {
+            // SAFETY: the caller vouches for `data`.
+            Some(buffer) => unsafe { buffer.send(&self.pml, data, to, tag) },
+            None => fail!(
+                Buffer,
+                "a buffered send needs a buffer; call MPI_Buffer_attach first"
+            ),
+        }
+    }
+
     /// Sends and waits.
     ///
     /// # Safety
@@ -92,7 +108,7 @@ impl Comm {
         unsafe {
             match mode.protocol() {
                 Some(mode) => Ok(self
-                    .team
+                    .pml
                     .send(Subcontext::User, to as u32, tag, data, mode)?),
                 None => self.send_buffered(data, to as u32, tag),
             }
@@ -122,8 +138,7 @@ impl Comm {
                     .map(|()| Request::DONE);
             };
             Ok(Request::plain(
-                self.team
-                    .isend(Subcontext::User, to as u32, tag, data, mode),
+                self.pml.isend(Subcontext::User, to as u32, tag, data, mode),
                 self.id(),
             ))
         }
@@ -139,7 +154,7 @@ impl Comm {
             return ticked(Status::FROM_NOBODY);
         }
         // SAFETY: the caller's promise.
-        Status::check(unsafe { self.team.recv(Subcontext::User, from, tag, data) })
+        Status::check(unsafe { self.pml.recv(Subcontext::User, from, tag, data) })
     }
 
     /// Starts a receive.
@@ -153,7 +168,7 @@ impl Comm {
         }
         // SAFETY: the caller's promise.
         Ok(Request::plain(
-            unsafe { self.team.irecv(Subcontext::User, from, tag, data) },
+            unsafe { self.pml.irecv(Subcontext::User, from, tag, data) },
             self.id(),
         ))
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use trunkline_framework::{self as framework, Context, Mode, PmlComm, Subcontext, block_on};
 
 use crate::raw::error::fail;
-use crate::raw::meeting::{Meeting, label};
+use crate::raw::group_comm::{GroupComm, stable_hash};
 use crate::raw::{Buffer, Comm, Group, Guarded, Operation, Peer, Request, Result, Status, job};
 
 /// The partitions of a request, which any thread may use while another waits for the request.
@@ -29,7 +29,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     /// `None` with nobody, and at a sender that has not heard from its receiver.
-    channel: Option<Result<PmlComm>>,
+    pml: Option<Result<PmlComm>>,
     active: bool,
     ready: Vec<bool>,
     unready: usize,
@@ -43,56 +43,56 @@ impl Shared {
 
     /// Starts the message once nothing is missing.
     fn launch(&self, state: &mut State) {
-        let Some(Ok(team)) = &state.channel else {
+        let Some(Ok(pml)) = &state.pml else {
             return;
         };
         if state.active && state.unready == 0 && state.transfer.is_none() {
             // SAFETY: the request's creator vouched for the data while it is active.
             state.transfer = Some(unsafe {
                 match self.sending {
-                    true => team.isend(Subcontext::User, 0, 0, &self.data, Mode::Standard),
-                    false => team.irecv(Subcontext::User, 0, 0, &self.data),
+                    true => pml.isend(Subcontext::User, 0, 0, &self.data, Mode::Standard),
+                    false => pml.irecv(Subcontext::User, 0, 0, &self.data),
                 }
             });
             framework::flush();
         }
     }
 
-    /// Opens the channel; a sender does so in the background.
+    /// Makes the pair's context; a sender does so in the background.
     fn connect(self: &Arc<Self>) -> Result<()> {
         let (rank, tag) = self.envelope;
-        let (own, other) = (Peer(job()?.rank), self.comm.team.peers()[rank as usize]);
+        let (own, other) = (Peer(job()?.rank), self.comm.pml.peers()[rank as usize]);
         let (sender, receiver) = if self.sending {
             (own, other)
         } else {
             (other, own)
         };
         let pair = Group::new([sender].into()).union(&Group::new([receiver].into()));
-        let meeting = Meeting::new(&pair, label((self.comm.identity, "partitioned", tag)))?;
+        let group_comm =
+            GroupComm::new(&pair, stable_hash((self.comm.identity, "partitioned", tag)))?;
         let context = Context::allocate()?;
         let mut id = Box::new([u64::from(context.id())]);
         // SAFETY: the task keeps `id` until the request is complete.
         let request = unsafe {
             match self.sending {
-                true => meeting.irecv(pair.size() - 1, &mut *id),
-                false => meeting.isend(0, &*id),
+                true => group_comm.irecv(pair.size() - 1, &mut *id),
+                false => group_comm.isend(0, &*id),
             }
         };
         let shared = Arc::downgrade(self);
         let open = move |id: u64| PmlComm::new(context, 0, [other].into(), &[id as u32]);
         if !self.sending {
             Status::check(block_on(request))?;
-            self.state
-                .with(|state| state.channel = Some(Ok(open(id[0]))));
+            self.state.with(|state| state.pml = Some(Ok(open(id[0]))));
             return Ok(());
         }
         let task = async move {
-            let _meeting = meeting;
+            let _group_comm = group_comm;
             let heard = request.await;
-            let channel = Status::check(heard).map(|_| open(id[0]));
+            let pml = Status::check(heard).map(|_| open(id[0]));
             if let Some(shared) = shared.upgrade() {
                 shared.state.with(|state| {
-                    state.channel = Some(channel);
+                    state.pml = Some(pml);
                     shared.launch(state);
                 });
             }
@@ -152,7 +152,7 @@ impl Operation for Partitioned {
     fn is_complete(&self) -> bool {
         self.0
             .state
-            .with(|state| match (&state.transfer, &state.channel) {
+            .with(|state| match (&state.transfer, &state.pml) {
                 (Some(transfer), _) => transfer.peek().is_some(),
                 (None, Some(Err(_))) => true,
                 _ => self.0.is_with_nobody() && state.unready == 0,
@@ -164,7 +164,7 @@ impl Operation for Partitioned {
         let outcome = self
             .0
             .state
-            .with(|state| match (&state.transfer, &state.channel) {
+            .with(|state| match (&state.transfer, &state.pml) {
                 (Some(transfer), _) => Status::check(framework::Status {
                     source,
                     tag,

@@ -52,7 +52,7 @@ impl Comm {
     pub fn probe(&self, from: i32, tag: i32) -> Result<Status> {
         self.receives_from(from, tag)?;
         wait_as(
-            || self.team.probing(Subcontext::User, from, tag),
+            || self.pml.probing(Subcontext::User, from, tag),
             || self.peek(from, tag),
         )
     }
@@ -67,7 +67,7 @@ impl Comm {
     pub fn mprobe(&self, from: i32, tag: i32) -> Result<(Message, Status)> {
         self.receives_from(from, tag)?;
         wait_as(
-            || self.team.probing(Subcontext::User, from, tag),
+            || self.pml.probing(Subcontext::User, from, tag),
             || self.claim(from, tag),
         )
     }
@@ -82,7 +82,7 @@ impl Comm {
         if from == PROC_NULL {
             return Some(Ok(Status::FROM_NOBODY));
         }
-        self.team
+        self.pml
             .peek(Subcontext::User, from, tag)
             .map(Status::check)
             .or_else(|| self.lost(from))
@@ -92,7 +92,7 @@ impl Comm {
         if from == PROC_NULL {
             return Some(Ok((Message::FROM_NOBODY, Status::FROM_NOBODY)));
         }
-        let Some((message, status)) = self.team.claim(Subcontext::User, from, tag) else {
+        let Some((message, status)) = self.pml.claim(Subcontext::User, from, tag) else {
             return self.lost(from);
         };
         Some(Status::check(status).map(|status| (Message(Some((message, self.id()))), status)))
@@ -100,8 +100,8 @@ impl Comm {
 
     /// The error of a probe whose sender may have failed.
     fn lost<T>(&self, from: i32) -> Option<Result<T>> {
-        let fault = self.team.fault()?;
-        let awaited = self.team.peers().get(from as usize);
+        let fault = self.pml.fault()?;
+        let awaited = self.pml.peers().get(from as usize);
         let concerned = |&peer| matches!(fault, framework::Fault::Peer(failed) if failed == peer);
         awaited.is_none_or(concerned).then(|| Err(fault.into()))
     }

@@ -1,4 +1,7 @@
-//! Operations that complete later.
+//! Requests, which stand for operations that complete later.
+//!
+//! A plain send or receive is the framework's request and needs no allocation. Every other kind of
+//! request implements [`Operation`].
 
 mod generalized;
 mod list;

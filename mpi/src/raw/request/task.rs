@@ -1,4 +1,5 @@
-//! Requests for futures that the progress engine drives.
+//! Requests for futures that the progress engine drives, such as non-blocking collectives and
+//! `MPI_Comm_idup`.
 
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
@@ -6,7 +7,7 @@ use std::task::{Context, Waker};
 use trunkline_framework::{self as framework, watchdog::WaitReason};
 
 use super::{Operation, Request};
-use crate::raw::{Result, Status};
+use crate::raw::{Comm, Info, Result, SendBuffer, Status};
 
 struct Task {
     outcome: Arc<OnceLock<Result<Status>>>,
@@ -31,7 +32,7 @@ impl Operation for Task {
 
 impl Request {
     /// Runs `future` up to its first wait, and then polls it in every round of progress. `comm` is
-    /// the [`id`](crate::raw::Comm::id) of the communicator on which its errors are raised.
+    /// the [`id`](Comm::id) of the communicator on which its errors are raised.
     ///
     /// # Safety
     /// Any thread that calls MPI may poll and drop the future. It must never block, and the memory
@@ -83,5 +84,31 @@ impl Request {
             comm,
             subject,
         })
+    }
+}
+
+impl Comm {
+    /// Starts a [`dup`](Self::dup). `deliver` receives the duplicate before the request completes;
+    /// it runs inside whichever call makes progress, and must not wait.
+    pub fn idup(
+        &self,
+        info: Option<&Info>,
+        deliver: impl FnOnce(Arc<Self>) + Send + 'static,
+    ) -> Request {
+        let duplicate = self.duplicate(info);
+        let task = async move {
+            deliver(duplicate.await?);
+            Ok(Status::EMPTY)
+        };
+        // SAFETY: the task owns all that it uses, none of which is tied to a thread.
+        unsafe { Request::spawn_woken(self.id(), task) }
+    }
+}
+
+impl SendBuffer {
+    /// Starts a [`flush`](Self::flush).
+    pub fn iflush(&self) -> Request {
+        // SAFETY: the future owns what it uses, and does not block.
+        unsafe { Request::spawn(Comm::NO_ID, self.flushed()) }
     }
 }

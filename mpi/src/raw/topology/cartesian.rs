@@ -1,10 +1,7 @@
 //! Grids, numbered in row-major order.
 
-use std::sync::Arc;
-
-use super::Topology;
 use crate::raw::error::fail;
-use crate::raw::{Comm, PROC_NULL, Result};
+use crate::raw::{PROC_NULL, Result};
 
 /// The shape of a grid.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -97,9 +94,29 @@ impl Cartesian {
         Ok((step(-i64::from(by)), step(by.into())))
     }
 
-    pub(super) fn neighbors(&self, rank: i32) -> Result<Vec<i32>> {
+    pub(in crate::raw) fn neighbors(&self, rank: i32) -> Result<Vec<i32>> {
         let pairs = (0..self.dims.len()).map(|axis| self.shift(rank, axis, 1).map(<[_; 2]>::from));
         Ok(pairs.collect::<Result<Vec<_>>>()?.into_flattened())
+    }
+
+    /// The slice through `rank` along the dimensions marked in `keep`, and its first rank.
+    pub(in crate::raw) fn slice(&self, rank: i32, keep: &[bool]) -> Result<(Self, i32)> {
+        if keep.len() != self.dims.len() {
+            fail!(
+                Dims,
+                "the grid has {} dimensions, not {}",
+                self.dims.len(),
+                keep.len()
+            );
+        }
+        let mut origin = self.coords(rank)?;
+        let mut slice = Cartesian::new(&[], &[])?;
+        for axis in (0..keep.len()).filter(|&axis| keep[axis]) {
+            origin[axis] = 0;
+            slice.dims.push(self.dims[axis]);
+            slice.periods.push(self.periods[axis]);
+        }
+        Ok((slice, self.rank(&origin)?))
     }
 
     fn stride(&self, axis: usize) -> i32 {
@@ -109,39 +126,5 @@ impl Cartesian {
     fn wrap(&self, axis: usize, at: i64) -> Option<i32> {
         let wrapped = at.rem_euclid(self.dims[axis].into());
         (self.periods[axis] || wrapped == at).then_some(wrapped as i32)
-    }
-}
-
-impl Comm {
-    /// A communicator with a grid. Ranks beyond its size get none.
-    pub fn cart_create(&self, grid: Cartesian) -> Result<Option<Arc<Self>>> {
-        let color = self.map_onto(grid.size())?.map(|_| 0);
-        self.divide(color, 0, Some(Topology::Cartesian(grid)))
-    }
-
-    /// The slice of the grid through this rank, along the dimensions marked in `keep`.
-    pub fn cart_sub(&self, keep: &[bool]) -> Result<Arc<Self>> {
-        let grid = self.cartesian()?;
-        if keep.len() != grid.dims.len() {
-            fail!(
-                Dims,
-                "the grid has {} dimensions, not {}",
-                grid.dims.len(),
-                keep.len()
-            );
-        }
-        let mut origin = grid.coords(self.rank())?;
-        let mut slice = Cartesian::new(&[], &[])?;
-        for axis in (0..keep.len()).filter(|&axis| keep[axis]) {
-            origin[axis] = 0;
-            slice.dims.push(grid.dims[axis]);
-            slice.periods.push(grid.periods[axis]);
-        }
-        self.with_topology(grid.rank(&origin)? as u64, Topology::Cartesian(slice))
-    }
-
-    pub(super) fn with_topology(&self, color: u64, topology: Topology) -> Result<Arc<Self>> {
-        let comm = self.divide(Some(color), 0, Some(topology))?;
-        Ok(comm.expect("a rank of an intracommunicator that gives a colour gets a part"))
     }
 }

@@ -1,14 +1,7 @@
 //! Graphs, whole and distributed.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use trunkline_framework::block_on;
-
-use super::Topology;
+use crate::raw::Result;
 use crate::raw::error::fail;
-use crate::raw::meeting::Meeting;
-use crate::raw::{Comm, Result};
 
 /// A graph as adjacency lists laid end to end.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -81,7 +74,7 @@ impl DistGraph {
     }
 }
 
-fn check_ranks(ranks: &[i32], nodes: usize) -> Result<()> {
+pub(in crate::raw) fn check_ranks(ranks: &[i32], nodes: usize) -> Result<()> {
     match ranks.iter().find(|&&rank| rank as usize >= nodes) {
         Some(rank) => fail!(Rank, "there is no rank {rank} in a graph of {nodes}"),
         None => Ok(()),
@@ -89,7 +82,7 @@ fn check_ranks(ranks: &[i32], nodes: usize) -> Result<()> {
 }
 
 impl Edges {
-    fn check(&self, nodes: usize) -> Result<()> {
+    pub(in crate::raw) fn check(&self, nodes: usize) -> Result<()> {
         if let Some(weights) = &self.weights
             && (weights.len() != self.ranks.len() || weights.iter().any(|&weight| weight < 0))
         {
@@ -101,84 +94,10 @@ impl Edges {
         check_ranks(&self.ranks, nodes)
     }
 
-    fn push(&mut self, rank: u64, weight: u64) {
+    pub(in crate::raw) fn push(&mut self, rank: u64, weight: u64) {
         self.ranks.push(rank as i32);
         if let Some(weights) = &mut self.weights {
             weights.push(weight as i32);
         }
-    }
-}
-
-impl Comm {
-    /// A communicator with a graph. Ranks beyond its size get none.
-    pub fn graph_create(&self, graph: Graph) -> Result<Option<Arc<Self>>> {
-        let color = self.map_onto(graph.index.len())?.map(|_| 0);
-        self.divide(color, 0, Some(Topology::Graph(graph)))
-    }
-
-    /// A communicator with a graph of which each rank gives its own edges.
-    pub fn dist_graph_create_adjacent(&self, graph: DistGraph) -> Result<Arc<Self>> {
-        self.require_intra()?;
-        graph.sources.check(self.size())?;
-        graph.destinations.check(self.size())?;
-        self.with_topology(0, Topology::DistGraph(graph))
-    }
-
-    /// A communicator with a graph of which each rank gives any edges: `degrees[i]` of the
-    /// `destinations`, in turn, start at `sources[i]`.
-    pub fn dist_graph_create(
-        &self,
-        sources: &[i32],
-        degrees: &[usize],
-        destinations: &Edges,
-    ) -> Result<Arc<Self>> {
-        self.require_intra()?;
-        check_ranks(sources, self.size())?;
-        destinations.check(self.size())?;
-        if sources.len() != degrees.len()
-            || degrees.iter().sum::<usize>() != destinations.ranks.len()
-        {
-            fail!(
-                Arg,
-                "each source needs a degree, and the degrees must add up to the edges"
-            );
-        }
-        let starts = sources
-            .iter()
-            .zip(degrees)
-            .flat_map(|(&from, &n)| std::iter::repeat_n(from, n));
-        let mut parcels = BTreeMap::<u32, Vec<u64>>::new();
-        for (edge, (from, &to)) in starts.zip(&destinations.ranks).enumerate() {
-            let weight = destinations
-                .weights
-                .as_ref()
-                .map_or(0, |weights| weights[edge]);
-            for end in std::iter::once(from).chain((to != from).then_some(to)) {
-                parcels
-                    .entry(end as u32)
-                    .or_default()
-                    .extend([from, to, weight].map(|n| n as u64));
-            }
-        }
-        let meeting = Meeting::new(self.group(), self.next_occasion())?;
-        let received = block_on(meeting.deliver(&Vec::from_iter(parcels)))?.concat();
-
-        let none = Edges {
-            ranks: Vec::new(),
-            weights: destinations.weights.as_ref().map(|_| Vec::new()),
-        };
-        let mut graph = DistGraph {
-            sources: none.clone(),
-            destinations: none,
-        };
-        for &[from, to, weight] in received.as_chunks().0 {
-            if to == self.rank() as u64 {
-                graph.sources.push(from, weight);
-            }
-            if from == self.rank() as u64 {
-                graph.destinations.push(to, weight);
-            }
-        }
-        self.with_topology(0, Topology::DistGraph(graph))
     }
 }

@@ -12,14 +12,14 @@ use trunkline_framework::{progress, tick};
 
 use super::attachments::span;
 use super::origin::Origin;
-use super::shared_lock::{Holders, SharedLock};
+use super::shared_lock::{Holders, SharedLock, died_holding};
 use super::update::{Update, packed};
-use super::wire::{Action, Header, outgoing};
-use super::{Flavor, Reach, Window, died_holding};
+use super::win::{Backend, Flavor, Window};
+use super::wire::{Header, Opcode};
 use crate::raw::error::fail;
 use crate::raw::{PROC_NULL, Result};
 
-/// A target buffers the operands of one order from each origin, so longer updates are split.
+/// A target buffers the operands of one operation from each origin, so longer updates are split.
 const LONGEST_UPDATE: usize = 2 << 20;
 
 /// The elements that an access names in a rank's part of a window.
@@ -45,38 +45,38 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
-    fn header(&self, action: Action, op: Builtin) -> Header {
+    fn header(&self, opcode: Opcode, op: Builtin) -> Header {
         Header {
-            op,
+            op: op as usize,
             address: self.address,
             count: self.target.count,
-            ..Header::new(action)
+            ..Header::new(opcode)
         }
     }
 
-    /// Orders an update.
+    /// Issues an update.
     ///
     /// # Safety
     /// Both buffers must stay valid until the access is complete here.
-    unsafe fn order(
+    unsafe fn issue(
         &self,
         origin: &Arc<Origin>,
         header: Header,
         data: &Buffer,
         result: Option<&Buffer>,
     ) {
-        let order = |header, datatype: &Datatype, data: &Buffer, result: Option<&Buffer>| {
+        let issue = |header, datatype: &Datatype, data: &Buffer, result: Option<&Buffer>| {
             let description = datatype.serialize();
             // SAFETY: the caller's promise.
-            origin.access(self.rank, |channel| unsafe {
-                channel.order(header, description, data, result)
+            origin.access(self.rank, |queue| unsafe {
+                queue.issue(header, description, data, result)
             });
         };
         let len = self.buffer.len();
         let Some(element) = self.splits_into(data, result) else {
             let mut result = result.cloned();
             result.iter_mut().for_each(|result| result.truncate(len));
-            return order(header, self.target.datatype, data, result.as_ref());
+            return issue(header, self.target.datatype, data, result.as_ref());
         };
         let step = LONGEST_UPDATE - LONGEST_UPDATE % element.size();
         for offset in (0..len).step_by(step) {
@@ -88,7 +88,7 @@ impl Place<'_> {
                 count: len / element.size(),
                 ..header
             };
-            order(header, element, &piece(data), result.map(piece).as_ref());
+            issue(header, element, &piece(data), result.map(piece).as_ref());
         }
     }
 
@@ -113,7 +113,7 @@ impl Window {
     #[inline]
     pub unsafe fn put(&self, data: &Buffer, target: &Target) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.transfer(Action::Put, data, target) }
+        unsafe { self.transfer(Opcode::Put, data, target) }
     }
 
     /// Copies `target` to `result`.
@@ -123,32 +123,32 @@ impl Window {
     #[inline]
     pub unsafe fn get(&self, result: &Buffer, target: &Target) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.transfer(Action::Get, result, target) }
+        unsafe { self.transfer(Opcode::Get, result, target) }
     }
 
     /// # Safety
     /// See the module's contract.
     #[inline]
-    unsafe fn transfer(&self, action: Action, local: &Buffer, target: &Target) -> Result<()> {
+    unsafe fn transfer(&self, opcode: Opcode, local: &Buffer, target: &Target) -> Result<()> {
         let Some(place) = self.locate(target)? else {
             return Ok(());
         };
-        let (from, to) = match action {
-            Action::Put => (local, &place.buffer),
+        let (from, to) = match opcode {
+            Opcode::Put => (local, &place.buffer),
             _ => (&place.buffer, local),
         };
         require_room(from, to)?;
         let Some(origin) = self.origin_to(place.rank) else {
             // SAFETY: the caller vouches for `local`, and the place lies in the window.
             unsafe { from.copy_to(to) };
-            self.count(place.rank, from.len(), action == Action::Get);
+            self.count(place.rank, from.len(), opcode == Opcode::Get);
             tick();
             return Ok(());
         };
 
         let mut local = local.clone();
         local.truncate(from.len());
-        let header = place.header(action, Builtin::Replace);
+        let header = place.header(opcode, Builtin::Replace);
         let (header, description) = match place.buffer.as_contiguous() {
             Some(start) => (
                 Header {
@@ -161,8 +161,8 @@ impl Window {
             None => (header, target.datatype.serialize()),
         };
         // SAFETY: the caller's promise.
-        origin.access(place.rank, |channel| unsafe {
-            channel.transfer(header, description, &local)
+        origin.access(place.rank, |queue| unsafe {
+            queue.transfer(header, description, &local)
         });
         Ok(())
     }
@@ -192,10 +192,10 @@ impl Window {
         };
         require_room(data, &place.buffer)?;
         result.map_or(Ok(()), |result| require_room(&place.buffer, result))?;
-        let action = if result.is_some() {
-            Action::FetchAndAccumulate
+        let opcode = if result.is_some() {
+            Opcode::FetchAndAccumulate
         } else {
-            Action::Accumulate
+            Opcode::Accumulate
         };
         // SAFETY: the caller vouches for the buffers; the place lies in the window and is as long.
         unsafe {
@@ -203,7 +203,7 @@ impl Window {
                 let update = Update::Accumulate(&reducer, &packed(data));
                 return self.update_here(&place, &update, result);
             };
-            place.order(origin, place.header(action, builtin), data, result);
+            place.issue(origin, place.header(opcode, builtin), data, result);
         }
         Ok(())
     }
@@ -239,7 +239,7 @@ impl Window {
         let mut operands = [0; 2 * size_of::<u128>()];
         let operands = &mut operands[..2 * len];
         // SAFETY: the caller vouches for the three elements, and the place lies in the window.
-        // Two elements always make a whole order, so `operands` is copied at once.
+        // Two elements always make an inline operation, so `operands` is copied at once.
         unsafe {
             new.copy_to(operands.as_mut_ptr(), len);
             expected.copy_to(operands[len..].as_mut_ptr(), len);
@@ -248,8 +248,8 @@ impl Window {
                 let update = Update::CompareAndSwap { new, expected };
                 return self.update_here(&place, &update, Some(&result));
             };
-            let header = place.header(Action::CompareAndSwap, Builtin::Replace);
-            place.order(origin, header, &outgoing(operands), Some(&result));
+            let header = place.header(Opcode::CompareAndSwap, Builtin::Replace);
+            place.issue(origin, header, &Buffer::of(operands), Some(&result));
         }
         Ok(())
     }
@@ -266,18 +266,22 @@ impl Window {
         result: Option<&Buffer>,
     ) -> Result<()> {
         self.count(place.rank, place.buffer.len(), false);
-        match &self.reach {
-            Reach::Mapped(memory) => {
+        match &self.backend {
+            Backend::Mapped(memory) => {
                 let lock = &memory.locks(place.rank).updates;
                 let check = |lock: &SharedLock| self.require_live_holder(lock, place.rank);
                 // SAFETY: the caller's promise, and the place lies in the window.
                 unsafe { lock.apply(update, &place.buffer, result, self.rank(), check) }?;
                 tick();
             }
-            Reach::Remote { service, .. } => {
+            Backend::Remote { target_side, .. } => {
                 // SAFETY: as above.
-                unsafe { service.updates.apply_locally(update, &place.buffer, result) };
-                // An atomic read of one's own memory is most likely a wait for another rank's order.
+                unsafe {
+                    target_side
+                        .updates
+                        .apply_locally(update, &place.buffer, result)
+                };
+                // An atomic read of one's own memory is most likely a wait for another rank's operation.
                 match update {
                     Update::Accumulate(_, []) => progress(),
                     _ => tick(),
@@ -318,11 +322,11 @@ impl Window {
         let address = (displacement.checked_mul(segment.unit as isize))
             .and_then(|offset| segment.base.checked_add_signed(offset));
         let inside = address.is_some_and(|address| {
-            span(address, count, datatype).is_some_and(|span| match &self.reach {
+            span(address, count, datatype).is_some_and(|span| match &self.backend {
                 // Other ranks check their own attachments.
-                Reach::Remote { service, .. } if self.flavor == Flavor::Dynamic => {
+                Backend::Remote { target_side, .. } if self.flavor == Flavor::Dynamic => {
                     rank != self.rank()
-                        || service
+                        || target_side
                             .attached
                             .with(|it| it.cover(address, count, datatype))
                 }
@@ -348,7 +352,7 @@ impl Window {
     #[inline]
     fn count(&self, rank: usize, bytes: usize, fetched: bool) {
         if is_counting() {
-            let peer = self.comm.team.peers()[rank];
+            let peer = self.comm.pml.peers()[rank];
             if fetched {
                 peer.count_fetched(bytes)
             } else {

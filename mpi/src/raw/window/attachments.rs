@@ -1,4 +1,5 @@
-//! The memory that other ranks may name in their orders.
+//! The address ranges that a window exposes. A target checks every operation against them before it
+//! touches memory.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;

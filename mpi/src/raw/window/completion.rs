@@ -5,23 +5,23 @@ use std::sync::Arc;
 use trunkline_framework::flush;
 
 use super::Window;
-use super::channel::{Channel, Ticket};
+use super::op_queue::{OpQueue, Sequence};
 use super::origin::Origin;
 use crate::raw::{Comm, Operation, Request, Result, Status};
 
-/// It needs no task, since whoever asks about it looks at the channel.
+/// It needs no task, since whoever asks about it looks at the queue.
 struct Completion {
     /// The window's, whose handler gets the errors.
     comm: Arc<Comm>,
     origin: Arc<Origin>,
     rank: usize,
-    ticket: Ticket,
+    sequence: Sequence,
 }
 
 impl Completion {
     fn outcome(&self, for_good: bool) -> Result<Status> {
-        let outcome = |channel: &mut Channel| channel.outcome_of_last(self.ticket, for_good);
-        match self.origin.with_channel(self.rank, outcome) {
+        let outcome = |queue: &mut OpQueue| queue.outcome_of_last(self.sequence, for_good);
+        match self.origin.with_queue(self.rank, outcome) {
             Ok(()) => Ok(Status::EMPTY),
             Err(error) => Err(error.on(self.comm.id())),
         }
@@ -30,8 +30,8 @@ impl Completion {
 
 impl Operation for Completion {
     fn is_complete(&self) -> bool {
-        let has_reached = |channel: &mut Channel| channel.has_reached(self.ticket);
-        self.origin.with_channel(self.rank, has_reached)
+        let has_reached = |queue: &mut OpQueue| queue.has_reached(self.sequence);
+        self.origin.with_queue(self.rank, has_reached)
     }
 
     fn status(&self) -> Result<Status> {
@@ -57,7 +57,7 @@ impl Window {
             comm: self.comm.clone(),
             origin: origin.clone(),
             rank,
-            ticket: origin.with_channel(rank, Channel::ticket),
+            sequence: origin.with_queue(rank, OpQueue::sequence),
         };
         if !completion.is_complete() {
             flush();

@@ -1,19 +1,18 @@
-//! Making windows.
+//! The collective constructors of windows. They choose the backend: mapped memory if all ranks can
+//! share it, and otherwise messages and RDMA.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use trunkline_framework::{RegisteredMemory, block_on, generation};
+use trunkline_framework::{RegisteredMemory, block_on};
 
 use super::attachments::Attachments;
 use super::layout::{ALIGNMENT, Layout, NONCONTIGUOUS, Part};
-use super::memory::Memory;
+use super::memory::{Memory, unanimous};
 use super::origin::Origin;
-use super::service::Service;
-use super::wire::incoming;
-use super::{Flavor, Reach, Segment, Window, gather, unanimous};
+use super::target::TargetSide;
+use super::win::{Backend, Flavor, Segment, Window};
 use crate::raw::error::fail;
-use crate::raw::{Blocks, Comm, Errhandler, Error, Guarded, Info, Result};
+use crate::raw::{Blocks, Buffer, Comm, Errhandler, Error, Info, Result};
 
 impl Window {
     /// Opens `len` bytes at `base`, addressed in steps of `unit` bytes.
@@ -53,7 +52,7 @@ impl Window {
         let layout = Layout::agree(&comm, part)?;
         if let Some(memory) = Memory::through_transport(&comm, layout.len)? {
             let segments = layout.place(&comm, &memory)?;
-            let window = Self::new(comm, Flavor::Allocate, segments, Reach::Mapped(memory));
+            let window = Self::new(comm, Flavor::Allocate, segments, Backend::Mapped(memory));
             return Ok(window.reporting_alignment(part));
         }
         let memory = Memory::private(len + part.slack());
@@ -88,7 +87,7 @@ impl Window {
         for empty in segments.iter_mut().filter(|it| apart && it.len == 0) {
             empty.base = 0;
         }
-        let mut window = Self::new(comm, Flavor::Shared, segments, Reach::Mapped(memory));
+        let mut window = Self::new(comm, Flavor::Shared, segments, Backend::Mapped(memory));
         window.hints.push((NONCONTIGUOUS, apart.to_string()));
         Ok(window.reporting_alignment(part))
     }
@@ -100,57 +99,40 @@ impl Window {
         self
     }
 
-    fn new(comm: Arc<Comm>, flavor: Flavor, segments: Vec<Segment>, reach: Reach) -> Self {
-        Self {
-            joins_jobs: comm.team.peers().iter().any(|peer| peer.is_in_other_job()),
-            comm,
-            flavor,
-            segments,
-            reach,
-            epochs: Guarded::default(),
-            hints: Vec::new(),
-            generation: generation(),
-            freed: AtomicBool::new(false),
-        }
-    }
-
     fn remote(
         comm: Arc<Comm>,
         flavor: Flavor,
         own: Segment,
         memory: Option<Memory>,
     ) -> Result<Self> {
-        // SAFETY: the memory is lent until the window is freed, or is dropped after the exposure.
-        let expose = || unsafe { RegisteredMemory::new(own.base as *mut u8, own.len) };
-        let exposure = (own.len > 0).then(expose);
-        let own_keys = exposure
+        // SAFETY: the memory is lent until the window is freed, or is dropped after the registration.
+        let register = || unsafe { RegisteredMemory::new(own.base as *mut u8, own.len) };
+        let registration = (own.len > 0).then(register);
+        let own_keys = registration
             .as_ref()
             .map(RegisteredMemory::keys)
             .unwrap_or_default();
 
-        let all = gather(
-            &comm,
-            [own.base, own.len, own.unit, own_keys.len()].map(|n| n as u64),
-        )?;
-        let all = all.into_iter().map(|words| words.map(|word| word as usize));
+        let all = comm.allgather_value([own.base, own.len, own.unit, own_keys.len()])?;
         let (segments, mut keys): (Vec<_>, Vec<_>) = all
+            .into_iter()
             .map(|[base, len, unit, keys]| (Segment { base, len, unit }, vec![0; keys]))
             .unzip();
         keys[comm.rank() as usize] = own_keys;
-        let blocks = Blocks::Listed(keys.iter_mut().map(|keys| incoming(keys)).collect());
+        let blocks = Blocks::Listed(keys.iter_mut().map(|keys| Buffer::of_mut(keys)).collect());
         // SAFETY: the blocks are the vectors in `keys`, which outlive the call.
         block_on(unsafe { comm.coll.call().allgather(None, &blocks) })?;
 
-        comm.label.set_internal();
+        comm.record.set_internal();
         let mut attached = Attachments::default();
         if own.len > 0 {
             attached.insert(own.base..own.base + own.len);
         }
-        let reach = Reach::Remote {
-            service: Service::start(comm.team.clone(), attached, exposure, memory),
-            origin: Origin::new(comm.team.clone(), keys),
+        let backend = Backend::Remote {
+            target_side: TargetSide::start(comm.pml.clone(), attached, registration, memory),
+            origin: Origin::new(comm.pml.clone(), keys),
         };
-        Ok(Self::new(comm, flavor, segments, reach))
+        Ok(Self::new(comm, flavor, segments, backend))
     }
 }
 
@@ -163,10 +145,7 @@ fn checked_unit(unit: usize) -> Result<usize> {
 
 /// A communicator of the same ranks that inherits nothing.
 fn private_comm(comm: &Comm) -> Result<Arc<Comm>> {
-    comm.require_intra()?;
-    let private = comm
-        .split(Some(0), 0)?
-        .expect("a rank with a colour gets a communicator");
+    let private = comm.private_copy()?;
     private.set_errhandler(Errhandler::Fatal);
     Ok(private)
 }

@@ -4,40 +4,14 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
-use rustc_hash::FxHashMap;
-use trunkline_datatype::Buffer;
-use trunkline_framework::{Mode, Request, Subcontext, block_on, progress, tick, wait_for};
+use trunkline_framework::{Request, block_on, progress, tick, wait_for};
 
+use super::LockKind;
 use super::mapped_locks::MappedLock;
-use super::wire::{Action, COMPLETED, FREEING, POSTED};
-use super::{Reach, Window};
+use super::win::{Backend, Epochs, Held, Window};
+use super::wire::{COMPLETED, FREEING, Opcode, POSTED};
 use crate::raw::error::fail;
 use crate::raw::{Group, PROC_NULL, Result, Status};
-
-/// Whom a lock keeps out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LockKind {
-    /// Only those who want it exclusively.
-    Shared,
-    /// All others.
-    Exclusive,
-}
-
-/// The lock that an epoch took; `None` if the program vouched that it needs none.
-type Held = Option<LockKind>;
-
-/// The epochs that are open on this rank.
-#[derive(Default)]
-pub(super) struct Epochs {
-    /// A lock ends it, since a fence that no access follows opens no epoch.
-    fenced: bool,
-    /// The targets of `start`, ascending.
-    started: Option<Vec<usize>>,
-    /// The notices due from the origins of `post`.
-    posted: Option<Vec<Request>>,
-    locked: FxHashMap<usize, Held>,
-    all_locked: Option<Held>,
-}
 
 impl Epochs {
     fn is_passive(&self) -> bool {
@@ -54,10 +28,10 @@ impl Window {
     pub fn fence(&self, last: bool) -> Result<()> {
         self.require_no_epoch("there can be no fence")?;
         self.epochs.with(|epochs| epochs.fenced = !last);
-        let flushed = match &self.reach {
+        let flushed = match &self.backend {
             // The barrier alone orders loads and stores.
-            Reach::Mapped(_) => Ok(()),
-            Reach::Remote { origin, .. } => origin.confirm(self.everyone(), Action::Flush),
+            Backend::Mapped(_) => Ok(()),
+            Backend::Remote { origin, .. } => origin.confirm(self.everyone(), Opcode::Flush),
         };
         block_on(self.comm.coll.call().barrier())?;
         flushed
@@ -217,10 +191,21 @@ impl Window {
 
     /// Orders this rank's own loads and stores against the accesses of others.
     pub fn sync(&self) {
-        // A program may poll its memory with this call, waiting for an order to be obeyed.
+        // A program may poll its memory with this call, waiting for an operation to be executed.
         progress();
         // Pairs with the same fence, or that in `confirm`, on other ranks.
         fence(SeqCst);
+    }
+
+    /// Closes it on all ranks together. Its memory goes with the last reference.
+    ///
+    /// If a rank has failed, that is an error, but the others free it all the same.
+    pub fn free(&self) -> Result<()> {
+        self.require_no_epoch("the window cannot be freed")?;
+        self.comm.free()?;
+        let quiet = self.quiesce();
+        self.close();
+        quiet.map_err(|error| error.on(self.comm.id()))
     }
 
     /// Runs `body` on the epochs, unless the window can no longer be used.
@@ -244,7 +229,7 @@ impl Window {
         )
     }
 
-    pub(super) fn require_no_epoch(&self, consequence: &str) -> Result<()> {
+    fn require_no_epoch(&self, consequence: &str) -> Result<()> {
         if self.with_epochs(|it| it.is_passive() || it.started.is_some() || it.posted.is_some())? {
             fail!(
                 RmaSync,
@@ -257,16 +242,16 @@ impl Window {
     /// Returns once all ranks that live have called it, and so will never access the window again.
     ///
     /// A barrier would not do: it could meet another rank's fence, and it ends when a rank dies.
-    pub(super) fn settle_for_good(&self) -> Result<()> {
+    fn quiesce(&self) -> Result<()> {
         let (rank, size) = (self.rank(), self.segments.len());
         // The dead pass nothing on, so where ranks may die each hears from all.
         let distances = (1..size).filter(|it| self.joins_jobs || it.is_power_of_two());
-        let meet = |distance| {
+        let round = |distance| {
             let told = self.notify([(rank + distance) % size], FREEING);
             told.and(self.hear_from([(rank + size - distance) % size], FREEING))
         };
         let flushed = self.confirm(self.everyone());
-        distances.map(meet).fold(flushed, Result::and)
+        distances.map(round).fold(flushed, Result::and)
     }
 
     /// Takes all of these locks or none.
@@ -276,9 +261,9 @@ impl Window {
         };
         // Taking them in order cannot deadlock with another rank that does so.
         for target in ranks.clone() {
-            let taken = match &self.reach {
-                Reach::Mapped(memory) => MappedLock::new(self, memory, target, kind).acquire(),
-                Reach::Remote { origin, .. } => origin.lock(target, kind),
+            let taken = match &self.backend {
+                Backend::Mapped(memory) => MappedLock::new(self, memory, target, kind).acquire(),
+                Backend::Remote { origin, .. } => origin.lock(target, kind),
             };
             if taken.is_err() {
                 return taken.and(self.release(ranks.start..target, held));
@@ -288,42 +273,38 @@ impl Window {
     }
 
     fn release(&self, ranks: Range<usize>, held: Held) -> Result<()> {
-        match (&self.reach, held) {
+        match (&self.backend, held) {
             (_, None) => self.confirm(ranks),
-            (Reach::Mapped(memory), Some(kind)) => {
+            (Backend::Mapped(memory), Some(kind)) => {
                 ranks.for_each(|target| MappedLock::new(self, memory, target, kind).release());
                 tick();
                 Ok(())
             }
-            // Direct copies, and answers that the target still reads from its memory, do not keep
+            // Direct copies, and replies that the target still reads from its memory, do not keep
             // their order with the release.
-            (Reach::Remote { origin, .. }, Some(_)) => {
-                (origin.drain(ranks.clone())).and(origin.confirm(ranks, Action::Unlock))
+            (Backend::Remote { origin, .. }, Some(_)) => {
+                (origin.drain(ranks.clone())).and(origin.confirm(ranks, Opcode::Unlock))
             }
         }
     }
 
     /// Completes the accesses to `ranks`, both here and there.
     fn confirm(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<()> {
-        let Reach::Remote { origin, .. } = &self.reach else {
+        let Backend::Remote { origin, .. } = &self.backend else {
             // Pairs with the same fence, or that in `sync`, on other ranks.
             fence(SeqCst);
             tick();
             return Ok(());
         };
-        origin.confirm(ranks, Action::Flush)
+        origin.confirm(ranks, Opcode::Flush)
     }
 
     fn drain(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
-        let Reach::Remote { origin, .. } = &self.reach else {
+        let Backend::Remote { origin, .. } = &self.backend else {
             tick();
             return Ok(());
         };
         origin.drain(ranks)
-    }
-
-    pub(super) fn everyone(&self) -> Range<usize> {
-        0..self.segments.len()
     }
 
     fn locked_ranks(&self, rank: Option<i32>) -> Result<Range<usize>> {
@@ -353,28 +334,9 @@ impl Window {
         group.peers().iter().map(rank_of).collect()
     }
 
-    /// Tells all of `ranks`, even if some have failed.
-    pub(super) fn notify(&self, ranks: impl IntoIterator<Item = usize>, tag: i32) -> Result<()> {
-        let (team, nothing) = (&self.comm.team, Buffer::empty());
-        // SAFETY: there is no data.
-        let tell = |rank| unsafe {
-            team.send(Subcontext::User, rank as u32, tag, &nothing, Mode::Standard)
-        };
-        Ok(ranks.into_iter().map(tell).fold(Ok(()), Result::and)?)
-    }
-
     /// Waits for a notice from all of `ranks`, even if some have failed.
     fn hear_from(&self, ranks: impl IntoIterator<Item = usize>, tag: i32) -> Result<()> {
         let hear = |rank| Status::check(self.expect(rank as i32, tag).wait()).map(drop);
         ranks.into_iter().map(hear).fold(Ok(()), Result::and)
-    }
-
-    pub(super) fn expect(&self, rank: i32, tag: i32) -> Request {
-        // SAFETY: there is no data.
-        unsafe {
-            self.comm
-                .team
-                .irecv(Subcontext::User, rank, tag, &Buffer::empty())
-        }
     }
 }

@@ -1,8 +1,8 @@
 //! Where the ranks' parts lie in the memory that a window allocates.
 
+use super::Segment;
 use super::mapped_locks::Locks;
 use super::memory::{Memory, PAGE};
-use super::{Segment, gather};
 use crate::raw::error::fail;
 use crate::raw::{Comm, Info, Result};
 
@@ -52,14 +52,14 @@ pub(super) struct Layout {
 impl Layout {
     /// Parts are contiguous unless all may lie apart. Each run of them begins a page.
     pub fn agree(comm: &Comm, own: Part) -> Result<Self> {
-        let words = [own.len, own.unit, own.alignment, own.apart.into()].map(|it| it as u64);
-        let part = |[len, unit, alignment, apart]: [u64; 4]| Part {
-            len: len as usize,
-            unit: unit as usize,
-            alignment: alignment as usize,
+        let words = [own.len, own.unit, own.alignment, own.apart.into()];
+        let part = |[len, unit, alignment, apart]: [usize; 4]| Part {
+            len,
+            unit,
+            alignment,
             apart: apart != 0,
         };
-        let parts: Vec<_> = gather(comm, words)?.into_iter().map(part).collect();
+        let parts: Vec<_> = comm.allgather_value(words)?.into_iter().map(part).collect();
         let leader = (!parts.iter().all(|part| part.apart))
             .then(|| parts.iter().position(|part| part.len > 0).unwrap_or(0));
 
@@ -92,12 +92,11 @@ impl Layout {
         let own = comm.rank() as usize;
         let shift = start(own).wrapping_neg() % self.parts[own].alignment;
         let shifts = match self.parts.iter().any(|part| part.slack() > 0) {
-            true => gather(comm, [shift as u64])?,
-            false => vec![[0]; self.parts.len()],
+            true => comm.allgather_value(shift)?,
+            false => vec![0; self.parts.len()],
         };
         let segment = |(rank, &Part { len, unit, .. })| {
-            let [shift] = shifts[self.leader.unwrap_or(rank)];
-            let base = start(rank) + shift as usize;
+            let base = start(rank) + shifts[self.leader.unwrap_or(rank)];
             Segment { base, len, unit }
         };
         Ok(self.parts.iter().enumerate().map(segment).collect())

@@ -26,9 +26,9 @@ struct Waiting {
     waited: Duration,
 }
 
-/// The answer to a request.
+/// The reply to a request.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum LockReply {
     Granted,
     /// This rank has failed, and will never release the lock.
     HeldByFailed(u32),
@@ -63,14 +63,14 @@ impl LockQueue {
     }
 
     /// Takes out an origin whose wait is over.
-    pub fn next_verdict(&mut self) -> Option<(u32, Verdict)> {
+    pub fn next_reply(&mut self) -> Option<(u32, LockReply)> {
         let first = self.waiting.front()?;
         let may_join = |waiting: &Waiting| !self.exclusive && waiting.kind == LockKind::Shared;
         let place = if self.holders.is_empty() || may_join(first) {
             0
         } else if let Some(&holder) = self.failed.iter().find(|it| self.holders.contains(it)) {
             let refused = self.waiting.pop_front()?;
-            return Some((refused.origin, Verdict::HeldByFailed(holder)));
+            return Some((refused.origin, LockReply::HeldByFailed(holder)));
         } else {
             let overtakes =
                 |it: &Waiting| may_join(it) && it.waited >= patience(it.arrived - first.arrived);
@@ -79,7 +79,7 @@ impl LockQueue {
         let Waiting { origin, kind, .. } = self.waiting.remove(place)?;
         self.holders.insert(origin);
         self.exclusive = kind == LockKind::Exclusive;
-        Some((origin, Verdict::Granted))
+        Some((origin, LockReply::Granted))
     }
 }
 
@@ -87,12 +87,12 @@ impl LockQueue {
 mod tests {
     use super::*;
     use LockKind::{Exclusive, Shared};
-    use Verdict::{Granted, HeldByFailed};
+    use LockReply::{Granted, HeldByFailed};
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn verdicts(queue: &mut LockQueue) -> Vec<(u32, Verdict)> {
-        std::iter::from_fn(|| queue.next_verdict()).collect()
+    fn replies(queue: &mut LockQueue) -> Vec<(u32, LockReply)> {
+        std::iter::from_fn(|| queue.next_reply()).collect()
     }
 
     /// Ranks 0, 1 and so on ask, a second apart.
@@ -107,24 +107,24 @@ mod tests {
     #[test]
     fn a_reader_passes_a_writer_once_it_has_waited_as_long_as_that_had() {
         let mut queue = queue_of(&[Shared, Exclusive, Shared, Shared]);
-        assert_eq!(verdicts(&mut queue), [(0, Granted)]);
+        assert_eq!(replies(&mut queue), [(0, Granted)]);
         queue.remind(2, SECOND);
         queue.remind(3, SECOND);
-        assert_eq!(verdicts(&mut queue), [(2, Granted)]);
+        assert_eq!(replies(&mut queue), [(2, Granted)]);
         queue.release(0);
         queue.release(2);
-        assert_eq!(verdicts(&mut queue), [(1, Granted)]);
+        assert_eq!(replies(&mut queue), [(1, Granted)]);
         queue.remind(3, 100 * SECOND);
-        assert_eq!(verdicts(&mut queue), []);
+        assert_eq!(replies(&mut queue), []);
     }
 
     #[test]
     fn only_those_whom_a_failed_holder_keeps_out_are_refused() {
         let mut queue = queue_of(&[Shared, Exclusive, Exclusive, Shared]);
-        assert_eq!(verdicts(&mut queue), [(0, Granted)]);
+        assert_eq!(replies(&mut queue), [(0, Granted)]);
         queue.note_failure(1);
-        assert_eq!(verdicts(&mut queue), []);
+        assert_eq!(replies(&mut queue), []);
         queue.note_failure(0);
-        assert_eq!(verdicts(&mut queue), [(2, HeldByFailed(0)), (3, Granted)]);
+        assert_eq!(replies(&mut queue), [(2, HeldByFailed(0)), (3, Granted)]);
     }
 }

@@ -1,6 +1,6 @@
 //! The locks of a window whose memory every rank maps.
 //!
-//! A rank that has waited long enough to sleep enlists, and waits for a message from whoever
+//! A rank that has waited long enough to sleep registers as a waiter, and waits for a message from whoever
 //! releases the lock. A message wakes it under any transport, even one that shares no memory.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -10,10 +10,10 @@ use std::time::Duration;
 use trunkline_framework::{ANY, about_to_sleep, wait_at_most, wait_for};
 
 use super::memory::Memory;
-use super::shared_lock::{Holders, SharedLock, Waiter};
+use super::shared_lock::{Holders, SharedLock, Waiter, died_holding};
 use super::update::UpdateLock;
 use super::wire::RELEASED;
-use super::{LockKind, Window, died_holding};
+use super::{LockKind, Window};
 use crate::raw::Result;
 
 /// How often a waiter looks once a rank has failed, when no receive from any rank can wake it.
@@ -29,9 +29,9 @@ const SEVERAL: u64 = u32::MAX as u64;
 pub(super) struct Locks {
     /// The lock of `MPI_Win_lock`.
     epoch: SharedLock,
-    /// Whether some rank may have enlisted for this lock.
+    /// Whether some rank may have registered as a waiter for this lock.
     wanted: AtomicBool,
-    /// One more than the rank for whose lock this rank has enlisted.
+    /// One more than the rank for whose lock this rank has registered as a waiter.
     awaits: AtomicU32,
     /// The shared locks that this rank holds or wants, if its death could leave survivors. The lower
     /// half counts them, and the upper one names their target or is `SEVERAL`.
@@ -40,8 +40,8 @@ pub(super) struct Locks {
 }
 
 impl Locks {
-    /// Fails if another thread of this rank has enlisted.
-    fn enlist(&self, target: usize) -> bool {
+    /// Fails if another thread of this rank has registered as a waiter.
+    fn register_waiter(&self, target: usize) -> bool {
         let mark = target as u32 + 1;
         self.awaits
             .compare_exchange(0, mark, SeqCst, Relaxed)
@@ -63,7 +63,7 @@ impl Locks {
     }
 
     /// Only one caller succeeds. Unless that is the waiter itself, it owes the waiter a message.
-    fn strike_off(&self, target: usize) -> bool {
+    fn unregister_waiter(&self, target: usize) -> bool {
         let mark = target as u32 + 1;
         self.awaits
             .compare_exchange(mark, 0, SeqCst, SeqCst)
@@ -130,7 +130,7 @@ impl<'a> MappedLock<'a> {
 
     /// Returns false, without the lock, once a rank has failed.
     fn wait(&self, waiter: Waiter) -> bool {
-        let has_failure = || self.window.comm.team.fault().is_some();
+        let has_failure = || self.window.comm.pml.fault().is_some();
         while !has_failure() {
             let taken = wait_for(|| match self.retry(waiter) {
                 false if !about_to_sleep() && !has_failure() => None,
@@ -154,7 +154,7 @@ impl<'a> MappedLock<'a> {
     /// Waits until the lock may have become available. Returns whether a last attempt took it.
     fn sleep(&self, waiter: Waiter) -> bool {
         let own = self.memory.locks(self.window.rank());
-        if !own.enlist(self.target) {
+        if !own.register_waiter(self.target) {
             return false;
         }
         self.lock().claim(waiter);
@@ -168,10 +168,10 @@ impl<'a> MappedLock<'a> {
         };
         let mut notice = self.window.expect(ANY, self.tag());
         let timed_out = timeout.is_some_and(|it| wait_at_most(it, || notice.take()).is_none());
-        if !(timed_out && own.strike_off(self.target)) {
+        if !(timed_out && own.unregister_waiter(self.target)) {
             // It fails if a rank has, which the caller sees for itself.
             notice.wait();
-            own.strike_off(self.target);
+            own.unregister_waiter(self.target);
         }
         taken
     }
@@ -185,7 +185,7 @@ impl<'a> MappedLock<'a> {
             if let Some(fault) = self
                 .window
                 .comm
-                .team
+                .pml
                 .fault()
                 .filter(|_| !self.window.joins_jobs)
             {
@@ -212,7 +212,8 @@ impl<'a> MappedLock<'a> {
         if wanted.load(SeqCst) {
             wanted.store(false, SeqCst);
             let everyone = self.window.everyone();
-            let waiters = everyone.filter(|&rank| self.memory.locks(rank).strike_off(self.target));
+            let waiters =
+                everyone.filter(|&rank| self.memory.locks(rank).unregister_waiter(self.target));
             // A waiter that has failed needs no message.
             let _told = self.window.notify(waiters, self.tag());
         }

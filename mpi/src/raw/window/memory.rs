@@ -8,7 +8,6 @@ use memmap2::{MmapMut, MmapRaw};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use trunkline_framework::{SharedRegion, block_on, job};
 
-use super::{gather, unanimous};
 use crate::raw::{Class, Comm, Error, Result};
 
 pub(super) const PAGE: usize = 4096;
@@ -30,13 +29,13 @@ impl Memory {
     /// Gives every rank the same memory if their transport shares any, and otherwise none.
     pub fn through_transport(comm: &Comm, len: usize) -> Result<Option<Self>> {
         let owns = comm.rank() == 0;
-        let Some(&partner) = comm.team.peers().get(usize::from(owns)) else {
+        let Some(&partner) = comm.pml.peers().get(usize::from(owns)) else {
             return Self::private(len).map(Some);
         };
         let made = (owns && partner.shares_memory()).then(|| SharedRegion::create(partner, len));
         let mut region = made.and_then(|made| made.ok());
         let offer = region.as_ref().map_or([0, 0], |region| [1, region.key()]);
-        let [offered, key] = gather(comm, offer)?[0];
+        let [offered, key] = comm.allgather_value(offer)?[0];
         if offered != 0 && !owns && partner.shares_memory() {
             region = block_on(SharedRegion::attach(partner, key, len)).ok();
         }
@@ -47,7 +46,7 @@ impl Memory {
 
     /// Shares memory among ranks of one host that talk through a network transport.
     pub fn through_proc(comm: &Comm, len: usize) -> Result<Self> {
-        let owner = comm.team.peers()[0].id();
+        let owner = comm.pml.peers()[0].id();
         let name = format!("trunkline-window-{owner:x}-{:x}", comm.identity);
         let create = || -> io::Result<File> {
             let file = File::from(memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC)?);
@@ -58,7 +57,7 @@ impl Memory {
         let host = job().map_or(0, |job| job.host);
         let descriptor = made.as_ref().map_or(-1, File::as_raw_fd);
         let [owner_host, process, descriptor] =
-            gather(comm, [host, std::process::id().into(), descriptor as u64])?[0];
+            comm.allgather_value([host, std::process::id().into(), descriptor as u64])?[0];
         let open = || -> io::Result<MmapRaw> {
             let path = format!("/proc/{process}/fd/{descriptor}");
             // In another pid namespace it may be a stranger's file, which we must not even open.
@@ -85,4 +84,9 @@ impl Memory {
             Self::Region(region) => region.base(),
         }
     }
+}
+
+/// Whether every rank votes yes. Collective.
+pub(super) fn unanimous(comm: &Comm, vote: bool) -> Result<bool> {
+    Ok(!comm.allgather_value(u64::from(vote))?.contains(&0))
 }

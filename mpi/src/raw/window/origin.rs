@@ -1,5 +1,5 @@
-//! The origin's side of a window that is reached by messages or RDMA: a channel to each target,
-//! and every wait for one.
+//! The origin's side of a window whose memory is not mapped. It keeps an [`OpQueue`] for each
+//! target, bounds the memory that they take, and does all the waiting for flushes and locks.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,11 +9,10 @@ use trunkline_framework::{
     wait_at_most, wait_for,
 };
 
-use super::channel::Channel;
-use super::shared_lock::{LONGEST_PATIENCE, SHORTEST_PATIENCE};
-use super::wire::{Action, GRANT, Header, incoming};
-use super::{LockKind, died_holding};
-use crate::raw::{Result, Status};
+use super::op_queue::OpQueue;
+use super::shared_lock::{LONGEST_PATIENCE, LockKind, SHORTEST_PATIENCE, died_holding};
+use super::wire::{GRANT, Header, Opcode};
+use crate::raw::{Buffer, Result, Status};
 
 /// The memory that a window's queued accesses may take, in equal shares for its ranks.
 const BUDGET: usize = 32 << 20;
@@ -23,49 +22,49 @@ const SMALLEST_SHARE: usize = 256 << 10;
 const STALL: Duration = Duration::from_secs(1);
 
 pub(super) struct Origin {
-    team: Arc<PmlComm>,
+    pml: Arc<PmlComm>,
     share: usize,
-    queues: Guarded<Vec<Queue>>,
+    targets: Guarded<Vec<PerTarget>>,
 }
 
-struct Queue {
-    channel: Channel,
+struct PerTarget {
+    queue: OpQueue,
     /// How many shares it may fill.
     shares: u32,
-    /// Whether a task will send the channel's batch.
+    /// Whether a task will send the queue's batch.
     is_scheduled: bool,
 }
 
 impl Origin {
     /// `keys` are each rank's for RDMA.
-    pub fn new(team: Arc<PmlComm>, keys: Vec<Vec<u8>>) -> Arc<Self> {
-        let queue = |(rank, keys)| Queue {
-            channel: Channel::new(team.clone(), rank, keys),
+    pub fn new(pml: Arc<PmlComm>, keys: Vec<Vec<u8>>) -> Arc<Self> {
+        let target = |(rank, keys)| PerTarget {
+            queue: OpQueue::new(pml.clone(), rank, keys),
             shares: 1,
             is_scheduled: false,
         };
         Arc::new(Self {
             share: (BUDGET / keys.len()).max(SMALLEST_SHARE),
-            queues: Guarded::new((0..).zip(keys).map(queue).collect()),
-            team,
+            targets: Guarded::new((0..).zip(keys).map(target).collect()),
+            pml,
         })
     }
 
-    pub fn with_channel<R>(&self, rank: usize, body: impl FnOnce(&mut Channel) -> R) -> R {
-        self.queues.with(|queues| body(&mut queues[rank].channel))
+    pub fn with_queue<R>(&self, rank: usize, body: impl FnOnce(&mut OpQueue) -> R) -> R {
+        self.targets.with(|targets| body(&mut targets[rank].queue))
     }
 
     /// Lets `body` start an access, and waits if too many are then queued.
-    pub fn access(self: &Arc<Self>, rank: usize, body: impl FnOnce(&mut Channel)) {
-        let (is_full, needs_task) = self.queues.with(|queues| {
-            let queue = &mut queues[rank];
-            if queue.channel.retire() == 0 {
-                queue.shares = 1;
+    pub fn access(self: &Arc<Self>, rank: usize, body: impl FnOnce(&mut OpQueue)) {
+        let (is_full, needs_task) = self.targets.with(|targets| {
+            let target = &mut targets[rank];
+            if target.queue.retire() == 0 {
+                target.shares = 1;
             }
-            body(&mut queue.channel);
-            let needs_task = queue.channel.has_batch() && !queue.is_scheduled;
-            queue.is_scheduled |= needs_task;
-            (queue.channel.cost() > self.limit(queue), needs_task)
+            body(&mut target.queue);
+            let needs_task = target.queue.has_batch() && !target.is_scheduled;
+            target.is_scheduled |= needs_task;
+            (target.queue.cost() > self.limit(target), needs_task)
         });
         if needs_task {
             self.send_batch_soon(rank);
@@ -76,17 +75,17 @@ impl Origin {
         }
     }
 
-    fn limit(&self, queue: &Queue) -> usize {
-        self.share * queue.shares as usize
+    fn limit(&self, target: &PerTarget) -> usize {
+        self.share * target.shares as usize
     }
 
     /// A batch leaves with the next round of progress, even if no call completes its accesses.
     fn send_batch_soon(self: &Arc<Self>, rank: usize) {
         let origin = self.clone();
         let task = async move {
-            origin.queues.with(|queues| {
-                queues[rank].is_scheduled = false;
-                queues[rank].channel.send_batch();
+            origin.targets.with(|targets| {
+                targets[rank].is_scheduled = false;
+                targets[rank].queue.send_batch();
             });
         };
         // SAFETY: the task owns its state and never waits.
@@ -96,52 +95,58 @@ impl Origin {
     #[cold]
     fn make_room(&self, rank: usize) {
         let (before, shares) =
-            (self.queues).with(|queues| (queues[rank].channel.cost(), queues[rank].shares));
+            (self.targets).with(|targets| (targets[rank].queue.cost(), targets[rank].shares));
         let enough = self.share * shares as usize - self.share / 8;
-        let cost = || self.with_channel(rank, Channel::retire);
+        let cost = || self.with_queue(rank, OpQueue::retire);
         let drained = wait_at_most(STALL * shares, || (cost() <= enough).then_some(()));
         if drained.is_none() && cost() >= before {
-            self.queues.with(|queues| queues[rank].shares = shares + 1);
+            self.targets
+                .with(|targets| targets[rank].shares = shares + 1);
         }
     }
 
     /// Waits until the accesses to `ranks` so far are complete here, whatever other threads add.
     pub fn drain(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
         let drain = |rank| {
-            let mut ticket = None;
+            let mut sequence = None;
             wait_for(|| {
-                self.with_channel(rank, |channel| {
-                    let ticket = *ticket.get_or_insert_with(|| channel.ticket());
-                    channel.has_reached(ticket).then(|| channel.outcome(ticket))
+                self.with_queue(rank, |queue| {
+                    let sequence = *sequence.get_or_insert_with(|| queue.sequence());
+                    queue.has_reached(sequence).then(|| queue.outcome(sequence))
                 })
             })
         };
         ranks.map(drain).fold(Ok(()), Result::and)
     }
 
-    /// Asks `ranks` for `action`, and waits until all that they were asked is done.
+    /// Sends `ranks` a flush or an unlock, and waits until all that they were asked is done.
     pub fn confirm(
         &self,
         ranks: impl Iterator<Item = usize> + Clone,
-        action: Action,
+        opcode: Opcode,
     ) -> Result<()> {
         for rank in ranks.clone() {
-            self.with_channel(rank, |channel| channel.request(action));
+            self.with_queue(rank, |queue| queue.request(opcode));
         }
         self.drain(ranks)
     }
 
-    /// Waits for `rank`'s lock. That is no part of the channel, so other threads' flushes pass it.
+    /// Waits for `rank`'s lock. That is no part of the queue, so other threads' flushes pass it.
     pub fn lock(&self, rank: usize, kind: LockKind) -> Result<()> {
-        let action = match kind {
-            LockKind::Shared => Action::LockShared,
-            LockKind::Exclusive => Action::LockExclusive,
+        let opcode = match kind {
+            LockKind::Shared => Opcode::LockShared,
+            LockKind::Exclusive => Opcode::LockExclusive,
         };
-        self.with_channel(rank, |channel| channel.signal(Header::new(action)));
+        self.with_queue(rank, |queue| queue.signal(Header::new(opcode)));
         let mut holder = [0; size_of::<u32>()];
         // SAFETY: the request is waited for, or dropped, before the array.
         let grant = unsafe {
-            (self.team).irecv(Subcontext::User, rank as i32, GRANT, &incoming(&mut holder))
+            (self.pml).irecv(
+                Subcontext::User,
+                rank as i32,
+                GRANT,
+                &Buffer::of_mut(&mut holder),
+            )
         };
         if kind == LockKind::Shared {
             self.remind_until_granted(rank, &grant);
@@ -152,7 +157,7 @@ impl Origin {
         }
     }
 
-    /// Tells the target now and then how long this reader has waited, since a service has no timer.
+    /// Tells the target now and then how long this reader has waited, since that has no timer.
     fn remind_until_granted(&self, rank: usize, grant: &Request) {
         // Most grants come so soon that a timer would add to their cost.
         const UNTIMED_LOOKS: usize = 1000;
@@ -169,9 +174,9 @@ impl Origin {
                 waited += pause;
                 let reminder = Header {
                     count: waited.as_millis() as usize,
-                    ..Header::new(Action::Remind)
+                    ..Header::new(Opcode::StillWaiting)
                 };
-                self.with_channel(rank, |channel| channel.signal(reminder));
+                self.with_queue(rank, |queue| queue.signal(reminder));
             }
         }
     }

@@ -7,8 +7,25 @@ use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use super::LockKind;
-use crate::raw::wtime;
+use crate::raw::{Class, Error, wtime};
+
+/// Whom a lock keeps out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockKind {
+    /// Only those who want it exclusively.
+    Shared,
+    /// All others.
+    Exclusive,
+}
+
+#[cold]
+pub(super) fn died_holding(holder: usize, target: usize) -> Error {
+    let text = format!(
+        "rank {holder} of the window has failed while it held a lock on rank {target}'s memory, \
+         which it may have left half changed"
+    );
+    Error::new(Class::ProcAborted, text)
+}
 
 /// Marks the `holders` of a lock that one rank has, whose number is in the other bits.
 const EXCLUSIVE: u32 = 1 << 31;

@@ -1,33 +1,36 @@
-//! The messages of a window that peers cannot load from and store to.
+//! The messages between the origin and the target of a window whose memory is not mapped.
 //!
-//! An order is a header, the target's datatype and the data, and a message holds one or more. If an
-//! order does not fit in a message, its header ends one and the rest follows as bodies. A target
-//! obeys and answers each origin's orders in turn.
+//! An operation is a header, the target's datatype and the data, and one message holds a batch of
+//! them. If an operation does not fit in a message, its header ends the batch and the rest follows
+//! as payloads. A target executes each origin's operations, and replies to them, in the order of
+//! their sending.
 
-use trunkline_datatype::{Buffer, Builtin};
+use bytemuck::{CheckedBitPattern, NoUninit};
+use trunkline_datatype::Builtin;
 
-pub(super) const ORDER: i32 = 0;
-pub(super) const BODY: i32 = 1;
-pub(super) const ANSWER: i32 = 2;
+pub(super) const BATCH: i32 = 0;
+pub(super) const PAYLOAD: i32 = 1;
+pub(super) const REPLY: i32 = 2;
 /// The tags of `MPI_Win_post` and `MPI_Win_complete`.
 pub(super) const POSTED: i32 = 3;
 pub(super) const COMPLETED: i32 = 4;
-/// Answers a request for a lock. It is empty, or names a holder that has failed.
+/// Replies to a request for a lock. It is empty, or names a holder that has failed.
 pub(super) const GRANT: i32 = 5;
 /// The rounds of `MPI_Win_free`.
 pub(super) const FREEING: i32 = 6;
 /// The first of the tags that say that a mapped window's lock is free, one for each rank.
 pub(super) const RELEASED: i32 = 7;
 
-/// The longest message of orders.
-pub(super) const ORDER_CAPACITY: usize = 2048;
-pub(super) const HEADER_LEN: usize = size_of::<[u64; 6]>();
+/// The longest message of operations.
+pub(super) const MAX_BATCH: usize = 2048;
+pub(super) const HEADER_LEN: usize = size_of::<Header>();
 
-/// The answer that confirms a flush. A refusal is empty.
-pub(super) static CONFIRMATION: [u8; 1] = [1];
+/// The reply that confirms a flush. A refusal is empty.
+pub(super) static ACK: [u8; 1] = [1];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Action {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, CheckedBitPattern, NoUninit)]
+#[repr(u64)]
+pub(super) enum Opcode {
     Put,
     Get,
     Accumulate,
@@ -40,23 +43,10 @@ pub(super) enum Action {
     /// Also flushes.
     Unlock,
     /// The origin has waited `count` milliseconds for a shared lock.
-    Remind,
+    StillWaiting,
 }
 
-impl Action {
-    const ALL: [Self; 10] = [
-        Self::Put,
-        Self::Get,
-        Self::Accumulate,
-        Self::FetchAndAccumulate,
-        Self::CompareAndSwap,
-        Self::Flush,
-        Self::LockShared,
-        Self::LockExclusive,
-        Self::Unlock,
-        Self::Remind,
-    ];
-
+impl Opcode {
     pub fn fetches(self) -> bool {
         matches!(
             self,
@@ -65,10 +55,12 @@ impl Action {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, CheckedBitPattern, NoUninit)]
+#[repr(C)]
 pub(super) struct Header {
-    pub action: Action,
-    pub op: Builtin,
+    pub opcode: Opcode,
+    /// An index in [`Builtin::ALL`].
+    pub op: usize,
     /// In the target's address space.
     pub address: usize,
     /// Elements of the datatype; bytes if there is none.
@@ -78,10 +70,10 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub fn new(action: Action) -> Self {
+    pub fn new(opcode: Opcode) -> Self {
         Self {
-            action,
-            op: Builtin::Replace,
+            opcode,
+            op: Builtin::Replace as usize,
             address: 0,
             count: 0,
             type_len: 0,
@@ -90,73 +82,27 @@ impl Header {
     }
 
     /// Whether the datatype and the data are in the same message.
-    pub fn is_whole(&self) -> bool {
-        self.type_len.saturating_add(self.data_len) <= ORDER_CAPACITY - HEADER_LEN
+    pub fn is_inline(&self) -> bool {
+        self.type_len.saturating_add(self.data_len) <= MAX_BATCH - HEADER_LEN
     }
 
     /// How many bytes follow it in its own message.
     pub fn inline_len(&self) -> usize {
-        match self.is_whole() {
+        match self.is_inline() {
             true => self.type_len + self.data_len,
             false => 0,
         }
     }
-
-    pub fn encode(&self, message: &mut Vec<u8>) {
-        let Self {
-            action,
-            op,
-            address,
-            count,
-            type_len,
-            data_len,
-        } = *self;
-        for word in [
-            action as usize,
-            op as usize,
-            address,
-            count,
-            type_len,
-            data_len,
-        ] {
-            message.extend((word as u64).to_le_bytes());
-        }
-    }
-
-    fn decode(message: &[u8]) -> Option<Self> {
-        let mut words = message
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&word| u64::from_le_bytes(word) as usize);
-        Some(Self {
-            action: *Action::ALL.get(words.next()?)?,
-            op: *Builtin::ALL.get(words.next()?)?,
-            address: words.next()?,
-            count: words.next()?,
-            type_len: words.next()?,
-            data_len: words.next()?,
-        })
-    }
 }
 
-/// The orders in a message, each with its datatype and data unless those are bodies.
-pub(super) fn orders(mut message: &[u8]) -> impl Iterator<Item = (Header, &[u8], &[u8])> {
+/// The operations in a message, each with its datatype and data unless those are payloads.
+pub(super) fn operations(mut message: &[u8]) -> impl Iterator<Item = (Header, &[u8], &[u8])> {
     std::iter::from_fn(move || {
-        let header = Header::decode(message)?;
+        let (header, rest) = message.split_at_checked(HEADER_LEN)?;
+        let header: Header = bytemuck::checked::try_pod_read_unaligned(header).ok()?;
         let inline;
-        (inline, message) = message[HEADER_LEN..].split_at_checked(header.inline_len())?;
+        (inline, message) = rest.split_at_checked(header.inline_len())?;
         let (description, data) = inline.split_at(header.type_len.min(inline.len()));
         Some((header, description, data))
     })
-}
-
-/// A buffer for sending `bytes`.
-pub(super) fn outgoing(bytes: &[u8]) -> Buffer {
-    Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len())
-}
-
-/// A buffer for receiving into `bytes`.
-pub(super) fn incoming(bytes: &mut [u8]) -> Buffer {
-    Buffer::contiguous(bytes.as_mut_ptr(), bytes.len())
 }

@@ -1,4 +1,7 @@
-//! The traffic from this rank to one target of a window that is reached by messages or RDMA.
+//! The operations that this rank has issued to one target of a window, as messages or by RDMA.
+//!
+//! The origin issues operations, takes a [`Sequence`] number, polls until the queue has reached it,
+//! and then asks for the outcome. Nothing here waits.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::mem;
@@ -13,60 +16,60 @@ use crate::raw::error::fail;
 
 /// Below this size, a message costs less than a direct copy.
 const SMALLEST_RDMA: usize = 8 << 10;
-/// After so many orders with no wait between them, further ones share messages.
+/// After so many operations with no wait between them, further ones share messages.
 const UNBATCHED: u32 = 16;
 /// About the bytes that a pending request takes, here and in the PML.
 const REQUEST_COST: usize = 512;
 
-/// A point in a channel's traffic: the number of requests that were queued before it.
-pub(super) type Ticket = u64;
+/// A point in a queue's traffic: the number of requests that were queued before it.
+pub(super) type Sequence = u64;
 
 struct Pending {
     request: Request,
-    sequel: Sequel,
+    on_completion: OnCompletion,
     cost: usize,
 }
 
 /// What must outlive a request, or be looked at when it ends.
-enum Sequel {
+enum OnCompletion {
     Sent(#[expect(dead_code, reason = "the request reads it")] Vec<u8>),
-    /// An answer of this length is due.
-    Answer(
+    /// A reply of this length is due.
+    Reply(
         usize,
         #[expect(dead_code, reason = "the request writes it")] Vec<u8>,
     ),
-    /// If the direct copy fails, this order does its work.
+    /// If the direct copy fails, this operation does its work.
     Rdma(Header, Buffer),
 }
 
-/// Its user holds a lock, which keeps an order's messages together.
-pub(super) struct Channel {
-    team: Arc<PmlComm>,
+/// Its user holds a lock, which keeps an operation's messages together.
+pub(super) struct OpQueue {
+    pml: Arc<PmlComm>,
     rank: u32,
     /// The target's keys for RDMA.
     keys: Vec<u8>,
-    /// Orders that have yet to be sent.
+    /// Operations that have yet to be sent.
     batch: Vec<u8>,
-    /// The orders since the last ticket.
+    /// The operations since the last sequence number.
     run: u32,
     pending: VecDeque<Pending>,
     /// The cost of all that is pending.
     cost: usize,
-    retired: Ticket,
-    /// The end of the orders that replace failed direct copies, which earlier tickets include.
-    redone: Ticket,
-    /// Whether the target may not have obeyed every order yet.
+    retired: Sequence,
+    /// The end of the operations that replace failed direct copies. Every wait includes them.
+    redone: Sequence,
+    /// Whether the target may not have executed every operation yet.
     unconfirmed: bool,
-    /// The target's failure, and the first ticket that it spoils.
-    fault: Option<(Ticket, Fault)>,
-    /// The tickets right after the refusals that have not been reported.
-    refusals: BTreeSet<Ticket>,
+    /// The target's failure, and the first sequence number that it spoils.
+    fault: Option<(Sequence, Fault)>,
+    /// The sequence numbers right after the refusals that have not been reported.
+    refusals: BTreeSet<Sequence>,
 }
 
-impl Channel {
-    pub fn new(team: Arc<PmlComm>, rank: u32, keys: Vec<u8>) -> Self {
+impl OpQueue {
+    pub fn new(pml: Arc<PmlComm>, rank: u32, keys: Vec<u8>) -> Self {
         Self {
-            team,
+            pml,
             rank,
             keys,
             batch: Vec::new(),
@@ -84,21 +87,21 @@ impl Channel {
     /// Puts or gets, directly if the transport can.
     ///
     /// # Safety
-    /// `local` must stay valid until the next ticket is reached.
+    /// `local` must stay valid until the access is complete here.
     pub unsafe fn transfer(&mut self, header: Header, description: Vec<u8>, local: &Buffer) {
         let suits = description.is_empty() && local.len() >= SMALLEST_RDMA && !self.keys.is_empty();
         let direct = local.as_contiguous().filter(|_| suits).and_then(|start| {
-            let (peer, address) = (self.team.peers()[self.rank as usize], header.address as u64);
+            let (peer, address) = (self.pml.peers()[self.rank as usize], header.address as u64);
             // SAFETY: the caller's promise, and the window has checked the target's range.
             unsafe {
-                match header.action {
-                    Action::Put => peer.put(start, address, local.len(), &self.keys),
+                match header.opcode {
+                    Opcode::Put => peer.put(start, address, local.len(), &self.keys),
                     _ => peer.get(start, address, local.len(), &self.keys),
                 }
             }
         });
         match direct {
-            Some(request) => self.keep(request, Sequel::Rdma(header, local.clone()), 0),
+            Some(request) => self.keep(request, OnCompletion::Rdma(header, local.clone()), 0),
             // SAFETY: the caller's promise.
             None => unsafe { self.transfer_by_message(header, description, local) },
         }
@@ -109,19 +112,18 @@ impl Channel {
     unsafe fn transfer_by_message(&mut self, header: Header, description: Vec<u8>, local: &Buffer) {
         // SAFETY: the caller's promise.
         unsafe {
-            match header.action {
-                Action::Put => self.order(header, description, local, None),
-                _ => self.order(header, description, &Buffer::empty(), Some(local)),
+            match header.opcode {
+                Opcode::Put => self.issue(header, description, local, None),
+                _ => self.issue(header, description, &Buffer::empty(), Some(local)),
             }
         }
     }
 
-    /// Gives an order, whose answer goes to `result`. One without an answer may stay in the batch.
+    /// Issues an operation, whose reply goes to `result`. One without a reply may stay in the batch.
     ///
     /// # Safety
-    /// `result`, and `data` unless the order is whole, must stay valid until the next ticket is
-    /// reached.
-    pub unsafe fn order(
+    /// `result`, and `data` unless the operation is inline, must stay valid until the access is complete here.
+    pub unsafe fn issue(
         &mut self,
         mut header: Header,
         description: Vec<u8>,
@@ -134,7 +136,7 @@ impl Channel {
         // SAFETY: the caller's promise. Packing initialises the bytes that the batch gains, and the
         // description is kept with the request that reads it.
         unsafe {
-            if header.is_whole() {
+            if header.is_inline() {
                 self.batch.extend(description);
                 let room = &mut self.batch.spare_capacity_mut()[..data.len()];
                 data.pack_raw(0, room.as_mut_ptr().cast(), data.len());
@@ -144,8 +146,8 @@ impl Channel {
                 }
             } else {
                 self.send_batch();
-                self.send_body(&outgoing(&description), description);
-                self.send_body(data, Vec::new());
+                self.send_payload(&Buffer::of(&description), description);
+                self.send_payload(data, Vec::new());
             }
             match result {
                 Some(result) => self.expect(result, Vec::new()),
@@ -154,30 +156,30 @@ impl Channel {
         }
     }
 
-    /// Sends an order that is only a header, and expects no answer.
+    /// Sends an operation that is only a header, and expects no reply.
     pub fn signal(&mut self, header: Header) {
         self.begin(header);
         self.send_batch();
     }
 
-    /// Asks for a flush, or a lock's release. The next ticket is reached once that is confirmed.
-    pub fn request(&mut self, action: Action) {
-        if mem::take(&mut self.unconfirmed) || action != Action::Flush {
-            self.signal(Header::new(action));
-            let mut answer = vec![0; CONFIRMATION.len()];
+    /// Asks for a flush, or a lock's release, whose acknowledgement the next wait includes.
+    pub fn request(&mut self, opcode: Opcode) {
+        if mem::take(&mut self.unconfirmed) || opcode != Opcode::Flush {
+            self.signal(Header::new(opcode));
+            let mut reply = vec![0; ACK.len()];
             // SAFETY: the vector is kept with its request.
-            unsafe { self.expect(&incoming(&mut answer), answer) }
+            unsafe { self.expect(&Buffer::of_mut(&mut reply), reply) }
         }
     }
 
-    /// Adds a header to the batch, where the rest of its order will fit too.
+    /// Adds a header to the batch, where the rest of its operation will fit too.
     fn begin(&mut self, header: Header) {
         let len = HEADER_LEN + header.inline_len();
-        if self.batch.len() + len > ORDER_CAPACITY {
+        if self.batch.len() + len > MAX_BATCH {
             self.send_batch();
         }
         self.batch.reserve(len);
-        header.encode(&mut self.batch);
+        self.batch.extend_from_slice(bytemuck::bytes_of(&header));
     }
 
     pub fn has_batch(&self) -> bool {
@@ -189,11 +191,11 @@ impl Channel {
             return;
         }
         // SAFETY: the batch is kept with the request, unless that has ended.
-        let sent = unsafe { self.send(ORDER, &outgoing(&self.batch)) };
+        let sent = unsafe { self.send(BATCH, &Buffer::of(&self.batch)) };
         let len = self.batch.len();
         if sent.peek().is_some_and(|status| status.fault.is_none()) {
             self.batch.clear();
-            // The target keeps it for as long as it waits for an earlier order's body.
+            // The target keeps it for as long as it waits for an earlier operation's payload.
             if let Some(last) = self.pending.back_mut() {
                 last.cost += len;
                 self.cost += len;
@@ -201,17 +203,17 @@ impl Channel {
         } else {
             let message = mem::replace(&mut self.batch, Vec::with_capacity(len));
             let bytes = message.capacity();
-            self.keep(sent, Sequel::Sent(message), bytes);
+            self.keep(sent, OnCompletion::Sent(message), bytes);
         }
     }
 
     /// # Safety
-    /// `data` must be in `kept`, or stay valid until the next ticket is reached.
-    unsafe fn send_body(&mut self, data: &Buffer, kept: Vec<u8>) {
+    /// `data` must be in `kept`, or stay valid until the access is complete here.
+    unsafe fn send_payload(&mut self, data: &Buffer, kept: Vec<u8>) {
         if !data.is_empty() {
             // SAFETY: the caller's promise.
-            let (sent, bytes) = (unsafe { self.send(BODY, data) }, kept.capacity());
-            self.keep(sent, Sequel::Sent(kept), bytes);
+            let (sent, bytes) = (unsafe { self.send(PAYLOAD, data) }, kept.capacity());
+            self.keep(sent, OnCompletion::Sent(kept), bytes);
         }
     }
 
@@ -219,41 +221,41 @@ impl Channel {
     /// `data` must stay valid until the request ends.
     unsafe fn send(&self, tag: i32, data: &Buffer) -> Request {
         // SAFETY: the caller's promise.
-        unsafe { (self.team).isend(Subcontext::User, self.rank, tag, data, Mode::Standard) }
+        unsafe { (self.pml).isend(Subcontext::User, self.rank, tag, data, Mode::Standard) }
     }
 
     /// # Safety
-    /// As for [`send_body`](Self::send_body).
+    /// As for [`send_payload`](Self::send_payload).
     unsafe fn expect(&mut self, room: &Buffer, kept: Vec<u8>) {
         // SAFETY: the caller's promise.
         let request = unsafe {
-            self.team
-                .irecv(Subcontext::User, self.rank as i32, ANSWER, room)
+            self.pml
+                .irecv(Subcontext::User, self.rank as i32, REPLY, room)
         };
-        self.keep(request, Sequel::Answer(room.len(), kept), 0);
+        self.keep(request, OnCompletion::Reply(room.len(), kept), 0);
     }
 
-    fn keep(&mut self, request: Request, sequel: Sequel, bytes: usize) {
+    fn keep(&mut self, request: Request, on_completion: OnCompletion, bytes: usize) {
         let cost = REQUEST_COST + bytes;
         self.cost += cost;
         self.pending.push_back(Pending {
             request,
-            sequel,
+            on_completion,
             cost,
         });
     }
 
-    /// The point after all orders so far, none of which then stays behind.
-    pub fn ticket(&mut self) -> Ticket {
+    /// The point after all operations so far, none of which then stays behind.
+    pub fn sequence(&mut self) -> Sequence {
         self.send_batch();
         self.run = 0;
-        self.retired + self.pending.len() as Ticket
+        self.retired + self.pending.len() as Sequence
     }
 
-    /// Whether everything before `ticket` is complete here.
-    pub fn has_reached(&mut self, ticket: Ticket) -> bool {
+    /// Whether everything before `sequence` is complete here.
+    pub fn has_reached(&mut self, sequence: Sequence) -> bool {
         self.retire();
-        self.retired >= ticket.max(self.redone)
+        self.retired >= sequence.max(self.redone)
     }
 
     /// The memory that the pending requests take.
@@ -264,54 +266,61 @@ impl Channel {
     /// Lets go of the oldest requests, as far as they have ended. Returns the cost of the rest.
     pub fn retire(&mut self) -> usize {
         while let Some(status) = self.pending.front_mut().and_then(|it| it.request.take())
-            && let Some(Pending { sequel, cost, .. }) = self.pending.pop_front()
+            && let Some(Pending {
+                on_completion,
+                cost,
+                ..
+            }) = self.pending.pop_front()
         {
             self.retired += 1;
             self.cost -= cost;
-            self.conclude(status, sequel);
+            self.conclude(status, on_completion);
         }
         self.cost
     }
 
-    fn conclude(&mut self, status: Status, sequel: Sequel) {
-        match (sequel, status.fault) {
+    fn conclude(&mut self, status: Status, on_completion: OnCompletion) {
+        match (on_completion, status.fault) {
             (_, Some(fault)) => _ = self.fault.get_or_insert((self.retired, fault)),
-            (Sequel::Rdma(header, local), _) if status.cancelled => {
+            (OnCompletion::Rdma(header, local), _) if status.cancelled => {
                 self.keys.clear();
-                // SAFETY: no ticket after the copy has been reached, nor will be before these orders.
+                // SAFETY: no wait for the copy has ended, nor will one before these operations.
                 unsafe { self.transfer_by_message(header, Vec::new(), &local) };
                 // A flush that was asked for meanwhile has gone ahead of them.
-                self.request(Action::Flush);
-                self.redone = self.ticket();
+                self.request(Opcode::Flush);
+                self.redone = self.sequence();
             }
-            (Sequel::Answer(len, _), _) if status.bytes < len => {
+            (OnCompletion::Reply(len, _), _) if status.bytes < len => {
                 self.refusals.insert(self.retired);
             }
             _ => {}
         }
     }
 
-    /// The outcome of all that came before a ticket that was reached. A refusal is reported once.
-    pub fn outcome(&mut self, ticket: Ticket) -> Result<()> {
-        let is_refused = self.refusals.first().is_some_and(|&first| first <= ticket);
+    /// The outcome of all before `sequence`, which was reached. A refusal is reported once.
+    pub fn outcome(&mut self, sequence: Sequence) -> Result<()> {
+        let is_refused = self
+            .refusals
+            .first()
+            .is_some_and(|&first| first <= sequence);
         if is_refused {
-            self.refusals = self.refusals.split_off(&(ticket + 1));
+            self.refusals = self.refusals.split_off(&(sequence + 1));
         }
-        self.judge(ticket, is_refused)
+        self.result(sequence, is_refused)
     }
 
-    /// The outcome of the access right before a ticket that was reached, `for_good` or not.
-    pub fn outcome_of_last(&mut self, ticket: Ticket, for_good: bool) -> Result<()> {
+    /// The outcome of the access right before `sequence`, which was reached, `for_good` or not.
+    pub fn outcome_of_last(&mut self, sequence: Sequence, for_good: bool) -> Result<()> {
         let is_refused = match for_good {
-            true => self.refusals.remove(&ticket),
-            false => self.refusals.contains(&ticket),
+            true => self.refusals.remove(&sequence),
+            false => self.refusals.contains(&sequence),
         };
-        self.judge(ticket, is_refused)
+        self.result(sequence, is_refused)
     }
 
-    fn judge(&self, ticket: Ticket, is_refused: bool) -> Result<()> {
+    fn result(&self, sequence: Sequence, is_refused: bool) -> Result<()> {
         match self.fault {
-            Some((first, fault)) if first <= ticket.max(self.redone) => Err(fault.into()),
+            Some((first, fault)) if first <= sequence.max(self.redone) => Err(fault.into()),
             _ if is_refused => fail!(
                 RmaRange,
                 "rank {} has not attached the memory that was named",

@@ -1,32 +1,33 @@
-//! How two groups whose leaders can talk come to know each other, member by member.
+//! The exchange of business cards between two groups in different jobs, of which at first only the
+//! leaders can reach each other. After [`exchange_cards`] every member can reach every other.
 //!
 //! In each of three rounds a leader gathers a part from every member, swaps them with the other
 //! leader and tells its group. A failure anywhere takes the place of the parts, so all fail
-//! together. Passports hold secrets, so whatever travels as an MPI message is sealed.
+//! together. Business cards hold secrets, so whatever travels as an MPI message is sealed.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use trunkline_framework::block_on;
 use trunkline_framework::dpm::{Line, ProcRefs, business_card, seal, unseal};
 
-use super::as_class;
-use crate::raw::meeting::{Meeting, label};
+use crate::raw::error::as_class;
+use crate::raw::group_comm::{GroupComm, stable_hash};
 use crate::raw::{Class, Error, Group, Peer, Result, job};
 
 /// A leader's way to the other.
-pub enum Bridge {
+pub enum LeaderLink {
     Line(Box<Line>),
-    /// A meeting of the two, and the other.
-    Messages(Meeting, Peer),
+    /// The group of both leaders, and the other one.
+    Messages(GroupComm, Peer),
 }
 
 /// The other group.
-pub struct Acquaintance {
-    pub remote: Group,
+pub struct RemoteGroup {
+    pub group: Group,
     /// The same in both groups.
-    pub occasion: u64,
+    pub call_id: u64,
     /// Keeps the other group known until a communicator does.
-    _hold: ProcRefs,
+    _procs: ProcRefs,
 }
 
 /// An error as it travels.
@@ -57,7 +58,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 /// Takes `bytes` as what a leader hears in each round.
 #[cfg(fuzzing)]
-pub fn fuzz_introductions(bytes: &[u8]) {
+pub fn fuzz_card_exchange(bytes: &[u8]) {
     fn pass_on<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
         let passed = encode(&decode::<Vec<T>>(bytes));
         assert_eq!(encode(&decode::<Vec<T>>(&passed)), passed);
@@ -66,7 +67,7 @@ pub fn fuzz_introductions(bytes: &[u8]) {
     pass_on::<Vec<u8>>(bytes);
 }
 
-/// Meetings carry words.
+/// A `GroupComm` carries words.
 fn wrap(bytes: &[u8]) -> Result<Vec<u64>> {
     let framed = postcard::to_stdvec(&seal(bytes)?).unwrap_or_default();
     Ok(bytemuck::pod_collect_to_vec(&framed))
@@ -77,12 +78,12 @@ fn unwrap(sender: Peer, words: &[u64]) -> Result<Vec<u8>> {
     Ok(unseal(sender, &sealed)?)
 }
 
-impl Bridge {
+impl LeaderLink {
     fn swap(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {
         match self {
             Self::Line(line) => line.swap(bytes).map_err(as_class(Class::ProcAborted)),
-            Self::Messages(meeting, other) => {
-                unwrap(*other, &block_on(meeting.swap(&wrap(bytes)?))?)
+            Self::Messages(group_comm, other) => {
+                unwrap(*other, &block_on(group_comm.swap(&wrap(bytes)?))?)
             }
         }
     }
@@ -91,71 +92,71 @@ impl Bridge {
 struct Side<'a> {
     group: &'a Group,
     leader: i32,
-    meeting: Meeting,
+    group_comm: GroupComm,
     /// Only the leader has one, or the reason why it has none.
-    bridge: Option<Result<Bridge>>,
+    link: Option<Result<LeaderLink>>,
 }
 
 impl Side<'_> {
     /// Returns the parts of this group and of the other, by rank.
     fn round<T: Serialize + DeserializeOwned>(&mut self, part: Result<T>) -> Result<[Vec<T>; 2]> {
-        let parcel = match self.bridge {
+        let message = match self.link {
             Some(_) => None,
             None => Some((self.leader as u32, wrap(&encode(&part))?)),
         };
-        let parcels = block_on(self.meeting.deliver(parcel.as_slice()));
+        let messages = block_on(self.group_comm.sparse_alltoall(message.as_slice()));
         let (root, leader) = (self.leader as usize, self.group.peer(self.leader)?);
-        let Some(bridge) = &mut self.bridge else {
-            parcels?;
-            let news = block_on(self.meeting.broadcast(root, Vec::new()))?;
-            return decode(&unwrap(leader, &news)?);
+        let Some(link) = &mut self.link else {
+            messages?;
+            let both = block_on(self.group_comm.broadcast(root, Vec::new()))?;
+            return decode(&unwrap(leader, &both)?);
         };
         let senders = self.group.members().filter(|&member| member != leader);
-        let own: Result<Vec<T>> = parcels.and_then(|parcels| {
-            let mut parts: Vec<Result<T>> = (senders.zip(&parcels))
-                .map(|(sender, parcel)| decode(&unwrap(sender, parcel)?))
+        let own: Result<Vec<T>> = messages.and_then(|messages| {
+            let mut parts: Vec<Result<T>> = (senders.zip(&messages))
+                .map(|(sender, message)| decode(&unwrap(sender, message)?))
                 .collect();
             parts.insert(root, part);
             parts.into_iter().collect()
         });
-        let bridge = bridge.as_mut().map_err(|error| error.clone());
-        let theirs = bridge.and_then(|bridge| decode(&bridge.swap(&encode(&own))?));
-        let news = own.and_then(|own| Ok([own, theirs?]));
+        let link = link.as_mut().map_err(|error| error.clone());
+        let theirs = link.and_then(|link| decode(&link.swap(&encode(&own))?));
+        let both = own.and_then(|own| Ok([own, theirs?]));
         // A death that fails this also fails the next step, in which the other leader hears of it.
-        let _told = block_on(self.meeting.broadcast(root, wrap(&encode(&news))?));
-        news
+        let _told = block_on(self.group_comm.broadcast(root, wrap(&encode(&both))?));
+        both
     }
 }
 
-/// Makes every member of `group` a peer of every member of the group across the leader's `bridge`.
-pub fn introduce(
+/// Makes every member of `group` a peer of every member of the group across the leader's `link`.
+pub fn exchange_cards(
     group: &Group,
     leader: i32,
-    occasion: u64,
-    bridge: Option<Result<Bridge>>,
-) -> Result<Acquaintance> {
+    call_id: u64,
+    link: Option<Result<LeaderLink>>,
+) -> Result<RemoteGroup> {
     let mut side = Side {
         group,
         leader,
-        meeting: Meeting::new(group, occasion)?,
-        bridge,
+        group_comm: GroupComm::new(group, call_id)?,
+        link,
     };
     let host = job()?.host;
-    let [own, theirs] = side.round(Ok((host, occasion)))?;
+    let [own, theirs] = side.round(Ok((host, call_id)))?;
     let one_host = own.iter().chain(&theirs).all(|part| part.0 == host);
-    let occasion = label(&own).wrapping_add(label(&theirs));
+    let call_id = stable_hash(&own).wrapping_add(stable_hash(&theirs));
 
-    let [_, passports] = side.round(business_card(!one_host).map_err(Error::from))?;
-    let mut hold = ProcRefs::default();
-    let admitted = passports.iter().map(|passport| Ok(hold.admit(passport)?));
+    let [_, cards] = side.round(business_card(!one_host).map_err(Error::from))?;
+    let mut procs = ProcRefs::default();
+    let admitted = cards.iter().map(|card| Ok(procs.admit(card)?));
     let admitted: Result<Vec<Peer>> = admitted.collect();
 
     // Frames from a process that is not admitted yet would be dropped.
     side.round(admitted.as_ref().map(drop).map_err(Error::clone))?;
-    hold.greet();
-    Ok(Acquaintance {
-        remote: group.derive(admitted?),
-        occasion,
-        _hold: hold,
+    procs.greet();
+    Ok(RemoteGroup {
+        group: group.derive(admitted?),
+        call_id,
+        _procs: procs,
     })
 }

@@ -1,16 +1,17 @@
-//! A send and a receive as one operation. Envelopes are pairs of a rank and a tag.
+//! `MPI_Sendrecv` and its kin: a send and a receive as one operation. Their envelopes are pairs of
+//! a rank and a tag.
 
 use trunkline_framework::{Mode, Request as Transfer, Subcontext};
 
 use crate::raw::{Buffer, Comm, Request, Result, Status};
 
 /// The two halves; `receive` is `None` from nobody.
-struct Exchange {
+struct SendRecv {
     send: Transfer,
     receive: Option<Transfer>,
 }
 
-impl Exchange {
+impl SendRecv {
     #[inline]
     fn wait(self) -> Result<Status> {
         let sent = Status::check(self.send.wait());
@@ -43,27 +44,23 @@ fn cancel_after(sent: &Result<Status>, mut receive: Transfer) -> Transfer {
     receive
 }
 
-fn view(copy: &mut [u8]) -> Buffer {
-    Buffer::contiguous(copy.as_mut_ptr(), copy.len())
-}
-
 impl Comm {
     /// Checks both envelopes before it starts either half.
     #[inline]
-    unsafe fn exchange(
+    unsafe fn start_both(
         &self,
         outgoing: &Buffer,
         (to, send_tag): (i32, i32),
         incoming: &Buffer,
         (from, receive_tag): (i32, i32),
-    ) -> Result<Exchange> {
+    ) -> Result<SendRecv> {
         let sends = self.sends_to(to, send_tag)?;
         let receives = self.receives_from(from, receive_tag)?;
         // SAFETY: the caller's promise.
         unsafe {
             // Sending first puts the posting of the receive inside the message's flight time.
             let send = match sends {
-                true => self.team.isend(
+                true => self.pml.isend(
                     Subcontext::User,
                     to as u32,
                     send_tag,
@@ -73,10 +70,10 @@ impl Comm {
                 false => Transfer::DONE,
             };
             let receive = receives.then(|| {
-                self.team
+                self.pml
                     .irecv(Subcontext::User, from, receive_tag, incoming)
             });
-            Ok(Exchange { send, receive })
+            Ok(SendRecv { send, receive })
         }
     }
 
@@ -93,7 +90,7 @@ impl Comm {
         from: (i32, i32),
     ) -> Result<Status> {
         // SAFETY: the caller's promise.
-        unsafe { self.exchange(outgoing, to, incoming, from) }?.wait()
+        unsafe { self.start_both(outgoing, to, incoming, from) }?.wait()
     }
 
     /// Sends `data` and receives into it.
@@ -107,7 +104,7 @@ impl Comm {
         from: (i32, i32),
     ) -> Result<Status> {
         // SAFETY: the caller's promise; the copy lives to the end of the statement.
-        unsafe { self.sendrecv(&view(&mut data.to_vec()), to, data, from) }
+        unsafe { self.sendrecv(&Buffer::of(&data.to_vec()), to, data, from) }
     }
 
     /// Starts a [`sendrecv`](Self::sendrecv).
@@ -122,7 +119,7 @@ impl Comm {
         from: (i32, i32),
     ) -> Result<Request> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.exchange(outgoing, to, incoming, from) }?.spawn(self, Vec::new()))
+        Ok(unsafe { self.start_both(outgoing, to, incoming, from) }?.spawn(self, Vec::new()))
     }
 
     /// Starts a [`sendrecv_replace`](Self::sendrecv_replace).
@@ -137,9 +134,9 @@ impl Comm {
     ) -> Result<Request> {
         // SAFETY: the caller's promise; the request keeps the copy.
         unsafe {
-            let mut copy = data.to_vec();
+            let copy = data.to_vec();
             Ok(self
-                .exchange(&view(&mut copy), to, data, from)?
+                .start_both(&Buffer::of(&copy), to, data, from)?
                 .spawn(self, copy))
         }
     }

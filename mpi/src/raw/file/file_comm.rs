@@ -1,4 +1,5 @@
-//! The communication between the processes of one file.
+//! The private communicator of a file, over which its processes exchange data and agree on the
+//! outcome of each collective call.
 
 use std::sync::Arc;
 
@@ -11,23 +12,20 @@ use crate::raw::error::fail;
 use crate::raw::{Class, Comm, Error, Group, Result, Status, job};
 
 /// A private communicator. All methods that return a `Result` are collective.
-pub(super) struct Members(Arc<Comm>);
+pub(super) struct FileComm(Arc<Comm>);
 
 /// How a step ended on one process.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Verdict {
+struct Outcome {
     /// Zero for success, or else one more than the index of the error's class.
     class: u32,
     message_len: u32,
 }
 
-impl Members {
+impl FileComm {
     pub fn new(comm: &Comm) -> Result<Self> {
-        comm.require_intra()?;
-        // Unlike a duplicate, a split runs none of the program's attribute callbacks.
-        let private = comm.split(Some(0), comm.rank())?;
-        Ok(Self(private.expect("every process gave a colour")))
+        comm.private_copy().map(Self)
     }
 
     pub fn rank(&self) -> usize {
@@ -47,11 +45,7 @@ impl Members {
     }
 
     pub fn allgather<T: Pod>(&self, own: T) -> Result<Vec<T>> {
-        let mut all = vec![own; self.size()];
-        let blocks = Blocks::bytes(all.as_mut_ptr().cast(), size_of::<T>());
-        // SAFETY: `all` has a block for each process, and outlives the wait.
-        block_on(unsafe { self.0.coll.call().allgather(None, &blocks) })?;
-        Ok(all)
+        self.0.allgather_value(own)
     }
 
     /// Swaps one value with each process.
@@ -72,7 +66,7 @@ impl Members {
     }
 
     fn broadcast_bytes(&self, root: usize, bytes: &mut [u8]) -> Result<()> {
-        let data = Buffer::contiguous(bytes.as_mut_ptr(), bytes.len());
+        let data = Buffer::of_mut(bytes);
         // SAFETY: `bytes` outlives the wait.
         Ok(block_on(unsafe {
             self.0.coll.call().bcast(&data, Root::Rank(root as u32))
@@ -85,17 +79,17 @@ impl Members {
         outgoing: impl Iterator<Item = (usize, &'a [u8])>,
         incoming: impl Iterator<Item = (usize, &'a mut [u8])>,
     ) -> Result<()> {
-        let (team, mut requests) = (&self.0.team, Vec::new());
+        let (pml, mut requests) = (&self.0.pml, Vec::new());
         for (rank, bytes) in incoming {
-            let data = Buffer::contiguous(bytes.as_mut_ptr(), bytes.len());
+            let data = Buffer::of_mut(bytes);
             // SAFETY: `bytes` outlives the request, which is waited for or dropped below.
-            requests.push(unsafe { team.irecv(Subcontext::User, rank as i32, 0, &data) });
+            requests.push(unsafe { pml.irecv(Subcontext::User, rank as i32, 0, &data) });
         }
         for (rank, bytes) in outgoing {
-            let data = Buffer::contiguous(bytes.as_ptr().cast_mut(), bytes.len());
+            let data = Buffer::of(bytes);
             // SAFETY: as above, and a send only reads.
             requests.push(unsafe {
-                team.isend(Subcontext::User, rank as u32, 0, &data, Mode::Standard)
+                pml.isend(Subcontext::User, rank as u32, 0, &data, Mode::Standard)
             });
         }
         requests
@@ -123,19 +117,19 @@ impl Members {
         let error = outcome.as_ref().err();
         let mut message = error.map_or("", Error::message).as_bytes().to_vec();
         let class = error.map_or(0, |error| error.class() as u32 + 1);
-        let verdicts = self.allgather(Verdict {
+        let outcomes = self.allgather(Outcome {
             class,
             message_len: message.len() as u32,
         })?;
-        let Some(rank) = verdicts.iter().position(|verdict| verdict.class != 0) else {
+        let Some(rank) = outcomes.iter().position(|it| it.class != 0) else {
             return outcome;
         };
-        message.resize(verdicts[rank].message_len as usize, 0);
+        message.resize(outcomes[rank].message_len as usize, 0);
         self.broadcast_bytes(rank, &mut message)?;
         outcome?;
         let message = format!("on rank {rank}: {}", String::from_utf8_lossy(&message));
         Err(Error::new(
-            Class::ALL[verdicts[rank].class as usize - 1],
+            Class::ALL[outcomes[rank].class as usize - 1],
             message,
         ))
     }
@@ -153,14 +147,14 @@ impl Members {
     }
 
     /// Runs `step` on rank 0, while the others wait for its failure.
-    pub fn by_first(&self, step: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn on_root(&self, step: impl FnOnce() -> Result<()>) -> Result<()> {
         self.agree(if self.rank() == 0 { step() } else { Ok(()) })
     }
 
-    /// Like [`by_first`](Self::by_first), for a step whose result all need.
-    pub fn ask_first<T: Pod>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Like [`on_root`](Self::on_root), for a step whose result all need.
+    pub fn ask_root<T: Pod>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
         let mut answer = T::zeroed();
-        self.by_first(|| step().map(|value| answer = value))?;
+        self.on_root(|| step().map(|value| answer = value))?;
         self.broadcast(answer)
     }
 }

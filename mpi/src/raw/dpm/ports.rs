@@ -1,12 +1,14 @@
-//! Ports, the calls that meet at them, and their published names.
+//! Opening ports, accepting and connecting at them, and publishing their names.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use trunkline_framework::dpm::{self, Port, PortName, PortOptions};
 use trunkline_framework::{Guarded, RuntimeLocal};
 
-use super::{as_class, hint, timeout};
+use super::hints::{hint, timeout};
+use crate::raw::error::as_class;
+use crate::raw::mutex::lock;
 use crate::raw::{Class, Comm, Error, Info, Result, job};
 
 /// This process's open ports, by name. Threads that accept at one port take turns.
@@ -84,8 +86,9 @@ impl Comm {
             let name = parse(&name)?.to_string();
             let port = PORTS.get().with(|ports| ports.get(&name).cloned());
             let port = port.ok_or_else(not_open)?;
-            let mut port = port.lock().unwrap_or_else(PoisonError::into_inner);
-            port.accept(timeout(&info)?).map_err(as_class(Class::Port))
+            lock(&port)
+                .accept(timeout(&info)?)
+                .map_err(as_class(Class::Port))
         })
     }
 

@@ -1,7 +1,8 @@
-//! The target's side of a window that is reached by messages: background tasks that obey orders.
+//! The target's side of a window whose memory is not mapped: tasks that execute the origins'
+//! operations whenever this rank makes progress.
 //!
-//! One task listens to all origins, and never waits for anything else. An order with bodies gets a
-//! task of its own, behind which only its origin's later orders queue.
+//! One task listens to all origins, and never waits for anything else. An operation with payloads
+//! gets a task of its own, behind which only its origin's later operations queue.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -13,7 +14,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use trunkline_datatype::{Buffer, Datatype};
+use trunkline_datatype::{Buffer, Builtin, Datatype};
 use trunkline_framework::{
     ANY, Fault, Guarded, Mode, PmlComm, RegisteredMemory, Status, Subcontext, flush, spawn_woken,
     wait_for,
@@ -21,39 +22,39 @@ use trunkline_framework::{
 
 use super::LockKind;
 use super::attachments::Attachments;
-use super::lock_queue::{LockQueue, Verdict};
+use super::lock_queue::{LockQueue, LockReply};
 use super::memory::Memory;
 use super::update::{Update, UpdateLock};
 use super::wire::*;
 
 /// Its tasks keep it, and so the window's memory, until it is stopped. Peers may thus go on using
 /// a window that was dropped without being freed.
-pub(super) struct Service {
-    team: Arc<PmlComm>,
+pub(super) struct TargetSide {
+    pml: Arc<PmlComm>,
     pub attached: Guarded<Attachments>,
     pub updates: UpdateLock,
     lock: Guarded<LockQueue>,
-    /// Origins whose next flush must report an order that was not obeyed.
+    /// Origins whose next flush must report an operation that was not executed.
     refused: Guarded<FxHashSet<u32>>,
-    /// The later messages of each origin that has yet to deliver a body.
+    /// The later messages of each origin that has yet to deliver a payload.
     backlogs: Guarded<FxHashMap<u32, VecDeque<Vec<u8>>>>,
     listeners: Guarded<Vec<Waker>>,
     /// The lock of `listeners` orders it.
     closing: AtomicBool,
     tasks: AtomicUsize,
-    _exposure: Option<RegisteredMemory>,
+    _registration: Option<RegisteredMemory>,
     _memory: Option<Memory>,
 }
 
-impl Service {
+impl TargetSide {
     pub fn start(
-        team: Arc<PmlComm>,
+        pml: Arc<PmlComm>,
         attached: Attachments,
-        exposure: Option<RegisteredMemory>,
+        registration: Option<RegisteredMemory>,
         memory: Option<Memory>,
     ) -> Arc<Self> {
-        let service = Arc::new(Self {
-            team,
+        let target_side = Arc::new(Self {
+            pml,
             attached: Guarded::new(attached),
             updates: UpdateLock::default(),
             lock: Guarded::default(),
@@ -62,14 +63,14 @@ impl Service {
             listeners: Guarded::default(),
             closing: AtomicBool::new(false),
             tasks: AtomicUsize::new(0),
-            _exposure: exposure,
+            _registration: registration,
             _memory: memory,
         });
-        service.start_listening(ANY);
-        service
+        target_side.start_listening(ANY);
+        target_side
     }
 
-    /// Ends the tasks. No order may be on its way.
+    /// Ends the tasks. No operation may be on its way.
     pub fn stop(&self) {
         self.closing.store(true, Relaxed);
         (self.listeners.with(std::mem::take).into_iter()).for_each(Waker::wake);
@@ -79,12 +80,12 @@ impl Service {
 
     fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + 'static) {
         self.tasks.fetch_add(1, Relaxed);
-        let service = self.clone();
+        let target_side = self.clone();
         // SAFETY: this file's tasks own their state and never block.
         unsafe {
             spawn_woken(async move {
                 task.await;
-                service.tasks.fetch_sub(1, Release);
+                target_side.tasks.fetch_sub(1, Release);
             });
         }
     }
@@ -96,15 +97,14 @@ impl Service {
     async fn listen(self: Arc<Self>, source: i32) {
         let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
         self.listeners.with(|listeners| listeners.push(waker));
-        let mut message = vec![0; ORDER_CAPACITY];
+        let mut message = vec![0; MAX_BATCH];
         while let Some(status) = self.next_message(source, &mut message).await {
             match status.fault {
                 None => self.take(status.source as u32, &message[..status.bytes]),
                 Some(Fault::Truncated) => {}
                 // A receive from any rank fails with the first of them, so each now needs its own.
                 Some(Fault::Peer(_)) if source == ANY => {
-                    return (0..self.team.size())
-                        .for_each(|rank| self.start_listening(rank as i32));
+                    return (0..self.pml.size()).for_each(|rank| self.start_listening(rank as i32));
                 }
                 Some(Fault::Peer(_)) => {
                     return self.change_lock(|lock| lock.note_failure(source as u32));
@@ -113,11 +113,11 @@ impl Service {
         }
     }
 
-    /// `None` once the service is stopped.
+    /// `None` once it is stopped.
     async fn next_message(&self, source: i32, message: &mut [u8]) -> Option<Status> {
         // SAFETY: `message` stays borrowed until the request has ended.
         let mut request =
-            unsafe { (self.team).irecv(Subcontext::User, source, ORDER, &incoming(message)) };
+            unsafe { (self.pml).irecv(Subcontext::User, source, BATCH, &Buffer::of_mut(message)) };
         let status = poll_fn(|context| {
             if self.closing.load(Relaxed) {
                 request.cancel();
@@ -131,10 +131,10 @@ impl Service {
         let queue = |backlog: &mut VecDeque<_>| backlog.push_back(message.to_vec());
         let queued = self.backlogs.with(|all| all.get_mut(&origin).map(queue));
         if queued.is_none()
-            && let Some(header) = self.obey_whole(origin, message)
+            && let Some(header) = self.execute_inline(origin, message)
         {
-            // Short bodies are often here already, and then need no task.
-            let mut rest = Box::pin(self.clone().work_off(origin, header));
+            // Short payloads are often here already, and then need no task.
+            let mut rest = Box::pin(self.clone().drain_backlog(origin, header));
             if (rest.as_mut().poll(&mut Context::from_waker(Waker::noop()))).is_pending() {
                 self.backlogs
                     .with(|all| all.insert(origin, VecDeque::new()));
@@ -143,43 +143,43 @@ impl Service {
         }
     }
 
-    /// Obeys an order that has bodies, and then the messages that have queued behind it.
-    async fn work_off(self: Arc<Self>, origin: u32, first: Header) {
+    /// Executes an operation that has payloads, and then the messages that have queued behind it.
+    async fn drain_backlog(self: Arc<Self>, origin: u32, first: Header) {
         let mut waiting = Some(first);
         loop {
             if let Some(header) = waiting
-                && self.access_with_bodies(origin, header).await.is_none()
+                && self.access_with_payloads(origin, header).await.is_none()
             {
-                self.refuse(origin, header.action);
+                self.refuse(origin, header.opcode);
             }
             let Some(message) = self.backlogs.with(|all| all.get_mut(&origin)?.pop_front()) else {
                 // Only tasks use the backlogs, and no two run at once.
                 return self.backlogs.with(|all| drop(all.remove(&origin)));
             };
-            waiting = self.obey_whole(origin, &message);
+            waiting = self.execute_inline(origin, &message);
         }
     }
 
-    /// Obeys the orders in a message. The last is returned instead if it has bodies.
-    fn obey_whole(self: &Arc<Self>, origin: u32, message: &[u8]) -> Option<Header> {
-        for (header, description, data) in orders(message) {
-            match header.action {
-                _ if !header.is_whole() => return Some(header),
-                Action::LockShared => self.request_lock(origin, LockKind::Shared),
-                Action::LockExclusive => self.request_lock(origin, LockKind::Exclusive),
-                Action::Remind => {
+    /// Executes the operations in a message. The last is returned instead if it has payloads.
+    fn execute_inline(self: &Arc<Self>, origin: u32, message: &[u8]) -> Option<Header> {
+        for (header, description, data) in operations(message) {
+            match header.opcode {
+                _ if !header.is_inline() => return Some(header),
+                Opcode::LockShared => self.request_lock(origin, LockKind::Shared),
+                Opcode::LockExclusive => self.request_lock(origin, LockKind::Exclusive),
+                Opcode::StillWaiting => {
                     let waited = Duration::from_millis(header.count as u64);
                     self.change_lock(|lock| lock.remind(origin, waited));
                 }
-                Action::Flush => self.confirm(origin),
-                Action::Unlock => {
+                Opcode::Flush => self.confirm(origin),
+                Opcode::Unlock => {
                     self.confirm(origin);
                     self.change_lock(|lock| lock.release(origin));
                 }
-                action => {
+                opcode => {
                     let located = self.locate(&header, description);
                     if (located.and_then(|it| self.access(origin, header, it, data))).is_none() {
-                        self.refuse(origin, action);
+                        self.refuse(origin, opcode);
                     }
                 }
             }
@@ -191,42 +191,42 @@ impl Service {
         self.change_lock(|lock| lock.request(origin, kind, Instant::now()));
     }
 
-    /// Answers the origins whose wait the change ends.
+    /// Replies to the origins whose wait the change ends.
     fn change_lock(self: &Arc<Self>, change: impl FnOnce(&mut LockQueue)) {
         self.lock.with(change);
-        while let Some((origin, verdict)) = self.lock.with(LockQueue::next_verdict) {
-            let bytes = match verdict {
-                Verdict::Granted => Vec::new(),
-                Verdict::HeldByFailed(holder) => holder.to_le_bytes().to_vec(),
+        while let Some((origin, reply)) = self.lock.with(LockQueue::next_reply) {
+            let bytes = match reply {
+                LockReply::Granted => Vec::new(),
+                LockReply::HeldByFailed(holder) => holder.to_le_bytes().to_vec(),
             };
-            self.answer(origin, GRANT, &outgoing(&bytes), bytes);
+            self.reply(origin, GRANT, &Buffer::of(&bytes), bytes);
         }
     }
 
     fn confirm(self: &Arc<Self>, origin: u32) {
-        let obeyed = !self.refused.with(|refused| refused.remove(&origin));
-        let answer = outgoing(&CONFIRMATION[..usize::from(obeyed)]);
-        self.answer(origin, ANSWER, &answer, Vec::new());
+        let executed = !self.refused.with(|refused| refused.remove(&origin));
+        let reply = Buffer::of(&ACK[..usize::from(executed)]);
+        self.reply(origin, REPLY, &reply, Vec::new());
     }
 
-    fn refuse(self: &Arc<Self>, origin: u32, action: Action) {
-        match action.fetches() {
-            true => self.answer(origin, ANSWER, &Buffer::empty(), Vec::new()),
+    fn refuse(self: &Arc<Self>, origin: u32, opcode: Opcode) {
+        match opcode.fetches() {
+            true => self.reply(origin, REPLY, &Buffer::empty(), Vec::new()),
             false => _ = self.refused.with(|refused| refused.insert(origin)),
         }
     }
 
-    /// The bodies are received even if the order is refused.
-    async fn access_with_bodies(self: &Arc<Self>, origin: u32, header: Header) -> Option<()> {
-        let located = self.locate(&header, &self.body(origin, header.type_len).await?);
-        if let (Action::Put, Some((target, _)), 1..) = (header.action, &located, header.data_len) {
+    /// The payloads are received even if the operation is refused.
+    async fn access_with_payloads(self: &Arc<Self>, origin: u32, header: Header) -> Option<()> {
+        let located = self.locate(&header, &self.payload(origin, header.type_len).await?);
+        if let (Opcode::Put, Some((target, _)), 1..) = (header.opcode, &located, header.data_len) {
             return self.receive(origin, target).await;
         }
-        let data = self.body(origin, header.data_len).await?;
+        let data = self.payload(origin, header.data_len).await?;
         self.access(origin, header, located?, &data)
     }
 
-    /// Obeys an order that touches memory, or returns `None` to refuse it.
+    /// Executes an operation that touches memory, or returns `None` to refuse it.
     fn access(
         self: &Arc<Self>,
         origin: u32,
@@ -235,38 +235,38 @@ impl Service {
         data: &[u8],
     ) -> Option<()> {
         let reducer;
-        let update = match header.action {
-            Action::Get => {
-                self.answer(origin, ANSWER, &target, Vec::new());
+        let update = match header.opcode {
+            Opcode::Get => {
+                self.reply(origin, REPLY, &target, Vec::new());
                 return Some(());
             }
-            Action::CompareAndSwap => {
+            Opcode::CompareAndSwap => {
                 let (new, expected) = data.split_at_checked(target.len())?;
                 Update::CompareAndSwap { new, expected }
             }
             _ if data.len() > target.len() => return None,
-            Action::Put => {
+            Opcode::Put => {
                 // SAFETY: the target is attached memory, and is long enough.
                 unsafe { target.unpack(0, data) };
                 return Some(());
             }
             _ => {
-                reducer = header.op.op().reducer(&datatype).ok()?;
+                reducer = Builtin::ALL.get(header.op)?.op().reducer(&datatype).ok()?;
                 Update::Accumulate(&reducer, data)
             }
         };
-        let fetches = header.action.fetches();
+        let fetches = header.opcode.fetches();
         let mut previous = vec![0; if fetches { target.len() } else { 0 }];
-        let fetched = incoming(&mut previous);
+        let fetched = Buffer::of_mut(&mut previous);
         // SAFETY: the target is attached memory, and no operand is longer.
         unsafe { self.updates.apply_locally(&update, &target, Some(&fetched)) };
         if fetches {
-            self.answer(origin, ANSWER, &fetched, previous);
+            self.reply(origin, REPLY, &fetched, previous);
         }
         Some(())
     }
 
-    /// The memory that an order names, if it is attached.
+    /// The memory that an operation names, if it is attached.
     fn locate(&self, header: &Header, description: &[u8]) -> Option<(Buffer, Datatype)> {
         let datatype = match description {
             [] => Datatype::BYTE,
@@ -281,25 +281,29 @@ impl Service {
         })
     }
 
-    async fn body(&self, origin: u32, len: usize) -> Option<Vec<u8>> {
+    async fn payload(&self, origin: u32, len: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; len];
         if len > 0 {
-            self.receive(origin, &incoming(&mut bytes)).await?;
+            self.receive(origin, &Buffer::of_mut(&mut bytes)).await?;
         }
         Some(bytes)
     }
 
     async fn receive(&self, origin: u32, room: &Buffer) -> Option<()> {
         // SAFETY: the room is attached memory or the caller's own, and the request is awaited.
-        let status = unsafe { self.team.irecv(Subcontext::User, origin as i32, BODY, room) }.await;
+        let status = unsafe {
+            self.pml
+                .irecv(Subcontext::User, origin as i32, PAYLOAD, room)
+        }
+        .await;
         status.fault.is_none().then_some(())
     }
 
     /// Sends `data`, which is static, attached memory, or the contents of `bytes`.
-    fn answer(self: &Arc<Self>, origin: u32, tag: i32, data: &Buffer, bytes: Vec<u8>) {
+    fn reply(self: &Arc<Self>, origin: u32, tag: i32, data: &Buffer, bytes: Vec<u8>) {
         // SAFETY: `bytes` is kept with the request, and memory stays attached during an epoch.
         let mut request =
-            unsafe { (self.team).isend(Subcontext::User, origin, tag, data, Mode::Standard) };
+            unsafe { (self.pml).isend(Subcontext::User, origin, tag, data, Mode::Standard) };
         // The program may leave MPI after this round of progress.
         flush();
         if request.take().is_none() {
@@ -311,15 +315,15 @@ impl Service {
     }
 }
 
-/// Reads a message's orders as far as the check that their memory is attached.
+/// Reads a message's operations as far as the check that their memory is attached.
 #[cfg(fuzzing)]
-pub fn fuzz_order(message: &[u8]) {
+pub fn fuzz_operations(message: &[u8]) {
     const END: usize = 1 << 12;
     let mut attached = Attachments::default();
     for area in [1..64, 64..256, 512..END] {
         attached.insert(area);
     }
-    for (header, description, _) in orders(message) {
+    for (header, description, _) in operations(message) {
         let datatype = Datatype::deserialize(description).map_or(Datatype::BYTE, |(it, _)| it);
         let target = Buffer::typed(header.address as *mut u8, header.count, &datatype);
         if (1..1 << 16).contains(&target.len())

@@ -1,4 +1,5 @@
-//! Buffered sends.
+//! The buffers of `MPI_Bsend`, which a program attaches to the process, a session or a
+//! communicator.
 //!
 //! An attached buffer is only a budget: each message is copied to the heap, where it cannot be
 //! refused for fragmentation, and the program's memory is never touched.
@@ -8,10 +9,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use trunkline_framework::{self as framework, Fault, Mode, RuntimeLocal, Subcontext};
+use trunkline_framework::{self as framework, Fault, Mode, PmlComm, RuntimeLocal, Subcontext};
 
-use crate::raw::error::fail;
-use crate::raw::{Buffer, Comm, Guarded, Request, Result, Status};
+use super::error::fail;
+use super::{Buffer, Guarded, Result, Status};
 
 /// What a program attaches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,13 +37,13 @@ struct Pool {
     attachment: Option<Attachment>,
     used: usize,
     /// Oldest first.
-    pending: VecDeque<Parcel>,
+    pending: VecDeque<BufferedSend>,
     sent: u64,
     /// Reported by the next flush.
     fault: Option<Fault>,
 }
 
-struct Parcel {
+struct BufferedSend {
     /// Declared before `copy`, so that it ends before that is freed.
     request: framework::Request,
     copy: Vec<u8>,
@@ -52,10 +53,10 @@ struct Parcel {
 impl Pool {
     /// Forgets the delivered messages: all of them, or only up to the first that is pending.
     fn reap(&mut self, all: bool) {
-        let mut delivered = |parcel: &mut Parcel| {
-            parcel.request.take().is_some_and(|status| {
+        let mut delivered = |send: &mut BufferedSend| {
+            send.request.take().is_some_and(|status| {
                 self.fault = self.fault.or(status.fault);
-                self.used -= parcel.copy.len();
+                self.used -= send.copy.len();
                 true
             })
         };
@@ -63,7 +64,7 @@ impl Pool {
             self.pending.pop_front();
         }
         if all {
-            self.pending.retain_mut(|parcel| !delivered(parcel));
+            self.pending.retain_mut(|send| !delivered(send));
         }
     }
 
@@ -115,22 +116,12 @@ impl SendBuffer {
         framework::block_on(self.flushed()).map(drop)
     }
 
-    /// Starts a [`flush`](Self::flush).
-    pub fn iflush(&self) -> Request {
-        // SAFETY: the future owns what it uses, and does not block.
-        unsafe { Request::spawn(Comm::NO_ID, self.flushed()) }
-    }
-
-    fn flushed(&self) -> impl Future<Output = Result<Status>> + use<> {
+    pub(super) fn flushed(&self) -> impl Future<Output = Result<Status>> + use<> {
         let (pool, end) = (self.0.clone(), self.0.with(|pool| pool.sent));
         poll_fn(move |_| {
             pool.with(|pool| {
                 pool.reap(false);
-                if pool
-                    .pending
-                    .front()
-                    .is_some_and(|parcel| parcel.serial < end)
-                {
+                if pool.pending.front().is_some_and(|send| send.serial < end) {
                     return Poll::Pending;
                 }
                 Poll::Ready(
@@ -142,7 +133,7 @@ impl SendBuffer {
         })
     }
 
-    fn is_attached(&self) -> bool {
+    pub(super) fn is_attached(&self) -> bool {
         self.0.with(|pool| pool.attachment.is_some())
     }
 
@@ -170,39 +161,33 @@ impl SendBuffer {
         }
         Ok(())
     }
-}
 
-impl Comm {
-    pub(super) unsafe fn send_buffered(&self, data: &Buffer, to: u32, tag: i32) -> Result<()> {
-        let of_session = self.group().send_buffer.as_ref();
-        let candidates = [
-            Some(self.send_buffer()),
-            of_session,
-            Some(SendBuffer::process()),
-        ];
-        let Some(buffer) = candidates
-            .into_iter()
-            .flatten()
-            .find(|own| own.is_attached())
-        else {
-            fail!(
-                Buffer,
-                "a buffered send needs a buffer; call MPI_Buffer_attach first"
-            );
-        };
-        buffer.reserve(data.len())?;
-        // SAFETY: the caller vouches for `data`, and the parcel keeps the copy for the request.
-        let (request, copy) = unsafe {
-            let mut copy = data.to_vec();
-            let packed = Buffer::contiguous(copy.as_mut_ptr(), copy.len());
-            (
-                self.team
-                    .isend(Subcontext::User, to, tag, &packed, Mode::Standard),
-                copy,
+    /// Copies `data` and starts to send the copy.
+    ///
+    /// # Safety
+    /// `data` must be readable.
+    pub(super) unsafe fn send(
+        &self,
+        pml: &PmlComm,
+        data: &Buffer,
+        to: u32,
+        tag: i32,
+    ) -> Result<()> {
+        self.reserve(data.len())?;
+        // SAFETY: the caller's promise.
+        let copy = unsafe { data.to_vec() };
+        // SAFETY: the copy is kept with the request.
+        let request = unsafe {
+            pml.isend(
+                Subcontext::User,
+                to,
+                tag,
+                &Buffer::of(&copy),
+                Mode::Standard,
             )
         };
-        buffer.0.with(|pool| {
-            pool.pending.push_back(Parcel {
+        self.0.with(|pool| {
+            pool.pending.push_back(BufferedSend {
                 request,
                 copy,
                 serial: pool.sent,

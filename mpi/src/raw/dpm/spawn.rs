@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use trunkline_framework::dpm::{self, Spawn};
 
+use super::hints::{hint, timeout};
 use super::ports::new_port;
-use super::{as_class, hint, timeout};
 use crate::raw::comm::set_parent;
+use crate::raw::error::as_class;
 use crate::raw::{Class, Comm, Error, Info, Result};
 
 /// How long spawned processes may take to initialise MPI, unless a hint says otherwise.
@@ -70,7 +71,7 @@ impl Comm {
 }
 
 /// Connects a spawned job to its parents.
-pub fn meet_parent(world: &Comm) -> Result<()> {
+pub fn connect_to_parent(world: &Comm) -> Result<()> {
     if let Some(port) = dpm::parent_port()? {
         let comm = world.connect(0, || Ok((port, Info::new())))?;
         comm.set_name("MPI_COMM_PARENT");

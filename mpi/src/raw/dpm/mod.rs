@@ -1,0 +1,66 @@
+//! Dynamic process management: ports, published names, spawning and disconnection.
+//!
+//! Accepting, connecting, spawning and joining differ only in how the root gets a connection to the
+//! other group's root. Over that the groups exchange business cards, and then make an
+//! intercommunicator.
+
+mod hints;
+mod ports;
+mod spawn;
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use trunkline_framework::block_on;
+use trunkline_framework::dpm::{self, Line};
+
+pub use ports::{close_port, look_up_name, open_port, publish_name, unpublish_name};
+pub use spawn::Program;
+pub(super) use spawn::connect_to_parent;
+
+use super::comm::{LeaderLink, exchange_cards};
+use super::error::fail;
+use super::group_comm::GroupComm;
+use super::{Class, Comm, Result};
+
+impl Comm {
+    /// Joins this group to the one at the far end of the line that `root` makes. If that fails,
+    /// every member gets the root's error.
+    fn join_by_line(&self, root: i32, line: impl FnOnce() -> Result<Line>) -> Result<Arc<Self>> {
+        self.require_intra()?;
+        if !(0..self.size() as i32).contains(&root) {
+            fail!(Root, "the root {root} is not among {} ranks", self.size());
+        }
+        let link = (self.rank() == root).then(|| line().map(|line| LeaderLink::Line(line.into())));
+        let other = exchange_cards(self.group(), root, self.next_call_id(), link)?;
+        self.join_group(other.group, other.call_id)
+    }
+
+    pub(super) fn join_over(&self, socket: BorrowedFd<'_>) -> Result<Arc<Self>> {
+        self.join_by_line(0, || Ok(Line::over(socket)?))
+    }
+
+    /// Frees it once every member has called this, and forgets the processes of other jobs that
+    /// nothing else refers to. Members that have died are no error.
+    pub fn disconnect(self: Arc<Self>) -> Result<()> {
+        self.free()?;
+        self.part()
+    }
+
+    /// What [`disconnect`](Self::disconnect) does after [`free`](Self::free).
+    pub fn part(self: Arc<Self>) -> Result<()> {
+        let remote = self.remote_group().cloned().unwrap_or_default();
+        let mut members = self.group().union(&remote).peers().to_vec();
+        members.sort_by_cached_key(|peer| peer.id());
+        let group_comm =
+            GroupComm::new(&self.group().derive(members.clone()), self.next_call_id())?;
+        let outcome = block_on(group_comm.barrier());
+        drop(self);
+        match outcome {
+            Ok(()) => dpm::await_departures(&members),
+            Err(dead) if dead.class() == Class::ProcAborted => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}

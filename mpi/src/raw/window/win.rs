@@ -1,0 +1,284 @@
+//! The [`Window`] type: its state, the queries on it, and the checks and empty messages that the
+//! calls in `access` and `epochs` share.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxHashMap;
+use trunkline_framework::{Mode, Request, Subcontext, generation};
+
+use super::LockKind;
+use super::memory::Memory;
+use super::origin::Origin;
+use super::target::TargetSide;
+use crate::raw::error::fail;
+use crate::raw::{Buffer, Class, Comm, Error, Guarded, Info, Result};
+
+/// How a window was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    /// Over the program's memory.
+    Create,
+    /// Over memory that it allocated.
+    Allocate,
+    /// Over allocated memory that every rank maps.
+    Shared,
+    /// Over whatever is attached later.
+    Dynamic,
+}
+
+/// One rank's part of a window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Segment {
+    /// Its address: in this process if the window is mapped here, and otherwise in its owner.
+    pub base: usize,
+    /// Its length in bytes.
+    pub len: usize,
+    /// The bytes that one step of a displacement stands for.
+    pub unit: usize,
+}
+
+/// Memory that the ranks of a communicator have opened to each other. Its memory model is unified.
+///
+/// If it is dropped without being [freed](Self::free), the other ranks can still use its memory.
+pub struct Window {
+    pub(super) comm: Arc<Comm>,
+    pub(super) flavor: Flavor,
+    pub(super) segments: Vec<Segment>,
+    pub(super) backend: Backend,
+    pub(super) epochs: Guarded<Epochs>,
+    /// Those that shaped its memory.
+    pub(super) hints: Vec<(&'static str, String)>,
+    /// Whether its ranks belong to several jobs, so that some may outlive others.
+    pub(super) joins_jobs: bool,
+    /// The runtime's, when it was made.
+    generation: u32,
+    /// It guards no memory, and only turns a later call into an error.
+    freed: AtomicBool,
+}
+
+/// The lock that an epoch took; `None` if the program vouched that it needs none.
+pub(super) type Held = Option<LockKind>;
+
+/// The epochs that are open on this rank. Only `epochs.rs` reads and changes them.
+#[derive(Default)]
+pub(super) struct Epochs {
+    /// A lock ends it, since a fence that no access follows opens no epoch.
+    pub fenced: bool,
+    /// The targets of `start`, ascending.
+    pub started: Option<Vec<usize>>,
+    /// The notices due from the origins of `post`.
+    pub posted: Option<Vec<Request>>,
+    pub locked: FxHashMap<usize, Held>,
+    pub all_locked: Option<Held>,
+}
+
+/// How ranks reach each other's memory.
+pub(super) enum Backend {
+    /// The memory begins with every rank's `mapped_locks::Locks`.
+    Mapped(Memory),
+    Remote {
+        target_side: Arc<TargetSide>,
+        origin: Arc<Origin>,
+    },
+}
+
+/// The hints that a window reports. It relies on none of the assertions among them.
+const HINTS: [(&str, &str); 6] = [
+    ("no_locks", "false"),
+    ("accumulate_ordering", "rar,raw,war,waw"),
+    ("accumulate_ops", "same_op_no_op"),
+    ("same_size", "false"),
+    ("same_disp_unit", "false"),
+    ("mpi_memory_alloc_kinds", "mpi,system"),
+];
+
+impl Window {
+    pub(super) fn new(
+        comm: Arc<Comm>,
+        flavor: Flavor,
+        segments: Vec<Segment>,
+        backend: Backend,
+    ) -> Self {
+        Self {
+            joins_jobs: comm.pml.peers().iter().any(|peer| peer.is_in_other_job()),
+            comm,
+            flavor,
+            segments,
+            backend,
+            epochs: Guarded::default(),
+            hints: Vec::new(),
+            generation: generation(),
+            freed: AtomicBool::new(false),
+        }
+    }
+
+    /// The window's own communicator, which holds its group, name, error handler, attributes and
+    /// handle. Nothing else may communicate on it.
+    pub fn comm(&self) -> &Arc<Comm> {
+        &self.comm
+    }
+
+    /// How it was made.
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    /// This rank's part.
+    pub fn local(&self) -> &Segment {
+        &self.segments[self.rank()]
+    }
+
+    /// The hints in effect.
+    pub fn info(&self) -> Info {
+        let given = self.hints.iter().map(|(key, value)| (*key, value.as_str()));
+        HINTS.into_iter().chain(given).collect()
+    }
+
+    /// The part of `rank`, or the first that is not empty. It is empty if it is not mapped here.
+    pub fn shared_query(&self, rank: Option<i32>) -> Result<Segment> {
+        if self.flavor == Flavor::Dynamic {
+            fail!(RmaFlavor, "a dynamic window has no memory to query");
+        }
+        let rank = match rank {
+            Some(rank) => self.member(rank)?,
+            None => self
+                .segments
+                .iter()
+                .position(|segment| segment.len > 0)
+                .unwrap_or(0),
+        };
+        let segment = self.segments[rank];
+        Ok(if self.origin_to(rank).is_none() {
+            segment
+        } else {
+            Segment {
+                base: 0,
+                len: 0,
+                ..segment
+            }
+        })
+    }
+
+    /// Opens `len` bytes at `base` through a dynamic window.
+    ///
+    /// # Safety
+    /// They must stay writable until they are detached or the window is freed.
+    pub unsafe fn attach(&self, base: *mut u8, len: usize) -> Result<()> {
+        let area = base as usize..(base as usize).saturating_add(len);
+        if !self.dynamic_target()?.attached.with(|it| it.insert(area)) {
+            fail!(
+                RmaAttach,
+                "the {len} bytes at {base:p} overlap memory that is attached"
+            );
+        }
+        Ok(())
+    }
+
+    /// Undoes the [`attach`](Self::attach) at `base`.
+    pub fn detach(&self, base: *const u8) -> Result<()> {
+        if !(self.dynamic_target()?.attached).with(|it| it.remove(base as usize)) {
+            fail!(Base, "no memory is attached at {base:p}");
+        }
+        Ok(())
+    }
+
+    /// Refuses all later calls. No rank may access the window any more.
+    pub(super) fn close(&self) {
+        self.freed.store(true, Relaxed);
+        if let Backend::Remote { target_side, .. } = &self.backend {
+            target_side.stop();
+        }
+    }
+
+    /// Whether [`free`](Self::free) has closed it, even if that reported an error.
+    #[inline]
+    pub fn is_freed(&self) -> bool {
+        self.freed.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn require_open(&self) -> Result<()> {
+        match !self.is_freed() && self.generation == generation() {
+            true => Ok(()),
+            false => Err(self.closed()),
+        }
+    }
+
+    #[cold]
+    fn closed(&self) -> Error {
+        let text = match self.is_freed() {
+            true => "the window has been freed",
+            false => "the window ended with MPI; make this call before MPI_Finalize",
+        };
+        Error::new(Class::Win, text)
+    }
+
+    pub(super) fn has_failed(&self, rank: usize) -> bool {
+        let peer = self.comm.pml.peers().get(rank);
+        peer.is_some_and(|peer| peer.fault().is_some())
+    }
+
+    fn dynamic_target(&self) -> Result<&TargetSide> {
+        match &self.backend {
+            Backend::Remote { target_side, .. } if self.flavor == Flavor::Dynamic => {
+                Ok(target_side)
+            }
+            _ => fail!(
+                RmaFlavor,
+                "only a window from MPI_Win_create_dynamic takes attachments"
+            ),
+        }
+    }
+
+    #[inline]
+    pub(super) fn rank(&self) -> usize {
+        self.comm.rank() as usize
+    }
+
+    #[inline]
+    pub(super) fn member(&self, rank: i32) -> Result<usize> {
+        match usize::try_from(rank) {
+            Ok(member) if member < self.segments.len() => Ok(member),
+            _ => fail!(
+                Rank,
+                "there is no rank {rank} among the window's {}",
+                self.segments.len()
+            ),
+        }
+    }
+
+    pub(super) fn everyone(&self) -> Range<usize> {
+        0..self.segments.len()
+    }
+
+    /// Tells all of `ranks`, even if some have failed.
+    pub(super) fn notify(&self, ranks: impl IntoIterator<Item = usize>, tag: i32) -> Result<()> {
+        let (pml, nothing) = (&self.comm.pml, Buffer::empty());
+        // SAFETY: there is no data.
+        let tell = |rank| unsafe {
+            pml.send(Subcontext::User, rank as u32, tag, &nothing, Mode::Standard)
+        };
+        Ok(ranks.into_iter().map(tell).fold(Ok(()), Result::and)?)
+    }
+
+    pub(super) fn expect(&self, rank: i32, tag: i32) -> Request {
+        // SAFETY: there is no data.
+        unsafe {
+            self.comm
+                .pml
+                .irecv(Subcontext::User, rank, tag, &Buffer::empty())
+        }
+    }
+
+    /// The way to `rank`'s memory, unless that is addressable here.
+    #[inline]
+    pub(super) fn origin_to(&self, rank: usize) -> Option<&Arc<Origin>> {
+        match &self.backend {
+            Backend::Remote { origin, .. } if rank != self.rank() => Some(origin),
+            _ => None,
+        }
+    }
+}
