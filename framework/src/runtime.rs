@@ -159,7 +159,7 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     }
     lock::set_threaded(options.threads);
     // Connected first, so that a notice about a plugin is printed once for the whole job.
-    let overseen = launcher::with(|launcher| Ok(launcher.is_overseen()))?;
+    let overseen = launcher::with(|launcher| Ok(launcher.is_under_mpirun()))?;
     let (choices, mut btl) = configure(&options)?;
     let host_name = trunkline_bootstrap::host_name();
     let (job, process) = find_place(machine::host_id(&host_name))?;
@@ -346,8 +346,8 @@ struct World {
 
 impl Surroundings for World {
     fn look_up(&self, rank: u32) -> Result<(Process, Card), Error> {
-        let card =
-            launcher::with(|launcher| launcher.card(rank)).and_then(|card| Card::decode(&card));
+        let card = launcher::with(|launcher| launcher.modex_entry(rank))
+            .and_then(|card| Card::decode(&card));
         let card =
             card.map_err(|cause| Error::new(format!("cannot reach rank {rank}: {cause}")))?;
         if card.pml != self.pml {

@@ -7,11 +7,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
-use trunkline_bootstrap::ledger::{Cell, Head};
+use trunkline_bootstrap::traffic::{PeerCounters, RankCounters};
 use trunkline_report::Report;
 
 /// Where the journal starts in the ledger of a world of two.
-const COUNTERS: usize = size_of::<Head>() + 3 * size_of::<Cell>();
+const COUNTERS: usize = size_of::<RankCounters>() + 3 * size_of::<PeerCounters>();
 
 static LEDGER: LazyLock<File> = LazyLock::new(|| tempfile::tempfile().unwrap());
 

@@ -1,9 +1,10 @@
-//! Which processors a host's ranks have between them, when another launcher has bound them.
+//! Finds out whether a host is oversubscribed when another launcher has bound its ranks.
+//! Each rank calls [`publish`] before the first fence, and [`is_oversubscribed`] after it.
 //!
 //! A rank's own mask does not tell: the others may share it, as on one socket, or have their own.
 
-use crate::server::Server;
-use crate::{Bootstrap, CpuMask, Result};
+use crate::server::{Place, Server};
+use crate::{CpuMask, Result};
 
 /// After this many masks without a common processor, each rank is taken to have its own. Reading
 /// them all would cost a host the square of its ranks in requests.
@@ -62,32 +63,26 @@ fn count_union(
     Ok(own.count())
 }
 
-impl Bootstrap {
-    /// Whether this host's ranks outnumber the processors in their affinity masks, taken together.
-    ///
-    /// Under our own launcher, which tells ranks that number, only this rank's mask counts.
-    pub fn is_oversubscribed(&mut self) -> Result<bool> {
-        self.agree_on_identity()?;
-        let (rank, size, local_size) = (self.rank(), self.size(), self.local_size());
-        let Some(own) = Mask::own().filter(|own| own.count() < local_size) else {
-            return Ok(false);
-        };
-        let Some(server) = self.server.as_mut().filter(|server| !server.is_ours()) else {
-            return Ok(true);
-        };
-        // SAFETY: the call takes a plain integer.
-        let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) as u32 };
-        let processors = match server.local_ranks(rank, size) {
-            Some(ranks) if ranks.len() == local_size as usize => {
-                count_union(own, &ranks, online, |rank| {
-                    server.get_bytes(rank, &key(rank))
-                })?
-            }
-            // A launcher that binds ranks spreads them over the host.
-            _ => online,
-        };
-        Ok(processors < local_size)
-    }
+/// Whether the host's ranks outnumber their processors. `server` is `None` under our own launcher.
+pub fn is_oversubscribed(place: &Place, server: Option<&mut Box<dyn Server>>) -> Result<bool> {
+    let Some(own) = Mask::own().filter(|own| own.count() < place.local_size) else {
+        return Ok(false);
+    };
+    let Some(server) = server else {
+        return Ok(true);
+    };
+    // SAFETY: the call takes a plain integer.
+    let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) as u32 };
+    let processors = match server.local_ranks(place.rank, place.size) {
+        Some(ranks) if ranks.len() == place.local_size as usize => {
+            count_union(own, &ranks, online, |rank| {
+                server.get_bytes(rank, &key(rank))
+            })?
+        }
+        // A launcher that binds ranks spreads them over the host.
+        _ => online,
+    };
+    Ok(processors < place.local_size)
 }
 
 #[cfg(test)]

@@ -1,4 +1,7 @@
-//! What can go wrong between a rank and its launcher.
+//! The errors that a rank can meet while it talks to its launcher.
+
+/// The largest modex entry, in bytes.
+pub const MAX_MODEX_ENTRY: usize = 256 << 10;
 
 /// The result of talking to the launcher.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -31,10 +34,9 @@ pub enum Error {
     /// The rank is outside the job, or the launcher is no longer connected.
     #[error("the addresses of rank {0} are not available")]
     NoCard(u32),
-    /// The card exceeds [`MAX_CARD`](crate::MAX_CARD).
+    /// The modex entry exceeds [`MAX_MODEX_ENTRY`].
     #[error(
-        "this rank's addresses take {0} bytes and the limit is {limit}; exclude some interfaces",
-        limit = crate::MAX_CARD
+        "this rank's addresses take {0} bytes and the limit is {MAX_MODEX_ENTRY}; exclude some interfaces"
     )]
     CardTooLarge(usize),
     /// A system call failed.

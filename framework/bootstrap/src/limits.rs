@@ -1,4 +1,5 @@
-//! Telling which limit has refused a thread, a process, a descriptor or memory.
+//! Tells which resource limit has refused a thread, a process, a descriptor or memory. Pass the error
+//! of such a call through [`describe`] before the user sees it.
 
 use std::io;
 

@@ -1,4 +1,5 @@
-//! A PMI-1 client.
+//! The PMI-1 client, which is the [`Server`] under Trunkline's `mpirun`, Hydra and Slurm's `pmi2`.
+//! Our `mpirun` also understands extensions, which save round trips and add services.
 
 use std::collections::HashMap;
 use std::io::IoSlice;
@@ -11,7 +12,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, recv, send, sendmsg};
 
 use crate::server::{Place, Server, piece_key};
 use crate::wire::{Decoder, Message};
-use crate::{Error, Result, detect, mapping};
+use crate::{Error, Result, detect, process_mapping};
 
 /// Slurm limits whole lines to 1024 bytes, whatever it says about values.
 const FOREIGN_PIECE: usize = 320;
@@ -25,7 +26,7 @@ pub struct Client {
     piece_size: usize,
     fence_pending: bool,
     /// The launcher wants a snapshot.
-    inquired: bool,
+    snapshot_requested: bool,
     /// Values fetched ahead, until they are asked for.
     prefetched: HashMap<String, String>,
 }
@@ -38,20 +39,20 @@ impl Client {
             decoder: Decoder::default(),
             ours,
             store: String::new(),
-            piece_size: crate::MAX_CARD,
+            piece_size: crate::MAX_MODEX_ENTRY,
             fence_pending: false,
-            inquired: false,
+            snapshot_requested: false,
             prefetched: HashMap::new(),
         };
         let place = if ours {
-            client.greet_ours()?
+            client.join_ours()?
         } else {
-            client.greet_foreign()?
+            client.join_foreign()?
         };
         Ok((client, place))
     }
 
-    fn greet_ours(&mut self) -> Result<Place> {
+    fn join_ours(&mut self) -> Result<Place> {
         let reply = self.call(&Message::new("join"), "joined")?;
         Ok(Place {
             rank: reply.parse("rank")?,
@@ -61,11 +62,11 @@ impl Client {
             local_size: reply.parse("local")?,
             identity: Some(reply.parse("identity")?),
             parent: reply.get("parent").map(|_| reply.text("parent")),
-            wants_ledger: reply.get("ledger").is_some(),
+            counts_traffic: reply.get("ledger").is_some(),
         })
     }
 
-    fn greet_foreign(&mut self) -> Result<Place> {
+    fn join_foreign(&mut self) -> Result<Place> {
         let place = detect::number::<u32>("PMI_RANK").zip(detect::number("PMI_SIZE"));
         let (rank, size) = place.filter(|(rank, size)| rank < size).ok_or_else(|| {
             Error::Unsupported("PMI_FD is set without a valid PMI_RANK and PMI_SIZE".into())
@@ -89,7 +90,7 @@ impl Client {
             local_size: local_size.unwrap_or(1),
             identity: None,
             parent: None,
-            wants_ledger: false,
+            counts_traffic: false,
         })
     }
 
@@ -153,7 +154,7 @@ impl Client {
         loop {
             if let Some(message) = self.decoder.next_message()? {
                 if self.ours && message.command() == "inquire" {
-                    self.inquired = true;
+                    self.snapshot_requested = true;
                     continue;
                 }
                 let ends_fence = self.fence_pending && message.command() == "barrier_out";
@@ -224,7 +225,7 @@ impl Server for Client {
     }
 
     fn local_ranks(&mut self, rank: u32, size: u32) -> Option<Vec<u32>> {
-        mapping::local_ranks(&self.get(0, "PMI_process_mapping").ok()?, rank, size)
+        process_mapping::local_ranks(&self.get(0, "PMI_process_mapping").ok()?, rank, size)
     }
 
     fn begin_fence(&mut self) -> Result<()> {
@@ -260,22 +261,22 @@ impl Server for Client {
         self.query("finalize", "finalize_ack").map(drop)
     }
 
-    fn takes_back(&self) -> bool {
+    fn allows_rejoin(&self) -> bool {
         self.ours
     }
 
     fn rejoin(&mut self) -> Result<()> {
         if self.ours {
-            self.greet_ours()?;
+            self.join_ours()?;
         }
         Ok(())
     }
 
-    fn ask(&mut self, request: &Message, reply: &str) -> Option<Result<Message>> {
+    fn call_extension(&mut self, request: &Message, reply: &str) -> Option<Result<Message>> {
         self.ours.then(|| self.call(request, reply))
     }
 
-    fn hand_over(&self, message: &Message, fd: BorrowedFd<'_>) -> Result<()> {
+    fn send_descriptor(&self, message: &Message, fd: BorrowedFd<'_>) -> Result<()> {
         let (line, fds) = (message.to_string(), [fd.as_raw_fd()]);
         let (parts, rights) = (
             [IoSlice::new(line.as_bytes())],
@@ -290,19 +291,19 @@ impl Server for Client {
         }
     }
 
-    fn has_mail(&self) -> bool {
-        self.inquired || !self.decoder.is_empty()
+    fn has_buffered_input(&self) -> bool {
+        self.snapshot_requested || !self.decoder.is_empty()
     }
 
-    fn take_inquiry(&mut self) -> bool {
-        std::mem::take(&mut self.inquired)
+    fn take_snapshot_request(&mut self) -> bool {
+        std::mem::take(&mut self.snapshot_requested)
     }
 
     fn is_ours(&self) -> bool {
         self.ours
     }
 
-    fn tell(&self, message: &Message) -> bool {
+    fn send_extension(&self, message: &Message) -> bool {
         self.ours && self.send(message).is_ok()
     }
 }
@@ -315,7 +316,7 @@ pub fn fuzz_replies(replies: &[u8]) {
     use std::io::Write;
     let text = String::from_utf8_lossy(replies);
     let _ = text.parse::<crate::Identity>();
-    mapping::local_ranks(&format!("(vector,{text}"), 3, 64);
+    process_mapping::local_ranks(&format!("(vector,{text}"), 3, 64);
     crate::processes::parse_stat(replies);
 
     let (socket, mut launcher) = UnixStream::pair().unwrap();
@@ -331,8 +332,8 @@ pub fn fuzz_replies(replies: &[u8]) {
     launcher.write_all(replies).unwrap();
     launcher.shutdown(std::net::Shutdown::Write).unwrap();
     if let Ok((mut client, _)) = Client::connect(socket, ours) {
-        let _ = client.prefetch_bytes(&mut ["card".to_owned()].into_iter());
-        let _ = client.get_bytes(1, "card");
+        let _ = client.prefetch_bytes(&mut ["entry".to_owned()].into_iter());
+        let _ = client.get_bytes(1, "entry");
         let _ = client.exchange();
     }
 }

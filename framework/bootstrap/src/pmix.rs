@@ -163,7 +163,7 @@ impl Client {
             local_size: client.number(WHOLE_JOB, "pmix.local.size").unwrap_or(1),
             identity: None,
             parent: None,
-            wants_ledger: false,
+            counts_traffic: false,
         };
         Ok((client, place))
     }
@@ -310,7 +310,7 @@ impl Server for Client {
         };
     }
 
-    fn takes_back(&self) -> bool {
+    fn allows_rejoin(&self) -> bool {
         true
     }
 

@@ -1,4 +1,4 @@
-//! What `/proc` says about other processes.
+//! Reads a process's state and ancestors from `/proc`, which tell what rank it belongs to.
 
 use std::fs;
 

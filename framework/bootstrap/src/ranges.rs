@@ -1,4 +1,4 @@
-//! Sets of ranks as text, such as `0-3,8`.
+//! Writes and reads sets of ranks or processors as text, such as `0-3,8`.
 
 use std::ops::Range;
 

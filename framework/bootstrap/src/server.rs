@@ -1,4 +1,5 @@
-//! What PMI-1 and PMIx have in common: a key-value store with a barrier.
+//! [`Server`] is what PMI-1 and PMIx have in common: a key-value store with a fence. Each client
+//! implements it, and reports the rank's [`Place`] when it connects.
 
 use std::os::fd::{BorrowedFd, RawFd};
 
@@ -17,7 +18,7 @@ pub struct Place {
     /// What the rank that spawned this world passed to it.
     pub parent: Option<String>,
     /// Our launcher is to write a traffic report.
-    pub wants_ledger: bool,
+    pub counts_traffic: bool,
 }
 
 impl Place {
@@ -29,7 +30,7 @@ impl Place {
         local_size: 1,
         identity: None,
         parent: None,
-        wants_ledger: false,
+        counts_traffic: false,
     };
 }
 
@@ -61,7 +62,7 @@ pub trait Server: Send {
     }
 
     /// Whether `rejoin` may follow `finalize`.
-    fn takes_back(&self) -> bool;
+    fn allows_rejoin(&self) -> bool;
 
     /// Undoes `finalize`, if the server takes ranks back.
     fn rejoin(&mut self) -> Result<()>;
@@ -72,27 +73,27 @@ pub trait Server: Send {
     }
 
     /// Sends one of Trunkline's extensions; false if the launcher would not understand it.
-    fn tell(&self, _message: &Message) -> bool {
+    fn send_extension(&self, _message: &Message) -> bool {
         false
     }
 
-    /// Like [`tell`](Self::tell), with a descriptor.
-    fn hand_over(&self, _message: &Message, _fd: BorrowedFd<'_>) -> Result<()> {
+    /// Like [`send_extension`](Self::send_extension), with a descriptor.
+    fn send_descriptor(&self, _message: &Message, _fd: BorrowedFd<'_>) -> Result<()> {
         Ok(())
     }
 
     /// Whether something has been received but not yet acted on.
-    fn has_mail(&self) -> bool {
+    fn has_buffered_input(&self) -> bool {
         false
     }
 
     /// Whether the launcher has asked for a snapshot since the last call.
-    fn take_inquiry(&mut self) -> bool {
+    fn take_snapshot_request(&mut self) -> bool {
         false
     }
 
     /// Makes a request that only our launcher serves; `None` under any other.
-    fn ask(&mut self, _request: &Message, _reply: &str) -> Option<Result<Message>> {
+    fn call_extension(&mut self, _request: &Message, _reply: &str) -> Option<Result<Message>> {
         None
     }
 
@@ -119,7 +120,7 @@ pub trait Server: Send {
     /// Reads what `put_bytes` stored.
     fn get_bytes(&mut self, owner: u32, key: &str) -> Result<Vec<u8>> {
         let mut text = String::new();
-        for index in 0..=crate::MAX_CARD / self.piece_size() {
+        for index in 0..=crate::MAX_MODEX_ENTRY / self.piece_size() {
             text += &self.get(owner, &piece_key(key, index))?;
             if let Some(Ok(bytes)) = text.strip_suffix('.').map(hex::decode) {
                 return Ok(bytes);

@@ -1,4 +1,4 @@
-//! What a rank answers when `mpirun` asks what it is waiting for.
+//! A rank's watchdog sends a [`Snapshot`] when `mpirun` asks what the rank is waiting for.
 //!
 //! Processes are named by their ids, which are the same everywhere: a job's id above a rank.
 

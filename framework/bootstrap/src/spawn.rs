@@ -1,11 +1,12 @@
-//! Asking the launcher for another world.
+//! The request behind `MPI_Comm_spawn`. A rank writes it with [`request`], and `mpirun` reads it
+//! with [`Spawn::decode`].
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
 use crate::wire::{self, Message};
-use crate::{Bootstrap, Error, Result, helper};
+use crate::{Error, Result};
 
 /// One program of a world to be spawned.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -84,33 +85,15 @@ fn are_runnable(programs: &[Spawn]) -> bool {
         && programs.iter().any(|program| program.count > 0)
 }
 
-impl Bootstrap {
-    /// Starts `programs` as a new world, with its own job id and secret, and returns once its
-    /// processes exist. Its ranks find `port` in [`parent_port`](Self::parent_port).
-    ///
-    /// If any cannot start, none is left and the error says why. Afterwards, the failure of any rank
-    /// ends the whole job. Without our launcher, the new ranks run on the caller's host.
-    pub fn spawn(&mut self, programs: &[Spawn], port: &str) -> Result<()> {
-        if !are_runnable(programs) {
-            return Err(Error::Refused(
-                "a spawn needs a command and at least one process".into(),
-            ));
-        }
-        let request = Message::new("spawn_world").with_text("parent", port);
-        let request = programs
-            .iter()
-            .fold(request, |request, program| program.encode(request));
-        if self.helper.is_none() && !self.server.as_ref().is_some_and(|server| server.is_ours()) {
-            self.helper = Some(helper::start()?);
-            for (service, port) in std::mem::take(&mut self.names) {
-                self.publish_name(&service, &port)?;
-            }
-        }
-        self.ask(&request, "spawn_result").transpose().map(drop)
+/// The request to start `programs`, whose ranks are to be told `port`.
+pub fn request(programs: &[Spawn], port: &str) -> Result<Message> {
+    if !are_runnable(programs) {
+        return Err(Error::Refused(
+            "a spawn needs a command and at least one process".into(),
+        ));
     }
-
-    /// In a spawned world, the port that was given to [`spawn`](Self::spawn).
-    pub fn parent_port(&self) -> Option<&str> {
-        self.place.parent.as_deref()
-    }
+    let request = Message::new("spawn_world").with_text("parent", port);
+    Ok(programs
+        .iter()
+        .fold(request, |request, program| program.encode(request)))
 }

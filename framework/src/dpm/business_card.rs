@@ -24,7 +24,7 @@ struct Passport {
 fn own() -> Result<Passport, Error> {
     let (rank, card, secret) = launcher::with(|launcher| {
         let rank = launcher.rank();
-        Ok((rank, launcher.card(rank)?, launcher.secret()))
+        Ok((rank, launcher.modex_entry(rank)?, launcher.secret()))
     })?;
     Ok(Passport {
         id: Peer(rank).id(),

@@ -203,7 +203,8 @@ impl Drop for Drowsy {
 
 fn sleep_on(watch: &Watch) {
     let (launcher, has_mail) =
-        launcher::with(|launcher| Ok((launcher.fd(), launcher.has_mail()))).unwrap_or_default();
+        launcher::with(|launcher| Ok((launcher.fd(), launcher.has_buffered_input())))
+            .unwrap_or_default();
     if has_mail {
         return with_engine(Engine::attend_soon);
     }

@@ -113,9 +113,9 @@ impl Engine {
         // Another thread may be waiting for the launcher, as in a spawn.
         let asked = launcher::unless_busy(|launcher| {
             launcher.poll()?;
-            let asked = launcher.take_inquiry();
+            let asked = launcher.take_snapshot_request();
             if stalled && !asked && !std::mem::replace(&mut self.vigil.told, true) {
-                launcher.tell_stalled();
+                launcher.report_stall();
             }
             Ok(asked)
         });
@@ -129,7 +129,7 @@ impl Engine {
     fn answer(&mut self, now: Duration) {
         let snapshot = self.snapshot(now);
         let _connected = launcher::with(|launcher| {
-            launcher.answer(&snapshot);
+            launcher.send_snapshot(&snapshot);
             Ok(())
         });
         (self.vigil.told, self.vigil.still.1) = (false, now);

@@ -4,7 +4,7 @@ use crate::{Error, Peer, Rail, Route, is_threaded, launcher, with_parameters};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
-use trunkline_bootstrap::ledger::{self, Ledger, Record, clock};
+use trunkline_bootstrap::traffic::{self, Record, TrafficCounters, clock};
 
 const MAX_EVENTS: usize = 100;
 /// A link that keeps failing in new words must not fill the journal.
@@ -12,12 +12,12 @@ const MAX_ROUTES: usize = 1024;
 /// Reading the clock takes as long as a few polls, and would delay the message that ends the wait.
 const POLLS_PER_LAP: u32 = 16;
 
-static LEDGER: OnceLock<Ledger> = OnceLock::new();
+static LEDGER: OnceLock<TrafficCounters> = OnceLock::new();
 
 /// What has been written to the journal.
 #[derive(Default)]
 struct Journal {
-    routes: HashMap<ledger::Route, u64>,
+    routes: HashMap<traffic::Route, u64>,
     events: usize,
 }
 
@@ -28,7 +28,7 @@ fn journal() -> MutexGuard<'static, Journal> {
 
 /// Starts to count, if the launcher wants that.
 pub(crate) fn open(oversubscribed: bool) -> Result<(), Error> {
-    if let Some(ledger) = launcher::with(|launcher| launcher.open_ledger())? {
+    if let Some(ledger) = launcher::with(|launcher| launcher.open_traffic_counters())? {
         if oversubscribed {
             ledger.write(&Record::Oversubscribed);
         }
@@ -70,7 +70,7 @@ impl Peer {
 
 #[cold]
 #[inline(never)]
-fn count(ledger: &Ledger, peer: Peer, bytes: usize, fetched: bool) {
+fn count(ledger: &TrafficCounters, peer: Peer, bytes: usize, fetched: bool) {
     let (cell, shared) = (ledger.cell(peer.0), is_threaded());
     (if fetched { &cell.fetched } else { &cell.sent }).add(bytes, shared);
     ledger.size_class(bytes).add(bytes, shared);
@@ -87,14 +87,14 @@ pub(crate) fn note_route(peer: u32, route: impl FnOnce() -> Route) {
     if route.chosen.is_empty() {
         return;
     }
-    let rail = |rail: Rail| ledger::Rail {
+    let rail = |rail: Rail| traffic::Rail {
         component: rail.component,
         module: rail.module,
         latency_ns: rail.figures.latency_ns,
         bandwidth_mbps: rail.figures.bandwidth_mbps,
         exclusivity: rail.figures.exclusivity,
     };
-    let route = ledger::Route {
+    let route = traffic::Route {
         chosen: route.chosen.into_iter().map(rail).collect(),
         standby: route.standby.into_iter().map(rail).collect(),
         rejected: route.rejected,
@@ -128,7 +128,7 @@ pub(crate) fn note_event(key: &str, text: &str) {
 pub(crate) fn note_parameters() {
     let Some(ledger) = LEDGER.get() else { return };
     with_parameters(|registry| {
-        for parameter in ledger::Parameter::changed(registry) {
+        for parameter in traffic::Parameter::changed(registry) {
             ledger.write(&Record::Parameter(parameter));
         }
     });

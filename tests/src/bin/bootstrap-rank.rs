@@ -62,7 +62,9 @@ fn run(words: &[String]) -> Result<()> {
                 thread::sleep(Duration::from_millis(10));
             }
         }
-        ["all-cards"] => (0..size).for_each(|peer| assert_eq!(job.card(peer).unwrap(), card(peer))),
+        ["all-cards"] => {
+            (0..size).for_each(|peer| assert_eq!(job.modex_entry(peer).unwrap(), card(peer)))
+        }
         ["spawned", word] => {
             let (port, variable) = (
                 job.parent_port().unwrap().to_owned(),
@@ -78,7 +80,7 @@ fn run(words: &[String]) -> Result<()> {
     }
     job.begin_fence()?;
     for peer in [0, (rank + 1) % size, size - 1] {
-        assert_eq!(job.card(peer)?, card(peer));
+        assert_eq!(job.modex_entry(peer)?, card(peer));
     }
     while !job.poll_fence()? {
         thread::sleep(Duration::from_millis(10));

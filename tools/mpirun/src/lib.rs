@@ -30,7 +30,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use trunkline_bootstrap::{HELPER_FLAG, limits};
+use trunkline_bootstrap::{PRIVATE_MPIRUN_FLAG, limits};
 
 pub use cli::command;
 pub use params::PARAMETERS;
@@ -71,7 +71,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             let redirected = remote::redirect_output(file.as_ref());
             redirected.and_then(|()| remote::serve(parent_key).map(|()| 0))
         }
-        [flag] if flag == HELPER_FLAG => helper::arguments().and_then(|words| run_job(&words)),
+        [flag] if flag == PRIVATE_MPIRUN_FLAG => {
+            helper::arguments().and_then(|words| run_job(&words))
+        }
         [flag] if flag == helper::RELAY_FLAG => helper::relay().map(|()| 0),
         words => run_job(words),
     };

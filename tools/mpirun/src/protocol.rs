@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use trunkline_bootstrap::ledger::Tally;
 use trunkline_bootstrap::snapshot::Snapshot;
+use trunkline_bootstrap::traffic::TrafficTotals;
 
 use crate::placement::CpuList;
 use crate::redirect::Redirect;
@@ -344,9 +344,9 @@ pub enum Report {
         snapshot: Box<Snapshot>,
     },
     /// What an MPI process that has ended counted.
-    Tally {
+    Traffic {
         rank: RankId,
-        tally: Box<Tally>,
+        tally: Box<TrafficTotals>,
     },
     /// A line for the user.
     Note(String),

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, raise};
-use trunkline_bootstrap::Identity;
+use trunkline_bootstrap::{Identity, NameTable};
 
 use crate::cli::CommandLine;
 use crate::mailbox::Event;
@@ -63,7 +63,7 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
         next_world: 0,
         input: None,
         noticed: HashSet::new(),
-        names: HashMap::new(),
+        names: NameTable::default(),
         inquiries: Inquiries::default(),
         traffic,
         failure: None,
@@ -114,8 +114,7 @@ struct Job {
     next_world: WorldId,
     input: Option<input::Reader>,
     noticed: HashSet<String>,
-    /// Published names and their ports.
-    names: HashMap<String, String>,
+    names: NameTable,
     inquiries: Inquiries,
     traffic: Option<Traffic>,
     failure: Option<Failure>,
@@ -253,7 +252,7 @@ impl Job {
                 rank,
                 snapshot,
             } => self.on_snapshot(round, rank, snapshot),
-            Report::Tally { rank, tally } => {
+            Report::Traffic { rank, tally } => {
                 if let Some(traffic) = &mut self.traffic {
                     traffic.add_tally(rank, *tally);
                 }

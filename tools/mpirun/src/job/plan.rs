@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use mca_params::{Declaration, Launch, Registry, Value};
-use trunkline_bootstrap::{Identity, ledger};
+use trunkline_bootstrap::{Identity, traffic};
 
 use super::cluster::{Cluster, Policy, Pool};
 use super::{Mapping, agents, environment, foreign, host_sources, input};
@@ -41,7 +41,7 @@ pub struct Plan {
     pub kill_delay: Duration,
     pub on_deadlock: OnDeadlock,
     /// The launcher's parameters that differ from their defaults.
-    pub changed: Vec<ledger::Parameter>,
+    pub changed: Vec<traffic::Parameter>,
     pub mapping: Mapping,
     programs: Vec<Pooled>,
     variables: Variables,
@@ -86,7 +86,7 @@ impl Plan {
             kill_delay: Duration::from_secs(at_least(0, params::KILL_DELAY, &mut registry)?),
             on_deadlock: on_deadlock(&mut registry)?,
             redirect: Redirect::new(&mut registry)?,
-            changed: ledger::Parameter::changed(&registry).collect(),
+            changed: traffic::Parameter::changed(&registry).collect(),
             variables,
             programs: pooled,
             mapping,

@@ -1,7 +1,5 @@
 //! The requests of ranks that concern the whole job.
 
-use std::collections::hash_map::Entry;
-
 use anyhow::{Context, Result};
 use trunkline_bootstrap::wire::Message;
 use trunkline_bootstrap::{Spawn, abort_status, describe_abort, ranges};
@@ -12,8 +10,6 @@ use crate::protocol::{Failure, Order, RankId, World};
 
 impl Job {
     pub(super) fn on_request(&mut self, from: RankId, request: &Message) {
-        let service = request.text("service");
-        let unpublished = || format!("the name {service:?} is not published in this job");
         match request.command() {
             "abort" => {
                 let code = request.parse("exitcode").unwrap_or(1);
@@ -31,32 +27,9 @@ impl Job {
                 }
             }
             "explain" | "explained" => self.on_explain(from, request),
-            "publish_name" => {
-                let outcome = match self.names.entry(service.clone()) {
-                    Entry::Occupied(_) => Err(format!("the name {service:?} is already published")),
-                    Entry::Vacant(entry) => {
-                        entry.insert(request.text("port"));
-                        Ok(None)
-                    }
-                };
-                self.answer(from, "publish_result", outcome);
-            }
-            "unpublish_name" => {
-                let outcome = self
-                    .names
-                    .remove(&service)
-                    .map(|_| None)
-                    .ok_or_else(unpublished);
-                self.answer(from, "unpublish_result", outcome);
-            }
-            "lookup_name" => {
-                let outcome = self
-                    .names
-                    .get(&service)
-                    .cloned()
-                    .map(Some)
-                    .ok_or_else(unpublished);
-                self.answer(from, "lookup_result", outcome);
+            command @ ("publish_name" | "unpublish_name" | "lookup_name") => {
+                let outcome = self.names.serve(request).map_err(|cause| cause.to_string());
+                self.answer(from, &command.replace("name", "result"), outcome);
             }
             "spawn_world" if self.phase != Phase::Running => {}
             "spawn_world" => match self.spawned_world(request) {

@@ -11,8 +11,8 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
-use trunkline_bootstrap::ledger::{self, Record, Tally};
 use trunkline_bootstrap::ranges;
+use trunkline_bootstrap::traffic::{self, Record, TrafficTotals};
 use trunkline_report::{
     Event, Pair, Parameter, Rail, Rank, Rejection, Report, Route, SizeClass, VERSION, Volume,
 };
@@ -27,10 +27,10 @@ pub struct Traffic {
     report: Report,
     /// Where each world's ranks are in the report.
     worlds: HashMap<WorldId, Range<u32>>,
-    routes: HashMap<ledger::Route, u32>,
+    routes: HashMap<traffic::Route, u32>,
     pairs: BTreeMap<(u32, u32), (Volume, Option<u32>)>,
     sizes: BTreeMap<u64, Volume>,
-    parameters: BTreeMap<ledger::Parameter, Vec<Range<u32>>>,
+    parameters: BTreeMap<traffic::Parameter, Vec<Range<u32>>>,
 }
 
 impl Traffic {
@@ -90,12 +90,12 @@ impl Traffic {
     }
 
     /// A wrapper that runs several programs in turn gives a rank several tallies.
-    pub fn add_tally(&mut self, id: RankId, tally: Tally) {
+    pub fn add_tally(&mut self, id: RankId, tally: TrafficTotals) {
         let world = self.worlds.get(&id.world).cloned().unwrap_or_default();
         let place = |rank| world.clone().nth(rank as usize);
         let Some(own) = place(id.rank) else { return };
         let routes = self.add_records(own, tally.records);
-        let volume = |[messages, bytes]: ledger::Volume| Volume { messages, bytes };
+        let volume = |[messages, bytes]: traffic::Volume| Volume { messages, bytes };
         let rank = &mut self.report.ranks[own as usize];
         rank.measured = true;
         rank.seconds += tally.seconds;
@@ -221,8 +221,8 @@ impl Traffic {
     }
 }
 
-fn convert_route(route: &ledger::Route) -> Route {
-    let rail = |rail: &ledger::Rail| Rail {
+fn convert_route(route: &traffic::Route) -> Route {
+    let rail = |rail: &traffic::Rail| Rail {
         transport: rail.component.clone(),
         module: rail.module.clone(),
         latency_ns: rail.latency_ns,
@@ -271,7 +271,7 @@ fn save(report: &Report, file: &Path) -> io::Result<()> {
 pub fn fuzz_ledger(file: &std::fs::File) -> Report {
     let mut traffic = Traffic::empty();
     traffic.add_world(0, ["host"; 2].into_iter());
-    if let Ok(tally) = Tally::read(file, 2) {
+    if let Ok(tally) = TrafficTotals::read(file, 2) {
         (0..2).for_each(|rank| traffic.add_tally(RankId { world: 0, rank }, tally.clone()));
     }
     traffic.into_report()

@@ -2,9 +2,9 @@
 
 use std::fs::File;
 
-use trunkline_bootstrap::ledger::Tally;
 use trunkline_bootstrap::processes;
 use trunkline_bootstrap::snapshot::Snapshot;
+use trunkline_bootstrap::traffic::TrafficTotals;
 use trunkline_bootstrap::wire::{Message, unescape};
 
 use super::Local;
@@ -39,8 +39,8 @@ impl Overseen {
     /// What its ledger holds, once.
     pub fn settle(&mut self, rank: RankId) -> Option<Report> {
         let (ledger, world_size) = self.ledger.take()?;
-        let tally = Box::new(Tally::read(&ledger, world_size).ok()?);
-        Some(Report::Tally { rank, tally })
+        let tally = Box::new(TrafficTotals::read(&ledger, world_size).ok()?);
+        Some(Report::Traffic { rank, tally })
     }
 
     fn presence(&self, stage: Stage) -> Presence {

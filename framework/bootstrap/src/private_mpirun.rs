@@ -1,6 +1,6 @@
-//! A private `mpirun`, for a process that wants to spawn but was not started by ours.
+//! Starts a private `mpirun` at the first spawn of a process that our `mpirun` did not start.
 //!
-//! The helper runs a world of one rank that only relays between it and this process, which so
+//! It runs a world of one rank that only relays between it and this process, which so
 //! counts as that rank: if either side fails, the other learns of it as in any job.
 
 use std::ffi::{CStr, OsStr};
@@ -13,8 +13,8 @@ use std::process::Command;
 use crate::pmi::Client;
 use crate::{Error, Result, limits};
 
-/// The only argument of a helper. Its standard input is the socket to this process.
-pub const HELPER_FLAG: &str = "--serve-process";
+/// The only argument of a private `mpirun`. Its standard input is the socket to this process.
+pub const PRIVATE_MPIRUN_FLAG: &str = "--serve-process";
 
 pub fn start() -> Result<Client> {
     let mpirun = find_mpirun();
@@ -25,7 +25,7 @@ pub fn start() -> Result<Client> {
     };
     let (ours, theirs) = UnixStream::pair()?;
     let started = Command::new(&mpirun)
-        .arg(HELPER_FLAG)
+        .arg(PRIVATE_MPIRUN_FLAG)
         .env_remove("MPIEXEC_TIMEOUT")
         .stdin(OwnedFd::from(theirs))
         .spawn();

@@ -1,4 +1,5 @@
-//! `PMI_process_mapping`: `(vector,(first host,hosts,ranks per host),...)`, repeated as needed.
+//! Reads `PMI_process_mapping`, in which a PMI-1 server says which ranks share a host. Its form is
+//! `(vector,(first host,hosts,ranks per host),...)`, and it repeats until every rank has a host.
 
 /// Those of `size` ranks that share a host with `rank`.
 pub fn local_ranks(mapping: &str, rank: u32, size: u32) -> Option<Vec<u32>> {

@@ -1,6 +1,7 @@
-//! A rank's traffic counters, in a nameless file that its host's launcher holds too.
+//! A rank counts its traffic for `mpirun --report` in [`TrafficCounters`], a nameless file that its
+//! host's launcher holds too and reads into [`TrafficTotals`].
 //!
-//! The launcher reads it once the rank has ended, so the figures survive any kind of death. The file
+//! The launcher does so once the rank has ended, so the figures survive any kind of death. The file
 //! is an array of words, which the rank maps, followed by a journal of [`Record`]s.
 
 use std::fs::File;
@@ -46,7 +47,7 @@ fn add(word: &AtomicU64, amount: u64, shared: bool) {
 
 /// The start of the file. Times are those of [`clock`], or 0.
 #[repr(C)]
-pub struct Head {
+pub struct RankCounters {
     started: AtomicU64,
     /// When the rank finalised.
     pub ended: AtomicU64,
@@ -58,7 +59,7 @@ pub struct Head {
 
 /// What the rank knows of one peer. The last cell stands for all processes of other worlds.
 #[repr(C)]
-pub struct Cell {
+pub struct PeerCounters {
     /// What the rank has sent to the peer.
     pub sent: Counter,
     /// What it has read from the peer's memory.
@@ -76,7 +77,7 @@ pub enum Record {
     Route(Route),
     /// A warning.
     Event {
-        /// Since the ledger was opened.
+        /// Since the counters were made.
         seconds: f64,
         /// The key of its notice.
         key: String,
@@ -138,28 +139,28 @@ pub fn clock() -> u64 {
 }
 
 fn words_len(world_size: u32) -> usize {
-    size_of::<Head>() + (world_size as usize + 1) * size_of::<Cell>()
+    size_of::<RankCounters>() + (world_size as usize + 1) * size_of::<PeerCounters>()
 }
 
 /// The rank's side.
-pub struct Ledger {
+pub struct TrafficCounters {
     file: File,
     words: MmapRaw,
     world_size: u32,
 }
 
-impl Ledger {
+impl TrafficCounters {
     pub(crate) fn create(world_size: u32) -> io::Result<Self> {
-        let mut file = File::from(memfd_create("trunkline-ledger", MFdFlags::MFD_CLOEXEC)?);
+        let mut file = File::from(memfd_create("trunkline-traffic", MFdFlags::MFD_CLOEXEC)?);
         file.set_len(words_len(world_size) as u64)?;
         file.seek(io::SeekFrom::End(0))?;
-        let ledger = Self {
+        let counters = Self {
             words: MmapRaw::map_raw(&file)?,
             file,
             world_size,
         };
-        ledger.head().started.store(clock(), Relaxed);
-        Ok(ledger)
+        counters.head().started.store(clock(), Relaxed);
+        Ok(counters)
     }
 
     pub(crate) fn file(&self) -> &File {
@@ -168,15 +169,16 @@ impl Ledger {
 
     /// The figures that concern no one peer.
     #[inline]
-    pub fn head(&self) -> &Head {
+    pub fn head(&self) -> &RankCounters {
         // SAFETY: the mapping is aligned and starts with a head, which is only atomics.
         unsafe { &*self.words.as_ptr().cast() }
     }
 
     /// The cell of a world rank, or for any higher number that of other worlds.
     #[inline]
-    pub fn cell(&self, peer: u32) -> &Cell {
-        let offset = size_of::<Head>() + peer.min(self.world_size) as usize * size_of::<Cell>();
+    pub fn cell(&self, peer: u32) -> &PeerCounters {
+        let offset = size_of::<RankCounters>()
+            + peer.min(self.world_size) as usize * size_of::<PeerCounters>();
         // SAFETY: `words_len` has room for that cell, which is only atomics.
         unsafe { &*self.words.as_ptr().add(offset).cast() }
     }
@@ -213,9 +215,9 @@ fn seconds(nanoseconds: u64) -> f64 {
 /// Messages, and their bytes.
 pub type Volume = [u64; 2];
 
-/// The launcher's side: what a ledger held when its rank ended.
+/// The launcher's side: what the counters held when their rank ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Tally {
+pub struct TrafficTotals {
     /// How long the rank used MPI.
     pub seconds: f64,
     /// How much of that it waited.
@@ -223,30 +225,30 @@ pub struct Tally {
     /// The classes that have messages, by their largest size.
     pub sizes: Vec<(u64, Volume)>,
     /// The peers that it has dealt with.
-    pub peers: Vec<PeerTally>,
+    pub peers: Vec<PeerTotals>,
     /// The journal.
     pub records: Vec<Record>,
 }
 
-/// What a [`Cell`] held.
+/// What a [`PeerCounters`] held.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "they are the cell's")]
-pub struct PeerTally {
+pub struct PeerTotals {
     pub peer: u32,
     pub sent: Volume,
     pub fetched: Volume,
     pub route: u64,
 }
 
-impl Tally {
-    /// Reads the ledger of a rank in a world of `world_size`.
+impl TrafficTotals {
+    /// Reads the counters of a rank in a world of `world_size`.
     pub fn read(mut file: &File, world_size: u32) -> io::Result<Self> {
         let mut bytes = vec![0; words_len(world_size)];
         file.rewind()?;
         file.read_exact(&mut bytes)?;
         let words = bytes.as_chunks().0.iter();
         let words: Vec<_> = words.map(|&word| u64::from_ne_bytes(word)).collect();
-        let (head, cells) = words.split_at(size_of::<Head>() / 8);
+        let (head, cells) = words.split_at(size_of::<RankCounters>() / 8);
         let &[started, ended, asleep_since, waited, ref sizes @ ..] = head else {
             return Err(io::ErrorKind::InvalidData.into());
         };
@@ -255,8 +257,8 @@ impl Tally {
         let last_sleep = last_sleep.map_or(0, |since| until.saturating_sub(since));
 
         let sizes = (0..).zip(sizes.as_chunks().0);
-        let cells = (0..).zip(cells.as_chunks::<{ size_of::<Cell>() / 8 }>().0);
-        let peer = |(peer, &[a, b, c, d, route]): (u32, &[u64; 5])| PeerTally {
+        let cells = (0..).zip(cells.as_chunks::<{ size_of::<PeerCounters>() / 8 }>().0);
+        let peer = |(peer, &[a, b, c, d, route]): (u32, &[u64; 5])| PeerTotals {
             peer,
             sent: [a, b],
             fetched: [c, d],
@@ -292,23 +294,23 @@ mod tests {
 
     #[test]
     fn the_launcher_reads_what_the_rank_wrote() {
-        let ledger = Ledger::create(3).unwrap();
+        let counters = TrafficCounters::create(3).unwrap();
         for (peer, bytes) in [(2, 0), (2, 1), (2, 8), (2, 9), (2, 16), (7, 5)] {
-            ledger.cell(peer).sent.add(bytes, false);
-            ledger.size_class(bytes).add(bytes, true);
+            counters.cell(peer).sent.add(bytes, false);
+            counters.size_class(bytes).add(bytes, true);
         }
-        ledger.add_wait(1_500_000_000, false);
-        ledger.write(&Record::Oversubscribed);
-        ledger.file().write_all(&[2, 0]).unwrap();
+        counters.add_wait(1_500_000_000, false);
+        counters.write(&Record::Oversubscribed);
+        counters.file().write_all(&[2, 0]).unwrap();
 
-        let tally = Tally::read(ledger.file(), 3).unwrap();
-        let sent: Vec<_> = tally.peers.iter().map(|it| (it.peer, it.sent)).collect();
+        let totals = TrafficTotals::read(counters.file(), 3).unwrap();
+        let sent: Vec<_> = totals.peers.iter().map(|it| (it.peer, it.sent)).collect();
         assert_eq!(sent, [(2, [5, 34]), (3, [1, 5])]);
         assert_eq!(
-            tally.sizes,
+            totals.sizes,
             [(0, [1, 0]), (1, [1, 1]), (8, [2, 13]), (16, [2, 25])]
         );
-        assert_eq!(tally.waiting_seconds, 1.5);
-        assert!(matches!(tally.records[..], [Record::Oversubscribed]));
+        assert_eq!(totals.waiting_seconds, 1.5);
+        assert!(matches!(totals.records[..], [Record::Oversubscribed]));
     }
 }
