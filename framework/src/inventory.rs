@@ -1,7 +1,7 @@
 //! What is installed, for `trunkline-info`.
 
 use crate::loader::Framework;
-use crate::{Error, Options, Rail, machine, runtime, with_parameters};
+use crate::{Error, Options, Rail, runtime, with_parameters};
 use mca_params::Registry;
 
 /// The components of this installation and their parameters.
@@ -29,7 +29,7 @@ pub struct ComponentEntry {
 /// Opens and queries every selected component, without joining a job, and closes them again.
 pub fn inventory(options: &Options) -> Result<Inventory, Error> {
     let (_, btl) = runtime::configure(options)?;
-    let mtl = Framework::open("mtl", machine::prefix().as_deref(), &[])?;
+    let mtl = Framework::open(&btl.loader, "mtl")?;
     let mut components = list("btl", btl)?;
     components.extend(list("mtl", mtl)?);
     Ok(Inventory {

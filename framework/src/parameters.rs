@@ -3,13 +3,17 @@
 use crate::watchdog::traffic;
 use crate::{Error, launcher};
 use mca_params::Registry;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
 
+pub(crate) fn lock() -> MutexGuard<'static, Registry> {
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Runs `body` on the parameters, which `init` has read.
 pub fn with_parameters<R>(body: impl FnOnce(&mut Registry) -> R) -> R {
-    body(&mut REGISTRY.lock().unwrap_or_else(PoisonError::into_inner))
+    body(&mut lock())
 }
 
 /// Call it once all parameters are declared.
@@ -30,13 +34,11 @@ pub fn check_parameters() -> Result<(), Error> {
 
 /// Declares a parameter that is a whole number of at least `least`.
 pub(crate) fn at_least(name: &str, default: u64, least: u64, help: &str) -> Result<u64, Error> {
-    with_parameters(|registry| {
-        let value = registry.size(name, &default.to_string(), help)?;
-        if value < least {
-            return Err(registry
-                .invalid(name, format!("expected at least {least}"))
-                .into());
-        }
-        Ok(value)
-    })
+    Ok(crate::loader::at_least(
+        &mut lock(),
+        name,
+        default,
+        least,
+        help,
+    )?)
 }

@@ -1,7 +1,7 @@
 //! Joining a job and leaving it.
 
 use crate::bml::{Card, Path, Transports};
-use crate::loader::Framework;
+use crate::loader::{Framework, Loader};
 use crate::pml::{Ob1, RANK_BITS, Settings, Surroundings};
 use crate::progress::{Engine, Patience, settle_at, with_engine};
 use crate::watchdog::{Topic, WaitReason, traffic};
@@ -9,13 +9,14 @@ use crate::{Error, Peer, launcher, lock, machine, parameters, wait_as, wait_for,
 use mca_params::Registry;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
+use trunkline_bootstrap::limits;
+use trunkline_plugin_host::Services;
 use trunkline_plugin_sdk::Process;
 use trunkline_plugin_sdk::abi::{self, Entry};
 
-pub(crate) const PML_HELP: &str =
-    "The point-to-point layer: ob1, csum to check all data, or cm for an mtl";
+const PML_HELP: &str = "The point-to-point layer: ob1, csum to check all data, or cm for an mtl";
 
 static JOB: OnceLock<Job> = OnceLock::new();
 
@@ -78,7 +79,11 @@ pub(crate) fn configure(options: &Options) -> Result<(Choices, Framework), Error
     let prefix = machine::prefix();
     let registry = Registry::load(prefix.as_deref(), options.parameters.iter().cloned())?;
     with_parameters(|current| *current = registry);
-    crate::loader::replace_foreign_components(prefix.as_deref(), &options.linked)?;
+    let loader = Loader::new(
+        Arc::new(ProcessServices),
+        prefix.as_deref(),
+        &options.linked,
+    )?;
     let flag = |name, help| with_parameters(|registry| registry.boolean(name, "false", help));
     let choices = Choices {
         pml: choose_pml()?,
@@ -109,10 +114,7 @@ pub(crate) fn configure(options: &Options) -> Result<(Choices, Framework), Error
             "Microseconds that an idle wait polls before it sleeps",
         )?),
     };
-    Ok((
-        choices,
-        Framework::open("btl", prefix.as_deref(), &options.linked)?,
-    ))
+    Ok((choices, Framework::open(&loader, "btl")?))
 }
 
 fn choose_pml() -> Result<String, Error> {
@@ -166,7 +168,8 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     if !again {
         traffic::open(job.oversubscribed)?;
     }
-    let mtl = btl.choose_mtl(&process, choices.pml == "cm")?;
+    let allows_cm = with_parameters(|registry| registry.selection("pml", PML_HELP))?.allows("cm");
+    let mtl = btl.choose_mtl(&process, choices.pml == "cm", allows_cm)?;
     // Other launchers would print every rank's copy.
     if job.rank == 0 {
         for (key, text) in with_parameters(|registry| registry.notices(mtl.is_some())) {
@@ -335,6 +338,31 @@ pub fn stop() -> Result<(), Error> {
     components.close();
     traffic::close();
     launcher::with(|launcher| launcher.suspend())
+}
+
+/// What this process offers its plugins.
+pub(crate) struct ProcessServices;
+
+impl Services for ProcessServices {
+    fn log(&self, line: &str) {
+        let process = match job() {
+            Some(job) => format!("rank {}", job.rank),
+            None => format!("pid {}", std::process::id()),
+        };
+        launcher::print(&format!("[{process}] {line}"));
+    }
+
+    fn notice(&self, key: &str, text: &str) {
+        launcher::notice(key, text);
+    }
+
+    fn parameters(&self) -> MutexGuard<'_, Registry> {
+        parameters::lock()
+    }
+
+    fn exhausted_limit(&self) -> Option<String> {
+        limits::remedy(&limits::check_address_space().err()?)
+    }
 }
 
 /// The launcher and the clock, as the protocol sees them.

@@ -1,11 +1,8 @@
 //! The parameters that override a module's figures.
 
-use crate::{Error, parameters, with_parameters};
-use mca_params::Source;
+use mca_params::{Error, Registry, Source};
+use trunkline_plugin_host::LEAST_INLINE;
 use trunkline_plugin_sdk::Figures;
-
-/// Room for the largest control frame.
-pub(super) const LEAST_INLINE: u64 = 256;
 
 /// The parameter that sets a figure of one module alone, given that of its whole component.
 pub(crate) fn parameter_for_module(general: &str, module: &str) -> String {
@@ -17,12 +14,17 @@ pub(crate) fn parameter_for_module(general: &str, module: &str) -> String {
 }
 
 /// Declares the parameters that every module has, and applies those that the user set.
-pub(super) fn with_overrides(prefix: &str, module: &str, own: Figures) -> Result<Figures, Error> {
-    let per_module = |figure: &str, own: u64, help: &str| {
+pub(super) fn with_overrides(
+    registry: &mut Registry,
+    prefix: &str,
+    module: &str,
+    own: Figures,
+) -> Result<Figures, Error> {
+    let mut per_module = |figure: &str, own: u64, help: &str| {
         let name = format!("{prefix}_{figure}");
-        let general = declare(&name, own, 0, help)?;
+        let general = declare(registry, &name, own, 0, help)?;
         let name = parameter_for_module(&name, module);
-        let particular = declare(&name, own, 0, &format!("{help}, for {module}"))?;
+        let particular = declare(registry, &name, own, 0, &format!("{help}, for {module}"))?;
         // The module's own setting wins only among equals, so that `--mca` beats a tune file.
         let strongest =
             (particular.into_iter().chain(general)).min_by_key(|(source, _)| source.precedence());
@@ -54,6 +56,7 @@ pub(super) fn with_overrides(prefix: &str, module: &str, own: Figures) -> Result
         "Smallest message that is copied directly, where the transport can",
     )?;
     let max_send = declare(
+        registry,
         &format!("{prefix}_max_send_size"),
         own.max_send.max(own.max_inline),
         LEAST_INLINE,
@@ -74,9 +77,30 @@ pub(super) fn with_overrides(prefix: &str, module: &str, own: Figures) -> Result
 }
 
 /// Returns a value only if the user set one: modules share a parameter, but not its default.
-fn declare(name: &str, own: u64, least: u64, help: &str) -> Result<Option<(Source, u64)>, Error> {
-    let value = parameters::at_least(name, own.max(least), least, help)?;
-    let source = with_parameters(|registry| registry.get(name).map(|known| known.source.clone()));
+fn declare(
+    registry: &mut Registry,
+    name: &str,
+    own: u64,
+    least: u64,
+    help: &str,
+) -> Result<Option<(Source, u64)>, Error> {
+    let value = at_least(registry, name, own.max(least), least, help)?;
+    let source = registry.get(name).map(|known| known.source.clone());
     let source = source.filter(|source| *source != Source::Default);
     Ok(source.map(|source| (source, value)))
+}
+
+/// Declares a parameter that is a whole number of at least `least`.
+pub(crate) fn at_least(
+    registry: &mut Registry,
+    name: &str,
+    default: u64,
+    least: u64,
+    help: &str,
+) -> Result<u64, Error> {
+    let value = registry.size(name, &default.to_string(), help)?;
+    if value < least {
+        return Err(registry.invalid(name, format!("expected at least {least}")));
+    }
+    Ok(value)
 }

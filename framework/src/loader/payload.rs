@@ -1,7 +1,8 @@
 //! The body of a frame on its way to a module.
 
-use std::ptr;
+use std::slice;
 use trunkline_datatype::Buffer;
+use trunkline_plugin_host::Pack;
 use trunkline_plugin_sdk::abi::Bytes;
 
 /// The body of a frame.
@@ -52,12 +53,12 @@ impl<'a> Payload<'a> {
             Self::Bytes(bytes) => out.extend_from_slice(bytes),
             Self::Packed { len, .. } => {
                 out.reserve(len);
-                // SAFETY: `len` bytes are reserved, and `fill` writes them all.
+                // SAFETY: `len` bytes are reserved, and `pack` writes them all.
                 unsafe {
-                    fill(
-                        ptr::from_ref(self).cast_mut().cast(),
+                    self.pack(slice::from_raw_parts_mut(
                         out.as_mut_ptr().add(out.len()),
-                    );
+                        len,
+                    ));
                     out.set_len(out.len() + len);
                 }
             }
@@ -65,17 +66,25 @@ impl<'a> Payload<'a> {
     }
 }
 
-/// Writes the [`Payload::Packed`] at `context` to `out`, which has room for it.
-pub(super) unsafe extern "C" fn fill(context: *mut (), out: *mut u8) {
-    // SAFETY: `Payload::of` vouched for the source, and the caller does for the room.
-    unsafe {
-        if let Payload::Packed {
-            buffer,
-            offset,
-            len,
-        } = *context.cast::<Payload<'_>>()
-        {
-            buffer.pack(offset, std::slice::from_raw_parts_mut(out, len));
+impl Pack for Payload<'_> {
+    #[inline]
+    fn as_contiguous(&self) -> Option<&[u8]> {
+        match *self {
+            Self::Bytes(bytes) => Some(bytes),
+            Self::Packed { .. } => None,
+        }
+    }
+
+    #[inline]
+    fn packed_len(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn pack(&self, out: &mut [u8]) {
+        if let Self::Packed { buffer, offset, .. } = *self {
+            // SAFETY: `Payload::of` vouched for the range.
+            unsafe { buffer.pack(offset, out) };
         }
     }
 }

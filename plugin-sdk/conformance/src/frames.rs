@@ -1,4 +1,7 @@
-//! Frames that describe themselves, and the upcalls that check them.
+//! The frames that the checks send, and the upcalls that verify them.
+//!
+//! A frame's header and payload follow from its number and length, so the receiver can tell a
+//! lost, repeated or damaged frame without being told what was sent.
 
 use anyhow::{Result, anyhow, bail, ensure};
 use std::collections::HashMap;
@@ -32,15 +35,15 @@ pub(crate) fn header(number: u64, len: usize) -> Header {
 
 /// What a process has seen of the upcalls.
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct Upcalls {
     pub peer: PeerId,
     pub received: u64,
     /// Whether `place` gives places.
     pub places: bool,
     /// Whether `deliver` answers that it has enough.
-    pub sated: bool,
+    pub has_enough: bool,
     /// Whether `failed` upcalls and failed operations are to be expected.
-    pub tolerant: bool,
+    pub expects_failures: bool,
     /// The pending operations, each with the memory that it borrows.
     pub pending: HashMap<Token, Vec<u8>>,
     pub failed_operations: u32,
@@ -49,7 +52,7 @@ pub(crate) struct Ledger {
     violation: Option<anyhow::Error>,
 }
 
-impl Ledger {
+impl Upcalls {
     /// A table that is valid while `self` is neither moved nor otherwise used.
     pub fn sink(&mut self) -> SinkTable {
         SinkTable {
@@ -99,18 +102,18 @@ impl Ledger {
 }
 
 /// # Safety
-/// `context` must come from [`Ledger::sink`], during the `progress` call that got that table.
-unsafe fn ledger<'a>(context: *mut ()) -> &'a mut Ledger {
+/// `context` must come from [`Upcalls::sink`], during the `progress` call that got that table.
+unsafe fn upcalls<'a>(context: *mut ()) -> &'a mut Upcalls {
     // SAFETY: the caller vouches for the pointer, and upcalls do not overlap.
     unsafe { &mut *context.cast() }
 }
 
 unsafe extern "C" fn deliver(context: *mut (), from: PeerId, header: Header, bytes: Bytes) -> u32 {
     // SAFETY: the module passes the sink's context and lends the payload.
-    let (ledger, bytes) = unsafe { (ledger(context), bytes.as_slice()) };
-    let outcome = ledger.arrive(from, header, bytes);
-    ledger.note(outcome);
-    match ledger.sated {
+    let (upcalls, bytes) = unsafe { (upcalls(context), bytes.as_slice()) };
+    let outcome = upcalls.arrive(from, header, bytes);
+    upcalls.note(outcome);
+    match upcalls.has_enough {
         true => abi::FLOW_ENOUGH,
         false => abi::FLOW_CONTINUE,
     }
@@ -118,49 +121,49 @@ unsafe extern "C" fn deliver(context: *mut (), from: PeerId, header: Header, byt
 
 unsafe extern "C" fn place(context: *mut (), _from: PeerId, _: Header, len: usize) -> *mut u8 {
     // SAFETY: the module passes the sink's context.
-    let ledger = unsafe { ledger(context) };
-    if ledger.place.is_some() {
-        ledger.note(Err(anyhow!("place was called twice without placed")));
-    } else if ledger.places && len <= LONGEST {
-        return ledger.place.insert(vec![0; len]).as_mut_ptr();
+    let upcalls = unsafe { upcalls(context) };
+    if upcalls.place.is_some() {
+        upcalls.note(Err(anyhow!("place was called twice without placed")));
+    } else if upcalls.places && len <= LONGEST {
+        return upcalls.place.insert(vec![0; len]).as_mut_ptr();
     }
     ptr::null_mut()
 }
 
 unsafe extern "C" fn placed(context: *mut (), from: PeerId, header: Header, len: usize) {
     // SAFETY: the module passes the sink's context.
-    let ledger = unsafe { ledger(context) };
-    let outcome = match ledger.place.take() {
-        Some(place) if place.len() == len => ledger.arrive(from, header, &place),
+    let upcalls = unsafe { upcalls(context) };
+    let outcome = match upcalls.place.take() {
+        Some(place) if place.len() == len => upcalls.arrive(from, header, &place),
         _ => Err(anyhow!("placed does not match a call of place")),
     };
-    ledger.has_placed = true;
-    ledger.note(outcome);
+    upcalls.has_placed = true;
+    upcalls.note(outcome);
 }
 
 unsafe extern "C" fn complete(context: *mut (), token: Token, status: Status) {
     // SAFETY: the module passes the sink's context.
-    let ledger = unsafe { ledger(context) };
-    match ledger.pending.remove(&token) {
+    let upcalls = unsafe { upcalls(context) };
+    match upcalls.pending.remove(&token) {
         // A module that still reads the memory will now send wrong bytes.
         Some(mut memory) => std::hint::black_box(&mut memory).fill(0),
-        None => ledger.note(Err(anyhow!(
+        None => upcalls.note(Err(anyhow!(
             "operation {token} completed, but is not pending"
         ))),
     }
     if status != abi::OK {
-        ledger.failed_operations += 1;
-        if !ledger.tolerant {
-            ledger.note(Err(anyhow!("operation {token} completed as failed")));
+        upcalls.failed_operations += 1;
+        if !upcalls.expects_failures {
+            upcalls.note(Err(anyhow!("operation {token} completed as failed")));
         }
     }
 }
 
 unsafe extern "C" fn failed(context: *mut (), _peer: PeerId, error: *const ErrorInfo) {
     // SAFETY: the module passes the sink's context and lends the error.
-    let (ledger, text) = unsafe { (ledger(context), (*error).text.to_text()) };
-    if !ledger.tolerant {
-        ledger.note(Err(anyhow!(
+    let (upcalls, text) = unsafe { (upcalls(context), (*error).text.to_text()) };
+    if !upcalls.expects_failures {
+        upcalls.note(Err(anyhow!(
             "a healthy peer was reported as failed: {text}"
         )));
     }

@@ -1,20 +1,17 @@
 //! Checks a transport plugin against the rules of the plugin ABI.
 //!
-//! The kit plays the host through the raw tables, so it treats C and Rust plugins alike. Each rule
+//! [`check_plugin`] loads the file as the runtime does, through `trunkline-plugin-host`. Each rule
 //! is checked in a fresh pair of processes, so a crash or a hang is one more broken rule. A
 //! transport that only reaches its own process is checked against itself.
 
 mod checks;
 mod frames;
-mod host;
-mod module;
-mod node;
-mod plugin;
-mod stage;
+mod rank;
+mod runner;
 
 use checks::{CHECKS, Check};
 use mca_params::Registry;
-use stage::{Cast, Stage};
+use runner::{Ranks, Runner};
 use std::fmt;
 use std::path::Path;
 
@@ -79,15 +76,15 @@ pub fn check_plugin(
         report(&finding);
         Ok(())
     };
-    let stage = Stage { file, parameters };
-    let (cast, modules) = match survey(&stage) {
+    let runner = Runner { file, parameters };
+    let (ranks, modules) = match survey(&runner) {
         Ok(found) => found,
         Err(cause) => return record("", &checks::TABLES, Verdict::Failed(cause)),
     };
     record("", &checks::TABLES, Verdict::Passed)?;
     for (index, module) in modules {
         for check in CHECKS {
-            let verdict = match stage.perform(cast, index, check) {
+            let verdict = match runner.run(ranks, index, check) {
                 Ok(reason) if reason.is_empty() => Verdict::Passed,
                 Ok(reason) => Verdict::Skipped(reason),
                 Err(cause) => Verdict::Failed(cause),
@@ -99,18 +96,18 @@ pub fn check_plugin(
 }
 
 /// Finds whom the plugin reaches, and the indexes and names of the modules that do.
-fn survey(stage: &Stage<'_>) -> Result<(Cast, Vec<(usize, String)>), String> {
+fn survey(runner: &Runner<'_>) -> Result<(Ranks, Vec<(usize, String)>), String> {
     let mut refusals = Vec::new();
-    for cast in [Cast::Pair, Cast::Alone] {
+    for ranks in [Ranks::Two, Ranks::One] {
         let mut modules = Vec::new();
-        for (index, line) in stage.perform(cast, 0, &checks::TABLES)?.lines().enumerate() {
+        for (index, line) in runner.run(ranks, 0, &checks::TABLES)?.lines().enumerate() {
             match line.strip_prefix(checks::REACHES) {
                 Some(name) => modules.push((index, name.to_owned())),
                 None => refusals.push(line.to_owned()),
             }
         }
         if !modules.is_empty() {
-            return Ok((cast, modules));
+            return Ok((ranks, modules));
         }
     }
     refusals.dedup();

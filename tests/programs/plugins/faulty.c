@@ -1,14 +1,17 @@
-/* The example transport in C, with the fault that the variable FAULT names. */
+/* The example transport in C, with the fault that the variable FAULT or the parameter fault names. */
 #define trunkline_plugin sound_plugin
 #include "../../../examples/plugins/pipe/pipe.c"
 #undef trunkline_plugin
 
+#include <poll.h>
+
 static const TlOfferTable *real_offers;
+static char parameter[32];
 
 static bool has(const char *fault)
 {
     const char *chosen = getenv("FAULT");
-    return chosen && strcmp(chosen, fault) == 0;
+    return strcmp(chosen ? chosen : parameter, fault) == 0;
 }
 
 static TlStatus faulty_send(void *state, TlEndpoint endpoint, TlHeader header, TlBytes payload,
@@ -39,20 +42,46 @@ static TlStatus faulty_arm(void *state, TlWaitInfo *wait)
     return has("restless") ? TL_AGAIN : TL_OK;
 }
 
-static TlStatus send_without_filling(void *state, TlEndpoint endpoint, TlHeader header,
-                                     const TlFiller *filler, uint32_t flags)
+static TlStatus faulty_packing(void *state, TlEndpoint endpoint, TlHeader header,
+                               const TlFiller *filler, uint32_t flags)
 {
-    static const uint8_t zeroes[MAX_PAYLOAD];
-    return send_inline(state, endpoint, header, (TlBytes){zeroes, filler->len}, flags);
+    uint8_t packed[MAX_PAYLOAD] = {0};
+    /* A frame may be filled only if it is taken, so first see that the pipe has room. */
+    struct pollfd room = {.fd = (int)endpoint, .events = POLLOUT};
+    if (poll(&room, 1, 0) != 1) {
+        ((Pipe *)state)->was_refused = true;
+        return TL_AGAIN;
+    }
+    if (!has("mispacks"))
+        filler->fill(filler->context, packed);
+    return send_inline(state, endpoint, header, (TlBytes){packed, filler->len}, flags);
+}
+
+static uint32_t later_entry(void)
+{
+    return 42;
 }
 
 static const void *faulty_extension(void *state, uint32_t id)
 {
     (void)state;
-    static const TlPackingTable packing = {sizeof packing, send_without_filling};
+    /* The packing table of the first release, followed by an entry that a later one might add. */
+    static struct {
+        uint32_t size;
+        __typeof__(faulty_packing) *send_packed;
+        uint32_t (*later)(void);
+    } packing = {0, faulty_packing, later_entry};
     if (has("older"))
         abort();
-    return has("mispacks") && id == TL_EXTENSION_PACKING ? &packing : NULL;
+    if (has("cut_extension"))
+        packing.size = 12;
+    else if (has("mispacks") || has("first_extension"))
+        packing.size = 16;
+    else if (has("newer"))
+        packing.size = sizeof packing;
+    else
+        return NULL;
+    return id == TL_EXTENSION_PACKING ? &packing : NULL;
 }
 
 static void offer_faulty(void *context, const TlModuleTable *sound)
@@ -66,11 +95,26 @@ static void offer_faulty(void *context, const TlModuleTable *sound)
     /* No fault: a table that ends after its required entries. What follows must not be used. */
     if (has("older"))
         module.size = offsetof(TlModuleTable, close);
-    real_offers->offer(context, &module);
+    if (has("cut_module"))
+        module.size = offsetof(TlModuleTable, figures);
+    if (has("narrow"))
+        module.figures.max_inline = 255;
+    /* No fault: a table with entries that this release does not know. */
+    struct {
+        TlModuleTable known;
+        uint32_t (*later)(void);
+    } longer = {module, later_entry};
+    if (has("newer"))
+        longer.known.size = sizeof longer;
+    real_offers->offer(context, &longer.known);
 }
 
 static TlStatus faulty_open(const TlHostTable *host, void **state)
 {
+    TlParam fault = {.name = TL_TEXT("fault"), .kind = TL_PARAM_TEXT, .help = TL_TEXT("The fault")};
+    if (host->param(host->context, &fault) != TL_OK)
+        return TL_FAILED;
+    snprintf(parameter, sizeof parameter, "%.*s", (int)fault.text.len, fault.text.data);
     if (has("open"))
         return fail(host, TL_SCOPE_OPERATION, "the driver is too old", 0);
     return open_component(host, state);
@@ -80,6 +124,8 @@ static TlStatus faulty_query(void *state, const TlProcess *process, const TlOffe
 {
     if (has("query"))
         return fail(((Pipe *)state)->host, TL_SCOPE_OPERATION, "the device is on fire", 0);
+    if (has("status"))
+        return 7;
     real_offers = offers;
     TlOfferTable intercepted = {sizeof intercepted, offers->context, offer_faulty};
     return query(state, process, &intercepted);
@@ -103,5 +149,11 @@ const TlComponentTable *trunkline_plugin(const TlHostTable *host)
         component.size = offsetof(TlComponentTable, close);
         component.close = never_called;
     }
-    return &component;
+    if (has("cut_component"))
+        component.size = offsetof(TlComponentTable, name);
+    if (has("misnamed"))
+        component.name = TL_TEXT("tube");
+    if (has("no_query"))
+        component.query = NULL;
+    return has("no_table") ? NULL : &component;
 }

@@ -26,9 +26,6 @@ fn our_transports_pass_with_their_capabilities() {
 fn a_broken_plugin_fails_with_the_rule() {
     let plugin = faulty_plugin();
     for (fault, check, cause) in [
-        ("version", "tables", "version 99"),
-        ("incomplete", "tables", "lacks progress"),
-        ("query", "tables", "on fire"),
         ("crashes", "sizes", "SIGABRT"),
         ("drops", "sizes", "frame 101 arrived when frame 100 was due"),
         ("corrupts", "sizes", "byte 7 "),

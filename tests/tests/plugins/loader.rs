@@ -1,4 +1,4 @@
-//! Files that the loader must skip, and old ones that it must not.
+//! Files that a job must skip and `--check-plugin` must refuse, and those that both must accept.
 
 use std::fs;
 use std::process::Command;
@@ -18,6 +18,9 @@ fn assert_skipped_unless_named(plugin: &Plugin, fault: &str, cause: &str) {
         "{outcome}"
     );
 
+    let (_, reason) = outcome.stderr.trim_end().split_once(".so): ").unwrap();
+    check_plugin(&plugin.file(), fault).failure(&[&format!("FAILED   tables: {reason}. Rule:")]);
+
     let named = plugin.job().mca("btl", format!("self,sm,{}", plugin.name));
     named.env("FAULT", fault).run().failure(&[&file, cause]);
 }
@@ -35,10 +38,31 @@ fn a_file_that_is_no_plugin() {
 #[test]
 fn a_wrong_version_or_a_failure() {
     let plugin = faulty_plugin();
-    assert_skipped_unless_named(&plugin, "version", "version 99");
-    assert_skipped_unless_named(&plugin, "open", "the driver is too old");
-    assert_skipped_unless_named(&plugin, "query", "the device is on fire");
-    assert_skipped_unless_named(&plugin, "incomplete", "lacks");
+    for (fault, cause) in [
+        ("no_table", "returned no table"),
+        (
+            "cut_component",
+            "component table has 8 bytes and needs at least 24",
+        ),
+        ("version", "version 99"),
+        ("no_query", "lacks open or query"),
+        ("misnamed", "name the file mca_btl_tube.so"),
+        ("open", "the driver is too old"),
+        ("query", "the device is on fire"),
+        ("status", "returned the status 7"),
+        (
+            "cut_module",
+            "module table has 32 bytes and needs at least 88",
+        ),
+        ("incomplete", "lacks progress"),
+        ("narrow", "max_inline is 255, below 256"),
+        (
+            "cut_extension",
+            "packing table has 12 bytes and needs at least 16",
+        ),
+    ] {
+        assert_skipped_unless_named(&plugin, fault, cause);
+    }
 }
 
 #[test]
@@ -50,13 +74,13 @@ fn a_wrong_layout_or_a_panic() {
 }
 
 #[test]
-fn older_and_shorter_tables_keep_working() {
+fn shorter_and_longer_tables_keep_working() {
     let plugin = faulty_plugin();
-    assert_runs_over(
-        plugin.job().env("FAULT", "older").mca("btl", "self,pipe"),
-        "pipe",
-    );
-    check_plugin(&plugin.file(), "older").quiet_success();
+    for release in ["older", "newer"] {
+        let job = plugin.job().env("FAULT", release);
+        assert_runs_over(job.mca("btl", "self,pipe"), "pipe");
+        check_plugin(&plugin.file(), release).quiet_success();
+    }
 }
 
 #[test]

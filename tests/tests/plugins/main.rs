@@ -2,6 +2,7 @@
 
 mod conformance;
 mod examples;
+mod growth;
 mod loader;
 
 use std::path::Path;

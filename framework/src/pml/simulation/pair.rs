@@ -2,12 +2,13 @@
 
 use super::network::{RailSpec, Shared, Simulated};
 use crate::bml::{Card, Transports};
-use crate::loader::{Component, Origin};
 use crate::pml::{Envelope, Ob1, Pattern, RequestId, Settings, Status, Surroundings};
+use crate::runtime::ProcessServices;
 use crate::{Error, Peer};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use trunkline_datatype::Buffer;
+use trunkline_plugin_host::{Component, Origin};
 use trunkline_plugin_sdk::Process;
 use trunkline_plugin_sdk::export::linked_entry;
 
@@ -94,8 +95,9 @@ impl Pair {
         }));
         let ranks = [0, 1].map(|rank| {
             let origin = Origin::Linked(linked_entry::<Simulated>);
-            let component = Component::open("btl", "sim", &origin, 0, true).unwrap();
+            let component = Component::open("btl", &origin, Arc::new(ProcessServices), 0).unwrap();
             let modules = component.query(&process(rank), 0).unwrap().unwrap();
+            let modules = modules.leak().iter().collect();
             let mut pml = Ob1::new(
                 rank.into(),
                 2,

@@ -1,15 +1,15 @@
-//! Frames arrive whole, once and in order.
+//! Checks that frames arrive whole, once and in order.
 
-use super::{PASSED, Remark, skipped};
+use super::remark::{PASSED, Remark, skipped};
 use crate::frames::LONGEST;
-use crate::node::{Node, Way};
+use crate::rank::{Rank, SendCall};
 use anyhow::{Result, ensure};
 use std::thread;
 use std::time::Duration;
 use trunkline_plugin_sdk::abi::{self, PackingTable};
 
-pub(super) const PLAIN: Way = Way::Inline(0);
-const HELD: Way = Way::Inline(abi::SEND_MORE);
+pub(super) const PLAIN: SendCall = SendCall::Inline(0);
+const HELD: SendCall = SendCall::Inline(abi::SEND_MORE);
 
 pub(super) fn capped(limit: u64) -> usize {
     limit.min(LONGEST as u64) as usize
@@ -26,32 +26,32 @@ fn sizes_up_to(limit: u64) -> impl Iterator<Item = usize> {
     (sizes.filter(move |&size| size < limit)).chain([limit - 1, limit])
 }
 
-fn send_all_sizes(node: &mut Node, way: Way, limit: u64) -> Result<()> {
-    sizes_up_to(limit).try_for_each(|size| node.send(way, size))?;
-    node.settle()
+fn send_all_sizes(rank: &mut Rank, entry: SendCall, limit: u64) -> Result<()> {
+    sizes_up_to(limit).try_for_each(|size| rank.send(entry, size))?;
+    rank.drain()
 }
 
 /// Adds the peer and sends a frame each way.
-pub(super) fn connect(node: &mut Node) -> Result<()> {
-    node.add_peer()?;
-    node.send(PLAIN, 8)?;
-    node.settle()
+pub(super) fn connect(rank: &mut Rank) -> Result<()> {
+    rank.add_peer()?;
+    rank.send(PLAIN, 8)?;
+    rank.drain()
 }
 
-pub(super) fn sizes(node: &mut Node) -> Remark {
-    node.add_peer()?;
-    send_all_sizes(node, PLAIN, node.link.figures.max_inline)?;
+pub(super) fn sizes(rank: &mut Rank) -> Remark {
+    rank.add_peer()?;
+    send_all_sizes(rank, PLAIN, rank.added.figures.max_inline)?;
     PASSED
 }
 
-pub(super) fn order(node: &mut Node) -> Remark {
-    node.add_peer()?;
-    let figures = node.link.figures;
-    let lends = node.module().table.send.is_some();
-    let mut random = fastrand::Rng::with_seed(node.role.rank as u64);
+pub(super) fn order(rank: &mut Rank) -> Remark {
+    rank.add_peer()?;
+    let figures = rank.added.figures;
+    let lends = rank.module().lends();
+    let mut random = fastrand::Rng::with_seed(rank.setup.number as u64);
     for _ in 0..3000 {
-        let (way, limit) = match random.u8(..8) {
-            0 if lends => (Way::Lent, figures.max_send.min(128 << 10)),
+        let (entry, limit) = match random.u8(..8) {
+            0 if lends => (SendCall::Lent, figures.max_send.min(128 << 10)),
             0..4 => (PLAIN, figures.max_inline),
             _ => (HELD, figures.max_inline),
         };
@@ -60,118 +60,116 @@ pub(super) fn order(node: &mut Node) -> Remark {
         } else {
             limit.min(100)
         };
-        node.ledger.sated = random.bool();
-        node.ledger.places = random.bool();
-        node.send(way, random.usize(..=capped(limit)))?;
+        rank.upcalls.has_enough = random.bool();
+        rank.upcalls.places = random.bool();
+        rank.send(entry, random.usize(..=capped(limit)))?;
     }
-    node.settle()?;
+    rank.drain()?;
     PASSED
 }
 
-pub(super) fn connect_race(node: &mut Node) -> Remark {
-    if node.is_alone() {
+pub(super) fn connect_race(rank: &mut Rank) -> Remark {
+    if rank.is_alone() {
         return skipped("the module reaches only its own process");
     }
-    node.add_peer()?;
-    node.swap(&[])?;
+    rank.add_peer()?;
+    rank.exchange(&[])?;
     // Both begin before either answers, and then one gets a head start of some steps.
-    node.try_send(PLAIN, 8)?;
-    node.swap(&[])?;
-    let mut random = fastrand::Rng::with_seed(node.role.seed ^ node.role.rank as u64);
+    rank.try_send(PLAIN, 8)?;
+    rank.exchange(&[])?;
+    let mut random = fastrand::Rng::with_seed(rank.setup.seed ^ rank.setup.number as u64);
     for _ in 0..random.u8(..16) {
-        node.progress()?;
+        rank.progress()?;
         thread::sleep(Duration::from_micros(random.u64(..200)));
     }
-    (0..20).try_for_each(|size| node.send(PLAIN, size))?;
-    node.settle()?;
+    (0..20).try_for_each(|size| rank.send(PLAIN, size))?;
+    rank.drain()?;
     // A losing connection may end only now.
-    node.linger(Duration::from_millis(5))?;
+    rank.progress_for(Duration::from_millis(5))?;
     PASSED
 }
 
-pub(super) fn unknown_sender(node: &mut Node) -> Remark {
-    if node.is_alone() {
+pub(super) fn unknown_sender(rank: &mut Rank) -> Remark {
+    if rank.is_alone() {
         return skipped("the module reaches only its own process");
     }
-    if node.leads() {
-        node.add_peer()?;
+    if rank.is_first() {
+        rank.add_peer()?;
     } else {
-        node.receive(1)?;
-        node.add_peer()?;
+        rank.receive(1)?;
+        rank.add_peer()?;
     }
-    node.send(PLAIN, 8)?;
-    node.settle()?;
+    rank.send(PLAIN, 8)?;
+    rank.drain()?;
     PASSED
 }
 
-pub(super) fn flush(node: &mut Node) -> Remark {
-    connect(node)?;
-    if node.leads() {
-        (0..3).try_for_each(|size| node.send(HELD, size))?;
-        node.flush();
+pub(super) fn flush(rank: &mut Rank) -> Remark {
+    connect(rank)?;
+    if rank.is_first() {
+        (0..3).try_for_each(|size| rank.send(HELD, size))?;
+        rank.module().flush();
     }
     // The sender makes no progress until the frames have arrived.
-    if !node.leads() || node.is_alone() {
-        node.receive(4)?;
+    if !rank.is_first() || rank.is_alone() {
+        rank.receive(4)?;
     }
-    node.swap(&[])?;
+    rank.exchange(&[])?;
     // Nor does it flush this time, as when the program computes.
-    if node.leads() {
-        node.send(HELD, 8)?;
+    if rank.is_first() {
+        rank.send(HELD, 8)?;
     }
-    if !node.leads() || node.is_alone() {
-        node.receive(5)?;
+    if !rank.is_first() || rank.is_alone() {
+        rank.receive(5)?;
     }
-    node.swap(&[])?;
+    rank.exchange(&[])?;
     PASSED
 }
 
-pub(super) fn lending(node: &mut Node) -> Remark {
-    let table = node.module().table;
+pub(super) fn lending(rank: &mut Rank) -> Remark {
+    let table = *rank.module().table();
     if table.send.is_none() {
         return skipped("the module has no send");
     }
-    node.add_peer()?;
+    ensure!(
+        table.figures.max_send != 0,
+        "the module has send, but its max_send is 0"
+    );
+    rank.add_peer()?;
     for places in [false, true] {
-        node.ledger.places = places;
-        send_all_sizes(node, Way::Lent, node.link.figures.max_send)?;
+        rank.upcalls.places = places;
+        send_all_sizes(rank, SendCall::Lent, rank.added.figures.max_send)?;
     }
-    let unfenced = node.ledger.has_placed && table.fence.is_none() && !node.is_alone();
+    let unfenced = rank.upcalls.has_placed && table.fence.is_none() && !rank.is_alone();
     ensure!(!unfenced, "the module uses place, but has no fence");
     PASSED
 }
 
-pub(super) fn packing(node: &mut Node) -> Remark {
-    // SAFETY: this is the table of this extension.
-    let table = unsafe {
-        node.module()
-            .extension::<PackingTable>(abi::EXTENSION_PACKING)
-    }?;
-    let Some(table) = table else {
+pub(super) fn packing(rank: &mut Rank) -> Remark {
+    if rank.module().extension::<PackingTable>()?.is_none() {
         return skipped("not declared");
-    };
-    node.add_peer()?;
-    send_all_sizes(node, Way::Packed(table), node.link.figures.max_inline)?;
+    }
+    rank.add_peer()?;
+    send_all_sizes(rank, SendCall::Packed, rank.added.figures.max_inline)?;
     PASSED
 }
 
-pub(super) fn reconnect(node: &mut Node) -> Remark {
-    let table = node.module().table;
-    if table.flags & abi::MODULE_CAN_FAIL == 0 || table.fence.is_none() {
+pub(super) fn reconnect(rank: &mut Rank) -> Remark {
+    if !rank.module().can_fail() || rank.module().table().fence.is_none() {
         return skipped("the module cannot fail, or has no fence");
     }
-    connect(node)?;
-    node.ledger.tolerant = true;
-    node.swap(&[])?;
-    node.module().tell_about(table.fence, node.link);
-    node.swap(&[])?;
-    node.linger(Duration::from_millis(100))?;
-    node.ledger.tolerant = false;
-    node.swap(&[])?;
-    (0..20).try_for_each(|size| node.send(PLAIN, size))?;
-    node.settle()?;
-    node.swap(&[])?;
-    node.ledger.tolerant = true;
-    node.module().tell_about(table.remove_peer, node.link);
+    connect(rank)?;
+    rank.upcalls.expects_failures = true;
+    rank.exchange(&[])?;
+    rank.module().fence(rank.added.endpoint);
+    rank.exchange(&[])?;
+    rank.progress_for(Duration::from_millis(100))?;
+    rank.upcalls.expects_failures = false;
+    rank.exchange(&[])?;
+    (0..20).try_for_each(|size| rank.send(PLAIN, size))?;
+    rank.drain()?;
+    rank.exchange(&[])?;
+    rank.upcalls.expects_failures = true;
+    rank.module().remove_peer(rank.added.endpoint);
     PASSED
 }

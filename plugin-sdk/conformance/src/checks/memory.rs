@@ -1,13 +1,14 @@
-//! The capabilities that reach into a peer's memory.
+//! Checks the extensions that reach into a peer's memory: RDMA and shared regions.
 
 use super::delivery::connect;
-use super::{PASSED, Remark, skipped};
-use crate::node::Node;
-use crate::{frames, host};
+use super::remark::{PASSED, Remark, skipped};
+use crate::frames;
+use crate::rank::Rank;
 use anyhow::{Context, Result, ensure};
 use std::time::Duration;
-use std::{ptr, slice, thread};
-use trunkline_plugin_sdk::abi::{self, RdmaTable, Region, RegionTable, WithdrawalTable};
+use std::{slice, thread};
+use trunkline_plugin_host::{Module, Outcome};
+use trunkline_plugin_sdk::abi::{self, Region};
 use trunkline_plugin_sdk::{Registration, Transfer};
 
 const AREA_LEN: usize = (1 << 20) + 64;
@@ -17,31 +18,22 @@ const OFFSET: usize = 3;
 /// Registered memory. Peers write it, so it is reached only through its pointer, and never freed.
 struct Area {
     base: *mut u8,
-    table: RdmaTable,
-    state: *mut (),
+    module: &'static Module,
     registration: Registration,
 }
 
 impl Area {
-    fn new(node: &Node, module: usize, base: *mut u8) -> Result<Self> {
-        let module = &node.modules[module];
-        // SAFETY: this is the table of this extension.
-        let table = unsafe { module.extension::<RdmaTable>(abi::EXTENSION_RDMA) }?;
-        let table = table.context("the module at the other end lacks the extension")?;
-        let (state, mut registration) = (module.table.state, Registration::default());
-        let (kind, access) = (abi::MEMORY_HOST, abi::ACCESS_WRITE);
-        // SAFETY: the module gets its own state, and memory that is never freed.
-        match unsafe {
-            (table.register_memory)(state, base, AREA_LEN, kind, access, &mut registration)
-        } {
-            abi::OK => Ok(Self {
-                base,
-                table,
-                state,
-                registration,
-            }),
-            status => Err(host::unexpected("register_memory", status)),
-        }
+    fn new(module: &'static Module) -> Result<Self> {
+        let base = vec![0; AREA_LEN].leak().as_mut_ptr();
+        // SAFETY: the memory is never freed.
+        let registration = unsafe { module.try_register(base, AREA_LEN, abi::ACCESS_WRITE) }
+            .context("the module at the other end lacks the extension")?
+            .context("register_memory failed")?;
+        Ok(Self {
+            base,
+            module,
+            registration,
+        })
     }
 
     fn bytes(&mut self) -> &mut [u8] {
@@ -63,35 +55,33 @@ impl Area {
 
 impl Drop for Area {
     fn drop(&mut self) {
-        // SAFETY: the module gets its own state and handle.
-        unsafe { (self.table.deregister_memory)(self.state, self.registration.handle) }
+        self.module.deregister(self.registration);
     }
 }
 
-pub(super) fn rdma(node: &mut Node) -> Remark {
-    // SAFETY: this is the table of this extension.
-    let Some(table) = unsafe { node.module().extension::<RdmaTable>(abi::EXTENSION_RDMA) }? else {
+pub(super) fn rdma(rank: &mut Rank) -> Remark {
+    let module = rank.module();
+    if !module.has_rdma() {
         return skipped("not declared");
-    };
-    connect(node)?;
-    let memory = || vec![0; AREA_LEN].leak().as_mut_ptr();
-    let mut local = Area::new(node, node.role.module, memory())?;
-    let target_module = node.meet(node.link.remote as u64)? as usize;
-    let mut target = Area::new(node, target_module, memory())?;
-    let remote = node.meet(target.base as u64)? + OFFSET as u64;
-    let remote_key = node.meet(target.registration.key)?;
+    }
+    connect(rank)?;
+    let mut local = Area::new(module)?;
+    let target_module = rank.exchange_polling(rank.added.remote as u64)? as usize;
+    let mut target = Area::new(&rank.modules[target_module])?;
+    let remote = rank.exchange_polling(target.base as u64)? + OFFSET as u64;
+    let remote_key = rank.exchange_polling(target.registration.key)?;
 
     // The host copes with failed transfers, which a container's rules can cause.
-    node.ledger.tolerant = true;
+    rank.upcalls.expects_failures = true;
     for len in [1, 4095, 65_537, AREA_LEN - 2 * OFFSET] {
-        for (call, entry) in [("get", table.get), ("put", table.put)] {
+        for call in ["get", "put"] {
             let transfer = Transfer {
                 local: local.base.wrapping_add(OFFSET),
                 local_handle: local.registration.handle,
                 remote,
                 remote_key,
                 len,
-                token: node.new_token(),
+                token: rank.new_token(),
             };
             let (source, destination) = match call {
                 "get" => (&mut target, &mut local),
@@ -99,20 +89,24 @@ pub(super) fn rdma(node: &mut Node) -> Remark {
             };
             source.bytes().copy_from_slice(frames::payload(0, AREA_LEN));
             destination.bytes().fill(0);
-            node.meet(0)?;
-            let mut status = abi::AGAIN;
-            node.wait(call, |node| {
+            rank.barrier()?;
+            let mut outcome = Outcome::Again;
+            rank.wait(call, |rank| {
                 // SAFETY: both ranges stay registered until the peers meet again.
-                status = unsafe { entry(node.module().table.state, node.link.endpoint, &transfer) };
-                Ok(status != abi::AGAIN)
+                outcome = unsafe { module.transfer(rank.added.endpoint, &transfer, call == "put") };
+                Ok(!matches!(outcome, Outcome::Again))
             })?;
-            if status == abi::PENDING {
-                node.ledger.pending.insert(transfer.token, Vec::new());
-                node.wait("a completion", |node| Ok(node.ledger.pending.is_empty()))?;
+            if let Outcome::Pending = outcome {
+                rank.upcalls.pending.insert(transfer.token, Vec::new());
+                rank.wait("a completion", |rank| Ok(rank.upcalls.pending.is_empty()))?;
             }
-            let failed = status == abi::FAILED || node.ledger.failed_operations != 0;
-            if node.meet(failed.into())? != 0 || failed {
-                let reason = host::take_error().unwrap_or_else(|| "no reason given".into());
+            let failed =
+                matches!(outcome, Outcome::Failed(_)) || rank.upcalls.failed_operations != 0;
+            if rank.exchange_polling(failed.into())? != 0 || failed {
+                let reason = match outcome {
+                    Outcome::Failed(reason) => reason,
+                    _ => module.take_error(),
+                };
                 return skipped(format!("{call} does not work here: {reason}"));
             }
             destination.verify(call, len)?;
@@ -121,79 +115,55 @@ pub(super) fn rdma(node: &mut Node) -> Remark {
     PASSED
 }
 
-pub(super) fn regions(node: &mut Node) -> Remark {
-    // SAFETY: this is the table of this extension.
-    let table = unsafe {
-        node.module()
-            .extension::<RegionTable>(abi::EXTENSION_REGIONS)
-    }?;
-    let Some(table) = table else {
+pub(super) fn regions(rank: &mut Rank) -> Remark {
+    let module = rank.module();
+    if !module.has_regions() {
         return skipped("not declared");
-    };
-    connect(node)?;
-    let (state, endpoint, len) = (node.module().table.state, node.link.endpoint, 100_000);
-    let unmapped = |key| Region {
-        base: ptr::null_mut(),
-        len,
-        key,
-    };
-    let succeeded = |call, status| match status {
-        abi::OK => Ok(()),
-        _ => Err(host::unexpected(call, status)),
-    };
+    }
+    connect(rank)?;
+    let (endpoint, len) = (rank.added.endpoint, 100_000);
     // SAFETY: a region is mapped until it is released, and the peers take turns at it.
     let bytes = |region: Region| unsafe { slice::from_raw_parts_mut(region.base, len) };
 
-    let mut own = unmapped(0);
-    // SAFETY: the module gets its own state and a writable region.
-    succeeded("create", unsafe { (table.create)(state, &mut own) })?;
+    let own = module.map_region(len, None).context("create failed")?;
+    let own = own.context("create returned AGAIN, which it may not")?;
     ensure!(
         own.base.addr().is_multiple_of(4096),
         "a region is not aligned to a page"
     );
     ensure!(bytes(own) == vec![0; len], "a new region is not zeroed");
-    let mut theirs = unmapped(node.meet(own.key)?);
-    node.wait("attach", |_| {
-        // SAFETY: as for `create`, and the peer still holds its region.
-        match unsafe { (table.attach)(state, endpoint, &mut theirs) } {
-            abi::AGAIN => Ok(false),
-            status => succeeded("attach", status).map(|()| true),
-        }
+    let owner = Some((endpoint, rank.exchange_polling(own.key)?));
+    let mut theirs = None;
+    rank.wait("attach", |_| {
+        theirs = module.map_region(len, owner).context("attach failed")?;
+        Ok(theirs.is_some())
     })?;
-    node.meet(0)?;
-    // SAFETY: this is the table of this extension, and it gets the module's own state and regions.
-    unsafe {
-        let module = node.module();
-        if let Some(table) = module.extension::<WithdrawalTable>(abi::EXTENSION_WITHDRAWAL)? {
-            (table.withdraw)(state, &own);
-            (table.withdraw)(state, &theirs);
-        }
-    }
+    let theirs = theirs.context("attach gave no region")?;
+    rank.barrier()?;
+    module.withdraw_region(&own);
+    module.withdraw_region(&theirs);
     bytes(theirs).copy_from_slice(frames::payload(0, len));
-    node.meet(0)?;
+    rank.barrier()?;
     ensure!(
         bytes(own) == frames::payload(0, len),
         "the peer's stores did not show"
     );
 
-    if !node.is_alone() {
-        node.linger(Duration::from_millis(20))?;
-        node.swap(&[])?;
-        if node.leads() {
+    if !rank.is_alone() {
+        rank.progress_for(Duration::from_millis(20))?;
+        rank.exchange(&[])?;
+        if rank.is_first() {
             // A wake counts only once the peer is armed, and nothing says when that is.
-            while !node.partner_has_spoken()? {
-                // SAFETY: the module gets its own state and endpoint.
-                unsafe { (table.wake)(state, endpoint) };
+            while !rank.peer_has_written()? {
+                module.wake(endpoint);
                 thread::sleep(Duration::from_millis(5));
             }
         } else {
-            ensure!(!node.sleep(5000)?, "wake did not end the peer's sleep");
+            ensure!(!rank.sleep(5000)?, "wake did not end the peer's sleep");
         }
-        node.swap(&[])?;
+        rank.exchange(&[])?;
     }
-    for region in [theirs, own] {
-        // SAFETY: the module gets its own state and regions, which are not used again.
-        unsafe { (table.release)(state, &region) };
-    }
+    module.release_region(&theirs);
+    module.release_region(&own);
     PASSED
 }

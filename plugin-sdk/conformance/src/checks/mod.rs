@@ -1,30 +1,22 @@
-//! The rules. Both processes run the same function.
+//! The list of rules, each with the function that checks it. Both processes run that function.
 
 mod delivery;
 mod memory;
+mod remark;
 mod waiting;
 
-use crate::node::Node;
-use anyhow::Result;
-
-/// Empty if the plugin passed, and otherwise why the rule does not apply.
-type Remark = Result<String>;
-
-const PASSED: Remark = Ok(String::new());
-
-fn skipped(reason: impl Into<String>) -> Remark {
-    Ok(reason.into())
-}
+use crate::rank::Rank;
+use remark::Remark;
 
 pub(crate) struct Check {
     pub name: &'static str,
     pub rule: &'static str,
     /// How often to run it, each time in new processes.
     pub runs: u32,
-    pub run: fn(&mut Node) -> Remark,
+    pub run: fn(&mut Rank) -> Remark,
 }
 
-const fn check(name: &'static str, run: fn(&mut Node) -> Remark, rule: &'static str) -> Check {
+const fn check(name: &'static str, run: fn(&mut Rank) -> Remark, rule: &'static str) -> Check {
     Check {
         name,
         rule,
@@ -43,8 +35,8 @@ pub(crate) const TABLES: Check = check(
     "a plugin has this ABI's tables with their required entries, and offers a usable module",
 );
 
-fn tables(node: &mut Node) -> Remark {
-    let answers = node.offer_peer()?.into_iter().zip(&node.modules);
+fn tables(rank: &mut Rank) -> Remark {
+    let answers = rank.offer_peer()?.into_iter().zip(rank.modules);
     let lines = answers.map(|(answer, module)| match answer {
         Ok(_) => format!("{REACHES}{}\n", module.name),
         Err(reason) => format!("{}\n", reason.replace('\n', " ")),

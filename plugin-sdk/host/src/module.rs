@@ -1,52 +1,77 @@
-//! Calls into one module.
+//! Calls into one module, which is one usable instance of a transport.
 //!
-//! Only the engine holds modules, so its lock keeps the ABI's promise that calls never overlap.
+//! The host publishes the module's [`address`](Module::address), makes an endpoint for each peer
+//! with [`add_peer`](Module::add_peer), and then sends frames and calls
+//! [`progress`](Module::progress) until it closes the module. An optional entry that the plugin
+//! lacks does nothing or fails, so that callers need not look at the tables.
+//!
 //! Each `unsafe` call below passes the module its own state and arguments that outlive the call.
 
-use super::figures::{LEAST_INLINE, with_overrides};
-use super::host::HostSide;
-use super::payload::{Payload, fill};
-use super::read_table;
+use crate::context::Context;
+use crate::tables::{self, Extension};
 use std::cell::Cell;
-use std::ptr;
+use std::{ptr, slice};
 use trunkline_plugin_sdk::abi::{self, Bytes, Filler, ModuleTable, PeerTable, Region, Status};
 use trunkline_plugin_sdk::abi::{PackingTable, RdmaTable, RegionTable, SinkTable, WaitInfo};
 use trunkline_plugin_sdk::{
     Endpoint, Error, Figures, Header, Process, Registration, Result, Scope, Token, Transfer,
 };
 
+/// The least `max_inline` of any module: room for the largest control frame.
+pub const LEAST_INLINE: u64 = 256;
 /// Frames name a module in one byte.
 const MAX_MODULES: usize = 256;
 
 /// What became of an operation.
-pub(crate) enum Outcome {
+pub enum Outcome {
+    /// It is complete.
     Done,
+    /// Nothing happened; try again after `progress`.
     Again,
+    /// A `complete` upcall will end it.
     Pending,
+    /// It failed.
     Failed(Error),
 }
 
-/// A module's answer to a new peer.
-pub(crate) struct Added {
+/// A module's answer to a peer that it reaches.
+#[derive(Clone, Copy, Default)]
+pub struct AddedPeer {
+    /// The module's handle for the peer.
     pub endpoint: Endpoint,
+    /// The index of the peer's address whose keys RDMA transfers use.
     pub remote: usize,
+    /// The module's figures for this peer.
     pub figures: Figures,
 }
 
-/// One usable instance of a transport.
-pub(crate) struct Module {
+/// A frame's payload that may be scattered in memory.
+pub trait Pack {
+    /// The bytes, if they are in one piece.
+    fn as_contiguous(&self) -> Option<&[u8]>;
+    /// How many bytes there are.
+    fn packed_len(&self) -> usize;
+    /// Writes a scattered payload to `out`, which has its length.
+    fn pack(&self, out: &mut [u8]);
+}
+
+/// One usable instance of a transport. Calls into the modules of one component must not overlap;
+/// the runtime's lock sees to that.
+pub struct Module {
     state: *mut (),
     /// These two are replaced when the module is lost, so that the hot paths need no check.
     send_inline: Cell<unsafe extern "C" fn(*mut (), Endpoint, Header, Bytes, u32) -> Status>,
     progress: Cell<unsafe extern "C" fn(*mut (), *const SinkTable, u32) -> i32>,
     lost: Cell<bool>,
-    /// Whether it had an event since the engine last looked.
+    /// Whether it had an event since the caller last looked.
     pub active: Cell<bool>,
-    /// Its place in this process's card.
+    /// Its place among this process's modules.
     pub index: u8,
+    /// The name of its component.
     pub component: String,
+    /// Its interface or port; empty for a component's only module.
     pub name: String,
-    /// Its figures, with the user's overrides.
+    /// Its figures. Those that the caller changes also beat the module's figures for a peer.
     pub figures: Figures,
     table: ModuleTable,
     packing: Option<PackingTable>,
@@ -54,34 +79,30 @@ pub(crate) struct Module {
     regions: Option<RegionTable>,
     withdrawal: Option<abi::WithdrawalTable>,
     tagged: Option<abi::TaggedTable>,
-    host: &'static HostSide,
+    context: &'static Context,
     closed: Cell<bool>,
 }
 
-// SAFETY: the engine's lock serialises every use, and the ABI lets calls change threads.
+// SAFETY: the caller serialises every use, and the ABI lets calls change threads.
 unsafe impl Sync for Module {}
 
 impl Module {
-    pub(super) fn new(
+    pub(crate) fn new(
         table: ModuleTable,
         component: &str,
         name: String,
         index: usize,
-        host: &'static HostSide,
+        context: &'static Context,
     ) -> Result<Self> {
-        let (Some(send_inline), Some(progress), Some(_), Some(_)) = (
-            table.send_inline,
-            table.progress,
-            table.address,
-            table.add_peer,
-        ) else {
-            return Err(Error::declined(
-                "a module lacks address, add_peer, send_inline or progress",
-            ));
-        };
+        let lacks = |entry| Error::declined(format!("a module lacks {entry}"));
+        table.address.ok_or_else(|| lacks("address"))?;
+        table.add_peer.ok_or_else(|| lacks("add_peer"))?;
+        let send_inline = table.send_inline.ok_or_else(|| lacks("send_inline"))?;
+        let progress = table.progress.ok_or_else(|| lacks("progress"))?;
         if table.figures.max_inline < LEAST_INLINE {
             return Err(Error::declined(format!(
-                "a module's max_inline is below {LEAST_INLINE}"
+                "a module's max_inline is {}, below {LEAST_INLINE}",
+                table.figures.max_inline
             )));
         }
         let index = u8::try_from(index).map_err(|_| {
@@ -89,8 +110,6 @@ impl Module {
                 "there are over {MAX_MODULES} modules; exclude some interfaces"
             ))
         })?;
-        let figures = with_overrides(&host.prefix, &name, table.figures)
-            .map_err(|cause| Error::new(Scope::Settings, cause.to_string()))?;
         Ok(Self {
             state: table.state,
             send_inline: Cell::new(send_inline),
@@ -100,14 +119,14 @@ impl Module {
             index,
             component: component.to_owned(),
             name,
-            figures,
-            packing: extension(&table, abi::EXTENSION_PACKING),
-            rdma: extension(&table, abi::EXTENSION_RDMA),
-            regions: extension(&table, abi::EXTENSION_REGIONS),
-            withdrawal: extension(&table, abi::EXTENSION_WITHDRAWAL),
-            tagged: extension(&table, abi::EXTENSION_TAGGED),
+            figures: table.figures,
+            packing: extension(&table)?,
+            rdma: extension(&table)?,
+            regions: extension(&table)?,
+            withdrawal: extension(&table)?,
+            tagged: extension(&table)?,
             table,
-            host,
+            context,
             closed: Cell::new(false),
         })
     }
@@ -120,22 +139,41 @@ impl Module {
         format!("{}:{}", self.component, self.name)
     }
 
+    /// The module's table, to see which optional entries it has.
+    pub fn table(&self) -> &ModuleTable {
+        &self.table
+    }
+
+    /// Asks the open module for the table of an extension.
+    pub fn extension<T: Extension>(&self) -> Result<Option<T>> {
+        extension(&self.table)
+    }
+
+    /// Whether a path may break while both processes live.
+    #[inline]
     pub fn can_fail(&self) -> bool {
         self.table.flags & abi::MODULE_CAN_FAIL != 0
     }
 
+    /// Whether [`lend`](Self::lend) works.
+    #[inline]
     pub fn lends(&self) -> bool {
         self.table.send.is_some() && !self.lost.get()
     }
 
+    /// Whether it can read and write a peer's memory.
+    #[inline]
     pub fn has_rdma(&self) -> bool {
         self.rdma.is_some()
     }
 
+    /// Whether its fabric matches messages, as the PML cm needs.
     pub fn has_tagged(&self) -> bool {
         self.tagged.is_some()
     }
 
+    /// Sends a message that the fabric matches.
+    ///
     /// # Safety
     /// The payload must stay readable until the token completes.
     pub unsafe fn send_tagged(
@@ -153,6 +191,8 @@ impl Module {
         self.outcome(status.unwrap_or(abi::FAILED))
     }
 
+    /// Posts a receive to the fabric.
+    ///
     /// # Safety
     /// The receive's memory must stay writable until its token completes.
     pub unsafe fn receive_tagged(&self, receive: &abi::Receive) -> Outcome {
@@ -163,6 +203,7 @@ impl Module {
         self.outcome(status.unwrap_or(abi::FAILED))
     }
 
+    /// Describes the message that a receive would get, and with `claim` reserves it.
     pub fn probe_tagged(&self, label: abi::Label, claim: bool) -> Result<Option<abi::Found>> {
         let mut found = abi::Found::default();
         // SAFETY: the module is open, and the slot is writable.
@@ -176,6 +217,7 @@ impl Module {
         }
     }
 
+    /// Tries to withdraw a posted receive, which completes either way.
     pub fn cancel_tagged(&self, token: Token) {
         if let Some(table) = self.tagged.filter(|_| !self.closed.get()) {
             // SAFETY: the module is open.
@@ -183,12 +225,14 @@ impl Module {
         }
     }
 
+    /// Whether it can share memory with its peers.
     pub fn has_regions(&self) -> bool {
         self.regions.is_some()
     }
 
+    /// What peers need to reach this module.
     pub fn address(&self) -> Vec<u8> {
-        // SAFETY: see the module's note; the bytes are copied before the next call.
+        // SAFETY: see the note at the top; the bytes are copied before the next call.
         let address = self
             .table
             .address
@@ -196,7 +240,8 @@ impl Module {
         address.unwrap_or_default().to_vec()
     }
 
-    pub fn add_peer(&self, process: &Process, addresses: &[Bytes]) -> Result<Added> {
+    /// Makes an endpoint from the addresses of a peer's modules, or says why it is out of reach.
+    pub fn add_peer(&self, process: &Process, addresses: &[Bytes]) -> Result<AddedPeer> {
         let own = self.table.figures;
         let mut peer = PeerTable {
             size: size_of::<PeerTable>() as u32,
@@ -208,7 +253,7 @@ impl Module {
             figures: own,
         };
         let add = self.table.add_peer;
-        // SAFETY: see the module's note.
+        // SAFETY: see the note at the top.
         self.check(add.map_or(abi::FAILED, |add| unsafe { add(self.state, &mut peer) }))?;
         // The user's value beats the module's value for this peer.
         let pick = |field: fn(&Figures) -> u64| match field(&self.figures) {
@@ -224,7 +269,7 @@ impl Module {
             max_send: pick(|figures| figures.max_send),
             rdma_threshold: pick(|figures| figures.rdma_threshold),
         };
-        Ok(Added {
+        Ok(AddedPeer {
             endpoint: peer.endpoint,
             remote: peer.remote,
             figures,
@@ -240,36 +285,41 @@ impl Module {
         payload: Bytes,
         flags: u32,
     ) -> Status {
-        // SAFETY: see the module's note.
+        // SAFETY: see the note at the top.
         unsafe { self.send_inline.get()(self.state, endpoint, header, payload, flags) }
     }
 
     /// Sends a frame by copy. Scattered data goes through `scratch` unless the module can pack.
     #[inline]
-    pub fn send_copy(
+    pub fn send_copy<P: Pack>(
         &self,
         endpoint: Endpoint,
         header: Header,
-        mut payload: Payload<'_>,
+        payload: P,
         flags: u32,
         scratch: &mut Vec<u8>,
     ) -> Outcome {
-        self.outcome(match (payload, &self.packing) {
-            (Payload::Bytes(bytes), _) => {
-                self.send_inline(endpoint, header, Bytes::new(bytes), flags)
+        unsafe extern "C" fn fill<P: Pack>(context: *mut (), out: *mut u8) {
+            // SAFETY: the module passes the filler's context, and room for the filler's length.
+            unsafe {
+                let payload = &*context.cast::<P>();
+                payload.pack(slice::from_raw_parts_mut(out, payload.packed_len()));
             }
-            (Payload::Packed { len, .. }, Some(packing)) if !self.lost.get() => {
+        }
+        self.outcome(match (payload.as_contiguous(), &self.packing) {
+            (Some(bytes), _) => self.send_inline(endpoint, header, Bytes::new(bytes), flags),
+            (None, Some(packing)) if !self.lost.get() => {
                 let filler = Filler {
-                    len,
-                    context: ptr::from_mut(&mut payload).cast(),
-                    fill,
+                    len: payload.packed_len(),
+                    context: ptr::from_ref(&payload).cast_mut().cast(),
+                    fill: fill::<P>,
                 };
-                // SAFETY: see the module's note.
+                // SAFETY: see the note at the top.
                 unsafe { (packing.send_packed)(self.state, endpoint, header, &filler, flags) }
             }
-            (Payload::Packed { .. }, _) => {
-                scratch.clear();
-                payload.append_to(scratch);
+            (None, _) => {
+                scratch.resize(payload.packed_len(), 0);
+                payload.pack(scratch);
                 self.send_inline(endpoint, header, Bytes::new(scratch), flags)
             }
         })
@@ -279,6 +329,7 @@ impl Module {
     ///
     /// # Safety
     /// If the outcome is pending, `payload` must stay readable until `token` completes.
+    #[inline]
     pub unsafe fn lend(
         &self,
         endpoint: Endpoint,
@@ -286,7 +337,7 @@ impl Module {
         payload: &[u8],
         token: Token,
     ) -> Outcome {
-        // SAFETY: see the module's note; the caller keeps the payload.
+        // SAFETY: see the note at the top; the caller keeps the payload.
         let call = |send: unsafe extern "C" fn(_, _, _, _, _) -> _| unsafe {
             send(self.state, endpoint, header, Bytes::new(payload), token)
         };
@@ -299,44 +350,50 @@ impl Module {
     /// The sink's functions must accept its context throughout the call.
     #[inline(always)]
     pub unsafe fn progress(&self, sink: *const SinkTable, flags: u32) -> i32 {
-        // SAFETY: see the module's note; the caller vouches for the sink.
+        // SAFETY: see the note at the top; the caller vouches for the sink.
         unsafe { self.progress.get()(self.state, sink, flags) }
     }
 
-    /// Prepares for sleep; `None` if there is work.
+    /// Prepares for sleep; `None` if there is work, or an error that `progress` will meet too.
     pub fn arm(&self) -> Option<WaitInfo> {
+        self.try_arm().ok().flatten()
+    }
+
+    /// Like [`arm`](Self::arm), but tells an error from work.
+    pub fn try_arm(&self) -> Result<Option<WaitInfo>> {
         let mut wait = WaitInfo {
             fd: -1,
             timeout_ms: -1,
         };
-        if self.lost.get() {
-            return Some(wait);
+        match self.table.arm {
+            _ if self.lost.get() => {}
+            None => wait.timeout_ms = 1,
+            // SAFETY: see the note at the top.
+            Some(arm) => match unsafe { arm(self.state, &mut wait) } {
+                abi::AGAIN => return Ok(None),
+                status => self.check(status)?,
+            },
         }
-        let Some(arm) = self.table.arm else {
-            return Some(WaitInfo {
-                fd: -1,
-                timeout_ms: 1,
-            });
-        };
-        // SAFETY: see the module's note.
-        (unsafe { arm(self.state, &mut wait) } == abi::OK).then_some(wait)
+        Ok(Some(wait))
     }
 
+    /// Follows every [`arm`](Self::arm) that allowed the sleep.
     pub fn disarm(&self) {
-        self.tell(
-            self.table
-                .disarm
-                .filter(|_| self.table.arm.is_some() && !self.lost.get()),
-        );
+        if self.table.arm.is_some() && !self.lost.get() {
+            self.tell(self.table.disarm);
+        }
     }
 
+    /// Sends the frames that were held back under `SEND_MORE`.
+    #[inline]
     pub fn flush(&self) {
         self.tell(self.table.flush);
     }
 
+    /// Drops the connections with a peer, so that nothing more is written to its places.
     pub fn fence(&self, endpoint: Endpoint) {
         if let Some(fence) = self.table.fence {
-            // SAFETY: see the module's note.
+            // SAFETY: see the note at the top.
             unsafe { fence(self.state, endpoint) }
         }
     }
@@ -354,16 +411,17 @@ impl Module {
         self.lost.set(true);
     }
 
+    /// Fences an endpoint and forgets it.
     pub fn remove_peer(&self, endpoint: Endpoint) {
         if let Some(remove) = self.table.remove_peer.filter(|_| !self.lost.get()) {
-            // SAFETY: see the module's note.
+            // SAFETY: see the note at the top.
             unsafe { remove(self.state, endpoint) }
         }
     }
 
     /// Lets it accept peers from other hosts, which may change its address.
     pub fn expose(&self) -> Result<()> {
-        // SAFETY: see the module's note.
+        // SAFETY: see the note at the top.
         let status = self
             .table
             .expose
@@ -372,6 +430,7 @@ impl Module {
         self.check(status.unwrap_or(abi::OK))
     }
 
+    /// Frees the module. Registrations and regions may still be given back, to no effect.
     pub fn close(&self) {
         self.tell(self.table.close);
         self.closed.set(true);
@@ -382,9 +441,23 @@ impl Module {
     /// # Safety
     /// The memory must stay mapped until it is deregistered.
     pub unsafe fn register(&self, base: *mut u8, len: usize, access: u32) -> Option<Registration> {
+        // SAFETY: the caller keeps the memory.
+        unsafe { self.try_register(base, len, access) }?.ok()
+    }
+
+    /// Like [`register`](Self::register), but with the module's error; `None` without RDMA.
+    ///
+    /// # Safety
+    /// The memory must stay mapped until it is deregistered.
+    pub unsafe fn try_register(
+        &self,
+        base: *mut u8,
+        len: usize,
+        access: u32,
+    ) -> Option<Result<Registration>> {
         let register = self.rdma.filter(|_| !self.lost.get())?.register_memory;
         let mut registration = Registration::default();
-        // SAFETY: see the module's note; the caller keeps the memory.
+        // SAFETY: see the note at the top; the caller keeps the memory.
         let status = unsafe {
             register(
                 self.state,
@@ -395,12 +468,13 @@ impl Module {
                 &mut registration,
             )
         };
-        self.check(status).ok().map(|()| registration)
+        Some(self.check(status).map(|()| registration))
     }
 
+    /// Ends a registration.
     pub fn deregister(&self, registration: Registration) {
         if let Some(rdma) = self.rdma.filter(|_| !self.closed.get()) {
-            // SAFETY: see the module's note.
+            // SAFETY: see the note at the top.
             unsafe { (rdma.deregister_memory)(self.state, registration.handle) }
         }
     }
@@ -412,7 +486,7 @@ impl Module {
     pub unsafe fn transfer(&self, endpoint: Endpoint, transfer: &Transfer, put: bool) -> Outcome {
         self.outcome(self.rdma.map_or(abi::FAILED, |rdma| {
             let start = if put { rdma.put } else { rdma.get };
-            // SAFETY: see the module's note; the caller keeps the memory.
+            // SAFETY: see the note at the top; the caller keeps the memory.
             unsafe { start(self.state, endpoint, transfer) }
         }))
     }
@@ -427,7 +501,7 @@ impl Module {
             len,
             key: owner.map_or(0, |(_, key)| key),
         };
-        // SAFETY: see the module's note.
+        // SAFETY: see the note at the top.
         let status = unsafe {
             match owner {
                 Some((endpoint, _)) => (regions.attach)(self.state, endpoint, &mut region),
@@ -441,66 +515,78 @@ impl Module {
         }
     }
 
+    /// Says that no further peer will attach a region.
     pub fn withdraw_region(&self, region: &Region) {
         if let Some(withdrawal) = self.withdrawal.filter(|_| !self.closed.get()) {
-            // SAFETY: see the module's note.
+            // SAFETY: see the note at the top.
             unsafe { (withdrawal.withdraw)(self.state, region) }
         }
     }
 
+    /// Unmaps a region.
     pub fn release_region(&self, region: &Region) {
         if let Some(regions) = self.regions.filter(|_| !self.closed.get()) {
-            // SAFETY: see the module's note.
+            // SAFETY: see the note at the top.
             unsafe { (regions.release)(self.state, region) }
         }
     }
 
+    /// Ends a peer's sleep, after a store to a region.
+    #[inline]
     pub fn wake(&self, endpoint: Endpoint) {
         if let Some(regions) = self.regions {
-            // SAFETY: see the module's note.
+            // SAFETY: see the note at the top.
             unsafe { (regions.wake)(self.state, endpoint) }
         }
     }
 
+    /// What a call's `status` means, with the error if it failed.
     #[inline]
     pub fn outcome(&self, status: Status) -> Outcome {
         match status {
             abi::OK => Outcome::Done,
             abi::AGAIN => Outcome::Again,
             abi::PENDING => Outcome::Pending,
-            _ => Outcome::Failed(self.take_error()),
+            _ => Outcome::Failed(self.failure(status)),
         }
     }
 
+    /// Why the last call failed.
     pub fn take_error(&self) -> Error {
+        self.failure(abi::FAILED)
+    }
+
+    #[cold]
+    fn failure(&self, status: Status) -> Error {
         if self.lost.get() {
             return Error::new(Scope::Rail, "the module has stopped working");
         }
-        self.host.take_error()
+        self.context.failure(status)
     }
 
     fn check(&self, status: Status) -> Result<()> {
         if status == abi::OK {
             Ok(())
         } else {
-            Err(self.take_error())
+            Err(self.failure(status))
         }
     }
 
+    #[inline]
     fn tell(&self, function: Option<unsafe extern "C" fn(*mut ())>) {
         if let Some(function) = function {
-            // SAFETY: see the module's note.
+            // SAFETY: see the note at the top.
             unsafe { function(self.state) }
         }
     }
 }
 
-/// Copies one of a module's extension tables, if it has the whole of it.
-fn extension<T>(table: &ModuleTable, id: u32) -> Option<T> {
-    // SAFETY: the table for `id` is a `T` that starts with its size, and is read only if it is whole.
+/// Copies one of a module's extension tables, if it has it.
+fn extension<T: Extension>(table: &ModuleTable) -> Result<Option<T>> {
+    // SAFETY: see the note at the top; the table for this id is a `T`.
     unsafe {
-        let found = table.extension?(table.state, id).cast::<T>();
-        let whole = !found.is_null() && found.cast::<u32>().read() as usize >= size_of::<T>();
-        whole.then(|| read_table(found))
+        let found = table.extension.map(|find| find(table.state, T::ID));
+        let found = found.filter(|found| !found.is_null());
+        found.map(|found| tables::read(found.cast())).transpose()
     }
 }

@@ -1,7 +1,9 @@
-//! Runs a check in processes of its own.
+//! Runs a check in forked processes, and turns a crash or a hang into a broken rule.
+//!
+//! Each child writes its result to a pipe and then waits to be killed.
 
 use crate::checks::Check;
-use crate::node::Node;
+use crate::rank::{Rank, Setup};
 use anyhow::{Context, Result};
 use mca_params::Registry;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -22,37 +24,27 @@ const CRASH_GRACE: Duration = Duration::from_millis(100);
 
 /// The processes that take part.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Cast {
-    Pair,
+pub(crate) enum Ranks {
+    Two,
     /// One, which is its own peer.
-    Alone,
+    One,
 }
 
-/// A process's place in one run of a check.
-pub(crate) struct Role {
-    pub rank: usize,
-    /// Fresh for each run; the names and the secret derive from it.
-    pub seed: u64,
-    /// The index of the module under test.
-    pub module: usize,
-    /// The line to the other process, if there is one.
-    pub partner: Option<UnixStream>,
-}
-
-pub(crate) struct Stage<'a> {
+/// The plugin to check, and the parameters that it gets.
+pub(crate) struct Runner<'a> {
     pub file: &'a Path,
     pub parameters: &'a Registry,
 }
 
-struct Actor {
+struct Child {
     /// `None` once it is reaped.
     pid: Option<Pid>,
     report: PipeReader,
 }
 
-impl Actor {
+impl Child {
     /// Reads what the process said, or else how it died.
-    fn listen(&mut self) -> Result<String, String> {
+    fn read_report(&mut self) -> Result<String, String> {
         let mut text = String::new();
         let _ = self.report.read_to_string(&mut text);
         match text.split_at_checked(1) {
@@ -68,7 +60,7 @@ impl Actor {
     }
 }
 
-impl Drop for Actor {
+impl Drop for Child {
     fn drop(&mut self) {
         if let Some(pid) = self.pid {
             let _ = kill(pid, Signal::SIGKILL);
@@ -77,9 +69,9 @@ impl Drop for Actor {
     }
 }
 
-/// The position of an actor that has reported or died within `time`.
-fn next_to_speak(actors: &[Actor], time: Duration) -> Option<usize> {
-    let reports = actors.iter().map(|actor| actor.report.as_fd());
+/// The position of a child that has reported or died within `time`.
+fn next_to_report(children: &[Child], time: Duration) -> Option<usize> {
+    let reports = children.iter().map(|child| child.report.as_fd());
     let mut fds: Vec<_> = reports
         .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
         .collect();
@@ -87,66 +79,69 @@ fn next_to_speak(actors: &[Actor], time: Duration) -> Option<usize> {
     fds.iter().position(|fd| fd.any() == Some(true))
 }
 
-impl Stage<'_> {
+impl Runner<'_> {
     /// Returns the check's remark, or how the plugin failed it.
-    pub fn perform(&self, cast: Cast, module: usize, check: &Check) -> Result<String, String> {
+    pub fn run(&self, ranks: Ranks, module: usize, check: &Check) -> Result<String, String> {
         let mut remark = String::new();
         for _ in 0..check.runs {
-            let started = self.start(cast, module, check);
-            let mut actors = started.map_err(|cause| format!("{cause:#}"))?;
-            // They all stay alive until the last has spoken, so that none sees its peer vanish.
+            let started = self.start(ranks, module, check);
+            let mut children = started.map_err(|cause| format!("{cause:#}"))?;
+            // They all stay alive until the last has reported, so that none sees its peer vanish.
             let mut finished = Vec::new();
-            while !actors.is_empty() {
-                let position = next_to_speak(&actors, DEADLINE)
+            while !children.is_empty() {
+                let position = next_to_report(&children, DEADLINE)
                     .ok_or_else(|| format!("a call did not return in {DEADLINE:?}"))?;
-                let mut actor = actors.remove(position);
-                remark = actor.listen().map_err(|complaint| {
-                    let other = next_to_speak(&actors, CRASH_GRACE).map(|at| &mut actors[at]);
-                    let crash = other.and_then(|other| Some((other.listen().err()?, other.pid)));
+                let mut child = children.remove(position);
+                remark = child.read_report().map_err(|complaint| {
+                    let other = next_to_report(&children, CRASH_GRACE).map(|at| &mut children[at]);
+                    let crash =
+                        other.and_then(|other| Some((other.read_report().err()?, other.pid)));
                     match crash {
                         Some((crash, None)) => crash,
                         _ => complaint,
                     }
                 })?;
-                finished.push(actor);
+                finished.push(child);
             }
         }
         Ok(remark)
     }
 
-    fn start(&self, cast: Cast, module: usize, check: &Check) -> Result<Vec<Actor>> {
-        let partners = match cast {
-            Cast::Pair => <[_; 2]>::from(UnixStream::pair()?).map(Some).into(),
-            Cast::Alone => vec![None],
+    fn start(&self, ranks: Ranks, module: usize, check: &Check) -> Result<Vec<Child>> {
+        let sockets = match ranks {
+            Ranks::Two => <[_; 2]>::from(UnixStream::pair()?).map(Some).into(),
+            Ranks::One => vec![None],
         };
         let seed = fastrand::u64(..);
-        let roles = partners
+        let roles = sockets
             .into_iter()
             .enumerate()
-            .map(|(rank, partner)| Role {
-                rank,
+            .map(|(number, out_of_band)| Setup {
+                number,
                 seed,
                 module,
-                partner,
+                out_of_band,
             });
-        roles.map(|role| self.spawn(role, check)).collect()
+        roles.map(|setup| self.spawn(setup, check)).collect()
     }
 
-    fn spawn(&self, role: Role, check: &Check) -> Result<Actor> {
+    fn spawn(&self, setup: Setup, check: &Check) -> Result<Child> {
         let (report, mut writer) = std::io::pipe()?;
         // SAFETY: `check_plugin` asks for a process without other threads, and the child never
         // returns to its caller.
-        if let ForkResult::Parent { child } = unsafe { fork() }.context("cannot fork")? {
-            let pid = Some(child);
-            return Ok(Actor { pid, report });
+        if let ForkResult::Parent { child: pid } = unsafe { fork() }.context("cannot fork")? {
+            return Ok(Child {
+                pid: Some(pid),
+                report,
+            });
         }
         let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
-        let act = || {
-            let mut node = Node::start(self.file, self.parameters, role)?;
-            let remark = (check.run)(&mut node)?;
-            node.finish().map(|()| remark)
+        let run = || {
+            let mut rank = Rank::start(self.file, self.parameters, setup)?;
+            let remark = (check.run)(&mut rank)?;
+            rank.finish().map(|()| remark)
         };
-        let _ = match catch_unwind(AssertUnwindSafe(act)) {
+        let _ = match catch_unwind(AssertUnwindSafe(run)) {
             Ok(Ok(remark)) => write!(writer, "+{remark}"),
             Ok(Err(cause)) => write!(writer, "-{cause:#}"),
             Err(_) => write!(writer, "-the check panicked"),

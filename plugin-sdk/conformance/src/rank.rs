@@ -1,0 +1,413 @@
+//! One process of a check: a minimal host with one peer.
+//!
+//! The runner calls [`Rank::start`], passes the rank to a check, and calls [`Rank::finish`]. The
+//! two ranks of a check keep in step over a socket of their own, out of the plugin's band.
+
+use crate::frames::{self, Upcalls};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use mca_params::Registry;
+use nix::poll::{PollFd, PollFlags, poll};
+use std::cell::Cell;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+use trunkline_plugin_host::{
+    AddedPeer, Component, Module, NO_REASON, Origin, Outcome, Pack, Services, parse_file_name,
+};
+use trunkline_plugin_sdk::abi::{self, Bytes};
+use trunkline_plugin_sdk::{Process, Token};
+
+/// How long a check waits for any one thing.
+const WAIT_LIMIT: Duration = Duration::from_secs(15);
+/// A sleep this long means that a wake-up was lost.
+const OVERSLEPT_MS: u16 = 5000;
+const THOROUGH_EVERY: u32 = 8;
+/// Shows the plugin's errors and warnings.
+const VERBOSITY: u64 = 1;
+
+/// Which entry sends a frame.
+#[derive(Clone, Copy)]
+pub(crate) enum SendCall {
+    /// `send_inline` with these flags.
+    Inline(u32),
+    Lent,
+    Packed,
+}
+
+/// A process's place in one run of a check.
+pub(crate) struct Setup {
+    pub number: usize,
+    /// Fresh for each run; the names and the secret derive from it.
+    pub seed: u64,
+    /// The index of the module under test.
+    pub module: usize,
+    /// The socket to the other process, if there is one.
+    pub out_of_band: Option<UnixStream>,
+}
+
+struct CheckServices(Mutex<Registry>);
+
+impl Services for CheckServices {
+    fn log(&self, line: &str) {
+        eprintln!("the plugin says: {line}");
+    }
+
+    fn notice(&self, _key: &str, text: &str) {
+        self.log(text);
+    }
+
+    fn parameters(&self) -> MutexGuard<'_, Registry> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A payload that can be packed only once: a second time writes nothing.
+struct PackOnce<'a> {
+    bytes: &'a [u8],
+    packed: &'a Cell<bool>,
+}
+
+impl Pack for PackOnce<'_> {
+    fn as_contiguous(&self) -> Option<&[u8]> {
+        None
+    }
+
+    fn packed_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn pack(&self, out: &mut [u8]) {
+        if !self.packed.replace(true) {
+            out.copy_from_slice(self.bytes);
+        }
+    }
+}
+
+pub(crate) struct Rank {
+    pub setup: Setup,
+    pub modules: &'static [Module],
+    pub added: AddedPeer,
+    pub upcalls: Upcalls,
+    pub sent: u64,
+    /// Whether waits sleep on the modules rather than poll them.
+    pub sleeps: bool,
+    component: Component,
+    peer_addresses: Vec<Vec<u8>>,
+    polls: u32,
+    last_token: Token,
+}
+
+fn process(seed: u64, number: usize) -> Process {
+    let mut random = fastrand::Rng::with_seed(seed);
+    Process {
+        id: random.u64(..) ^ number as u64,
+        host: random.u64(..),
+        secret: std::array::from_fn(|_| random.u8(..)),
+        flags: 0,
+        local_size: 0,
+    }
+}
+
+impl Rank {
+    /// Opens the plugin and exchanges addresses with the peer, but does not add it.
+    pub fn start(file: &Path, parameters: &Registry, setup: Setup) -> Result<Self> {
+        let framework = parse_file_name(file).map_or("btl", |(framework, _)| framework);
+        let services = Arc::new(CheckServices(Mutex::new(parameters.clone())));
+        let origin = Origin::File(file.to_owned());
+        let component = Component::open(framework, &origin, services, VERBOSITY)?;
+        let own = Process {
+            flags: abi::PROCESS_SINGLE_HOST,
+            local_size: 1 + u32::from(setup.out_of_band.is_some()),
+            ..process(setup.seed, setup.number)
+        };
+        let modules = component.query(&own, 0)?.map_err(|reason| {
+            anyhow!("it offers no module here, so nothing can be checked: {reason}")
+        })?;
+        let mut rank = Self {
+            setup,
+            modules: modules.leak(),
+            added: AddedPeer::default(),
+            upcalls: Upcalls::default(),
+            sent: 0,
+            sleeps: false,
+            component,
+            peer_addresses: Vec::new(),
+            polls: 0,
+            last_token: 0,
+        };
+        rank.upcalls.peer = rank.peer().id;
+        for index in 0..rank.modules.len() {
+            let address = rank.exchange(&rank.modules[index].address())?;
+            rank.peer_addresses.push(address);
+        }
+        Ok(rank)
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.setup.out_of_band.is_none()
+    }
+
+    /// In a check with two parts, whether this process has the first.
+    pub fn is_first(&self) -> bool {
+        self.setup.number == 0
+    }
+
+    pub fn module(&self) -> &'static Module {
+        &self.modules[self.setup.module]
+    }
+
+    fn peer(&self) -> Process {
+        let number = usize::from(self.is_first() && !self.is_alone());
+        process(self.setup.seed, number)
+    }
+
+    /// Adds the peer to every module, as a host does, and returns their answers.
+    pub fn offer_peer(&self) -> Result<Vec<Result<AddedPeer, String>>> {
+        let addresses = self.peer_addresses.iter();
+        let addresses: Vec<_> = addresses.map(|bytes| Bytes::new(bytes)).collect();
+        let add = |module: &Module| match module.add_peer(&self.peer(), &addresses) {
+            Ok(added) if added.remote < addresses.len() => Ok(Ok(added)),
+            Ok(_) => bail!("add_peer named an address that does not exist"),
+            Err(reason) if reason.to_string() == NO_REASON => {
+                bail!("add_peer declined without a reason")
+            }
+            Err(reason) => Ok(Err(reason.to_string())),
+        };
+        self.modules.iter().map(add).collect()
+    }
+
+    pub fn add_peer(&mut self) -> Result<()> {
+        let answer = self.offer_peer()?.swap_remove(self.setup.module);
+        self.added = answer.map_err(|reason| anyhow!("add_peer declined: {reason}"))?;
+        Ok(())
+    }
+
+    /// Gives the peer `bytes` and returns the peer's, without touching the plugin.
+    pub fn exchange(&self, bytes: &[u8]) -> Result<Vec<u8>> {
+        self.write_to_peer(bytes)?;
+        self.read_from_peer(bytes)
+    }
+
+    fn write_to_peer(&self, bytes: &[u8]) -> Result<()> {
+        if let Some(mut out_of_band) = self.setup.out_of_band.as_ref() {
+            out_of_band.write_all(&[&bytes.len().to_le_bytes(), bytes].concat())?;
+        }
+        Ok(())
+    }
+
+    fn read_from_peer(&self, own: &[u8]) -> Result<Vec<u8>> {
+        let Some(mut out_of_band) = self.setup.out_of_band.as_ref() else {
+            return Ok(own.to_vec());
+        };
+        let mut len = [0; size_of::<usize>()];
+        let heard = out_of_band.read_exact(&mut len).and_then(|()| {
+            let mut bytes = vec![0; usize::from_le_bytes(len)];
+            out_of_band.read_exact(&mut bytes).map(|()| bytes)
+        });
+        // The peer's own report tells why it left.
+        Ok(heard.unwrap_or_else(|_| {
+            loop {
+                thread::park()
+            }
+        }))
+    }
+
+    pub fn peer_has_written(&self) -> Result<bool> {
+        let Some(out_of_band) = &self.setup.out_of_band else {
+            return Ok(true);
+        };
+        Ok(poll(
+            &mut [PollFd::new(out_of_band.as_fd(), PollFlags::POLLIN)],
+            0_u8,
+        )? != 0)
+    }
+
+    /// Like [`exchange`](Self::exchange) for one number, but makes progress until the peer gets here.
+    pub fn exchange_polling(&mut self, value: u64) -> Result<u64> {
+        let bytes = value.to_le_bytes();
+        self.write_to_peer(&bytes)?;
+        let sleeps = std::mem::take(&mut self.sleeps);
+        // The peer's waits have their own limits, and say more when they run out.
+        while !self.peer_has_written()? {
+            self.step()?;
+        }
+        self.sleeps = sleeps;
+        let heard = self.read_from_peer(&bytes)?;
+        Ok(u64::from_le_bytes(heard[..].try_into()?))
+    }
+
+    /// Makes progress until the peer gets here too.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.exchange_polling(0).map(drop)
+    }
+
+    /// Lets every module make progress, and returns how many things happened.
+    pub fn progress(&mut self) -> Result<u32> {
+        self.polls += 1;
+        let thorough = self.sleeps || self.polls.is_multiple_of(THOROUGH_EVERY);
+        let flags = if thorough { abi::PROGRESS_THOROUGH } else { 0 };
+        let mut events = 0;
+        for module in self.modules {
+            // SAFETY: the upcalls' state is left alone during the call.
+            let count = unsafe { module.progress(&self.upcalls.sink(), flags) };
+            ensure!(count >= 0, "progress failed: {}", module.take_error());
+            events += count as u32;
+            self.upcalls.verdict()?;
+        }
+        Ok(events)
+    }
+
+    fn step(&mut self) -> Result<()> {
+        self.module().flush();
+        if self.progress()? == 0 && self.polls.is_multiple_of(THOROUGH_EVERY) {
+            thread::sleep(Duration::from_micros(20));
+        }
+        Ok(())
+    }
+
+    /// Sleeps as the modules direct for at most `limit_ms`, and returns whether it lasted so long.
+    pub fn sleep(&self, limit_ms: u16) -> Result<bool> {
+        let mut waits = Vec::new();
+        for module in self.modules {
+            let Some(wait) = module.try_arm().context("arm failed")? else {
+                break;
+            };
+            waits.push(wait);
+        }
+        let mut undisturbed = false;
+        if waits.len() == self.modules.len() {
+            let timeouts = waits
+                .iter()
+                .filter_map(|wait| wait.timeout_ms.try_into().ok());
+            let timeout = timeouts.fold(limit_ms, u16::min);
+            // SAFETY: a module keeps its descriptor open while it is armed.
+            let watch = |fd| PollFd::new(unsafe { BorrowedFd::borrow_raw(fd) }, PollFlags::POLLIN);
+            let fds = waits.iter().map(|wait| wait.fd).filter(|&fd| fd >= 0);
+            let mut fds: Vec<_> = fds.map(watch).collect();
+            undisturbed = poll(&mut fds, timeout)? == 0 && timeout == limit_ms;
+        }
+        for module in &self.modules[..waits.len()] {
+            module.disarm();
+        }
+        Ok(undisturbed)
+    }
+
+    /// Makes progress until `done`.
+    pub fn wait(
+        &mut self,
+        what: &str,
+        mut done: impl FnMut(&mut Self) -> Result<bool>,
+    ) -> Result<()> {
+        let start = Instant::now();
+        while !done(self)? {
+            ensure!(
+                start.elapsed() < WAIT_LIMIT,
+                "waited {WAIT_LIMIT:?} in vain for {what}"
+            );
+            if !self.sleeps {
+                self.step()?;
+            } else if self.progress()? == 0 {
+                if done(self)? {
+                    break;
+                }
+                ensure!(
+                    !self.sleep(OVERSLEPT_MS)?,
+                    "nothing ended the sleep while waiting for {what}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes progress for `time`.
+    pub fn progress_for(&mut self, time: Duration) -> Result<()> {
+        let start = Instant::now();
+        while start.elapsed() < time {
+            self.step()?;
+        }
+        Ok(())
+    }
+
+    pub fn new_token(&mut self) -> Token {
+        self.last_token += 1;
+        self.last_token
+    }
+
+    /// Offers the next frame once, and returns whether it was taken.
+    pub fn try_send(&mut self, entry: SendCall, len: usize) -> Result<bool> {
+        let header = frames::header(self.sent, len);
+        let mut payload = frames::payload(self.sent, len).to_vec();
+        let (endpoint, token) = (self.added.endpoint, self.new_token());
+        let (module, packed) = (self.module(), Cell::new(false));
+        let (call, outcome) = match entry {
+            SendCall::Inline(flags) => {
+                let status = module.send_inline(endpoint, header, Bytes::new(&payload), flags);
+                ("send_inline", module.outcome(status))
+            }
+            // SAFETY: the payload stays among the pending operations while it is lent.
+            SendCall::Lent => ("send", unsafe {
+                module.lend(endpoint, header, &payload, token)
+            }),
+            SendCall::Packed => {
+                let once = PackOnce {
+                    bytes: &payload,
+                    packed: &packed,
+                };
+                (
+                    "send_packed",
+                    module.send_copy(endpoint, header, once, 0, &mut Vec::new()),
+                )
+            }
+        };
+        match (outcome, entry) {
+            (Outcome::Again, _) if packed.get() && len != 0 => {
+                bail!("{call} filled a frame and refused it")
+            }
+            (Outcome::Again, _) => return Ok(false),
+            // A module that has not copied the payload will now send wrong bytes.
+            (Outcome::Done, _) => std::hint::black_box(&mut payload).fill(0),
+            (Outcome::Pending, SendCall::Lent) => drop(self.upcalls.pending.insert(token, payload)),
+            (Outcome::Pending, _) => bail!("{call} returned PENDING, which it may not"),
+            (Outcome::Failed(cause), _) => bail!("{call} failed at {len} bytes: {cause}"),
+        }
+        self.sent += 1;
+        Ok(true)
+    }
+
+    pub fn send(&mut self, entry: SendCall, len: usize) -> Result<()> {
+        self.wait("room to send", |rank| rank.try_send(entry, len))
+    }
+
+    /// Waits until `total` frames have arrived.
+    pub fn receive(&mut self, total: u64) -> Result<()> {
+        while self.upcalls.received < total {
+            let due = self.upcalls.received;
+            self.wait(&format!("frame {due}"), |rank| {
+                Ok(rank.upcalls.received > due)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Waits until everything that either process sent has arrived and completed.
+    pub fn drain(&mut self) -> Result<()> {
+        self.module().flush();
+        let total = self.exchange_polling(self.sent)?;
+        self.receive(total)?;
+        self.wait("a completion", |rank| Ok(rank.upcalls.pending.is_empty()))?;
+        self.barrier()
+    }
+
+    /// Closes the plugin, once the peer has stopped making progress too.
+    pub fn finish(mut self) -> Result<()> {
+        self.barrier()?;
+        self.exchange(&[])?;
+        self.modules.iter().for_each(Module::close);
+        self.component.close();
+        Ok(())
+    }
+}
