@@ -10,8 +10,8 @@ const INTRODUCTION: &str = "\
 <!-- Generated from capi/table: edit the table, not this page. -->
 # Supported MPI functions
 
-This page lists every MPI function and says whether Trunkline supports it. A program links even if it
-names an unsupported function, and a call to one raises `MPI_ERR_UNSUPPORTED_OPERATION`.
+This page lists every MPI function and says whether Trunkline supports it. A program links even if
+it names an unsupported function, and a call to one raises `MPI_ERR_UNSUPPORTED_OPERATION`.
 
 Every function of MPI 4.1 is exported under its `MPI_` and `PMPI_` names, by a C library for each of
 three binary interfaces (ABIs). A large-count variant (`_c`) is supported whenever its function is.
@@ -22,16 +22,17 @@ three binary interfaces (ABIs). A large-count variant (`_c`) is supported whenev
 | Open MPI's | `libmpi.so.40` | Nearly all large-count variants | `libmpi_mpifh.so.40`, `libmpi_usempi_ignore_tkr.so.40`, `libmpi_usempif08.so.40` |
 | The standard's | `libmpi_abi.so.1` | The functions that the standard has removed, and the `c2f` and `f2c` conversions | None |
 
-In [Fortran](fortran.md), `mpif.h`, `use mpi` and `use mpi_f08` have the same functions as C, and also
-`MPI_F_sync_reg`. The two modules have `MPI_Sizeof`, but `mpif.h` does not. Fortran lacks what the
-standard defines only for C: `MPI_T_*`, and the conversions `_c2f`, `_f2c`, `_c2f08`, `_f082c`, `_toint`
-and `_fromint`.
+In [Fortran](fortran.md), `mpif.h`, `use mpi` and `use mpi_f08` have the same functions as C, and
+also `MPI_F_sync_reg`. The two modules have `MPI_Sizeof`, but `mpif.h` does not. Fortran lacks what
+the standard defines only for C: `MPI_T_*`, and the conversions `_c2f`, `_f2c`, `_c2f08`, `_f082c`,
+`_toint` and `_fromint`.
 
-The [last section](#other-libraries-extensions) lists the extensions of MPICH, Intel MPI and Open MPI.
-Each is exported, for C only, by the library with the ABI that it comes from. The functions that ask
-about GPU support answer that there is none. The fault-tolerance functions never report a failed
-process, because a rank's death ends the job. The persistent collectives also have their older names,
-such as `MPIX_Bcast_init`, and `MPI_Remove_error_*` are also exported as `MPIX_Delete_error_*`.
+The [last section](#other-libraries-extensions) lists the extensions of MPICH, Intel MPI and Open
+MPI. Each is exported, for C only, by the library with the ABI that it comes from. The functions
+that ask about GPU support answer that there is none. The fault-tolerance functions never report a
+failed process, because a rank's death ends the job. The persistent collectives also have their
+older names, such as `MPIX_Bcast_init`, and `MPI_Remove_error_*` are also exported as
+`MPIX_Delete_error_*`.
 
 Binaries that use the C++ classes (`MPI::`) of MPICH, Intel MPI or Open MPI run on Trunkline's
 `libmpicxx.so.12` and `libmpi_cxx.so.40`. You cannot compile such code with Trunkline, because its
