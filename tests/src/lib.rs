@@ -15,6 +15,7 @@
 //! | `TRUNKLINE_WHOLE_SUITES` | Run all of mpi4py's suite, as `cargo xtask suites` does |
 //! | `CI` | A missing tool fails its test |
 
+mod cargo;
 mod collectives;
 mod guest;
 pub mod hosts;
@@ -25,11 +26,13 @@ mod point_to_point;
 mod prefix;
 mod process;
 mod programs;
+mod release;
 mod repository;
 pub mod suites;
 mod symbols;
 mod workspace;
 
+pub use cargo::{Cargo, write_manifest};
 pub use collectives::check_collectives;
 pub use guest::{Guest, quoted};
 pub use imb::{assert_imb_completed, check_imb};
@@ -40,6 +43,7 @@ pub use point_to_point::check_point_to_point;
 pub use prefix::{copy_prefix, prefix, tool};
 pub use process::{DEADLINE, Outcome, Running, have, run, run_within, wait_until};
 pub use programs::{compile, compile_with};
+pub use release::release;
 pub use repository::Repository;
 pub use symbols::{Symbol, symbols};
 pub use workspace::{lock, root, scratch, setting, target};

@@ -2,13 +2,12 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::{Job, compile, lock, prefix, root, run, run_within, scratch, target};
+use crate::{Cargo, Job, compile, prefix, root, run, scratch, write_manifest};
 
 /// A plugin file, alone in a folder outside the checkout.
 pub struct Plugin {
@@ -27,42 +26,38 @@ impl Plugin {
     }
 
     /// Builds a C file against the installed header alone.
-    pub fn in_c(name: &'static str, source: &str) -> Self {
+    pub fn in_c(name: &'static str, source: impl AsRef<Path>) -> Self {
+        Self::with_headers(name, &root().join(source), &prefix().join("include"))
+    }
+
+    /// Builds a C file against the folder `headers`.
+    pub fn with_headers(name: &'static str, source: &Path, headers: &Path) -> Self {
         let plugin = Self::missing(name);
         let mut cc = Command::new("cc");
-        cc.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-I"])
-            .arg(prefix().join("include"));
-        run(cc.arg(root().join(source)).arg("-o").arg(plugin.file())).success();
+        cc.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-I"]);
+        run(cc.args([headers, source]).arg("-o").arg(plugin.file())).success();
         plugin
     }
 
     /// Builds a copy of a crate, outside the workspace.
-    pub fn in_rust(name: &'static str, source: &str) -> Self {
-        let (plugin, source) = (Self::missing(name), root().join(source));
+    pub fn in_rust(name: &'static str, source: impl AsRef<Path>) -> Self {
+        let source = root().join(source);
+        Self::as_if_in(name, &source, &source)
+    }
+
+    /// Builds a copy of a crate, whose dependencies' paths are taken to start in `folder`.
+    pub fn as_if_in(name: &'static str, source: &Path, folder: &Path) -> Self {
+        let plugin = Self::missing(name);
         let copy = plugin.folder.path().join("crate");
         let manifest = fs::read_to_string(source.join("Cargo.toml")).unwrap();
-        let manifest = manifest.replace("path = \"", &format!("path = \"{}/", source.display()));
-        fs::create_dir_all(copy.join("src")).unwrap();
-        fs::write(copy.join("Cargo.toml"), manifest).unwrap();
+        let anchored = format!("path = \"{}/", folder.display());
+        write_manifest(&copy, &manifest.replace("path = \"", &anchored));
         fs::copy(source.join("src/lib.rs"), copy.join("src/lib.rs")).unwrap();
-        // The workspace's versions are downloaded already.
-        fs::copy(root().join("Cargo.lock"), copy.join("Cargo.lock")).unwrap();
 
-        let _lock = lock("outside-plugins");
-        let output = target().join("outside-plugins");
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo
-            .current_dir(copy)
-            .env("CARGO_PROFILE_DEV_DEBUG", "false");
-        cargo
-            .args(["build", "--offline", "--target-dir"])
-            .arg(&output);
-        run_within(&mut cargo, Duration::from_secs(600)).success();
-        fs::copy(
-            output.join(format!("debug/libmca_btl_{name}.so")),
-            plugin.file(),
-        )
-        .unwrap();
+        let cargo = Cargo::in_folder("outside-plugins");
+        cargo.run(&copy, &["build"]);
+        let built = cargo.output(&format!("debug/libmca_btl_{name}.so"));
+        fs::copy(built, plugin.file()).unwrap();
         plugin
     }
 

@@ -49,12 +49,18 @@ pub fn wait_until(patience: Duration, mut condition: impl FnMut() -> bool) -> bo
 pub fn have(program: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).any(|folder| folder.join(program).is_file());
+    is_available(
+        found,
+        &format!("{program} is missing; install it, and list it in .ci/packages"),
+    )
+}
+
+/// Returns `found`. If that is false, it reports the `lack`, which fails the test when `CI` is set.
+#[track_caller]
+pub(crate) fn is_available(found: bool, lack: &str) -> bool {
     if !found {
-        assert!(
-            env::var_os("CI").is_none(),
-            "{program} is missing; add it to .ci/packages"
-        );
-        eprintln!("not tested: {program} is not installed");
+        assert!(env::var_os("CI").is_none(), "{lack}");
+        eprintln!("not tested: {lack}");
     }
     found
 }

@@ -1,29 +1,10 @@
 //! A Rust project that has nothing of Trunkline but its git URL.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
 
-use trunkline_tests::{Job, Outcome, Plugin, Repository};
-use trunkline_tests::{lock, root, run, run_within, scratch, target};
-
-const BUILD_DEADLINE: Duration = Duration::from_secs(900);
-
-fn build_folder() -> PathBuf {
-    target().join("outside-project")
-}
-
-#[track_caller]
-fn cargo(project: &Path, arguments: &[&str]) -> Outcome {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo
-        .current_dir(project)
-        .env("CARGO_TARGET_DIR", build_folder())
-        .env("CARGO_PROFILE_DEV_DEBUG", "false")
-        .env_remove("LD_LIBRARY_PATH");
-    run_within(cargo.args(arguments), BUILD_DEADLINE).success()
-}
+use trunkline_tests::{Cargo, Job, Plugin, Repository, root, run, scratch};
 
 /// The program with which the manual begins.
 fn first_sample() -> String {
@@ -49,13 +30,13 @@ fn remove_cargos_copy(messages: &str) {
 
 #[test]
 fn it_builds_tests_and_runs_without_a_prefix() {
-    let _lock = lock("outside-project");
-    let Some(repository) = Repository::at(build_folder().join("trunkline")) else {
+    let cargo = Cargo::in_folder("outside-project");
+    let Some(repository) = Repository::at(cargo.output("trunkline")) else {
         return;
     };
     let (folder, url) = (scratch(), repository.url());
     let (project, tools) = (folder.path().join("app"), folder.path().join("tools"));
-    cargo(folder.path(), &["new", "--vcs", "none", "app"]);
+    cargo.run(folder.path(), &["new", "--vcs", "none", "app"]);
     let source = root().join("tests/programs/outside/main.rs");
     fs::copy(source, project.join("src/main.rs")).unwrap();
     fs::create_dir(project.join("src/bin")).unwrap();
@@ -63,8 +44,8 @@ fn it_builds_tests_and_runs_without_a_prefix() {
     // The workspace's versions are downloaded already.
     fs::copy(root().join("Cargo.lock"), project.join("Cargo.lock")).unwrap();
 
-    cargo(&project, &["add", "trunkline", "--git", &url]);
-    let built = cargo(&project, &["build", "--message-format=json"]);
+    cargo.run(&project, &["add", "trunkline", "--git", &url]);
+    let built = cargo.run(&project, &["build", "--message-format=json"]);
     let install = ["install", "--git", &url, "trunkline-mpirun"];
     let cheaply = ["--debug", "--locked", "--root", "../tools"];
     // Without the workspace's optimised packages, the project's builds of them serve.
@@ -72,18 +53,18 @@ fn it_builds_tests_and_runs_without_a_prefix() {
         "--config=profile.dev.package.curve25519-dalek.opt-level=0",
         "--config=profile.dev.package.snow.opt-level=0",
     ];
-    cargo(&project, &[&install[..], &cheaply, &plainly].concat());
+    cargo.run(&project, &[&install[..], &cheaply, &plainly].concat());
     drop(repository);
-    let tested = cargo(&project, &["test"]);
+    let tested = cargo.run(&project, &["test"]);
     assert!(tested.stdout.contains("1 passed"), "{tested}");
 
     let app = project.join("app");
-    fs::copy(build_folder().join("debug/app"), &app).unwrap();
+    fs::copy(cargo.output("debug/app"), &app).unwrap();
     remove_cargos_copy(&built.stdout);
     let libraries = run(Command::new("ldd").arg(&app)).success();
     assert!(!libraries.stdout.contains("libmpi"), "{libraries}");
 
-    let sample = Job::under(&tools, build_folder().join("debug/manual"));
+    let sample = Job::under(&tools, cargo.output("debug/manual"));
     let outcome = sample.run().quiet_success();
     let heard = ["rank 0 heard from 1", "rank 1 heard from 0"];
     assert_eq!(outcome.sorted_lines(), heard);

@@ -58,6 +58,7 @@ fn other_suites(build: &Build, filter: &[&str]) -> Result<()> {
         "mpi4py",
         "outside_programs",
         "io",
+        "released_library",
     ] {
         tests.args(["--test", file]);
     }
