@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Kind, Source};
+use crate::{Kind, Setting, Source};
 
 /// A problem that stops the job. Each names the value, its origin and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -51,4 +51,15 @@ pub enum Error {
         /// Its type in the second.
         second: Kind,
     },
+}
+
+impl Error {
+    pub(crate) fn invalid(setting: &Setting, reason: impl Into<String>) -> Self {
+        Self::Value {
+            name: setting.name.clone(),
+            value: setting.value.clone(),
+            origin: setting.source.clone(),
+            reason: reason.into(),
+        }
+    }
 }

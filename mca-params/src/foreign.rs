@@ -1,4 +1,5 @@
-//! Settings by which other MPI libraries choose their network.
+//! Handles the settings by which other MPI libraries choose their network. The runtime calls
+//! `replace_foreign_components` before it opens any component, and prints `notices` afterwards.
 
 use std::env;
 use std::ffi::OsString;

@@ -26,6 +26,7 @@
 mod error;
 mod file;
 mod foreign;
+mod forward;
 mod launch;
 mod registry;
 mod selection;
@@ -37,11 +38,11 @@ mod value;
 pub use error::Error;
 pub use file::{ParameterFile, Syntax};
 #[cfg(fuzzing)]
-pub use launch::fuzz_forwarded;
-pub use launch::{FORWARD_VARIABLE, Launch};
+pub use forward::fuzz_forwarded;
+pub use launch::Launch;
 pub use registry::{Declaration, Parameter, Registry, environment_of};
 pub use selection::Selection;
-pub use setting::{Setting, Source};
+pub use setting::{FORWARD_VARIABLE, Setting, Source};
 pub use text::{MAX_FILE_BYTES, read_text};
 pub use unknown::Unknown;
 pub use value::{Kind, Value};

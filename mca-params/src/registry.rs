@@ -1,4 +1,5 @@
-//! The settings of one process, and the parameters declared so far.
+//! The [`Registry`] holds the settings of one process. It is loaded once, each part of the program
+//! then declares its parameters, and at the end `unknown` lists the settings that none took.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::setting::OVERRIDE_FILE;
 use crate::value::split_list;
 use crate::{Error, Kind, ParameterFile, Selection, Setting, Source, Unknown, Value};
-use crate::{FORWARD_VARIABLE, launch, unknown};
+use crate::{FORWARD_VARIABLE, forward, unknown};
 
 const USER_FILES: [&str; 2] = [".trunkline/mca-params.toml", ".openmpi/mca-params.conf"];
 const PREFIX_FILES: [&str; 2] = ["etc/mca-params.toml", "etc/openmpi-mca-params.conf"];
@@ -112,7 +113,7 @@ impl Registry {
         // Before the launcher's copy, so that `-x` or a wrapper script can change a variable.
         settings.extend(Setting::from_environment(env::vars_os()));
         if let Some(forwarded) = env::var_os(FORWARD_VARIABLE) {
-            settings.extend(launch::decode(&forwarded.to_string_lossy())?);
+            settings.extend(forward::decode(&forwarded.to_string_lossy())?);
         }
         Self::with_files(settings, prefix)
     }
@@ -181,7 +182,7 @@ impl Registry {
             .unwrap_or_else(|| Setting::new(name, default, Source::Default));
         let value = kind
             .parse(&setting.value)
-            .map_err(|reason| setting.invalid(reason))?;
+            .map_err(|reason| Error::invalid(&setting, reason))?;
         let parameter = Parameter {
             name: name.to_owned(),
             kind,
@@ -235,7 +236,7 @@ impl Registry {
             Some(known) => Setting::new(name, &known.value.to_string(), known.source.clone()),
             None => Setting::new(name, "", Source::Default),
         };
-        setting.invalid(reason)
+        Error::invalid(&setting, reason)
     }
 
     /// The setting of `name` that wins, whether or not `name` is declared.

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::Error;
+/// The variable through which ranks receive [`Launch::forwarded`](crate::Launch::forwarded).
+pub const FORWARD_VARIABLE: &str = "TRUNKLINE_LAUNCH_PARAMS";
 
 const OUR_PREFIX: &str = "TRUNKLINE_MCA_";
 const OPEN_MPI_PREFIX: &str = "OMPI_MCA_";
@@ -114,14 +115,5 @@ impl Setting {
         self.name == name
             || (self.name.strip_prefix("btl_vader_"))
                 .is_some_and(|rest| name.strip_prefix("btl_sm_") == Some(rest))
-    }
-
-    pub(crate) fn invalid(&self, reason: impl Into<String>) -> Error {
-        Error::Value {
-            name: self.name.clone(),
-            value: self.value.clone(),
-            origin: self.source.clone(),
-            reason: reason.into(),
-        }
     }
 }

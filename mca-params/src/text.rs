@@ -1,4 +1,4 @@
-//! Turning a file that a person saved into text.
+//! Reads a file that a person saved, whatever its encoding and line endings, as text.
 
 use std::fs::File;
 use std::io::Read;

@@ -1,4 +1,5 @@
-//! Telling a mistyped parameter from one that is meant for somebody else.
+//! Decides, for `Registry::unknown`, whether a setting that no parameter took is a typing mistake
+//! or is meant for Open MPI, the launcher or a component that was not loaded.
 
 use std::collections::HashSet;
 use std::fmt;
