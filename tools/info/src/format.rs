@@ -1,4 +1,4 @@
-//! A listing for people, for programs and for the manual.
+//! Prints a [`Listing`] as text, as JSON, or as the manual's parameter reference.
 
 use std::io::{Result, Write};
 

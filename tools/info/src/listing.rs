@@ -1,4 +1,4 @@
-//! Finding out what a job would see on this host.
+//! Opens the components as a job would, and collects them and their parameters in a [`Listing`].
 
 use std::env;
 

@@ -1,4 +1,4 @@
-//! The compiler's command line.
+//! Builds the compiler's command line from the user's arguments and the prefix's flags.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! What differs between the wrappers.
+//! Chooses the compiler, macros and libraries from the name under which the wrapper was called.
 
 use std::env;
 use std::ffi::OsString;

@@ -1,4 +1,5 @@
-//! The sizes at which one protocol should take over from another.
+//! Finds, from the times of each protocol, the message sizes at which one should take over from
+//! another.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,4 +1,4 @@
-//! The parameter file: its text, and saving it without harm to anything that a user wrote.
+//! Writes the results as a parameter file. A file that a user wrote or edited is never replaced.
 
 use std::collections::HashSet;
 use std::fs::{self, Permissions};
@@ -9,8 +9,8 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use super::Calibrated;
 use super::jobs::Pair;
+use super::ranking::Calibrated;
 
 /// Lines that are valid both as TOML and in Open MPI's syntax, so that the file may have any name.
 pub fn describe(place: &str, rails: &[Calibrated], demoted: &[(&Pair, u64)]) -> String {
@@ -45,7 +45,7 @@ pub fn describe(place: &str, rails: &[Calibrated], demoted: &[(&Pair, u64)]) -> 
 }
 
 /// The first line, by which a later calibration knows that nobody has edited `body`.
-fn seal(body: &str) -> String {
+fn checksum_line(body: &str) -> String {
     let sum = crc32c::crc32c(body.as_bytes());
     format!("# Written by trunkline-info --calibrate (checksum {sum:08x}).")
 }
@@ -65,7 +65,7 @@ impl Destination {
     /// Readers see the old file or the new one, never a part.
     pub fn write(&self, body: &str) -> Result<()> {
         let mut draft = self.draft()?;
-        write!(draft, "{}\n{body}", seal(body))
+        write!(draft, "{}\n{body}", checksum_line(body))
             .and_then(|()| draft.as_file().sync_all())
             .and_then(|()| Ok(draft.persist(&self.0).map(drop)?))
             .with_context(|| self.complaint())
@@ -85,8 +85,8 @@ impl Destination {
 
     fn is_replaceable(&self) -> bool {
         let is_ours = |text: String| {
-            let sealed = text.split_once('\n');
-            text.is_empty() || sealed.is_some_and(|(first, body)| first == seal(body))
+            let parts = text.split_once('\n');
+            text.is_empty() || parts.is_some_and(|(first, body)| first == checksum_line(body))
         };
         match fs::symlink_metadata(&self.0) {
             Ok(found) => found.is_file() && mca_params::read_text(&self.0).is_ok_and(is_ours),

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 
-use super::rank::{ANSWER_MARK, End, Order, Task, View};
+use super::rank::{ANSWER_MARK, End, Request, Task, View};
 
 /// Far above what a job needs, even one that first waits for a dead address.
 const JOB_SECONDS: &str = "60";
@@ -81,11 +81,11 @@ impl Jobs {
 
     /// Asks both ranks which of their modules reach the other.
     pub fn survey(&self) -> Result<Survey> {
-        let order = || Order {
+        let request = || Request {
             task: Task::Survey,
             parameters: Vec::new(),
         };
-        let (mut views, warnings) = self.run::<View>([order(), order()])?;
+        let (mut views, warnings) = self.run::<View>([request(), request()])?;
         eprint!("{warnings}");
         views.sort_by_key(|view| view.rank);
         let [near, far] = <[View; 2]>::try_from(views).or(Err(anyhow!("a rank did not answer")))?;
@@ -118,16 +118,16 @@ impl Jobs {
         task: fn(String) -> Task,
         figures: &[(&str, u64)],
     ) -> Result<T> {
-        let orders = pair.ends.each_ref().map(|end| {
+        let requests = pair.ends.each_ref().map(|end| {
             let figures = [("exclusivity", SUPREME)].iter().chain(figures);
             let figures = figures.map(|(figure, value)| (end.parameter(figure), value.to_string()));
             let transports = ("btl".to_owned(), format!("self,{}", end.component));
-            Order {
+            Request {
                 task: task(end.label.clone()),
                 parameters: figures.chain([transports]).collect(),
             }
         });
-        let (mut answers, _) = self.run::<Result<T, String>>(orders)?;
+        let (mut answers, _) = self.run::<Result<T, String>>(requests)?;
         // Either rank may object, but only the first has figures.
         answers.sort_by_key(Result::is_err);
         let answer = answers.pop().context("no rank answered")?;
@@ -135,16 +135,16 @@ impl Jobs {
     }
 
     /// Returns the ranks' answers, and what the job wrote to standard error.
-    fn run<T: DeserializeOwned>(&self, orders: [Order; 2]) -> Result<(Vec<T>, String)> {
+    fn run<T: DeserializeOwned>(&self, requests: [Request; 2]) -> Result<(Vec<T>, String)> {
         let launcher = self.program.with_file_name("mpirun");
         let mut mpirun = Command::new(&launcher);
         mpirun.args(["--timeout", JOB_SECONDS]).args(&self.options);
         let hosts = [self.hosts.first(), self.hosts.last()];
-        for (rank, (order, host)) in orders.iter().zip(hosts).enumerate() {
+        for (rank, (request, host)) in requests.iter().zip(hosts).enumerate() {
             mpirun.args((rank > 0).then_some(":"));
             mpirun.args(host.map(|host| format!("--host={host}")));
             mpirun.args(["-n", "1"]).arg(&self.program);
-            mpirun.args(["--calibration-rank", &serde_json::to_string(order)?]);
+            mpirun.args(["--calibration-rank", &serde_json::to_string(request)?]);
         }
         let output = (mpirun.output()).with_context(|| format!("cannot run {launcher:?}"))?;
         let errors = String::from_utf8_lossy(&output.stderr);

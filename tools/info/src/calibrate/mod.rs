@@ -21,19 +21,11 @@ pub use rank::be_rank;
 use crossovers::{Crossovers, Protocol, Sweeps};
 use jobs::Pair;
 use rank::Task;
+use ranking::Calibrated;
 use traffic::Speed;
 
 /// Each protocol is timed in this many jobs, since one may share its cores with other work.
 const ROUNDS: usize = 4;
-
-/// A rail, what it measured, and the figures that follow.
-struct Calibrated {
-    pair: Pair,
-    speed: Speed,
-    crossovers: Crossovers,
-    latency_us: u64,
-    exclusivity: u64,
-}
 
 /// Calibrates every rail, shows the progress, and writes `output`.
 pub fn run(jobs: &Jobs, output: &Path) -> Result<()> {

@@ -1,4 +1,5 @@
-//! This program as a rank of a calibration job: its orders and its answers.
+//! The side of a calibration job that runs in its ranks. Each gets a [`Request`] as JSON on its
+//! command line, and prints its answer as JSON.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ pub const ANSWER_MARK: &str = "trunkline-calibration: ";
 const FIGURE: &str = "*";
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct Request {
     pub task: Task,
     pub parameters: Vec<(String, String)>,
 }
@@ -72,9 +73,9 @@ impl End {
     }
 }
 
-/// Carries out an [`Order`], given as JSON.
-pub fn be_rank(order: &str) -> Result<()> {
-    let Order { task, parameters } = serde_json::from_str(order)?;
+/// Carries out a [`Request`], given as JSON.
+pub fn be_rank(request: &str) -> Result<()> {
+    let Request { task, parameters } = serde_json::from_str(request)?;
     // A fabric that matches messages itself would take the place of every rail.
     let mut builder = Builder::new().parameter("pml", "ob1");
     for (name, value) in &parameters {

@@ -1,15 +1,26 @@
-//! Figures that make the BML's order (exclusivity, latency, bandwidth) follow the measurements.
+//! Adjusts the exclusivities and latencies of the measured rails, so that the BML ranks them as the
+//! measurements do.
 
 use std::collections::BTreeMap;
 
-use super::Calibrated;
+use super::crossovers::Crossovers;
 use super::jobs::Pair;
+use super::traffic::Speed;
 
 /// Latencies within this ratio count as equal.
 const SAME_LATENCY: f64 = 1.25;
 
 /// The ratio of bandwidth over latency from which one transport displaces another.
 const CLEARLY_FASTER: f64 = 1.5;
+
+/// A rail, what it measured, and the figures that follow.
+pub struct Calibrated {
+    pub pair: Pair,
+    pub speed: Speed,
+    pub crossovers: Crossovers,
+    pub latency_us: u64,
+    pub exclusivity: u64,
+}
 
 /// Gives nearly equal latencies one value, so that bandwidth decides between them, and not noise.
 pub fn level_latencies(rails: &mut [Calibrated]) {
@@ -74,7 +85,6 @@ pub fn demote<'a>(failed: &'a [Pair], rails: &[Calibrated]) -> Vec<(&'a Pair, u6
 mod tests {
     use super::super::crossovers::Protocol;
     use super::super::rank::End;
-    use super::super::traffic::Speed;
     use super::*;
 
     fn rail(component: &str, exclusivity: u64, latency_us: f64, mbps: f64) -> Calibrated {

@@ -1,4 +1,4 @@
-//! How the program uses its processors and its messages.
+//! Gives advice on how the program uses its processors and its messages.
 
 use crate::{Rank, Report};
 

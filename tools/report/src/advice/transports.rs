@@ -1,4 +1,4 @@
-//! Traffic that took sockets where a faster transport could have carried it.
+//! Gives advice on traffic that took sockets where a faster transport could have carried it.
 
 use std::collections::{BTreeMap, HashMap};
 
