@@ -52,8 +52,10 @@ __attribute__((constructor)) static void start(int count, char **arguments, char
         if (after(*variable, "LD_AUDIT="))
             find_folder(after(*variable, "LD_AUDIT="));
     const char *program = count ? file_name(arguments[0]) : "";
-    is_exempt = after(program, "ompi_info") || after(program, "oshmem_info")
-        || after(program, "mpichversion") || after(program, "mpivars");
+    /* The build takes the names from mpirun's exempt_tools.txt. */
+    static const char *const tools[] = {EXEMPT_TOOLS};
+    for (size_t i = 0; i < sizeof tools / sizeof *tools; i++)
+        is_exempt |= after(program, tools[i]) != NULL;
     tls_start(arguments, environment);
 }
 

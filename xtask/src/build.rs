@@ -1,4 +1,4 @@
-//! Asking cargo what the workspace holds, and building it.
+//! Asks cargo what the workspace holds, builds its packages, and runs other commands for the tasks.
 
 use std::env;
 use std::path::{Path, PathBuf};

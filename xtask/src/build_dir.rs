@@ -13,7 +13,7 @@ use trunkline_capi_gen::Table;
 use crate::build::Build;
 use crate::prefix::Prefix;
 
-pub struct Workshop<'a> {
+pub struct BuildDir<'a> {
     pub table: &'a Table,
     /// The hand-written sources: the repository's `capi`.
     pub sources: PathBuf,
@@ -21,7 +21,7 @@ pub struct Workshop<'a> {
     pub prefix: &'a Prefix,
 }
 
-impl<'a> Workshop<'a> {
+impl<'a> BuildDir<'a> {
     pub fn new(build: &Build, table: &'a Table, prefix: &'a Prefix) -> Result<Self> {
         let folder = build.target.join("capi").join(build.profile.name());
         fs::create_dir_all(&folder)?;

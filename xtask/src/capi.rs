@@ -7,7 +7,7 @@ use anyhow::Result;
 use trunkline_capi_gen::{Abi, cxx, exports, header, objects};
 
 use crate::build::{Artifacts, run};
-use crate::workshop::{Workshop, join};
+use crate::build_dir::{BuildDir, join};
 
 /// The package whose archive the libraries are linked from.
 pub const PACKAGE: &str = "trunkline-capi";
@@ -29,20 +29,21 @@ fn other_names(abi: Abi) -> &'static [&'static str] {
 }
 
 /// Links the libraries, and writes their headers.
-pub fn install(workshop: &Workshop, artifacts: &Artifacts) -> Result<()> {
+pub fn install(build_dir: &BuildDir, artifacts: &Artifacts) -> Result<()> {
     let archive = artifacts.file("libtrunkline_capi.a")?;
     thread::scope(|scope| {
-        let links = Abi::LIBRARIES.map(|abi| scope.spawn(move || workshop.install_c(abi, archive)));
+        let links =
+            Abi::LIBRARIES.map(|abi| scope.spawn(move || build_dir.install_c(abi, archive)));
         links.into_iter().try_for_each(join)
     })?;
     for soname in OPEN_MPI_INTERNALS {
-        run(workshop.linker(soname).args(["-xc", "/dev/null"]))?;
-        workshop.install_library(soname, &[])?;
+        run(build_dir.linker(soname).args(["-xc", "/dev/null"]))?;
+        build_dir.install_library(soname, &[])?;
     }
     Ok(())
 }
 
-impl Workshop<'_> {
+impl BuildDir<'_> {
     fn install_c(&self, abi: Abi, archive: &Path) -> Result<()> {
         if Abi::WITH_HEADER.contains(&abi) {
             self.write(abi.header(), &header::generate(self.table, abi))?;

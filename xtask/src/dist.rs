@@ -24,19 +24,10 @@ pub fn dist(build: &Build, prefix: Option<&Path>, folder: &Path) -> Result<PathB
     }
     fs::create_dir_all(folder)?;
     let tarball = folder.join(format!("{name}.tar.gz"));
-    run(Command::new("tar")
-        .args([
-            "--create",
-            "--gzip",
-            "--owner=0",
-            "--group=0",
-            "--sort=name",
-            "--force-local",
-        ])
-        .arg("--file")
-        .arg(&tarball)
-        .arg("--directory")
-        .arg(staging.path())
-        .arg(name))?;
+    let mut tar = Command::new("tar");
+    tar.args(["--create", "--gzip", "--force-local"]);
+    tar.args(["--owner=0", "--group=0", "--sort=name"]);
+    tar.arg("--file").arg(&tarball);
+    run(tar.arg("--directory").arg(staging.path()).arg(name))?;
     Ok(tarball)
 }

@@ -10,7 +10,7 @@ use trunkline_capi_gen::Abi;
 use trunkline_capi_gen::fortran::{Library, include_file, modules};
 
 use crate::build::run;
-use crate::workshop::{Workshop, compiler};
+use crate::build_dir::{BuildDir, compiler};
 
 const MPICH_SONAME: &str = "libmpifort.so.12";
 const OPEN_MPI_SONAME: &str = "libmpi_mpifh.so.40";
@@ -34,12 +34,12 @@ pub struct Objects {
 }
 
 /// Needs nothing that Cargo builds, and so can run beside it.
-pub fn compile(workshop: &Workshop) -> Result<Objects> {
-    let mut mpich = compile_library(workshop, Abi::Mpich)?;
-    let open_mpi = compile_library(workshop, Abi::OpenMpi)?;
+pub fn compile(build_dir: &BuildDir) -> Result<Objects> {
+    let mut mpich = compile_library(build_dir, Abi::Mpich)?;
+    let open_mpi = compile_library(build_dir, Abi::OpenMpi)?;
     let version = compiler("FC", "gfortran").arg("--version").output();
     if let Ok(version) = &version {
-        mpich.push(compile_modules(workshop, &version.stdout)?);
+        mpich.push(compile_modules(build_dir, &version.stdout)?);
     }
     Ok(Objects {
         mpich,
@@ -48,33 +48,33 @@ pub fn compile(workshop: &Workshop) -> Result<Objects> {
     })
 }
 
-pub fn install(workshop: &Workshop, objects: &Objects) -> Result<()> {
+pub fn install(build_dir: &BuildDir, objects: &Objects) -> Result<()> {
     let link = |soname: &str, inputs: &[PathBuf], needed: &str| {
-        let mut link = workshop.linker(soname);
+        let mut link = build_dir.linker(soname);
         link.args(inputs).args(["-Wl,--no-as-needed", needed]);
         run(link.args(["-Wl,-rpath,$ORIGIN", "-ldl"]))
     };
     link(MPICH_SONAME, &objects.mpich, Abi::Mpich.soname())?;
-    workshop.install_library(MPICH_SONAME, &["libmpichfort.so.12"])?;
+    build_dir.install_library(MPICH_SONAME, &["libmpichfort.so.12"])?;
     link(OPEN_MPI_SONAME, &objects.open_mpi, Abi::OpenMpi.soname())?;
-    workshop.install_library(OPEN_MPI_SONAME, &[])?;
+    build_dir.install_library(OPEN_MPI_SONAME, &[])?;
     for soname in OPEN_MPI_MODULES {
         link(soname, &[], OPEN_MPI_SONAME)?;
-        workshop.install_library(soname, &[])?;
+        build_dir.install_library(soname, &[])?;
     }
 
     if !objects.has_modules {
         eprintln!("note: Fortran programs will run, but compiling them needs gfortran, or FC");
         return Ok(());
     }
-    workshop.prefix.link(MPICH_SONAME, "lib/libmpifort.so")?;
-    (INCLUDES.iter()).try_for_each(|name| workshop.install("include", name))
+    build_dir.prefix.link(MPICH_SONAME, "lib/libmpifort.so")?;
+    (INCLUDES.iter()).try_for_each(|name| build_dir.install("include", name))
 }
 
-fn compile_library(workshop: &Workshop, abi: Abi) -> Result<Vec<PathBuf>> {
-    let library = Library::new(workshop.table, abi);
+fn compile_library(build_dir: &BuildDir, abi: Abi) -> Result<Vec<PathBuf>> {
+    let library = Library::new(build_dir.table, abi);
     let name = format!("fortran-{abi:?}");
-    let folder = workshop.folder.join(&name);
+    let folder = build_dir.folder.join(&name);
     fs::create_dir_all(&folder)?;
     fs::write(folder.join("mpi.h"), &library.header)?;
     fs::write(folder.join("wrappers.c"), &library.source)?;
@@ -88,47 +88,52 @@ fn compile_library(workshop: &Workshop, abi: Abi) -> Result<Vec<PathBuf>> {
         "sentinels",
     ];
     files.extend((abi == Abi::Mpich).then_some("sections"));
-    let sources = workshop.sources.join("fortran");
+    let sources = build_dir.sources.join("fortran");
     let mut compile = compiler("CC", "cc");
     compile.current_dir(&folder);
     compile.args(["-c", "-O1", "-fPIC", "-fno-plt", "wrappers.c", "-I.", "-I"]);
     compile.arg(&sources);
     compile.args(files.iter().map(|file| sources.join(format!("{file}.c"))));
-    run_if_changed(workshop, &name, (&library.header, &library.source), compile)?;
+    run_if_changed(
+        build_dir,
+        &name,
+        (&library.header, &library.source),
+        compile,
+    )?;
 
     let objects = (files.iter().chain(&["wrappers"])).map(|file| format!("{file}.o"));
     let inputs = objects.chain(["aliases.ld".to_owned()]);
     Ok(inputs.map(|file| folder.join(file)).collect())
 }
 
-fn compile_modules(workshop: &Workshop, version: &[u8]) -> Result<PathBuf> {
-    let source = modules(workshop.table);
-    workshop.write("mpif.h", &include_file(workshop.table))?;
-    workshop.write("modules.f90", &source)?;
+fn compile_modules(build_dir: &BuildDir, version: &[u8]) -> Result<PathBuf> {
+    let source = modules(build_dir.table);
+    build_dir.write("mpif.h", &include_file(build_dir.table))?;
+    build_dir.write("modules.f90", &source)?;
     let mut compile = compiler("FC", "gfortran");
-    compile.current_dir(&workshop.folder);
+    compile.current_dir(&build_dir.folder);
     compile.args(["-c", "-O1", "-fPIC", "-ffree-line-length-none"]);
     compile.args(["modules.f90", "-I"]);
-    compile.arg(workshop.sources.join("fortran"));
-    run_if_changed(workshop, "modules", (source, version), compile)?;
-    Ok(workshop.folder.join("modules.o"))
+    compile.arg(build_dir.sources.join("fortran"));
+    run_if_changed(build_dir, "modules", (source, version), compile)?;
+    Ok(build_dir.folder.join("modules.o"))
 }
 
 /// Compiling takes seconds, and neither `generated` nor the hand-written files change often.
 fn run_if_changed(
-    workshop: &Workshop,
+    build_dir: &BuildDir,
     name: &str,
     generated: impl Hash,
     mut command: Command,
 ) -> Result<()> {
     let mut written = Vec::new();
-    for entry in fs::read_dir(workshop.sources.join("fortran"))? {
+    for entry in fs::read_dir(build_dir.sources.join("fortran"))? {
         written.push(fs::read(entry?.path())?);
     }
     written.sort();
     let inputs = (generated, written, format!("{command:?}"));
     let stamp = BuildHasherDefault::<DefaultHasher>::default().hash_one(inputs);
-    let file = workshop.folder.join(format!("{name}.stamp"));
+    let file = build_dir.folder.join(format!("{name}.stamp"));
     if fs::read(&file).is_ok_and(|old| old == stamp.to_le_bytes()) {
         return Ok(());
     }

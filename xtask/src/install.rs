@@ -8,8 +8,8 @@ use anyhow::Result;
 use trunkline_capi_gen::Table;
 
 use crate::build::{Artifacts, Build, Package, Target, run};
+use crate::build_dir::{BuildDir, join};
 use crate::prefix::Prefix;
-use crate::workshop::{Workshop, join};
 use crate::{capi, fortran, redirect};
 
 /// The programs for `bin/`, each with the other names that it answers to.
@@ -53,9 +53,9 @@ pub fn install(build: &Build, root: &Path) -> Result<()> {
         .chain([capi::PACKAGE])
         .collect();
     let table = Table::load()?;
-    let workshop = Workshop::new(build, &table, &prefix)?;
+    let build_dir = BuildDir::new(build, &table, &prefix)?;
     let (artifacts, fortran_objects) = thread::scope(|scope| {
-        let objects = scope.spawn(|| fortran::compile(&workshop));
+        let objects = scope.spawn(|| fortran::compile(&build_dir));
         anyhow::Ok((build.packages(&packages)?, join(objects)?))
     })?;
 
@@ -64,13 +64,11 @@ pub fn install(build: &Build, root: &Path) -> Result<()> {
         let library = artifacts.file(&format!("lib{name}.so"))?;
         prefix.copy(library, format!("lib/trunkline/{name}.so"))?;
     }
-    let plugin_headers = build.root.join("plugin-sdk/include");
-    if plugin_headers.exists() {
-        prefix.copy_tree(&plugin_headers, "include")?;
-    }
+    let header = "include/trunkline/plugin.h";
+    prefix.copy(&build.root.join("plugin-sdk").join(header), header)?;
     redirect::install(build, &prefix)?;
-    capi::install(&workshop, &artifacts)?;
-    fortran::install(&workshop, &fortran_objects)?;
+    capi::install(&build_dir, &artifacts)?;
+    fortran::install(&build_dir, &fortran_objects)?;
     install_pkg_config(&prefix)?;
     for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
         prefix.copy(

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod build;
+mod build_dir;
 mod capi;
 mod cycles;
 mod dist;
@@ -11,7 +12,6 @@ mod install;
 mod prefix;
 mod redirect;
 mod test;
-mod workshop;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;

@@ -30,20 +30,6 @@ impl Prefix {
             .with_context(|| format!("cannot copy {}", source.display()))
     }
 
-    /// Copies everything under the folder `source`.
-    pub fn copy_tree(&self, source: &Path, destination: impl AsRef<Path>) -> Result<()> {
-        for entry in fs::read_dir(source).with_context(|| source.display().to_string())? {
-            let entry = entry?;
-            let destination = destination.as_ref().join(entry.file_name());
-            if entry.file_type()?.is_dir() {
-                self.copy_tree(&entry.path(), destination)?;
-            } else {
-                self.copy(&entry.path(), destination)?;
-            }
-        }
-        Ok(())
-    }
-
     /// Writes a file that everybody may read.
     pub fn write(&self, destination: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<()> {
         self.replace(destination.as_ref(), |new| {

@@ -5,8 +5,8 @@ use std::fs;
 use anyhow::Result;
 
 use crate::build::{Build, run};
+use crate::build_dir::compiler;
 use crate::prefix::Prefix;
-use crate::workshop::compiler;
 
 pub fn install(build: &Build, prefix: &Prefix) -> Result<()> {
     let sources = build.root.join("tools/redirect");
@@ -23,6 +23,9 @@ pub fn install(build: &Build, prefix: &Prefix) -> Result<()> {
     // Nothing may call a C library.
     link.args(["-nostdlib", "-ffreestanding", "-fno-stack-protector"]);
     link.arg("-U_FORTIFY_SOURCE");
+    let tools = fs::read_to_string(build.root.join("tools/mpirun/src/local/exempt_tools.txt"))?;
+    let tools: String = tools.lines().map(|name| format!("{name:?},")).collect();
+    link.arg(format!("-DEXEMPT_TOOLS={tools}"));
     link.args(["redirect.c", "binding.c", "elf.c", "tls.c"].map(|name| sources.join(name)));
     run(link.arg("-o").arg(&library))?;
     prefix.copy(&library, "lib/trunkline/redirect.so")?;

@@ -24,7 +24,7 @@ const MOST_BYTES: u64 = 64 << 20;
 
 const LIBRARIES: [&str; 3] = ["libmpi.so", "libmpich.so", "libmpi_abi.so"];
 /// The audit library leaves these their own library, which they describe.
-const TOOLS: [&str; 4] = ["ompi_info", "oshmem_info", "mpichversion", "mpivars"];
+const TOOLS: &str = include_str!("exempt_tools.txt");
 /// As they stand in a table of symbols.
 const INITIALISERS: [&str; 6] = [
     "MPI_Init\0",
@@ -130,7 +130,7 @@ fn notice(from: RankId, text: &str) -> Report {
 /// A process that has gone counts as one.
 fn is_tool(pid: i32) -> bool {
     let name = fs::read(format!("/proc/{pid}/comm"));
-    (name.ok()).is_none_or(|name| TOOLS.iter().any(|it| name.starts_with(it.as_bytes())))
+    (name.ok()).is_none_or(|name| TOOLS.lines().any(|it| name.starts_with(it.as_bytes())))
 }
 
 /// Any installation of Trunkline counts.
