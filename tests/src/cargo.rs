@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use nix::fcntl::Flock;
-
 use crate::{Outcome, lock, root, run_within, target};
 
 const BUILD_DEADLINE: Duration = Duration::from_secs(900);
@@ -15,7 +13,7 @@ const BUILD_DEADLINE: Duration = Duration::from_secs(900);
 /// at a time.
 pub struct Cargo {
     folder: PathBuf,
-    _lock: Flock<fs::File>,
+    _lock: fs::File,
 }
 
 impl Cargo {
@@ -55,4 +53,11 @@ pub fn write_manifest(project: &Path, manifest: &str) {
     fs::create_dir_all(project.join("src")).unwrap();
     fs::write(project.join("Cargo.toml"), manifest).unwrap();
     fs::copy(root().join("Cargo.lock"), project.join("Cargo.lock")).unwrap();
+}
+
+/// A command for `cargo xtask` in the checkout.
+pub fn xtask() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(root()).arg("xtask");
+    cargo
 }

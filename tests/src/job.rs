@@ -1,4 +1,4 @@
-//! Running a program under our `mpirun`.
+//! A test describes a [`Job`] step by step, and then runs it under the prefix's `mpirun`.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;

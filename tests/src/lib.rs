@@ -32,7 +32,7 @@ pub mod suites;
 mod symbols;
 mod workspace;
 
-pub use cargo::{Cargo, write_manifest};
+pub use cargo::{Cargo, write_manifest, xtask};
 pub use collectives::check_collectives;
 pub use guest::{Guest, quoted};
 pub use imb::{assert_imb_completed, check_imb};
@@ -50,3 +50,11 @@ pub use workspace::{lock, root, scratch, setting, target};
 
 /// The values of `btl` under which everything must work on one host.
 pub const TRANSPORTS: [&str; 2] = ["self,sm", "self,tcp"];
+
+/// Defines a test for each line of `name: call;`.
+#[macro_export]
+macro_rules! tests {
+    ($($name:ident: $call:expr;)*) => {
+        $(#[test] fn $name() { $call; })*
+    };
+}

@@ -1,4 +1,4 @@
-//! The installation under test.
+//! Finds or builds the installation under test, and makes commands for its programs.
 
 use std::env;
 use std::ffi::OsStr;
@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::workspace::{last_change, unless_current};
-use crate::{lock, root, run, run_within, target};
+use crate::{lock, root, run, run_within, target, xtask};
 
 const INSTALL_DEADLINE: Duration = Duration::from_secs(900);
 
@@ -29,17 +29,14 @@ fn install() -> PathBuf {
     let _lock = lock("prefix");
     let sources = format!("{:?}", last_change(root(), &NOT_INSTALLED));
     unless_current(&prefix.join(".sources"), &sources, || {
-        let mut cargo = Command::new(env!("CARGO"));
+        let mut cargo = xtask();
         // A plugin's library has one file name whatever its features. In the usual folder, this
         // build would replace those that the running `cargo test` has yet to give its doctests.
         // nextest runs no doctests, and can save the second build.
         if env::var_os("NEXTEST").is_none() {
             cargo.env("CARGO_TARGET_DIR", target().join("prefix-build"));
         }
-        cargo
-            .current_dir(root())
-            .args(["xtask", "install", "--dev", "--prefix"])
-            .arg(&prefix);
+        cargo.args(["install", "--dev", "--prefix"]).arg(&prefix);
         run_within(&mut cargo, INSTALL_DEADLINE).success();
     });
     prefix

@@ -1,4 +1,5 @@
-//! Running a process with a deadline.
+//! Runs processes with deadlines. [`run`] waits for one and returns its [`Outcome`], and
+//! [`Running`] lets a test act on one meanwhile.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;

@@ -1,4 +1,4 @@
-//! The working tree as others fetch it.
+//! Makes a git repository of the working tree, for tests that fetch Trunkline by URL as users do.
 
 use std::fs;
 use std::path::PathBuf;

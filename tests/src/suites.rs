@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use crate::workspace::unless_current;
-use crate::{have, lock, run_within, scratch, target};
+use crate::{have, lock, run_within, target};
 
 const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(540);
 
@@ -46,38 +46,32 @@ pub fn create_conda(folder: &Path, packages: &[&str]) {
 /// Debian's `packages`, and those that they need and the machine lacks, unpacked as `name`.
 /// Installing them would change which MPI the machine's `mpicc` and `libmpi.so` stand for.
 pub fn debian(name: &str, packages: &[&str]) -> Option<PathBuf> {
-    install(name, "apt-get", packages, |folder| {
-        let archives = folder.join("archives");
-        fs::create_dir_all(archives.join("partial")).expect("cannot make a folder");
-        let mut apt = Command::new("apt-get");
-        apt.args(["install", "--download-only", "--reinstall", "--yes"]);
-        apt.args(["--no-install-recommends", "-oDebug::NoLocking=1"]);
-        apt.arg(format!("-oDir::Cache::archives={}", archives.display()));
-        download(apt.args(packages));
-        let mut unpack = Command::new("find");
-        unpack.arg(&archives).args(["-name", "*.deb", "-exec"]);
-        download(unpack.args(["dpkg-deb", "-x", "{}"]).arg(folder).arg(";"));
-        fs::remove_dir_all(archives).expect("cannot remove the packages");
-    })
+    let install = ["install", "--download-only", "--reinstall", "--yes"];
+    unpack_debian(name, &install, packages)
 }
 
 /// Debian's MPICH and Open MPI 4, unpacked to compile against. What they need to run is left out.
 pub fn debian_mpis() -> Option<PathBuf> {
     let packages = [
-        "libmpich-dev",
-        "libmpich12",
-        "libopenmpi-dev",
-        "libopenmpi3",
+        ["libmpich-dev", "libmpich12"],
+        ["libopenmpi-dev", "libopenmpi3"],
     ];
-    install("debian-mpis", "apt-get", &packages, |folder| {
-        let archives = scratch();
+    unpack_debian("debian-mpis", &["download"], packages.as_flattened())
+}
+
+/// Unpacks whatever `apt-get` fetches when it is given `command` and `packages`.
+fn unpack_debian(name: &str, command: &[&str], packages: &[&str]) -> Option<PathBuf> {
+    install(name, "apt-get", packages, |folder| {
+        let archives = folder.join("archives");
+        fs::create_dir_all(archives.join("partial")).expect("cannot make a folder");
         let mut apt = Command::new("apt-get");
-        download(apt.arg("download").args(packages).current_dir(&archives));
-        fs::create_dir_all(folder).unwrap();
-        for archive in fs::read_dir(&archives).unwrap() {
-            let mut unpack = Command::new("dpkg-deb");
-            download(unpack.arg("-x").arg(archive.unwrap().path()).arg(folder));
-        }
+        apt.args(["-oAPT::Install-Recommends=0", "-oDebug::NoLocking=1"]);
+        apt.arg(format!("-oDir::Cache::archives={}", archives.display()));
+        download(apt.current_dir(&archives).args(command).args(packages));
+        let mut unpack = Command::new("find");
+        unpack.arg(&archives).args(["-name", "*.deb", "-exec"]);
+        download(unpack.args(["dpkg-deb", "-x", "{}"]).arg(folder).arg(";"));
+        fs::remove_dir_all(archives).expect("cannot remove the packages");
     })
 }
 

@@ -1,11 +1,11 @@
-//! Places in the checkout, and sharing them between test processes.
+//! Names the folders of the checkout, and lets the processes of several tests share what is built
+//! there.
 
 use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use nix::fcntl::{Flock, FlockArg};
 use tempfile::TempDir;
 
 /// The checkout.
@@ -34,11 +34,12 @@ pub fn scratch() -> TempDir {
 }
 
 /// Waits until no other thread or process holds the lock called `name`, and holds it until dropped.
-pub fn lock(name: &str) -> Flock<File> {
+pub fn lock(name: &str) -> File {
     let folder = target().join("locks");
     fs::create_dir_all(&folder).expect("cannot make target/locks");
     let file = File::create(folder.join(name)).expect("cannot make a lock file");
-    Flock::lock(file, FlockArg::LockExclusive).expect("cannot lock")
+    file.lock().expect("cannot lock");
+    file
 }
 
 /// When anything at or under `path` last changed, leaving out hidden entries and `skipped` names.

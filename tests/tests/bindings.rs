@@ -38,29 +38,12 @@ fn passes_in_every_abi(name: &str) {
     }
 }
 
-#[test]
-fn messages() {
-    passes_in_every_abi("messages");
-}
-
-#[test]
-fn collectives() {
-    passes_in_every_abi("collectives");
-}
-
-#[test]
-fn objects() {
-    passes_in_every_abi("objects");
-}
-
-#[test]
-fn errors() {
-    passes_in_every_abi("errors");
-}
-
-#[test]
-fn tools() {
-    passes_in_every_abi("tools");
+trunkline_tests::tests! {
+    messages: passes_in_every_abi("messages");
+    collectives: passes_in_every_abi("collectives");
+    objects: passes_in_every_abi("objects");
+    errors: passes_in_every_abi("errors");
+    tools: passes_in_every_abi("tools");
 }
 
 #[test]

@@ -29,49 +29,18 @@ fn freed_objects_last_while_they_are_in_use() {
     check("lifetimes", &cases);
 }
 
-#[test]
-fn a_communicator_takes_many_attributes() {
-    check("lifetimes", &["many_attributes"]);
-}
-
-#[test]
-fn empty_data_needs_no_datatype() {
-    check("arguments", &["null_datatype"]);
-}
-
-#[test]
-fn collectives_refuse_aliased_buffers() {
-    check("arguments", &["aliased_buffers"]);
-}
-
-#[test]
-fn a_failed_constructor_leaves_the_null_handle() {
-    check("arguments", &["failed_constructors"]);
-}
-
-#[test]
-fn a_single_status_keeps_its_error_field() {
-    check("arguments", &["error_field"]);
-}
-
-#[test]
-fn errors_without_an_object_go_to_the_world_unless_self_has_a_handler() {
-    check("arguments", &["errors_without_an_object"]);
-}
-
-#[test]
-fn control_variables_are_read_only_for_a_tool_that_starts_after_mpi() {
-    check("arguments", &["late_tool"]);
-}
-
-#[test]
-fn a_call_returns_the_code_that_its_handler_leaves() {
-    check("arguments", &["changed_code"]);
-}
-
-#[test]
-fn strings_that_are_not_utf8_come_back_unchanged() {
-    check("arguments", &["latin_1"]);
+trunkline_tests::tests! {
+    a_communicator_takes_many_attributes: check("lifetimes", &["many_attributes"]);
+    empty_data_needs_no_datatype: check("arguments", &["null_datatype"]);
+    collectives_refuse_aliased_buffers: check("arguments", &["aliased_buffers"]);
+    a_failed_constructor_leaves_the_null_handle: check("arguments", &["failed_constructors"]);
+    a_single_status_keeps_its_error_field: check("arguments", &["error_field"]);
+    errors_without_an_object_go_to_the_world_unless_self_has_a_handler:
+        check("arguments", &["errors_without_an_object"]);
+    control_variables_are_read_only_for_a_tool_that_starts_after_mpi:
+        check("arguments", &["late_tool"]);
+    a_call_returns_the_code_that_its_handler_leaves: check("arguments", &["changed_code"]);
+    strings_that_are_not_utf8_come_back_unchanged: check("arguments", &["latin_1"]);
 }
 
 #[test]

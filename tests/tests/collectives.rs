@@ -3,22 +3,17 @@
 use trunkline_tests::hosts::Hosts;
 use trunkline_tests::{Job, check_collectives, compile};
 
-macro_rules! on_transports {
-    ($($name:ident: $btl:literal on $ranks:expr;)*) => {$(
-        #[test]
-        fn $name() {
-            for ranks in $ranks {
-                check_collectives(ranks, |job| job.mca("btl", $btl));
-            }
-        }
-    )*};
+fn check(btl: &str, sizes: &[usize]) {
+    for &ranks in sizes {
+        check_collectives(ranks, |job| job.mca("btl", btl));
+    }
 }
 
-on_transports! {
-    few_ranks_over_sm: "self,sm" on [1, 2, 3];
-    few_ranks_over_tcp: "self,tcp" on [1, 2, 3];
-    eight_ranks_over_sm: "self,sm" on [8];
-    eight_ranks_over_tcp: "self,tcp" on [8];
+trunkline_tests::tests! {
+    few_ranks_over_sm: check("self,sm", &[1, 2, 3]);
+    few_ranks_over_tcp: check("self,tcp", &[1, 2, 3]);
+    eight_ranks_over_sm: check("self,sm", &[8]);
+    eight_ranks_over_tcp: check("self,tcp", &[8]);
 }
 
 #[test]

@@ -65,24 +65,12 @@ fn passing_damage_is_repaired(place: &'static str, often: u32, seldom: u32) {
     check_point_to_point(2, |job| noisy.carry(job, "csum"));
 }
 
-#[test]
-fn damaged_headers_are_sent_again() {
-    passing_damage_is_repaired("headers", 12, 400);
-}
-
-#[test]
-fn damaged_payloads_are_sent_again() {
-    passing_damage_is_repaired("payloads", 12, 400);
-}
-
-#[test]
-fn damaged_direct_copies_are_sent_again() {
-    passing_damage_is_repaired("copies", 2, 3);
-}
-
-#[test]
-fn frames_replace_direct_copies_that_always_fail() {
-    Noisy::new("copies", 1).assert_is_repaired_and_named_once();
+trunkline_tests::tests! {
+    damaged_headers_are_sent_again: passing_damage_is_repaired("headers", 12, 400);
+    damaged_payloads_are_sent_again: passing_damage_is_repaired("payloads", 12, 400);
+    damaged_direct_copies_are_sent_again: passing_damage_is_repaired("copies", 2, 3);
+    frames_replace_direct_copies_that_always_fail:
+        Noisy::new("copies", 1).assert_is_repaired_and_named_once();
 }
 
 #[test]

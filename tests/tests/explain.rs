@@ -1,4 +1,4 @@
-//! Which transport, and why.
+//! `--explain` says which transport each peer is reached by, and why.
 
 use trunkline_tests::hosts::Hosts;
 use trunkline_tests::{Job, Outcome, compile};

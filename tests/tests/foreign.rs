@@ -115,24 +115,11 @@ fn classes_work(peer: Option<Peer>, builds: &[[&str; 2]]) {
     }
 }
 
-#[test]
-fn mpichs_classes_work() {
-    classes_work(mpich(), &[COPYING, HIDING]);
-}
-
-#[test]
-fn debians_mpichs_classes_work() {
-    classes_work(debians_mpich(), &[HIDING]);
-}
-
-#[test]
-fn intels_classes_work() {
-    classes_work(intel(), &[HIDING]);
-}
-
-#[test]
-fn open_mpis_classes_work() {
-    classes_work(open_mpi_4(), &[COPYING, HIDING]);
+trunkline_tests::tests! {
+    mpichs_classes_work: classes_work(mpich(), &[COPYING, HIDING]);
+    debians_mpichs_classes_work: classes_work(debians_mpich(), &[HIDING]);
+    intels_classes_work: classes_work(intel(), &[HIDING]);
+    open_mpis_classes_work: classes_work(open_mpi_4(), &[COPYING, HIDING]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use trunkline_tests::{Job, TRANSPORTS, compile, copy_prefix, have, prefix, root, run, scratch};
-use trunkline_tests::{Repository, hosts::Hosts, suites, tool};
+use trunkline_tests::{Repository, hosts::Hosts, suites, tool, xtask};
 
 const THREE_RANKS: [&str; 3] = [
     "0 of 3 on Trunkline",
@@ -106,10 +106,8 @@ fn a_program_started_without_mpirun_is_a_job_of_one() {
 #[test]
 fn the_tarball_works_wherever_it_is_unpacked() {
     let folder = scratch();
-    let mut dist = Command::new(env!("CARGO"));
-    dist.current_dir(root())
-        .args(["xtask", "dist", "--prefix"])
-        .arg(prefix());
+    let mut dist = xtask();
+    dist.args(["dist", "--prefix"]).arg(prefix());
     let tarball = run(dist.arg("--output").arg(folder.path()))
         .success()
         .stdout;

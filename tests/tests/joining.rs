@@ -155,9 +155,9 @@ fn a_server_outlives_clients_that_die() {
 #[test]
 fn collectives_with_a_dead_job_fail_on_every_survivor() {
     for btl in TRANSPORTS {
-        let job = Job::new(program("bereaved")).ranks(3).mca("btl", btl);
+        let job = Job::new(program("dead_client")).ranks(3).mca("btl", btl);
         let mut server = job.start();
-        let mut client = alone("bereaved", &[&port_of(&mut server)]);
+        let mut client = alone("dead_client", &[&port_of(&mut server)]);
         let client = run(client.env("TRUNKLINE_MCA_btl", btl));
         assert!(client.status.signal().is_some(), "{client}");
         assert!(server.wait().success().stdout.ends_with("ok\n"));

@@ -92,34 +92,13 @@ fn suite_passes(ranks: usize, transport: &str, (abi, library): Abi) {
     assert!(!whole() || share >= 0.9, "too many tests were skipped");
 }
 
-#[test]
-fn one_rank() {
-    suite_passes(1, "sm", MPICH);
-}
-
-#[test]
-fn two_ranks_over_sm() {
-    suite_passes(2, "sm", MPICH);
-}
-
-#[test]
-fn three_ranks_over_sm() {
-    suite_passes(3, "sm", MPICH);
-}
-
-#[test]
-fn two_ranks_over_tcp() {
-    suite_passes(2, "tcp", MPICH);
-}
-
-#[test]
-fn open_mpis_abi_over_sm() {
-    suite_passes(2, "sm", OPEN_MPI);
-}
-
-#[test]
-fn open_mpis_abi_over_tcp() {
-    suite_passes(3, "tcp", OPEN_MPI);
+trunkline_tests::tests! {
+    one_rank: suite_passes(1, "sm", MPICH);
+    two_ranks_over_sm: suite_passes(2, "sm", MPICH);
+    three_ranks_over_sm: suite_passes(3, "sm", MPICH);
+    two_ranks_over_tcp: suite_passes(2, "tcp", MPICH);
+    open_mpis_abi_over_sm: suite_passes(2, "sm", OPEN_MPI);
+    open_mpis_abi_over_tcp: suite_passes(3, "tcp", OPEN_MPI);
 }
 
 #[test]

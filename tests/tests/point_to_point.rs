@@ -2,19 +2,13 @@
 
 use trunkline_tests::check_point_to_point;
 
-/// One line for each transport: a name, and the parameters that select it.
-macro_rules! transports {
-    ($($name:ident: $($parameter:literal = $value:literal),+;)*) => {$(
-        #[test]
-        fn $name() {
-            for ranks in [1, 2, 3, 8] {
-                check_point_to_point(ranks, |job| job$(.mca($parameter, $value))+);
-            }
-        }
-    )*};
+fn check(btl: &str) {
+    for ranks in [1, 2, 3, 8] {
+        check_point_to_point(ranks, |job| job.mca("btl", btl));
+    }
 }
 
-transports! {
-    sm: "btl" = "self,sm";
-    tcp: "btl" = "self,tcp";
+trunkline_tests::tests! {
+    sm: check("self,sm");
+    tcp: check("self,tcp");
 }

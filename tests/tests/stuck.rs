@@ -9,7 +9,7 @@ use trunkline_tests::{
 };
 
 fn stuck(case: &str) -> Job {
-    Job::new(compile("oversight/stuck.c")).args([case])
+    Job::new(compile("watchdog/stuck.c")).args([case])
 }
 
 #[track_caller]

@@ -32,24 +32,11 @@ fn check(program: &str, ranks: usize) {
     }
 }
 
-#[test]
-fn a_loop_on_any_call_serves_other_ranks() {
-    check("polling", 2);
-}
-
-#[test]
-fn no_lock_origin_or_request_starves() {
-    check("fairness", 3);
-}
-
-#[test]
-fn queued_accesses_are_bounded_and_all_arrive() {
-    check("queues", 2);
-}
-
-#[test]
-fn memory_follows_the_hints_and_the_attachments() {
-    check("memory", 3);
+trunkline_tests::tests! {
+    a_loop_on_any_call_serves_other_ranks: check("polling", 2);
+    no_lock_origin_or_request_starves: check("fairness", 3);
+    queued_accesses_are_bounded_and_all_arrive: check("queues", 2);
+    memory_follows_the_hints_and_the_attachments: check("memory", 3);
 }
 
 #[test]

@@ -6,10 +6,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use trunkline_tests::{root, suites, target};
-
-use crate::options::Options;
-use crate::sets::Job;
+use trunkline_tests::{suites, target, xtask};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 #[value(rename_all = "lower")]
@@ -53,9 +50,9 @@ pub struct Library {
 
 impl Library {
     /// Finds `vendor`'s library, installing it if need be.
-    pub fn find(vendor: Vendor, options: &Options) -> Result<Self> {
+    pub fn find(vendor: Vendor, ours: Option<PathBuf>, parameters: Vec<String>) -> Result<Self> {
         let prefix = match vendor {
-            Vendor::Trunkline => Some(options.prefix.clone().map_or_else(install_ours, Ok)?),
+            Vendor::Trunkline => Some(ours.map_or_else(install_ours, Ok)?),
             Vendor::OpenMpi => suites::open_mpi(),
             Vendor::Mpich => suites::mpich(),
             Vendor::Intel => suites::intel(),
@@ -66,12 +63,17 @@ impl Library {
         Ok(Self {
             vendor,
             prefix: path::absolute(prefix)?,
-            parameters: options.mca.clone(),
+            parameters,
         })
     }
 
     /// The launcher's command, up to the program's name.
-    pub fn launcher(&self, job: &Job, transport: Transport) -> Result<Command> {
+    pub fn launcher(
+        &self,
+        ranks: usize,
+        is_one_host: bool,
+        transport: Transport,
+    ) -> Result<Command> {
         let mut command = Command::new(self.prefix.join("bin/mpiexec"));
         let path = env::var_os("PATH").unwrap_or_default();
         let path = [self.prefix.join("bin")]
@@ -81,8 +83,7 @@ impl Library {
         command.env("LD_LIBRARY_PATH", self.prefix.join("lib"));
 
         // Hosts made from namespaces would each bind a rank to the same first core.
-        let has_own_cores =
-            job.network.is_none() && job.ranks <= thread::available_parallelism()?.get();
+        let has_own_cores = is_one_host && ranks <= thread::available_parallelism()?.get();
         let (binding, crowding) = match self.vendor {
             Vendor::Trunkline | Vendor::Mpich => ("-bind-to core", ""),
             Vendor::OpenMpi => ("--bind-to core", "--oversubscribe --bind-to none"),
@@ -107,7 +108,7 @@ impl Library {
             Vendor::Mpich => &mut command,
             Vendor::Intel => command.env("I_MPI_ROOT", &self.prefix),
         };
-        command.arg("-n").arg(job.ranks.to_string());
+        command.arg("-n").arg(ranks.to_string());
         Ok(command)
     }
 
@@ -139,11 +140,8 @@ impl Library {
 
 fn install_ours() -> Result<PathBuf> {
     let prefix = target().join("prefix/release");
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo
-        .current_dir(root())
-        .args(["xtask", "install", "--prefix"])
-        .arg(&prefix);
+    let mut cargo = xtask();
+    cargo.args(["install", "--prefix"]).arg(&prefix);
     ensure!(cargo.status()?.success(), "cannot build Trunkline");
     Ok(prefix)
 }

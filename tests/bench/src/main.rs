@@ -24,7 +24,7 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let sets = sets::select(&options)?;
     let libraries = (options.libraries.iter())
-        .map(|&vendor| Library::find(vendor, &options))
+        .map(|&vendor| Library::find(vendor, options.prefix.clone(), options.mca.clone()))
         .collect::<Result<Vec<_>>>()?;
 
     let mut bench = Bench::new(&options, &libraries)?;

@@ -1,10 +1,10 @@
-//! Running the jobs, round by round.
+//! Runs each job once for every setup in each round, and records the samples.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
+use std::{fs, iter};
 
 use anyhow::{Result, ensure};
 use trunkline_tests::{Outcome, Running, target};
@@ -12,7 +12,7 @@ use trunkline_tests::{Outcome, Running, target};
 use crate::library::{Library, Transport, Vendor};
 use crate::options::Options;
 use crate::program::{Program, WALL_TIME, rust_solver};
-use crate::results::{Entrant, Measured, OURS, Samples};
+use crate::results::{Measured, OURS, Samples, Setup};
 use crate::sets::{Job, Set};
 
 const OUR_DEADLINE_SECONDS: u32 = 60;
@@ -68,44 +68,44 @@ impl<'a> Bench<'a> {
         Ok(results)
     }
 
-    /// Runs `job` once for each entrant. Who goes first changes with the round.
+    /// Runs `job` once for each setup. Who goes first changes with the round.
     fn round(&mut self, set: &str, job: &Job, round: usize, samples: &mut Samples) -> Result<()> {
         let mut turns = Vec::new();
         for library in self.libraries {
             let is_ours = library.vendor == Vendor::Trunkline;
             let has_wrong_abi = job.program == Program::Imb && library.vendor == Vendor::OpenMpi;
             if (is_ours || job.with_peers) && !has_wrong_abi {
-                turns.push((Entrant::Library(library.vendor), library, job.transport));
+                turns.push((Setup::Library(library.vendor), library, job.transport));
             }
             if is_ours && set == "sm" {
-                turns.push((Entrant::OursWithTcp, library, Transport::SmAndTcp));
-                turns.push((Entrant::OursReported, library, job.transport));
+                turns.push((Setup::OursWithTcp, library, Transport::SmAndTcp));
+                turns.push((Setup::OursReported, library, job.transport));
             }
             if is_ours && set == "solver" {
-                turns.push((Entrant::OursInRust, library, job.transport));
+                turns.push((Setup::OursInRust, library, job.transport));
             }
             if is_ours && set == "csum" {
-                turns.push((Entrant::OursChecked, library, job.transport));
+                turns.push((Setup::OursChecked, library, job.transport));
             }
         }
-        turns.retain(|(entrant, ..)| !samples.dropped.contains_key(entrant));
+        turns.retain(|(setup, ..)| !samples.dropped.contains_key(setup));
         let first = round % turns.len().max(1);
         turns.rotate_left(first);
-        for (entrant, library, transport) in turns {
-            if entrant == OURS && matches!(set, "sm" | "tcp") {
+        for (setup, library, transport) in turns {
+            if setup == OURS && matches!(set, "sm" | "tcp") {
                 self.floor(samples)?;
             }
-            self.turn(job, entrant, library, transport, samples)?;
+            self.turn(job, setup, library, transport, samples)?;
         }
         Ok(())
     }
 
     fn floor(&self, samples: &mut Samples) -> Result<()> {
         let mut floor = Command::new(Program::Floor.build(None, &self.folder)?);
-        floor.args(Program::Floor.arguments(&[], self.options.milliseconds));
+        floor.args(Program::Floor.arguments(iter::empty(), self.options.milliseconds));
         run_into(
             samples,
-            Entrant::Floor,
+            Setup::Floor,
             Program::Floor,
             &mut floor,
             self.deadline(5, 2),
@@ -116,38 +116,39 @@ impl<'a> Bench<'a> {
     fn turn(
         &mut self,
         job: &Job,
-        entrant: Entrant,
+        setup: Setup,
         library: &Library,
         transport: Transport,
         samples: &mut Samples,
     ) -> Result<()> {
         let is_ours = library.vendor == Vendor::Trunkline;
-        let mut command = library.launcher(job, transport)?;
-        if entrant == Entrant::OursChecked {
+        let mut command = library.launcher(job.ranks, job.network.is_none(), transport)?;
+        if setup == Setup::OursChecked {
             command.args(["--mca", "pml", "csum"]);
         }
-        if entrant == Entrant::OursReported {
+        if setup == Setup::OursReported {
             command.args(["--report", "traffic.json"]);
         }
         let hosts = (job.network.as_ref()).map(|network| network.prepare(job.ranks, &mut command));
         if let Some(None) = hosts {
-            samples.dropped.insert(entrant, "needs root and sshd");
+            samples.dropped.insert(setup, "needs root and sshd");
             return Ok(());
         }
-        let program = match entrant {
-            Entrant::OursInRust => rust_solver()?,
+        let program = match setup {
+            Setup::OursInRust => rust_solver()?,
             _ => job.program.build(Some(library), &self.folder)?,
         };
         command.current_dir(&self.folder).arg(program);
-        command.args(job.program.arguments(&job.cases, self.options.milliseconds));
+        let ids = job.cases.iter().map(|case| case.id.clone());
+        command.args(job.program.arguments(ids, self.options.milliseconds));
         let seconds = if is_ours {
             OUR_DEADLINE_SECONDS
         } else {
             job.peer_deadline_seconds
         };
         let deadline = self.deadline(seconds, job.cases.len());
-        let outcome = run_into(samples, entrant, job.program, &mut command, deadline);
-        self.ours_failed |= is_ours && samples.dropped.contains_key(&entrant);
+        let outcome = run_into(samples, setup, job.program, &mut command, deadline);
+        self.ours_failed |= is_ours && samples.dropped.contains_key(&setup);
 
         if let Some(version) = outcome
             .stdout
@@ -171,11 +172,11 @@ impl<'a> Bench<'a> {
     }
 }
 
-/// Records what `command` measures. An entrant that fails or runs late keeps the cases that it
+/// Records what `command` measures. A setup that fails or runs late keeps the cases that it
 /// finished, and sits out the remaining rounds.
 fn run_into(
     samples: &mut Samples,
-    entrant: Entrant,
+    setup: Setup,
     program: Program,
     command: &mut Command,
     deadline: Duration,
@@ -183,20 +184,20 @@ fn run_into(
     let (outcome, problem) = match Running::start(command, b"", deadline).wait_or_end() {
         Ok(outcome) if outcome.status.success() => (outcome, None),
         Ok(outcome) => {
-            eprintln!("\n{} failed: {outcome}", entrant.label());
+            eprintln!("\n{} failed: {outcome}", setup.label());
             (outcome, Some("failed"))
         }
         Err(outcome) => {
-            eprint!("({} timed out)", entrant.label());
+            eprint!("({} timed out)", setup.label());
             (outcome, Some("timed out"))
         }
     };
     samples
         .dropped
-        .extend(problem.map(|problem| (entrant, problem)));
+        .extend(problem.map(|problem| (setup, problem)));
     for (id, value, lines) in program.results(&outcome) {
         if problem.is_none() || id != WALL_TIME {
-            samples.add(entrant, id, value, lines);
+            samples.add(setup, id, value, lines);
         }
     }
     outcome

@@ -1,4 +1,4 @@
-//! Where a job's ranks run.
+//! Makes the hosts and rails for the jobs that span several hosts.
 
 use std::process::Command;
 

@@ -3,13 +3,11 @@
 //! A host may move virtual cores every few seconds, which changes every library's times by more
 //! than the libraries differ. So the driver times a bare cache line before and after each case.
 
+use crate::program::LineTimes;
 use crate::results::{Measured, Samples};
 
 /// Line times that differ by less than this factor count as one placement.
 const LEAST_GAP: f64 = 1.8;
-
-/// The microseconds that a cache line took one way, before a case and after it.
-pub type Lines = [f64; 2];
 
 /// The line time that separates near cores from distant ones, if the run has seen both.
 pub fn threshold(results: &[Measured]) -> Option<f64> {
@@ -25,7 +23,7 @@ pub fn threshold(results: &[Measured]) -> Option<f64> {
 /// neither.
 pub fn split(measured: &Measured, threshold: f64) -> Vec<Measured> {
     let part = |(placement, is_far)| {
-        let keep = |lines: Lines| lines.iter().all(|&line| (line > threshold) == is_far);
+        let keep = |lines: LineTimes| lines.iter().all(|&line| (line > threshold) == is_far);
         let samples: Vec<_> = measured.samples.iter().map(|it| it.only(keep)).collect();
         let is_seen = samples.iter().any(|it| it.lines().next().is_some());
         is_seen.then(|| Measured {

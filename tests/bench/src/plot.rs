@@ -8,7 +8,7 @@ use plotters::prelude::*;
 
 use crate::library::Vendor;
 use crate::placement;
-use crate::results::{Entrant, Measured, OURS};
+use crate::results::{Measured, OURS, Setup};
 use crate::sets::size_label;
 
 const PANEL: (u32, u32) = (500, 380);
@@ -65,12 +65,12 @@ pub fn draw(results: &[Measured], folder: &Path) -> Result<()> {
 
 impl Plot {
     /// The size's power of two, and the height.
-    fn points(&self, sweep: &Measured, entrant: Entrant) -> Vec<(i32, f64)> {
+    fn points(&self, sweep: &Measured, setup: Setup) -> Vec<(i32, f64)> {
         let rows = sweep
             .rows()
             .filter(|(case, _)| self.sizes.contains(&case.bytes));
         rows.filter_map(|(case, samples)| {
-            let height = (self.height)(case.bytes as f64, samples.median(entrant, &case.id)?);
+            let height = (self.height)(case.bytes as f64, samples.median(setup, &case.id)?);
             Some((case.bytes.checked_ilog2()? as i32, height))
         })
         .collect()
@@ -78,7 +78,7 @@ impl Plot {
 
     fn panel(&self, area: &DrawingArea<SVGBackend, Shift>, sweep: &Measured) -> Result<()> {
         let lines: Vec<_> = sweep
-            .entrants()
+            .setups()
             .into_iter()
             .map(|who| (who, self.points(sweep, who)))
             .collect();
@@ -105,11 +105,11 @@ impl Plot {
             .x_label_formatter(&|&power| size_label(1 << power))
             .y_desc(self.axis)
             .draw()?;
-        for (entrant, points) in lines {
-            let style = colour(entrant).stroke_width(if entrant == OURS { 3 } else { 2 });
+        for (setup, points) in lines {
+            let style = colour(setup).stroke_width(if setup == OURS { 3 } else { 2 });
             chart
                 .draw_series(LineSeries::new(points, style).point_size(2))?
-                .label(entrant.label())
+                .label(setup.label())
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
         }
         let mut legend = chart.configure_series_labels();
@@ -122,11 +122,11 @@ impl Plot {
 }
 
 /// Colours that stay distinct to colour-blind readers.
-fn colour(entrant: Entrant) -> RGBColor {
-    match entrant {
-        Entrant::Library(Vendor::OpenMpi) => RGBColor(0, 114, 178),
-        Entrant::Library(Vendor::Mpich) => RGBColor(0, 158, 115),
-        Entrant::Library(Vendor::Intel) => RGBColor(130, 130, 130),
+fn colour(setup: Setup) -> RGBColor {
+    match setup {
+        Setup::Library(Vendor::OpenMpi) => RGBColor(0, 114, 178),
+        Setup::Library(Vendor::Mpich) => RGBColor(0, 158, 115),
+        Setup::Library(Vendor::Intel) => RGBColor(130, 130, 130),
         _ => RGBColor(213, 94, 0),
     }
 }

@@ -7,8 +7,9 @@ use anyhow::{Context, Result, ensure};
 use trunkline_tests::{Outcome, root, run, suites, target};
 
 use crate::library::Library;
-use crate::placement::Lines;
-use crate::sets::Case;
+
+/// The microseconds that a cache line took one way, before a case and after it.
+pub type LineTimes = [f64; 2];
 
 /// The id of the result that every job has: its seconds from start to end.
 pub const WALL_TIME: &str = "wall";
@@ -81,8 +82,7 @@ impl Program {
         Ok(program)
     }
 
-    pub fn arguments(self, cases: &[Case], milliseconds: u32) -> Vec<String> {
-        let ids = cases.iter().map(|case| case.id.clone());
+    pub fn arguments(self, ids: impl Iterator<Item = String>, milliseconds: u32) -> Vec<String> {
         match self {
             Self::Core | Self::Extended | Self::Floor => {
                 [milliseconds.to_string()].into_iter().chain(ids).collect()
@@ -99,7 +99,7 @@ impl Program {
     }
 
     /// Each case's id and value, and the placement if that is known.
-    pub fn results(self, outcome: &Outcome) -> Vec<(String, f64, Option<Lines>)> {
+    pub fn results(self, outcome: &Outcome) -> Vec<(String, f64, Option<LineTimes>)> {
         let mut results = Vec::new();
         let mut record =
             |id: String, value: &str, lines| results.extend(value.parse().map(|v| (id, v, lines)));
@@ -137,15 +137,10 @@ impl Program {
 /// [`Program::Solver`], as the example in Rust.
 pub fn rust_solver() -> Result<PathBuf> {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(root()).args([
-        "build",
-        "--quiet",
-        "--release",
-        "--package",
-        "trunkline-examples",
-        "--bin",
-        "cg",
-    ]);
+    cargo
+        .current_dir(root())
+        .args(["build", "--quiet", "--release"]);
+    cargo.args(["--package=trunkline-examples", "--bin=cg"]);
     ensure!(cargo.status()?.success(), "cannot build the solver in Rust");
     Ok(target().join("release/cg"))
 }

@@ -5,7 +5,7 @@ use std::{fs, thread};
 use crate::options::Options;
 use crate::placement;
 use crate::program::RATE;
-use crate::results::{Entrant, Measured, OURS, SMALLEST_RATIO, Samples, geometric_mean};
+use crate::results::{Measured, OURS, SMALLEST_RATIO, Samples, Setup, geometric_mean};
 use crate::sets::SMALLEST_MESSAGE;
 
 /// The most that loading tcp may slow shared memory.
@@ -43,8 +43,8 @@ fn section(measured: &Measured) -> Vec<String> {
     let (name, unit) = measured.title();
     let mut paragraphs = vec![format!("### {name}{unit}"), cases(measured)];
     paragraphs.extend(floor(measured));
-    paragraphs.extend(cost(measured, Entrant::OursWithTcp, WITH_TCP_TARGET));
-    paragraphs.extend(cost(measured, Entrant::OursReported, REPORT_TARGET));
+    paragraphs.extend(cost(measured, Setup::OursWithTcp, WITH_TCP_TARGET));
+    paragraphs.extend(cost(measured, Setup::OursReported, REPORT_TARGET));
     paragraphs.extend(striping(measured));
     paragraphs.extend(measured.set.note.map(str::to_owned));
     paragraphs
@@ -74,8 +74,8 @@ fn conditions(versions: &[&str], options: &Options) -> String {
 }
 
 fn cases(measured: &Measured) -> String {
-    let entrants = measured.entrants();
-    let labels = entrants.iter().map(|entrant| entrant.label());
+    let setups = measured.setups();
+    let labels = setups.iter().map(|setup| setup.label());
     let heading: Vec<&str> = ["Case"]
         .into_iter()
         .chain(labels)
@@ -83,11 +83,7 @@ fn cases(measured: &Measured) -> String {
         .collect();
     let rows = measured.rows().map(|(case, samples)| {
         let mut row = vec![case.label.clone()];
-        row.extend(
-            entrants
-                .iter()
-                .map(|&entrant| cell(samples, entrant, &case.id)),
-        );
+        row.extend(setups.iter().map(|&setup| cell(samples, setup, &case.id)));
         row.push(samples.ratio(&case.id).map_or_else(String::new, |ratio| {
             let missed = measured
                 .set
@@ -104,16 +100,16 @@ fn cases(measured: &Measured) -> String {
     table(&heading, rows.collect())
 }
 
-fn cell(samples: &Samples, entrant: Entrant, id: &str) -> String {
+fn cell(samples: &Samples, setup: Setup, id: &str) -> String {
     let problem = || {
         samples
             .dropped
-            .get(&entrant)
+            .get(&setup)
             .copied()
             .unwrap_or_default()
             .to_owned()
     };
-    samples.median(entrant, id).map_or_else(problem, figure)
+    samples.median(setup, id).map_or_else(problem, figure)
 }
 
 fn floor(measured: &Measured) -> Option<String> {
@@ -123,7 +119,7 @@ fn floor(measured: &Measured) -> Option<String> {
         _ => return None,
     };
     let samples = measured.samples.first()?;
-    let floor = samples.median(Entrant::Floor, id)?;
+    let floor = samples.median(Setup::Floor, id)?;
     let ours = samples.median(OURS, SMALLEST_MESSAGE)?;
     let verdict = judged(ours, Some(floor * factor + allowance));
     Some(format!(
@@ -133,7 +129,7 @@ fn floor(measured: &Measured) -> Option<String> {
 }
 
 /// How much slower a variant of ours is.
-fn cost(measured: &Measured, variant: Entrant, target: f64) -> Option<String> {
+fn cost(measured: &Measured, variant: Setup, target: f64) -> Option<String> {
     let ratios = measured.rows().map(|(case, samples)| {
         Some(samples.median(variant, &case.id)? / samples.median(OURS, &case.id)?)
     });

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::library::Vendor;
-use crate::placement::Lines;
+use crate::program::LineTimes;
 use crate::sets::{Case, Set};
 
-/// In a mean, a ratio counts as no less than this, so that one rout cannot hide losses.
+/// In a mean, a ratio counts as no less than this, so that one large win cannot hide losses.
 pub const SMALLEST_RATIO: f64 = 0.25;
 
-/// One column of a table.
+/// A library with its settings, which is one column of a table.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Entrant {
+pub enum Setup {
     Library(Vendor),
     /// Trunkline over shared memory, with tcp loaded too.
     OursWithTcp,
@@ -25,9 +25,9 @@ pub enum Entrant {
     Floor,
 }
 
-pub const OURS: Entrant = Entrant::Library(Vendor::Trunkline);
+pub const OURS: Setup = Setup::Library(Vendor::Trunkline);
 
-impl Entrant {
+impl Setup {
     pub fn label(self) -> &'static str {
         match self {
             Self::Library(vendor) => vendor.label(),
@@ -40,26 +40,26 @@ impl Entrant {
     }
 }
 
-type Sample = (f64, Option<Lines>);
+type Sample = (f64, Option<LineTimes>);
 
 /// Everything that one job of a set has measured.
 #[derive(Default)]
 pub struct Samples {
-    values: BTreeMap<(Entrant, String), Vec<Sample>>,
-    /// Those who are not run again, and why.
-    pub dropped: BTreeMap<Entrant, &'static str>,
+    values: BTreeMap<(Setup, String), Vec<Sample>>,
+    /// The setups that are not run again, and why.
+    pub dropped: BTreeMap<Setup, &'static str>,
 }
 
 impl Samples {
-    pub fn add(&mut self, entrant: Entrant, id: String, value: f64, lines: Option<Lines>) {
+    pub fn add(&mut self, setup: Setup, id: String, value: f64, lines: Option<LineTimes>) {
         self.values
-            .entry((entrant, id))
+            .entry((setup, id))
             .or_default()
             .push((value, lines));
     }
 
     /// The placement of each sample that has one.
-    pub fn lines(&self) -> impl Iterator<Item = Lines> {
+    pub fn lines(&self) -> impl Iterator<Item = LineTimes> {
         self.values
             .values()
             .flatten()
@@ -67,7 +67,7 @@ impl Samples {
     }
 
     /// The samples with a placement that `keep` accepts.
-    pub fn only(&self, keep: impl Fn(Lines) -> bool) -> Self {
+    pub fn only(&self, keep: impl Fn(LineTimes) -> bool) -> Self {
         let mut values = self.values.clone();
         for samples in values.values_mut() {
             samples.retain(|(_, lines)| lines.is_some_and(&keep));
@@ -78,8 +78,8 @@ impl Samples {
         }
     }
 
-    pub fn median(&self, entrant: Entrant, id: &str) -> Option<f64> {
-        let samples = self.values.get(&(entrant, id.to_owned()))?;
+    pub fn median(&self, setup: Setup, id: &str) -> Option<f64> {
+        let samples = self.values.get(&(setup, id.to_owned()))?;
         let mut values: Vec<_> = samples.iter().map(|&(value, _)| value).collect();
         values.sort_by(f64::total_cmp);
         let upper = values.get(values.len() / 2)?;
@@ -88,13 +88,13 @@ impl Samples {
 
     /// Trunkline's median over the best peer's, or csum's over Trunkline's where csum ran.
     pub fn ratio(&self, id: &str) -> Option<f64> {
-        if let Some(checked) = self.median(Entrant::OursChecked, id) {
+        if let Some(checked) = self.median(Setup::OursChecked, id) {
             return Some(checked / self.median(OURS, id)?);
         }
-        let peers = [Vendor::OpenMpi, Vendor::Mpich, Vendor::Intel].map(Entrant::Library);
-        let took_part = |peer: &Entrant| self.values.keys().any(|(entrant, _)| entrant == peer);
+        let peers = [Vendor::OpenMpi, Vendor::Mpich, Vendor::Intel].map(Setup::Library);
+        let took_part = |peer: &Setup| self.values.keys().any(|(setup, _)| setup == peer);
         // Without one peer's figure the ratio would flatter, unless that peer has failed.
-        let is_lacking = |peer: &Entrant| {
+        let is_lacking = |peer: &Setup| {
             took_part(peer) && !self.dropped.contains_key(peer) && self.median(*peer, id).is_none()
         };
         if peers.iter().any(is_lacking) {
@@ -135,8 +135,8 @@ impl Measured {
         jobs.flat_map(|(job, samples)| job.cases.iter().map(move |case| (case, samples)))
     }
 
-    /// Those who took part, but for the floor.
-    pub fn entrants(&self) -> BTreeSet<Entrant> {
+    /// The setups that ran, apart from the floor.
+    pub fn setups(&self) -> BTreeSet<Setup> {
         let measured = self
             .samples
             .iter()
@@ -145,8 +145,8 @@ impl Measured {
             .samples
             .iter()
             .flat_map(|samples| samples.dropped.keys());
-        let all = measured.map(|(entrant, _)| entrant).chain(dropped).copied();
-        all.filter(|&entrant| entrant != Entrant::Floor).collect()
+        let all = measured.map(|(setup, _)| setup).chain(dropped).copied();
+        all.filter(|&setup| setup != Setup::Floor).collect()
     }
 }
 
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn the_ratio_compares_medians_with_the_best_peer() {
         let mut samples = Samples::default();
-        let [mpich, intel] = [Vendor::Mpich, Vendor::Intel].map(Entrant::Library);
+        let [mpich, intel] = [Vendor::Mpich, Vendor::Intel].map(Setup::Library);
         let values = [
             (OURS, 1.0),
             (OURS, 90.0),
@@ -171,14 +171,14 @@ mod tests {
             (mpich, 5.0),
             (intel, 9.0),
         ];
-        for (entrant, value) in values {
-            samples.add(entrant, "case".to_owned(), value, None);
+        for (setup, value) in values {
+            samples.add(setup, "case".to_owned(), value, None);
         }
         assert_eq!(samples.ratio("case"), Some(0.5));
     }
 
     #[test]
-    fn a_rout_counts_as_a_quarter() {
+    fn a_large_win_counts_as_a_quarter() {
         assert!((geometric_mean(&[0.001, 4.0]) - 1.0).abs() < 1e-12);
     }
 }

@@ -1,4 +1,5 @@
-//! What is measured, and the targets.
+//! Lists what is measured. A set is one table of the report, and each of its jobs measures some of
+//! its cases, which are the rows.
 
 use anyhow::{Result, ensure};
 
@@ -217,6 +218,17 @@ impl Set {
     }
 }
 
+/// A set of one job of two ranks.
+fn pair(
+    name: &'static str,
+    title: &'static str,
+    program: Program,
+    transport: Transport,
+    cases: &[(&str, usize)],
+) -> Set {
+    Set::new(name, title, [Job::sized(program, 2, transport, cases)])
+}
+
 fn checksums(title: &'static str, transport: Transport) -> Set {
     let job = Job::sized(Program::Core, 2, transport, &TWO_RANKS).without_peers();
     Set::new("csum", title, [job]).note("Here a ratio is csum's time over ob1's.")
@@ -273,10 +285,7 @@ fn all(options: &Options) -> Vec<Set> {
     });
     let joined = [("same-job", "Ranks of one job"), ("joined", "Joined jobs")];
     let joined = joined.map(|(id, label)| Case::named(id, label));
-    let joined = Job {
-        with_peers: false,
-        ..Job::new(Joined, 2, Default, joined.into())
-    };
+    let joined = Job::new(Joined, 2, Default, joined.into()).without_peers();
     let idle = [
         (Sm, "self,sm"),
         (Tcp, "self,tcp"),
@@ -306,12 +315,8 @@ fn all(options: &Options) -> Vec<Set> {
         .collect();
 
     vec![
-        Set::new(
-            "sm",
-            "Shared memory, two ranks (µs)",
-            [Job::sized(Core, 2, Sm, &TWO_RANKS)],
-        )
-        .targets(Some(0.6), Some(1.05)),
+        pair("sm", "Shared memory, two ranks (µs)", Core, Sm, &TWO_RANKS)
+            .targets(Some(0.6), Some(1.05)),
         Set::new(
             "threads",
             "Two threads in each of two ranks (µs)",
@@ -323,19 +328,17 @@ fn all(options: &Options) -> Vec<Set> {
             )],
         )
         .targets(None, Some(1.0)),
-        Set::new(
-            "tcp",
-            "TCP loopback, two ranks (µs)",
-            [Job::sized(Core, 2, Tcp, &TWO_RANKS)],
-        )
-        .targets(Some(0.75), Some(1.05)),
+        pair("tcp", "TCP loopback, two ranks (µs)", Core, Tcp, &TWO_RANKS)
+            .targets(Some(0.75), Some(1.05)),
         Set::new("crowded", "Eight ranks (µs)", [crowded]).targets(Some(0.6), Some(1.0)),
         Set::new("startup", "Starting and ending a job (s)", [startup]).targets(None, Some(0.1)),
         Set::new("solver", "Conjugate gradients (s)", solver).targets(None, Some(1.0)),
-        Set::new(
+        pair(
             "extended",
             "Non-blocking, one-sided and files, two ranks (µs)",
-            [Job::sized(Extended, 2, Sm, &EXTENDED)],
+            Extended,
+            Sm,
+            &EXTENDED,
         )
         .targets(None, Some(1.1)),
         Set::new("joined", "8 B one way between jobs (µs)", [joined])
@@ -351,30 +354,10 @@ fn all(options: &Options) -> Vec<Set> {
         .rounds(1)
         .note("Memory is the proportional set size. The target is 10 MiB a rank."),
         Set::new("scale", "Scale: an all-to-all of 1 KiB", scale("alltoall")).rounds(1),
-        Set::new(
-            "sweep",
-            "Sizes over shared memory (µs)",
-            [Job::sized(Core, 2, Sm, &sweep)],
-        )
-        .rounds(7),
-        Set::new(
-            "sweep",
-            "Sizes over TCP loopback (µs)",
-            [Job::sized(Core, 2, Tcp, &sweep)],
-        )
-        .rounds(7),
-        Set::new(
-            "imb",
-            "IMB-MPI1 over shared memory (µs)",
-            [Job::sized(Imb, 2, Sm, &IMB)],
-        )
-        .rounds(3),
-        Set::new(
-            "imb",
-            "IMB-MPI1 over TCP loopback (µs)",
-            [Job::sized(Imb, 2, Tcp, &IMB)],
-        )
-        .rounds(3),
+        pair("sweep", "Sizes over shared memory (µs)", Core, Sm, &sweep).rounds(7),
+        pair("sweep", "Sizes over TCP loopback (µs)", Core, Tcp, &sweep).rounds(7),
+        pair("imb", "IMB-MPI1 over shared memory (µs)", Imb, Sm, &IMB).rounds(3),
+        pair("imb", "IMB-MPI1 over TCP loopback (µs)", Imb, Tcp, &IMB).rounds(3),
         checksums("Checksums over shared memory (µs)", Sm),
         checksums("Checksums over TCP loopback (µs)", Tcp),
         rails("Striping over equal rails (Mbit/s)", [500, 500]),

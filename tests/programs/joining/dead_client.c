@@ -1,4 +1,4 @@
-/* bereaved [PORT]: the client dies once it has joined. Every collective call of the server's three
+/* dead_client [PORT]: the client dies once it has joined. Every collective call of the server's three
  * ranks that needs it must end, in an error at least where the result would hold its data. */
 #include "joined.h"
 

@@ -49,7 +49,7 @@ int main(int argc, char **argv)
     if (!is_client)
         announce(port);
 
-    /* Each way to let go is followed by another meeting: both sides, one side, or neither. */
+    /* Each way to let go is followed by another connection: both sides, one side, or neither. */
     for (int round = 0; round < 5; round++) {
         MPI_Comm inter = is_client ? connect_to(argv[2], WORLD) : accept_at(port, WORLD);
         exchange(inter);

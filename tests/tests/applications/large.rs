@@ -79,25 +79,19 @@ const HPCC: Case = Case {
     ..Case::new("hpcc")
 };
 
-macro_rules! cases {
-    ($($name:ident: $case:expr, $packages:expr;)*) => {
-        $(#[test] fn $name() { $case.check($packages) })*
-    };
-}
-
 const OPEN_MPI: &str = "mpirun.openmpi";
 
-cases! {
-    conda_open_mpi_petsc: PETSC, conda_for_open_mpi();
-    conda_open_mpi_espresso: ESPRESSO, conda_for_open_mpi();
-    conda_open_mpi_nwchem: NWCHEM, conda_for_open_mpi();
-    conda_mpich_netcdf: NETCDF, conda_for_mpich();
-    conda_mpich_petsc: PETSC, conda_for_mpich();
-    conda_mpich_meep: MEEP, conda_for_mpich();
-    debian_open_mpi_lammps: LAMMPS, debian(OPEN_MPI);
-    debian_open_mpi_gromacs: GROMACS, debian(OPEN_MPI);
-    debian_open_mpi_espresso: ESPRESSO, debian(OPEN_MPI);
-    debian_open_mpi_hpcc: HPCC, debian(OPEN_MPI);
-    debian_open_mpi_h5py: SYSTEM_H5PY, debian(OPEN_MPI);
-    debian_mpich_nwchem: MPICH_NWCHEM, debian("mpirun.mpich");
+trunkline_tests::tests! {
+    conda_open_mpi_petsc: PETSC.check(conda_for_open_mpi());
+    conda_open_mpi_espresso: ESPRESSO.check(conda_for_open_mpi());
+    conda_open_mpi_nwchem: NWCHEM.check(conda_for_open_mpi());
+    conda_mpich_netcdf: NETCDF.check(conda_for_mpich());
+    conda_mpich_petsc: PETSC.check(conda_for_mpich());
+    conda_mpich_meep: MEEP.check(conda_for_mpich());
+    debian_open_mpi_lammps: LAMMPS.check(debian(OPEN_MPI));
+    debian_open_mpi_gromacs: GROMACS.check(debian(OPEN_MPI));
+    debian_open_mpi_espresso: ESPRESSO.check(debian(OPEN_MPI));
+    debian_open_mpi_hpcc: HPCC.check(debian(OPEN_MPI));
+    debian_open_mpi_h5py: SYSTEM_H5PY.check(debian(OPEN_MPI));
+    debian_mpich_nwchem: MPICH_NWCHEM.check(debian("mpirun.mpich"));
 }
