@@ -1,4 +1,4 @@
-//! What a module publishes about itself.
+//! The address that a module publishes in the modex, with which a peer finds its segment.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {

@@ -1,6 +1,9 @@
-//! Offers this process's shared memory, and gets hold of its peers'.
+//! Offers this process's shared memory to its peers, and maps theirs.
+//!
+//! A peer's memory is opened through `/proc` where that is allowed. Otherwise the peer is asked for
+//! its descriptor, and [`Exchange::attach`] is repeated until [`Exchange::serve`] has the answer.
 
-use crate::doorbell::{Doorbell, Note};
+use crate::doorbell::{Datagram, Doorbell};
 use crate::memory::{self, Key, Mapping};
 use nix::errno::Errno;
 use rustc_hash::FxHashMap;
@@ -8,12 +11,12 @@ use std::fs::File;
 use std::time::{Duration, Instant};
 use trunkline_plugin_sdk::{Error, PeerId, Result, Scope};
 
-/// How long an answer may take before the question is repeated.
+/// How long an answer may take before the request is repeated.
 pub const ASK_AGAIN: Duration = Duration::from_millis(50);
-/// How many notes one call reads, so that a stranger's flood cannot hold it.
-const NOTES_AT_ONCE: usize = 64;
+/// How many datagrams one call reads, so that a stranger's flood cannot hold it.
+const DATAGRAMS_AT_ONCE: usize = 64;
 
-enum Question {
+enum Request {
     Asked(Instant),
     Answered(Option<File>),
 }
@@ -24,7 +27,7 @@ pub struct Exchange {
     use_proc: bool,
     serial: u32,
     offered: FxHashMap<Key, File>,
-    questions: FxHashMap<(PeerId, Key), Question>,
+    requests: FxHashMap<(PeerId, Key), Request>,
 }
 
 impl Exchange {
@@ -36,7 +39,7 @@ impl Exchange {
             use_proc,
             serial: 0,
             offered: FxHashMap::default(),
-            questions: FxHashMap::default(),
+            requests: FxHashMap::default(),
         })
     }
 
@@ -60,18 +63,18 @@ impl Exchange {
         key: Key,
         len: usize,
     ) -> Result<Option<Mapping>> {
-        let file = match self.questions.remove(&(owner, key)) {
-            Some(Question::Answered(file)) => Some(file.ok_or_else(|| {
+        let file = match self.requests.remove(&(owner, key)) {
+            Some(Request::Answered(file)) => Some(file.ok_or_else(|| {
                 Error::new(
                     Scope::Rail,
                     "the peer did not hand over its shared memory; is a descriptor limit too low?",
                 )
             })?),
-            Some(Question::Asked(at)) if at.elapsed() < ASK_AGAIN => {
-                self.questions.insert((owner, key), Question::Asked(at));
+            Some(Request::Asked(at)) if at.elapsed() < ASK_AGAIN => {
+                self.requests.insert((owner, key), Request::Asked(at));
                 return Ok(None);
             }
-            Some(Question::Asked(_)) => None,
+            Some(Request::Asked(_)) => None,
             None => self
                 .use_proc
                 .then(|| memory::open_through_proc(owner, pid, key))
@@ -88,8 +91,8 @@ impl Exchange {
         match self.doorbell.ask(owner, key) {
             Ok(()) | Err(Errno::EAGAIN) => {
                 _ = self
-                    .questions
-                    .insert((owner, key), Question::Asked(Instant::now()))
+                    .requests
+                    .insert((owner, key), Request::Asked(Instant::now()))
             }
             Err(Errno::ECONNREFUSED) => {
                 return Err(Error::new(Scope::Peer, "the peer's process has ended"));
@@ -106,25 +109,25 @@ impl Exchange {
     }
 
     pub fn forget(&mut self, owner: PeerId) {
-        self.questions.retain(|&(asked, _), _| asked != owner);
+        self.requests.retain(|&(asked, _), _| asked != owner);
     }
 
-    pub fn has_questions(&self) -> bool {
-        !self.questions.is_empty()
+    pub fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
     }
 
-    /// Reads the doorbell and answers it. Returns how many notes there were.
+    /// Reads the doorbell and answers it. Returns how many datagrams there were.
     pub fn serve(&mut self) -> u32 {
         let mut count = 0;
-        for note in std::iter::from_fn(|| self.doorbell.receive()).take(NOTES_AT_ONCE) {
+        for datagram in std::iter::from_fn(|| self.doorbell.receive()).take(DATAGRAMS_AT_ONCE) {
             count += 1;
-            match note {
-                Note::Wake => {}
-                Note::Ask(peer, key) => self.doorbell.answer(peer, key, self.offered.get(&key)),
-                Note::Answer(peer, key, file) => {
-                    self.questions
+            match datagram {
+                Datagram::Wake => {}
+                Datagram::Ask(peer, key) => self.doorbell.answer(peer, key, self.offered.get(&key)),
+                Datagram::Answer(peer, key, file) => {
+                    self.requests
                         .entry((peer, key))
-                        .and_modify(|question| *question = Question::Answered(file));
+                        .and_modify(|request| *request = Request::Answered(file));
                 }
             }
         }

@@ -17,7 +17,7 @@ const ASK: u64 = 1;
 const ANSWER: u64 = 2;
 
 /// What came in.
-pub enum Note {
+pub enum Datagram {
     /// A wake-up, or anything from a stranger.
     Wake,
     /// A peer asks for our memory with this key.
@@ -75,8 +75,8 @@ impl Doorbell {
     pub fn retain_ended(&self, peers: &mut Vec<PeerId>) {
         let probe = peers.first().and_then(|_| datagram_socket().ok());
         peers.retain(|&peer| {
-            let knock = |probe: &OwnedFd| connect(probe.as_raw_fd(), &address(peer)?);
-            probe.as_ref().map(knock) == Some(Err(Errno::ECONNREFUSED))
+            let try_connect = |probe: &OwnedFd| connect(probe.as_raw_fd(), &address(peer)?);
+            probe.as_ref().map(try_connect) == Some(Err(Errno::ECONNREFUSED))
         });
     }
 
@@ -111,14 +111,14 @@ impl Doorbell {
             .map(drop)
         };
         match send_on(&self.socket) {
-            // Notes that other peers have not read yet count against our own socket.
+            // Datagrams that other peers have not read yet count against our own socket.
             Err(Errno::EAGAIN) => send_on(&datagram_socket()?),
             outcome => outcome,
         }
     }
 
-    /// The next note, without blocking. Only our own user's are believed.
-    pub fn receive(&self) -> Option<Note> {
+    /// The next datagram, without blocking. Only our own user's are believed.
+    pub fn receive(&self) -> Option<Datagram> {
         let mut words = [[0; 8]; 3];
         let mut control = [0; 128];
         let mut data = [IoSliceMut::new(words.as_flattened_mut())];
@@ -145,9 +145,9 @@ impl Doorbell {
         let trusted =
             message.bytes == 24 && sender.is_some_and(|sender| sender.uid() == getuid().as_raw());
         Some(match words.map(u64::from_ne_bytes) {
-            [ASK, peer, key] if trusted => Note::Ask(peer, key),
-            [ANSWER, peer, key] if trusted => Note::Answer(peer, key, file),
-            _ => Note::Wake,
+            [ASK, peer, key] if trusted => Datagram::Ask(peer, key),
+            [ANSWER, peer, key] if trusted => Datagram::Answer(peer, key, file),
+            _ => Datagram::Wake,
         })
     }
 }

@@ -1,8 +1,11 @@
 //! The shared-memory transport.
 //!
-//! Each process owns one nameless segment, into which its peers write: an inbox that all share, and
-//! a few rings that busy peers have to themselves. Large messages are copied between the processes'
-//! own buffers by both at once.
+//! Each process owns one nameless segment, into which its peers write frames. All peers share its
+//! FIFO, and up to 16 busy ones each get a fast box, which is a ring with a single writer. Medium
+//! payloads travel in bounce buffers, and large ones are copied once, between the processes' own
+//! memory. A process that sleeps is woken through its doorbell, a datagram socket.
+//!
+//! `module` has the entries that the host calls, and `segment` the layout of the shared memory.
 
 // The model checker builds only the lock-free parts.
 #![cfg_attr(loom, allow(dead_code))]
@@ -19,27 +22,27 @@ mod address;
 #[cfg(not(loom))]
 mod attach;
 #[cfg(not(loom))]
+mod bounce;
+#[cfg(not(loom))]
 mod component;
 #[cfg(not(loom))]
 mod doorbell;
 #[cfg(not(loom))]
-mod guests;
-#[cfg(not(loom))]
-mod inlet;
+mod fifo_lock;
 #[cfg(not(loom))]
 mod memory;
 #[cfg(not(loom))]
 mod module;
 #[cfg(not(loom))]
-mod outlet;
+mod peers;
 #[cfg(not(loom))]
 mod ptracer;
 #[cfg(not(loom))]
-mod regions;
+mod receiver;
 #[cfg(not(loom))]
 mod segment;
 #[cfg(not(loom))]
-mod shuttle;
+mod sender;
 #[cfg(not(loom))]
 mod single_copy;
 

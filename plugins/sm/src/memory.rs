@@ -1,4 +1,5 @@
-//! Nameless shared memory, which vanishes with its last user.
+//! Creates and maps shared memory. It is a memfd, so it has no name in any file system and
+//! vanishes with its last user.
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};

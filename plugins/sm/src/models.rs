@@ -10,9 +10,9 @@ type SmallRing = Ring<2, 8>;
 
 /// Like a datagram socket: a ring stays until it is heard.
 #[derive(Default)]
-struct Bell(Mutex<bool>, Condvar);
+struct Doorbell(Mutex<bool>, Condvar);
 
-impl Bell {
+impl Doorbell {
     fn ring(&self) {
         *self.0.lock().unwrap() = true;
         self.1.notify_one();
@@ -31,7 +31,7 @@ struct Segment {
     sleeper: Sleeper,
     waiters: Waiters<2>,
     /// The reader's, then each writer's.
-    bells: [Bell; 3],
+    doorbells: [Doorbell; 3],
 }
 
 impl Segment {
@@ -40,7 +40,7 @@ impl Segment {
             ring: Ring::new(),
             sleeper: Sleeper::default(),
             waiters: Waiters::new(),
-            bells: Default::default(),
+            doorbells: Default::default(),
         })
     }
 
@@ -68,11 +68,11 @@ impl Segment {
                 } else {
                     writer.has_room()
                 }) {
-                    self.bells[id as usize].wait();
+                    self.doorbells[id as usize].wait();
                 }
             }
             if self.sleeper.take(false) {
-                self.bells[0].ring();
+                self.doorbells[0].ring();
             }
         }
     }
@@ -85,7 +85,7 @@ impl Segment {
             let Some(frame) = reader.peek(shared) else {
                 self.sleeper.announce();
                 if reader.is_empty() {
-                    self.bells[0].wait();
+                    self.doorbells[0].wait();
                 }
                 self.sleeper.withdraw();
                 continue;
@@ -104,7 +104,8 @@ impl Segment {
             );
             expected[id as usize] += 1;
             if reader.release(frame) {
-                self.waiters.wake_all(|id| self.bells[id as usize].ring());
+                self.waiters
+                    .wake_all(|id| self.doorbells[id as usize].ring());
             }
         }
     }
@@ -139,11 +140,11 @@ fn one_writer_wraps_around_the_lines() {
 }
 
 #[test]
-fn two_writers_share_an_inbox() {
+fn two_writers_share_a_fifo() {
     check(2, &[&[8], &[33]]);
 }
 
 #[test]
-fn two_writers_wait_for_room_in_an_inbox() {
+fn two_writers_wait_for_room_in_a_fifo() {
     check(1, &[&[8, 100], &[33, 0]]);
 }

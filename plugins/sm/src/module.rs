@@ -1,28 +1,31 @@
-//! The module: frames into peers' segments, and out of our own.
+//! The module that the host calls. It owns the segment and passes each call on to the part that
+//! does the work: [`Peers`] sends, [`Receiver`] receives and [`SingleCopy`] reads a peer's memory.
 
 use crate::address::Address;
 use crate::attach::{ASK_AGAIN, Exchange};
-use crate::guests::ROLL_CALL;
-use crate::inlet::Inlet;
+use crate::bounce;
 use crate::memory::{Key, Mapping};
-use crate::outlet::Outlet;
+use crate::peers::{LocalPeer, Peers};
+use crate::receiver::Receiver;
 use crate::ring::Outgoing;
-use crate::segment::{LAYOUT_VERSION, RINGS, Reader, Ring, Segment, Writer, kind};
-use crate::shuttle;
-use crate::single_copy::Copies;
+use crate::segment::{LAYOUT_VERSION, Ring, Segment, kind};
+use crate::single_copy::{self, SingleCopy};
 use nix::unistd::{getpid, getuid};
 use rustc_hash::FxHashMap;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use trunkline_copier::{Copier, LEAST_TIMED, copy_short};
-use trunkline_plugin_sdk::abi::PROCESS_OVERSUBSCRIBED;
+use trunkline_copier::{LEAST_TIMED, copy_short};
+use trunkline_plugin_sdk::abi::{PROCESS_OVERSUBSCRIBED, Region};
 use trunkline_plugin_sdk::{
-    Btl, Endpoint, Error, Extensions, Figures, Flow, Header, Link, ModuleInfo, Packing, Peer,
-    PeerId, Process, Result, Scope, SendFlags, Sent, Sink, Wait,
+    Btl, Endpoint, Error, Extensions, Figures, Header, Link, ModuleInfo, Packing, Peer, PeerId,
+    Process, Rdma, Regions, Registration, Result, Scope, SendFlags, Sent, Sink, Transfer, Wait,
 };
 
 /// How long to sleep when no wake-up can be arranged.
 const NAP: Duration = Duration::from_millis(10);
+/// How often the peers of other jobs are checked for life.
+const LIVENESS_PERIOD: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -31,34 +34,22 @@ pub struct Settings {
     pub fragment: usize,
 }
 
-pub struct Remote {
-    /// `None` until the first frame.
-    pub outlet: Option<Outlet>,
-    pub id: PeerId,
-    pub pid: i32,
-    key: Key,
-    /// Whether we may read and write its private memory; `None` until that is tried.
-    pub reachable: Option<bool>,
-    /// Whether it belongs to another job, and so is watched.
-    pub is_guest: bool,
-    pub has_ended: bool,
-    copier: Copier,
+/// Shared memory that the host uses directly, for collectives and windows.
+struct HeldRegion {
+    /// Its key, while peers can attach it from this process.
+    offer: Option<Key>,
+    /// Outlives the module unless it is released, since the host may still point into it.
+    mapping: ManuallyDrop<Mapping>,
 }
 
 pub struct Sm {
-    pub(crate) inlets: Vec<Inlet>,
-    pub(crate) inbox: Reader,
-    /// Indexed by endpoint; `None` after `remove_peer`.
-    pub(crate) remotes: Vec<Option<Remote>>,
-    pub(crate) endpoints: FxHashMap<PeerId, Endpoint>,
-    /// Endpoints that had no room for a frame since the last sleep.
-    blocked: Vec<Endpoint>,
-    pub(crate) copies: Copies,
-    pub(crate) segment: &'static Segment,
-    pub(crate) exchange: Exchange,
-    pub(crate) roll_call_at: Instant,
+    receiver: Receiver,
+    peers: Peers,
+    single_copy: SingleCopy,
+    segment: &'static Segment,
+    next_liveness_check: Instant,
     /// By their addresses.
-    pub(crate) regions: FxHashMap<usize, crate::regions::Held>,
+    regions: FxHashMap<usize, HeldRegion>,
     process: Process,
     settings: Settings,
     /// Whether `membarrier` works, for us and on us.
@@ -83,25 +74,16 @@ impl Sm {
         let dedicated = process.flags & PROCESS_OVERSUBSCRIBED == 0;
         let membarrier = dedicated && membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
         // Peers learn of the segment through the launcher, which orders these stores.
-        segment.facts.id.store(process.id, Relaxed);
-        segment
-            .facts
-            .address
-            .store(mapping.as_ptr() as u64, Relaxed);
-        segment
-            .facts
-            .fences_for_peers
-            .store(membarrier.into(), Relaxed);
+        let owner = &segment.owner;
+        owner.id.store(process.id, Relaxed);
+        owner.address.store(mapping.as_ptr() as u64, Relaxed);
+        owner.fences_for_peers.store(membarrier.into(), Relaxed);
         Ok(Self {
-            inlets: Vec::with_capacity(RINGS),
-            inbox: Reader::new(&segment.inbox),
-            remotes: Vec::new(),
-            endpoints: FxHashMap::default(),
-            blocked: Vec::new(),
-            copies: Copies::new(process, settings.single_copy, dedicated),
+            receiver: Receiver::new(segment),
+            peers: Peers::new(process.id, exchange, membarrier),
+            single_copy: SingleCopy::new(segment, process, settings.single_copy, dedicated),
             segment,
-            exchange,
-            roll_call_at: Instant::now(),
+            next_liveness_check: Instant::now(),
             regions: FxHashMap::default(),
             process: *process,
             settings,
@@ -111,113 +93,89 @@ impl Sm {
         })
     }
 
-    /// The peer behind an endpoint, with its segment mapped unless it has yet to hand that over.
-    pub(crate) fn attached(&mut self, endpoint: Endpoint) -> Result<&mut Remote> {
-        let remote = remote(&mut self.remotes, endpoint)?;
-        if remote.outlet.is_none()
-            && let Some(mapping) =
-                self.exchange
-                    .attach(remote.id, remote.pid, remote.key, size_of::<Segment>())?
-        {
-            remote.outlet = Some(Outlet::new(mapping, self.membarrier, remote.is_guest));
-        }
-        Ok(remote)
-    }
-
-    /// Writes a frame to a peer, by whichever ring is ours, and wakes the peer if it sleeps.
-    #[inline(never)]
-    pub(crate) fn push(
+    /// Sends a payload in a bounce buffer if it suits one and there is one, or gives `fill` back.
+    #[inline]
+    fn push_bounced<F: FnOnce(&mut [u8])>(
         &mut self,
         endpoint: Endpoint,
-        frame: Outgoing,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<Sent> {
-        if frame.len > Ring::MAX_PAYLOAD {
-            return Err(Error::declined("the frame is longer than max_inline"));
+        header: Header,
+        len: usize,
+        fill: F,
+    ) -> Option<F> {
+        if !bounce::LENGTHS.contains(&len) {
+            return Some(fill);
         }
-        let own = self.process.id;
-        let Remote {
-            outlet: Some(outlet),
-            id,
-            ..
-        } = self.attached(endpoint)?
-        else {
-            return Ok(Sent::Again);
-        };
-        let pushed = match &mut outlet.writer {
-            Some(writer) => writer.push(frame, fill),
-            None => outlet.push_to_inbox(own, frame, fill),
-        };
-        let (peer, sleeps) = (
-            *id,
-            pushed && outlet.segment.sleeper.0.take(outlet.fences_for_us),
-        );
-        if sleeps {
-            self.exchange.doorbell.ring(peer);
-        }
-        if !pushed && !self.blocked.contains(&endpoint) {
-            self.blocked.push(endpoint);
-        }
-        Ok(if pushed { Sent::Done } else { Sent::Again })
+        let mut unsent = Some(fill);
+        self.peers.write(endpoint, |sender, &peer| {
+            let held = self.receiver.held_from(peer);
+            let push = |fill| {
+                sender
+                    .push_bounced(self.segment, held, header, len, fill)
+                    .err()
+            };
+            unsent = unsent.take().and_then(push);
+            unsent.is_none()
+        });
+        unsent
     }
 
     #[inline(never)]
     fn push_long(&mut self, endpoint: Endpoint, header: Header, payload: &[u8]) -> Result<Sent> {
         let fill = |to: &mut [u8]| to.copy_from_slice(payload);
-        if shuttle::LENGTHS.contains(&payload.len())
-            && self
-                .send_shuttled(endpoint, header, payload.len(), fill)
-                .is_ok()
+        if self
+            .push_bounced(endpoint, header, payload.len(), fill)
+            .is_none()
         {
             return Ok(Sent::Done);
         }
-        let frame = Outgoing {
-            kind: kind::DATA,
-            header,
-            len: payload.len(),
-        };
+        let frame = Outgoing::new(kind::DATA, header, payload.len());
         if payload.len() < LEAST_TIMED {
-            return self.push(endpoint, frame, fill);
+            return self.peers.push(endpoint, frame, fill);
         }
-        let mut copier = remote(&mut self.remotes, endpoint)?.copier;
-        let sent = self.push(endpoint, frame, |to| copier.copy(to, payload))?;
-        remote(&mut self.remotes, endpoint)?.copier = copier;
+        let mut copier = self.peers.get(endpoint)?.copier;
+        let sent = self
+            .peers
+            .push(endpoint, frame, |to| copier.copy(to, payload))?;
+        self.peers.get(endpoint)?.copier = copier;
         Ok(sent)
     }
 
-    /// Asks for a wake-up from every peer that had no room. `None` if one has room now; otherwise
-    /// whether all will wake us.
-    fn await_room(&mut self) -> Option<bool> {
-        let mut certain = true;
-        for endpoint in std::mem::take(&mut self.blocked) {
-            let Ok(Remote {
-                outlet: Some(outlet),
-                ..
-            }) = remote(&mut self.remotes, endpoint)
-            else {
-                continue;
-            };
-            // Nobody announces that the turnstile is free again.
-            if outlet.is_guest && outlet.segment.turnstile.holder().is_some() {
-                certain = false;
-                continue;
-            }
-            certain &= outlet.segment.waiters.0.join(self.process.id);
-            if outlet
-                .writer
-                .as_ref()
-                .map_or_else(|| outlet.segment.inbox.has_shared_room(), Writer::has_room)
-            {
-                return None;
+    /// The processes of other jobs that we write to, or that write to us.
+    fn watched(&self) -> impl Iterator<Item = PeerId> {
+        (self.peers.of_other_jobs()).chain(self.receiver.writers_of_other_jobs())
+    }
+
+    /// Clears up after the watched processes that have ended, if a look is due. Returns how many
+    /// there were.
+    #[inline(never)]
+    fn check_liveness(&mut self, sink: &mut Sink<'_>) -> u32 {
+        let now = Instant::now();
+        if now < self.next_liveness_check {
+            return 0;
+        }
+        // A little early, so that a sleep of the full length always ends in a check.
+        self.next_liveness_check = now + LIVENESS_PERIOD * 9 / 10;
+        let mut ended: Vec<_> = self.watched().collect();
+        ended.sort_unstable();
+        ended.dedup();
+        self.peers.exchange.doorbell.retain_ended(&mut ended);
+        for &id in &ended {
+            self.receiver.recover_from(id);
+            if let Some(peer) = self.peers.by_id(id).filter(|peer| !peer.has_ended) {
+                peer.has_ended = true;
+                self.single_copy.abandon(peer.pid, sink);
+                sink.failed(id, &Error::new(Scope::Peer, "its process has ended"));
             }
         }
-        Some(certain)
+        ended.len() as u32
     }
-}
 
-pub fn remote(remotes: &mut [Option<Remote>], endpoint: Endpoint) -> Result<&mut Remote> {
-    let remote = remotes.get_mut(endpoint as usize).and_then(Option::as_mut);
-    remote.ok_or_else(|| Error::new(Scope::Peer, "the peer has been removed"))
+    fn hold(&mut self, offer: Option<Key>, mapping: Mapping) -> *mut u8 {
+        let (base, mapping) = (mapping.as_mut_ptr(), ManuallyDrop::new(mapping));
+        self.regions
+            .insert(base.addr(), HeldRegion { offer, mapping });
+        base
+    }
 }
 
 impl Btl for Sm {
@@ -264,56 +222,17 @@ impl Btl for Sm {
         if user != getuid().as_raw() {
             return Err(Error::declined("the peer belongs to another user"));
         }
-        let endpoint = *self.endpoints.entry(id).or_insert_with(|| {
-            let free = self
-                .remotes
-                .iter()
-                .position(Option::is_none)
-                .unwrap_or_else(|| {
-                    self.remotes.push(None);
-                    self.remotes.len() - 1
-                });
-            self.remotes[free] = Some(Remote {
-                outlet: None,
-                id,
-                pid,
-                key,
-                reachable: None,
-                is_guest: peer.process.secret != self.process.secret,
-                has_ended: false,
-                copier: Copier::default(),
-            });
-            free as Endpoint
-        });
-        Ok(Link::new(endpoint))
+        Ok(Link::new(self.peers.add(LocalPeer {
+            id,
+            pid,
+            key,
+            other_job: peer.process.secret != self.process.secret,
+            ..LocalPeer::default()
+        })))
     }
 
     fn remove_peer(&mut self, endpoint: Endpoint) {
-        let Some(mut remote) = self
-            .remotes
-            .get_mut(endpoint as usize)
-            .and_then(Option::take)
-        else {
-            return;
-        };
-        self.endpoints.remove(&remote.id);
-        self.exchange.forget(remote.id);
-        // A ring whose blocks are about cannot be handed on.
-        let outlet = remote
-            .outlet
-            .as_mut()
-            .filter(|outlet| outlet.blocks_used == 0);
-        if let Some(writer) = outlet.and_then(|outlet| outlet.writer.as_mut()) {
-            // Without room the ring stays taken, which only costs other peers some speed.
-            writer.push(
-                Outgoing {
-                    kind: kind::LEAVE,
-                    header: Header::default(),
-                    len: 0,
-                },
-                |_| {},
-            );
-        }
+        self.peers.remove(endpoint);
     }
 
     #[inline(always)]
@@ -324,75 +243,56 @@ impl Btl for Sm {
         payload: &[u8],
         _: SendFlags,
     ) -> Result<Sent> {
-        let frame = Outgoing {
-            kind: kind::DATA,
-            header,
-            len: payload.len(),
-        };
-        if let Some(Some(Remote {
-            outlet: Some(outlet),
-            id,
-            ..
-        })) = self.remotes.get_mut(endpoint as usize)
-            && let Some(writer) = &mut outlet.writer
-            && (8..=16).contains(&payload.len())
-            && writer.push(frame, |to| copy_short(to, payload))
-        {
-            if outlet.segment.sleeper.0.take(outlet.fences_for_us) {
-                self.exchange.doorbell.ring(*id);
-            }
+        let frame = Outgoing::new(kind::DATA, header, payload.len());
+        if self.peers.write(
+            endpoint,
+            #[inline(always)]
+            |sender, _| {
+                (8..=16).contains(&payload.len())
+                    && sender.push_to_fast_box(frame, |to| copy_short(to, payload))
+            },
+        ) {
             return Ok(Sent::Done);
         }
-        if payload.len() >= *shuttle::LENGTHS.start() {
+        if payload.len() >= *bounce::LENGTHS.start() {
             return self.push_long(endpoint, header, payload);
         }
-        self.push(endpoint, frame, |to| to.copy_from_slice(payload))
+        self.peers
+            .push(endpoint, frame, |to| to.copy_from_slice(payload))
     }
 
     #[inline(always)]
     fn progress(&mut self, sink: &mut Sink<'_>, thorough: bool) -> Result<u32> {
         let mut events = 0;
-        if thorough || self.exchange.has_questions() {
-            events += self.exchange.serve() + self.call_the_roll(sink);
+        if thorough || self.peers.exchange.has_requests() {
+            events += self.peers.exchange.serve() + self.check_liveness(sink);
         }
-        if self.copies.any_pending() {
-            events += self.finish_copies(sink);
+        if self.single_copy.any_pending() {
+            events += self.single_copy.finish(sink);
         }
-        // Whatever the inbox gives, the rings get their turn too.
-        let mut flow = Flow::Continue;
-        if !self.inbox.is_empty() {
-            events += self.drain_inbox(sink).0;
-        }
-        let mut index = 0;
-        while flow == Flow::Continue && index < self.inlets.len() {
-            let count;
-            (count, flow) = self.drain(Some(index), sink);
-            events += count;
-            index += 1;
-        }
-        Ok(events)
+        Ok(events + self.receiver.poll(&mut self.peers, sink))
     }
 
     fn arm(&mut self) -> Wait {
-        let Some(mut certain) = self.await_room() else {
+        let Some(mut certain) = self.peers.await_room() else {
             return Wait::Busy;
         };
         self.segment.sleeper.0.announce();
         if self.membarrier {
             certain &= membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED);
         }
-        if self.has_frames() || self.copies.any_finished(self.segment) {
+        if self.receiver.has_frames() || self.single_copy.any_finished() {
             self.disarm();
             return Wait::Busy;
         }
         let timeout = if certain {
-            let asking = self.exchange.has_questions().then_some(ASK_AGAIN);
-            asking.or(self.has_guests().then_some(ROLL_CALL))
+            let asking = self.peers.exchange.has_requests().then_some(ASK_AGAIN);
+            asking.or(self.watched().next().map(|_| LIVENESS_PERIOD))
         } else {
             Some(NAP)
         };
         Wait::Sleep {
-            fd: Some(self.exchange.doorbell.fd()),
+            fd: Some(self.peers.exchange.doorbell.fd()),
             timeout,
         }
     }
@@ -420,21 +320,66 @@ impl Packing for Sm {
         _: SendFlags,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<Sent> {
-        let unsent = match shuttle::LENGTHS.contains(&len) {
-            true => self.send_shuttled(endpoint, header, len, fill),
-            false => Err(fill),
-        };
-        let Err(fill) = unsent else {
-            return Ok(Sent::Done);
-        };
-        self.push(
-            endpoint,
-            Outgoing {
-                kind: kind::DATA,
-                header,
-                len,
-            },
-            fill,
-        )
+        match self.push_bounced(endpoint, header, len, fill) {
+            Some(fill) => self
+                .peers
+                .push(endpoint, Outgoing::new(kind::DATA, header, len), fill),
+            None => Ok(Sent::Done),
+        }
+    }
+}
+
+impl Rdma for Sm {
+    unsafe fn register(&mut self, _: *mut u8, _: usize, _: bool) -> Result<Registration> {
+        Ok(Registration::default())
+    }
+
+    fn deregister(&mut self, _: u64) {}
+
+    unsafe fn get(&mut self, endpoint: Endpoint, transfer: &Transfer) -> Result<Sent> {
+        // SAFETY: the host lends the local range.
+        unsafe { self.single_copy.get(&mut self.peers, endpoint, transfer) }
+    }
+
+    unsafe fn put(&mut self, endpoint: Endpoint, transfer: &Transfer) -> Result<Sent> {
+        // SAFETY: the peer has registered the remote range.
+        unsafe { single_copy::put(&mut self.peers, endpoint, transfer) }
+    }
+}
+
+impl Regions for Sm {
+    fn create(&mut self, len: usize) -> Result<Region> {
+        let (key, mapping) = self.peers.exchange.offer(len.max(1))?;
+        let base = self.hold(Some(key), mapping);
+        Ok(Region { base, len, key })
+    }
+
+    fn attach(&mut self, endpoint: Endpoint, key: u64, len: usize) -> Result<Option<Region>> {
+        let &mut LocalPeer { id, pid, .. } = self.peers.get(endpoint)?;
+        let mapping = self.peers.exchange.attach(id, pid, key, len.max(1))?;
+        let base = mapping.map(|mapping| self.hold(None, mapping));
+        Ok(base.map(|base| Region { base, len, key }))
+    }
+
+    fn withdraw(&mut self, region: &Region) {
+        let held = self.regions.get_mut(&region.base.addr());
+        if let Some(key) = held.and_then(|held| held.offer.take()) {
+            self.peers.exchange.withdraw(key);
+        }
+    }
+
+    fn release(&mut self, region: &Region) {
+        self.withdraw(region);
+        if let Some(held) = self.regions.remove(&region.base.addr()) {
+            drop(ManuallyDrop::into_inner(held.mapping));
+        }
+    }
+
+    fn wake(&mut self, endpoint: Endpoint) {
+        if let Ok(&mut LocalPeer { id, ref sender, .. }) = self.peers.get(endpoint)
+            && (sender.as_ref()).is_none_or(|sender| sender.segment().sleeper.0.take(false))
+        {
+            self.peers.exchange.doorbell.ring(id);
+        }
     }
 }

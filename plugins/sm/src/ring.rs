@@ -1,4 +1,5 @@
-//! A lock-free queue of frames with one reader.
+//! A lock-free queue of frames with one reader. A fast box is a ring with one [`Writer`], and the
+//! FIFO is one that many write with [`Ring::push_shared`].
 //!
 //! A frame takes one slot, a cache line whose stamp is written last. A payload that does not fit
 //! beside the header goes to a second ring of lines, so stale payload never looks like a stamp.
@@ -258,6 +259,13 @@ pub struct Outgoing {
     pub header: Header,
     /// At most [`Ring::MAX_PAYLOAD`].
     pub len: usize,
+}
+
+impl Outgoing {
+    #[inline(always)]
+    pub fn new(kind: u8, header: Header, len: usize) -> Self {
+        Self { kind, header, len }
+    }
 }
 
 /// The only writer of a ring.

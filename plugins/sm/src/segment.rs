@@ -1,20 +1,25 @@
-//! The layout of the memory that a process offers its peers. All-zero is its initial state.
+//! The layout of the shared memory that each process creates and its peers write to.
+//!
+//! All-zero is its initial state. Any change to the layout needs a new [`LAYOUT_VERSION`].
 
-use crate::guests::Turnstile;
+use crate::fifo_lock::FifoLock;
 use crate::memory::Mapping;
 use crate::ring;
-use crate::shuttle::{BLOCKS, Block};
 use crate::sleep::{Sleeper, Waiters};
 use crate::sync::Padded;
+use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 const SLOTS: usize = 1024;
 const LINES: usize = 4096;
 
-/// How many peers can have a ring of their own. It keeps memory linear in the number of ranks.
-pub const RINGS: usize = 16;
+/// How many peers can have a fast box. It keeps memory linear in the number of ranks.
+pub const FAST_BOXES: usize = 16;
+/// How many bounce buffers come with each fast box. They are its writer's at first.
+pub const BOUNCE_BUFFERS: usize = 32;
+pub const BOUNCE_LEN: usize = 16 << 10;
 /// How many single-copy transfers a process can have help with at once.
-pub const JOBS: usize = 16;
+pub const SHARED_COPIES: usize = 16;
 /// Changes with the layout, so that different releases decline each other.
 pub const LAYOUT_VERSION: u32 = 1;
 
@@ -26,32 +31,32 @@ pub type Writer = ring::Writer<'static, SLOTS, LINES>;
 pub mod kind {
     /// The host's.
     pub const DATA: u8 = 0;
-    /// In the inbox: the writer continues in the ring that the header names.
+    /// In the FIFO: the writer continues in the fast box that the header names.
     pub const JOIN: u8 = 1;
-    /// In a ring: the writer gives it back.
+    /// In a fast box: the writer gives it back.
     pub const LEAVE: u8 = 2;
     /// The writer is reading our memory, and we may write the other end of it for them.
     pub const HELP: u8 = 3;
-    /// In the inbox: fills the slot of a writer that died.
+    /// In the FIFO: fills the slot of a writer that died.
     pub const VOID: u8 = 4;
-    /// In a ring: the host's, with its payload in a block that is now the reader's.
-    pub const SHUTTLE: u8 = 5;
+    /// In a fast box: the host's, with its payload in a bounce buffer that is now the reader's.
+    pub const BOUNCED: u8 = 5;
 }
 
 /// A copy that two processes share.
 #[repr(C, align(128))]
-pub struct Job {
-    /// The job's generation, and the range of pieces that nobody has claimed.
+pub struct SharedCopy {
+    /// The copy's generation, and the range of pieces that nobody has claimed.
     pub unclaimed: AtomicU64,
     /// How many pieces the helper has finished.
     pub helped: AtomicU32,
     /// Whether one of those failed.
-    pub spoiled: AtomicU32,
+    pub failed: AtomicU32,
 }
 
 /// What the owner writes once, before it publishes its address.
 #[repr(C, align(128))]
-pub struct Facts {
+pub struct Owner {
     /// The owner's id, which peers also read from its private view to check that they may.
     pub id: AtomicU64,
     /// Where the owner has mapped the segment.
@@ -60,18 +65,30 @@ pub struct Facts {
     pub fences_for_peers: AtomicU32,
 }
 
+#[repr(C, align(4096))]
+pub struct BounceBuffer(UnsafeCell<[u8; BOUNCE_LEN]>);
+
+// SAFETY: only its holder touches a buffer, and frames order the changes of hands.
+unsafe impl Sync for BounceBuffer {}
+
+impl BounceBuffer {
+    pub fn start(&self) -> *mut u8 {
+        self.0.get().cast()
+    }
+}
+
 #[repr(C)]
 pub struct Segment {
-    pub facts: Facts,
+    pub owner: Owner,
     pub sleeper: Padded<Sleeper>,
     pub waiters: Padded<Waiters<63>>,
-    /// A bit for each ring that a peer has taken.
+    /// A bit for each fast box that a peer has taken.
     pub taken: Padded<AtomicU32>,
-    pub jobs: [Job; JOBS],
-    pub turnstile: Turnstile,
-    pub inbox: Ring,
-    pub rings: [Ring; RINGS],
-    pub blocks: [[Block; BLOCKS]; RINGS],
+    pub copies: [SharedCopy; SHARED_COPIES],
+    pub fifo_lock: FifoLock,
+    pub fifo: Ring,
+    pub fast_boxes: [Ring; FAST_BOXES],
+    pub bounce_buffers: [[BounceBuffer; BOUNCE_BUFFERS]; FAST_BOXES],
 }
 
 impl Segment {

@@ -1,18 +1,17 @@
-//! Copies between two processes' private memory, by both of them at once.
+//! Copies between two processes' private memory with Cross Memory Attach, by both at once.
 //!
 //! The receiver reads pieces from the front while the sender, if it is inside MPI, writes pieces
 //! from the back. Each piece is claimed first, so a sender that is away delays nothing.
 
-use crate::module::{Remote, Sm};
+use crate::peers::{LocalPeer, Peers};
 use crate::ptracer;
 use crate::ring::Outgoing;
-use crate::segment::{JOBS, Job, Segment, kind};
+use crate::segment::{SHARED_COPIES, Segment, SharedCopy, kind};
 use nix::errno::Errno;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use trunkline_plugin_sdk::{
-    Endpoint, Error, Header, PeerId, Process, Rdma, Registration, Result, Scope, Sent, Sink, Token,
-    Transfer,
+    Endpoint, Error, Header, PeerId, Process, Result, Scope, Sent, Sink, Token, Transfer,
 };
 
 const PAGE: usize = 4096;
@@ -31,13 +30,23 @@ struct Span {
 }
 
 impl Span {
-    fn of(pid: i32, transfer: &Transfer) -> Self {
-        Self {
-            pid,
+    /// The span of a transfer, or `None` until the peer is attached.
+    fn of(peers: &mut Peers, endpoint: Endpoint, transfer: &Transfer) -> Result<Option<Self>> {
+        let peer = peers.attached(endpoint)?;
+        if peer.sender.is_none() {
+            return Ok(None);
+        }
+        if !allows_copies(peer) {
+            return Err(Error::declined(
+                "the kernel refuses copies between these processes",
+            ));
+        }
+        Ok(Some(Self {
+            pid: peer.pid,
             local: transfer.local as u64,
             remote: transfer.remote,
             len: transfer.len,
-        }
+        }))
     }
 
     fn piece_len(self) -> usize {
@@ -80,7 +89,7 @@ impl Span {
     }
 }
 
-/// The value of [`Job::unclaimed`].
+/// The value of [`SharedCopy::unclaimed`].
 #[derive(Clone, Copy)]
 struct Unclaimed {
     generation: u32,
@@ -102,7 +111,7 @@ impl Unclaimed {
     }
 }
 
-impl Job {
+impl SharedCopy {
     /// Claims the first or the last piece that is left of this generation.
     fn claim(&self, generation: u32, last: bool) -> Option<u16> {
         let shrink = |word| {
@@ -120,21 +129,21 @@ impl Job {
                 .word()
             })
         };
-        // Pairs with the store in `Sm::get`, which follows the reset of the counters.
+        // Pairs with the store in `SingleCopy::get`, which follows the reset of the counters.
         let before =
             Unclaimed::from_word(self.unclaimed.fetch_update(AcqRel, Acquire, shrink).ok()?);
         Some(if last { before.back - 1 } else { before.front })
     }
 
     fn has_helped(&self, pieces: u32) -> bool {
-        // Pairs with the addition in `Sm::help`.
+        // Pairs with the addition in `help`.
         self.helped.load(Acquire) == pieces
     }
 }
 
 /// A read of which the helper is still writing its last piece.
 struct Pending {
-    job: usize,
+    slot: usize,
     helper_pieces: u32,
     span: Span,
     failed: bool,
@@ -142,20 +151,27 @@ struct Pending {
 }
 
 /// This process's reads.
-pub struct Copies {
+pub struct SingleCopy {
+    segment: &'static Segment,
     pending: Vec<Pending>,
     generation: u32,
     /// A helper that shares our processor would only take turns with us.
     seek_help: bool,
 }
 
-impl Copies {
-    pub fn new(process: &Process, enabled: bool, seek_help: bool) -> Self {
+impl SingleCopy {
+    pub fn new(
+        segment: &'static Segment,
+        process: &Process,
+        enabled: bool,
+        seek_help: bool,
+    ) -> Self {
         if enabled && process.local_size > 1 {
             ptracer::declare_launcher();
         }
         Self {
-            pending: Vec::with_capacity(JOBS),
+            segment,
+            pending: Vec::with_capacity(SHARED_COPIES),
             generation: 0,
             seek_help,
         }
@@ -173,171 +189,85 @@ impl Copies {
         }
     }
 
-    pub fn any_finished(&self, segment: &Segment) -> bool {
+    pub fn any_finished(&self) -> bool {
         self.pending
             .iter()
-            .any(|read| segment.jobs[read.job].has_helped(read.helper_pieces))
-    }
-}
-
-impl Remote {
-    /// Whether the kernel lets us copy, and the pid is really this peer's.
-    fn is_reachable(&mut self) -> bool {
-        let Some(outlet) = &self.outlet else {
-            return false;
-        };
-        *self.reachable.get_or_insert_with(|| {
-            let mut id: PeerId = !self.id;
-            let remote = outlet.segment.facts.address.load(Relaxed);
-            let probe = Span {
-                pid: self.pid,
-                local: &raw mut id as u64,
-                remote,
-                len: size_of::<PeerId>(),
-            };
-            // SAFETY: it writes only `id`.
-            let outcome = unsafe { probe.copy(0..probe.len, false) };
-            if let Err(cause) = outcome {
-                log::info!(
-                    "no single copy with process {} ({cause}); using shared memory",
-                    self.pid
-                );
-            }
-            outcome.is_ok() && id == self.id
-        })
-    }
-}
-
-impl Sm {
-    /// The span of a transfer, or `None` until the peer is attached.
-    fn span(&mut self, endpoint: Endpoint, transfer: &Transfer) -> Result<Option<Span>> {
-        let remote = self.attached(endpoint)?;
-        if remote.outlet.is_some() && !remote.is_reachable() {
-            return Err(Error::declined(
-                "the kernel refuses copies between these processes",
-            ));
-        }
-        Ok(remote
-            .outlet
-            .is_some()
-            .then(|| Span::of(remote.pid, transfer)))
-    }
-
-    /// Writes pieces of a message that a peer is reading from us.
-    pub(crate) fn help(&mut self, reader: PeerId, header: Header, words: [u8; 24]) {
-        let word = |index: usize| u64::from_le_bytes(words.as_chunks().0[index]);
-        let remote = self
-            .endpoints
-            .get(&reader)
-            .and_then(|&endpoint| self.remotes[endpoint as usize].as_mut());
-        let Some(remote) = remote.and_then(|remote| remote.is_reachable().then_some(remote)) else {
-            return;
-        };
-        let Some(outlet) = &remote.outlet else { return };
-        let span = Span {
-            pid: remote.pid,
-            local: word(0),
-            remote: word(1),
-            len: word(2) as usize,
-        };
-        let job = &outlet.segment.jobs[header.low as usize % JOBS];
-        while let Some(index) = job.claim(header.high as u32, true) {
-            // SAFETY: the reader keeps its buffer until every claimed piece is counted.
-            if unsafe { span.copy(span.piece(index), true) }.is_err() {
-                job.spoiled.store(1, Relaxed);
-            }
-            // Pairs with the load in `Job::has_helped`.
-            job.helped.fetch_add(1, Release);
-        }
-        if outlet.segment.sleeper.0.take(outlet.fences_for_us) {
-            self.exchange.doorbell.ring(reader);
-        }
+            .any(|read| self.segment.copies[read.slot].has_helped(read.helper_pieces))
     }
 
     /// Completes the reads whose helper has finished. Returns how many.
     #[inline(never)]
-    pub(crate) fn finish_copies(&mut self, sink: &mut Sink<'_>) -> u32 {
-        let jobs = &self.segment.jobs;
+    pub fn finish(&mut self, sink: &mut Sink<'_>) -> u32 {
+        let copies = &self.segment.copies;
         let finished = self
-            .copies
             .pending
-            .extract_if(.., |read| jobs[read.job].has_helped(read.helper_pieces));
+            .extract_if(.., |read| copies[read.slot].has_helped(read.helper_pieces));
         let complete = |read: Pending| {
-            let spoiled = jobs[read.job].spoiled.load(Relaxed) != 0;
+            let helper_failed = copies[read.slot].failed.load(Relaxed) != 0;
             // SAFETY: the host lends the buffer until the token is completed.
             let whole = !read.failed
-                && (!spoiled || unsafe { read.span.copy(0..read.span.len, false) }.is_ok());
+                && (!helper_failed || unsafe { read.span.copy(0..read.span.len, false) }.is_ok());
             sink.complete(read.token, whole);
             1
         };
         finished.map(complete).sum()
     }
-}
 
-fn refused(cause: Errno) -> Error {
-    Error::os(Scope::Operation, "cannot copy between processes", cause)
-}
-
-impl Rdma for Sm {
-    unsafe fn register(&mut self, _: *mut u8, _: usize, _: bool) -> Result<Registration> {
-        Ok(Registration::default())
-    }
-
-    fn deregister(&mut self, _: u64) {}
-
-    unsafe fn get(&mut self, endpoint: Endpoint, transfer: &Transfer) -> Result<Sent> {
-        let Some(span) = self.span(endpoint, transfer)? else {
+    /// Reads a peer's memory, with its help if the copy is long.
+    ///
+    /// # Safety
+    /// The local range must stay writable until the transfer completes.
+    pub unsafe fn get(
+        &mut self,
+        peers: &mut Peers,
+        endpoint: Endpoint,
+        transfer: &Transfer,
+    ) -> Result<Sent> {
+        let Some(span) = Span::of(peers, endpoint, transfer)? else {
             return Ok(Sent::Again);
         };
-        let free = (0..JOBS).find(|&job| self.copies.pending.iter().all(|read| read.job != job));
-        let Some(index) = free.filter(|_| self.copies.seek_help && span.len >= LEAST_SHARED) else {
+        let free =
+            (0..SHARED_COPIES).find(|&slot| self.pending.iter().all(|read| read.slot != slot));
+        let Some(index) = free.filter(|_| self.seek_help && span.len >= LEAST_SHARED) else {
             // SAFETY: the host lends the local range.
             return unsafe { span.copy(0..span.len, false) }
                 .map(|()| Sent::Done)
                 .map_err(refused);
         };
-        self.copies.generation = self.copies.generation.wrapping_add(1);
-        let (job, generation) = (&self.segment.jobs[index], self.copies.generation);
+        self.generation = self.generation.wrapping_add(1);
+        let (shared, generation) = (&self.segment.copies[index], self.generation);
         let pieces = span.len.div_ceil(span.piece_len()) as u16;
-        job.helped.store(0, Relaxed);
-        job.spoiled.store(0, Relaxed);
-        // Pairs with the update in `Job::claim`.
-        job.unclaimed.store(
-            Unclaimed {
-                generation,
-                front: 0,
-                back: pieces,
-            }
-            .word(),
-            Release,
-        );
+        shared.helped.store(0, Relaxed);
+        shared.failed.store(0, Relaxed);
+        let all = Unclaimed {
+            generation,
+            front: 0,
+            back: pieces,
+        };
+        // Pairs with the update in `SharedCopy::claim`.
+        shared.unclaimed.store(all.word(), Release);
         let words = [span.remote, span.local, span.len as u64].map(u64::to_le_bytes);
         let header = Header {
             low: index as u64,
             high: generation.into(),
         };
         // Without room for the request we simply claim every piece.
-        self.push(
-            endpoint,
-            Outgoing {
-                kind: kind::HELP,
-                header,
-                len: 24,
-            },
-            |to| to.copy_from_slice(words.as_flattened()),
-        )?;
+        let request = Outgoing::new(kind::HELP, header, size_of_val(&words));
+        peers.push(endpoint, request, |to| {
+            to.copy_from_slice(words.as_flattened())
+        })?;
 
         let (mut helper_pieces, mut failed) = (u32::from(pieces), false);
-        while let Some(piece) = job.claim(generation, false) {
+        while let Some(piece) = shared.claim(generation, false) {
             helper_pieces -= 1;
             // SAFETY: the host lends the local range.
             failed = failed || unsafe { span.copy(span.piece(piece), false) }.is_err();
         }
-        if !failed && job.has_helped(helper_pieces) && job.spoiled.load(Relaxed) == 0 {
+        if !failed && shared.has_helped(helper_pieces) && shared.failed.load(Relaxed) == 0 {
             return Ok(Sent::Done);
         }
-        self.copies.pending.push(Pending {
-            job: index,
+        self.pending.push(Pending {
+            slot: index,
             helper_pieces,
             span,
             failed,
@@ -345,14 +275,77 @@ impl Rdma for Sm {
         });
         Ok(Sent::Pending)
     }
+}
 
-    unsafe fn put(&mut self, endpoint: Endpoint, transfer: &Transfer) -> Result<Sent> {
-        let Some(span) = self.span(endpoint, transfer)? else {
-            return Ok(Sent::Again);
-        };
-        // SAFETY: the peer has registered the remote range.
-        unsafe { span.copy(0..span.len, true) }
-            .map(|()| Sent::Done)
-            .map_err(refused)
+/// Writes a peer's memory.
+///
+/// # Safety
+/// The peer must have registered the remote range.
+pub unsafe fn put(peers: &mut Peers, endpoint: Endpoint, transfer: &Transfer) -> Result<Sent> {
+    let Some(span) = Span::of(peers, endpoint, transfer)? else {
+        return Ok(Sent::Again);
+    };
+    // SAFETY: the caller vouches for the remote range.
+    unsafe { span.copy(0..span.len, true) }.map_err(refused)?;
+    Ok(Sent::Done)
+}
+
+/// Writes pieces of a message that a peer is reading from us.
+pub fn help(peers: &mut Peers, reader: PeerId, header: Header, words: [u8; 24]) {
+    let word = |index: usize| u64::from_le_bytes(words.as_chunks().0[index]);
+    let Some(peer) = peers.by_id(reader) else {
+        return;
+    };
+    let allowed = allows_copies(peer);
+    let Some(sender) = peer.sender.as_ref().filter(|_| allowed) else {
+        return;
+    };
+    let span = Span {
+        pid: peer.pid,
+        local: word(0),
+        remote: word(1),
+        len: word(2) as usize,
+    };
+    let shared = &sender.segment().copies[header.low as usize % SHARED_COPIES];
+    while let Some(index) = shared.claim(header.high as u32, true) {
+        // SAFETY: the reader keeps its buffer until every claimed piece is counted.
+        if unsafe { span.copy(span.piece(index), true) }.is_err() {
+            shared.failed.store(1, Relaxed);
+        }
+        // Pairs with the load in `SharedCopy::has_helped`.
+        shared.helped.fetch_add(1, Release);
     }
+    if sender.must_wake() {
+        peers.exchange.doorbell.ring(reader);
+    }
+}
+
+/// Whether the kernel lets us copy, and the pid is really this peer's.
+fn allows_copies(peer: &mut LocalPeer) -> bool {
+    let Some(sender) = &peer.sender else {
+        return false;
+    };
+    *peer.allows_copies.get_or_insert_with(|| {
+        let mut id: PeerId = !peer.id;
+        let remote = sender.segment().owner.address.load(Relaxed);
+        let probe = Span {
+            pid: peer.pid,
+            local: &raw mut id as u64,
+            remote,
+            len: size_of::<PeerId>(),
+        };
+        // SAFETY: it writes only `id`.
+        let outcome = unsafe { probe.copy(0..probe.len, false) };
+        if let Err(cause) = outcome {
+            log::info!(
+                "no single copy with process {} ({cause}); using shared memory",
+                peer.pid
+            );
+        }
+        outcome.is_ok() && id == peer.id
+    })
+}
+
+fn refused(cause: Errno) -> Error {
+    Error::os(Scope::Operation, "cannot copy between processes", cause)
 }

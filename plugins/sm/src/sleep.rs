@@ -1,4 +1,4 @@
-//! Sleeping without missing a wake-up.
+//! The flags in a segment that let a process sleep without missing a wake-up.
 //!
 //! The sleeper announces itself, fences, and looks for work once more. Whoever makes work publishes
 //! it, fences, and looks for a sleeper. At least one of them sees the other.
