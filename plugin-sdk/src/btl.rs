@@ -1,7 +1,9 @@
-//! The trait of a byte-transfer module. [`abi::ModuleTable`] has the full rules.
+//! [`Btl`] is what a transport implements to carry frames, and the other types are its arguments
+//! and results. [`abi::ModuleTable`] has the full rules.
 
-use crate::abi::{self, Bytes};
-use crate::{Endpoint, Extensions, Figures, Header, Process, Result, Sink, Token};
+use crate::abi::{self, Bytes, PackingTable, RdmaTable, RegionTable, TaggedTable, WithdrawalTable};
+use crate::{Endpoint, Figures, Header, Process, Result, Sink, Token};
+use std::marker::PhantomData;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
@@ -24,7 +26,7 @@ pub struct Peer<'a> {
     pub addresses: &'a [&'a [u8]],
 }
 
-/// A module's way to one peer.
+/// A module's answer to [`Btl::add_peer`]: its endpoint for the peer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Link {
     /// The module's handle for the peer.
@@ -112,6 +114,30 @@ pub enum Lent {
     Kept,
     /// The module is done with it, with the outcomes of [`Btl::send_inline`].
     Returned(Loan, Result<Sent>),
+}
+
+/// The capabilities that a module of type `M` declares: `Extensions::none().with_packing()`.
+pub struct Extensions<M> {
+    pub(crate) packing: Option<PackingTable>,
+    pub(crate) rdma: Option<RdmaTable>,
+    pub(crate) regions: Option<RegionTable>,
+    pub(crate) tagged: Option<TaggedTable>,
+    pub(crate) withdrawal: Option<WithdrawalTable>,
+    module: PhantomData<M>,
+}
+
+impl<M> Extensions<M> {
+    /// No capability.
+    pub fn none() -> Self {
+        Self {
+            packing: None,
+            rdma: None,
+            regions: None,
+            tagged: None,
+            withdrawal: None,
+            module: PhantomData,
+        }
+    }
 }
 
 /// One usable instance of a transport.

@@ -1,6 +1,6 @@
-//! A kind of transport, which finds its modules.
+//! [`Component`] is where a plugin starts: the host opens it, and it offers its modules.
 
-use crate::abi::{ModuleTable, OfferTable};
+use crate::abi::OfferTable;
 use crate::{Btl, Host, Process, Result, export};
 
 /// A kind of transport. The host opens it, then queries it for modules.
@@ -26,16 +26,13 @@ impl Offers<'_> {
     /// Hands a module to the host.
     pub fn add<M: Btl>(&mut self, module: M) {
         let info = module.info();
-        self.add_table(&export::module_table(module, &info, self.host));
+        let module = export::module_table(module, &info, self.host);
+        // SAFETY: the function gets its own context, and copies the table before it returns.
+        unsafe { (self.table.offer)(self.table.context, &module) }
     }
 
     /// Says why there is no module here. That is no fault, so only `--explain` shows it.
     pub fn none_because(&mut self, reason: impl Into<String>) {
         self.absence = Some(reason.into());
-    }
-
-    fn add_table(&mut self, table: &ModuleTable) {
-        // SAFETY: the function gets its own context, and copies the table before it returns.
-        unsafe { (self.table.offer)(self.table.context, table) }
     }
 }

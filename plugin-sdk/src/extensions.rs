@@ -1,10 +1,8 @@
-//! Optional capabilities of a module. The tables in [`abi`](crate::abi) have the full rules.
+//! The traits of a module's optional capabilities. A module implements one and names it in
+//! [`Btl::extensions`]. The tables in [`abi`](crate::abi) have the full rules.
 
-use crate::abi::{PackingTable, RdmaTable, Region, RegionTable, TaggedTable, WithdrawalTable};
-use crate::{
-    Btl, Endpoint, Header, Registration, Result, SendFlags, Sent, Tagged, Transfer, export,
-};
-use std::marker::PhantomData;
+use crate::abi::{Bytes, Found, Label, Receive, Region};
+use crate::{Btl, Endpoint, Header, Registration, Result, SendFlags, Sent, Token, Transfer};
 
 /// Lets the host pack scattered data straight into the module's buffer.
 pub trait Packing: Btl {
@@ -66,71 +64,30 @@ pub trait Regions: Btl {
     fn wake(&mut self, endpoint: Endpoint);
 }
 
-/// The capabilities that a module of type `M` declares.
-pub struct Extensions<M> {
-    pub(crate) packing: Option<PackingTable>,
-    pub(crate) rdma: Option<RdmaTable>,
-    pub(crate) regions: Option<RegionTable>,
-    pub(crate) tagged: Option<TaggedTable>,
-    pub(crate) withdrawal: Option<WithdrawalTable>,
-    module: PhantomData<M>,
-}
+/// A module whose fabric matches messages itself. Its file is `mca_mtl_<NAME>.so`.
+pub trait Tagged: Btl {
+    /// Starts a send, and returns [`Sent::Done`] or [`Sent::Pending`].
+    ///
+    /// # Safety
+    /// The payload must stay readable until the send is complete.
+    unsafe fn send_tagged(
+        &mut self,
+        endpoint: Endpoint,
+        label: Label,
+        payload: Bytes,
+        synchronous: bool,
+        token: Token,
+    ) -> Result<Sent>;
 
-impl<M: Btl> Extensions<M> {
-    /// No capability.
-    pub fn none() -> Self {
-        Self {
-            packing: None,
-            rdma: None,
-            regions: None,
-            tagged: None,
-            withdrawal: None,
-            module: PhantomData,
-        }
-    }
+    /// Posts a receive.
+    ///
+    /// # Safety
+    /// Its buffer and its `found` must stay writable until it is complete.
+    unsafe fn receive(&mut self, receive: &Receive) -> Result<()>;
 
-    /// Adds [`Packing`].
-    pub fn with_packing(self) -> Self
-    where
-        M: Packing,
-    {
-        Self {
-            packing: Some(export::packing_table::<M>()),
-            ..self
-        }
-    }
+    /// Describes, and perhaps claims, the message that a receive would get.
+    fn probe(&mut self, label: Label, claim: bool) -> Result<Option<Found>>;
 
-    /// Adds [`Rdma`].
-    pub fn with_rdma(self) -> Self
-    where
-        M: Rdma,
-    {
-        Self {
-            rdma: Some(export::rdma_table::<M>()),
-            ..self
-        }
-    }
-
-    /// Adds [`Tagged`].
-    pub fn with_tagged(self) -> Self
-    where
-        M: Tagged,
-    {
-        Self {
-            tagged: Some(export::tagged_table::<M>()),
-            ..self
-        }
-    }
-
-    /// Adds [`Regions`].
-    pub fn with_regions(self) -> Self
-    where
-        M: Regions,
-    {
-        Self {
-            regions: Some(export::region_table::<M>()),
-            withdrawal: Some(export::withdrawal_table::<M>()),
-            ..self
-        }
-    }
+    /// Tries to withdraw a receive, which completes either way.
+    fn cancel(&mut self, token: Token);
 }

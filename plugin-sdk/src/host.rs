@@ -1,4 +1,5 @@
-//! The host's services: parameters, notices and the `log` bridge.
+//! [`Host`] is how a plugin declares parameters and gives notices. It also receives what the
+//! plugin logs with the `log` crate.
 
 use crate::abi::{self, Bytes, HostTable, Param};
 use crate::{Error, Result, Scope};
@@ -46,6 +47,16 @@ impl Host {
         let param = self.declare(abi::PARAM_TEXT, name, default, help)?;
         // SAFETY: the host keeps the text until the next declaration.
         Ok(unsafe { param.text.to_text() })
+    }
+
+    /// Declares a parameter that is a list of names with commas between them, empty by default.
+    pub fn list(&self, name: &str, help: &str) -> Result<Vec<String>> {
+        let text = self.text(name, "", help)?;
+        let names = text.split(',').map(str::trim);
+        Ok(names
+            .filter(|name| !name.is_empty())
+            .map(str::to_owned)
+            .collect())
     }
 
     /// Tells the user something once per job, whatever the log level.

@@ -14,14 +14,12 @@ mod extensions;
 mod host;
 mod layout;
 mod sink;
-mod tagged;
 
 pub use abi::{Endpoint, Figures, Header, PeerId, Process, Registration, Token, Transfer};
-pub use btl::{Btl, Lent, Link, Loan, ModuleInfo, Peer, SendFlags, Sent, Wait};
+pub use btl::{Btl, Extensions, Lent, Link, Loan, ModuleInfo, Peer, SendFlags, Sent, Wait};
 pub use component::{Component, Offers};
 pub use error::{Error, Result, Scope};
-pub use extensions::{Extensions, Packing, Rdma, Regions};
+pub use extensions::{Packing, Rdma, Regions, Tagged};
 pub use host::Host;
 pub use layout::layouts_agree;
 pub use sink::{Flow, Placement, Sink};
-pub use tagged::Tagged;

@@ -1,6 +1,6 @@
-//! The table of a [`Component`].
+//! A plugin's entry point, and the functions through which the host calls a [`Component`].
 
-use super::guard;
+use super::guard::guard;
 use crate::abi::{self, Bytes, ComponentTable, HostTable, OfferTable, Status};
 use crate::{Component, Error, Host, Offers, Process};
 

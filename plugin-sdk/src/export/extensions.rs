@@ -1,155 +1,132 @@
-//! The tables of a module's optional capabilities.
+//! Makes the tables through which the host calls a module's optional capabilities.
 
-use super::module::{call, tell};
+use super::module::{call, entries, tell};
 use crate::abi::{
-    self, Filler, PackingTable, RdmaTable, Region, RegionTable, Status, WithdrawalTable,
+    self, Bytes, Filler, Found, Label, PackingTable, RdmaTable, Receive, Region, RegionTable,
+    Status, TaggedTable, WithdrawalTable,
 };
-use crate::{Endpoint, Error, Header, Packing, Rdma, Regions, Registration, SendFlags, Transfer};
+use crate::{
+    Btl, Endpoint, Error, Extensions, Header, Packing, Rdma, Regions, Registration, SendFlags,
+    Tagged, Token, Transfer,
+};
 
-pub(crate) fn packing_table<M: Packing>() -> PackingTable {
-    PackingTable {
-        size: size_of::<PackingTable>() as u32,
-        send_packed: send_packed::<M>,
+/// A table whose entries are the functions below that have their names.
+macro_rules! table {
+    ($table:ident: $($entry:ident),*) => {
+        Some($table { size: size_of::<$table>() as u32, $($entry: $entry::<M>),* })
+    };
+}
+
+impl<M: Btl> Extensions<M> {
+    /// Adds [`Packing`].
+    pub fn with_packing(mut self) -> Self
+    where
+        M: Packing,
+    {
+        self.packing = table!(PackingTable: send_packed);
+        self
+    }
+
+    /// Adds [`Rdma`].
+    pub fn with_rdma(mut self) -> Self
+    where
+        M: Rdma,
+    {
+        self.rdma = table!(RdmaTable: register_memory, deregister_memory, get, put);
+        self
+    }
+
+    /// Adds [`Regions`].
+    pub fn with_regions(mut self) -> Self
+    where
+        M: Regions,
+    {
+        self.regions = table!(RegionTable: create, attach, release, wake);
+        self.withdrawal = table!(WithdrawalTable: withdraw);
+        self
+    }
+
+    /// Adds [`Tagged`].
+    pub fn with_tagged(mut self) -> Self
+    where
+        M: Tagged,
+    {
+        self.tagged = table!(TaggedTable: send, receive, probe, cancel);
+        self
     }
 }
 
-pub(crate) fn rdma_table<M: Rdma>() -> RdmaTable {
-    RdmaTable {
-        size: size_of::<RdmaTable>() as u32,
-        register_memory: register::<M>,
-        deregister_memory: deregister::<M>,
-        get: get::<M>,
-        put: put::<M>,
-    }
-}
-
-pub(crate) fn region_table<M: Regions>() -> RegionTable {
-    RegionTable {
-        size: size_of::<RegionTable>() as u32,
-        create: create::<M>,
-        attach: attach::<M>,
-        release: release::<M>,
-        wake: wake::<M>,
-    }
-}
-
-pub(crate) fn withdrawal_table<M: Regions>() -> WithdrawalTable {
-    WithdrawalTable {
-        size: size_of::<WithdrawalTable>() as u32,
-        withdraw: withdraw::<M>,
-    }
-}
-
-unsafe extern "C" fn send_packed<M: Packing>(
-    state: *mut (),
-    endpoint: Endpoint,
-    header: Header,
-    filler: *const Filler,
-    flags: u32,
-) -> Status {
-    // SAFETY: the host passes the module's state and lends the filler, which writes `len` bytes to
-    // a buffer whose length is checked first.
-    unsafe {
+entries! { Packing:
+    // The host lends the filler, which writes `len` bytes to a buffer whose length is checked first.
+    fn send_packed(module, endpoint: Endpoint, header: Header, filler: *const Filler, flags: u32) -> Status {
         let Filler { len, context, fill } = *filler;
-        call(state, |module: &mut M| {
-            let sent = module.send_packed(endpoint, header, len, SendFlags(flags), |buffer| {
-                fill(context, buffer[..len].as_mut_ptr());
-            });
-            Ok(sent? as Status)
-        })
+        let fill = |buffer: &mut [u8]| fill(context, buffer[..len].as_mut_ptr());
+        Ok(module.send_packed(endpoint, header, len, SendFlags(flags), fill)? as Status)
     }
 }
 
-unsafe extern "C" fn register<M: Rdma>(
-    state: *mut (),
-    base: *mut u8,
-    len: usize,
-    memory: u32,
-    access: u32,
-    registration: *mut Registration,
-) -> Status {
-    // SAFETY: the host passes the module's state, mapped memory and a writable slot.
-    unsafe {
-        call(state, |module: &mut M| {
-            if memory != abi::MEMORY_HOST {
-                return Err(Error::declined("only host memory can be registered"));
-            }
-            *registration = module.register(base, len, access == abi::ACCESS_WRITE)?;
-            Ok(abi::OK)
-        })
+// The host passes mapped memory, a writable slot, and transfers between registered ranges.
+entries! { Rdma:
+    fn register_memory(
+        module, base: *mut u8, len: usize, memory: u32, access: u32, slot: *mut Registration
+    ) -> Status {
+        if memory != abi::MEMORY_HOST {
+            return Err(Error::declined("only host memory can be registered"));
+        }
+        *slot = module.register(base, len, access == abi::ACCESS_WRITE)?;
+        Ok(abi::OK)
+    }
+
+    fn deregister_memory(module, handle: u64) { module.deregister(handle) }
+
+    fn get(module, endpoint: Endpoint, transfer: *const Transfer) -> Status {
+        Ok(module.get(endpoint, &*transfer)? as Status)
+    }
+
+    fn put(module, endpoint: Endpoint, transfer: *const Transfer) -> Status {
+        Ok(module.put(endpoint, &*transfer)? as Status)
     }
 }
 
-unsafe extern "C" fn deregister<M: Rdma>(state: *mut (), handle: u64) {
-    // SAFETY: the host passes the module's state.
-    unsafe { tell(state, |module: &mut M| module.deregister(handle)) }
-}
-
-unsafe extern "C" fn get<M: Rdma>(
-    state: *mut (),
-    endpoint: Endpoint,
-    transfer: *const Transfer,
-) -> Status {
-    // SAFETY: the host passes the module's state and a transfer between registered ranges.
-    unsafe {
-        call(state, |module: &mut M| {
-            Ok(module.get(endpoint, &*transfer)? as Status)
-        })
+// The host lends the region for the call.
+entries! { Regions:
+    fn create(module, region: *mut Region) -> Status {
+        *region = module.create((*region).len)?;
+        Ok(abi::OK)
     }
-}
 
-unsafe extern "C" fn put<M: Rdma>(
-    state: *mut (),
-    endpoint: Endpoint,
-    transfer: *const Transfer,
-) -> Status {
-    // SAFETY: the host passes the module's state and a transfer between registered ranges.
-    unsafe {
-        call(state, |module: &mut M| {
-            Ok(module.put(endpoint, &*transfer)? as Status)
-        })
+    fn attach(module, endpoint: Endpoint, region: *mut Region) -> Status {
+        let Some(attached) = module.attach(endpoint, (*region).key, (*region).len)? else {
+            return Ok(abi::AGAIN);
+        };
+        *region = attached;
+        Ok(abi::OK)
     }
+
+    fn release(module, region: *const Region) { module.release(&*region) }
+    fn withdraw(module, region: *const Region) { module.withdraw(&*region) }
+    fn wake(module, endpoint: Endpoint) { module.wake(endpoint) }
 }
 
-unsafe extern "C" fn create<M: Regions>(state: *mut (), region: *mut Region) -> Status {
-    // SAFETY: the host passes the module's state and lends the region.
-    unsafe {
-        call(state, |module: &mut M| {
-            *region = module.create((*region).len)?;
-            Ok(abi::OK)
-        })
+// The host lends a message's memory until its token completes, and passes a writable slot.
+entries! { Tagged:
+    fn send(
+        module, endpoint: Endpoint, label: Label, payload: Bytes, synchronous: bool, token: Token
+    ) -> Status {
+        Ok(module.send_tagged(endpoint, label, payload, synchronous, token)? as Status)
     }
-}
 
-unsafe extern "C" fn attach<M: Regions>(
-    state: *mut (),
-    endpoint: Endpoint,
-    region: *mut Region,
-) -> Status {
-    // SAFETY: the host passes the module's state and lends the region.
-    unsafe {
-        call(state, |module: &mut M| {
-            let Region { key, len, .. } = *region;
-            let Some(attached) = module.attach(endpoint, key, len)? else {
-                return Ok(abi::AGAIN);
-            };
-            *region = attached;
-            Ok(abi::OK)
-        })
+    fn receive(module, receive: *const Receive) -> Status {
+        module.receive(&*receive).map(|()| abi::PENDING)
     }
-}
 
-unsafe extern "C" fn release<M: Regions>(state: *mut (), region: *const Region) {
-    // SAFETY: the host passes the module's state and lends the region.
-    unsafe { tell(state, |module: &mut M| module.release(&*region)) }
-}
+    fn probe(module, label: Label, claim: bool, found: *mut Found) -> Status {
+        let Some(message) = module.probe(label, claim)? else {
+            return Ok(abi::AGAIN);
+        };
+        *found = message;
+        Ok(abi::OK)
+    }
 
-unsafe extern "C" fn withdraw<M: Regions>(state: *mut (), region: *const Region) {
-    // SAFETY: the host passes the module's state and lends the region.
-    unsafe { tell(state, |module: &mut M| module.withdraw(&*region)) }
-}
-
-unsafe extern "C" fn wake<M: Regions>(state: *mut (), endpoint: Endpoint) {
-    // SAFETY: the host passes the module's state.
-    unsafe { tell(state, |module: &mut M| module.wake(endpoint)) }
+    fn cancel(module, token: Token) { module.cancel(token) }
 }

@@ -1,6 +1,6 @@
-//! The table of a [`Btl`].
+//! Makes the table through which the host calls a [`Btl`].
 
-use super::guard;
+use super::guard::guard;
 use crate::abi::{self, Bytes, ModuleTable, PeerTable, SinkTable, Status, WaitInfo};
 use crate::{
     Btl, Endpoint, Extensions, Header, Host, Lent, Loan, ModuleInfo, Peer, Result, SendFlags, Sink,
@@ -90,111 +90,73 @@ unsafe extern "C" fn address<M: Btl>(state: *mut ()) -> Bytes {
     }
 }
 
-unsafe extern "C" fn add_peer<M: Btl>(state: *mut (), peer: *mut PeerTable) -> Status {
-    // SAFETY: the host passes the module's state, and lends the table with its addresses.
-    unsafe {
-        let peer = &mut *peer;
-        call(state, |module: &mut M| {
-            let addresses = std::slice::from_raw_parts(peer.addresses, peer.address_count);
-            let addresses: Vec<_> = addresses.iter().map(|address| address.as_slice()).collect();
-            let link = module.add_peer(&Peer {
-                process: &peer.process,
-                addresses: &addresses,
-            })?;
-            peer.endpoint = link.endpoint;
-            peer.remote = link.remote;
-            peer.figures = link.figures.unwrap_or(peer.figures);
-            Ok(abi::OK)
-        })
+/// Defines `extern "C"` functions for a table, generic over the modules that have a trait. The
+/// first parameter is the module. A body that gives a status returns it in a `Result`.
+///
+/// The bodies are unsafe code. They rely on what the ABI says of each entry's arguments.
+macro_rules! entries {
+    ($bound:ident: $(
+        fn $name:ident($module:ident $(, $argument:ident: $type:ty)*) $(-> $status:ty)? $body:block
+    )*) => {$(
+        unsafe extern "C" fn $name<M: $bound>(state: *mut () $(, $argument: $type)*) $(-> $status)? {
+            // SAFETY: the host passes the module's state, and arguments that are as the ABI says.
+            unsafe { (entries!(@run $($status)?))(state, |$module: &mut M| $body) }
+        }
+    )*};
+    (@run $status:ty) => { call };
+    (@run) => { tell };
+}
+pub(super) use entries;
+
+entries! { Btl:
+    // The host lends the table with its addresses.
+    fn add_peer(module, table: *mut PeerTable) -> Status {
+        let table = &mut *table;
+        let addresses = std::slice::from_raw_parts(table.addresses, table.address_count);
+        let addresses: Vec<_> = addresses.iter().map(|address| address.as_slice()).collect();
+        let link = module.add_peer(&Peer { process: &table.process, addresses: &addresses })?;
+        table.endpoint = link.endpoint;
+        table.remote = link.remote;
+        table.figures = link.figures.unwrap_or(table.figures);
+        Ok(abi::OK)
     }
-}
 
-unsafe extern "C" fn send_inline<M: Btl>(
-    state: *mut (),
-    endpoint: Endpoint,
-    header: Header,
-    payload: Bytes,
-    flags: u32,
-) -> Status {
-    // SAFETY: the host passes the module's state, and lends the payload for the call.
-    unsafe {
-        call(state, |module: &mut M| {
-            let sent = module.send_inline(endpoint, header, payload.as_slice(), SendFlags(flags));
-            Ok(sent? as Status)
-        })
+    // The host lends the payload for the call.
+    fn send_inline(module, endpoint: Endpoint, header: Header, payload: Bytes, flags: u32) -> Status {
+        Ok(module.send_inline(endpoint, header, payload.as_slice(), SendFlags(flags))? as Status)
     }
-}
 
-unsafe extern "C" fn send<M: Btl>(
-    state: *mut (),
-    endpoint: Endpoint,
-    header: Header,
-    payload: Bytes,
-    token: Token,
-) -> Status {
-    // SAFETY: the host passes the module's state, and lends the payload until the token completes.
-    unsafe {
-        call(state, |module: &mut M| {
-            match module.send(endpoint, header, Loan { payload, token }) {
-                Lent::Kept => Ok(abi::PENDING),
-                Lent::Returned(_, outcome) => Ok(outcome? as Status),
-            }
-        })
+    // The host lends the payload until the token completes.
+    fn send(module, endpoint: Endpoint, header: Header, payload: Bytes, token: Token) -> Status {
+        match module.send(endpoint, header, Loan { payload, token }) {
+            Lent::Kept => Ok(abi::PENDING),
+            Lent::Returned(_, outcome) => Ok(outcome? as Status),
+        }
     }
-}
 
-unsafe extern "C" fn progress<M: Btl>(state: *mut (), sink: *const SinkTable, flags: u32) -> i32 {
-    // SAFETY: the host passes the module's state, and lends the sink for the call.
-    unsafe {
-        call(state, |module: &mut M| {
-            let thorough = flags & abi::PROGRESS_THOROUGH != 0;
-            let events = module.progress(&mut Sink::from_raw(&*sink), thorough)?;
-            Ok(events.min(i32::MAX as u32) as i32)
-        })
+    // The host lends the sink for the call.
+    fn progress(module, sink: *const SinkTable, flags: u32) -> i32 {
+        let thorough = flags & abi::PROGRESS_THOROUGH != 0;
+        let events = module.progress(&mut Sink::from_raw(&*sink), thorough)?;
+        Ok(events.min(i32::MAX as u32) as i32)
     }
-}
 
-unsafe extern "C" fn arm<M: Btl>(state: *mut (), wait: *mut WaitInfo) -> Status {
-    // SAFETY: the host passes the module's state and a writable slot.
-    unsafe {
-        call(state, |module: &mut M| {
-            let Wait::Sleep { fd, timeout } = module.arm() else {
-                return Ok(abi::AGAIN);
-            };
-            let milliseconds = timeout.map(|time| time.as_micros().div_ceil(1000));
-            let timeout_ms = milliseconds.map_or(-1, |time| time.min(i32::MAX as u128) as i32);
-            *wait = WaitInfo {
-                fd: fd.unwrap_or(-1),
-                timeout_ms,
-            };
-            Ok(abi::OK)
-        })
+    // The host passes a writable slot.
+    fn arm(module, wait: *mut WaitInfo) -> Status {
+        let Wait::Sleep { fd, timeout } = module.arm() else {
+            return Ok(abi::AGAIN);
+        };
+        let milliseconds = timeout.map(|time| time.as_micros().div_ceil(1000));
+        let timeout_ms = milliseconds.map_or(-1, |time| time.min(i32::MAX as u128) as i32);
+        *wait = WaitInfo { fd: fd.unwrap_or(-1), timeout_ms };
+        Ok(abi::OK)
     }
-}
 
-unsafe extern "C" fn disarm<M: Btl>(state: *mut ()) {
-    // SAFETY: the host passes the module's state.
-    unsafe { tell(state, M::disarm) }
-}
-
-unsafe extern "C" fn flush<M: Btl>(state: *mut ()) {
-    // SAFETY: the host passes the module's state.
-    unsafe { tell(state, M::flush) }
-}
-
-unsafe extern "C" fn fence<M: Btl>(state: *mut (), endpoint: Endpoint) {
-    // SAFETY: the host passes the module's state.
-    unsafe { tell(state, |module: &mut M| module.fence(endpoint)) }
-}
-
-unsafe extern "C" fn remove_peer<M: Btl>(state: *mut (), endpoint: Endpoint) {
-    // SAFETY: the host passes the module's state.
-    unsafe { tell(state, |module: &mut M| module.remove_peer(endpoint)) }
-}
-
-unsafe extern "C" fn expose<M: Btl>(state: *mut ()) -> Status {
-    // SAFETY: the host passes the module's state.
-    unsafe { call(state, |module: &mut M| module.expose().map(|()| abi::OK)) }
+    fn disarm(module) { module.disarm() }
+    fn flush(module) { module.flush() }
+    fn fence(module, endpoint: Endpoint) { module.fence(endpoint) }
+    fn remove_peer(module, endpoint: Endpoint) { module.remove_peer(endpoint) }
+    fn expose(module) -> Status { module.expose().map(|()| abi::OK) }
 }
 
 unsafe extern "C" fn extension<M: Btl>(state: *mut (), id: u32) -> *const () {

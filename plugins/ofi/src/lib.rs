@@ -1,4 +1,7 @@
-//! The MTL ofi: messages that libfabric's tagged interface matches, for the PML cm.
+//! The MTL ofi, through which the PML cm lets libfabric's tagged interface match messages.
+//!
+//! This file decides whether to offer a module. `fabric` wraps libfabric's objects, and `module`
+//! has the entries that the host calls.
 
 mod fabric;
 mod module;
@@ -21,18 +24,9 @@ impl Component for Ofi {
     const NAME: &'static str = "ofi";
 
     fn open(host: Host) -> Result<Self> {
-        let list = host.text(
-            "provider_include",
-            "",
-            "The only providers of libfabric to use, such as tcp",
-        )?;
-        let names = list
-            .split(',')
-            .map(str::trim)
-            .filter(|name| !name.is_empty());
-        Ok(Self {
-            include: names.map(str::to_owned).collect(),
-        })
+        let help = "The only providers of libfabric to use, such as tcp";
+        let include = host.list("provider_include", help)?;
+        Ok(Self { include })
     }
 
     fn query(&mut self, process: &Process, offers: &mut Offers<'_>) -> Result<()> {

@@ -1,4 +1,5 @@
-//! The module: operations, their order while the provider is full, and synchronous sends.
+//! The module that the host calls. It posts sends and receives to the provider, keeps them in order
+//! while that is full, and ends a synchronous send when the receiver's acknowledgement comes.
 
 use crate::fabric::{Fabric, Post};
 use crate::sys::*;
@@ -260,10 +261,11 @@ impl Btl for Module {
         let (true, Ok(fd)) = (self.completed.is_empty(), self.fabric.try_wait()) else {
             return Wait::Busy;
         };
-        let watchful = std::mem::take(&mut self.probed) || fd.is_none() || !self.backlog.is_empty();
+        let may_miss_work =
+            std::mem::take(&mut self.probed) || fd.is_none() || !self.backlog.is_empty();
         Wait::Sleep {
             fd,
-            timeout: Some(if watchful { NAP } else { LONGEST_SLEEP }),
+            timeout: Some(if may_miss_work { NAP } else { LONGEST_SLEEP }),
         }
     }
 

@@ -19,13 +19,11 @@ mod verbs;
 mod work;
 
 use module::Module;
-use port::Port;
+use port::{Port, SYSFS};
 use settings::Settings;
 use std::fs;
 use trunkline_plugin_sdk::{Component, Error, Host, Offers, Process, Result};
 use verbs::DeviceList;
-
-const SYSFS: &str = "/sys/class/infiniband";
 
 struct Openib {
     host: Host,

@@ -1,12 +1,13 @@
 //! An active port: its GID, its figures and the path from it to a peer.
 
-use crate::SYSFS;
 use crate::address::{Address, Fabric};
 use crate::settings::Settings;
 use crate::verbs::Device;
 use crate::verbs::sys::*;
 use std::fs;
 use std::net::Ipv6Addr;
+
+pub const SYSFS: &str = "/sys/class/infiniband";
 
 /// More RDMA reads at once than this gain nothing.
 const MOST_READS: i32 = 16;
@@ -128,7 +129,7 @@ impl Port {
         let gid = peer.gid.to_bits();
         ibv_ah_attr {
             grh: ibv_global_route {
-                dgid: [((gid >> 64) as u64).to_be(), (gid as u64).to_be()],
+                dgid: bytemuck::cast(gid.to_be_bytes()),
                 sgid_index: self.gid.index,
                 hop_limit: 64,
                 traffic_class: self.settings.traffic_class,

@@ -1,4 +1,4 @@
-//! The parameters of the component.
+//! Declares the component's parameters when it is opened, and checks their values.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -22,14 +22,6 @@ pub struct Settings {
 
 impl Settings {
     pub fn declare(host: Host) -> Result<Self> {
-        let list = |name, help| -> Result<Vec<String>> {
-            let text = host.text(name, "", help)?;
-            let entries = text
-                .split(',')
-                .map(str::trim)
-                .filter(|entry| !entry.is_empty());
-            Ok(entries.map(str::to_owned).collect())
-        };
         let number = |name, default, range: RangeInclusive<i64>, help| {
             let value = host.integer(name, default, help)?;
             if range.contains(&value) {
@@ -40,11 +32,11 @@ impl Settings {
                 format!("btl_openib_{name} is {value}; give a number from {least} to {most}");
             Err(Error::new(Scope::Settings, text))
         };
-        let include = list(
+        let include = host.list(
             "if_include",
             "The only ports to use, as device or device:port",
         )?;
-        let exclude = list("if_exclude", "Ports to leave out, as device or device:port")?;
+        let exclude = host.list("if_exclude", "Ports to leave out, as device or device:port")?;
         if !include.is_empty() && !exclude.is_empty() {
             let text = "btl_openib_if_include and btl_openib_if_exclude are both set; keep one";
             return Err(Error::new(Scope::Settings, text));

@@ -1,6 +1,6 @@
 //! Making and dropping connections.
 
-use super::{FIRST_CONNECTIONS, Module, Report, completions_for};
+use super::{Attempt, FIRST_CONNECTIONS, Module, Report, completions_for};
 use crate::connection::{Connection, Held};
 use crate::handshake::{End, Greeting, Message, Phase, Step};
 use std::time::{Duration, Instant};
@@ -12,18 +12,12 @@ const FIRST_REPEAT: Duration = Duration::from_millis(20);
 const LAST_REPEAT: Duration = Duration::from_secs(1);
 /// First silence is a dead path or a peer that computes. After this long the host is told, so that
 /// it tries its other links; but only once, which never makes it give the peer up.
-const DOUBT_AFTER: Duration = Duration::from_secs(5);
+const SILENT_PATH_AFTER: Duration = Duration::from_secs(5);
 /// How long an attempt gets on a path that has failed before.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// On RoCE, finding that an address does not resolve blocks for a second or more. The next try
 /// waits this many times as long, which leaves time for the traffic on other links.
-const REST_FACTOR: u32 = 10;
-
-/// A handshake under way.
-pub struct Attempt {
-    started: Instant,
-    pub repeat_at: Instant,
-}
+const BACKOFF_FACTOR: u32 = 10;
 
 impl Module {
     /// Starts to connect, unless that is under way.
@@ -36,7 +30,7 @@ impl Module {
             return Err(self.break_path(index, "the port is down"));
         }
         let started = Instant::now();
-        if let Some((until, cause)) = &self.remotes[index].resting
+        if let Some((until, cause)) = &self.remotes[index].backoff
             && started < *until
         {
             return Err(cause.clone());
@@ -51,8 +45,8 @@ impl Module {
         });
         requested.map_err(|cause| {
             let error = self.break_path(index, format!("cannot connect: {cause}"));
-            let until = started + started.elapsed() * REST_FACTOR;
-            self.remotes[index].resting = Some((until, error.clone()));
+            let until = started + started.elapsed() * BACKOFF_FACTOR;
+            self.remotes[index].backoff = Some((until, error.clone()));
             error
         })
     }
@@ -97,29 +91,29 @@ impl Module {
         });
         for (index, age) in due.collect::<Vec<_>>() {
             let remote = &self.remotes[index];
-            let patience = remote.suspect.then_some(RECONNECT_TIMEOUT);
-            let patience = self.port.settings.connect_timeout.or(patience);
+            let timeout = remote.has_failed.then_some(RECONNECT_TIMEOUT);
+            let timeout = self.port.settings.connect_timeout.or(timeout);
             let is_request = matches!(remote.handshake.phase, Phase::Requested { .. });
-            if is_request && patience.is_some_and(|patience| age > patience) {
+            if is_request && timeout.is_some_and(|timeout| age > timeout) {
                 self.fail(index, format!("no answer for {} s", age.as_secs()));
             } else if let Err(cause) = self.repeat(index) {
                 self.fail(index, format!("cannot connect: {cause}"));
             } else {
-                if age > DOUBT_AFTER {
-                    self.doubt(index);
+                if age > SILENT_PATH_AFTER {
+                    self.report_silent_path(index);
                 }
-                if is_request && patience.is_none() {
-                    self.tell_of_silence(index, age);
+                if is_request && timeout.is_none() {
+                    self.warn_of_silence(index, age);
                 }
             }
         }
     }
 
     /// Says once that a request which has no time limit is still unanswered.
-    fn tell_of_silence(&mut self, index: usize, age: Duration) {
+    fn warn_of_silence(&mut self, index: usize, age: Duration) {
         let due = self.port.settings.connect_notice.filter(|&due| age > due);
         if let Some(due) = due
-            && !mem::replace(&mut self.told_of_silence, true)
+            && !mem::replace(&mut self.warned_of_silence, true)
         {
             self.host.notice(&format!(
                 "{} has had no answer from {} for {} s. Either that process is outside MPI, or \
@@ -133,10 +127,10 @@ impl Module {
     }
 
     /// Reports a silent path that the host uses as failed, while the handshake goes on.
-    fn doubt(&mut self, index: usize) {
+    fn report_silent_path(&mut self, index: usize) {
         let remote = &mut self.remotes[index];
         let is_awaited = remote.secret.is_some() && remote.handshake.unanswered().is_some();
-        if !is_awaited || remote.suspect || mem::replace(&mut remote.doubted, true) {
+        if !is_awaited || remote.has_failed || mem::replace(&mut remote.reported_silent, true) {
             return;
         }
         let text = format!("{} to {}: no answer yet", self.port.name, remote.address);
@@ -158,7 +152,7 @@ impl Module {
     #[cold]
     pub(super) fn break_path(&mut self, index: usize, cause: impl fmt::Display) -> Error {
         let remote = &mut self.remotes[index];
-        remote.suspect = true;
+        remote.has_failed = true;
         let (id, text) = (
             remote.id,
             format!("{} to {}: {cause}", self.port.name, remote.address),
@@ -228,7 +222,7 @@ impl Module {
         let connection = self.new_connection(index)?;
         let remote = &mut self.remotes[index];
         remote.handshake.accept(connection.end, theirs);
-        remote.suspect = false;
+        remote.has_failed = false;
         remote
             .connection
             .insert(connection)
@@ -244,7 +238,7 @@ impl Module {
             .ok_or(io::ErrorKind::NotConnected)?;
         connection.join(&self.port, &remote.address, theirs)?;
         log::debug!("{} is connected to {}", self.port.name, remote.address);
-        remote.suspect = false;
+        remote.has_failed = false;
         connection.send_credits()?;
         connection.catch_up(&mut remote.transfers)
     }

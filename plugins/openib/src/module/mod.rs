@@ -1,5 +1,7 @@
-//! The module of one port, and its way of sending.
+//! The state of one port's module. The host calls it through `btl` and `rdma`, which use
+//! `progress` for completions and `connect` to make and drop connections.
 
+mod btl;
 mod connect;
 mod progress;
 #[allow(unsafe_code)]
@@ -13,17 +15,13 @@ use crate::port::Port;
 use crate::settings::Settings;
 use crate::verbs::sys::ibv_wc;
 use crate::verbs::{Buffers, Completions, Pinned, QueuePair, SharedReceives};
-use connect::Attempt;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::collections::VecDeque;
 use std::io;
 use std::time::Instant;
-use trunkline_plugin_sdk::{
-    Btl, Endpoint, Error, Extensions, Figures, Header, Host, Link, ModuleInfo, Packing, Peer,
-    PeerId, Process, Result, SendFlags, Sent, Sink, Token, Wait,
-};
+use trunkline_plugin_sdk::{Error, Host, PeerId, Process, Token};
 
 /// The largest frame, with its header.
 const FRAME_LEN: usize = 16 << 10;
@@ -42,11 +40,11 @@ struct Remote {
     connection: Option<Connection>,
     transfers: VecDeque<Remainder>,
     /// Whether the path has failed since it last worked.
-    suspect: bool,
+    has_failed: bool,
     /// Whether the host has been told of its silence.
-    doubted: bool,
+    reported_silent: bool,
     /// Until when no attempt is made, and how the latest failed.
-    resting: Option<(Instant, Error)>,
+    backoff: Option<(Instant, Error)>,
 }
 
 impl Remote {
@@ -55,6 +53,12 @@ impl Remote {
         let is_open = matches!(self.handshake.phase, Phase::Open { .. });
         self.connection.as_mut().filter(|_| is_open)
     }
+}
+
+/// A handshake under way.
+struct Attempt {
+    started: Instant,
+    repeat_at: Instant,
 }
 
 /// An upcall that waits for the next `progress`.
@@ -71,7 +75,7 @@ pub struct Module {
     address: Address,
     port_is_up: bool,
     /// Whether the user has been told of a silent peer.
-    told_of_silence: bool,
+    warned_of_silence: bool,
     /// Indexed by endpoint.
     remotes: Slab<Remote>,
     by_peer: FxHashMap<PeerId, Vec<usize>>,
@@ -124,7 +128,7 @@ impl Module {
             ordinal,
             address: port.address(doorway.number()),
             port_is_up: true,
-            told_of_silence: false,
+            warned_of_silence: false,
             remotes: Slab::new(),
             by_peer: FxHashMap::default(),
             by_queue_pair: FxHashMap::default(),
@@ -160,21 +164,13 @@ impl Module {
                 handshake: Handshake::default(),
                 connection: None,
                 transfers: VecDeque::new(),
-                suspect: false,
-                doubted: false,
-                resting: None,
+                has_failed: false,
+                reported_silent: false,
+                backoff: None,
             });
             self.by_peer.entry(id).or_default().push(index);
             index
         })
-    }
-
-    /// Turns the outcome of posting a frame into the host's terms.
-    #[inline]
-    fn sent(&mut self, index: usize, posted: io::Result<()>) -> Result<Sent> {
-        posted
-            .map(|()| Sent::Done)
-            .map_err(|cause| self.break_path(index, cause))
     }
 }
 
@@ -182,138 +178,4 @@ impl Module {
 fn completions_for(port: &Port, connections: u32) -> u32 {
     let fixed = port.settings.receive_buffers + Doorway::COMPLETIONS;
     (fixed + connections * connection::DEPTH).min(port.device.limits.max_cqe as u32)
-}
-
-impl Btl for Module {
-    fn info(&self) -> ModuleInfo {
-        ModuleInfo {
-            name: self.port.name.clone(),
-            figures: Figures {
-                latency_ns: self.port.latency_ns(),
-                bandwidth_mbps: self.port.bandwidth_mbps(),
-                exclusivity: 1024,
-                eager_limit: 12 << 10,
-                max_inline: (FRAME_LEN - Header::LEN) as u64,
-                max_send: 0,
-                // Below this, copying costs less than registering at both ends.
-                rdma_threshold: 128 << 10,
-            },
-            can_fail: true,
-        }
-    }
-
-    fn address(&self) -> Vec<u8> {
-        postcard::to_allocvec(&self.address).expect("plain numbers always serialise")
-    }
-
-    fn add_peer(&mut self, peer: &Peer<'_>) -> Result<Link> {
-        if peer.process.id == self.process.id {
-            return Err(Error::declined(
-                "a process reaches itself through the component self",
-            ));
-        }
-        let theirs = peer
-            .addresses
-            .iter()
-            .map(|address| postcard::from_bytes(address));
-        let theirs = (theirs.collect::<postcard::Result<Vec<Address>>>()).map_err(|_| {
-            Error::declined("its address is unreadable; use one release everywhere")
-        })?;
-        let remote = self.address.choose(self.ordinal, &theirs).ok_or_else(|| {
-            let theirs: Vec<_> = theirs.iter().map(Address::to_string).collect();
-            Error::declined(format!(
-                "{} cannot reach {}",
-                self.address,
-                theirs.join(" or ")
-            ))
-        })?;
-        let index = self.find_or_insert(peer.process.id, theirs[remote]);
-        self.remotes[index].secret = Some(peer.process.secret);
-        Ok(Link {
-            endpoint: index as Endpoint,
-            remote,
-            figures: None,
-        })
-    }
-
-    fn send_inline(
-        &mut self,
-        endpoint: Endpoint,
-        header: Header,
-        payload: &[u8],
-        flags: SendFlags,
-    ) -> Result<Sent> {
-        match self.remotes[endpoint as usize].open_connection() {
-            Some(connection)
-                if connection.takes_frame() && connection.fits_inline(payload.len()) =>
-            {
-                let posted = connection.send_inline(header, payload);
-                self.sent(endpoint as usize, posted)
-            }
-            _ => self.send_packed(endpoint, header, payload.len(), flags, |buffer| {
-                buffer.copy_from_slice(payload);
-            }),
-        }
-    }
-
-    fn progress(&mut self, sink: &mut Sink<'_>, thorough: bool) -> Result<u32> {
-        self.make_progress(sink, thorough)
-    }
-
-    fn arm(&mut self) -> Wait {
-        self.prepare_sleep()
-    }
-
-    fn fence(&mut self, endpoint: Endpoint) {
-        self.drop_connections(self.remotes[endpoint as usize].id);
-    }
-
-    fn remove_peer(&mut self, endpoint: Endpoint) {
-        // No reset is sent: a peer that disconnects a moment later would take it for a failure.
-        let id = self.remotes[endpoint as usize].id;
-        for index in self.by_peer.remove(&id).unwrap_or_default() {
-            self.close(index);
-            self.remotes.remove(index);
-        }
-    }
-
-    fn extensions(&self) -> Extensions<Self> {
-        let extensions = Extensions::none().with_packing();
-        if self.address.reads > 0 {
-            extensions.with_rdma()
-        } else {
-            extensions
-        }
-    }
-}
-
-impl Packing for Module {
-    fn send_packed(
-        &mut self,
-        endpoint: Endpoint,
-        header: Header,
-        len: usize,
-        _flags: SendFlags,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<Sent> {
-        let index = endpoint as usize;
-        let Some(connection) = self.remotes[index].open_connection() else {
-            return self.connect(index).map(|()| Sent::Again);
-        };
-        let Some(buffer) = self.free_to_send.pop_if(|_| connection.takes_frame()) else {
-            return Ok(Sent::Again);
-        };
-        let len = Header::LEN + len;
-        let (start, payload) = self
-            .send_buffers
-            .bytes(buffer, len)
-            .split_at_mut(Header::LEN);
-        start.copy_from_slice(&header.to_bytes());
-        fill(payload);
-        let posted = connection.send_buffer(buffer, self.send_buffers.piece(buffer, len));
-        if posted.is_err() {
-            self.free_to_send.push(buffer);
-        }
-        self.sent(index, posted)
-    }
 }

@@ -1,4 +1,4 @@
-//! Completions, device events and sleep.
+//! Handles completions and the device's events when the host calls `progress`, and prepares sleep.
 
 use super::{Module, Report};
 use crate::connection::Held;
@@ -22,7 +22,7 @@ impl Module {
         let outcome = self.poll(sink).and_then(|completions| {
             events += completions;
             if thorough {
-                self.look_around(completions == 0)
+                self.poll_events_and_timers(completions == 0)
             } else {
                 Ok(())
             }
@@ -131,7 +131,7 @@ impl Module {
     }
 
     /// The checks that cost a system call or a look at the clock.
-    fn look_around(&mut self, drained: bool) -> io::Result<()> {
+    fn poll_events_and_timers(&mut self, drained: bool) -> io::Result<()> {
         while let Some(event) = self.port.device.next_event() {
             match event {
                 Event::PortUp(number) if number == self.port.number => self.port_is_up = true,

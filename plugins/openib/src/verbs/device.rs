@@ -3,9 +3,9 @@
 use super::sys::*;
 use super::{Owned, Verbs, check, set_nonblocking};
 use std::ffi::CStr;
+use std::io;
 use std::net::Ipv6Addr;
 use std::os::fd::BorrowedFd;
-use std::{io, mem};
 
 /// The devices of this host.
 pub struct DeviceList {
@@ -129,18 +129,10 @@ impl Device {
     /// An entry of a port's GID table, unless it is empty.
     pub fn gid(&self, port: u8, index: u8) -> Option<Ipv6Addr> {
         let mut gid = [0; 2];
-        // SAFETY: the context is open and the GID is writable. Any 16 bytes are valid as both types.
-        let gid = unsafe {
-            let context = self.context.raw();
-            check((self.verbs.ibv_query_gid)(
-                context,
-                port,
-                index.into(),
-                &mut gid,
-            ))
-            .ok()?;
-            mem::transmute::<[u64; 2], [u8; 16]>(gid)
-        };
+        let (query, context) = (self.verbs.ibv_query_gid, self.context.raw());
+        // SAFETY: the context is open and the GID is writable.
+        check(unsafe { query(context, port, index.into(), &mut gid) }).ok()?;
+        let gid: [u8; 16] = bytemuck::cast(gid);
         Some(Ipv6Addr::from(gid)).filter(|gid| gid.octets()[8..] != [0; 8])
     }
 
