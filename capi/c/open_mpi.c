@@ -1,18 +1,12 @@
 /* The symbols of libmpi.so.40 that are neither MPI functions nor predefined handles. */
 
+#include "open_mpi_sentinels.h"
+
 /* Fortran's special arguments are common blocks. A program's own definitions take their place, and
    the loader complains if a block here is larger than that. */
 #define COMMON_BLOCK(type, name, length) \
-    __attribute__((aligned(16))) type mpi_fortran_##name##_[length]
-COMMON_BLOCK(char, argv_null, 1);
-COMMON_BLOCK(char, argvs_null, 1);
-COMMON_BLOCK(int, bottom, 1);
-COMMON_BLOCK(int, errcodes_ignore, 1);
-COMMON_BLOCK(int, in_place, 1);
-COMMON_BLOCK(int, status_ignore, 6);
-COMMON_BLOCK(int, statuses_ignore, 6);
-COMMON_BLOCK(int, unweighted, 1);
-COMMON_BLOCK(int, weights_empty, 1);
+    __attribute__((aligned(16))) type mpi_fortran_##name##_[length];
+OPEN_MPI_SENTINELS(COMMON_BLOCK)
 
 int *MPI_F_STATUS_IGNORE = mpi_fortran_status_ignore_;
 int *MPI_F_STATUSES_IGNORE = mpi_fortran_statuses_ignore_;

@@ -15,11 +15,8 @@
 
 #ifdef OPEN_MPI
 
-#define OPEN_MPI_SENTINELS(each)                                                                  \
-    each(char, argv_null, 1) each(char, argvs_null, 1) each(MPI_Fint, bottom, 1)                  \
-    each(MPI_Fint, errcodes_ignore, 1) each(MPI_Fint, in_place, 1)                                \
-    each(MPI_Fint, status_ignore, 6) each(MPI_Fint, statuses_ignore, 6)                           \
-    each(MPI_Fint, unweighted, 1) each(MPI_Fint, weights_empty, 1)
+#include "../c/open_mpi_sentinels.h"
+
 #define DECLARE(type, name, length)                    \
     COMMON(mpi_fortran_##name##_, type name[length];); \
     SENTINEL(name, IN_BLOCK(mpi_fortran_##name##_, name))

@@ -1,7 +1,5 @@
 //! The ABIs and their constants.
 
-use crate::addresses::{self, HandleType};
-
 /// A C parameter, widened: a signed integer, a handle or an address.
 pub type Word = i64;
 
@@ -43,15 +41,24 @@ impl Abi {
     pub fn has_integer_handles(self) -> bool {
         matches!(self, Abi::Mpich | Abi::OpenMpiFortran)
     }
+}
 
-    /// What the program knows the handle `word` as.
-    #[inline(always)]
-    pub fn handle(self, handle_type: HandleType, word: Word) -> Word {
-        match self {
-            Abi::OpenMpi => addresses::handle_of(handle_type, word),
-            _ => word,
-        }
-    }
+/// The types of handle. Each numbers its predefined objects from zero.
+#[derive(Clone, Copy)]
+pub enum HandleType {
+    Comm,
+    Datatype,
+    Errhandler,
+    File,
+    Group,
+    Info,
+    Message,
+    Op,
+    Request,
+    Session,
+    Win,
+    /// It is an `int` in every ABI, and so never an address.
+    Keyval,
 }
 
 /// A named constant of MPI.

@@ -7,26 +7,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU8};
 
-use crate::abi::Word;
 use crate::abi::constants::OPEN_MPI_OBJECTS;
-
-/// The types of handle. Each numbers its predefined objects from zero.
-#[derive(Clone, Copy)]
-pub enum HandleType {
-    Comm,
-    Datatype,
-    Errhandler,
-    File,
-    Group,
-    Info,
-    Message,
-    Op,
-    Request,
-    Session,
-    Win,
-    /// It is an `int` in every ABI, and so never an address.
-    Keyval,
-}
+use crate::abi::{Abi, HandleType, Word};
 
 /// The numbers of predefined objects are below this.
 const PREDEFINED: usize = 128;
@@ -95,5 +77,16 @@ pub fn handle_of(handle_type: HandleType, number: Word) -> Word {
     match objects.and_then(|objects| objects.get(number as usize)) {
         Some(address) => address.load(Relaxed),
         None => number | UPPER_HALF,
+    }
+}
+
+impl Abi {
+    /// What the program knows the handle `word` as.
+    #[inline(always)]
+    pub fn handle(self, handle_type: HandleType, word: Word) -> Word {
+        match self {
+            Abi::OpenMpi => handle_of(handle_type, word),
+            _ => word,
+        }
     }
 }

@@ -1,12 +1,15 @@
 //! C parameters on their way to and from Rust values.
+//!
+//! An entry point wraps each parameter in an [`Arg`]. The parameter's kind reads it through
+//! [`Input`], and results go back through [`Output`] into a [`Slot`] or an [`Array`].
 
 use std::fmt::Display;
 use std::marker::PhantomData;
 
 use trunkline::raw::{Class, Error, Result};
 
-use crate::abi::{Abi, Constant, Word};
-use crate::addresses::{self, HandleType};
+use crate::abi::{Abi, Constant, HandleType, Word};
+use crate::addresses;
 
 /// Which variant of a function was called.
 #[derive(Clone, Copy)]

@@ -5,8 +5,8 @@
 
 use trunkline::raw::Result;
 
-use crate::abi::{Abi, Word};
-use crate::addresses::{HandleType, handle_of, number_of};
+use crate::abi::{Abi, HandleType, Word};
+use crate::addresses::{handle_of, number_of};
 use crate::argument::{Arg, Array, Call, Input, Slot};
 use crate::calls::*;
 use crate::kinds;

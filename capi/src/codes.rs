@@ -44,9 +44,8 @@ pub fn name(abi: Abi, code: i32) -> Option<&'static str> {
         .iter()
         .find(|constant| abi.value(**constant) == i64::from(code));
     constant.map(|constant| constant.name).or_else(|| {
-        let is_open_mpi = abi.column() == Abi::OpenMpi.column();
         let own = OPEN_MPI_CLASSES.iter().find(|(value, _)| *value == code);
-        own.filter(|_| is_open_mpi).map(|(_, name)| *name)
+        own.filter(|_| abi.is_open_mpi()).map(|(_, name)| *name)
     })
 }
 

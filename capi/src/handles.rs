@@ -120,8 +120,13 @@ impl<T: Object> Table<T> {
 
     pub fn take(&self, handle: Word) -> Option<T> {
         let object = self.vacate(handle)?;
-        lock(&self.vacancies).give_back((handle - Self::FIRST) as usize);
+        self.release(Reserved(handle));
         Some(object)
+    }
+
+    /// Lets a handle that names nothing be given out again.
+    pub fn release(&self, Reserved(handle): Reserved) {
+        lock(&self.vacancies).give_back((handle - Self::FIRST) as usize);
     }
 
     /// Takes the object, but keeps its handle from being given out again.

@@ -1,4 +1,5 @@
-//! Handing a failure to the right error handler.
+//! Hands a failure to the right error handler. An entry point whose call has failed passes the
+//! error and its [`Owner`] to [`raise`], and returns the code that it gets.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

@@ -30,6 +30,7 @@ fn freed_objects_last_while_they_are_in_use() {
 }
 
 trunkline_tests::tests! {
+    a_failed_idup_leaves_no_handle: check("lifetimes", &["failed_idup"]);
     a_communicator_takes_many_attributes: check("lifetimes", &["many_attributes"]);
     empty_data_needs_no_datatype: check("arguments", &["null_datatype"]);
     collectives_refuse_aliased_buffers: check("arguments", &["aliased_buffers"]);

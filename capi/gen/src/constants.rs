@@ -35,7 +35,7 @@ impl Constant {
 
 pub(crate) fn load() -> Result<Vec<Section>> {
     let mut sections = Vec::new();
-    for row in crate::rows(include_str!("../../table/constants.txt")) {
+    for row in crate::rows::rows(include_str!("../../table/constants.txt")) {
         add_row(&mut sections, &row).with_context(|| format!("constants.txt: {row}"))?;
     }
     Ok(sections)

@@ -211,7 +211,7 @@ pub(crate) fn load(kinds: &Kinds) -> Result<Vec<Chapter>> {
     let mut chapters = Vec::new();
     for (file, text) in CHAPTERS {
         let mut functions = Vec::new();
-        for row in crate::rows(text) {
+        for row in crate::rows::rows(text) {
             let mut function =
                 Function::parse(&row, kinds).with_context(|| format!("{file}.txt: {row}"))?;
             function.is_foreign = file == "foreign";

@@ -1,4 +1,4 @@
-//! `mpi.h` and `mpi_abi.h`.
+//! Writes `mpi.h` and `mpi_abi.h`.
 
 use crate::constants::Section;
 use crate::functions::Function;

@@ -115,7 +115,7 @@ pub struct Kinds(HashMap<String, Kind>);
 impl Kinds {
     pub(crate) fn load() -> Result<Kinds> {
         let mut kinds = Kinds(HashMap::new());
-        for row in crate::rows(include_str!("../../table/kinds.txt")) {
+        for row in crate::rows::rows(include_str!("../../table/kinds.txt")) {
             kinds
                 .define(&row)
                 .with_context(|| format!("kinds.txt: {row}"))?;

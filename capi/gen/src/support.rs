@@ -1,4 +1,4 @@
-//! `docs/mpi-support.md`.
+//! Writes `docs/mpi-support.md`, the list of supported functions.
 
 use crate::Table;
 use crate::functions::Function;

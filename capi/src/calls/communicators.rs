@@ -9,7 +9,7 @@ use trunkline::raw::{Class, Comm, Errhandler, Group, Info, Request, Result, Spli
 use crate::abi::Word;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Array, Input, Slot};
-use crate::handles::lock;
+use crate::handles::{Reserved, lock};
 use crate::kinds::{self, COMMS, Dest, GROUPS, NameOut, Null, open_info};
 use crate::raise;
 
@@ -74,7 +74,16 @@ fn start_dup(comm: &Comm, info: Option<&Info>, new: Slot<kinds::Comm>) -> Result
     let reserved = COMMS.reserve()?;
     new.set(&reserved)?;
     lock(&UNFINISHED).insert(reserved.handle(), None);
-    Ok(comm.idup(info, move |duplicate| {
+    let unfinished = Unfinished(Some(reserved));
+    Ok(comm.idup(info, move |duplicate| unfinished.finish(duplicate)))
+}
+
+/// The handle of a duplicate that is being made, which goes with this if that fails.
+struct Unfinished(Option<Reserved>);
+
+impl Unfinished {
+    fn finish(mut self, duplicate: Arc<Comm>) {
+        let reserved = self.0.take().expect("only this call takes it");
         duplicate.set_handle(reserved.handle() as usize);
         // Held until the handle works, so that `set_errhandler` finds it in one place or the other.
         let mut unfinished = lock(&UNFINISHED);
@@ -82,7 +91,17 @@ fn start_dup(comm: &Comm, info: Option<&Info>, new: Slot<kinds::Comm>) -> Result
             duplicate.set_errhandler(handler);
         }
         COMMS.fill(reserved, duplicate);
-    }))
+    }
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if let Some(reserved) = self.0.take() {
+            // Dropping the handler may run a program's destructor, so the lock is released first.
+            let _handler = lock(&UNFINISHED).remove(&reserved.handle());
+            COMMS.release(reserved);
+        }
+    }
 }
 
 /// mpi4py calls this for a duplicate before it waits for it, as other libraries allow.

@@ -26,92 +26,59 @@ pub fn contiguous(call: Call, count: usize, old: &Datatype) -> Result<Datatype> 
     derive(call, Constructor::Contiguous { count }, old)
 }
 
-pub fn vector(
+/// If `BYTES`, this and the next two are the constructors whose names start with `h`.
+pub fn vector<const BYTES: bool>(
     call: Call,
     count: usize,
     length: usize,
     stride: isize,
     old: &Datatype,
 ) -> Result<Datatype> {
-    derive(
-        call,
-        Constructor::Vector {
+    let constructor = match BYTES {
+        false => Constructor::Vector {
             count,
             length,
             stride,
         },
-        old,
-    )
-}
-
-pub fn hvector(
-    call: Call,
-    count: usize,
-    length: usize,
-    stride: isize,
-    old: &Datatype,
-) -> Result<Datatype> {
-    derive(
-        call,
-        Constructor::Hvector {
+        true => Constructor::Hvector {
             count,
             length,
             stride,
         },
-        old,
-    )
+    };
+    derive(call, constructor, old)
 }
 
-pub fn indexed(
+pub fn indexed<const BYTES: bool>(
     call: Call,
     lengths: Vec<usize>,
     displacements: Vec<isize>,
     old: &Datatype,
 ) -> Result<Datatype> {
     let blocks = zip(lengths, displacements);
-    derive(call, Constructor::Indexed { blocks }, old)
+    match BYTES {
+        false => derive(call, Constructor::Indexed { blocks }, old),
+        true => derive(call, Constructor::Hindexed { blocks }, old),
+    }
 }
 
-pub fn hindexed(
-    call: Call,
-    lengths: Vec<usize>,
-    displacements: Vec<isize>,
-    old: &Datatype,
-) -> Result<Datatype> {
-    let blocks = zip(lengths, displacements);
-    derive(call, Constructor::Hindexed { blocks }, old)
-}
-
-pub fn indexed_block(
+pub fn indexed_block<const BYTES: bool>(
     call: Call,
     length: usize,
     displacements: Vec<isize>,
     old: &Datatype,
 ) -> Result<Datatype> {
-    derive(
-        call,
-        Constructor::IndexedBlock {
+    let constructor = match BYTES {
+        false => Constructor::IndexedBlock {
             length,
             displacements,
         },
-        old,
-    )
-}
-
-pub fn hindexed_block(
-    call: Call,
-    length: usize,
-    displacements: Vec<isize>,
-    old: &Datatype,
-) -> Result<Datatype> {
-    derive(
-        call,
-        Constructor::HindexedBlock {
+        true => Constructor::HindexedBlock {
             length,
             displacements,
         },
-        old,
-    )
+    };
+    derive(call, constructor, old)
 }
 
 pub fn structure(

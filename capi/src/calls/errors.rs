@@ -15,28 +15,19 @@ pub fn free_handler(handler: Slot<kinds::Errhandler>) -> Result<()> {
     handler.set(Null)
 }
 
-/// Invokes `handler` on a program's behalf.
-pub fn invoke(handler: Errhandler, owner: usize, function: &str, code: i32) {
-    handler.invoke(owner, function, &Error::from_code(code), code);
+/// Invokes `handler` on a program's behalf, for the `call_errhandler` of a type of `object`.
+pub fn invoke(handler: Errhandler, owner: usize, object: &str, code: i32) {
+    let function = format!("MPI_{object}_call_errhandler");
+    handler.invoke(owner, &function, &Error::from_code(code), code);
 }
 
 pub fn call_comm_handler(comm: &Comm, code: i32) {
-    invoke(
-        comm.errhandler(),
-        comm.handle(),
-        "MPI_Comm_call_errhandler",
-        code,
-    );
+    invoke(comm.errhandler(), comm.handle(), "Comm", code);
 }
 
 pub fn call_session_handler(session: Arg, code: i32) -> Result<()> {
     let handler = kinds::Session::read(session)?.errhandler();
-    invoke(
-        handler,
-        session.word as usize,
-        "MPI_Session_call_errhandler",
-        code,
-    );
+    invoke(handler, session.word as usize, "Session", code);
     Ok(())
 }
 

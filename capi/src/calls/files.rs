@@ -1,27 +1,16 @@
-//! Files.
-
-use std::ffi::{CStr, OsStr};
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+//! Adapts the `MPI_File_` calls to `raw::File`. One macro writes the many forms of reading and
+//! writing.
 
 use trunkline::raw::file::{AccessMode, Direction, Elements, Place};
 use trunkline::raw::{self, Comm, Datatype, Errhandler, Error, File, Info, Request, Result};
 
 use crate::abi::constants::*;
 use crate::argument::{Arg, Input, Slot};
-use crate::kinds::{self, FILES, Null, Status, TextOut};
-
-/// A file's name is bytes, which need not be UTF-8.
-fn path(name: Arg) -> Result<PathBuf> {
-    name.require_address()?;
-    // SAFETY: by the contract of `Arg`, a string that is not null is terminated.
-    let name = unsafe { CStr::from_ptr(name.pointer()) };
-    Ok(OsStr::from_bytes(name.to_bytes()).into())
-}
+use crate::kinds::{self, FILES, Null, Status, TextOut, os_string};
 
 pub fn open(comm: &Comm, name: Arg, mode: AccessMode, info: &Info) -> Result<File> {
-    let path = path(name).map_err(|error| File::decline_open(comm, error))?;
-    File::open(comm, &path, mode, info)
+    let path = os_string(name).map_err(|error| File::decline_open(comm, error))?;
+    File::open(comm, path.as_ref(), mode, info)
 }
 
 /// Without a valid communicator there is nobody to tell.
@@ -48,7 +37,7 @@ pub fn close(file: Slot<kinds::File>) -> Result<()> {
 }
 
 pub fn delete(name: Arg, _hints: &Info) -> Result<()> {
-    File::delete(&path(name)?)
+    File::delete(os_string(name)?.as_ref())
 }
 
 pub fn errhandler(file: Arg) -> Result<Errhandler> {
@@ -67,12 +56,7 @@ pub fn set_errhandler(file: Arg, handler: Errhandler) -> Result<()> {
 }
 
 pub fn call_errhandler(file: Arg, code: i32) -> Result<()> {
-    super::errors::invoke(
-        errhandler(file)?,
-        file.word as usize,
-        "MPI_File_call_errhandler",
-        code,
-    );
+    super::errors::invoke(errhandler(file)?, file.word as usize, "File", code);
     Ok(())
 }
 

@@ -51,16 +51,11 @@ pub unsafe fn agree(comm: &Arc<Comm>, flag: Slot<Int>) -> Result<()> {
 pub unsafe fn start_agreement(comm: &Arc<Comm>, flag: Slot<Int>) -> Result<Request> {
     // An intercommunicator cannot reduce in place.
     let own = Arc::new(flag.get()?);
-    let both = Op::user(true, |input, inout, count, _| {
-        // SAFETY: the reducer supplies `count` aligned integers of each operand.
-        (0..count)
-            .for_each(|at| unsafe { *inout.cast::<i32>().add(at) &= *input.cast::<i32>().add(at) });
-    });
     let operands = Operands {
         input: Arc::as_ptr(&own).cast(),
         output: flag.pointer().pointer(),
         count: 1,
-        reducer: both.keeping(own).reducer(Predefined::Int.datatype())?,
+        reducer: Op::BAND.reducer(Predefined::Int.datatype())?.keeping(own),
     };
     // SAFETY: the reducer keeps the input, and the program its flag, until the request completes.
     unsafe { comm.start_collective(Collective::Allreduce(operands)) }

@@ -1,4 +1,4 @@
-//! Info objects.
+//! The calls on info objects.
 
 use trunkline::raw::{Info, Result};
 

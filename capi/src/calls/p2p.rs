@@ -1,4 +1,5 @@
-//! Point-to-point communication.
+//! Adapts the sends, receives and probes to the methods of `raw::Comm`, which take the same
+//! arguments in another order.
 
 #![allow(
     unsafe_op_in_unsafe_fn,

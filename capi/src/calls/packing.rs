@@ -9,7 +9,7 @@ use crate::argument::{Arg, Slot};
 use crate::kinds::{Bytes, Count, Elements, RecvBlock, SendBlock};
 
 /// The address of `length` bytes at `position` in a packed buffer of `size` bytes.
-fn window(buffer: Arg, size: isize, position: isize, length: usize) -> Result<*mut u8> {
+fn place(buffer: Arg, size: isize, position: isize, length: usize) -> Result<*mut u8> {
     if !(0..=size).contains(&position) {
         let complaint =
             format!("argument 'position' is {position}, outside the {size} packed bytes");
@@ -36,8 +36,8 @@ pub fn pack(
     _: &Comm,
 ) -> Result<()> {
     let start = position.get()?;
-    let target = window(packed, size as isize, start as isize, data.len())?;
-    // SAFETY: the window lies in the packed buffer, and both buffers are the call's arguments.
+    let target = place(packed, size as isize, start as isize, data.len())?;
+    // SAFETY: the place lies in the packed buffer, and both buffers are the call's arguments.
     unsafe { data.pack_raw(0, target, data.len()) };
     position.set(start + data.len())
 }
@@ -50,7 +50,7 @@ pub fn unpack(
     _: &Comm,
 ) -> Result<()> {
     let start = position.get()?;
-    let source = window(packed, size as isize, start as isize, data.len())?;
+    let source = place(packed, size as isize, start as isize, data.len())?;
     // SAFETY: as in `pack`.
     unsafe { data.unpack_raw(0, source, data.len()) };
     position.set(start + data.len())
@@ -82,7 +82,7 @@ pub fn pack_external(
     require_external32(representation)?;
     let (data, start) = (data.elements()?, position.get()?);
     let length = external_length(data);
-    let target = window(packed, size, start, length)?;
+    let target = place(packed, size, start, length)?;
     // SAFETY: as in `pack`.
     let (native, target) = unsafe {
         (
@@ -104,7 +104,7 @@ pub fn unpack_external(
     require_external32(representation)?;
     let (data, start) = (data.elements()?, position.get()?);
     let length = external_length(data);
-    let source = window(packed, size, start, length)?;
+    let source = place(packed, size, start, length)?;
     let buffer = data.buffer();
     let mut native = vec![0; buffer.len()];
     // SAFETY: as in `pack`.

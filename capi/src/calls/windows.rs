@@ -1,4 +1,4 @@
-//! One-sided communication.
+//! Adapts the one-sided calls and the `MPI_Win_` calls to `raw::Window`.
 
 use trunkline::raw::datatype::Builtin;
 use trunkline::raw::{
@@ -34,7 +34,7 @@ pub unsafe fn create(base: Arg, size: isize, unit: isize, _: &Info, comm: &Comm)
     unsafe { Window::create(comm, lent(base, len)?, len, unit) }
 }
 
-pub fn allocate(
+pub fn allocate<const SHARED: bool>(
     size: isize,
     unit: isize,
     info: &Info,
@@ -42,19 +42,11 @@ pub fn allocate(
     base: PointerOut,
 ) -> Result<Window> {
     let (len, unit) = dimensions(size, unit)?;
-    Window::allocate_with(comm, len, unit, info).inspect(|window| base.set(window.local().base))
-}
-
-pub fn allocate_shared(
-    size: isize,
-    unit: isize,
-    info: &Info,
-    comm: &Comm,
-    base: PointerOut,
-) -> Result<Window> {
-    let (len, unit) = dimensions(size, unit)?;
-    Window::allocate_shared_with(comm, len, unit, info)
-        .inspect(|window| base.set(window.local().base))
+    let window = match SHARED {
+        false => Window::allocate_with(comm, len, unit, info),
+        true => Window::allocate_shared_with(comm, len, unit, info),
+    };
+    window.inspect(|window| base.set(window.local().base))
 }
 
 pub fn create_dynamic(_: &Info, comm: &Comm) -> Result<Window> {
@@ -113,12 +105,7 @@ pub fn set_errhandler(window: &Window, handler: Errhandler) {
 }
 
 pub fn call_errhandler(window: &Window, code: i32) {
-    invoke(
-        errhandler(window),
-        window.comm().handle(),
-        "MPI_Win_call_errhandler",
-        code,
-    );
+    invoke(errhandler(window), window.comm().handle(), "Win", code);
 }
 
 pub fn create_key(copy: Arg, delete: Arg, state: Arg) -> NewKey {

@@ -21,7 +21,7 @@ handle_kind!(
 
 pub static COMMS: Table<Arc<raw::Comm>> = Table::new();
 pub static GROUPS: Table<raw::Group> = Table::new();
-pub static SESSIONS: Table<raw::Session> = Table::new();
+table_kind!(Session, raw::Session, SESSIONS);
 
 #[inline(always)]
 fn predefined_comm(abi: Abi, handle: Word) -> Option<Result<&'static Arc<raw::Comm>>> {
@@ -94,20 +94,6 @@ impl Output<raw::Group> for Group {
 impl Output<&raw::Group> for Group {
     fn word(destination: Arg, group: &raw::Group) -> Result<Word> {
         Self::word(destination, group.clone())
-    }
-}
-
-impl Input for Session {
-    type Value = &'static raw::Session;
-
-    fn read(arg: Arg) -> Result<Self::Value> {
-        SESSIONS.get(arg)
-    }
-}
-
-impl Output<raw::Session> for Session {
-    fn word(_: Arg, session: raw::Session) -> Result<Word> {
-        SESSIONS.insert(session)
     }
 }
 

@@ -4,8 +4,7 @@ use trunkline::raw::datatype::{self as raw, Predefined};
 use trunkline::raw::{Class, Result};
 
 use crate::abi::constants::*;
-use crate::abi::{Abi, Constant, Word};
-use crate::addresses::HandleType;
+use crate::abi::{Abi, Constant, HandleType, Word};
 use crate::argument::{Arg, Input, Output};
 use crate::handles::Table;
 

@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex};
 use trunkline::raw::{self, Class, Error, Result, UserHandler};
 
 use crate::abi::constants::*;
-use crate::abi::{Abi, Constant, Word};
-use crate::addresses::HandleType;
+use crate::abi::{Abi, Constant, HandleType, Word};
 use crate::argument::{Arg, Input, Kind, Output};
 use crate::codes;
 use crate::extra_state::ExtraState;

@@ -6,26 +6,10 @@ use super::{Elements, read_elements};
 use crate::abi::constants::*;
 use crate::abi::{Constant, Word};
 use crate::argument::{Arg, Input, Output};
-use crate::handles::Table;
 
 handle_kind!(File, raw::File, FILE_NULL, Class::File, "file");
 
-/// The open files.
-pub static FILES: Table<raw::File> = Table::new();
-
-impl Input for File {
-    type Value = &'static raw::File;
-
-    fn read(arg: Arg) -> Result<Self::Value> {
-        FILES.get(arg)
-    }
-}
-
-impl Output<raw::File> for File {
-    fn word(_: Arg, file: raw::File) -> Result<Word> {
-        FILES.insert(file)
-    }
-}
+table_kind!(File, raw::File, FILES);
 
 /// Data that is written to a file.
 pub enum ToFile {}
@@ -39,21 +23,7 @@ impl ToFile {
     }
 }
 
-kinds!(Offset, AccessMode);
-
-impl Input for Offset {
-    type Value = i64;
-
-    fn read(arg: Arg) -> Result<i64> {
-        Ok(arg.word)
-    }
-}
-
-impl Output<i64> for Offset {
-    fn word(_: Arg, offset: i64) -> Result<Word> {
-        Ok(offset)
-    }
-}
+kinds!(AccessMode);
 
 const MODES: [(Constant, file::AccessMode); 9] = [
     (MODE_RDONLY, file::AccessMode::READ_ONLY),

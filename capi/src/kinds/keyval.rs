@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use trunkline::raw::{self, Attributes, Class, Result};
 
 use crate::abi::constants::*;
-use crate::abi::{Abi, Word};
-use crate::addresses::HandleType;
+use crate::abi::{Abi, HandleType, Word};
 use crate::argument::{Arg, Input, Output};
 use crate::cells;
 use crate::codes::from_callback;

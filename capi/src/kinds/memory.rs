@@ -23,32 +23,9 @@ macro_rules! passed_as_they_are {
     )*};
 }
 
-passed_as_they_are!(
-    Buffer,
-    ConstBuffer,
-    Attribute,
-    Argc,
-    Argv,
-    Strings,
-    RankRanges
-);
-passed_as_they_are!(
-    UserFn,
-    QueryFn,
-    FreeFn,
-    CancelFn,
-    CommErrorFn,
-    SessionErrorFn
-);
-passed_as_they_are!(
-    CommCopyFn,
-    CommDeleteFn,
-    TypeCopyFn,
-    WinCopyFn,
-    WinDeleteFn,
-    WinErrorFn,
-    TypeDeleteFn
-);
+passed_as_they_are! { Buffer, ConstBuffer, Attribute, Argc, Argv, Strings, RankRanges }
+passed_as_they_are! { UserFn, QueryFn, FreeFn, CancelFn, CommErrorFn, SessionErrorFn, WinErrorFn }
+passed_as_they_are! { CommCopyFn, CommDeleteFn, TypeCopyFn, TypeDeleteFn, WinCopyFn, WinDeleteFn }
 
 /// Where to store an address.
 pub struct PointerOut(Arg);

@@ -14,8 +14,7 @@ macro_rules! handle_kind {
         pub enum $kind {}
 
         impl $crate::argument::Kind for $kind {
-            const HANDLE: Option<$crate::addresses::HandleType> =
-                Some($crate::addresses::HandleType::$kind);
+            const HANDLE: Option<$crate::abi::HandleType> = Some($crate::abi::HandleType::$kind);
         }
 
         impl $crate::handles::Object for $object {
@@ -31,6 +30,27 @@ macro_rules! handle_kind {
                 _: $crate::kinds::Null,
             ) -> trunkline::raw::Result<$crate::abi::Word> {
                 Ok(destination.abi().value($null))
+            }
+        }
+    };
+}
+
+/// Gives a kind of handle that has no predefined objects its table, and its conversions.
+macro_rules! table_kind {
+    ($kind:ident, $object:ty, $table:ident) => {
+        pub static $table: $crate::handles::Table<$object> = $crate::handles::Table::new();
+
+        impl Input for $kind {
+            type Value = &'static $object;
+
+            fn read(arg: Arg) -> Result<Self::Value> {
+                $table.get(arg)
+            }
+        }
+
+        impl Output<$object> for $kind {
+            fn word(_: Arg, object: $object) -> Result<Word> {
+                $table.insert(object)
             }
         }
     };

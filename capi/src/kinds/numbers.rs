@@ -6,23 +6,12 @@ use crate::abi::constants::*;
 use crate::abi::{Constant, Word};
 use crate::argument::{Arg, Input, Output};
 
-kinds!(
-    Int,
-    Rank,
-    Flag,
-    Size,
-    Index,
-    Count,
-    BigCount,
-    Stride,
-    Displacement,
-    Aint,
-    Bytes,
-    Combiner
-);
+kinds!(Flag, Index, Combiner);
 
 macro_rules! signed {
     ($($kind:ident as $value:ty),*) => {$(
+        kinds!($kind);
+
         impl Input for $kind {
             type Value = $value;
 
@@ -39,11 +28,14 @@ signed!(
     Stride as isize,
     Displacement as isize,
     Aint as isize,
-    Bytes as isize
+    Bytes as isize,
+    Offset as i64
 );
 
 macro_rules! not_negative {
     ($($kind:ident else $class:expr),*) => {$(
+        kinds!($kind);
+
         impl Input for $kind {
             type Value = usize;
 
@@ -71,7 +63,7 @@ macro_rules! numbers {
         }
     )*};
 }
-numbers!(i32, u32, isize, usize);
+numbers!(i32, u32, i64, isize, usize);
 
 impl<T: Number> Number for Option<T> {
     fn widen(self) -> Option<Word> {
@@ -99,7 +91,8 @@ number_outputs!(
     Count,
     BigCount,
     Aint,
-    Bytes
+    Bytes,
+    Offset
 );
 
 impl Input for Flag {

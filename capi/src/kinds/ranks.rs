@@ -7,19 +7,31 @@ use crate::abi::constants::*;
 use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Array, Input, Kind, Output};
 
-kinds!(Dest, Source, Tag, RecvTag, Color);
+/// Declares kinds whose values are not negative, except for the constants that are listed.
+macro_rules! envelope_kinds {
+    ($($kind:ident or [$($special:ident),*] else $class:ident $rule:literal;)*) => {$(
+        kinds!($kind);
 
-impl Input for Dest {
-    type Value = i32;
+        impl Input for $kind {
+            type Value = i32;
 
-    #[inline(always)]
-    fn read(arg: Arg) -> Result<i32> {
-        match arg.word {
-            rank @ 0.. => Ok(rank as i32),
-            _ if arg.is(PROC_NULL) => Ok(raw::PROC_NULL),
-            _ => Err(arg.invalid(Class::Rank, "must be a rank or MPI_PROC_NULL")),
+            #[inline(always)]
+            fn read(arg: Arg) -> Result<i32> {
+                match arg.word {
+                    value @ 0.. => Ok(value as i32),
+                    $(_ if arg.is($special) => Ok(raw::$special),)*
+                    _ => Err(arg.invalid(Class::$class, $rule)),
+                }
+            }
         }
-    }
+    )*};
+}
+
+envelope_kinds! {
+    Dest or [PROC_NULL] else Rank "must be a rank or MPI_PROC_NULL";
+    Source or [ANY_SOURCE, PROC_NULL] else Rank "must be a rank, MPI_ANY_SOURCE or MPI_PROC_NULL";
+    Tag or [] else Tag "must not be negative";
+    RecvTag or [ANY_TAG] else Tag "the only negative tag is MPI_ANY_TAG";
 }
 
 impl Output<i32> for Dest {
@@ -37,23 +49,6 @@ impl Output<Option<i32>> for Dest {
     }
 }
 
-impl Input for Source {
-    type Value = i32;
-
-    #[inline(always)]
-    fn read(arg: Arg) -> Result<i32> {
-        match arg.word {
-            rank @ 0.. => Ok(rank as i32),
-            _ if arg.is(ANY_SOURCE) => Ok(raw::ANY_SOURCE),
-            _ if arg.is(PROC_NULL) => Ok(raw::PROC_NULL),
-            _ => Err(arg.invalid(
-                Class::Rank,
-                "must be a rank, MPI_ANY_SOURCE or MPI_PROC_NULL",
-            )),
-        }
-    }
-}
-
 /// The value in `abi` of a rank of `raw`.
 #[inline(always)]
 pub fn c_rank(abi: Abi, rank: i32) -> i32 {
@@ -64,30 +59,7 @@ pub fn c_rank(abi: Abi, rank: i32) -> i32 {
     }
 }
 
-impl Input for Tag {
-    type Value = i32;
-
-    #[inline(always)]
-    fn read(arg: Arg) -> Result<i32> {
-        match arg.word {
-            tag @ 0.. => Ok(tag as i32),
-            _ => Err(arg.invalid(Class::Tag, "must not be negative")),
-        }
-    }
-}
-
-impl Input for RecvTag {
-    type Value = i32;
-
-    #[inline(always)]
-    fn read(arg: Arg) -> Result<i32> {
-        match arg.word {
-            tag @ 0.. => Ok(tag as i32),
-            _ if arg.is(ANY_TAG) => Ok(raw::ANY_TAG),
-            _ => Err(arg.invalid(Class::Tag, "the only negative tag is MPI_ANY_TAG")),
-        }
-    }
-}
+kinds!(Color);
 
 impl Input for Color {
     type Value = Option<u32>;

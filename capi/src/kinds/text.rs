@@ -1,6 +1,7 @@
 //! Strings, in and out.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 
 use trunkline::raw::Result;
@@ -9,17 +10,22 @@ use super::Int;
 use crate::abi::Constant;
 use crate::argument::{Arg, Input, Kind, Slot};
 
+/// A string whose bytes need not be text, such as the name of a file.
+pub fn os_string(string: Arg) -> Result<OsString> {
+    string.require_address()?;
+    // SAFETY: by the contract of `Arg`, a string that is not null is terminated.
+    let bytes = unsafe { CStr::from_ptr(string.pointer()) }.to_bytes();
+    Ok(OsStr::from_bytes(bytes).to_owned())
+}
+
 kinds!(String);
 
 impl Input for String {
     type Value = std::string::String;
 
     fn read(arg: Arg) -> Result<Self::Value> {
-        arg.require_address()?;
-        // SAFETY: by the contract of `Arg`, a string that is not null is terminated.
-        let text = unsafe { CStr::from_ptr(arg.pointer()) };
         let mut decoded = Self::Value::new();
-        for chunk in text.to_bytes().utf8_chunks() {
+        for chunk in os_string(arg)?.as_bytes().utf8_chunks() {
             decoded.push_str(chunk.valid());
             decoded.extend(chunk.invalid().iter().filter_map(|&byte| escape(byte)));
         }

@@ -1,10 +1,11 @@
-//! The constructors of derived types.
+//! The constructors of derived types, as data. [`Datatype::new`](crate::Datatype::new) applies one
+//! to the old types' maps, and keeps it for `MPI_Type_get_contents`.
 
 use serde::{Deserialize, Serialize};
 
 use crate::array::{self, Order, Partition, Slice};
 use crate::typemap::TypeMap;
-use crate::{Datatype, Error, Predefined, Result};
+use crate::{Error, Predefined, Result};
 
 /// A constructor with its arguments, apart from the types that it is applied to.
 ///
@@ -69,8 +70,6 @@ pub enum Constructor {
     },
 }
 
-type Signature = Vec<(usize, Datatype)>;
-
 impl Constructor {
     /// Whether this names a Fortran 90 kind. Such types count as predefined.
     pub fn is_f90(&self) -> bool {
@@ -89,33 +88,8 @@ impl Constructor {
         }
     }
 
-    pub(crate) fn build(&self, types: &[Datatype]) -> Result<(TypeMap, Signature)> {
-        let of = match (self, types) {
-            (Self::Struct { blocks }, _) if blocks.len() == types.len() => {
-                return structure(blocks, types);
-            }
-            (_, []) if self.is_f90() => self.f90_kind()?.datatype(),
-            (_, [of]) if !self.is_f90() && !matches!(self, Self::Struct { .. }) => of,
-            _ => {
-                let given = types.len();
-                return Err(Error::Argument(format!(
-                    "the constructor does not take {given} types"
-                )));
-            }
-        };
-        let map = self.apply(TypeMap::of(of))?;
-        let count = map
-            .bounds
-            .size
-            .checked_div(of.size())
-            .filter(|&count| count > 0);
-        Ok((
-            map,
-            count.map(|count| (count, of.clone())).into_iter().collect(),
-        ))
-    }
-
-    fn apply(&self, old: TypeMap) -> Result<TypeMap> {
+    /// The map that a constructor of one old type makes of that type's.
+    pub(crate) fn apply(&self, old: TypeMap) -> Result<TypeMap> {
         let scaled = |displacement: isize| old.extents(displacement as i128);
         match self {
             &Self::Contiguous { count } => old.block(0, count),
@@ -161,7 +135,7 @@ impl Constructor {
     }
 
     /// The type that gfortran's `selected_int_kind` or `selected_real_kind` picks.
-    fn f90_kind(&self) -> Result<Predefined> {
+    pub(crate) fn f90_kind(&self) -> Result<Predefined> {
         use Predefined::*;
         const INTEGERS: [(u32, Predefined); 5] = [
             (2, Integer1),
@@ -191,55 +165,5 @@ impl Constructor {
             _ => None,
         };
         kind.ok_or_else(|| Error::Argument(format!("no Fortran kind satisfies {self:?}")))
-    }
-}
-
-fn structure(blocks: &[(usize, isize)], types: &[Datatype]) -> Result<(TypeMap, Signature)> {
-    let fields = || blocks.iter().zip(types);
-    let mut map =
-        TypeMap::join(fields().map(|(&(length, at), of)| TypeMap::of(of).block(at, length)))?;
-    map.bounds = map.bounds.padded()?;
-    let signature = fields()
-        .filter(|((length, _), of)| *length > 0 && of.size() > 0)
-        .map(|(&(length, _), of)| (length, of.clone()));
-    Ok((map, signature.collect()))
-}
-
-/// Shorthands for [`Datatype::new`].
-impl Datatype {
-    /// The type that a constructor of one old type makes of this one.
-    pub fn derive(&self, constructor: Constructor) -> Result<Self> {
-        Self::new(constructor, vec![self.clone()], false)
-    }
-
-    /// `count` successive elements.
-    pub fn contiguous(count: usize, of: &Self) -> Result<Self> {
-        of.derive(Constructor::Contiguous { count })
-    }
-
-    /// `count` blocks of `length` elements, `stride` elements apart.
-    pub fn vector(count: usize, length: usize, stride: isize, of: &Self) -> Result<Self> {
-        of.derive(Constructor::Vector {
-            count,
-            length,
-            stride,
-        })
-    }
-
-    /// Blocks, each a length in elements and a displacement in bytes.
-    pub fn hindexed(blocks: Vec<(usize, isize)>, of: &Self) -> Result<Self> {
-        of.derive(Constructor::Hindexed { blocks })
-    }
-
-    /// Fields, each a length in elements, a displacement in bytes and a type.
-    pub fn structure(fields: impl IntoIterator<Item = (usize, isize, Self)>) -> Result<Self> {
-        let fields = fields.into_iter();
-        let (blocks, types) = fields.map(|(length, at, of)| ((length, at), of)).unzip();
-        Self::new(Constructor::Struct { blocks }, types, false)
-    }
-
-    /// The same data with other bounds.
-    pub fn resized(&self, lower: isize, extent: isize) -> Result<Self> {
-        self.derive(Constructor::Resized { lower, extent })
     }
 }

@@ -4,13 +4,10 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use crate::bounds::Bounds;
 use crate::layout::Piece;
-use crate::predefined::{self, Kind};
-use crate::{Constructor, Error, Layout, Predefined, Result};
-
-/// How many constructors may be nested; each dimension of an array type counts as one.
-pub const MAX_NESTING: usize = 256;
+use crate::predefined::{self, Kind, Summary, with_predefined};
+use crate::typemap::TypeMap;
+use crate::{Constructor, Error, Layout, MAX_NESTING, Predefined, Result};
 
 /// An MPI datatype. Cloning is cheap, and free for predefined types.
 ///
@@ -24,20 +21,6 @@ pub(crate) enum Repr {
     Derived(Arc<Derived>),
 }
 
-/// The facts about a type that need no walk.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Summary {
-    pub bounds: Bounds,
-    /// One element is a single run of bytes, in order.
-    pub one_run: bool,
-    /// Any number of elements are a single run.
-    pub contiguous: bool,
-    pub elements: usize,
-    pub external_size: usize,
-    pub uniform: Option<Predefined>,
-    pub depth: usize,
-}
-
 pub(crate) struct Derived {
     summary: Summary,
     layout: Arc<Layout>,
@@ -47,12 +30,14 @@ pub(crate) struct Derived {
     tag: AtomicUsize,
 }
 
+/// So many elements of each type, in order. No entry is empty.
+type Signature = Vec<(usize, Datatype)>;
+
 /// How a derived type was made.
 pub(crate) struct Definition {
     pub constructor: Constructor,
     pub types: Vec<Datatype>,
-    /// The type signature: so many elements of each type, in order. No entry is empty.
-    pub signature: Vec<(usize, Datatype)>,
+    pub signature: Signature,
     /// Whether a large-count (`_c`) call made it.
     pub large: bool,
 }
@@ -67,7 +52,7 @@ impl Datatype {
         if depth > MAX_NESTING {
             return Err(Error::TooDeep);
         }
-        let (map, signature) = constructor.build(&types)?;
+        let (map, signature) = build(&constructor, &types)?;
         let total = |each: fn(&Summary) -> usize| {
             let parts = signature.iter();
             parts.map(|(count, of)| count * each(of.summary())).sum()
@@ -100,6 +85,42 @@ impl Datatype {
             committed: committed.into(),
             tag: 0.into(),
         }))))
+    }
+
+    /// The type that a constructor of one old type makes of this one.
+    pub fn derive(&self, constructor: Constructor) -> Result<Self> {
+        Self::new(constructor, vec![self.clone()], false)
+    }
+
+    /// `count` successive elements.
+    pub fn contiguous(count: usize, of: &Self) -> Result<Self> {
+        of.derive(Constructor::Contiguous { count })
+    }
+
+    /// `count` blocks of `length` elements, `stride` elements apart.
+    pub fn vector(count: usize, length: usize, stride: isize, of: &Self) -> Result<Self> {
+        of.derive(Constructor::Vector {
+            count,
+            length,
+            stride,
+        })
+    }
+
+    /// Blocks, each a length in elements and a displacement in bytes.
+    pub fn hindexed(blocks: Vec<(usize, isize)>, of: &Self) -> Result<Self> {
+        of.derive(Constructor::Hindexed { blocks })
+    }
+
+    /// Fields, each a length in elements, a displacement in bytes and a type.
+    pub fn structure(fields: impl IntoIterator<Item = (usize, isize, Self)>) -> Result<Self> {
+        let fields = fields.into_iter();
+        let (blocks, types) = fields.map(|(length, at, of)| ((length, at), of)).unzip();
+        Self::new(Constructor::Struct { blocks }, types, false)
+    }
+
+    /// The same data with other bounds.
+    pub fn resized(&self, lower: isize, extent: isize) -> Result<Self> {
+        self.derive(Constructor::Resized { lower, extent })
     }
 
     /// A new object with the same definition and its own tag.
@@ -292,6 +313,13 @@ impl Datatype {
         (elements, bytes)
     }
 
+    fn type_map(&self) -> TypeMap {
+        TypeMap {
+            bounds: self.summary().bounds,
+            piece: self.layout().piece().clone(),
+        }
+    }
+
     /// One level of the type signature; empty for a basic type.
     fn parts(&self) -> Vec<(usize, Datatype)> {
         match &self.0 {
@@ -301,6 +329,65 @@ impl Datatype {
                 _ => Vec::new(),
             },
         }
+    }
+}
+
+fn build(constructor: &Constructor, types: &[Datatype]) -> Result<(TypeMap, Signature)> {
+    let of = match (constructor, types) {
+        (Constructor::Struct { blocks }, _) if blocks.len() == types.len() => {
+            return structure(blocks, types);
+        }
+        (_, []) if constructor.is_f90() => constructor.f90_kind()?.datatype(),
+        (_, [of])
+            if !constructor.is_f90() && !matches!(constructor, Constructor::Struct { .. }) =>
+        {
+            of
+        }
+        _ => {
+            let given = types.len();
+            return Err(Error::Argument(format!(
+                "the constructor does not take {given} types"
+            )));
+        }
+    };
+    let map = constructor.apply(of.type_map())?;
+    let count = map.bounds.size.checked_div(of.size());
+    let signature = count
+        .filter(|&count| count > 0)
+        .map(|count| (count, of.clone()));
+    Ok((map, signature.into_iter().collect()))
+}
+
+fn structure(blocks: &[(usize, isize)], types: &[Datatype]) -> Result<(TypeMap, Signature)> {
+    let fields = || blocks.iter().zip(types);
+    let mut map =
+        TypeMap::join(fields().map(|(&(length, at), of)| of.type_map().block(at, length)))?;
+    map.bounds = map.bounds.padded()?;
+    let signature = fields()
+        .filter(|((length, _), of)| *length > 0 && of.size() > 0)
+        .map(|(&(length, _), of)| (length, of.clone()));
+    Ok((map, signature.collect()))
+}
+
+macro_rules! constants {
+    ($($variant:ident $constant:ident $name:literal $kind:expr;)*) => {
+        impl Datatype {
+            $(
+                #[doc = concat!("`", $name, "`.")]
+                pub const $constant: Self = Self(Repr::Named(Predefined::$variant));
+            )*
+        }
+
+        static DATATYPES: [Datatype; predefined::COUNT] = [$(Datatype::$constant),*];
+    };
+}
+with_predefined!(constants);
+
+impl Predefined {
+    /// This type as a [`Datatype`].
+    #[inline]
+    pub fn datatype(self) -> &'static Datatype {
+        &DATATYPES[self as usize]
     }
 }
 

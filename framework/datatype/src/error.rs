@@ -1,6 +1,9 @@
 //! What can be wrong with a datatype or an operation.
 
-use crate::{Builtin, MAX_NESTING};
+use crate::Builtin;
+
+/// How many constructors may be nested; each dimension of an array type counts as one.
+pub const MAX_NESTING: usize = 256;
 
 /// The result of building or using a datatype.
 pub type Result<T> = std::result::Result<T, Error>;

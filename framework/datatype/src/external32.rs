@@ -20,11 +20,7 @@ impl Datatype {
 
     /// Converts packed elements to external32, as far as both slices reach.
     pub fn encode_external32(&self, mut packed: &[u8], mut external: &mut [u8]) {
-        let count = packed
-            .len()
-            .checked_div(self.size())
-            .map_or(0, |whole| whole + 1);
-        self.each_scalar(count, &mut |scalar| {
+        self.each_scalar(self.elements_begun_in(packed.len()), &mut |scalar| {
             let from = packed.split_off(..scalar.native)?;
             scalar.encode(from, external.split_off_mut(..scalar.external)?);
             Some(())
@@ -33,15 +29,16 @@ impl Datatype {
 
     /// Converts external32 to packed elements, as far as both slices reach.
     pub fn decode_external32(&self, mut external: &[u8], mut packed: &mut [u8]) {
-        let count = packed
-            .len()
-            .checked_div(self.size())
-            .map_or(0, |whole| whole + 1);
-        self.each_scalar(count, &mut |scalar| {
+        self.each_scalar(self.elements_begun_in(packed.len()), &mut |scalar| {
             let from = external.split_off(..scalar.external)?;
             scalar.decode(from, packed.split_off_mut(..scalar.native)?);
             Some(())
         });
+    }
+
+    /// At least as many elements as `packed` bytes hold, counting an incomplete last one.
+    fn elements_begun_in(&self, packed: usize) -> usize {
+        packed.checked_div(self.size()).map_or(0, |whole| whole + 1)
     }
 
     /// Visits the numbers in `count` elements, until `visit` returns `None`.

@@ -24,6 +24,7 @@ mod array;
 mod bounds;
 #[allow(unsafe_code)]
 mod buffer;
+mod builtin;
 mod constructor;
 mod datatype;
 mod error;
@@ -38,9 +39,10 @@ mod wire;
 
 pub use array::{Distribution, Order, Partition, Slice};
 pub use buffer::Buffer;
+pub use builtin::Builtin;
 pub use constructor::Constructor;
-pub use datatype::{Datatype, MAX_NESTING};
-pub use error::{Error, Result};
+pub use datatype::Datatype;
+pub use error::{Error, MAX_NESTING, Result};
 pub use layout::{Layout, Run, Runs};
-pub use op::{Builtin, Op, Reducer, UserFunction};
+pub use op::{Op, Reducer, UserFunction};
 pub use predefined::{Predefined, TypeClass};

@@ -5,7 +5,20 @@ use std::ffi::c_char;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::Bounds;
-use crate::datatype::{Datatype, Repr, Summary};
+
+/// The facts about a type that need no walk.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Summary {
+    pub bounds: Bounds,
+    /// One element is a single run of bytes, in order.
+    pub one_run: bool,
+    /// Any number of elements are a single run.
+    pub contiguous: bool,
+    pub elements: usize,
+    pub external_size: usize,
+    pub uniform: Option<Predefined>,
+    pub depth: usize,
+}
 
 /// How a floating-point number is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,97 +97,95 @@ macro_rules! predefined {
             }
         }
 
-        impl Datatype {
-            $(
-                #[doc = concat!("`", $name, "`.")]
-                pub const $constant: Self = Self(Repr::Named(Predefined::$variant));
-            )*
-        }
-
-        static DATATYPES: [Datatype; COUNT] = [$(Datatype::$constant),*];
         static SUMMARIES: [Summary; COUNT] = [$(Predefined::$variant.summarize()),*];
     };
 }
 
 pub(crate) const COUNT: usize = Predefined::ALL.len();
 
-predefined! {
-    Byte BYTE "MPI_BYTE" Bits;
-    Packed PACKED "MPI_PACKED" Opaque(1);
-    Char CHAR "MPI_CHAR" PLAIN_CHAR;
-    SignedChar SIGNED_CHAR "MPI_SIGNED_CHAR" Signed(1);
-    UnsignedChar UNSIGNED_CHAR "MPI_UNSIGNED_CHAR" Unsigned(1);
-    Wchar WCHAR "MPI_WCHAR" Opaque(4);
-    Short SHORT "MPI_SHORT" Signed(2);
-    UnsignedShort UNSIGNED_SHORT "MPI_UNSIGNED_SHORT" Unsigned(2);
-    Int INT "MPI_INT" Signed(4);
-    Unsigned UNSIGNED "MPI_UNSIGNED" Unsigned(4);
-    Long LONG "MPI_LONG" Signed(8);
-    UnsignedLong UNSIGNED_LONG "MPI_UNSIGNED_LONG" Unsigned(8);
-    LongLong LONG_LONG "MPI_LONG_LONG_INT" Signed(8);
-    UnsignedLongLong UNSIGNED_LONG_LONG "MPI_UNSIGNED_LONG_LONG" Unsigned(8);
-    Float FLOAT "MPI_FLOAT" Real(Single);
-    Double DOUBLE "MPI_DOUBLE" Real(Double);
-    LongDouble LONG_DOUBLE "MPI_LONG_DOUBLE" Real(LONG);
-    Int8 INT8 "MPI_INT8_T" Signed(1);
-    Int16 INT16 "MPI_INT16_T" Signed(2);
-    Int32 INT32 "MPI_INT32_T" Signed(4);
-    Int64 INT64 "MPI_INT64_T" Signed(8);
-    Uint8 UINT8 "MPI_UINT8_T" Unsigned(1);
-    Uint16 UINT16 "MPI_UINT16_T" Unsigned(2);
-    Uint32 UINT32 "MPI_UINT32_T" Unsigned(4);
-    Uint64 UINT64 "MPI_UINT64_T" Unsigned(8);
-    Aint AINT "MPI_AINT" Signed(8);
-    Offset OFFSET "MPI_OFFSET" Signed(8);
-    Count COUNT "MPI_COUNT" Signed(8);
-    CBool C_BOOL "MPI_C_BOOL" Logical(1);
-    CFloatComplex C_FLOAT_COMPLEX "MPI_C_COMPLEX" Complex(Single);
-    CDoubleComplex C_DOUBLE_COMPLEX "MPI_C_DOUBLE_COMPLEX" Complex(Double);
-    CLongDoubleComplex C_LONG_DOUBLE_COMPLEX "MPI_C_LONG_DOUBLE_COMPLEX" Complex(LONG);
-    CFloat16 C_FLOAT16 "MPIX_C_FLOAT16" Real(Half);
-    CxxBool CXX_BOOL "MPI_CXX_BOOL" Logical(1);
-    CxxFloatComplex CXX_FLOAT_COMPLEX "MPI_CXX_FLOAT_COMPLEX" Complex(Single);
-    CxxDoubleComplex CXX_DOUBLE_COMPLEX "MPI_CXX_DOUBLE_COMPLEX" Complex(Double);
-    CxxLongDoubleComplex CXX_LONG_DOUBLE_COMPLEX "MPI_CXX_LONG_DOUBLE_COMPLEX" Complex(LONG);
-    Character CHARACTER "MPI_CHARACTER" Opaque(1);
-    Logical LOGICAL "MPI_LOGICAL" Logical(4);
-    Integer INTEGER "MPI_INTEGER" Signed(4);
-    Real REAL "MPI_REAL" Real(Single);
-    DoublePrecision DOUBLE_PRECISION "MPI_DOUBLE_PRECISION" Real(Double);
-    Complex COMPLEX "MPI_COMPLEX" Complex(Single);
-    DoubleComplex DOUBLE_COMPLEX "MPI_DOUBLE_COMPLEX" Complex(Double);
-    Logical1 LOGICAL1 "MPI_LOGICAL1" Logical(1);
-    Logical2 LOGICAL2 "MPI_LOGICAL2" Logical(2);
-    Logical4 LOGICAL4 "MPI_LOGICAL4" Logical(4);
-    Logical8 LOGICAL8 "MPI_LOGICAL8" Logical(8);
-    Logical16 LOGICAL16 "MPI_LOGICAL16" Logical(16);
-    Integer1 INTEGER1 "MPI_INTEGER1" Signed(1);
-    Integer2 INTEGER2 "MPI_INTEGER2" Signed(2);
-    Integer4 INTEGER4 "MPI_INTEGER4" Signed(4);
-    Integer8 INTEGER8 "MPI_INTEGER8" Signed(8);
-    Integer16 INTEGER16 "MPI_INTEGER16" Signed(16);
-    Real2 REAL2 "MPI_REAL2" Real(Half);
-    Real4 REAL4 "MPI_REAL4" Real(Single);
-    Real8 REAL8 "MPI_REAL8" Real(Double);
-    Real16 REAL16 "MPI_REAL16" Real(Quad);
-    Complex4 COMPLEX4 "MPI_COMPLEX4" Complex(Half);
-    Complex8 COMPLEX8 "MPI_COMPLEX8" Complex(Single);
-    Complex16 COMPLEX16 "MPI_COMPLEX16" Complex(Double);
-    Complex32 COMPLEX32 "MPI_COMPLEX32" Complex(Quad);
-    FloatInt FLOAT_INT "MPI_FLOAT_INT" Pair(Predefined::Float, Predefined::Int);
-    DoubleInt DOUBLE_INT "MPI_DOUBLE_INT" Pair(Predefined::Double, Predefined::Int);
-    LongInt LONG_INT "MPI_LONG_INT" Pair(Predefined::Long, Predefined::Int);
-    ShortInt SHORT_INT "MPI_SHORT_INT" Pair(Predefined::Short, Predefined::Int);
-    LongDoubleInt LONG_DOUBLE_INT "MPI_LONG_DOUBLE_INT"
-        Pair(Predefined::LongDouble, Predefined::Int);
-    TwoInt TWO_INT "MPI_2INT" Pair(Predefined::Int, Predefined::Int);
-    TwoInteger TWO_INTEGER "MPI_2INTEGER" Pair(Predefined::Integer, Predefined::Integer);
-    TwoReal TWO_REAL "MPI_2REAL" Pair(Predefined::Real, Predefined::Real);
-    TwoDoublePrecision TWO_DOUBLE_PRECISION "MPI_2DOUBLE_PRECISION"
-        Pair(Predefined::DoublePrecision, Predefined::DoublePrecision);
-    Lb LB "MPI_LB" LowerMarker;
-    Ub UB "MPI_UB" UpperMarker;
+/// Passes the table of named datatypes to the macro `$define`.
+macro_rules! with_predefined {
+    ($define:ident) => { $define! {
+        Byte BYTE "MPI_BYTE" Bits;
+        Packed PACKED "MPI_PACKED" Opaque(1);
+        Char CHAR "MPI_CHAR" PLAIN_CHAR;
+        SignedChar SIGNED_CHAR "MPI_SIGNED_CHAR" Signed(1);
+        UnsignedChar UNSIGNED_CHAR "MPI_UNSIGNED_CHAR" Unsigned(1);
+        Wchar WCHAR "MPI_WCHAR" Opaque(4);
+        Short SHORT "MPI_SHORT" Signed(2);
+        UnsignedShort UNSIGNED_SHORT "MPI_UNSIGNED_SHORT" Unsigned(2);
+        Int INT "MPI_INT" Signed(4);
+        Unsigned UNSIGNED "MPI_UNSIGNED" Unsigned(4);
+        Long LONG "MPI_LONG" Signed(8);
+        UnsignedLong UNSIGNED_LONG "MPI_UNSIGNED_LONG" Unsigned(8);
+        LongLong LONG_LONG "MPI_LONG_LONG_INT" Signed(8);
+        UnsignedLongLong UNSIGNED_LONG_LONG "MPI_UNSIGNED_LONG_LONG" Unsigned(8);
+        Float FLOAT "MPI_FLOAT" Real(Single);
+        Double DOUBLE "MPI_DOUBLE" Real(Double);
+        LongDouble LONG_DOUBLE "MPI_LONG_DOUBLE" Real(LONG);
+        Int8 INT8 "MPI_INT8_T" Signed(1);
+        Int16 INT16 "MPI_INT16_T" Signed(2);
+        Int32 INT32 "MPI_INT32_T" Signed(4);
+        Int64 INT64 "MPI_INT64_T" Signed(8);
+        Uint8 UINT8 "MPI_UINT8_T" Unsigned(1);
+        Uint16 UINT16 "MPI_UINT16_T" Unsigned(2);
+        Uint32 UINT32 "MPI_UINT32_T" Unsigned(4);
+        Uint64 UINT64 "MPI_UINT64_T" Unsigned(8);
+        Aint AINT "MPI_AINT" Signed(8);
+        Offset OFFSET "MPI_OFFSET" Signed(8);
+        Count COUNT "MPI_COUNT" Signed(8);
+        CBool C_BOOL "MPI_C_BOOL" Logical(1);
+        CFloatComplex C_FLOAT_COMPLEX "MPI_C_COMPLEX" Complex(Single);
+        CDoubleComplex C_DOUBLE_COMPLEX "MPI_C_DOUBLE_COMPLEX" Complex(Double);
+        CLongDoubleComplex C_LONG_DOUBLE_COMPLEX "MPI_C_LONG_DOUBLE_COMPLEX" Complex(LONG);
+        CFloat16 C_FLOAT16 "MPIX_C_FLOAT16" Real(Half);
+        CxxBool CXX_BOOL "MPI_CXX_BOOL" Logical(1);
+        CxxFloatComplex CXX_FLOAT_COMPLEX "MPI_CXX_FLOAT_COMPLEX" Complex(Single);
+        CxxDoubleComplex CXX_DOUBLE_COMPLEX "MPI_CXX_DOUBLE_COMPLEX" Complex(Double);
+        CxxLongDoubleComplex CXX_LONG_DOUBLE_COMPLEX "MPI_CXX_LONG_DOUBLE_COMPLEX" Complex(LONG);
+        Character CHARACTER "MPI_CHARACTER" Opaque(1);
+        Logical LOGICAL "MPI_LOGICAL" Logical(4);
+        Integer INTEGER "MPI_INTEGER" Signed(4);
+        Real REAL "MPI_REAL" Real(Single);
+        DoublePrecision DOUBLE_PRECISION "MPI_DOUBLE_PRECISION" Real(Double);
+        Complex COMPLEX "MPI_COMPLEX" Complex(Single);
+        DoubleComplex DOUBLE_COMPLEX "MPI_DOUBLE_COMPLEX" Complex(Double);
+        Logical1 LOGICAL1 "MPI_LOGICAL1" Logical(1);
+        Logical2 LOGICAL2 "MPI_LOGICAL2" Logical(2);
+        Logical4 LOGICAL4 "MPI_LOGICAL4" Logical(4);
+        Logical8 LOGICAL8 "MPI_LOGICAL8" Logical(8);
+        Logical16 LOGICAL16 "MPI_LOGICAL16" Logical(16);
+        Integer1 INTEGER1 "MPI_INTEGER1" Signed(1);
+        Integer2 INTEGER2 "MPI_INTEGER2" Signed(2);
+        Integer4 INTEGER4 "MPI_INTEGER4" Signed(4);
+        Integer8 INTEGER8 "MPI_INTEGER8" Signed(8);
+        Integer16 INTEGER16 "MPI_INTEGER16" Signed(16);
+        Real2 REAL2 "MPI_REAL2" Real(Half);
+        Real4 REAL4 "MPI_REAL4" Real(Single);
+        Real8 REAL8 "MPI_REAL8" Real(Double);
+        Real16 REAL16 "MPI_REAL16" Real(Quad);
+        Complex4 COMPLEX4 "MPI_COMPLEX4" Complex(Half);
+        Complex8 COMPLEX8 "MPI_COMPLEX8" Complex(Single);
+        Complex16 COMPLEX16 "MPI_COMPLEX16" Complex(Double);
+        Complex32 COMPLEX32 "MPI_COMPLEX32" Complex(Quad);
+        FloatInt FLOAT_INT "MPI_FLOAT_INT" Pair(Predefined::Float, Predefined::Int);
+        DoubleInt DOUBLE_INT "MPI_DOUBLE_INT" Pair(Predefined::Double, Predefined::Int);
+        LongInt LONG_INT "MPI_LONG_INT" Pair(Predefined::Long, Predefined::Int);
+        ShortInt SHORT_INT "MPI_SHORT_INT" Pair(Predefined::Short, Predefined::Int);
+        LongDoubleInt LONG_DOUBLE_INT "MPI_LONG_DOUBLE_INT"
+            Pair(Predefined::LongDouble, Predefined::Int);
+        TwoInt TWO_INT "MPI_2INT" Pair(Predefined::Int, Predefined::Int);
+        TwoInteger TWO_INTEGER "MPI_2INTEGER" Pair(Predefined::Integer, Predefined::Integer);
+        TwoReal TWO_REAL "MPI_2REAL" Pair(Predefined::Real, Predefined::Real);
+        TwoDoublePrecision TWO_DOUBLE_PRECISION "MPI_2DOUBLE_PRECISION"
+            Pair(Predefined::DoublePrecision, Predefined::DoublePrecision);
+        Lb LB "MPI_LB" LowerMarker;
+        Ub UB "MPI_UB" UpperMarker;
+    } };
 }
+pub(crate) use with_predefined;
+
+with_predefined!(predefined);
 
 /// A family of Fortran types, for [`Predefined::matching_size`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -190,12 +201,6 @@ pub enum TypeClass {
 }
 
 impl Predefined {
-    /// This type as a [`Datatype`].
-    #[inline]
-    pub fn datatype(self) -> &'static Datatype {
-        &DATATYPES[self as usize]
-    }
-
     /// The bytes of data in one element, without padding.
     #[inline]
     pub fn size(self) -> usize {

@@ -1,8 +1,8 @@
 //! The three operations from which every constructor is made: repeat, join and resize.
 
+use crate::Result;
 use crate::bounds::{Bounds, narrow};
 use crate::layout::Piece;
-use crate::{Datatype, Result};
 
 /// A type under construction.
 #[derive(Clone)]
@@ -12,13 +12,6 @@ pub(crate) struct TypeMap {
 }
 
 impl TypeMap {
-    pub fn of(datatype: &Datatype) -> Self {
-        Self {
-            bounds: datatype.summary().bounds,
-            piece: datatype.layout().piece().clone(),
-        }
-    }
-
     /// `count` extents, in bytes.
     pub fn extents(&self, count: i128) -> Result<isize> {
         narrow(narrow(count)? as i128 * self.bounds.extent() as i128)

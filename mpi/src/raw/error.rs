@@ -267,22 +267,15 @@ impl Status {
     /// The framework's status, or its fault as an error.
     #[inline(always)]
     pub(crate) fn check(status: framework::Status) -> Result<Self> {
-        let framework::Status {
-            source,
-            tag,
-            bytes,
-            cancelled,
-            fault,
-        } = status;
-        let status = Self {
-            source,
-            tag,
-            bytes,
-            cancelled,
+        let own = Self {
+            source: status.source,
+            tag: status.tag,
+            bytes: status.bytes,
+            cancelled: status.cancelled,
         };
-        match fault {
-            None => Ok(status),
-            Some(fault) => Err(status.failed(fault)),
+        match status.fault {
+            None => Ok(own),
+            Some(fault) => Err(own.failed(fault)),
         }
     }
 

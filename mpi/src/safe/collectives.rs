@@ -13,17 +13,14 @@ impl Communicator {
     #[inline]
     pub fn barrier(&self) -> Result<()> {
         // SAFETY: there are no buffers.
-        unsafe { self.raw.collective(&Collective::Barrier) }
+        unsafe { self.run(&Collective::Barrier) }
     }
 
     /// Copies the root's `data` to every rank.
     #[inline]
     pub fn broadcast<T: Element>(&self, data: &mut [T], root: usize) -> Result<()> {
         // SAFETY: `data` is borrowed for the whole call.
-        unsafe {
-            self.raw
-                .collective(&Collective::Bcast(writable(data), self.root(root)?))
-        }
+        unsafe { self.run(&Collective::Bcast(writable(data), self.root(root)?)) }
     }
 
     /// Puts every rank's `own` in the root's `all`, in rank order. Others may give an empty `all`.
@@ -32,7 +29,7 @@ impl Communicator {
         let all = equal_blocks(all, blocks, own.len())?;
         // SAFETY: both slices are borrowed for the whole call, and the root has room for each rank.
         unsafe {
-            self.raw.collective(&Collective::Gather(
+            self.run(&Collective::Gather(
                 Some(readable(own)),
                 all,
                 self.root(root)?,
@@ -46,7 +43,7 @@ impl Communicator {
         let all = equal_blocks(std::ptr::from_ref(all).cast_mut(), blocks, own.len())?;
         // SAFETY: as in `gather`; `all` is only read.
         unsafe {
-            self.raw.collective(&Collective::Scatter(
+            self.run(&Collective::Scatter(
                 all,
                 Some(writable(own)),
                 self.root(root)?,
@@ -57,7 +54,7 @@ impl Communicator {
     /// Puts every rank's `own` in every rank's `all`, in rank order.
     pub fn all_gather<T: Element>(&self, own: &[T], all: &mut [T]) -> Result<()> {
         // SAFETY: both slices are borrowed for the whole call.
-        unsafe { self.raw.collective(&self.describe_all_gather(own, all)?) }
+        unsafe { self.run(&self.describe_all_gather(own, all)?) }
     }
 
     /// Every rank's `own`, which may differ in length.
@@ -66,20 +63,14 @@ impl Communicator {
         self.all_gather(&[own.len()], &mut lens)?;
         let (all, blocks) = room_for(&lens);
         // SAFETY: the blocks are the vectors in `all`, one for each rank.
-        unsafe {
-            self.raw
-                .collective(&Collective::Allgather(Some(readable(own)), blocks))
-        }?;
+        unsafe { self.run(&Collective::Allgather(Some(readable(own)), blocks)) }?;
         Ok(all)
     }
 
     /// Cuts both slices into one equal block for each rank, and exchanges the blocks.
     pub fn all_to_all<T: Element>(&self, outgoing: &[T], incoming: &mut [T]) -> Result<()> {
         // SAFETY: both slices are borrowed for the whole call.
-        unsafe {
-            self.raw
-                .collective(&self.describe_all_to_all(outgoing, incoming)?)
-        }
+        unsafe { self.run(&self.describe_all_to_all(outgoing, incoming)?) }
     }
 
     /// Sends `outgoing[rank]`, of any length, to each rank, and returns what each sent here.
@@ -94,10 +85,7 @@ impl Communicator {
         let sent = Blocks::Listed(outgoing.iter().map(|block| readable(block)).collect());
         let (incoming, received) = room_for(&lens);
         // SAFETY: there is a block for each rank, borrowed or in `incoming`.
-        unsafe {
-            self.raw
-                .collective(&Collective::Alltoall(Some(sent), received))
-        }?;
+        unsafe { self.run(&Collective::Alltoall(Some(sent), received)) }?;
         Ok(incoming)
     }
 
@@ -113,10 +101,7 @@ impl Communicator {
         let outgoing = split_evenly(std::ptr::from_ref(outgoing).cast_mut(), sent)?;
         let incoming = split_evenly(incoming, received)?;
         // SAFETY: both slices are borrowed for the whole call, with a block for each edge.
-        unsafe {
-            self.raw
-                .collective(&Collective::NeighborAlltoall(edges, outgoing, incoming))
-        }
+        unsafe { self.run(&Collective::NeighborAlltoall(edges, outgoing, incoming)) }
     }
 
     /// Replaces the root's `data` by the combination of all ranks', element by element.
@@ -128,7 +113,7 @@ impl Communicator {
     ) -> Result<()> {
         let collective = Collective::Reduce(in_place(data, operator)?, self.root(root)?);
         // SAFETY: `data` is borrowed for the whole call.
-        unsafe { self.raw.collective(&collective) }
+        unsafe { self.run(&collective) }
     }
 
     /// Replaces `data` by the combination of all ranks'. Every rank gets the same bits.
@@ -145,10 +130,7 @@ impl Communicator {
     #[inline]
     pub fn all_reduce<T: Element>(&self, data: &mut [T], operator: &Operator<T>) -> Result<()> {
         // SAFETY: `data` is borrowed for the whole call.
-        unsafe {
-            self.raw
-                .collective(&Collective::Allreduce(in_place(data, operator)?))
-        }
+        unsafe { self.run(&Collective::Allreduce(in_place(data, operator)?)) }
     }
 
     /// The combination of every rank's `value`.
@@ -177,28 +159,19 @@ impl Communicator {
             ..in_place(own, operator)?
         };
         // SAFETY: both slices are borrowed for the whole call, and their lengths fit.
-        unsafe {
-            self.raw
-                .collective(&Collective::ReduceScatterBlock(operands, own.len()))
-        }
+        unsafe { self.run(&Collective::ReduceScatterBlock(operands, own.len())) }
     }
 
     /// Replaces `data` by the combination of this rank's and all lower ranks'.
     pub fn scan<T: Element>(&self, data: &mut [T], operator: &Operator<T>) -> Result<()> {
         // SAFETY: `data` is borrowed for the whole call.
-        unsafe {
-            self.raw
-                .collective(&Collective::Scan(in_place(data, operator)?))
-        }
+        unsafe { self.run(&Collective::Scan(in_place(data, operator)?)) }
     }
 
     /// Replaces `data` by the combination of all lower ranks'. Rank 0 keeps its own.
     pub fn exclusive_scan<T: Element>(&self, data: &mut [T], operator: &Operator<T>) -> Result<()> {
         // SAFETY: `data` is borrowed for the whole call.
-        unsafe {
-            self.raw
-                .collective(&Collective::Exscan(in_place(data, operator)?))
-        }
+        unsafe { self.run(&Collective::Exscan(in_place(data, operator)?)) }
     }
 
     /// Starts a [`barrier`](Self::barrier).
@@ -272,6 +245,14 @@ impl Communicator {
         let collective = Collective::Allreduce(in_place(data, operator)?);
         // SAFETY: the scope finishes the collective while `data` is borrowed.
         Ok(scope.track(unsafe { self.raw.start_collective(collective) }?, data))
+    }
+
+    /// # Safety
+    /// As for [`Comm::collective`](crate::raw::Comm::collective).
+    #[inline(always)]
+    unsafe fn run(&self, collective: &Collective) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.raw.collective(collective) }
     }
 
     /// Between two groups, a rank alone would not say which of them holds the root.

@@ -174,6 +174,24 @@ static void constructors(void)
     CHECK(found && strcmp(value, "true") == 0);
 }
 
+static int refuse_copy(MPI_Comm comm, int key, void *state, void *value, void *copy, int *flag)
+{
+    return MPI_ERR_OTHER;
+}
+
+static void failed_idup(void)
+{
+    int key;
+    MPI_Comm copy;
+    MPI_Request request;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_create_keyval(refuse_copy, MPI_COMM_NULL_DELETE_FN, &key, NULL);
+    MPI_Comm_set_attr(WORLD, key, NULL);
+    CHECK(MPI_Comm_idup(WORLD, &copy, &request) == MPI_SUCCESS);
+    CHECK(MPI_Wait(&request, MPI_STATUS_IGNORE) == MPI_ERR_OTHER);
+    CHECK(MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN) == MPI_ERR_COMM);
+}
+
 static int handled;
 
 static void note_class(MPI_Comm *comm, int *code, ...)
@@ -233,6 +251,7 @@ int main(int argc, char **argv)
     CASE(reductions)
     CASE(messages)
     CASE(constructors)
+    CASE(failed_idup)
     CASE(handlers)
     CASE(many_attributes)
     return MPI_Finalize();

@@ -26,7 +26,7 @@ impl Classes {
     pub fn load(abi: Abi) -> Result<Self> {
         let own = format!("[{abi:?}]").to_lowercase();
         let (mut classes, mut applies) = (Self::default(), false);
-        for row in crate::rows(include_str!("../../../table/cxx.txt")) {
+        for row in crate::rows::rows(include_str!("../../../table/cxx.txt")) {
             if row.starts_with('[') {
                 applies = row == "[both]" || row == own;
             } else if applies {

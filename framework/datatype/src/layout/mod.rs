@@ -1,4 +1,5 @@
-//! A datatype compiled into nested loops.
+//! A datatype compiled into nested copy loops. `piece` builds them, `copy` packs and unpacks with
+//! them, and `runs` lists the contiguous runs for files and windows.
 
 mod copy;
 mod piece;
@@ -71,10 +72,5 @@ impl Layout {
                 copy::repeated::<PACK>(&self.element, self.extent, base, offset, packed, len);
             }
         }
-    }
-
-    /// The runs of adjacent bytes that hold `len` bytes of the stream from `offset`, in order.
-    pub fn runs(&self, offset: usize, len: usize) -> Runs<'_> {
-        Runs::new(self, offset, len)
     }
 }

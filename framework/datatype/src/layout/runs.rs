@@ -26,8 +26,15 @@ pub struct Runs<'a> {
     repeats: usize,
 }
 
+impl Layout {
+    /// The runs of adjacent bytes that hold `len` bytes of the stream from `offset`, in order.
+    pub fn runs(&self, offset: usize, len: usize) -> Runs<'_> {
+        Runs::new(self, offset, len)
+    }
+}
+
 impl<'a> Runs<'a> {
-    pub(super) fn new(layout: &'a Layout, position: usize, len: usize) -> Self {
+    fn new(layout: &'a Layout, position: usize, len: usize) -> Self {
         let len = if layout.size() == 0 { 0 } else { len };
         let mut runs = Self {
             layout,

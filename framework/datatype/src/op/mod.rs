@@ -1,4 +1,5 @@
-//! Reduction operations.
+//! Reduction operations. A call resolves its [`Op`] for a datatype once, which picks a `kernel`,
+//! and then applies the resulting [`Reducer`] to the data.
 
 mod kernel;
 mod number;
@@ -9,58 +10,29 @@ use std::sync::Arc;
 
 pub use reducer::Reducer;
 
-use crate::{Datatype, Result};
+use crate::Datatype;
+use crate::builtin::{Builtin, with_builtins};
 
-macro_rules! builtins {
+macro_rules! constants {
     ($($variant:ident $constant:ident $name:literal;)*) => {
-        /// A predefined operation. `as usize` gives its index in [`Builtin::ALL`].
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-        #[repr(u8)]
-        pub enum Builtin {
-            $(#[doc = concat!("`", $name, "`.")] $variant,)*
-        }
-
-        impl Builtin {
-            /// Every predefined operation.
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// The standard's name, such as `MPI_SUM`.
-            pub const fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
-            }
-
-            /// This operation as an [`Op`].
-            #[inline]
-            pub fn op(self) -> &'static Op {
-                static OPS: [Op; Builtin::ALL.len()] = [$(Op::$constant),*];
-                &OPS[self as usize]
-            }
-        }
-
         impl Op {
             $(
                 #[doc = concat!("`", $name, "`.")]
                 pub const $constant: Self = Self(Repr::Builtin(Builtin::$variant));
             )*
         }
+
+        static OPS: [Op; Builtin::ALL.len()] = [$(Op::$constant),*];
     };
 }
+with_builtins!(constants);
 
-builtins! {
-    Max MAX "MPI_MAX";
-    Min MIN "MPI_MIN";
-    Sum SUM "MPI_SUM";
-    Prod PROD "MPI_PROD";
-    Land LAND "MPI_LAND";
-    Band BAND "MPI_BAND";
-    Lor LOR "MPI_LOR";
-    Bor BOR "MPI_BOR";
-    Lxor LXOR "MPI_LXOR";
-    Bxor BXOR "MPI_BXOR";
-    Minloc MINLOC "MPI_MINLOC";
-    Maxloc MAXLOC "MPI_MAXLOC";
-    Replace REPLACE "MPI_REPLACE";
-    NoOp NO_OP "MPI_NO_OP";
+impl Builtin {
+    /// This operation as an [`Op`].
+    #[inline]
+    pub fn op(self) -> &'static Op {
+        &OPS[self as usize]
+    }
 }
 
 /// A user's operation: `(input, inout, count, datatype)` sets `inout = input op inout`.
@@ -92,7 +64,7 @@ impl Op {
     }
 
     /// A copy of a user's operation that owns `value`, until the last reducer made from it is gone.
-    /// A predefined operation can own nothing, and drops it.
+    /// A predefined operation can own nothing, and drops it; see [`Reducer::keeping`].
     pub fn keeping(&self, value: impl Send + Sync + 'static) -> Self {
         let Repr::User {
             function,
@@ -123,12 +95,6 @@ impl Op {
             Repr::Builtin(builtin) => !matches!(builtin, Builtin::Replace | Builtin::NoOp),
             Repr::User { commutative, .. } => commutative,
         }
-    }
-
-    /// Resolves the operation for `datatype`; the same as [`Reducer::new`].
-    #[inline]
-    pub fn reducer(&self, datatype: &Datatype) -> Result<Reducer> {
-        Reducer::new(self, datatype)
     }
 }
 

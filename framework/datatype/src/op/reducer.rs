@@ -32,6 +32,14 @@ const LINE: usize = 64;
 #[repr(align(64))]
 struct Line(#[expect(dead_code, reason = "reached by pointer")] [u8; LINE]);
 
+impl Op {
+    /// Resolves the operation for `datatype`; the same as [`Reducer::new`].
+    #[inline]
+    pub fn reducer(&self, datatype: &Datatype) -> Result<Reducer> {
+        Reducer::new(self, datatype)
+    }
+}
+
 impl Reducer {
     /// Resolves `op`. A predefined operation accepts a derived type whose data all has one
     /// predefined type on which it is defined.
@@ -55,6 +63,18 @@ impl Reducer {
             datatype: datatype.clone(),
             commutative: op.is_commutative(),
         })
+    }
+
+    /// A reducer that does the same, and owns `value` until its last clone is gone. Like a user's
+    /// operation, it takes no packed operands.
+    pub fn keeping(self, value: impl Send + Sync + 'static) -> Self {
+        let inner = self.clone();
+        let action = Action::User(Arc::new(move |input, inout, count, _| {
+            let _kept = &value;
+            // SAFETY: only `combine` calls this, with operands that its caller vouched for.
+            unsafe { inner.apply(input, inout, count) }
+        }));
+        Self { action, ..self }
     }
 
     /// The type of the operands.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable, bytes_of_mut};
 use trunkline_coll::{Blocks, Root};
 use trunkline_datatype::Buffer;
-use trunkline_framework::{Mode, Subcontext, block_on};
+use trunkline_framework::{Mode, Subcontext::User, block_on};
 
 use crate::raw::error::fail;
 use crate::raw::{Class, Comm, Error, Group, Result, Status, job};
@@ -83,14 +83,12 @@ impl FileComm {
         for (rank, bytes) in incoming {
             let data = Buffer::of_mut(bytes);
             // SAFETY: `bytes` outlives the request, which is waited for or dropped below.
-            requests.push(unsafe { pml.irecv(Subcontext::User, rank as i32, 0, &data) });
+            requests.push(unsafe { pml.irecv(User, rank as i32, 0, &data) });
         }
         for (rank, bytes) in outgoing {
             let data = Buffer::of(bytes);
             // SAFETY: as above, and a send only reads.
-            requests.push(unsafe {
-                pml.isend(Subcontext::User, rank as u32, 0, &data, Mode::Standard)
-            });
+            requests.push(unsafe { pml.isend(User, rank as u32, 0, &data, Mode::Standard) });
         }
         requests
             .into_iter()

@@ -9,7 +9,7 @@ mod sendrecv;
 
 use std::sync::Arc;
 
-use trunkline_framework::{Mode, Subcontext};
+use trunkline_framework::{Mode, Subcontext::User};
 
 pub use partitioned::Partitioned;
 pub use probe::Message;
@@ -107,9 +107,7 @@ impl Comm {
         // SAFETY: the caller's promise.
         unsafe {
             match mode.protocol() {
-                Some(mode) => Ok(self
-                    .pml
-                    .send(Subcontext::User, to as u32, tag, data, mode)?),
+                Some(mode) => Ok(self.pml.send(User, to as u32, tag, data, mode)?),
                 None => self.send_buffered(data, to as u32, tag),
             }
         }
@@ -138,7 +136,7 @@ impl Comm {
                     .map(|()| Request::DONE);
             };
             Ok(Request::plain(
-                self.pml.isend(Subcontext::User, to as u32, tag, data, mode),
+                self.pml.isend(User, to as u32, tag, data, mode),
                 self.id(),
             ))
         }
@@ -154,7 +152,7 @@ impl Comm {
             return ticked(Status::FROM_NOBODY);
         }
         // SAFETY: the caller's promise.
-        Status::check(unsafe { self.pml.recv(Subcontext::User, from, tag, data) })
+        Status::check(unsafe { self.pml.recv(User, from, tag, data) })
     }
 
     /// Starts a receive.
@@ -168,7 +166,7 @@ impl Comm {
         }
         // SAFETY: the caller's promise.
         Ok(Request::plain(
-            unsafe { self.pml.irecv(Subcontext::User, from, tag, data) },
+            unsafe { self.pml.irecv(User, from, tag, data) },
             self.id(),
         ))
     }

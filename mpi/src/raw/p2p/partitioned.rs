@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use trunkline_framework::{self as framework, Context, Mode, PmlComm, Subcontext, block_on};
+use trunkline_framework::{self as framework, Context, Mode, PmlComm, Subcontext::User, block_on};
 
 use crate::raw::error::fail;
 use crate::raw::group_comm::{GroupComm, stable_hash};
@@ -50,8 +50,8 @@ impl Shared {
             // SAFETY: the request's creator vouched for the data while it is active.
             state.transfer = Some(unsafe {
                 match self.sending {
-                    true => pml.isend(Subcontext::User, 0, 0, &self.data, Mode::Standard),
-                    false => pml.irecv(Subcontext::User, 0, 0, &self.data),
+                    true => pml.isend(User, 0, 0, &self.data, Mode::Standard),
+                    false => pml.irecv(User, 0, 0, &self.data),
                 }
             });
             framework::flush();

@@ -1,6 +1,6 @@
 //! Looking at messages before receiving them.
 
-use trunkline_framework::{self as framework, Subcontext, progress, tick, wait_as};
+use trunkline_framework::{self as framework, Subcontext::User, progress, tick, wait_as};
 
 use crate::raw::{Buffer, Comm, PROC_NULL, Request, Result, Status};
 
@@ -52,7 +52,7 @@ impl Comm {
     pub fn probe(&self, from: i32, tag: i32) -> Result<Status> {
         self.receives_from(from, tag)?;
         wait_as(
-            || self.pml.probing(Subcontext::User, from, tag),
+            || self.pml.probing(User, from, tag),
             || self.peek(from, tag),
         )
     }
@@ -67,7 +67,7 @@ impl Comm {
     pub fn mprobe(&self, from: i32, tag: i32) -> Result<(Message, Status)> {
         self.receives_from(from, tag)?;
         wait_as(
-            || self.pml.probing(Subcontext::User, from, tag),
+            || self.pml.probing(User, from, tag),
             || self.claim(from, tag),
         )
     }
@@ -83,7 +83,7 @@ impl Comm {
             return Some(Ok(Status::FROM_NOBODY));
         }
         self.pml
-            .peek(Subcontext::User, from, tag)
+            .peek(User, from, tag)
             .map(Status::check)
             .or_else(|| self.lost(from))
     }
@@ -92,7 +92,7 @@ impl Comm {
         if from == PROC_NULL {
             return Some(Ok((Message::FROM_NOBODY, Status::FROM_NOBODY)));
         }
-        let Some((message, status)) = self.pml.claim(Subcontext::User, from, tag) else {
+        let Some((message, status)) = self.pml.claim(User, from, tag) else {
             return self.lost(from);
         };
         Some(Status::check(status).map(|status| (Message(Some((message, self.id()))), status)))

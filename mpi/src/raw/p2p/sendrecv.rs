@@ -1,7 +1,7 @@
 //! `MPI_Sendrecv` and its kin: a send and a receive as one operation. Their envelopes are pairs of
 //! a rank and a tag.
 
-use trunkline_framework::{Mode, Request as Transfer, Subcontext};
+use trunkline_framework::{Mode, Request as Transfer, Subcontext::User};
 
 use crate::raw::{Buffer, Comm, Request, Result, Status};
 
@@ -60,19 +60,12 @@ impl Comm {
         unsafe {
             // Sending first puts the posting of the receive inside the message's flight time.
             let send = match sends {
-                true => self.pml.isend(
-                    Subcontext::User,
-                    to as u32,
-                    send_tag,
-                    outgoing,
-                    Mode::Standard,
-                ),
+                true => self
+                    .pml
+                    .isend(User, to as u32, send_tag, outgoing, Mode::Standard),
                 false => Transfer::DONE,
             };
-            let receive = receives.then(|| {
-                self.pml
-                    .irecv(Subcontext::User, from, receive_tag, incoming)
-            });
+            let receive = receives.then(|| self.pml.irecv(User, from, receive_tag, incoming));
             Ok(SendRecv { send, receive })
         }
     }

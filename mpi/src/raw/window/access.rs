@@ -281,7 +281,7 @@ impl Window {
                         .updates
                         .apply_locally(update, &place.buffer, result)
                 };
-                // An atomic read of one's own memory is most likely a wait for another rank's operation.
+                // An atomic read of one's own memory is most likely a wait for another's update.
                 match update {
                     Update::Accumulate(_, []) => progress(),
                     _ => tick(),

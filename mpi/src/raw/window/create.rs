@@ -105,7 +105,7 @@ impl Window {
         own: Segment,
         memory: Option<Memory>,
     ) -> Result<Self> {
-        // SAFETY: the memory is lent until the window is freed, or is dropped after the registration.
+        // SAFETY: the memory is lent until the window is freed, or outlives the registration.
         let register = || unsafe { RegisteredMemory::new(own.base as *mut u8, own.len) };
         let registration = (own.len > 0).then(register);
         let own_keys = registration

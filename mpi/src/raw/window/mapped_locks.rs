@@ -1,7 +1,8 @@
 //! The locks of a window whose memory every rank maps.
 //!
-//! A rank that has waited long enough to sleep registers as a waiter, and waits for a message from whoever
-//! releases the lock. A message wakes it under any transport, even one that shares no memory.
+//! A rank that has waited long enough to sleep registers as a waiter, and waits for a message from
+//! whoever releases the lock. A message wakes it under any transport, even one that shares no
+//! memory.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};

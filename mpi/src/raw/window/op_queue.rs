@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::Arc;
 
 use trunkline_datatype::Buffer;
-use trunkline_framework::{Fault, Mode, PmlComm, Request, Status, Subcontext};
+use trunkline_framework::{Fault, Mode, PmlComm, Request, Status, Subcontext::User};
 
 use super::wire::*;
 use crate::raw::Result;
@@ -119,10 +119,11 @@ impl OpQueue {
         }
     }
 
-    /// Issues an operation, whose reply goes to `result`. One without a reply may stay in the batch.
+    /// Issues an operation, whose reply goes to `result`. One without any may stay in the batch.
     ///
     /// # Safety
-    /// `result`, and `data` unless the operation is inline, must stay valid until the access is complete here.
+    /// `result`, and `data` unless the operation is inline, must stay valid until the access is
+    /// complete here.
     pub unsafe fn issue(
         &mut self,
         mut header: Header,
@@ -221,17 +222,14 @@ impl OpQueue {
     /// `data` must stay valid until the request ends.
     unsafe fn send(&self, tag: i32, data: &Buffer) -> Request {
         // SAFETY: the caller's promise.
-        unsafe { (self.pml).isend(Subcontext::User, self.rank, tag, data, Mode::Standard) }
+        unsafe { (self.pml).isend(User, self.rank, tag, data, Mode::Standard) }
     }
 
     /// # Safety
     /// As for [`send_payload`](Self::send_payload).
     unsafe fn expect(&mut self, room: &Buffer, kept: Vec<u8>) {
         // SAFETY: the caller's promise.
-        let request = unsafe {
-            self.pml
-                .irecv(Subcontext::User, self.rank as i32, REPLY, room)
-        };
+        let request = unsafe { self.pml.irecv(User, self.rank as i32, REPLY, room) };
         self.keep(request, OnCompletion::Reply(room.len(), kept), 0);
     }
 

@@ -16,8 +16,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 use trunkline_datatype::{Buffer, Builtin, Datatype};
 use trunkline_framework::{
-    ANY, Fault, Guarded, Mode, PmlComm, RegisteredMemory, Status, Subcontext, flush, spawn_woken,
-    wait_for,
+    ANY, Fault, Guarded, Mode, PmlComm, RegisteredMemory, Status, Subcontext::User, flush,
+    spawn_woken, wait_for,
 };
 
 use super::LockKind;
@@ -117,7 +117,7 @@ impl TargetSide {
     async fn next_message(&self, source: i32, message: &mut [u8]) -> Option<Status> {
         // SAFETY: `message` stays borrowed until the request has ended.
         let mut request =
-            unsafe { (self.pml).irecv(Subcontext::User, source, BATCH, &Buffer::of_mut(message)) };
+            unsafe { (self.pml).irecv(User, source, BATCH, &Buffer::of_mut(message)) };
         let status = poll_fn(|context| {
             if self.closing.load(Relaxed) {
                 request.cancel();
@@ -291,19 +291,14 @@ impl TargetSide {
 
     async fn receive(&self, origin: u32, room: &Buffer) -> Option<()> {
         // SAFETY: the room is attached memory or the caller's own, and the request is awaited.
-        let status = unsafe {
-            self.pml
-                .irecv(Subcontext::User, origin as i32, PAYLOAD, room)
-        }
-        .await;
+        let status = unsafe { self.pml.irecv(User, origin as i32, PAYLOAD, room) }.await;
         status.fault.is_none().then_some(())
     }
 
     /// Sends `data`, which is static, attached memory, or the contents of `bytes`.
     fn reply(self: &Arc<Self>, origin: u32, tag: i32, data: &Buffer, bytes: Vec<u8>) {
         // SAFETY: `bytes` is kept with the request, and memory stays attached during an epoch.
-        let mut request =
-            unsafe { (self.pml).isend(Subcontext::User, origin, tag, data, Mode::Standard) };
+        let mut request = unsafe { (self.pml).isend(User, origin, tag, data, Mode::Standard) };
         // The program may leave MPI after this round of progress.
         flush();
         if request.take().is_none() {

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use trunkline_framework::{Mode, Request, Subcontext, generation};
+use trunkline_framework::{Mode, Request, Subcontext::User, generation};
 
 use super::LockKind;
 use super::memory::Memory;
@@ -258,19 +258,13 @@ impl Window {
     pub(super) fn notify(&self, ranks: impl IntoIterator<Item = usize>, tag: i32) -> Result<()> {
         let (pml, nothing) = (&self.comm.pml, Buffer::empty());
         // SAFETY: there is no data.
-        let tell = |rank| unsafe {
-            pml.send(Subcontext::User, rank as u32, tag, &nothing, Mode::Standard)
-        };
+        let tell = |rank| unsafe { pml.send(User, rank as u32, tag, &nothing, Mode::Standard) };
         Ok(ranks.into_iter().map(tell).fold(Ok(()), Result::and)?)
     }
 
     pub(super) fn expect(&self, rank: i32, tag: i32) -> Request {
         // SAFETY: there is no data.
-        unsafe {
-            self.comm
-                .pml
-                .irecv(Subcontext::User, rank, tag, &Buffer::empty())
-        }
+        unsafe { self.comm.pml.irecv(User, rank, tag, &Buffer::empty()) }
     }
 
     /// The way to `rank`'s memory, unless that is addressable here.

@@ -1,4 +1,4 @@
-//! Joining other jobs.
+//! Dynamic processes: ports, spawning, and the intercommunicators that they give.
 
 use std::ffi::OsStr;
 use std::marker::PhantomData;

@@ -1,9 +1,7 @@
 //! Creating and joining processes. Arguments that count only at the root are read only there.
 
-use std::ffi::{CStr, OsStr, OsString};
 use std::iter;
 use std::os::fd::BorrowedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use trunkline::raw::{self, Class, Comm, Info, Program, Result};
@@ -12,21 +10,13 @@ use super::communicators;
 use crate::abi::Word;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Array, Input, Output, Slot};
-use crate::kinds::{self, Combiner, Size, TextOut};
-
-/// A word of a command, whose bytes need not be text.
-fn word(string: Arg) -> Result<OsString> {
-    string.require_address()?;
-    // SAFETY: by the contract of `Arg`, a string that is not null is terminated.
-    let bytes = unsafe { CStr::from_ptr(string.pointer()) }.to_bytes();
-    Ok(OsStr::from_bytes(bytes).to_owned())
-}
+use crate::kinds::{self, Combiner, Size, TextOut, os_string};
 
 fn program(command: Arg, argv: Arg, count: usize, info: Info) -> Result<Program> {
     let arguments = (0..).map(|index| argv.address_at(index));
     let words = iter::once(command).chain(arguments.take_while(|argument| argument.word != 0));
     Ok(Program {
-        command: words.map(word).collect::<Result<_>>()?,
+        command: words.map(os_string).collect::<Result<_>>()?,
         count: count as u32,
         info,
     })
