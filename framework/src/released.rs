@@ -8,7 +8,7 @@ pub use crate::{
 
 /// Now [`crate::dpm`].
 pub mod joining {
-    pub use crate::dpm::{ProcRefs as Hold, business_card as passport, *};
+    pub use crate::dpm::{Connection as Line, ProcRefs as Hold, business_card as passport, *};
 }
 
 /// Now [`crate::watchdog`].

@@ -11,7 +11,7 @@ mod address;
 mod handshake;
 
 use address::Address;
-use handshake::{End, Greeting, Handshake, Message, Phase, Step};
+use handshake::{End, ConnectPacket, Handshake, Message, Phase, Step};
 
 const SECRET: [u8; 32] = [7; 32];
 
@@ -48,12 +48,12 @@ fn converse(mut bytes: &[u8]) {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    assert_eq!(Greeting::unseal(bytes, &SECRET, |_| None), None);
-    if let Ok(greeting) = postcard::from_bytes::<Greeting>(bytes) {
-        let datagram = greeting.seal(&SECRET);
+    assert_eq!(ConnectPacket::unseal(bytes, &SECRET, |_| None), None);
+    if let Ok(packet) = postcard::from_bytes::<ConnectPacket>(bytes) {
+        let datagram = packet.seal(&SECRET);
         assert_eq!(
-            Greeting::unseal(&datagram, &SECRET, |_| None),
-            Some(greeting)
+            ConnectPacket::unseal(&datagram, &SECRET, |_| None),
+            Some(packet)
         );
     }
     if let Ok((own, theirs)) = postcard::from_bytes::<(Address, Vec<Address>)>(bytes)

@@ -2,4 +2,7 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| trunkline_socket::fuzz_handshake(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    trunkline_net::challenge::fuzz(bytes);
+    trunkline_socket::fuzz_address(bytes);
+});

@@ -33,7 +33,7 @@ fn own() -> Result<Passport, Error> {
     })
 }
 
-/// This process's name, addresses and job secret. It may travel only on a [`Line`](super::Line) or
+/// This process's name, addresses and job secret. It may travel only on a [`Connection`](super::Connection) or
 /// under a [`seal`]. With `for_other_hosts`, the transports first start to listen on the network.
 pub fn business_card(for_other_hosts: bool) -> Result<Vec<u8>, Error> {
     let mut passport = own()?;

@@ -1,17 +1,17 @@
 //! What two jobs need to find each other and become peers.
 //!
-//! One process of each job holds the end of a [`Line`], usually made through a [`Port`]. Over it
+//! One process of each job holds the end of a [`Connection`], usually made through a [`Port`]. Over it
 //! they swap every member's [`business_card`]. Each member then admits the other side, which stays known
 //! for as long as a [`ProcRefs`] or a [`PmlComm`](crate::PmlComm) names it.
 
 mod business_card;
-mod line;
+mod connection;
 mod names;
 mod port;
 mod port_name;
 
 pub use business_card::{ProcRefs, await_departures, business_card, seal, unseal};
-pub use line::Line;
+pub use connection::Connection;
 pub use names::{look_up_name, publish_name, unpublish_name};
 pub use port::{Port, PortOptions};
 pub use port_name::PortName;
@@ -41,7 +41,7 @@ pub(crate) fn leave() {
 #[cfg(fuzzing)]
 pub fn fuzz_joining(bytes: &[u8]) {
     business_card::fuzz_passport(bytes);
-    line::fuzz_caller(bytes);
+    trunkline_net::noise::fuzz(bytes);
 }
 
 /// A key for one purpose, which tells nothing about `material` or about other purposes' keys.

@@ -1,29 +1,27 @@
-//! Waiting for another job's leader, and calling one.
+//! The two sides of an MPI port. A server opens a [`Port`] and accepts on it, and a client connects
+//! to its [`PortName`]. Both prove that they know the name's key, and get a [`Connection`].
 
-use super::line::{Handshake, readable};
+use super::connection::{PROLOGUE, await_any};
 use super::port_name::MAX_LEN;
-use super::{Line, PortName, random};
-use crate::progress::await_sockets;
+use super::{Connection, PortName, random};
 use crate::{Error, job};
-use nix::ifaddrs::getifaddrs;
-use nix::net::if_::InterfaceFlags;
-use nix::poll::PollFlags;
-use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::AsRawFd;
+use std::net::{IpAddr, SocketAddr};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 use trunkline_bootstrap::limits;
+use trunkline_net::noise::{Credentials, NoiseHandshake};
+use trunkline_net::socket2::{Domain, SockAddr, Socket};
+use trunkline_net::{Acceptor, Dialler, Listener, keepalive_socket};
 
-/// How many callers may be in their handshake. More wait in the kernel's queue.
-const MAX_CALLERS: usize = 64;
-const BACKLOG: i32 = 4096;
-/// How long a caller keeps its place while others wait for one.
-const CALLER_PATIENCE: Duration = Duration::from_secs(1);
-/// How long an address may ignore a call.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
-/// How often to call again while a port's queue is full.
-const REDIAL: Duration = Duration::from_millis(20);
+/// How many clients may be in their handshake. More wait in the kernel's queue.
+const MAX_PENDING: usize = 64;
+/// How long a client keeps its place while others wait for one.
+const HANDSHAKE_GRACE: Duration = Duration::from_secs(1);
+/// How long an address may ignore a client.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often to connect again while a local port's queue is full.
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// Where a port listens for other hosts.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,49 +32,29 @@ pub struct PortOptions {
     pub tcp_port: u16,
 }
 
-/// A place at which other jobs can call. Dropping it turns away those that wait.
+/// A place at which other jobs can connect. Dropping it turns away those that wait.
 pub struct Port {
     name: PortName,
-    listeners: [Socket; 2],
-    /// The oldest first, each with the time of its call.
-    callers: Vec<(Instant, Handshake)>,
+    listeners: [Listener; 2],
+    pending: Acceptor<NoiseHandshake>,
 }
 
-fn stream_socket(domain: Domain) -> io::Result<Socket> {
-    let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
-    if domain != Domain::UNIX {
-        // Accepted sockets inherit these. The probes end a wait for a host that has died.
-        let probes = TcpKeepalive::new().with_time(CONNECT_PATIENCE);
-        socket.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(2)))?;
-        socket.set_tcp_nodelay(true)?;
-        socket.set_reuse_address(true)?;
-    }
-    Ok(socket)
+/// The probes end a wait for a host that has died.
+fn new_socket(domain: Domain) -> io::Result<Socket> {
+    keepalive_socket(domain, CONNECT_TIMEOUT, Duration::from_secs(2))
 }
 
-fn listen(address: SockAddr) -> io::Result<Socket> {
-    let socket = stream_socket(address.domain())?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    socket.bind(&address)?;
-    socket.listen(BACKLOG)?;
-    Ok(socket)
+fn handshake(socket: Socket, name: &PortName, is_client: bool) -> io::Result<NoiseHandshake> {
+    let key = name.shared_key();
+    NoiseHandshake::new(socket, Credentials::SharedKey(&key), PROLOGUE, is_client)
 }
 
 /// The addresses at which other hosts may reach this one, the shorter kind first.
 fn host_addresses() -> io::Result<Vec<IpAddr>> {
-    let up = getifaddrs()?.filter(|found| found.flags.contains(InterfaceFlags::IFF_RUNNING));
-    let mut addresses: Vec<IpAddr> = (up.filter_map(|found| found.address))
-        .filter_map(|address| {
-            let v6 = address.as_sockaddr_in6().map(|v6| v6.ip());
-            let v6 = v6.filter(|ip| !ip.is_unicast_link_local()).map(IpAddr::V6);
-            v6.or(address.as_sockaddr_in().map(|v4| v4.ip().into()))
-        })
-        .filter(|address| !address.is_loopback())
-        .collect();
-    addresses.sort_by_key(IpAddr::is_ipv6);
-    Ok(addresses)
+    let mut addresses = trunkline_net::host_addresses()?;
+    addresses.retain(|it| it.is_running && it.scope.is_none() && !it.ip.is_loopback());
+    addresses.sort_by_key(|address| address.ip.is_ipv6());
+    Ok(addresses.iter().map(|address| address.ip).collect())
 }
 
 fn failure(action: &str, cause: &io::Error) -> Error {
@@ -99,28 +77,24 @@ impl Port {
     pub fn open(options: PortOptions) -> Result<Self, Error> {
         let key = u128::from_le_bytes(random()?);
         let open = || {
-            let at = |ip: IpAddr| listen(SocketAddr::new(ip, options.tcp_port).into());
-            let (network, addresses) = match options.address {
-                Some(address) => (at(address)?, vec![address]),
-                None => (
-                    at(Ipv6Addr::UNSPECIFIED.into())
-                        .or_else(|_| at(Ipv4Addr::UNSPECIFIED.into()))?,
-                    host_addresses()?,
-                ),
-            };
+            let network = Listener::on_network(options.address, options.tcp_port, new_socket)?;
             let mut name = PortName {
                 key,
                 host: own_host(),
-                tcp_port: network.local_addr()?.as_socket().map_or(0, |at| at.port()),
-                addresses,
+                tcp_port: network.port,
+                addresses: (options.address).map_or_else(host_addresses, |only| Ok(vec![only]))?,
             };
             while name.to_string().len() > MAX_LEN {
                 name.addresses.pop();
             }
+            let local = SockAddr::unix(name.local_socket())?;
             Ok(Self {
-                listeners: [listen(SockAddr::unix(name.local_socket())?)?, network],
+                listeners: [
+                    Listener::new(new_socket(Domain::UNIX)?, &local, false)?,
+                    network,
+                ],
                 name,
-                callers: Vec::new(),
+                pending: Acceptor::default(),
             })
         };
         open().map_err(|cause| failure("cannot open a port", &cause))
@@ -131,160 +105,95 @@ impl Port {
         &self.name
     }
 
-    /// Makes progress until a caller has proven that it knows the port's name.
-    pub fn accept(&mut self, timeout: Option<Duration>) -> Result<Line, Error> {
+    /// Makes progress until a client has proven that it knows the port's name.
+    pub fn accept(&mut self, timeout: Option<Duration>) -> Result<Connection, Error> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
-            if let Some(line) = self.hear_callers() {
-                return Ok(line);
+            if let Some(halves) = self.pending.poll(|_| true) {
+                return Ok(Connection::new(halves));
             }
-            let mut pause = time_left(deadline, "a job connected")?;
-            let has_room =
-                (self.take_calls()).map_err(|cause| failure("cannot accept a call", &cause))?;
-            let callers = self.callers.iter().map(|(_, caller)| caller.socket());
-            let listeners = self.listeners.iter().filter(|_| has_room);
-            if !has_room {
-                pause = Some(CALLER_PATIENCE / 4);
-            }
-            let sockets: Vec<_> = callers.chain(listeners).map(readable).collect();
-            await_sockets(&sockets, pause);
+            let left = time_left(deadline, "a job connected")?;
+            let has_room = self
+                .admit()
+                .map_err(|cause| failure("cannot accept a call", &cause))?;
+            let mut interests = self.pending.interests();
+            interests.extend(
+                self.listeners
+                    .iter()
+                    .filter(|_| has_room)
+                    .map(Listener::interest),
+            );
+            await_any(
+                &interests,
+                if has_room {
+                    left
+                } else {
+                    Some(HANDSHAKE_GRACE / 4)
+                },
+            );
         }
     }
 
-    /// Advances every handshake and drops those that fail.
-    fn hear_callers(&mut self) -> Option<Line> {
-        let mut index = 0;
-        while let Some((_, caller)) = self.callers.get_mut(index) {
-            let Some(outcome) = caller.try_receive_confirmation().transpose() else {
-                index += 1;
-                continue;
-            };
-            let (_, caller) = self.callers.remove(index);
-            if let Ok(line) = outcome.and_then(|confirmation| caller.check(&confirmation)) {
-                return Some(line);
-            }
-        }
-        None
-    }
-
-    /// Takes a call from each listener that has one. Returns whether there is room for more.
-    fn take_calls(&mut self) -> io::Result<bool> {
+    /// Accepts from each listener that has a client. Returns whether there is room for more.
+    fn admit(&mut self) -> io::Result<bool> {
         for listener in &self.listeners {
-            let full = self.callers.len() == MAX_CALLERS;
-            if full && self.callers[0].0.elapsed() < CALLER_PATIENCE {
+            if self
+                .pending
+                .ages()
+                .filter(|&age| age < HANDSHAKE_GRACE)
+                .count()
+                == MAX_PENDING
+            {
                 return Ok(false);
             }
-            match listener.accept() {
-                Ok((socket, _)) => {
-                    self.callers.drain(..usize::from(full));
-                    let caller = Handshake::new(socket, Some(&self.name.shared_key()), false)?;
-                    self.callers.push((Instant::now(), caller));
-                }
-                Err(cause) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-                    if self.callers.is_empty() {
-                        return Err(cause);
-                    }
-                    self.callers.remove(0);
-                }
-                // There is no caller, or it has left.
-                Err(_) => {}
-            }
+            let accepted = listener.socket.accept();
+            let accepted = accepted.and_then(|(socket, _)| handshake(socket, &self.name, false));
+            self.pending.admit(accepted, MAX_PENDING)?;
         }
         Ok(true)
     }
 }
 
-/// A call to one of a port's addresses.
-struct Call {
-    address: SockAddr,
-    handshake: Handshake,
-    connected: bool,
-}
-
-impl Call {
-    fn new(address: SockAddr, name: &PortName) -> io::Result<Self> {
-        let socket = stream_socket(address.domain())?;
-        Ok(Self {
-            handshake: Handshake::new(socket, Some(&name.shared_key()), true)?,
-            address,
-            connected: false,
-        })
-    }
-
-    /// Returns whether the port has answered.
-    fn advance(&mut self, began: Instant) -> io::Result<bool> {
-        if !self.connected {
-            // Repeating the call tells how the first one went.
-            let outcome = self.handshake.socket().connect(&self.address);
-            match outcome.as_ref().err().and_then(io::Error::raw_os_error) {
-                None | Some(libc::EISCONN) => self.connected = true,
-                Some(libc::EAGAIN) => {}
-                Some(libc::EINPROGRESS | libc::EALREADY) if began.elapsed() < CONNECT_PATIENCE => {}
-                Some(libc::EINPROGRESS | libc::EALREADY) => return Err(ErrorKind::TimedOut.into()),
-                Some(_) => outcome?,
-            }
-        }
-        Ok(self.connected && self.handshake.advance()?)
-    }
-}
-
-fn describe(address: &SockAddr, cause: &io::Error) -> String {
-    let address = address.as_socket();
-    let address = address.map_or("this host".to_owned(), |address| address.to_string());
-    format!("{address}: {}", limits::describe(cause))
-}
-
 impl PortName {
-    /// Calls all of the port's addresses at once, and makes progress until its owner accepts.
-    pub fn connect(&self, timeout: Option<Duration>) -> Result<Line, Error> {
-        let began = Instant::now();
-        let deadline = timeout.and_then(|timeout| began.checked_add(timeout));
+    /// Tries all of the port's addresses at once, and makes progress until its owner accepts.
+    pub fn connect(&self, timeout: Option<Duration>) -> Result<Connection, Error> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let at = |&ip| SocketAddr::new(ip, self.tcp_port).into();
         let addresses: Vec<SockAddr> = match self.host == own_host() {
             true => SockAddr::unix(self.local_socket()).into_iter().collect(),
             false => self.addresses.iter().map(at).collect(),
         };
-        let (mut calls, mut failures) = (Vec::new(), Vec::new());
-        for address in addresses {
-            match Call::new(address.clone(), self) {
-                Ok(call) => calls.push(call),
-                Err(cause) => failures.push(describe(&address, &cause)),
-            }
-        }
+        let mut dialler = Dialler::new(addresses, Duration::ZERO, CONNECT_TIMEOUT);
+        let open = |address: &SockAddr| handshake(new_socket(address.domain())?, self, true);
+        let retry =
+            |cause: &io::Error, _| (cause.kind() == ErrorKind::WouldBlock).then_some(RETRY_PAUSE);
         loop {
-            for mut call in std::mem::take(&mut calls) {
-                match call.advance(began) {
-                    Ok(false) => calls.push(call),
-                    Ok(true) => match call.handshake.confirm() {
-                        Ok(line) => return Ok(line),
-                        Err(cause) => failures.push(describe(&call.address, &cause)),
-                    },
-                    Err(cause) => failures.push(describe(&call.address, &cause)),
-                }
-            }
-            if calls.is_empty() {
-                return Err(unreachable_port(&failures));
+            match dialler.poll(open, retry) {
+                Poll::Ready(Some((_, halves))) => return Ok(Connection::new(halves)),
+                Poll::Ready(None) => return Err(unreachable_port(dialler.failures())),
+                Poll::Pending => {}
             }
             let left = time_left(deadline, "the port's owner accepted")?;
-            let redial = calls.iter().any(|call| !call.connected).then_some(REDIAL);
-            let awaited = |call: &Call| match call.handshake.socket() {
-                socket if call.connected => Some(readable(socket)),
-                socket => {
-                    (!call.address.is_unix()).then(|| (socket.as_raw_fd(), PollFlags::POLLOUT))
-                }
-            };
-            let sockets: Vec<_> = calls.iter().filter_map(awaited).collect();
-            await_sockets(&sockets, redial.or(left));
+            let due = dialler
+                .deadline()
+                .map(|at| at.saturating_duration_since(Instant::now()));
+            await_any(&dialler.interests(), left.into_iter().chain(due).min());
         }
     }
 }
 
-fn unreachable_port(failures: &[String]) -> Error {
+fn unreachable_port(failures: &[(SockAddr, io::Error)]) -> Error {
+    let describe = |(address, cause): &(SockAddr, io::Error)| {
+        let address = address
+            .as_socket()
+            .map_or("this host".to_owned(), |it| it.to_string());
+        format!("{address}: {}", limits::describe(cause))
+    };
     Error::new(match failures {
         [] => "the port is on another host, which has no network address".to_owned(),
         _ => format!(
             "cannot reach the port ({}); it may be closed, or its job may have ended",
-            failures.join("; ")
+            failures.iter().map(describe).collect::<Vec<_>>().join("; ")
         ),
     })
 }

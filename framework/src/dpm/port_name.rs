@@ -1,4 +1,5 @@
-//! The text that stands for a port: `trunkline/KEY/HOST/TCP-PORT/ADDRESSES/CHECKSUM`.
+//! Writes and reads the name that `MPI_Open_port` gives and `MPI_Comm_connect` takes. Its form is
+//! `trunkline/KEY/HOST/TCP-PORT/ADDRESSES/CHECKSUM`.
 
 use super::derive;
 use crate::Error;

@@ -18,7 +18,7 @@ pub struct Address {
     pub gid: Ipv6Addr,
     pub lid: u16,
     /// The queue pair that takes datagrams.
-    pub doorway: u32,
+    pub ud_queue_pair: u32,
     /// The active MTU, as verbs encodes it.
     pub mtu: u32,
     /// How many RDMA reads it has under way or serves at once, per connection.
@@ -70,7 +70,7 @@ pub mod tests {
             fabric,
             gid: gid.parse().unwrap(),
             lid: 0,
-            doorway: 17,
+            ud_queue_pair: 17,
             mtu: 5,
             reads: 16,
         }

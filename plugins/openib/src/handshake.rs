@@ -1,16 +1,19 @@
-//! How two modules agree on a connection, over datagrams that may be lost, repeated or late.
+//! The handshake by which two modules connect their reliable queue pairs. It runs over datagrams that
+//! may be lost, repeated or late. The module gives each to [`Handshake::receive`], takes the [`Step`]
+//! that it returns, and repeats [`Handshake::unanswered`] until the connection is open.
 //!
 //! One side requests, the other accepts, and the first frame on the new queue pair confirms. Each
 //! module numbers its queue pairs with rising epochs, which tell a new attempt from an old one.
 
 use crate::address::Address;
-use hmac::{Hmac, Mac};
 use serde::{Deserialize, Serialize};
-use sha2::Sha256;
+use trunkline_net::signature::{self, Signature};
 use trunkline_plugin_sdk::PeerId;
 
-pub type Secret = [u8; 32];
-const SIGNATURE_LEN: usize = 32;
+pub use trunkline_net::signature::Secret;
+
+/// Is signed before each datagram, and ends in the version of their format.
+const CONTEXT: &[u8] = b"trunkline openib 1";
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,20 +33,20 @@ pub enum Message {
     Reset(End),
 }
 
-/// A datagram.
+/// A message of the handshake with its sender and receiver, as it travels in one datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Greeting {
+pub struct ConnectPacket {
     pub from: PeerId,
     pub to: PeerId,
     pub reply_to: Address,
     pub message: Message,
 }
 
-impl Greeting {
+impl ConnectPacket {
     /// The datagram, signed with the job secret of either process.
     pub fn seal(&self, secret: &Secret) -> Vec<u8> {
         let mut datagram = postcard::to_allocvec(self).expect("plain numbers always serialise");
-        datagram.extend(signature(secret, &datagram).finalize().into_bytes());
+        datagram.extend(signature::sign(secret, &[CONTEXT, &datagram]));
         datagram
     }
 
@@ -53,16 +56,11 @@ impl Greeting {
         own: &Secret,
         secret_of: impl FnOnce(&Self) -> Option<Secret>,
     ) -> Option<Self> {
-        let (body, claimed) = datagram.split_last_chunk::<SIGNATURE_LEN>()?;
-        let greeting = postcard::from_bytes(body).ok()?;
-        let signed_with = |secret: &Secret| signature(secret, body).verify_slice(claimed).is_ok();
-        (signed_with(own) || signed_with(&secret_of(&greeting)?)).then_some(greeting)
+        let (body, claimed) = datagram.split_last_chunk::<{ size_of::<Signature>() }>()?;
+        let packet = postcard::from_bytes(body).ok()?;
+        let signed_with = |secret: &Secret| signature::verify(secret, &[CONTEXT, body], claimed);
+        (signed_with(own) || signed_with(&secret_of(&packet)?)).then_some(packet)
     }
-}
-
-fn signature(secret: &Secret, body: &[u8]) -> Hmac<Sha256> {
-    let mac = Hmac::new_from_slice(secret).expect("HMAC takes keys of any length");
-    Mac::chain_update(mac, b"trunkline openib 1").chain_update(body)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! The openib transport: InfiniBand and RoCE over libibverbs, with a module per active port.
 //!
-//! Peers meet through datagrams ([`doorway`], [`handshake`]) and then talk over a reliable queue
+//! Peers meet through datagrams ([`ud_queue_pair`], [`handshake`]) and then talk over a reliable queue
 //! pair ([`connection`]). [`module`] ties them to the plugin ABI.
 
 #![deny(unsafe_code)]
@@ -8,12 +8,12 @@
 mod address;
 #[allow(unsafe_code)]
 mod connection;
-#[allow(unsafe_code)]
-mod doorway;
 mod handshake;
 mod module;
 mod port;
 mod settings;
+#[allow(unsafe_code)]
+mod ud_queue_pair;
 #[allow(unsafe_code)]
 mod verbs;
 mod work;

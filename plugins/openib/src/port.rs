@@ -105,12 +105,12 @@ impl Port {
         })
     }
 
-    pub fn address(&self, doorway: u32) -> Address {
+    pub fn address(&self, ud_queue_pair: u32) -> Address {
         Address {
             fabric: self.gid.fabric,
             gid: self.gid.value,
             lid: self.attributes.lid,
-            doorway,
+            ud_queue_pair,
             mtu: self.attributes.active_mtu,
             reads: self.reads(),
         }

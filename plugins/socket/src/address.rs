@@ -1,4 +1,5 @@
-//! The address that a module publishes: one line such as `1 40123 0 10000 eth0 10.0.0.5/24`.
+//! A module publishes its [`Address`] in the modex as one line, such as
+//! `1 40123 0 10000 eth0 10.0.0.5/24`, and reads those of a peer when the peer is added.
 
 use crate::interface::{Interface, family};
 use std::net::{IpAddr, SocketAddr};
@@ -43,4 +44,13 @@ impl Address {
         let port = self.ports[family(ip)];
         (port != 0).then(|| SocketAddr::new(ip, port))
     }
+}
+
+/// Takes `bytes` as an address and as a list of interfaces.
+#[cfg(fuzzing)]
+pub fn fuzz_address(bytes: &[u8]) {
+    if let Some(address) = Address::decode(bytes) {
+        assert_eq!(Address::decode(&address.encode()), Some(address));
+    }
+    let _ = crate::interface::Filter::parse_list(&String::from_utf8_lossy(bytes));
 }

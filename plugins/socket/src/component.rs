@@ -1,17 +1,16 @@
-//! Finds the interfaces and offers a module for each.
+//! The component, which a plugin exports. When the host queries it, it lists the interfaces and offers
+//! a module for each.
 
-use crate::connect::Station;
+use crate::connect::Context;
 use crate::interface::{self, Interface};
 use crate::module::Module;
+use crate::poller::{Poller, Timer};
 use crate::settings::Settings;
 use crate::stream::Flusher;
 use crate::{Protocol, descriptors};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use trunkline_plugin_sdk::{Btl, Component, Host, Offers, Process, Result, abi};
-
-/// A module needs an epoll instance, a timer, two listeners and a connection to be of use.
-pub(crate) const DESCRIPTORS_PER_MODULE: usize = 5;
 
 /// The component of the protocol `P`.
 pub struct SocketComponent<P> {
@@ -35,7 +34,7 @@ impl<P: Protocol> Component for SocketComponent<P> {
             return Ok(());
         }
         let addresses = descriptors::with_room(interface::host_addresses).map_err(|cause| {
-            descriptors::explain("cannot list the interfaces", cause, DESCRIPTORS_PER_MODULE)
+            descriptors::explain("cannot list the interfaces", cause, descriptors::PER_MODULE)
         })?;
         let interfaces: Arc<[_]> = interface::select(&addresses, &self.settings.filter).into();
         if interfaces.is_empty() {
@@ -51,9 +50,20 @@ impl<P: Protocol> Component for SocketComponent<P> {
             && interfaces.iter().any(Interface::is_loopback);
         let flusher = Arc::new(Flusher::default());
         for (index, interface) in interfaces.iter().enumerate() {
-            let station =
-                Station::<P>::new(*process, self.settings.clone(), interfaces.clone(), index)?;
-            let mut module = Module::new(station, flusher.clone());
+            let open = || Poller::new().and_then(|poller| Ok((Timer::new(&poller)?, poller)));
+            let (timer, poller) = descriptors::with_room(open).map_err(|cause| {
+                let more = descriptors::PER_MODULE * (interfaces.len() - index);
+                descriptors::explain("cannot watch sockets", cause, more)
+            })?;
+            let context = Context::<P> {
+                process: *process,
+                settings: self.settings.clone(),
+                interfaces: interfaces.clone(),
+                index,
+                poller,
+                protocol: PhantomData,
+            };
+            let mut module = Module::new(context, timer, flusher.clone());
             if interface.is_loopback() || !loopback_suffices {
                 module.expose()?;
             }

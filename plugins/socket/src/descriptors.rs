@@ -1,17 +1,18 @@
-//! Running out of file descriptors.
+//! Copes with running out of file descriptors. Open each through [`with_room`], and report a failure
+//! through [`explain`].
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use std::io;
+use trunkline_net::is_out_of_descriptors;
 use trunkline_plugin_sdk::{Error, Scope};
 
-pub(crate) fn exhausted(cause: &io::Error) -> bool {
-    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
-}
+/// A module needs an epoll instance, a timer, two listeners and a connection to be of use.
+pub(crate) const PER_MODULE: usize = 5;
 
 /// Runs `open`, and again with a higher soft limit if that is what stopped it.
 pub(crate) fn with_room<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
     match open() {
-        Err(cause) if exhausted(&cause) && raise_limit() => open(),
+        Err(cause) if is_out_of_descriptors(&cause) && raise_limit() => open(),
         outcome => outcome,
     }
 }

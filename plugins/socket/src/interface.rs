@@ -1,8 +1,6 @@
-//! This host's network interfaces, and the user's choice among them.
+//! Lists this host's network interfaces and applies the user's choice among them.
 
 use ipnet::IpNet;
-use nix::net::if_::InterfaceFlags;
-use nix::sys::socket::SockaddrStorage;
 use std::io;
 use std::net::IpAddr;
 
@@ -80,20 +78,12 @@ fn device(label: &str) -> &str {
     label.split_once(':').map_or(label, |(device, _)| device)
 }
 
-fn ip(address: SockaddrStorage) -> Option<IpAddr> {
-    let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
-    v4.or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
-}
-
 /// The labelled addresses of the interfaces that are up. Link-local IPv6 addresses are left out:
 /// every link has the same subnet, so they say nothing about who can reach whom.
 pub(crate) fn host_addresses() -> io::Result<Vec<(String, IpNet)>> {
-    let usable = nix::ifaddrs::getifaddrs()?.filter_map(|entry| {
-        let net = IpNet::with_netmask(ip(entry.address?)?, ip(entry.netmask?)?).ok()?;
-        let link_local = matches!(net.addr(), IpAddr::V6(v6) if v6.is_unicast_link_local());
-        let up = entry.flags.contains(InterfaceFlags::IFF_UP);
-        (up && !link_local).then_some((entry.interface_name, net))
-    });
+    let addresses = trunkline_net::host_addresses()?.into_iter();
+    let usable = (addresses.filter(|address| address.scope.is_none()))
+        .filter_map(|it| Some((it.label, IpNet::with_netmask(it.ip, it.netmask).ok()?)));
     Ok(usable.collect())
 }
 

@@ -1,4 +1,4 @@
-//! A transport over stream sockets, which the tcp and sctp plugins share.
+//! This crate is the transport over stream sockets that the tcp and sctp plugins share.
 //!
 //! A [`SocketComponent`] offers a module per network interface. `route` pairs it with one module
 //! of each peer, `connect` makes and authenticates their one connection, `stream` moves frames
@@ -24,4 +24,4 @@ pub use component::SocketComponent;
 pub use protocol::{Path, Protocol, set_option};
 pub use socket2;
 #[cfg(fuzzing)]
-pub use {connect::fuzz_handshake, stream::fuzz_stream};
+pub use {address::fuzz_address, stream::fuzz_stream};

@@ -1,11 +1,13 @@
-//! A module's epoll instance and its timer.
+//! A module's epoll instance and its timer. Every socket is added with a [`Source`], by which the
+//! module tells what a ready event is about.
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
+use trunkline_net::Handshake;
 
 pub(crate) const READ: EpollFlags = EpollFlags::EPOLLIN;
 pub(crate) const WRITE: EpollFlags = EpollFlags::EPOLLOUT;
@@ -17,9 +19,9 @@ pub(crate) enum Source {
     /// The listener of this `family`.
     Listener(usize),
     /// The accepted socket with this descriptor.
-    Caller(RawFd),
-    /// The attempt with this descriptor to connect to the peer in this slot.
-    Attempt(usize, RawFd),
+    Accepted(RawFd),
+    /// An attempt to connect to the peer in this slot.
+    Attempt(usize),
     /// The connection with the peer in this slot.
     Connection(usize),
 }
@@ -29,8 +31,8 @@ impl Source {
         let (kind, index, fd) = match self {
             Self::Timer => (0, 0, 0),
             Self::Listener(family) => (1, family, 0),
-            Self::Caller(fd) => (2, 0, fd),
-            Self::Attempt(slot, fd) => (3, slot, fd),
+            Self::Accepted(fd) => (2, 0, fd),
+            Self::Attempt(slot) => (3, slot, 0),
             Self::Connection(slot) => (4, slot, 0),
         };
         EpollEvent::new(interest, (fd as u64) << 32 | (index as u64) << 3 | kind)
@@ -42,66 +44,122 @@ impl Source {
         match data & 7 {
             0 => Self::Timer,
             1 => Self::Listener(index),
-            2 => Self::Caller(fd),
-            3 => Self::Attempt(index, fd),
+            2 => Self::Accepted(fd),
+            3 => Self::Attempt(index),
             _ => Self::Connection(index),
         }
     }
 }
 
-/// Deadlines arrive as events too, so that polling never reads a clock.
-pub(crate) struct Poller {
-    epoll: Epoll,
-    timer: TimerFd,
-    period: Cell<Option<Duration>>,
-}
+/// A handle to a module's epoll instance.
+#[derive(Clone)]
+pub(crate) struct Poller(Arc<Epoll>);
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
-        let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
-        let poller = Self {
-            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            timer: TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?,
-            period: Cell::new(None),
-        };
-        poller.add(&poller.timer, Source::Timer, READ)?;
-        Ok(poller)
+        Ok(Self(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?.into()))
     }
 
     pub fn fd(&self) -> RawFd {
-        self.epoll.0.as_raw_fd()
+        self.0.0.as_raw_fd()
     }
 
     pub fn add(&self, fd: impl AsFd, source: Source, interest: EpollFlags) -> io::Result<()> {
-        Ok(self.epoll.add(fd, source.event(interest))?)
+        Ok(self.0.add(fd, source.event(interest))?)
     }
 
     pub fn change(&self, fd: impl AsFd, source: Source, interest: EpollFlags) -> io::Result<()> {
-        Ok(self.epoll.modify(fd, &mut source.event(interest))?)
+        Ok(self.0.modify(fd, &mut source.event(interest))?)
     }
 
     /// Closing a socket is not enough, since a forked child may still hold it.
     pub fn remove(&self, fd: impl AsFd) {
-        let _ = self.epoll.delete(fd);
+        let _ = self.0.delete(fd);
     }
 
     /// Fills `events` without waiting, and returns their number.
     pub fn ready(&self, events: &mut [EpollEvent]) -> usize {
-        self.epoll.wait(events, EpollTimeout::ZERO).unwrap_or(0)
+        self.0.wait(events, EpollTimeout::ZERO).unwrap_or(0)
     }
 
-    /// Makes sure that the timer fires within `period`.
-    pub fn tick_within(&self, period: Duration) {
-        if self.period.get().is_none_or(|current| current > period) {
-            self.restart_timer(Some(period));
+    /// Watches a handshake's socket for as long as the result lives.
+    pub fn watch<H: Handshake>(&self, handshake: H, source: Source) -> io::Result<Watched<H>> {
+        let is_connecting = matches!(source, Source::Attempt(_));
+        self.add(
+            handshake.socket(),
+            source,
+            if is_connecting { WRITE } else { READ },
+        )?;
+        Ok(Watched {
+            handshake,
+            poller: self.clone(),
+            connecting: is_connecting.then_some(source),
+            seemed_dead: false,
+        })
+    }
+}
+
+/// A handshake whose socket is in epoll.
+pub(crate) struct Watched<H: Handshake> {
+    handshake: H,
+    poller: Poller,
+    /// The source, while epoll waits for the socket to connect.
+    connecting: Option<Source>,
+    /// What the last look at its path found.
+    pub seemed_dead: bool,
+}
+
+impl<H: Handshake> Handshake for Watched<H> {
+    type Output = H::Output;
+
+    fn socket(&self) -> &socket2::Socket {
+        self.handshake.socket()
+    }
+
+    fn advance(&mut self) -> io::Result<H::Output> {
+        if let Some(source) = self.connecting.take() {
+            self.poller.change(self.socket(), source, READ)?;
+        }
+        self.handshake.advance()
+    }
+
+    fn is_committed(&self) -> bool {
+        self.handshake.is_committed()
+    }
+}
+
+impl<H: Handshake> Drop for Watched<H> {
+    fn drop(&mut self) {
+        self.poller.remove(self.socket());
+    }
+}
+
+/// Deadlines arrive as events too, so that polling never reads a clock.
+pub(crate) struct Timer {
+    fd: TimerFd,
+    period: Option<Duration>,
+}
+
+impl Timer {
+    pub fn new(poller: &Poller) -> io::Result<Self> {
+        let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
+        let fd = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
+        poller.add(&fd, Source::Timer, READ)?;
+        Ok(Self { fd, period: None })
+    }
+
+    /// Makes sure that it fires within `period`.
+    pub fn fire_within(&mut self, period: Duration) {
+        if self.period.is_none_or(|current| current > period) {
+            self.restart(Some(period));
         }
     }
 
-    /// Clears the timer, and lets it fire once more after `period`.
-    pub fn restart_timer(&self, period: Option<Duration>) {
-        self.period.set(period);
+    /// Clears it, and lets it fire once more after `period`.
+    pub fn restart(&mut self, period: Option<Duration>) {
+        self.period = period;
         let expiration = Expiration::OneShot(period.unwrap_or_default().into());
         // Only a bad descriptor or time could fail.
-        let _ = self.timer.set(expiration, TimerSetTimeFlags::empty());
+        let _ = self.fd.set(expiration, TimerSetTimeFlags::empty());
     }
 }

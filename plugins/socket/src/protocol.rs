@@ -1,4 +1,4 @@
-//! What differs between the protocols that run on this crate.
+//! A plugin implements [`Protocol`] to say how its protocol differs from the others on this crate.
 
 use socket2::Socket;
 use std::io;

@@ -1,4 +1,4 @@
-//! The component's parameters.
+//! Declares and checks the component's parameters, once, when the host opens it.
 
 use crate::interface::Filter;
 use std::ops::RangeInclusive;

@@ -8,7 +8,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use trunkline_framework::block_on;
-use trunkline_framework::dpm::{Line, ProcRefs, business_card, seal, unseal};
+use trunkline_framework::dpm::{Connection, ProcRefs, business_card, seal, unseal};
 
 use crate::raw::error::as_class;
 use crate::raw::group_comm::{GroupComm, stable_hash};
@@ -16,7 +16,7 @@ use crate::raw::{Class, Error, Group, Peer, Result, job};
 
 /// A leader's way to the other.
 pub enum LeaderLink {
-    Line(Box<Line>),
+    Line(Box<Connection>),
     /// The group of both leaders, and the other one.
     Messages(GroupComm, Peer),
 }

@@ -12,7 +12,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use trunkline_framework::block_on;
-use trunkline_framework::dpm::{self, Line};
+use trunkline_framework::dpm::{self, Connection};
 
 pub use ports::{close_port, look_up_name, open_port, publish_name, unpublish_name};
 pub use spawn::Program;
@@ -26,7 +26,11 @@ use super::{Class, Comm, Result};
 impl Comm {
     /// Joins this group to the one at the far end of the line that `root` makes. If that fails,
     /// every member gets the root's error.
-    fn join_by_line(&self, root: i32, line: impl FnOnce() -> Result<Line>) -> Result<Arc<Self>> {
+    fn join_by_line(
+        &self,
+        root: i32,
+        line: impl FnOnce() -> Result<Connection>,
+    ) -> Result<Arc<Self>> {
         self.require_intra()?;
         if !(0..self.size() as i32).contains(&root) {
             fail!(Root, "the root {root} is not among {} ranks", self.size());
@@ -37,7 +41,7 @@ impl Comm {
     }
 
     pub(super) fn join_over(&self, socket: BorrowedFd<'_>) -> Result<Arc<Self>> {
-        self.join_by_line(0, || Ok(Line::over(socket)?))
+        self.join_by_line(0, || Ok(Connection::over(socket)?))
     }
 
     /// Frees it once every member has called this, and forgets the processes of other jobs that

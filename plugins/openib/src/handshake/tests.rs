@@ -113,31 +113,31 @@ fn only_whole_datagrams_with_a_known_secret_are_read() {
         epoch: 1,
         queue_pair: 2,
     });
-    let greeting = Greeting {
+    let packet = ConnectPacket {
         from: 1,
         to: 2,
         reply_to: at(Fabric::RoceV2, "fd00::1"),
         message,
     };
-    let datagram = greeting.seal(&[1; 32]);
+    let datagram = packet.seal(&[1; 32]);
     assert_eq!(
-        Greeting::unseal(&datagram, &[1; 32], |_| None),
-        Some(greeting)
+        ConnectPacket::unseal(&datagram, &[1; 32], |_| None),
+        Some(packet)
     );
     assert_eq!(
-        Greeting::unseal(&datagram, &[2; 32], |_| Some([1; 32])),
-        Some(greeting)
+        ConnectPacket::unseal(&datagram, &[2; 32], |_| Some([1; 32])),
+        Some(packet)
     );
     assert_eq!(
-        Greeting::unseal(&datagram, &[2; 32], |_| Some([3; 32])),
+        ConnectPacket::unseal(&datagram, &[2; 32], |_| Some([3; 32])),
         None
     );
     for index in 0..datagram.len() {
         let mut damaged = datagram.clone();
         damaged[index] ^= 1;
-        assert_eq!(Greeting::unseal(&damaged, &[1; 32], |_| None), None);
+        assert_eq!(ConnectPacket::unseal(&damaged, &[1; 32], |_| None), None);
         assert_eq!(
-            Greeting::unseal(&datagram[..index], &[1; 32], |_| None),
+            ConnectPacket::unseal(&datagram[..index], &[1; 32], |_| None),
             None
         );
     }

@@ -2,12 +2,12 @@
 
 use super::{Attempt, FIRST_CONNECTIONS, Module, Report, completions_for};
 use crate::connection::{Connection, Held};
-use crate::handshake::{End, Greeting, Message, Phase, Step};
+use crate::handshake::{ConnectPacket, End, Message, Phase, Step};
 use std::time::{Duration, Instant};
 use std::{fmt, io, mem};
 use trunkline_plugin_sdk::{Error, PeerId, Result, Scope};
 
-/// Greetings are repeated at intervals that grow with the attempt's age, between these two.
+/// Packets are repeated at intervals that grow with the attempt's age, between these two.
 const FIRST_REPEAT: Duration = Duration::from_millis(20);
 const LAST_REPEAT: Duration = Duration::from_secs(1);
 /// First silence is a dead path or a peer that computes. After this long the host is told, so that
@@ -52,19 +52,15 @@ impl Module {
     }
 
     pub(super) fn receive_datagram(&mut self, datagram: &[u8]) {
-        let secret_of = |greeting: &Greeting| {
-            self.remotes[self.find(greeting.from, &greeting.reply_to)?].secret
-        };
-        let greeting = Greeting::unseal(datagram, &self.process.secret, secret_of);
-        let Some(greeting) = greeting.filter(|greeting| greeting.to == self.process.id) else {
+        let secret_of =
+            |packet: &ConnectPacket| self.remotes[self.find(packet.from, &packet.reply_to)?].secret;
+        let packet = ConnectPacket::unseal(datagram, &self.process.secret, secret_of);
+        let Some(packet) = packet.filter(|packet| packet.to == self.process.id) else {
             return log::debug!("{} dropped a stranger's datagram", self.port.name);
         };
-        let index = self.find_or_insert(greeting.from, greeting.reply_to);
-        let wins = self.process.id < greeting.from;
-        let outcome = match self.remotes[index]
-            .handshake
-            .receive(greeting.message, wins)
-        {
+        let index = self.find_or_insert(packet.from, packet.reply_to);
+        let wins = self.process.id < packet.from;
+        let outcome = match self.remotes[index].handshake.receive(packet.message, wins) {
             Step::Ignore => Ok(()),
             Step::Accept(theirs) => self.accept(index, theirs),
             Step::Open(theirs) => self.open(index, theirs),
@@ -76,8 +72,8 @@ impl Module {
         }
     }
 
-    /// Repeats the greetings that are due, and gives up those that are out of time.
-    pub(super) fn repeat_greetings(&mut self, now: Instant) {
+    /// Repeats the packets that are due, and gives up those that are out of time.
+    pub(super) fn repeat_packets(&mut self, now: Instant) {
         self.attempts
             .retain(|&index, _| self.remotes[index].handshake.unanswered().is_some());
         let due = self
@@ -257,27 +253,28 @@ impl Module {
 
     fn repeat(&mut self, index: usize) -> io::Result<()> {
         let message = self.remotes[index].handshake.unanswered();
-        message.map_or(Ok(()), |message| self.greet(index, message))
+        message.map_or(Ok(()), |message| self.send_packet(index, message))
     }
 
     /// If this is lost, the peer finds out when it next sends.
     fn reset(&mut self, index: usize, theirs: End) {
         if self.port_is_up
-            && let Err(cause) = self.greet(index, Message::Reset(theirs))
+            && let Err(cause) = self.send_packet(index, Message::Reset(theirs))
         {
             log::debug!("cannot send a reset: {cause}");
         }
     }
 
-    fn greet(&mut self, index: usize, message: Message) -> io::Result<()> {
+    fn send_packet(&mut self, index: usize, message: Message) -> io::Result<()> {
         let remote = &self.remotes[index];
-        let greeting = Greeting {
+        let packet = ConnectPacket {
             from: self.process.id,
             to: remote.id,
             reply_to: self.address,
             message,
         };
-        let datagram = greeting.seal(&remote.secret.unwrap_or(self.process.secret));
-        self.doorway.send(&self.port, &remote.address, datagram)
+        let datagram = packet.seal(&remote.secret.unwrap_or(self.process.secret));
+        self.ud_queue_pair
+            .send(&self.port, &remote.address, datagram)
     }
 }

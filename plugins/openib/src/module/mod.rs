@@ -9,10 +9,10 @@ mod rdma;
 
 use crate::address::Address;
 use crate::connection::{self, Connection, Remainder};
-use crate::doorway::Doorway;
 use crate::handshake::{Handshake, Phase, Secret};
 use crate::port::Port;
 use crate::settings::Settings;
+use crate::ud_queue_pair::UdQueuePair;
 use crate::verbs::sys::ibv_wc;
 use crate::verbs::{Buffers, Completions, Pinned, QueuePair, SharedReceives};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
@@ -90,7 +90,7 @@ pub struct Module {
     /// Receive buffers to post again.
     consumed: Vec<u32>,
     sleep: Epoll,
-    doorway: Doorway,
+    ud_queue_pair: UdQueuePair,
     receives: SharedReceives,
     registrations: Slab<Pinned>,
     send_buffers: Buffers,
@@ -103,7 +103,7 @@ impl Module {
     /// What a module registers for itself.
     pub fn pinned_bytes(settings: &Settings) -> usize {
         (settings.receive_buffers + settings.send_buffers) as usize * FRAME_LEN
-            + Doorway::PINNED_BYTES
+            + UdQueuePair::PINNED_BYTES
     }
 
     pub fn new(port: Port, ordinal: usize, process: &Process, host: Host) -> io::Result<Self> {
@@ -117,7 +117,7 @@ impl Module {
         let completions = Completions::new(device, completions_for(&port, FIRST_CONNECTIONS))?;
         let receives = SharedReceives::new(device, receive_count)?;
         receives.post(&receive_buffers, &Vec::from_iter(0..receive_count))?;
-        let doorway = Doorway::new(&port, &completions)?;
+        let ud_queue_pair = UdQueuePair::new(&port, &completions)?;
         let sleep = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         for fd in [completions.fd(), device.event_fd()] {
             sleep.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
@@ -126,7 +126,7 @@ impl Module {
             host,
             process: *process,
             ordinal,
-            address: port.address(doorway.number()),
+            address: port.address(ud_queue_pair.number()),
             port_is_up: true,
             warned_of_silence: false,
             remotes: Slab::new(),
@@ -140,7 +140,7 @@ impl Module {
             free_to_send: (0..settings.send_buffers).collect(),
             consumed: Vec::with_capacity(SharedReceives::BATCH + POLL_BATCH),
             sleep,
-            doorway,
+            ud_queue_pair,
             receives,
             registrations: Slab::new(),
             send_buffers,
@@ -176,6 +176,6 @@ impl Module {
 
 /// The length of a completion queue that `connections` cannot overrun, within the device's limit.
 fn completions_for(port: &Port, connections: u32) -> u32 {
-    let fixed = port.settings.receive_buffers + Doorway::COMPLETIONS;
+    let fixed = port.settings.receive_buffers + UdQueuePair::COMPLETIONS;
     (fixed + connections * connection::DEPTH).min(port.device.limits.max_cqe as u32)
 }

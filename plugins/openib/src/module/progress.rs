@@ -12,7 +12,7 @@ use trunkline_plugin_sdk::{Error, Header, Result, Scope, Sink, Wait};
 
 /// How long a stopped queue pair gets to flush. Not every device says when it has.
 const FLUSH_TIME: Duration = Duration::from_millis(200);
-/// Another thread may start a handshake during a sleep, and its greeting may need repeating.
+/// Another thread may start a handshake during a sleep, and its packet may need repeating.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 impl Module {
@@ -79,7 +79,7 @@ impl Module {
                 Work::Send => self.complete(&completion, None, sink),
                 Work::Datagram { buffer, restarts } => {
                     let datagram =
-                        self.doorway
+                        self.ud_queue_pair
                             .complete(&self.port, buffer, restarts, &completion)?;
                     datagram.inspect(|datagram| self.receive_datagram(datagram));
                 }
@@ -162,7 +162,7 @@ impl Module {
         {
             self.stopped.pop_front();
         }
-        self.repeat_greetings(now);
+        self.repeat_packets(now);
         Ok(())
     }
 

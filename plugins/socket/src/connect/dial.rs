@@ -1,47 +1,34 @@
-//! One effort to reach a peer: staggered attempts at its addresses, of which the first to prove
-//! that it is the peer wins.
+//! A [`Dial`] is one effort to reach a peer over a route. The module polls it at once, whenever one
+//! of its sockets is ready, and at every tick.
 
-use super::handshake::{Challenge, Hello, Line, Verdict};
-use super::listen::CALLER_PATIENCE;
-use super::{HANDSHAKE_TICK, Station};
+use super::context::{Context, identity};
+use super::listen::HANDSHAKE_TIMEOUT;
+use crate::Protocol;
 use crate::interface::family;
-use crate::poller::{Poller, READ, Source, WRITE};
+use crate::poller::{Source, Watched};
 use crate::route::Route;
-use crate::{Protocol, descriptors};
-use socket2::Socket;
-use std::collections::VecDeque;
+use socket2::{SockAddr, Socket};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, RawFd};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+use trunkline_net::challenge::{Client, Identity, Reply};
+use trunkline_net::{Dialler, Handshake, is_out_of_descriptors};
 use trunkline_plugin_sdk::Process;
 
+/// How often unfinished handshakes are looked at, and how far apart a dial's attempts start.
+pub(crate) const HANDSHAKE_TICK: Duration = Duration::from_millis(200);
 /// How often a listener may hang up early, as a crowded one does, before its address is given up.
 const MAX_HANG_UPS: u32 = 16;
 /// How long to wait for the peer's own dial, once it has claimed to win.
-const CROSSED_PATIENCE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Connecting,
-    Greeted,
-    Proven,
-}
-
-struct Attempt {
-    address: SocketAddr,
-    line: Line,
-    hello: Hello,
-    stage: Stage,
-    since: Instant,
-    seemed_dead: bool,
-}
+const CROSSED_PAUSE: Duration = Duration::from_secs(1);
 
 /// Where a dial stands.
 pub(crate) enum Dialled {
     Waiting,
     Connected {
-        socket: Socket,
+        socket: Arc<Socket>,
         /// The peer's dials up to this number are void.
         epoch: u64,
     },
@@ -55,181 +42,89 @@ pub(crate) enum Dialled {
 }
 
 pub(crate) struct Dial {
+    dialler: Dialler<Watched<Client>>,
     slot: usize,
-    peer: Process,
+    peer: Identity,
     epoch: u64,
     bind: bool,
-    untried: VecDeque<SocketAddr>,
-    attempts: Vec<Attempt>,
-    failures: Vec<(SocketAddr, io::Error)>,
     hang_ups: u32,
-    /// When the peer said that its own dial wins.
-    crossed: Option<Instant>,
 }
 
 impl Dial {
-    /// A dial that starts at the first [`try_next`](Self::try_next).
-    pub fn new(slot: usize, peer: Process, route: &Route, epoch: u64) -> Self {
+    pub fn new<P>(
+        context: &Context<P>,
+        slot: usize,
+        peer: &Process,
+        route: &Route,
+        epoch: u64,
+    ) -> Self {
+        let addresses = route.candidates.iter().map(|&address| address.into());
         Self {
+            dialler: Dialler::new(addresses, HANDSHAKE_TICK, context.settings.connect_timeout),
             slot,
-            peer,
+            peer: identity(peer),
             epoch,
             bind: route.bind,
-            untried: route.candidates.iter().copied().collect(),
-            attempts: Vec::new(),
-            failures: Vec::new(),
             hang_ups: 0,
-            crossed: None,
         }
     }
 
     /// Whether the peer has our proof, and so may have accepted the connection already.
     pub fn is_committed(&self) -> bool {
-        self.attempts.iter().any(|any| any.stage == Stage::Proven)
+        self.dialler.is_committed()
     }
 
-    pub fn cancel(self, poller: &Poller) {
-        for attempt in self.attempts {
-            poller.remove(&attempt.line.socket);
-        }
-    }
-
-    /// Starts an attempt at the next address, if one is left.
-    pub fn try_next<P: Protocol>(&mut self, station: &Station<P>) -> Dialled {
-        station.poller.tick_within(HANDSHAKE_TICK);
-        while let Some(address) = self.untried.pop_front() {
-            match self.attempt(station, address) {
-                Ok(attempt) => {
-                    self.attempts.push(attempt);
-                    break;
-                }
-                Err(cause) if descriptors::exhausted(&cause) => {
-                    return Dialled::OutOfDescriptors(cause);
-                }
-                Err(cause) => self.failures.push((address, cause)),
-            }
-        }
-        if !self.attempts.is_empty() {
-            return Dialled::Waiting;
-        }
-        let failures = self.failures.iter();
-        let lines = failures.map(|(address, cause)| format!("{address}: {cause}"));
-        let mut kinds = self.failures.iter().map(|(_, cause)| cause.kind());
-        Dialled::Failed {
-            report: lines.collect::<Vec<_>>().join("; "),
-            refused: kinds.any(|kind| kind == ErrorKind::ConnectionRefused),
-        }
-    }
-
-    fn attempt<P: Protocol>(&self, station: &Station<P>, to: SocketAddr) -> io::Result<Attempt> {
-        let socket = station.socket(to)?;
-        let own = station.interface().first_address(family(to.ip()));
-        if let Some(own) = own.filter(|_| self.bind || P::MULTIHOMED) {
-            socket.bind(&SocketAddr::new(own, 0).into())?;
-        }
-        match socket.connect(&to.into()) {
-            Err(cause) if cause.raw_os_error() != Some(libc::EINPROGRESS) => return Err(cause),
-            _ => {}
-        }
-        let hello = Hello::new(station.process.id, self.epoch)?;
-        let source = Source::Attempt(self.slot, socket.as_raw_fd());
-        station.poller.add(&socket, source, WRITE)?;
-        Ok(Attempt {
-            address: to,
-            line: Line::new(socket),
-            hello,
-            stage: Stage::Connecting,
-            since: Instant::now(),
-            seemed_dead: false,
-        })
-    }
-
-    /// Carries on the attempt with this descriptor.
-    pub fn hear<P: Protocol>(&mut self, station: &Station<P>, fd: RawFd) -> Dialled {
-        let has_fd = |attempt: &Attempt| attempt.line.socket.as_raw_fd() == fd;
-        let Some(position) = self.attempts.iter().position(has_fd) else {
-            return Dialled::Waiting;
-        };
-        let mut attempt = self.attempts.swap_remove(position);
-        let outcome = self.advance(&mut attempt, &station.poller);
-        if matches!(&outcome, Err(cause) if cause.kind() == ErrorKind::WouldBlock) {
-            self.attempts.push(attempt);
-            return Dialled::Waiting;
-        }
-        station.poller.remove(&attempt.line.socket);
-        match outcome {
-            Ok(Verdict::Accepted { epoch }) => {
-                let socket = attempt.line.socket;
-                Dialled::Connected { socket, epoch }
-            }
-            Ok(Verdict::Crossed) => {
-                self.crossed = Some(Instant::now());
-                self.untried.push_front(attempt.address);
-                Dialled::Waiting
-            }
-            Err(cause) => {
-                self.note_failure(&attempt, cause);
-                self.try_next(station)
-            }
-        }
-    }
-
-    /// Returns `WouldBlock` until the verdict is in.
-    fn advance(&mut self, attempt: &mut Attempt, poller: &Poller) -> io::Result<Verdict> {
-        let line = &mut attempt.line;
-        if attempt.stage == Stage::Connecting {
-            line.socket.take_error()?.map_or(Ok(()), Err)?;
-            line.send(attempt.hello.bytes())?;
-            let source = Source::Attempt(self.slot, line.socket.as_raw_fd());
-            poller.change(&line.socket, source, READ)?;
-            attempt.stage = Stage::Greeted;
-        }
-        if attempt.stage == Stage::Greeted {
-            let challenge = line.receive(Challenge::LEN)?;
-            let proof = Challenge::answer(attempt.hello, challenge, &self.peer)?;
-            line.send(&proof)?;
-            attempt.stage = Stage::Proven;
-            for rival in self.attempts.drain(..) {
-                poller.remove(&rival.line.socket);
-                self.untried.push_back(rival.address);
-            }
-        }
-        Ok(Verdict::decode(line.receive(Verdict::LEN)?))
-    }
-
-    fn note_failure(&mut self, attempt: &Attempt, cause: io::Error) {
-        use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-        let hung_up = matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof);
-        // A listener that tired of waiting while this process computed is not at fault.
-        self.hang_ups += u32::from(hung_up && attempt.since.elapsed() < CALLER_PATIENCE);
-        if hung_up && self.hang_ups <= MAX_HANG_UPS {
-            self.untried.push_back(attempt.address);
-        } else {
-            self.failures.push((attempt.address, cause));
-        }
-    }
-
-    /// Gives up silent addresses and starts on the next. Once a host has accepted, its process may
+    /// Gives up the attempts whose path has died. Otherwise, once a host has accepted, its process may
     /// take any time to answer: it may be computing, or stopped in a debugger.
-    pub fn tick<P: Protocol>(&mut self, station: &Station<P>) -> Dialled {
-        let timeout = station.settings.connect_timeout;
-        let silent = self.attempts.extract_if(.., |attempt| {
-            if attempt.stage == Stage::Connecting {
-                return attempt.since.elapsed() >= timeout;
-            }
-            let seems_dead = station.seems_dead(&attempt.line.socket);
+    pub fn check_health<P: Protocol>(&mut self, context: &Context<P>) {
+        self.dialler.give_up(|attempt| {
+            let seems_dead = context.seems_dead(attempt.socket());
             std::mem::replace(&mut attempt.seemed_dead, seems_dead) && seems_dead
         });
-        for attempt in silent {
-            station.poller.remove(&attempt.line.socket);
-            let text = format!("no answer in {} s", attempt.since.elapsed().as_secs());
-            let cause = io::Error::new(ErrorKind::TimedOut, text);
-            self.failures.push((attempt.address, cause));
+    }
+
+    pub fn poll<P: Protocol>(&mut self, context: &Context<P>) -> Dialled {
+        let mut shortage = None;
+        let open = |to: &SockAddr| {
+            let to = to.as_socket().ok_or(ErrorKind::InvalidInput)?;
+            let socket = context.socket(to)?;
+            let own = context.interface().first_address(family(to.ip()));
+            if let Some(own) = own.filter(|_| self.bind || P::MULTIHOMED) {
+                socket.bind(&SocketAddr::new(own, 0).into())?;
+            }
+            let client = Client::new(socket, context.process.id, self.epoch, self.peer)?;
+            context.poller.watch(client, Source::Attempt(self.slot))
+        };
+        let retry = |cause: &io::Error, age| {
+            use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+            if is_out_of_descriptors(cause) {
+                shortage = cause.raw_os_error().map(io::Error::from_raw_os_error);
+            }
+            let hung_up = matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof);
+            // A listener that tired of waiting while this process computed is not at fault.
+            self.hang_ups += u32::from(hung_up && age < HANDSHAKE_TIMEOUT);
+            (hung_up && self.hang_ups <= MAX_HANG_UPS).then_some(Duration::ZERO)
+        };
+        match (self.dialler.poll(open, retry), shortage) {
+            (Poll::Ready(Some((_, (Reply::Accepted(epoch), socket)))), _) => {
+                Dialled::Connected { socket, epoch }
+            }
+            (Poll::Ready(Some((address, (Reply::Crossed, _)))), _) => {
+                self.dialler.postpone(address, CROSSED_PAUSE);
+                Dialled::Waiting
+            }
+            (_, Some(cause)) => Dialled::OutOfDescriptors(cause),
+            (Poll::Pending, _) => Dialled::Waiting,
+            (Poll::Ready(None), _) => {
+                let mut failures = self.dialler.failures().iter();
+                let lines = (failures.clone())
+                    .filter_map(|(at, cause)| Some(format!("{}: {cause}", at.as_socket()?)));
+                Dialled::Failed {
+                    report: lines.collect::<Vec<_>>().join("; "),
+                    refused: failures
+                        .any(|(_, cause)| cause.kind() == ErrorKind::ConnectionRefused),
+                }
+            }
         }
-        let yielding = (self.crossed).is_some_and(|since| since.elapsed() < CROSSED_PATIENCE);
-        if yielding || self.is_committed() {
-            return Dialled::Waiting;
-        }
-        self.try_next(station)
     }
 }

@@ -1,199 +1,123 @@
-//! The listeners, and the callers that have yet to prove who they are.
+//! A module's listening sockets, and the connections from them whose handshakes are under way.
+//! The module calls `accept` when a listener is ready, and `advance` when such a connection is.
 
-use super::handshake::{Challenge, Hello, Line, Proof, Verdict};
-use super::{HANDSHAKE_TICK, Station};
-use crate::component::DESCRIPTORS_PER_MODULE;
+use super::context::{Context, identity};
 use crate::interface::Interface;
-use crate::poller::{Poller, READ, Source};
+use crate::poller::{READ, Source, Watched};
 use crate::{Protocol, descriptors};
 use socket2::Socket;
-use std::collections::VecDeque;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
-use std::time::{Duration, Instant};
-use trunkline_plugin_sdk::{Error, PeerId, Process, Result, Scope};
+use std::time::Duration;
+use trunkline_net::challenge::{Request, Server};
+use trunkline_net::{Acceptor, Listener};
+use trunkline_plugin_sdk::{Error, Result, Scope};
 
-/// How long a caller may take. A peer that was busy for longer simply calls again.
-pub(super) const CALLER_PATIENCE: Duration = Duration::from_secs(5);
-/// How many callers may wait, beyond one for each peer that is not connected.
-const SPARE_CALLERS: usize = 64;
-
-struct Caller {
-    line: Line,
-    since: Instant,
-    challenge: Option<Challenge>,
-}
-
-impl Caller {
-    /// Returns the caller's hello once it is proven, and `WouldBlock` before.
-    fn advance(&mut self, process: &Process) -> io::Result<Hello> {
-        loop {
-            if let Some(challenge) = &self.challenge {
-                challenge.verify(self.line.receive(size_of::<Proof>())?, process)?;
-                return Ok(challenge.caller);
-            }
-            let hello = Hello::decode(self.line.receive(Hello::LEN)?)?;
-            let (challenge, message) = Challenge::pose(hello, process)?;
-            self.line.send(&message)?;
-            self.challenge = Some(challenge);
-        }
-    }
-}
-
-/// A caller that has proven itself and waits for the verdict.
-pub(crate) struct Visitor {
-    pub id: PeerId,
-    /// The number of its dial.
-    pub epoch: u64,
-    line: Line,
-}
-
-impl Visitor {
-    pub fn tell(self, verdict: Verdict) -> io::Result<Socket> {
-        self.line.send(&verdict.encode())?;
-        Ok(self.line.socket)
-    }
-}
+/// How long a client may take. A peer that was busy for longer simply connects again.
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many handshakes may be under way, beyond one for each peer that is not connected.
+const SPARE_HANDSHAKES: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct Reception {
-    /// By `family`.
-    listeners: [Option<Socket>; 2],
-    pub ports: [u16; 2],
-    /// The oldest first.
-    callers: VecDeque<Caller>,
+pub(crate) struct Listeners {
+    by_family: [Option<Listener>; 2],
+    pending: Acceptor<Watched<Server>>,
 }
 
-impl Reception {
-    pub fn is_open(&self) -> bool {
-        self.ports != [0, 0]
+impl Listeners {
+    /// By `family`; 0 where the module does not listen.
+    pub fn ports(&self) -> [u16; 2] {
+        self.by_family
+            .each_ref()
+            .map(|listener| listener.as_ref().map_or(0, |it| it.port))
     }
 
-    pub fn has_callers(&self) -> bool {
-        !self.callers.is_empty()
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.by_family.iter().any(Option::is_some)
     }
 
     /// Starts to listen, unless it does already.
-    pub fn open<P: Protocol>(&mut self, station: &Station<P>) -> Result<()> {
-        let own = station.interface();
+    pub fn open<P: Protocol>(&mut self, context: &Context<P>) -> Result<()> {
+        let own = context.interface();
         let wildcards: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
         for (family, wildcard) in wildcards.into_iter().enumerate() {
-            // Routers may bring a module's callers to any of the chosen interfaces.
+            // Routers may bring a module's peers to any of the chosen interfaces.
             let address = if own.is_loopback() || P::MULTIHOMED {
                 own.first_address(family)
             } else {
-                let mut networks = station.interfaces.iter().filter(|any| !any.is_loopback());
+                let mut networks = context.interfaces.iter().filter(|any| !any.is_loopback());
                 let used = networks.any(|any| any.first_address(family).is_some());
                 used.then_some(wildcard)
             };
-            if let (Some(address), None) = (address, &self.listeners[family]) {
-                let (listener, port) = listen(station, address, family)?;
-                self.listeners[family] = Some(listener);
-                self.ports[family] = port;
+            if let (Some(address), None) = (address, &self.by_family[family]) {
+                self.by_family[family] = Some(listen(context, address, family)?);
             }
         }
         Ok(())
     }
 
-    /// Accepts one caller. `expected` peers are not connected yet.
-    pub fn accept<P: Protocol>(
+    /// Accepts one connection. `expected` peers are not connected yet.
+    pub fn accept<P>(
         &mut self,
-        station: &Station<P>,
+        context: &Context<P>,
         family: usize,
         expected: usize,
     ) -> Result<()> {
-        let Some(listener) = &self.listeners[family] else {
+        let Some(listener) = &self.by_family[family] else {
             return Ok(());
         };
-        let admitted = descriptors::with_room(|| listener.accept())
-            .and_then(|(socket, _)| self.admit(station, socket));
-        match admitted {
-            Ok(()) if self.callers.len() > expected + SPARE_CALLERS => {
-                self.dismiss_oldest(&station.poller);
-            }
-            Ok(()) => {}
-            Err(cause) if !descriptors::exhausted(&cause) => log::debug!("no caller: {cause}"),
-            Err(_) if self.dismiss_oldest(&station.poller) => {}
-            Err(cause) => {
-                let action = "cannot accept a connection";
-                return Err(descriptors::explain(action, cause, expected.max(1)));
-            }
-        }
-        Ok(())
-    }
-
-    fn admit<P: Protocol>(&mut self, station: &Station<P>, socket: Socket) -> io::Result<()> {
-        let called = socket.local_addr()?.as_socket();
-        let mut chosen = station.interfaces.iter().flat_map(Interface::addresses);
-        if !called.is_some_and(|called| chosen.any(|ip| ip == called.ip())) {
-            return Err(io::Error::other(
-                "it called an interface that is not in use",
-            ));
-        }
-        socket.set_nonblocking(true)?;
-        let source = Source::Caller(socket.as_raw_fd());
-        station.poller.add(&socket, source, READ)?;
-        station.poller.tick_within(HANDSHAKE_TICK);
-        self.callers.push_back(Caller {
-            line: Line::new(socket),
-            since: Instant::now(),
-            challenge: None,
-        });
-        Ok(())
-    }
-
-    /// Carries on the handshake of the caller with this descriptor.
-    pub fn hear<P: Protocol>(&mut self, station: &Station<P>, fd: RawFd) -> Option<Visitor> {
-        let has_fd = |caller: &Caller| caller.line.socket.as_raw_fd() == fd;
-        let position = self.callers.iter().position(has_fd)?;
-        let outcome = match self.callers[position].advance(&station.process) {
-            Err(cause) if cause.kind() == ErrorKind::WouldBlock => return None,
-            outcome => outcome,
-        };
-        let Caller { line, .. } = self.callers.remove(position)?;
-        station.poller.remove(&line.socket);
-        let hello = outcome.inspect_err(|cause| log::debug!("dropped a caller: {cause}"));
-        hello.ok().map(|hello| Visitor {
-            id: hello.sender(),
-            epoch: hello.epoch(),
-            line,
+        let accepted = descriptors::with_room(|| listener.socket.accept())
+            .and_then(|(socket, _)| begin_handshake(context, socket));
+        (self.pending.admit(accepted, expected + SPARE_HANDSHAKES)).map_err(|cause| {
+            descriptors::explain("cannot accept a connection", cause, expected.max(1))
         })
     }
 
-    pub fn dismiss_slow_callers(&mut self, poller: &Poller) {
-        let is_slow = |caller: &Caller| caller.since.elapsed() > CALLER_PATIENCE;
-        while self.callers.front().is_some_and(is_slow) {
-            self.dismiss_oldest(poller);
-        }
+    /// Carries on the handshake on this descriptor.
+    pub fn advance(&mut self, fd: RawFd) -> Option<Request> {
+        self.pending.poll(|socket| socket.as_raw_fd() == fd)
     }
 
-    /// Returns whether there was a caller to dismiss.
-    pub fn dismiss_oldest(&mut self, poller: &Poller) -> bool {
-        let oldest = self.callers.pop_front();
-        oldest
-            .map(|caller| poller.remove(&caller.line.socket))
-            .is_some()
+    /// Drops the handshakes that are out of time, and returns whether any are left.
+    pub fn drop_slow(&mut self) -> bool {
+        while self.pending.ages().next() > Some(HANDSHAKE_TIMEOUT) {
+            self.pending.drop_oldest();
+        }
+        self.pending.ages().len() != 0
+    }
+
+    /// Returns whether there was a handshake to drop.
+    pub fn free_descriptor(&mut self) -> bool {
+        self.pending.drop_oldest()
     }
 }
 
-fn listen<P: Protocol>(station: &Station<P>, ip: IpAddr, family: usize) -> Result<(Socket, u16)> {
+fn begin_handshake<P>(context: &Context<P>, socket: Socket) -> io::Result<Watched<Server>> {
+    let called = socket.local_addr()?.as_socket();
+    let mut chosen = context.interfaces.iter().flat_map(Interface::addresses);
+    if !called.is_some_and(|called| chosen.any(|ip| ip == called.ip())) {
+        return Err(io::Error::other(
+            "it came to an interface that is not in use",
+        ));
+    }
+    socket.set_nonblocking(true)?;
+    let source = Source::Accepted(socket.as_raw_fd());
+    context
+        .poller
+        .watch(Server::new(socket, identity(&context.process)), source)
+}
+
+fn listen<P: Protocol>(context: &Context<P>, ip: IpAddr, family: usize) -> Result<Listener> {
     let listen_on = |address: SocketAddr| {
-        let socket = station.socket(address)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(true)?;
-        }
-        // A narrow range must not be used up by the closed connections of earlier jobs.
-        socket.set_reuse_address(address.port() != 0)?;
-        socket.bind(&address.into())?;
-        socket.listen(i32::MAX)?;
-        station
+        let listener = Listener::new(context.socket(address)?, &address.into(), true)?;
+        context
             .poller
-            .add(&socket, Source::Listener(family), READ)?;
-        let bound = socket.local_addr()?.as_socket();
-        io::Result::Ok((socket, bound.map_or(0, |bound| bound.port())))
+            .add(&listener.socket, Source::Listener(family), READ)?;
+        io::Result::Ok(listener)
     };
-    let ports = &station.settings.ports[family];
+    let ports = &context.settings.ports[family];
     for port in ports.clone() {
         match listen_on(SocketAddr::new(ip, port)) {
             Ok(listener) => return Ok(listener),
@@ -201,7 +125,11 @@ fn listen<P: Protocol>(station: &Station<P>, ip: IpAddr, family: usize) -> Resul
             }
             Err(cause) => {
                 let action = format!("cannot listen on {ip}");
-                return Err(descriptors::explain(&action, cause, DESCRIPTORS_PER_MODULE));
+                return Err(descriptors::explain(
+                    &action,
+                    cause,
+                    descriptors::PER_MODULE,
+                ));
             }
         }
     }
@@ -210,7 +138,7 @@ fn listen<P: Protocol>(station: &Station<P>, ip: IpAddr, family: usize) -> Resul
          raise {}port_range_v{}",
         ports.start(),
         ports.end(),
-        station.settings.prefix,
+        context.settings.prefix,
         [4, 6][family],
     );
     Err(Error::new(Scope::Settings, text))

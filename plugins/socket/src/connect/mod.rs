@@ -1,18 +1,10 @@
-//! Making connections: listening, dialling and the handshake between the two.
+//! Makes connections, with the dialler, the acceptor and the handshake of `trunkline_net`. This adds
+//! what is the transport's own: its sockets' options, its ports, its limits and its epoll instance.
 
+mod context;
 mod dial;
-mod handshake;
 mod listen;
-mod station;
 
-pub(crate) use dial::{Dial, Dialled};
-pub(crate) use handshake::Verdict;
-#[cfg(fuzzing)]
-pub use handshake::fuzz_handshake;
-pub(crate) use listen::{Reception, Visitor};
-pub(crate) use station::Station;
-
-use std::time::Duration;
-
-/// How often unfinished handshakes are looked at, and how far apart a dial's attempts start.
-pub(crate) const HANDSHAKE_TICK: Duration = Duration::from_millis(200);
+pub(crate) use context::Context;
+pub(crate) use dial::{Dial, Dialled, HANDSHAKE_TICK};
+pub(crate) use listen::Listeners;

@@ -1,9 +1,9 @@
-//! What a module knows about one peer.
+//! An entry of the peer table: how the peer is reached, and its dial or its open connection.
 
 use crate::connect::Dial;
 use crate::poller::{Poller, READ, Source, WRITE};
 use crate::route::Route;
-use crate::stream::{Channel, Inbox};
+use crate::stream::{Channel, Receiver};
 use nix::sys::epoll::EpollFlags;
 use std::net::Shutdown;
 use std::sync::Arc;
@@ -48,7 +48,7 @@ pub(super) enum State {
 
 pub(super) struct Connection {
     pub channel: Arc<Channel>,
-    pub inbox: Inbox,
+    pub receiver: Receiver,
     /// The peer's dials up to this number are older than this connection.
     pub epoch: u64,
     /// Whether the slot is in the module's list of those with held frames.
@@ -58,7 +58,7 @@ pub(super) struct Connection {
     /// Whether the module reads the socket on every poll, and epoll need not watch it.
     pub polled_directly: bool,
     pub seemed_dead: bool,
-    /// The outbox's activity at the last health check.
+    /// The send queue's activity at the last health check.
     pub activity: u32,
     interest: EpollFlags,
 }
@@ -67,7 +67,7 @@ impl Connection {
     pub fn new(channel: Channel, peer: PeerId, epoch: u64) -> Self {
         Self {
             channel: Arc::new(channel),
-            inbox: Inbox::new(peer),
+            receiver: Receiver::new(peer),
             epoch,
             holding: false,
             blocked: false,

@@ -1,6 +1,6 @@
-//! A thread that sends what is left in outboxes while the program computes.
+//! A thread that sends what is left in send queues while the program computes.
 //!
-//! It starts when something is first left behind. It looks at each outbox in use once a tick, so a
+//! It starts when something is first left behind. It looks at each send queue in use once a tick, so a
 //! burst costs no wake-up, and it sleeps for good once they have all been quiet for a while.
 
 use super::{Backlog, Channel};
@@ -14,7 +14,7 @@ use std::time::Duration;
 const TICK: Duration = Duration::from_millis(1);
 /// The pace while every socket left is full and its peer does not read.
 const STALLED_TICK: Duration = Duration::from_millis(20);
-/// After this many ticks without activity, an outbox counts as quiet.
+/// After this many ticks without activity, a send queue counts as quiet.
 const QUIET_TICKS: u32 = 20;
 
 struct Worker {
@@ -70,22 +70,23 @@ struct Watch {
 }
 
 impl Watch {
-    /// Flushes the outbox if that is due, and returns whether to go on watching it.
+    /// Flushes the send queue if that is due, and returns whether to go on watching it.
     fn tend(&mut self) -> bool {
         let Some(channel) = self.channel.upgrade() else {
             return false;
         };
-        let mut outbox = channel.outbox();
-        match outbox.backlog {
+        let mut send_queue = channel.send_queue();
+        match send_queue.backlog {
             Backlog::Empty => {}
             // The module itself is feeding the socket.
-            Backlog::Blocked if outbox.activity != self.activity => {}
-            Backlog::Held | Backlog::Blocked => outbox.flush(&channel.socket),
+            Backlog::Blocked if send_queue.activity != self.activity => {}
+            Backlog::Held | Backlog::Blocked => send_queue.flush(&channel.socket),
         }
-        let moved = std::mem::replace(&mut self.activity, outbox.activity) != outbox.activity;
+        let moved =
+            std::mem::replace(&mut self.activity, send_queue.activity) != send_queue.activity;
         self.quiet_ticks = if moved { 0 } else { self.quiet_ticks + 1 };
-        outbox.watched = self.quiet_ticks < QUIET_TICKS;
-        outbox.watched || (outbox.backlog != Backlog::Empty && outbox.failure.is_none())
+        send_queue.watched = self.quiet_ticks < QUIET_TICKS;
+        send_queue.watched || (send_queue.backlog != Backlog::Empty && send_queue.failure.is_none())
     }
 }
 

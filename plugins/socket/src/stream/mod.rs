@@ -1,34 +1,14 @@
-//! Frames over an open connection. On the wire, each is its payload's length in four
-//! little-endian bytes, the host's header, and the payload.
+//! Moves frames over an open connection. A [`SendQueue`] sends them and a [`Receiver`] receives them, and
+//! the [`Flusher`] sends what the module leaves behind.
 
 mod flusher;
-mod inbox;
-mod outbox;
+mod frame;
+mod receiver;
+mod send_queue;
 
 pub(crate) use flusher::Flusher;
+pub(crate) use frame::MAX_PAYLOAD;
 #[cfg(fuzzing)]
-pub use inbox::tests::fuzz_stream;
-pub(crate) use inbox::{Inbox, Staging};
-pub(crate) use outbox::{Backlog, Channel, Outbox};
-
-use trunkline_plugin_sdk::Header;
-
-const PREFIX_LEN: usize = 4 + Header::LEN;
-
-/// The longest payload that is sent or accepted.
-pub(crate) const MAX_PAYLOAD: usize = 1 << 30;
-
-#[inline]
-fn encode_prefix(header: Header, len: usize) -> [u8; PREFIX_LEN] {
-    let mut prefix = [0; PREFIX_LEN];
-    prefix[..4].copy_from_slice(&(len as u32).to_le_bytes());
-    prefix[4..].copy_from_slice(&header.to_bytes());
-    prefix
-}
-
-#[inline]
-fn decode_prefix(prefix: &[u8; PREFIX_LEN]) -> (Header, usize) {
-    let [a, b, c, d, header @ ..] = *prefix;
-    let len = u32::from_le_bytes([a, b, c, d]);
-    (Header::from_bytes(header), len as usize)
-}
+pub use receiver::tests::fuzz_stream;
+pub(crate) use receiver::{Receiver, Staging};
+pub(crate) use send_queue::{Backlog, Channel, SendQueue};

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Pid;
 use trunkline_bootstrap::LAUNCHER_VARIABLES;
+use trunkline_net::noise::PublicKey;
 
 use super::DAEMON_FLAG;
 use super::greeting::{Greeting, VERSION};
 use super::greeting_file::Follower;
-use super::secure::PublicKey;
 use crate::mailbox::lock;
 use crate::protocol::{Agent, RemoteHost, RemoteSettings};
 use crate::resources::{spawn_thread, with_limit};

@@ -8,12 +8,12 @@ use anyhow::{Context, Result, anyhow};
 use nix::unistd::Pid;
 use tempfile::TempPath;
 use trunkline_bootstrap::host_name;
+use trunkline_net::noise::KeyPair;
 
 use super::agent::{self, Expected};
-use super::dial::{Dialler, Unreachable};
+use super::connect::{Connector, Unreachable};
 use super::greeting_file;
 use super::link::Link;
-use super::secure::Keys;
 use crate::local::reaper;
 use crate::mailbox::{Event, Mailbox};
 use crate::protocol::{Addressed, Agent, HostId, Order, RemoteHost, RemoteSettings, Report};
@@ -94,7 +94,7 @@ impl Children {
     }
 
     fn try_start(&mut self, hosts: &[RemoteHost], settings: &RemoteSettings) -> Result<()> {
-        let keys = Arc::new(Keys::generate()?);
+        let keys = Arc::new(KeyPair::generate()?);
         for Batch {
             started,
             below,
@@ -188,7 +188,7 @@ struct Keeper {
 }
 
 impl Keeper {
-    fn run(self, expected: Expected, keys: Arc<Keys>) {
+    fn run(self, expected: Expected, keys: Arc<KeyPair>) {
         if let Err(error) = self.keep(expected, keys) {
             let (host, cause) = (self.host.id, format!("{error:#}"));
             self.mailbox
@@ -198,15 +198,15 @@ impl Keeper {
         self.mailbox.post(Event::ChildGone(self.host.id));
     }
 
-    fn keep(&self, expected: Expected, keys: Arc<Keys>) -> Result<()> {
+    fn keep(&self, expected: Expected, keys: Arc<KeyPair>) -> Result<()> {
         let (name, here) = (&self.host.name, host_name());
         let greeting = expected.greeting(self.settings.start_timeout);
         let greeting =
             greeting.with_context(|| format!("cannot start on host {name} from {here}"))?;
-        let mut dialler = Dialler::new(keys, greeting);
+        let mut connector = Connector::new(keys, greeting);
         let mut patience = self.settings.link_timeout.min(FIRST_CONTACT);
         loop {
-            let connection = dialler.dial(patience).map_err(|cause| match cause {
+            let connection = connector.dial(patience).map_err(|cause| match cause {
                 Unreachable::Died => anyhow!("the daemon on host {name} died{}", expected.transcript()),
                 Unreachable::NoRoute(attempts) => anyhow!(
                     "host {name} is down, or no route leads there from {here}; tried for {} s:{attempts}",

@@ -1,24 +1,22 @@
 //! A daemon: a node that takes its orders from a parent.
 
-use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
-use std::os::fd::{AsFd, AsRawFd};
-
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::PollFlags;
 use nix::sys::signal::Signal;
-use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, SockaddrIn6, sockopt};
 use trunkline_bootstrap::host_name;
+use trunkline_net::noise::{KeyPair, PublicKey};
+use trunkline_net::{Acceptor, Listener, wait};
 
+use super::connect::{SILENCE, handshake, new_socket};
 use super::greeting::{Greeting, VERSION, own_addresses};
-use super::link::{Ending, Link};
-use super::secure::{HANDSHAKE_BYTES, Keys, PublicKey, SILENCE};
+use super::link::{Ending, Link, Session};
 use crate::mailbox::{Event, Mailbox, lock};
 use crate::node::Node;
 use crate::protocol::{Addressed, Failure, Order, Report};
@@ -29,19 +27,19 @@ use crate::signals;
 const FIRST_CONTACT: Duration = Duration::from_secs(60);
 /// A parent that closes its connection and does not call again within this time is dead.
 const CLOSED_GRACE: Duration = Duration::from_millis(1200);
-/// Callers that have not spoken yet; past this the oldest is dropped.
-const MAX_SILENT_CALLERS: usize = 128;
+/// Connections that are still in their handshake; past this the oldest is dropped.
+const MAX_PENDING: usize = 128;
 
 /// Runs this host's part of a job.
 pub fn serve(parent_key: &OsStr) -> Result<()> {
     let parent_key = hex::FromHex::from_hex(parent_key.as_encoded_bytes()).ok();
     let parent_key = parent_key.context("--daemon is for mpirun's own use")?;
     let mut node = Node::new()?;
-    let listener = listen()
+    let listener = Listener::on_network(None, 0, new_socket)
         .map_err(with_limit)
         .context("cannot listen for mpirun")?;
     let parent = Arc::new(Parent {
-        keys: Keys::generate()?,
+        keys: KeyPair::generate()?,
         key: parent_key,
         link: Link::default(),
         mailbox: node.mailbox.clone(),
@@ -51,11 +49,11 @@ pub fn serve(parent_key: &OsStr) -> Result<()> {
         version: VERSION.to_owned(),
         node: std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| "-".to_owned()),
         key: parent.keys.public,
-        port: listener.local_addr()?.port(),
+        port: listener.port,
         addresses: own_addresses(),
     };
-    let answering = parent.clone();
-    spawn_thread(move || answering.answer_calls(&listener))?;
+    let accepting = parent.clone();
+    spawn_thread(move || accepting.accept(&listener))?;
     io::stdout().write_all(format!("{greeting}\n").as_bytes())?;
     relay(&mut node, &parent)
 }
@@ -101,27 +99,8 @@ fn relay(node: &mut Node, parent: &Parent) -> Result<()> {
     Ok(())
 }
 
-/// Listens on every address of both families, or of IPv4 where the kernel has no other.
-fn listen() -> io::Result<TcpListener> {
-    let both = || {
-        let fd = socket::socket(
-            AddressFamily::Inet6,
-            SockType::Stream,
-            SockFlag::SOCK_CLOEXEC,
-            None,
-        )?;
-        socket::setsockopt(&fd, sockopt::Ipv6V6Only, &false)?;
-        let any = std::net::SocketAddrV6::new(Ipv6Addr::UNSPECIFIED, 0, 0, 0);
-        socket::bind(fd.as_raw_fd(), &SockaddrIn6::from(any))?;
-        socket::listen(&fd, Backlog::MAXCONN).map(|()| TcpListener::from(fd))
-    };
-    let listener = both().or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)))?;
-    listener.set_nonblocking(true)?;
-    Ok(listener)
-}
-
 struct Parent {
-    keys: Keys,
+    keys: KeyPair,
     key: PublicKey,
     link: Link,
     mailbox: Mailbox,
@@ -130,58 +109,39 @@ struct Parent {
 
 impl Parent {
     /// Strangers cost a descriptor each, up to a limit, and never a thread.
-    fn answer_calls(self: Arc<Self>, listener: &TcpListener) {
+    fn accept(self: Arc<Self>, listener: &Listener) {
         let (started, stdout) = (Instant::now(), io::stdout());
-        let mut callers = VecDeque::<TcpStream>::new();
+        let agent_is_gone = (stdout.as_fd(), PollFlags::empty());
+        let mut pending = Acceptor::default();
         loop {
             let is_adopted = self.link.generation() > 0;
-            let sockets = callers.iter().map(AsFd::as_fd).chain([listener.as_fd()]);
-            let mut watched: Vec<_> = sockets
-                .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
-                .collect();
-            if !is_adopted {
-                watched.push(PollFd::new(stdout.as_fd(), PollFlags::empty()));
-            }
-            let _ = poll(&mut watched, (!is_adopted).then_some(1000u16));
-            let ready: Vec<bool> = watched.iter().map(|fd| fd.any() == Some(true)).collect();
-            let agent_is_gone = !is_adopted && ready.last() == Some(&true);
-            if self.link.generation() == 0 && (agent_is_gone || started.elapsed() > FIRST_CONTACT) {
+            let mut interests = pending.interests();
+            interests.push(listener.interest());
+            interests.extend((!is_adopted).then_some(agent_is_gone));
+            let _ = wait(&interests, (!is_adopted).then_some(Duration::from_secs(1)));
+            let accepted = (listener.socket.accept())
+                .and_then(|(socket, _)| handshake(socket, &self.keys, &self.key, false));
+            // Descriptors may be short for a while.
+            let _ = pending.admit(accepted, MAX_PENDING);
+            if let Some(halves) = pending.poll(|_| true) {
+                let (parent, session) = (self.clone(), self.link.resume(halves));
+                spawn_thread(move || parent.serve(session)).unwrap_or_else(|it| self.give_up(it));
+            } else if !is_adopted
+                && (wait(&[agent_is_gone], Some(Duration::ZERO)).is_ok()
+                    || started.elapsed() > FIRST_CONTACT)
+            {
                 return self.mailbox.post(Event::ParentGone);
-            }
-            for (caller, has_spoken) in std::mem::take(&mut callers).into_iter().zip(ready) {
-                if has_spoken {
-                    self.clone().check(caller);
-                } else {
-                    callers.push_back(caller);
-                }
-            }
-            if let Ok((caller, _)) = listener.accept() {
-                // It becomes readable only when the whole first message has come.
-                let _ = socket::setsockopt(&caller, ReceiveLowWater, &HANDSHAKE_BYTES);
-                callers.push_back(caller);
-                callers.drain(..callers.len().saturating_sub(MAX_SILENT_CALLERS));
             }
         }
     }
 
-    fn check(self: Arc<Self>, caller: TcpStream) {
-        let _ = socket::setsockopt(&caller, ReceiveLowWater, &1);
-        let Ok(connection) = self.keys.handshake(caller, &self.key, false) else {
-            return;
-        };
-        let parent = self.clone();
-        let serving = spawn_thread(move || {
-            // Of the connections that the parent opens, it uses one.
-            if let Ok(session) = self.link.accept(connection) {
-                let generation = session.generation();
-                match session.run(|addressed| self.deliver(addressed)) {
-                    Ok(()) => self.mailbox.post(Event::ParentGone),
-                    Err(error) if error.kind() == NO_THREAD => self.give_up(error),
-                    Err(error) => self.await_return(generation, self.link.ending(&error)),
-                }
-            }
-        });
-        serving.unwrap_or_else(|error| parent.give_up(error));
+    fn serve(&self, session: Session) {
+        let generation = session.generation();
+        match session.run(|addressed| self.deliver(addressed)) {
+            Ok(()) => self.mailbox.post(Event::ParentGone),
+            Err(error) if error.kind() == NO_THREAD => self.give_up(error),
+            Err(error) => self.await_return(generation, self.link.ending(&error)),
+        }
     }
 
     /// Without its threads the link cannot carry the cause, so the agent does.
@@ -209,9 +169,10 @@ impl Parent {
             Ending::Closed => thread::sleep(CLOSED_GRACE),
             // A parent that has ended takes its agent along, which closes our output.
             Ending::Reset => {
-                let stdout = io::stdout();
-                let mut agent = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
-                let _ = poll(&mut agent, patience.try_into().unwrap_or(PollTimeout::MAX));
+                let _ = wait(
+                    &[(io::stdout().as_fd(), PollFlags::empty())],
+                    Some(patience),
+                );
                 thread::sleep(CLOSED_GRACE);
             }
             Ending::Lost => thread::sleep(patience),
@@ -221,13 +182,3 @@ impl Parent {
         }
     }
 }
-
-use nix::{setsockopt_impl, sockopt_impl};
-sockopt_impl!(
-    /// `SO_RCVLOWAT`.
-    ReceiveLowWater,
-    SetOnly,
-    libc::SOL_SOCKET,
-    libc::SO_RCVLOWAT,
-    usize
-);

@@ -3,13 +3,12 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use nix::net::if_::InterfaceFlags;
-
-use super::secure::PublicKey;
+use trunkline_net::noise::PublicKey;
+use trunkline_net::{HostAddress, host_addresses};
 
 const MARK: &str = "trunkline-daemon ";
 /// The release, and a number that changes with what parent and daemon say to each other.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+4");
 const MAX_ADDRESSES: usize = 64;
 
 #[derive(Debug, PartialEq)]
@@ -54,25 +53,18 @@ impl fmt::Display for Greeting {
     }
 }
 
-/// The addresses of this host's interfaces that are up, except loopback, each with its IPv6 scope.
-pub fn scoped_addresses() -> Vec<(IpAddr, u32)> {
-    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
-    let up = interfaces.filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP));
-    let addresses = up.filter_map(|interface| {
-        let address = interface.address?;
-        let v4 = address.as_sockaddr_in().map(|v4| (IpAddr::V4(v4.ip()), 0));
-        v4.or(address
-            .as_sockaddr_in6()
-            .map(|v6| (IpAddr::V6(v6.ip()), v6.scope_id())))
-    });
+/// This host's addresses without loopback, those that need a scope last.
+pub fn external_addresses() -> Vec<HostAddress> {
+    let mut addresses = host_addresses().unwrap_or_default();
+    addresses.retain(|address| !address.ip.is_loopback());
+    addresses.sort_by_key(|address| address.scope.is_some());
     addresses
-        .filter(|(address, _)| !address.is_loopback())
-        .collect()
 }
 
-/// As [`scoped_addresses`], with those that need a scope last.
+/// The same, without what else is known of them.
 pub fn own_addresses() -> Vec<IpAddr> {
-    let mut addresses = scoped_addresses();
-    addresses.sort_by_key(|&(_, scope)| scope != 0);
-    addresses.into_iter().map(|(address, _)| address).collect()
+    external_addresses()
+        .iter()
+        .map(|address| address.ip)
+        .collect()
 }

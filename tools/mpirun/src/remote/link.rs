@@ -5,12 +5,16 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
+use std::net::Shutdown;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use trunkline_net::noise::{MAX_RECORD, Receiver, Sender};
+use trunkline_net::socket2::Socket;
+use trunkline_net::{Interest, wait};
 
-use super::secure::{Hangup, MAX_RECORD, Receiver, Sender};
 use crate::mailbox::lock;
 use crate::resources::spawn_thread;
 
@@ -18,6 +22,21 @@ use crate::resources::spawn_thread;
 const ACKNOWLEDGE_AFTER: u64 = 256 << 10;
 const POSITION: usize = size_of::<u64>();
 const LENGTH: usize = size_of::<u32>();
+/// How long the peer has to say where a new connection carries on.
+const RESUME_TIMEOUT: Duration = Duration::from_secs(10);
+
+fn block(interest: Interest<'_>) -> io::Result<()> {
+    wait(&[interest], None)
+}
+
+/// Ends a connection when dropped, whichever threads are using it.
+struct Hangup(Arc<Socket>);
+
+impl Drop for Hangup {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+}
 
 #[derive(Default)]
 struct State {
@@ -102,8 +121,6 @@ pub struct Session {
     link: Link,
     sender: Sender,
     receiver: Receiver,
-    /// The peer's first record, which says where to carry on, if it has been read.
-    opening: Option<Vec<u8>>,
     generation: u64,
 }
 
@@ -130,7 +147,7 @@ impl Link {
         self.0.1.notify_all();
     }
 
-    /// Moves the link to a connection that we dialled.
+    /// Moves the link to a new connection.
     pub fn resume(&self, (sender, receiver): (Sender, Receiver)) -> Session {
         let mut state = lock(&self.0.0);
         state.generation += 1;
@@ -140,18 +157,8 @@ impl Link {
             link: self.clone(),
             sender,
             receiver,
-            opening: None,
             generation: state.generation,
         }
-    }
-
-    /// Moves the link to a connection that the peer dialled, once the peer has chosen to use it.
-    pub fn accept(&self, (sender, mut receiver): (Sender, Receiver)) -> io::Result<Session> {
-        let opening = Some(receiver.receive()?);
-        Ok(Session {
-            opening,
-            ..self.resume((sender, receiver))
-        })
     }
 
     /// What it means that a session ended with `error`.
@@ -186,7 +193,7 @@ impl Link {
             }
             let record = state.next_record();
             drop(state);
-            if let Err(error) = sender.send(&record) {
+            if let Err(error) = sender.send(&record, block) {
                 // The kernel gives a socket's error to only one thread, and the reader needs it.
                 if let Ok(mut state) = self.current(generation) {
                     state.write_error = Some(error.kind());
@@ -209,25 +216,23 @@ impl Session {
             link,
             mut sender,
             mut receiver,
-            opening,
             generation,
         } = self;
         let received = link.current(generation)?.received;
-        sender.send(&received.to_be_bytes())?;
-        let opening = opening.map_or_else(|| receiver.receive(), Ok)?;
-        receiver.wait_for_ever()?;
+        sender.send(&received.to_be_bytes(), block)?;
+        let opening = receiver.receive(|it| wait(&[it], Some(RESUME_TIMEOUT)))?;
         {
             let mut state = link.current(generation)?;
             let end = state.end();
             state.acknowledge(&opening, end)?;
             state.sent = state.acknowledged;
             // Only now may the peer see the old connection close.
-            state.connection = Some(sender.hangup());
+            state.connection = Some(Hangup(sender.socket().clone()));
         }
         let writer = link.clone();
         spawn_thread(move || writer.write(sender, generation))?;
         loop {
-            let record = receiver.receive()?;
+            let record = receiver.receive(block)?;
             let mut state = link.current(generation)?;
             state.take_in(&record)?;
             link.0.1.notify_all();
@@ -281,32 +286,21 @@ pub fn fuzz_link(mut bytes: &[u8]) {
 
 #[cfg(test)]
 mod tests {
-    use std::net::{TcpListener, TcpStream};
     use std::thread;
 
-    use super::super::secure::Keys;
+    use trunkline_net::noise::handshake_as_equals;
+    use trunkline_net::socket2::{Domain, Type};
+
     use super::*;
 
-    type Connection = io::Result<(Sender, Receiver)>;
-
-    fn connect(dialler: &Keys, listener: &Keys, expected: &Keys) -> (Connection, Connection) {
-        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
-        let out = TcpStream::connect(socket.local_addr().unwrap()).unwrap();
-        thread::scope(|scope| {
-            let accepted =
-                scope.spawn(|| listener.handshake(socket.accept()?.0, &expected.public, false));
-            (
-                dialler.handshake(out, &listener.public, true),
-                accepted.join().unwrap(),
-            )
-        })
-    }
-
-    #[test]
-    fn a_stranger_is_refused() {
-        let [stranger, daemon, parent] = [(); 3].map(|()| Keys::generate().unwrap());
-        let (dialled, accepted) = connect(&stranger, &daemon, &parent);
-        assert!(dialled.is_err() && accepted.is_err());
+    fn connect() -> [(Sender, Receiver); 2] {
+        let (one, other) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
+        let end = |(socket, lot)| {
+            thread::spawn(move || handshake_as_equals(socket, [lot; 16], &[], block))
+        };
+        [(one, 1), (other, 2)]
+            .map(end)
+            .map(|end| end.join().unwrap().unwrap())
     }
 
     #[test]
@@ -320,7 +314,6 @@ mod tests {
 
     #[test]
     fn nothing_is_lost_or_doubled_when_connections_break() {
-        let [parent, daemon] = [(); 2].map(|()| Keys::generate().unwrap());
         let mut random = fastrand::Rng::with_seed(3);
         let sent: Vec<String> = (0..60)
             .map(|n| format!("{n} ").repeat(random.usize(..3000)))
@@ -329,10 +322,10 @@ mod tests {
         sent.iter().for_each(|message| down.send(message));
         let mut received = Vec::new();
         while received.len() < sent.len() {
-            let (dialled, accepted) = connect(&parent, &daemon, &parent);
-            let dialled = down.resume(dialled.unwrap());
+            let [dialled, accepted] = connect();
+            let dialled = down.resume(dialled);
             thread::spawn(|| dialled.run(|(): ()| true));
-            let session = up.accept(accepted.unwrap()).unwrap();
+            let session = up.resume(accepted);
             let cut_at = sent.len().min(received.len() + random.usize(1..20));
             // Something must arrive on each connection, even if all else is already buffered.
             down.send(&String::new());

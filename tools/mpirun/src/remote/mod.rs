@@ -6,12 +6,11 @@
 
 mod agent;
 mod children;
+mod connect;
 mod daemon;
-mod dial;
 mod greeting;
 mod greeting_file;
 mod link;
-mod secure;
 
 pub use children::Children;
 pub use daemon::serve;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::stream::encode_prefix;
+use crate::stream::frame::encode_prefix;
 use trunkline_plugin_sdk::abi::{self, Bytes, ErrorInfo, SinkTable, Status};
 
 type Frame = (Header, Vec<u8>);
@@ -11,21 +11,21 @@ struct Host {
 }
 
 unsafe extern "C" fn deliver(host: *mut (), _: PeerId, header: Header, payload: Bytes) -> u32 {
-    // SAFETY: the inbox passes the sink's context and lends the payload.
+    // SAFETY: the receiver passes the sink's context and lends the payload.
     let (host, payload) = unsafe { (&mut *host.cast::<Host>(), payload.as_slice()) };
     host.frames.push((header, payload.to_vec()));
     [abi::FLOW_CONTINUE, abi::FLOW_ENOUGH][header.high as usize % 2]
 }
 
 unsafe extern "C" fn place(host: *mut (), _: PeerId, header: Header, len: usize) -> *mut u8 {
-    // SAFETY: the inbox passes the sink's context.
+    // SAFETY: the receiver passes the sink's context.
     let host = unsafe { &mut *host.cast::<Host>() };
     host.place = vec![0; len];
     [host.place.as_mut_ptr(), std::ptr::null_mut()][header.low as usize % 2]
 }
 
 unsafe extern "C" fn placed(host: *mut (), _: PeerId, header: Header, _: usize) {
-    // SAFETY: the inbox passes the sink's context.
+    // SAFETY: the receiver passes the sink's context.
     let host = unsafe { &mut *host.cast::<Host>() };
     host.frames.push((header, std::mem::take(&mut host.place)));
 }
@@ -68,11 +68,11 @@ fn receive_all(wire: &[u8], seed: u64) -> (Vec<Frame>, io::Error) {
     };
     // SAFETY: the host outlives the sink, and is left alone while that is in use.
     let mut sink = unsafe { Sink::from_raw(&table) };
-    let (mut inbox, mut staging) = (Inbox::new(1), Staging::default());
+    let (mut receiver, mut staging) = (Receiver::new(1), Staging::default());
     staging.allocate();
     let mut socket = Trickle(wire, fastrand::Rng::with_seed(seed));
     loop {
-        if let Err(end) = inbox.receive(&mut socket, &mut staging, &mut sink) {
+        if let Err(end) = receiver.receive(&mut socket, &mut staging, &mut sink) {
             return (host.frames, end);
         }
     }

@@ -1,4 +1,5 @@
-//! The datagram queue pair through which peers ask for connections.
+//! A module's unreliable-datagram (UD) queue pair, which carries the handshakes with all its peers.
+//! The module calls `send`, and `complete` for each completion of one of its buffers.
 
 use crate::address::Address;
 use crate::port::Port;
@@ -12,12 +13,12 @@ const RECEIVES: u32 = 96;
 const SENDS: u32 = 32;
 /// Every received datagram starts with room for a routing header.
 const ROUTING_HEADER: usize = 40;
-/// The smallest MTU, which every greeting fits.
+/// The smallest MTU, which every packet fits.
 const BUFFER_LEN: usize = 256;
 /// Keys with the top bit set are reserved for privileged software.
 const QKEY: u32 = 0x5452_4b4c;
 
-pub struct Doorway {
+pub struct UdQueuePair {
     pair: QueuePair,
     /// The receive buffers, and then the send buffers.
     buffers: Buffers,
@@ -27,7 +28,7 @@ pub struct Doorway {
     restarts: u16,
 }
 
-impl Doorway {
+impl UdQueuePair {
     /// The most completions that it can have outstanding.
     pub const COMPLETIONS: u32 = RECEIVES + SENDS;
     pub const PINNED_BYTES: usize = Self::COMPLETIONS as usize * BUFFER_LEN;
@@ -40,15 +41,15 @@ impl Doorway {
             max_recv_sge: 1,
             max_inline_data: 0,
         };
-        let doorway = Self {
+        let ud_queue_pair = Self {
             pair: QueuePair::new(&port.device, completions, None, cap)?,
             buffers: Buffers::new(&port.device, Self::COMPLETIONS, BUFFER_LEN)?,
             sending: (0..SENDS).map(|_| None).collect(),
             waiting: VecDeque::new(),
             restarts: 0,
         };
-        doorway.start(port)?;
-        Ok(doorway)
+        ud_queue_pair.start(port)?;
+        Ok(ud_queue_pair)
     }
 
     pub fn number(&self) -> u32 {
@@ -58,7 +59,7 @@ impl Doorway {
     /// Sends a datagram, which may be lost.
     pub fn send(&mut self, port: &Port, to: &Address, datagram: Vec<u8>) -> io::Result<()> {
         let handle = port.device.address_handle(port.path_to(to))?;
-        self.waiting.push_back((handle, to.doorway, datagram));
+        self.waiting.push_back((handle, to.ud_queue_pair, datagram));
         self.send_waiting()
     }
 

@@ -1,6 +1,7 @@
-//! The receiving half of a connection.
+//! The receiving half of a connection. It reads the socket, cuts the bytes into frames and gives them
+//! to the host.
 
-use super::{MAX_PAYLOAD, PREFIX_LEN, decode_prefix};
+use super::frame::{MAX_PAYLOAD, PREFIX_LEN, decode_prefix};
 use std::io::{self, ErrorKind, IoSliceMut, Read};
 use trunkline_plugin_sdk::{Flow, Header, PeerId, Placement, Sink};
 
@@ -43,7 +44,7 @@ struct Body {
 impl Body {
     fn missing(&mut self) -> &mut [u8] {
         let whole = match &mut self.destination {
-            // SAFETY: an inbox is dropped with its connection, before that is fenced or fails.
+            // SAFETY: a receiver is dropped with its connection, before that is fenced or fails.
             Destination::Host(placement) => unsafe { placement.bytes() },
             Destination::Own(bytes) => bytes,
         };
@@ -52,14 +53,14 @@ impl Body {
 }
 
 /// What a connection has received of its next frame.
-pub(crate) struct Inbox {
+pub(crate) struct Receiver {
     from: PeerId,
     prefix: [u8; PREFIX_LEN],
     prefix_len: usize,
     body: Option<Body>,
 }
 
-impl Inbox {
+impl Receiver {
     pub fn new(from: PeerId) -> Self {
         Self {
             from,
@@ -220,5 +221,5 @@ fn before_end(count: usize) -> io::Result<usize> {
 }
 
 #[cfg(any(test, fuzzing))]
-#[path = "inbox_tests.rs"]
+#[path = "receiver_tests.rs"]
 pub mod tests;

@@ -1,6 +1,6 @@
 //! The sending half of a connection, which the module shares with the flusher thread.
 
-use super::{PREFIX_LEN, encode_prefix};
+use super::frame::{PREFIX_LEN, encode_prefix};
 use socket2::Socket;
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
@@ -17,25 +17,27 @@ const BATCH_LEN: usize = 48 << 10;
 /// An open connection's socket and what waits to be written to it.
 pub(crate) struct Channel {
     pub socket: Socket,
-    outbox: Mutex<Outbox>,
+    send_queue: Mutex<SendQueue>,
 }
 
 impl Channel {
     pub fn new(socket: Socket, max_write: usize) -> Self {
-        let outbox = Mutex::new(Outbox {
+        let send_queue = Mutex::new(SendQueue {
             max_write,
-            ..Outbox::default()
+            ..SendQueue::default()
         });
-        Self { socket, outbox }
+        Self { socket, send_queue }
     }
 
     #[inline]
-    pub fn outbox(&self) -> MutexGuard<'_, Outbox> {
-        self.outbox.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn send_queue(&self) -> MutexGuard<'_, SendQueue> {
+        self.send_queue
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// Why bytes are still in an outbox.
+/// Why bytes are still in a send queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Backlog {
     /// There are none.
@@ -49,7 +51,7 @@ pub(crate) enum Backlog {
 
 /// The unsent bytes are `buffer[start..end]`, then the rest of the loan.
 #[derive(Default)]
-pub(crate) struct Outbox {
+pub(crate) struct SendQueue {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
@@ -63,11 +65,11 @@ pub(crate) struct Outbox {
     pub failure: Option<io::Error>,
     /// Counts frames taken and writes done, so that an observer can tell whether anything moved.
     pub activity: u32,
-    /// Whether the flusher looks at this outbox every tick.
+    /// Whether the flusher looks at this send queue every tick.
     pub watched: bool,
 }
 
-impl Outbox {
+impl SendQueue {
     #[inline]
     pub fn has_room(&self) -> bool {
         self.end < BATCH_LEN && self.loan.is_none() && self.failure.is_none()

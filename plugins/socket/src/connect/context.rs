@@ -1,6 +1,6 @@
-//! A module's own end of all its connections.
+//! [`Context`] holds what never changes about a module, and makes its sockets. Listening and dialling
+//! both borrow it.
 
-use crate::component::DESCRIPTORS_PER_MODULE;
 use crate::interface::Interface;
 use crate::poller::Poller;
 use crate::settings::Settings;
@@ -10,9 +10,18 @@ use std::io;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use trunkline_plugin_sdk::{Process, Result};
+use trunkline_net::challenge::Identity;
+use trunkline_plugin_sdk::Process;
 
-pub(crate) struct Station<P> {
+/// How `process` proves itself when it listens.
+pub(super) fn identity(process: &Process) -> Identity {
+    Identity {
+        id: process.id,
+        secret: process.secret,
+    }
+}
+
+pub(crate) struct Context<P> {
     pub process: Process,
     pub settings: Arc<Settings>,
     /// The interfaces of all the component's modules.
@@ -20,30 +29,10 @@ pub(crate) struct Station<P> {
     /// Which of them is this module's.
     pub index: usize,
     pub poller: Poller,
-    protocol: PhantomData<P>,
+    pub protocol: PhantomData<P>,
 }
 
-impl<P: Protocol> Station<P> {
-    pub fn new(
-        process: Process,
-        settings: Arc<Settings>,
-        interfaces: Arc<[Interface]>,
-        index: usize,
-    ) -> Result<Self> {
-        let poller = descriptors::with_room(Poller::new).map_err(|cause| {
-            let more = DESCRIPTORS_PER_MODULE * (interfaces.len() - index);
-            descriptors::explain("cannot watch sockets", cause, more)
-        })?;
-        Ok(Self {
-            process,
-            settings,
-            interfaces,
-            index,
-            poller,
-            protocol: PhantomData,
-        })
-    }
-
+impl<P: Protocol> Context<P> {
     pub fn interface(&self) -> &Interface {
         &self.interfaces[self.index]
     }
