@@ -1,7 +1,7 @@
 //! One process of a check: a minimal host with one peer.
 //!
 //! The runner calls [`Rank::start`], passes the rank to a check, and calls [`Rank::finish`]. The
-//! two ranks of a check keep in step over a socket of their own, out of the plugin's band.
+//! two ranks of a check keep in step over an out-of-band socket, which the plugin never sees.
 
 use crate::frames::{self, Upcalls};
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -193,23 +193,23 @@ impl Rank {
     }
 
     fn write_to_peer(&self, bytes: &[u8]) -> Result<()> {
-        if let Some(mut out_of_band) = self.setup.out_of_band.as_ref() {
-            out_of_band.write_all(&[&bytes.len().to_le_bytes(), bytes].concat())?;
+        if let Some(mut socket) = self.setup.out_of_band.as_ref() {
+            socket.write_all(&[&bytes.len().to_le_bytes(), bytes].concat())?;
         }
         Ok(())
     }
 
     fn read_from_peer(&self, own: &[u8]) -> Result<Vec<u8>> {
-        let Some(mut out_of_band) = self.setup.out_of_band.as_ref() else {
+        let Some(mut socket) = self.setup.out_of_band.as_ref() else {
             return Ok(own.to_vec());
         };
         let mut len = [0; size_of::<usize>()];
-        let heard = out_of_band.read_exact(&mut len).and_then(|()| {
+        let read = socket.read_exact(&mut len).and_then(|()| {
             let mut bytes = vec![0; usize::from_le_bytes(len)];
-            out_of_band.read_exact(&mut bytes).map(|()| bytes)
+            socket.read_exact(&mut bytes).map(|()| bytes)
         });
         // The peer's own report tells why it left.
-        Ok(heard.unwrap_or_else(|_| {
+        Ok(read.unwrap_or_else(|_| {
             loop {
                 thread::park()
             }
@@ -217,13 +217,10 @@ impl Rank {
     }
 
     pub fn peer_has_written(&self) -> Result<bool> {
-        let Some(out_of_band) = &self.setup.out_of_band else {
+        let Some(socket) = &self.setup.out_of_band else {
             return Ok(true);
         };
-        Ok(poll(
-            &mut [PollFd::new(out_of_band.as_fd(), PollFlags::POLLIN)],
-            0_u8,
-        )? != 0)
+        Ok(poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], 0_u8)? != 0)
     }
 
     /// Like [`exchange`](Self::exchange) for one number, but makes progress until the peer gets here.
@@ -236,8 +233,8 @@ impl Rank {
             self.step()?;
         }
         self.sleeps = sleeps;
-        let heard = self.read_from_peer(&bytes)?;
-        Ok(u64::from_le_bytes(heard[..].try_into()?))
+        let read = self.read_from_peer(&bytes)?;
+        Ok(u64::from_le_bytes(read[..].try_into()?))
     }
 
     /// Makes progress until the peer gets here too.

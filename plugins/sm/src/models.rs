@@ -48,14 +48,8 @@ impl Segment {
     fn send(&self, id: u64, lengths: &[usize], shared: bool) {
         let mut writer = Writer::new(&self.ring);
         for (number, &len) in (0..).zip(lengths) {
-            let frame = Outgoing {
-                kind: 0,
-                header: Header {
-                    low: id,
-                    high: number,
-                },
-                len,
-            };
+            let (low, high) = (id, number);
+            let frame = Outgoing::new(0, Header { low, high }, len);
             let fill = |payload: &mut [u8]| payload.fill((16 * id + number) as u8);
             while !(if shared {
                 self.ring.push_shared(id, frame, fill)

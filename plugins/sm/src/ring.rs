@@ -428,11 +428,7 @@ mod tests {
         let mut reader = Reader::new(&ring);
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let mut frame = || Outgoing {
-                kind: 0,
-                header: Header::default(),
-                len: random.usize(..600),
-            };
+            let mut frame = || Outgoing::new(0, Header::default(), random.usize(..600));
             let (doomed, other, noted) = (frame(), frame(), Cell::new(0));
             let moment = random.usize(..3);
             let _died = catch_unwind(AssertUnwindSafe(|| {

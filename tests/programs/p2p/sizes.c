@@ -1,7 +1,7 @@
 /* Data arrives whole at sizes on both sides of every protocol switch. An argument caps them. */
 #include "check.h"
 
-enum { LARGEST = 4 << 20, INLINE_PAYLOAD = 40, LEAST_SHUTTLED = 192, VOLLEY = 80 };
+enum { LARGEST = 4 << 20, INLINE_PAYLOAD = 40, LEAST_BOUNCED = 192, VOLLEY = 80 };
 
 static void receive_first(const unsigned char *data, int size)
 {
@@ -72,7 +72,7 @@ int main(int argc, char **argv)
     around(INLINE_PAYLOAD);
     for (int size = 1; size <= largest; size *= 2)
         around(size);
-    around(LEAST_SHUTTLED);
+    around(LEAST_BOUNCED);
     volleys();
     return end();
 }
