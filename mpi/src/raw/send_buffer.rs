@@ -107,10 +107,8 @@ impl SendBuffer {
 
     /// Waits for the messages that are buffered now to leave.
     pub fn flush(&self) -> Result<()> {
-        if self
-            .0
-            .with(|pool| pool.pending.is_empty() && pool.fault.is_none())
-        {
+        let is_idle = |pool: &mut Pool| pool.pending.is_empty() && pool.fault.is_none();
+        if self.0.with(is_idle) {
             return Ok(());
         }
         framework::block_on(self.flushed()).map(drop)

@@ -149,10 +149,7 @@ impl Comm {
                 .iter()
                 .chain(agreement.remote.iter().flatten());
             if entries.any(|(_, entry)| entry.color() != color) {
-                let inherited = Inherited {
-                    info: info.clone(),
-                    ..self.inherited()
-                };
+                let inherited = Inherited::new(self.errhandler(), info);
                 let part = color.and_then(|color| agreement.select(color));
                 return Ok(part.map(|part| (part.into_comm(inherited), name)));
             }
@@ -199,11 +196,7 @@ impl Comm {
         if group.size() == 0 {
             return Ok(None);
         }
-        let inherited = Inherited {
-            errhandler,
-            info: info.clone(),
-            ..Inherited::default()
-        };
+        let inherited = Inherited::new(errhandler, info);
         Self::among(group, None, stable_hash(tag), inherited).map(Some)
     }
 

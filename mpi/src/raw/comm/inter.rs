@@ -49,11 +49,7 @@ impl Comm {
             return Ok(None);
         }
         let other_leader = || Ok((remote.peer(remote_leader)?, stable_hash(("leaders", tag))));
-        let inherited = Inherited {
-            errhandler,
-            info: info.clone(),
-            ..Inherited::default()
-        };
+        let inherited = Inherited::new(errhandler, info);
         let join = |remote, call_id| Self::join(local, remote, call_id, inherited);
         exchange_groups(
             local,
@@ -139,19 +135,12 @@ fn exchange_groups(
         );
     };
     let peers: Option<Vec<Peer>> = told.into_iter().map(Peer::from_id).collect();
-    match peers {
-        Some(peers)
-            if !group
-                .members()
-                .chain(peers.clone())
-                .any(Peer::is_in_other_job) =>
-        {
-            join(group.derive(peers), shared)
-        }
-        // Between jobs, only the leaders are sure to know each other.
-        _ => {
-            let other = exchange_cards(group, leader, call_id, link)?;
-            join(other.group, other.call_id)
-        }
+    let in_this_job =
+        |peers: &Vec<Peer>| !(group.peers().iter().chain(peers)).any(|peer| peer.is_in_other_job());
+    if let Some(peers) = peers.filter(in_this_job) {
+        return join(group.derive(peers), shared);
     }
+    // Between jobs, only the leaders are sure to know each other.
+    let other = exchange_cards(group, leader, call_id, link)?;
+    join(other.group, other.call_id)
 }

@@ -104,6 +104,16 @@ struct Inherited {
     attributes: Attributes,
 }
 
+impl Inherited {
+    fn new(errhandler: Errhandler, info: &Info) -> Self {
+        Self {
+            errhandler,
+            info: info.clone(),
+            ..Self::default()
+        }
+    }
+}
+
 impl Comm {
     /// The id of no communicator.
     pub const NO_ID: u32 = u32::MAX;
@@ -276,10 +286,7 @@ impl Comm {
 
     /// Takes the assertions from `info`, and ignores the rest.
     pub fn set_info(&self, info: &Info) {
-        for (key, _) in HINTS
-            .iter()
-            .filter(|(key, _)| key.starts_with("mpi_assert"))
-        {
+        for (key, _) in HINTS.iter().filter(|it| it.0.starts_with("mpi_assert")) {
             if let Some(value @ ("true" | "false")) = info.get(key) {
                 self.settings
                     .with(|settings| settings.hints.insert(key, value.to_owned()));
@@ -335,10 +342,7 @@ impl Comm {
     }
 
     fn inherited(&self) -> Inherited {
-        Inherited {
-            errhandler: self.errhandler(),
-            ..Inherited::default()
-        }
+        Inherited::new(self.errhandler(), &Info::new())
     }
 }
 

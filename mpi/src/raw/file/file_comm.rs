@@ -126,10 +126,8 @@ impl FileComm {
         self.broadcast_bytes(rank, &mut message)?;
         outcome?;
         let message = format!("on rank {rank}: {}", String::from_utf8_lossy(&message));
-        Err(Error::new(
-            Class::ALL[outcomes[rank].class as usize - 1],
-            message,
-        ))
+        let class = Class::ALL[outcomes[rank].class as usize - 1];
+        Err(Error::new(class, message))
     }
 
     /// Opens a call that another process may [`decline`](Self::decline).

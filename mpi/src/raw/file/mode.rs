@@ -6,7 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use super::lustre::{DELAY_STRIPES, Striping};
-use crate::raw::{Class, Error, Result};
+use crate::raw::Result;
+use crate::raw::error::fail;
 
 bitflags::bitflags! {
     /// The access mode of a file: exactly one of the first three flags, and any of the others.
@@ -45,10 +46,7 @@ impl AccessMode {
         } else {
             return Ok(());
         };
-        Err(Error::new(
-            Class::Amode,
-            format!("the access mode {self:?} {rule}"),
-        ))
+        fail!(Amode, "the access mode {self:?} {rule}")
     }
 
     /// Opens `path` for the first process, which alone may create it.

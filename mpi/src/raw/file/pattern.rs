@@ -42,19 +42,12 @@ impl Pattern {
 
     /// The places in the domain that `patterns` describe, in order.
     pub fn pieces(patterns: &[Self]) -> impl Iterator<Item = Range<usize>> {
-        patterns.iter().flat_map(
-            |&Self {
-                 offset,
-                 len,
-                 stride,
-                 count,
-             }| {
-                (0..count).map(move |index| {
-                    let start = (offset + index * stride) as usize;
-                    start..start + len as usize
-                })
-            },
-        )
+        patterns.iter().flat_map(|&pattern| {
+            (0..pattern.count).map(move |index| {
+                let start = (pattern.offset + index * pattern.stride) as usize;
+                start..start + pattern.len as usize
+            })
+        })
     }
 
     /// From the start of the first piece to the end of the last.
@@ -97,10 +90,7 @@ impl DomainBuffer {
                 self.bytes.copy_within(start..end, kept);
             }
             kept += end - start;
-            extents.push(Extent {
-                start: origin + start as u64,
-                len: end - start,
-            });
+            extents.push(Extent::new(origin + start as u64, end - start));
         }
         (extents, &mut self.bytes[..kept])
     }

@@ -52,13 +52,7 @@ impl PointerFile {
 
     fn update(&self, change: impl FnOnce(usize) -> usize) -> io::Result<usize> {
         let (storage, mut bytes) = (self.storage()?, [0; 8]);
-        let _lock = storage.lock(
-            Extent {
-                start: 0,
-                len: bytes.len(),
-            },
-            true,
-        )?;
+        let _lock = storage.lock(Extent::new(0, bytes.len()), true)?;
         storage.read_at(&mut bytes, 0)?;
         let old = usize::from_le_bytes(bytes);
         storage.file.write_all_at(&change(old).to_le_bytes(), 0)?;

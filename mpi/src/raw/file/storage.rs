@@ -262,13 +262,7 @@ impl Storage {
         let mut done = 0;
         while done < extent.len {
             let len = STAGE.min(extent.len - done);
-            let read = self.load(
-                stage,
-                Extent {
-                    start: extent.start + done as u64,
-                    len,
-                },
-            )?;
+            let read = self.load(stage, Extent::new(extent.start + done as u64, len))?;
             // SAFETY: as above.
             unsafe { data.unpack(position + done, &stage[..read]) };
             done += read;

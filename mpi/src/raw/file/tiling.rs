@@ -10,11 +10,12 @@ pub(super) struct Extent {
 }
 
 impl Extent {
+    pub fn new(start: u64, len: usize) -> Self {
+        Self { start, len }
+    }
+
     pub fn between(start: u64, end: u64) -> Self {
-        Self {
-            start,
-            len: (end - start) as usize,
-        }
+        Self::new(start, (end - start) as usize)
     }
 
     pub fn end(self) -> u64 {
@@ -35,9 +36,8 @@ impl Tiling {
         self.tile
             .layout()
             .runs(position, len)
-            .map(|Run { offset, len }| Extent {
-                start: self.displacement.wrapping_add_signed(offset as i64),
-                len,
+            .map(|Run { offset, len }| {
+                Extent::new(self.displacement.wrapping_add_signed(offset as i64), len)
             })
     }
 

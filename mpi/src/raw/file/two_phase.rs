@@ -159,10 +159,7 @@ impl Access<'_> {
             }
             let (extents, bytes) = domain.compact(round.origin);
             let merged = Buffer::of_mut(bytes);
-            let span = Extent {
-                start: round.origin + hull.start as u64,
-                len: hull.len(),
-            };
+            let span = Extent::new(round.origin + hull.start as u64, hull.len());
             Ok(self.storage.lock_for_writing(span).and_then(|_lock| {
                 // SAFETY: `merged` is the domain's memory, and holds exactly the extents.
                 unsafe { self.storage.write(extents.iter().copied(), &merged) }
@@ -182,10 +179,9 @@ impl Access<'_> {
             if let Some(hull) = round.hull() {
                 domain.resize(hull.end, 0);
                 let start = round.origin + hull.start as u64;
-                let _lock = self.storage.lock_for_reading(Extent {
-                    start,
-                    len: hull.len(),
-                });
+                let _lock = self
+                    .storage
+                    .lock_for_reading(Extent::new(start, hull.len()));
                 outcome = self.storage.read_at(&mut domain[hull], start).map(drop);
             }
             for share in &mut round.served {

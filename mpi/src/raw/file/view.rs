@@ -4,6 +4,7 @@ use trunkline_datatype::Datatype;
 
 use super::representation::Representation;
 use super::tiling::Tiling;
+use crate::raw::error::fail;
 use crate::raw::{Class, Error, Result};
 
 /// The data that a process sees in a file, and the unit in which its offsets count.
@@ -135,11 +136,8 @@ impl View {
 }
 
 pub(super) fn not_negative(what: &str, value: i64) -> Result<u64> {
-    let refuse = |_| {
-        Error::new(
-            Class::Arg,
-            format!("the {what} is {value}, but must not be negative"),
-        )
-    };
-    u64::try_from(value).map_err(refuse)
+    match u64::try_from(value) {
+        Ok(value) => Ok(value),
+        Err(_) => fail!(Arg, "the {what} is {value}, but must not be negative"),
+    }
 }

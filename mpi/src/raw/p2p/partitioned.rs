@@ -259,14 +259,13 @@ impl Comm {
     ) -> Result<Request> {
         // Wildcards are not allowed, so a receive's envelope is checked like a send's.
         let with_somebody = self.sends_to(envelope.0, envelope.1)?;
-        let (comm, data, state) = (self.clone(), data.clone(), Guarded::default());
         let shared = Arc::new(Shared {
-            comm,
-            data,
+            comm: self.clone(),
+            data: data.clone(),
             envelope,
             partitions,
             sending,
-            state,
+            state: Guarded::default(),
         });
         if with_somebody {
             shared.connect()?;

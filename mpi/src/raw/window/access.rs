@@ -148,18 +148,12 @@ impl Window {
 
         let mut local = local.clone();
         local.truncate(from.len());
-        let header = place.header(opcode, Builtin::Replace);
-        let (header, description) = match place.buffer.as_contiguous() {
-            Some(start) => (
-                Header {
-                    address: start as usize,
-                    count: from.len(),
-                    ..header
-                },
-                Vec::new(),
-            ),
-            None => (header, target.datatype.serialize()),
-        };
+        let mut header = place.header(opcode, Builtin::Replace);
+        let mut description = Vec::new();
+        match place.buffer.as_contiguous() {
+            Some(start) => (header.address, header.count) = (start as usize, from.len()),
+            None => description = target.datatype.serialize(),
+        }
         // SAFETY: the caller's promise.
         origin.access(place.rank, |queue| unsafe {
             queue.transfer(header, description, &local)

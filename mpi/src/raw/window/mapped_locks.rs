@@ -183,12 +183,8 @@ impl<'a> MappedLock<'a> {
         let is_failed_reader =
             |&rank: &usize| self.memory.locks(rank).may_be_reading(self.target) && has_failed(rank);
         while wait_at_most(NAP, || self.retry(waiter).then_some(())).is_none() {
-            if let Some(fault) = self
-                .window
-                .comm
-                .pml
-                .fault()
-                .filter(|_| !self.window.joins_jobs)
+            if !self.window.joins_jobs
+                && let Some(fault) = self.window.comm.pml.fault()
             {
                 return Err(fault.into());
             }

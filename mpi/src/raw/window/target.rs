@@ -273,12 +273,9 @@ impl TargetSide {
             _ => Datatype::deserialize(description).ok()?.0,
         };
         let &Header { address, count, .. } = header;
-        (self.attached.with(|it| it.cover(address, count, &datatype))).then(|| {
-            (
-                Buffer::typed(address as *mut u8, count, &datatype),
-                datatype,
-            )
-        })
+        let is_attached = self.attached.with(|it| it.cover(address, count, &datatype));
+        let target = is_attached.then(|| Buffer::typed(address as *mut u8, count, &datatype))?;
+        Some((target, datatype))
     }
 
     async fn payload(&self, origin: u32, len: usize) -> Option<Vec<u8>> {

@@ -150,16 +150,11 @@ impl Window {
                 .position(|segment| segment.len > 0)
                 .unwrap_or(0),
         };
-        let segment = self.segments[rank];
-        Ok(if self.origin_to(rank).is_none() {
-            segment
-        } else {
-            Segment {
-                base: 0,
-                len: 0,
-                ..segment
-            }
-        })
+        let mut segment = self.segments[rank];
+        if self.origin_to(rank).is_some() {
+            (segment.base, segment.len) = (0, 0);
+        }
+        Ok(segment)
     }
 
     /// Opens `len` bytes at `base` through a dynamic window.
