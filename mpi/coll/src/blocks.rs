@@ -1,6 +1,7 @@
-//! One buffer for each rank.
+//! The buffers of the collectives that have one block of data for each rank.
 
 use trunkline_datatype::{Buffer, Datatype};
+use trunkline_framework::Fault;
 
 /// The blocks of a gather, scatter or all-to-all, indexed by rank.
 #[derive(Clone, Debug)]
@@ -71,11 +72,11 @@ impl Blocks {
 
 /// Copies a rank's own block, as a message to itself would.
 #[inline]
-pub(crate) fn copy(from: &Buffer, to: &Buffer) -> crate::Result {
+pub(crate) fn copy(from: &Buffer, to: &Buffer) -> Result<(), Fault> {
     // SAFETY: both are buffers of the running collective (the crate's contract).
     unsafe { from.copy_to(to) };
     if from.len() > to.len() {
-        return Err(trunkline_framework::Fault::Truncated);
+        return Err(Fault::Truncated);
     }
     Ok(())
 }

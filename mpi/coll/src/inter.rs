@@ -1,89 +1,111 @@
-//! Collectives between two groups. Rank 0 of each speaks for it where data is combined.
+//! The `inter` component, which runs the collectives of an intercommunicator over messages.
+//!
+//! Where data is combined or spread, rank 0 of each group is its *leader* and talks to the other.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use trunkline_datatype::Buffer;
+use trunkline_framework::PmlComm;
 
-use crate::link::Link;
+use crate::base::CollComm;
+use crate::component::{Answer, Component, Query, Refusal};
 use crate::scratch::Scratch;
-use crate::{Blocks, Reduction, Result, Root};
+use crate::{Blocks, Collective, Reduction, Result, Root};
 
 const LEADER: usize = 0;
 
-pub(crate) struct Inter<'a> {
-    pub local: Link<'a>,
-    pub remote: Link<'a>,
+/// The local group and the remote one.
+pub(crate) struct Inter(Arc<PmlComm>, Arc<PmlComm>);
+
+impl Component for Inter {
+    const NAME: &str = "inter";
+    const PRIORITY: i64 = 40;
+    const SERVES_ALL: bool = true;
+
+    async fn query(query: &Query<'_>) -> Answer<Self> {
+        let remote = (query.remote).ok_or(Refusal::Declined("it is no intercommunicator"))?;
+        Ok(Self(query.local.clone(), remote.clone()))
+    }
+
+    async fn run(&self, tag: i32, collective: &Collective) -> Option<Result> {
+        let groups = Groups {
+            local: CollComm::new(&self.0, tag).opposite(&self.1),
+            remote: CollComm::new(&self.1, tag).opposite(&self.0),
+        };
+        // The box keeps the futures of all other calls small.
+        Some(Box::pin(groups.run(collective)).await)
+    }
 }
 
-impl Inter<'_> {
-    fn leads(&self) -> bool {
-        self.local.rank == LEADER
-    }
+struct Groups<'a> {
+    local: CollComm<'a>,
+    remote: CollComm<'a>,
+}
 
-    pub async fn barrier(self) -> Result {
-        let nothing = Buffer::empty();
-        self.local.barrier().await?;
-        if self.leads() {
-            self.remote
-                .exchange(LEADER, &nothing, LEADER, &nothing)
-                .await?;
-        }
-        self.local.bcast(&nothing, LEADER).await
-    }
-
-    pub async fn bcast(self, data: &Buffer, root: Root) -> Result {
-        match root {
-            Root::Here => self.remote.send(LEADER, data).await,
-            Root::Beside => Ok(()),
-            Root::Rank(root) => {
+impl Groups<'_> {
+    async fn run(&self, collective: &Collective) -> Result {
+        use {Collective::*, Root::*};
+        let Self { local, remote } = self;
+        match collective {
+            Barrier => {
+                let nothing = Buffer::empty();
+                local.barrier().await?;
                 if self.leads() {
-                    self.remote.receive(root as usize, data).await?;
+                    remote.exchange(LEADER, &nothing, LEADER, &nothing).await?;
                 }
-                self.local.bcast(data, LEADER).await
+                local.bcast(&nothing, LEADER).await
+            }
+            Bcast(data, Here) => remote.send(LEADER, data).await,
+            Bcast(data, Rank(root)) => {
+                if self.leads() {
+                    remote.receive(*root as usize, data).await?;
+                }
+                local.bcast(data, LEADER).await
+            }
+            Gather(_, all, Here) => remote.receive_each(all, None).await,
+            Gather(Some(own), _, Rank(root)) => remote.send_block(*root as usize, own).await,
+            Scatter(all, _, Here) => remote.send_each(all, None).await,
+            Scatter(_, Some(own), Rank(root)) => remote.receive_block(*root as usize, own).await,
+            Allgather(_, received) | Alltoall(_, received) => {
+                let sent = |rank| collective.outgoing(rank);
+                remote.alltoall_across(local.size, sent, received).await
+            }
+            Reduce(all, Here) => {
+                remote
+                    .receive(LEADER, &all.reduction().buffer(all.output))
+                    .await
+            }
+            Reduce(all, Rank(root)) => {
+                let mut scratch = Scratch::default();
+                match self.reduce_locally(&all.reduction(), &mut scratch).await? {
+                    Some(result) => remote.send(*root as usize, &result).await,
+                    None => Ok(()),
+                }
+            }
+            Allreduce(all) => {
+                let all = all.reduction();
+                self.swap_results(&all).await?;
+                local.bcast(&all.buffer(all.output), LEADER).await
+            }
+            ReduceScatterBlock(all, _) | ReduceScatter(all, _) => {
+                let share = |rank| collective.share(rank);
+                self.reduce_scatter(&all.reduction(), share).await
+            }
+            // The other ranks of the root's group take no part.
+            Bcast(..) | Gather(..) | Scatter(..) | Reduce(..) => Ok(()),
+            Scan(_) | Exscan(_) | NeighborAllgather(..) | NeighborAlltoall(..) => {
+                unreachable!("an intercommunicator has neither scans nor a topology")
             }
         }
     }
 
-    pub async fn gather(self, own: Option<&Buffer>, all: &Blocks, root: Root) -> Result {
-        match (root, own) {
-            (Root::Here, _) => self.remote.receive_each(all, None).await,
-            (Root::Rank(root), Some(own)) => self.remote.send_block(root as usize, own).await,
-            _ => Ok(()),
-        }
+    fn leads(&self) -> bool {
+        self.local.rank == LEADER
     }
 
-    pub async fn scatter(self, all: &Blocks, own: Option<&Buffer>, root: Root) -> Result {
-        match (root, own) {
-            (Root::Here, _) => self.remote.send_each(all, None).await,
-            (Root::Rank(root), Some(own)) => self.remote.receive_block(root as usize, own).await,
-            _ => Ok(()),
-        }
-    }
-
-    pub async fn alltoall(self, outgoing: impl Fn(usize) -> Buffer, incoming: &Blocks) -> Result {
-        self.remote
-            .alltoall_across(self.local.size, outgoing, incoming)
-            .await
-    }
-
-    pub async fn reduce(self, all: &Reduction<'_>, root: Root) -> Result {
-        match root {
-            Root::Here => self.remote.receive(LEADER, &all.buffer(all.output)).await,
-            Root::Beside => Ok(()),
-            Root::Rank(root) => match self.reduce_locally(all, &mut Scratch::default()).await? {
-                Some(result) => self.remote.send(root as usize, &result).await,
-                None => Ok(()),
-            },
-        }
-    }
-
-    pub async fn allreduce(self, all: &Reduction<'_>) -> Result {
-        self.swap_results(all).await?;
-        self.local.bcast(&all.buffer(all.output), LEADER).await
-    }
-
-    pub async fn reduce_scatter(
-        self,
+    async fn reduce_scatter(
+        &self,
         all: &Reduction<'_>,
         share: impl Fn(usize) -> Range<usize>,
     ) -> Result {

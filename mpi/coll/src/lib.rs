@@ -1,47 +1,49 @@
-//! MPI's collective algorithms, each written once as a future.
+//! MPI's collective operations, as components that are chosen for each communicator.
 //!
-//! A communicator owns a [`Coll`]. [`Coll::call`] takes the next place in its sequence, and the
-//! [`Call`]'s methods are the collectives:
+//! A communicator owns a [`Coll`]. The caller describes an operation as a [`Collective`] and gives
+//! it to [`Call::run`], which returns a future. The blocking, non-blocking and persistent calls
+//! differ only in who polls that future:
 //!
 //! ```no_run
-//! # use {std::sync::Arc, trunkline_framework::{block_on, spawn}, trunkline_coll::Coll};
-//! # fn demonstrate(coll: Arc<Coll>) -> trunkline_coll::Result {
-//! block_on(coll.call().barrier())?;
+//! # use {std::sync::Arc, trunkline_framework::{block_on, spawn}, trunkline_coll::*};
+//! # unsafe fn demonstrate(coll: Arc<Coll>) -> Result {
+//! block_on(coll.call().run(&Collective::Barrier))?;
 //!
-//! // The place is fixed now, although the task runs later.
-//! let ticket = coll.ticket();
-//! // SAFETY: the task owns all that it uses.
-//! unsafe { spawn(async move { drop(coll.resume(ticket).barrier().await) }) };
+//! // The call's place in the order is fixed now, although the task runs later.
+//! let id = coll.next_id();
+//! spawn(async move { drop(coll.resume(id).run(&Collective::Barrier).await) });
 //! # Ok(()) }
 //! ```
 //!
-//! `call` picks the way: `shared` (flags and buffers on one host), `hosts` (two levels),
-//! `messages` (any transport) or `inter` (two groups).
+//! `component` has the trait that the components implement, and `select` lists and ranks them.
+//! They are `base` (messages), `sm` (shared memory), `han` (many hosts) and `inter` (two groups).
 //!
 //! # Safety
 //! Every buffer given to a collective must stay valid, and be left alone, until its future ends.
 //! The private modules rely on that promise wherever they touch a buffer. Arguments are not
-//! checked here, and every place that is taken must be run to its end.
+//! checked here, and every call that has taken an id must be run to its end.
 
+mod base;
 mod blocks;
-mod call;
-mod hosts;
+mod coll;
+mod collective;
+mod component;
+mod han;
 mod inter;
-mod link;
-mod messages;
 mod reduction;
+mod released;
 mod scratch;
-mod sequence;
-mod shared;
+mod select;
+mod sm;
+mod state;
 mod tree;
 mod tuning;
+mod turns;
 
 pub use blocks::Blocks;
-pub use call::{Call, Root};
-pub use messages::Neighbors;
-pub use reduction::Reduction;
-pub use sequence::{Coll, Ticket};
-pub use tuning::{declare_parameters, declare_parameters_in};
-
-/// How a collective ends.
-pub type Result<T = ()> = std::result::Result<T, trunkline_framework::Fault>;
+pub use coll::{Call, CallId, Coll};
+pub use collective::{Collective, Neighbors, Root};
+pub use component::Result;
+pub use reduction::{Operands, Reduction};
+pub use released::*;
+pub use select::{declare_parameters, list_components};

@@ -1,4 +1,4 @@
-//! The operands of a reduction.
+//! The operands of a reduction, and how algorithms divide, copy and combine them.
 
 use std::ops::Range;
 
@@ -6,7 +6,37 @@ use trunkline_datatype::{Buffer, Reducer};
 
 use crate::scratch::{ALIGNMENT, Scratch};
 
-/// What one rank gives to a reduction and where its result goes.
+/// The buffers and operation of a reduction.
+#[derive(Clone, Debug)]
+pub struct Operands {
+    /// This rank's elements. The same as `output` for `MPI_IN_PLACE`.
+    pub input: *const u8,
+    /// Where the result goes, on the ranks that get one.
+    pub output: *mut u8,
+    /// The elements of the input; for a reduce-scatter, those of all shares together.
+    pub count: usize,
+    /// The operation and the datatype.
+    pub reducer: Reducer,
+}
+
+// SAFETY: operands are only addresses; every access to the memory is behind an unsafe call.
+unsafe impl Send for Operands {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Operands {}
+
+impl Operands {
+    #[inline]
+    pub(crate) fn reduction(&self) -> Reduction<'_> {
+        Reduction {
+            input: self.input,
+            output: self.output,
+            count: self.count,
+            reducer: &self.reducer,
+        }
+    }
+}
+
+/// Borrowed [`Operands`], which algorithms copy freely to describe their parts and steps.
 #[derive(Clone, Copy, Debug)]
 pub struct Reduction<'a> {
     /// This rank's elements. The same as `output` for `MPI_IN_PLACE`.
@@ -90,16 +120,11 @@ impl Reduction<'_> {
         unsafe { self.reducer.combine(left, right, out, self.count) }
     }
 
-    /// Combines two ranks' operands, the lower rank's on the left.
+    /// Combines two ranks' operands into the output, the lower rank's on the left.
     #[inline]
-    pub(crate) fn combine_ranked(
-        &self,
-        a: (usize, *const u8),
-        b: (usize, *const u8),
-        out: *mut u8,
-    ) {
+    pub(crate) fn combine_ranked(&self, a: (usize, *const u8), b: (usize, *const u8)) {
         let (left, right) = if a.0 < b.0 { (a.1, b.1) } else { (b.1, a.1) };
-        self.combine(left, right, out);
+        self.combine(left, right, self.output);
     }
 
     /// Copies `count` elements, unless they are in place.

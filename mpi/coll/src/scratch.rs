@@ -1,30 +1,26 @@
-//! Temporary memory, kept between collectives so that it stays mapped and cached.
+//! Temporary memory for algorithms. A dropped [`Scratch`] is kept, to stay mapped and cached.
 
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::ops::Range;
 
 use trunkline_datatype::Buffer;
-use trunkline_framework::Guarded;
 
-pub(crate) const ALIGNMENT: usize = 64;
+use crate::state::{CacheLine, STATE};
+
+pub(crate) const ALIGNMENT: usize = align_of::<CacheLine>();
 const MOST_KEPT: usize = 6;
 const LARGEST_KEPT: usize = 4 << 20;
 
-#[repr(align(64))]
-struct Line(#[expect(dead_code, reason = "reached by pointer")] MaybeUninit<[u8; ALIGNMENT]>);
-
-static POOL: Guarded<Vec<Vec<Line>>> = Guarded::new(Vec::new());
-
 /// Uninitialised memory, taken from the pool when it is first reserved.
 #[derive(Default)]
-pub(crate) struct Scratch(Vec<Line>);
+pub(crate) struct Scratch(Vec<CacheLine>);
 
 impl Scratch {
     /// The address of at least `len` bytes. Growing loses the contents.
     pub fn reserve(&mut self, len: usize) -> *mut u8 {
         let lines = len.div_ceil(ALIGNMENT);
         if self.0.capacity() == 0 {
-            self.0 = POOL.with(Vec::pop).unwrap_or_default();
+            self.0 = STATE.get().scratch.with(Vec::pop).unwrap_or_default();
         }
         if self.0.capacity() < lines {
             self.0 = Vec::with_capacity(lines);
@@ -42,7 +38,7 @@ impl Drop for Scratch {
     #[inline]
     fn drop(&mut self) {
         if (1..=LARGEST_KEPT / ALIGNMENT).contains(&self.0.capacity()) {
-            POOL.with(|pool| {
+            STATE.get().scratch.with(|pool| {
                 if pool.len() < MOST_KEPT {
                     pool.push(mem::take(&mut self.0));
                 }

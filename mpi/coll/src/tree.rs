@@ -4,6 +4,8 @@
 //! balanced binary tree, lower ranks on the left. Every algorithm of reduce and allreduce follows
 //! it, so the bits of a result depend on neither its size nor the transport.
 
+use std::ops::Range;
+
 use crate::Reduction;
 
 #[derive(Clone, Copy)]
@@ -43,43 +45,31 @@ impl Tree {
 
     /// The other rank of `rank`'s leaf, if it has one.
     #[inline]
-    pub fn twin(self, rank: usize) -> Option<usize> {
+    pub fn partner(self, rank: usize) -> Option<usize> {
         (rank < 2 * self.pairs).then_some(rank ^ 1)
     }
 
-    /// Combines all ranks' dense operands, of which there are at least two, into `out`.
-    /// `spare` has room for one operand per level, unless there are only two ranks.
-    #[inline]
+    /// Combines the dense operands of the ranks of `leaves`, and returns where the value is: at
+    /// `out`, or in a lone rank's operand. `spare` has room for one operand per level.
     pub fn fold(
         self,
-        reduction: &Reduction,
-        operand: &impl Fn(usize) -> *const u8,
-        out: *mut u8,
-        spare: *mut u8,
-    ) {
-        self.fold_leaves(0, self.width, reduction, operand, out, spare);
-    }
-
-    /// Returns where the value of the leaves is: at `out`, or a lone rank's operand.
-    fn fold_leaves(
-        self,
-        first: usize,
-        width: usize,
+        leaves: Range<usize>,
         reduction: &Reduction,
         operand: &impl Fn(usize) -> *const u8,
         out: *mut u8,
         spare: *mut u8,
     ) -> *const u8 {
-        let rank = self.rank(first);
-        let ranks = self.rank(first + width) - rank;
+        let rank = self.rank(leaves.start);
+        let ranks = self.rank(leaves.end) - rank;
         let (left, right) = match ranks {
             1 => return operand(rank),
             2 => (operand(rank), operand(rank + 1)),
             _ => {
-                let (half, deeper) = (width / 2, spare.wrapping_add(reduction.len()));
+                let middle = leaves.start + leaves.len() / 2;
+                let deeper = spare.wrapping_add(reduction.len());
                 (
-                    self.fold_leaves(first, half, reduction, operand, spare, deeper),
-                    self.fold_leaves(first + half, half, reduction, operand, out, deeper),
+                    self.fold(leaves.start..middle, reduction, operand, spare, deeper),
+                    self.fold(middle..leaves.end, reduction, operand, out, deeper),
                 )
             }
         };

@@ -1,6 +1,7 @@
-//! The crossovers between algorithms. All ranks must have the same values.
-
-use std::sync::OnceLock;
+//! The parameters that say where one algorithm takes over from another.
+//!
+//! Each line of `tuning!` declares `coll_<field>`, which algorithms read as `tuning().<field>`.
+//! All ranks must have the same values.
 
 use mca_params::{Error, Registry};
 
@@ -11,13 +12,11 @@ macro_rules! tuning {
         }
 
         impl Tuning {
-            fn read(registry: &mut Registry) -> Result<Self, Error> {
-                Ok(Self {
-                    $($field: {
-                        let name = concat!("coll_", stringify!($field));
-                        bounded(registry, name, $default, $range, $help)?
-                    },)*
-                })
+            pub fn read(registry: &mut Registry) -> Result<Self, Error> {
+                $(let name = concat!("coll_", stringify!($field));
+                let value = registry.size(name, $default, $help)? as usize;
+                let $field = bounded(registry, name, value, $range)?;)*
+                Ok(Self { $($field),* })
             }
         }
     };
@@ -28,6 +27,8 @@ const ANY: Range = 0..=usize::MAX;
 const POSITIVE: Range = 1..=usize::MAX;
 
 tuning! {
+    base_verbose = "0", ANY,
+        "From 10 up, print which coll components serve each communicator, and why";
     max_requests = "16", POSITIVE,
         "Most peers that a collective exchanges messages with at once";
     many_ranks = "12", ANY,
@@ -54,38 +55,11 @@ tuning! {
         "Looks at a shared flag before transports are polled too, if each rank has a core";
 }
 
-fn bounded(
-    registry: &mut Registry,
-    name: &str,
-    default: &str,
-    range: Range,
-    help: &str,
-) -> Result<usize, Error> {
-    let value = registry.size(name, default, help)? as usize;
-    if value < *range.start() {
-        Err(registry.invalid(name, format!("expected at least {}", range.start())))
-    } else if value > *range.end() {
-        Err(registry.invalid(name, format!("expected at most {}", range.end())))
-    } else {
-        Ok(value)
-    }
-}
-
-static TUNING: OnceLock<Tuning> = OnceLock::new();
-
-/// Declares and reads the `coll_*` parameters. Without this call their defaults hold.
-pub fn declare_parameters() -> Result<(), Error> {
-    let tuning = trunkline_framework::with_parameters(Tuning::read)?;
-    TUNING.get_or_init(|| tuning);
-    Ok(())
-}
-
-/// Declares the `coll_*` parameters in another registry, to list them.
-pub fn declare_parameters_in(registry: &mut Registry) -> Result<(), Error> {
-    Tuning::read(registry).map(drop)
-}
-
-#[inline]
-pub(crate) fn tuning() -> &'static Tuning {
-    TUNING.get_or_init(|| Tuning::read(&mut Registry::default()).expect("the defaults are valid"))
+fn bounded(registry: &Registry, name: &str, value: usize, range: Range) -> Result<usize, Error> {
+    let reason = match range.into_inner() {
+        (least, _) if value < least => format!("expected at least {least}"),
+        (_, most) if value > most => format!("expected at most {most}"),
+        _ => return Ok(value),
+    };
+    Err(registry.invalid(name, reason))
 }

@@ -28,10 +28,10 @@ impl Listing {
         unsafe { env::set_var(FORWARD_VARIABLE, launch.forwarded()?) };
 
         let Inventory {
-            components,
+            mut components,
             parameters: mut registry,
         } = inventory(&Options::default())?;
-        trunkline_coll::declare_parameters_in(&mut registry)?;
+        components.extend(trunkline_coll::list_components(&mut registry)?);
         for &declaration in trunkline_mpirun::PARAMETERS {
             registry.register(declaration)?;
         }

@@ -16,7 +16,7 @@ use std::sync::{Arc, Weak};
 
 use bytemuck::Pod;
 use rustc_hash::FxHashMap;
-use trunkline_coll::{Blocks, Coll};
+use trunkline_coll::{Blocks, Coll, Collective::Allgather};
 use trunkline_framework::watchdog::CommRecord;
 use trunkline_framework::{PmlComm, RuntimeLocal, block_on};
 
@@ -332,7 +332,7 @@ impl Comm {
         let mut all = vec![own; self.size()];
         let blocks = Blocks::bytes(all.as_mut_ptr().cast(), size_of::<T>());
         // SAFETY: `all` has a block for each rank, and outlives the wait.
-        block_on(unsafe { self.coll.call().allgather(None, &blocks) })?;
+        unsafe { block_on(self.coll.call().run(&Allgather(None, blocks))) }?;
         Ok(all)
     }
 

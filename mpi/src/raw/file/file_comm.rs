@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable, bytes_of_mut};
-use trunkline_coll::{Blocks, Root};
+use trunkline_coll::{Blocks, Collective::Alltoall, Collective::Bcast, Root};
 use trunkline_datatype::Buffer;
 use trunkline_framework::{Mode, Subcontext::User, block_on};
 
@@ -55,7 +55,7 @@ impl FileComm {
         let [from, to] = [outgoing.as_ptr().cast_mut(), incoming.as_mut_ptr()]
             .map(|values| Blocks::bytes(values.cast(), size_of::<T>()));
         // SAFETY: both have a block for each process and outlive the wait; `from` is only read.
-        block_on(unsafe { self.0.coll.call().alltoall(Some(&from), &to) })?;
+        unsafe { block_on(self.0.coll.call().run(&Alltoall(Some(from), to))) }?;
         Ok(incoming)
     }
 
@@ -66,11 +66,9 @@ impl FileComm {
     }
 
     fn broadcast_bytes(&self, root: usize, bytes: &mut [u8]) -> Result<()> {
-        let data = Buffer::of_mut(bytes);
+        let bcast = Bcast(Buffer::of_mut(bytes), Root::Rank(root as u32));
         // SAFETY: `bytes` outlives the wait.
-        Ok(block_on(unsafe {
-            self.0.coll.call().bcast(&data, Root::Rank(root as u32))
-        })?)
+        Ok(block_on(unsafe { self.0.coll.call().run(&bcast) })?)
     }
 
     /// Sends and receives bytes, each paired with the other process's rank.

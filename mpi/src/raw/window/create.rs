@@ -12,7 +12,7 @@ use super::origin::Origin;
 use super::target::TargetSide;
 use super::win::{Backend, Flavor, Segment, Window};
 use crate::raw::error::fail;
-use crate::raw::{Blocks, Buffer, Comm, Errhandler, Error, Info, Result};
+use crate::raw::{Blocks, Buffer, Collective, Comm, Errhandler, Error, Info, Result};
 
 impl Window {
     /// Opens `len` bytes at `base`, addressed in steps of `unit` bytes.
@@ -121,7 +121,7 @@ impl Window {
         keys[comm.rank() as usize] = own_keys;
         let blocks = Blocks::Listed(keys.iter_mut().map(|keys| Buffer::of_mut(keys)).collect());
         // SAFETY: the blocks are the vectors in `keys`, which outlive the call.
-        block_on(unsafe { comm.coll.call().allgather(None, &blocks) })?;
+        unsafe { block_on(comm.coll.call().run(&Collective::Allgather(None, blocks))) }?;
 
         comm.record.set_internal();
         let mut attached = Attachments::default();

@@ -11,7 +11,7 @@ use super::mapped_locks::MappedLock;
 use super::win::{Backend, Epochs, Held, Window};
 use super::wire::{COMPLETED, FREEING, Opcode, POSTED};
 use crate::raw::error::fail;
-use crate::raw::{Group, PROC_NULL, Result, Status};
+use crate::raw::{Collective, Group, PROC_NULL, Result, Status};
 
 impl Epochs {
     fn is_passive(&self) -> bool {
@@ -33,7 +33,8 @@ impl Window {
             Backend::Mapped(_) => Ok(()),
             Backend::Remote { origin, .. } => origin.confirm(self.everyone(), Opcode::Flush),
         };
-        block_on(self.comm.coll.call().barrier())?;
+        // SAFETY: a barrier has no buffers.
+        block_on(unsafe { self.comm.coll.call().run(&Collective::Barrier) })?;
         flushed
     }
 

@@ -1,14 +1,14 @@
-//! All-to-all.
+//! All-to-all: by Bruck's algorithm for small blocks on many ranks, and otherwise pairwise.
 
 use trunkline_datatype::Buffer;
 
-use super::distances;
+use super::binomial::distances;
+use super::comm::{CollComm, RequestSet};
 use crate::blocks::copy;
-use crate::link::{Flight, Link};
 use crate::scratch::{Scratch, bytes};
 use crate::{Blocks, Result};
 
-impl Link<'_> {
+impl CollComm<'_> {
     pub async fn alltoall(&self, outgoing: Option<&Blocks>, incoming: &Blocks) -> Result {
         if let Some(len) = self.relayed(incoming.uniform_len()) {
             return self
@@ -18,15 +18,15 @@ impl Link<'_> {
         let Some(outgoing) = outgoing else {
             return self.alltoall_in_place(incoming).await;
         };
-        let mut flight = Flight::new(*self);
+        let mut requests = RequestSet::new(self);
         for distance in 1..self.size {
             let (to, from) = (self.after(distance), self.before(distance));
-            flight.add(self.start_send_block(to, &outgoing.get(to)));
-            flight.add(self.start_receive_block(from, &incoming.get(from)));
-            flight.end_round(distance).await;
+            requests.add(self.start_send_block(to, &outgoing.get(to)));
+            requests.add(self.start_receive_block(from, &incoming.get(from)));
+            requests.end_round(distance).await;
         }
-        flight.note(copy(&outgoing.get(self.rank), &incoming.get(self.rank)));
-        flight.land().await
+        let copied = copy(&outgoing.get(self.rank), &incoming.get(self.rank));
+        requests.wait_all().await.and(copied)
     }
 
     /// Exchanges blocks with every rank of another group; this one has `local_size` ranks.
@@ -38,16 +38,16 @@ impl Link<'_> {
     ) -> Result {
         // Both groups go round a ring of the same length, so their rounds agree.
         let rounds = self.size.max(local_size);
-        let mut flight = Flight::new(*self);
+        let mut requests = RequestSet::new(self);
         for round in 0..rounds {
             let peer = (rounds + round - self.rank) % rounds;
             if peer < self.size {
-                flight.add(self.start_send_block(peer, &outgoing(peer)));
-                flight.add(self.start_receive_block(peer, &incoming.get(peer)));
+                requests.add(self.start_send_block(peer, &outgoing(peer)));
+                requests.add(self.start_receive_block(peer, &incoming.get(peer)));
             }
-            flight.end_round(round).await;
+            requests.end_round(round).await;
         }
-        flight.land().await
+        requests.wait_all().await
     }
 
     /// In each round, the ranks whose sum is the round's number swap their blocks.

@@ -1,17 +1,18 @@
-//! Reduce, allreduce and reduce-scatter.
+//! Reduce, allreduce and reduce-scatter. The first two combine ranks in the order of `tree`.
 
 use std::ops::Range;
 
 use futures_lite::future::zip;
+use trunkline_datatype::{Datatype, Op};
 
-use super::distances;
-use crate::link::Link;
+use super::binomial::distances;
+use super::comm::CollComm;
 use crate::scratch::Scratch;
+use crate::state::tuning;
 use crate::tree::Tree;
-use crate::tuning::tuning;
 use crate::{Reduction, Result};
 
-impl<'a> Link<'a> {
+impl<'a> CollComm<'a> {
     pub async fn allreduce(&self, all: &Reduction<'_>) -> Result {
         let (width, tuning) = (Tree::new(self.size).width, tuning());
         // Between two leaves, dividing moves as many bytes in twice the messages.
@@ -24,10 +25,21 @@ impl<'a> Link<'a> {
             return self.butterfly(all, false).await;
         }
         let segment = tuning.segment_size.saturating_mul(width);
-        Box::pin(self.pipeline(all, segment, async |link, part| {
-            link.butterfly(&part, true).await
-        }))
-        .await
+        let algorithm = async |comm: Self, part| comm.butterfly(&part, true).await;
+        Box::pin(self.pipeline(all, segment, algorithm)).await
+    }
+
+    /// Replaces each value by the least that any rank has. Ranks agree on their set-up with this.
+    pub async fn minimum(&self, values: &mut [i64]) -> Result {
+        let reducer = Op::MIN.reducer(&Datatype::INT64);
+        let output = values.as_mut_ptr().cast();
+        let all = Reduction {
+            input: output,
+            output,
+            count: values.len(),
+            reducer: &reducer.expect("integers have a minimum"),
+        };
+        self.allreduce(&all).await
     }
 
     pub async fn reduce(&self, all: &Reduction<'_>, root: usize) -> Result {
@@ -35,10 +47,8 @@ impl<'a> Link<'a> {
         if all.len() <= segment {
             return self.reduce_to(all, root).await;
         }
-        Box::pin(self.pipeline(all, segment, async |link, part| {
-            link.reduce_to(&part, root).await
-        }))
-        .await
+        let algorithm = async |comm: Self, part| comm.reduce_to(&part, root).await;
+        Box::pin(self.pipeline(all, segment, algorithm)).await
     }
 
     /// Runs `algorithm` on segments that fit the cache, two at a time, so that one travels while
@@ -47,12 +57,12 @@ impl<'a> Link<'a> {
         &self,
         all: &Reduction<'r>,
         segment_len: usize,
-        algorithm: impl AsyncFn(Link<'a>, Reduction<'r>) -> Result,
+        algorithm: impl AsyncFn(CollComm<'a>, Reduction<'r>) -> Result,
     ) -> Result {
         let step = (segment_len / all.unit()).clamp(1, all.count);
-        let every_other = async |link, first: usize| {
+        let every_other = async |comm, first: usize| {
             for start in (first..all.count).step_by(2 * step) {
-                algorithm(link, all.part(start..all.count.min(start + step))).await?;
+                algorithm(comm, all.part(start..all.count.min(start + step))).await?;
             }
             Ok(())
         };
@@ -63,17 +73,18 @@ impl<'a> Link<'a> {
     /// Recursive doubling; or, if `divide`, a reduce-scatter by halving and an allgather.
     async fn butterfly(&self, all: &Reduction<'_>, divide: bool) -> Result {
         let tree = Tree::new(self.size);
-        let twin = tree.twin(self.rank);
+        let partner = tree.partner(self.rank);
         let mut scratch = Scratch::default();
         // The input is reduced into the output by the first step, and stays there.
         let mut held = *all;
-        match twin {
-            Some(twin) if twin < self.rank => {
-                self.send(twin, &all.buffer(all.input)).await?;
-                return self.receive(twin, &all.buffer(all.output)).await;
+        match partner {
+            Some(partner) if partner < self.rank => {
+                self.send(partner, &all.buffer(all.input)).await?;
+                return self.receive(partner, &all.buffer(all.output)).await;
             }
-            Some(twin) => {
-                self.absorb(twin, &held, &mut scratch).await?;
+            Some(partner) => {
+                self.receive_and_combine(partner, &held, &mut scratch)
+                    .await?;
                 held = held.in_place();
             }
             None => {}
@@ -88,15 +99,10 @@ impl<'a> Link<'a> {
             let peer = tree.rank(leaf ^ distance);
             let given = held.part(share(leaf ^ distance, distance));
             let kept = held.part(share(leaf, distance));
-            let landing = landing(&kept, &mut scratch);
-            self.exchange(
-                peer,
-                &given.buffer(given.input),
-                peer,
-                &kept.buffer(landing),
-            )
-            .await?;
-            kept.combine_ranked((self.rank, kept.input), (peer, landing), kept.output);
+            let incoming = receive_address(&kept, &mut scratch);
+            let (sent, received) = (given.buffer(given.input), kept.buffer(incoming));
+            self.exchange(peer, &sent, peer, &received).await?;
+            kept.combine_ranked((self.rank, kept.input), (peer, incoming));
             held = held.in_place();
         }
         all.copy(held.input, all.output);
@@ -109,8 +115,8 @@ impl<'a> Link<'a> {
             });
             self.exchange(peer, &mine, peer, &theirs).await?;
         }
-        match twin {
-            Some(twin) => self.send(twin, &all.buffer(all.output)).await,
+        match partner {
+            Some(partner) => self.send(partner, &all.buffer(all.output)).await,
             None => Ok(()),
         }
     }
@@ -119,29 +125,26 @@ impl<'a> Link<'a> {
     async fn reduce_to(&self, all: &Reduction<'_>, root: usize) -> Result {
         let tree = Tree::new(self.size);
         let (leaf, root_leaf) = (tree.leaf(self.rank), tree.leaf(root));
-        let holder = |leaf| {
-            if leaf == root_leaf {
-                root
-            } else {
-                tree.rank(leaf)
-            }
+        let holder = |leaf| match leaf == root_leaf {
+            true => root,
+            false => tree.rank(leaf),
         };
-        let twin = tree
-            .twin(self.rank)
-            .map(|twin| (twin, holder(leaf) == self.rank));
+        let partner = tree
+            .partner(self.rank)
+            .map(|partner| (partner, holder(leaf) == self.rank));
         let levels = distances(tree.width)
             .map(|distance| (holder(leaf ^ distance), (leaf ^ root_leaf) & distance == 0));
 
         let (mut partial, mut scratch) = (Scratch::default(), Scratch::default());
         let mut held = *all;
-        for (peer, carries_on) in twin.into_iter().chain(levels) {
+        for (peer, carries_on) in partner.into_iter().chain(levels) {
             if !carries_on {
                 return self.send(peer, &held.buffer(held.input)).await;
             }
             if self.rank != root {
                 held.output = held.room(&mut partial);
             }
-            self.absorb(peer, &held, &mut scratch).await?;
+            self.receive_and_combine(peer, &held, &mut scratch).await?;
             held = held.in_place();
         }
         all.copy(held.input, all.output);
@@ -149,10 +152,15 @@ impl<'a> Link<'a> {
     }
 
     /// Receives `peer`'s operand and combines it with the input, into the output.
-    async fn absorb(&self, peer: usize, own: &Reduction<'_>, scratch: &mut Scratch) -> Result {
-        let landing = landing(own, scratch);
-        self.receive(peer, &own.buffer(landing)).await?;
-        own.combine_ranked((self.rank, own.input), (peer, landing), own.output);
+    async fn receive_and_combine(
+        &self,
+        peer: usize,
+        own: &Reduction<'_>,
+        scratch: &mut Scratch,
+    ) -> Result {
+        let incoming = receive_address(own, scratch);
+        self.receive(peer, &own.buffer(incoming)).await?;
+        own.combine_ranked((self.rank, own.input), (peer, incoming));
         Ok(())
     }
 
@@ -185,10 +193,10 @@ impl<'a> Link<'a> {
         for distance in 1..self.size {
             let (to, from) = (self.after(distance), self.before(distance));
             let given = all.part(share(to));
-            let landing = landing(&mine, &mut scratch);
-            self.exchange(to, &given.buffer(given.input), from, &mine.buffer(landing))
+            let incoming = receive_address(&mine, &mut scratch);
+            self.exchange(to, &given.buffer(given.input), from, &mine.buffer(incoming))
                 .await?;
-            mine.combine(landing, mine.input, mine.output);
+            mine.combine(incoming, mine.input, mine.output);
             mine = mine.in_place();
         }
         mine.copy(mine.input, all.output);
@@ -197,7 +205,7 @@ impl<'a> Link<'a> {
 }
 
 /// Where to receive an operand: straight into the output while that is free.
-fn landing(own: &Reduction, scratch: &mut Scratch) -> *mut u8 {
+fn receive_address(own: &Reduction, scratch: &mut Scratch) -> *mut u8 {
     if own.is_in_place() {
         own.room(scratch)
     } else {

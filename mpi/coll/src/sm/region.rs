@@ -1,15 +1,15 @@
-//! Setting up a communicator's shared memory, and what lies where in it.
+//! Maps a communicator's shared memory on all its ranks, and says what lies where in it.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
-use trunkline_datatype::{Buffer, Datatype, Op};
+use trunkline_datatype::Buffer;
 use trunkline_framework::SharedRegion;
 
-use crate::link::Link;
-use crate::tuning::tuning;
-use crate::{Reduction, Result};
+use crate::base::CollComm;
+use crate::component::{Answer, Refusal, require};
+use crate::state::{STATE, tuning};
 
 /// How many steps a rank may post ahead of the slowest reader.
 pub(super) const POSTS: usize = 32;
@@ -33,25 +33,6 @@ pub(super) struct Post {
 #[repr(C, align(128))]
 struct Finished(AtomicU64);
 
-/// One of this process's limited number of regions.
-struct Permit;
-
-static PERMITS_TAKEN: AtomicUsize = AtomicUsize::new(0);
-
-impl Permit {
-    fn take() -> Option<Self> {
-        // A plain count, which orders nothing. A refused permit is dropped, and so given back.
-        let (permit, taken) = (Self, PERMITS_TAKEN.fetch_add(1, Relaxed));
-        (taken < tuning().sm_max_regions).then_some(permit)
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        PERMITS_TAKEN.fetch_sub(1, Relaxed);
-    }
-}
-
 /// Byte offsets of the arrays that follow the posts.
 #[derive(Clone, Copy)]
 struct Layout {
@@ -59,7 +40,6 @@ struct Layout {
     sleepers: usize,
     buffers: usize,
     buffer_len: usize,
-    shuttles: usize,
     len: usize,
 }
 
@@ -69,14 +49,12 @@ impl Layout {
         let finished = POSTS * ranks * size_of::<Post>();
         let sleepers = finished + ranks * size_of::<Finished>();
         let buffers = (sleepers + ranks * size_of::<AtomicU32>()).next_multiple_of(PAGE);
-        let shuttles = buffers + ranks * BUFFERS * buffer_len;
-        let len = shuttles + 2 * buffer_len;
+        let len = buffers + (ranks * BUFFERS + 2) * buffer_len;
         Self {
             finished,
             sleepers,
             buffers,
             buffer_len,
-            shuttles,
             len,
         }
     }
@@ -86,43 +64,49 @@ pub(super) struct Region {
     memory: SharedRegion,
     layout: Layout,
     ranks: usize,
-    _permit: Permit,
+    /// Counts it against `coll_sm_max_regions`.
+    _counted: Arc<()>,
 }
 
 impl Region {
-    /// Gives all ranks of `link`, at least two, the same region, or gives none of them any.
-    pub async fn agree(link: &Link<'_>) -> Result<Option<Self>> {
-        let layout = Layout::new(link.size);
-        let owns = link.rank == 0;
-        let partner = link.team.peers()[link.team_rank(usize::from(owns)) as usize];
-        let permit = Permit::take().filter(|_| partner.shares_memory());
+    /// Gives all ranks of `comm`, at least two, the same region, or gives none of them any.
+    pub async fn agree(comm: &CollComm<'_>) -> Answer<Self> {
+        const REASON: &str = "a rank cannot share memory, or has reached coll_sm_max_regions";
+        let layout = Layout::new(comm.size);
+        let owns = comm.rank == 0;
+        let partner = comm.peer(usize::from(owns));
+        let counted = STATE.get().regions.clone();
+        let is_able =
+            Arc::strong_count(&counted) - 1 <= tuning().sm_max_regions && partner.shares_memory();
+        let counted = is_able.then_some(counted);
 
-        let mut memory = None;
-        if owns && permit.is_some() {
-            memory = SharedRegion::create(partner, layout.len).ok();
+        let (mut memory, mut offer) = (None, [0; 2]);
+        if owns
+            && is_able
+            && let Ok(made) = SharedRegion::create(partner, layout.len)
+        {
+            offer = [made.key(), layout.len as u64];
+            memory = Some(made);
         }
-        let mut offer = memory
-            .as_ref()
-            .map_or([0; 2], |made| [made.key(), layout.len as u64]);
         let message = Buffer::contiguous(offer.as_mut_ptr().cast(), size_of_val(&offer));
-        link.bcast(&message, 0).await?;
+        comm.bcast(&message, 0).await?;
         let [key, len] = offer;
-        if len == 0 {
-            return Ok(None);
-        }
-        if !owns && permit.is_some() && len == layout.len as u64 {
+        require(len != 0, REASON)?;
+        if !owns && is_able && len == layout.len as u64 {
             memory = SharedRegion::attach(partner, key, layout.len).await.ok();
         }
 
-        let unanimous = all_agree(link, memory.is_some()).await?;
+        let mut all_mapped = [memory.is_some().into()];
+        comm.minimum(&mut all_mapped).await?;
         memory.iter().for_each(SharedRegion::withdraw);
-        let parts = memory.zip(permit).filter(|_| unanimous);
-        Ok(parts.map(|(memory, _permit)| Self {
+        let parts = memory.zip(counted).filter(|_| all_mapped == [1]);
+        let (memory, _counted) = parts.ok_or(Refusal::Declined(REASON))?;
+        Ok(Self {
             memory,
             layout,
-            ranks: link.size,
-            _permit,
-        }))
+            ranks: comm.size,
+            _counted,
+        })
     }
 
     #[inline]
@@ -154,9 +138,8 @@ impl Region {
 
     /// One of the two buffers that belong to no rank. They lie above all others.
     #[inline]
-    pub fn shuttle(&self, index: u8) -> *mut u8 {
-        let offset = self.layout.shuttles + usize::from(index) * self.layout.buffer_len;
-        self.memory.base().wrapping_add(offset)
+    pub fn bounce_buffer(&self, index: u8) -> *mut u8 {
+        self.buffer(self.ranks, index.into())
     }
 
     #[inline]
@@ -166,20 +149,4 @@ impl Region {
         // these types are cells for which any bytes are valid.
         unsafe { &*self.memory.base().add(array).cast::<T>().add(index) }
     }
-}
-
-async fn all_agree(link: &Link<'_>, vote: bool) -> Result<bool> {
-    let reducer = Op::BAND
-        .reducer(&Datatype::BYTE)
-        .expect("bytes have a bitwise and");
-    let mut vote = u8::from(vote);
-    let output = &raw mut vote;
-    link.allreduce(&Reduction {
-        input: output,
-        output,
-        count: 1,
-        reducer: &reducer,
-    })
-    .await?;
-    Ok(vote != 0)
 }

@@ -2,30 +2,29 @@
 
 use std::ptr;
 
-use super::board::{Board, Pace, Step};
+use super::protocol::{Buffering, Sm, Step};
 use crate::scratch::{ALIGNMENT, Scratch};
 use crate::tree::Tree;
-use crate::tuning::tuning;
 use crate::{Reduction, Result};
 
 /// Copies the elements of a dense reduction.
 #[inline]
 fn copy(part: &Reduction, from: *const u8, to: *mut u8) {
-    // SAFETY: one side is the collective's buffer (the crate's contract), and the other a place on
-    // the board with room for the part, which is posted or this rank's own.
+    // SAFETY: one side is the collective's buffer (the crate's contract), and the other a place in
+    // the region with room for the part, which is posted or this rank's own.
     unsafe { ptr::copy_nonoverlapping(from, to, part.len()) }
 }
 
-impl Board {
+impl Sm {
     /// Copies the elements of a dense reduction into this rank's place.
     #[inline]
     fn offer(&self, part: &Reduction, from: *const u8, place: *mut u8) {
-        // SAFETY: `from` is the collective's buffer (the crate's contract), and callers give a claimed
-        // place with room for the part.
+        // SAFETY: `from` is the collective's buffer (the crate's contract), and callers give a
+        // claimed place with room for the part.
         unsafe { self.write(place, from, part.len()) }
     }
 
-    /// Whether the board can hold an element for every rank.
+    /// Whether the region can hold an element for every rank.
     #[inline]
     pub fn suits_reduction(&self, all: &Reduction) -> bool {
         all.is_dense() && all.unit().saturating_mul(self.size) <= self.capacity()
@@ -37,19 +36,13 @@ impl Board {
         let wanted = root.is_none_or(|root| root == self.rank);
         let len = all.len();
         // Reducing everything saves a step, but from three ranks on it reads more.
-        if len > self.capacity() || len * (self.size - 2) > tuning().reduce_whole_limit {
+        if len > self.capacity() || len * (self.size - 2) > self.tuning.reduce_whole_limit {
             self.count(None, len / self.size);
             self.count(root, len / self.size);
             return self.reduce_divided(all, wanted).await;
         }
-        let step = self.step(
-            len,
-            if root.is_some() {
-                Pace::RunAhead
-            } else {
-                Pace::Lockstep
-            },
-        );
+        let buffering = root.map_or(Buffering::Lockstep, |_| Buffering::RunAhead);
+        let step = self.step(len, buffering);
         let place = self.claim(step).await?;
         self.offer(all, all.input, place);
         self.post(step, len);
@@ -88,7 +81,7 @@ impl Board {
 
         let mut previous = None;
         for round in 0..=rounds {
-            let step = self.step(self.capacity(), Pace::Lockstep);
+            let step = self.step(self.capacity(), Buffering::Lockstep);
             let place = self.claim(step).await?;
             for rank in self.others() {
                 let part = slice(round, rank);
@@ -97,7 +90,7 @@ impl Board {
             if let Some(previous) = previous {
                 let (part, offset) = (slice(round - 1, self.rank), self.rank * stride);
                 let result = place.wrapping_add(offset);
-                // From three ranks on, a fold overwrites its output before it has read every operand.
+                // From three ranks on, a fold overwrites its output before it has read all inputs.
                 if wanted && (self.size == 2 || !all.is_in_place()) {
                     self.fold(&part, part.input, previous, offset, part.output);
                     self.offer(&part, part.output, result);
@@ -113,11 +106,8 @@ impl Board {
             let read = |rank| {
                 if wanted && round > 0 {
                     let part = slice(round - 1, rank);
-                    copy(
-                        &part,
-                        self.place(rank, step).wrapping_add(rank * stride),
-                        part.output,
-                    );
+                    let result = self.place(rank, step).wrapping_add(rank * stride);
+                    copy(&part, result, part.output);
                 }
             };
             self.arrivals(step, all.len(), read).await?;
@@ -139,11 +129,7 @@ impl Board {
             return part.combine(operand(0), operand(1), out);
         }
         let mut scratch = Scratch::default();
-        tree.fold(
-            part,
-            &operand,
-            out,
-            scratch.reserve(tree.levels() * part.len()),
-        );
+        let spare = scratch.reserve(tree.levels() * part.len());
+        tree.fold(0..tree.width, part, &operand, out, spare);
     }
 }

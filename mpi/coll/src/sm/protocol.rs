@@ -1,8 +1,8 @@
-//! The protocol under every shared-memory collective.
+//! How ranks pass data through a region. Every shared-memory collective is made of these steps.
 //!
-//! All ranks count the same *steps*. In a step a rank may fill its place and *post* it, and may
-//! read the posts of others; then it *finishes* the step. It finishes one step before it posts
-//! the next, so whoever sees all posts of a step knows that all earlier places are free again.
+//! All ranks count the same steps. In one, a rank may `claim` its place, fill it and `post` it, and
+//! may wait for the `arrival` of others' posts. It calls `finish` before it posts in the next step,
+//! so whoever sees all posts of a step knows that all earlier places are free again.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -16,17 +16,20 @@ use trunkline_copier::{Copier, LEAST_TIMED, prefetch_to_write};
 use trunkline_framework::watchdog::{WaitTimer, is_counting};
 use trunkline_framework::{Fault, Peer, PmlComm, about_to_sleep, job, note_activity};
 
+use super::bounce::BounceBuffers;
 use super::region::{BUFFERS, INLINE, POSTS, Region};
-use super::shuttles::Shuttles;
 use crate::Result;
-use crate::link::Link;
-use crate::tuning::tuning;
+use crate::base::CollComm;
+use crate::component::{Answer, require};
+use crate::state::tuning;
+use crate::tuning::Tuning;
 
-/// One rank's view of a region.
-pub(crate) struct Board {
+/// The `sm` module: one rank's view of a region.
+pub(crate) struct Sm {
     region: Region,
-    team: Arc<PmlComm>,
+    pml: Arc<PmlComm>,
     peers: Vec<Peer>,
+    pub(super) tuning: &'static Tuning,
     pub(super) rank: usize,
     pub(super) size: usize,
     spins: usize,
@@ -37,12 +40,12 @@ pub(crate) struct Board {
     last_use: [Cell<u64>; BUFFERS],
     copier: Cell<Copier>,
     /// Present if there are two ranks.
-    shuttles: Cell<Option<Shuttles>>,
+    bounce: Cell<Option<BounceBuffers>>,
 }
 
-// SAFETY: only the collective whose turn it is uses the board, and turns pass with release and
-// acquire (see `sequence`).
-unsafe impl Sync for Board {}
+// SAFETY: only the collective whose turn it is uses the module, and turns pass with release and
+// acquire (see `turns`).
+unsafe impl Sync for Sm {}
 
 /// A step, and where its data lies.
 #[derive(Clone, Copy)]
@@ -51,42 +54,39 @@ pub(super) struct Step {
     /// `None` if the data fits in the posts.
     buffer: Option<usize>,
     /// What the first two ranks write instead of that buffer of their own.
-    shuttles: [Option<u8>; 2],
-    /// Who held the shuttles before, if this step has moved any.
-    former: Option<Shuttles>,
+    bounce: [Option<u8>; 2],
+    /// Who held the bounce buffers before, if this step has moved any.
+    former: Option<BounceBuffers>,
 }
 
 /// How many buffers a collective takes turns with.
 #[derive(Clone, Copy)]
-pub(super) enum Pace {
+pub(super) enum Buffering {
     /// All wait for all in each step, so two buffers are enough, and they stay in cache.
     Lockstep = 2,
     /// Writers do not wait for readers until they run out of buffers.
     RunAhead = BUFFERS as isize,
 }
 
-impl Board {
-    /// Sets up a board on all ranks of `link`, or on none.
-    pub async fn agree(team: &Arc<PmlComm>, link: &Link<'_>) -> Result<Option<Self>> {
-        if link.size < 2 {
-            return Ok(None);
-        }
-        let crowded = job().is_some_and(|job| job.oversubscribed);
-        Ok(Region::agree(link).await?.map(|region| Self {
-            region,
-            team: team.clone(),
-            peers: (0..link.size)
-                .map(|rank| team.peers()[link.team_rank(rank) as usize])
-                .collect(),
-            rank: link.rank,
-            size: link.size,
-            spins: if crowded { 0 } else { tuning().sm_spins },
+impl Sm {
+    /// Sets up a module on all ranks of `comm`, or on none.
+    pub async fn create(pml: &Arc<PmlComm>, comm: &CollComm<'_>) -> Answer<Self> {
+        require(comm.size > 1, "there is only one rank")?;
+        let oversubscribed = job().is_some_and(|job| job.oversubscribed);
+        Ok(Self {
+            region: Region::agree(comm).await?,
+            pml: pml.clone(),
+            peers: (0..comm.size).map(|rank| comm.peer(rank)).collect(),
+            tuning: tuning(),
+            rank: comm.rank,
+            size: comm.size,
+            spins: if oversubscribed { 0 } else { tuning().sm_spins },
             last_step: Cell::new(0),
             all_finished: Cell::new(0),
             last_use: Default::default(),
             copier: Cell::default(),
-            shuttles: Cell::new((link.size == 2).then_some(Shuttles::ONE_EACH)),
-        }))
+            bounce: Cell::new((comm.size == 2).then_some(BounceBuffers::ONE_EACH)),
+        })
     }
 
     /// The most that a rank can post in a step.
@@ -104,19 +104,19 @@ impl Board {
 
     /// Begins a step in which posts have at most `len` bytes.
     #[inline]
-    pub(super) fn step(&self, len: usize, pace: Pace) -> Step {
+    pub(super) fn step(&self, len: usize, buffering: Buffering) -> Step {
         let number = self.last_step.get() + 1;
         self.last_step.set(number);
         let step = Step {
             number,
             buffer: None,
-            shuttles: [None; 2],
+            bounce: [None; 2],
             former: None,
         }
-        .holding(len, pace);
-        match pace {
-            Pace::Lockstep => self.handing_over(step, [true; 2]),
-            Pace::RunAhead => step,
+        .holding(len, buffering);
+        match buffering {
+            Buffering::Lockstep => self.handing_over(step, [true; 2]),
+            Buffering::RunAhead => step,
         }
     }
 
@@ -124,11 +124,11 @@ impl Board {
     #[inline]
     pub(super) fn handing_over(&self, mut step: Step, writers: [bool; 2]) -> Step {
         if !step.is_inline()
-            && let Some(mut shuttles) = self.shuttles.get()
+            && let Some(mut bounce) = self.bounce.get()
         {
-            step.former = Some(shuttles);
-            step.shuttles = shuttles.hand_over(writers);
-            self.shuttles.set(Some(shuttles));
+            step.former = Some(bounce);
+            step.bounce = bounce.hand_over(writers);
+            self.bounce.set(Some(bounce));
         }
         step
     }
@@ -136,8 +136,8 @@ impl Board {
     /// The data of `rank`'s post.
     #[inline]
     pub(super) fn place(&self, rank: usize, step: Step) -> *mut u8 {
-        match (step.buffer, step.shuttle(rank)) {
-            (Some(_), Some(shuttle)) => self.region.shuttle(shuttle),
+        match (step.buffer, step.bounce_buffer(rank)) {
+            (Some(_), Some(index)) => self.region.bounce_buffer(index),
             (Some(index), None) => self.region.buffer(rank, index),
             (None, _) => self.region.post(rank, step.number).inline.get().cast(),
         }
@@ -148,13 +148,14 @@ impl Board {
     pub(super) async fn claim(&self, step: Step) -> Result<*mut u8> {
         let buffer_used = step
             .buffer
-            .filter(|_| step.shuttle(self.rank).is_none())
+            .filter(|_| step.bounce_buffer(self.rank).is_none())
             .map_or(0, |index| self.last_use[index].replace(step.number));
         let needed = buffer_used.max(step.number.saturating_sub(POSTS as u64));
         if self.all_finished.get() < needed {
             let mut least = u64::MAX;
             for rank in self.others() {
-                least = least.min(self.reach(rank, self.region.finished(rank), needed).await?);
+                let finished = self.region.finished(rank);
+                least = least.min(self.wait_until(rank, finished, needed).await?);
             }
             self.all_finished.set(least);
         }
@@ -167,18 +168,15 @@ impl Board {
     /// `from` must be readable, and `place` claimed, for that many bytes.
     #[inline]
     pub(super) unsafe fn write(&self, place: *mut u8, from: *const u8, len: usize) {
-        // A shuttle is in this core's cache, where streaming would not leave it.
-        if len < LEAST_TIMED || place >= self.region.shuttle(0) {
-            // SAFETY: the caller vouches for both ranges, and only one is on the board.
+        // A bounce buffer is in this core's cache, where streaming would not leave it.
+        if len < LEAST_TIMED || place >= self.region.bounce_buffer(0) {
+            // SAFETY: the caller vouches for both ranges, and only one is in the region.
             return unsafe { place.copy_from_nonoverlapping(from, len) };
         }
         // SAFETY: likewise; the claim keeps others from the place.
-        let (to, from) = unsafe {
-            (
-                slice::from_raw_parts_mut(place, len),
-                slice::from_raw_parts(from, len),
-            )
-        };
+        let to = unsafe { slice::from_raw_parts_mut(place, len) };
+        // SAFETY: likewise.
+        let from = unsafe { slice::from_raw_parts(from, len) };
         let mut copier = self.copier.get();
         copier.copy(to, from);
         self.copier.set(copier);
@@ -189,9 +187,9 @@ impl Board {
     pub(super) fn post(&self, step: Step, len: usize) {
         let post = self.region.post(self.rank, step.number);
         post.len.store(len, Relaxed);
-        // Pairs with the load in `reach`.
+        // Pairs with the load in `wait_until`.
         post.stamp.store(step.number, Release);
-        // Readers still share the posts of the last lap. They may be looking at the next one already.
+        // Readers still share the posts of the last lap, and may be looking at the next already.
         prefetch_to_write(self.region.post(self.rank, step.number + 2));
     }
 
@@ -199,10 +197,9 @@ impl Board {
     #[inline]
     pub(super) fn count(&self, reader: Option<usize>, bytes: usize) {
         if is_counting() {
-            let readers = self
-                .others()
-                .filter(|&rank| reader.is_none_or(|only| only == rank));
-            readers.for_each(|rank| self.peers[rank].count_sent(bytes));
+            for rank in self.others().filter(|&rank| reader.unwrap_or(rank) == rank) {
+                self.peers[rank].count_sent(bytes);
+            }
         }
     }
 
@@ -218,7 +215,7 @@ impl Board {
     #[inline]
     pub(super) async fn arrival(&self, rank: usize, step: Step) -> Result<usize> {
         let post = self.region.post(rank, step.number);
-        self.reach(rank, &post.stamp, step.number).await?;
+        self.wait_until(rank, &post.stamp, step.number).await?;
         Ok(post.len.load(Relaxed))
     }
 
@@ -228,12 +225,12 @@ impl Board {
         let mut outcome = Ok(());
         for rank in self.others() {
             let post = self.region.post(rank, step.number);
-            self.reach(rank, &post.stamp, step.number).await?;
+            self.wait_until(rank, &post.stamp, step.number).await?;
             if post.len.load(Relaxed) == len {
                 read(rank);
             } else {
                 // The ranks may differ on whether this step moves any, and neither reads the other.
-                self.shuttles.set(step.former.or(self.shuttles.get()));
+                self.bounce.set(step.former.or(self.bounce.get()));
                 outcome = Err(Fault::Truncated);
             }
         }
@@ -244,15 +241,15 @@ impl Board {
     /// Says that this rank has read all that it wants of `step`.
     #[inline]
     pub(super) fn finish(&self, step: Step) {
-        // Pairs with the load in `reach`, from `claim`.
+        // Pairs with the load in `wait_until`, from `claim`.
         self.region.finished(self.rank).store(step.number, Release);
     }
 
     /// Wakes the ranks that sleep waiting for this one. It must follow this rank's stores before it
     /// waits or leaves the collective; putting it off that long keeps the fence off the fast path.
     #[inline]
-    pub fn wake_sleepers(&self) {
-        // Pairs with the fence in `reach`: the sleeper sees the store, or this sees the sleeper.
+    pub(super) fn wake_sleepers(&self) {
+        // Pairs with the fence in `look_again`: a sleeper sees the store, or this sees the sleeper.
         fence(SeqCst);
         for (rank, peer) in self.peers.iter().enumerate() {
             if self.region.sleeper(rank).load(Relaxed) == self.rank as u32 + 1 {
@@ -263,7 +260,7 @@ impl Board {
 
     /// Waits until `word`, which `writer` raises, is at least `target`, and returns it.
     #[inline]
-    pub(super) fn reach<'a>(
+    pub(super) fn wait_until<'a>(
         &'a self,
         writer: usize,
         word: &'a AtomicU64,
@@ -276,12 +273,12 @@ impl Board {
             if waited {
                 return self.look_again(writer, look, context.waker());
             }
-            let mut stopwatch = WaitTimer::default();
+            let mut timer = WaitTimer::default();
             for _ in 0..self.spins {
                 if let Some(value) = look() {
                     return Poll::Ready(Ok(value));
                 }
-                stopwatch.note_poll(false);
+                timer.note_poll(false);
                 std::hint::spin_loop();
             }
             if let Some(value) = look() {
@@ -305,7 +302,7 @@ impl Board {
             // Pairs with the fence in `wake_sleepers`.
             fence(SeqCst);
         }
-        let Some(outcome) = look().map(Ok).or_else(|| self.team.fault().map(Err)) else {
+        let Some(outcome) = look().map(Ok).or_else(|| self.pml.fault().map(Err)) else {
             // A store into shared memory wakes no task.
             waker.wake_by_ref();
             return Poll::Pending;
@@ -321,14 +318,14 @@ impl Board {
 impl Step {
     /// The same step with posts of at most `len` bytes.
     #[inline]
-    pub fn holding(self, len: usize, pace: Pace) -> Self {
-        let buffer = (len > INLINE).then_some(self.number as usize & (pace as usize - 1));
+    pub fn holding(self, len: usize, buffering: Buffering) -> Self {
+        let buffer = (len > INLINE).then_some(self.number as usize & (buffering as usize - 1));
         Self { buffer, ..self }
     }
 
     #[inline]
-    fn shuttle(self, rank: usize) -> Option<u8> {
-        *self.shuttles.get(rank)?
+    fn bounce_buffer(self, rank: usize) -> Option<u8> {
+        *self.bounce.get(rank)?
     }
 
     #[inline]

@@ -1,17 +1,17 @@
-//! Two buffers that the two ranks of a pair hand back and forth with their posts.
+//! The two bounce buffers that the two ranks of a pair hand back and forth with their posts.
 //!
 //! A rank's own buffer crosses between the cores twice per use, since the writer must first take
 //! its lines back from the reader. One that the rank has just read crosses once.
 
 /// Who holds each buffer. Both ranks see every post that moves one, so they agree on that.
 #[derive(Clone, Copy)]
-pub(super) struct Shuttles {
+pub(super) struct BounceBuffers {
     holders: [u8; 2],
     /// The one that moved last, which is the likelier to be in its holder's cache.
     latest: u8,
 }
 
-impl Shuttles {
+impl BounceBuffers {
     pub const ONE_EACH: Self = Self {
         holders: [0, 1],
         latest: 0,
@@ -22,13 +22,13 @@ impl Shuttles {
     #[inline]
     pub fn hand_over(&mut self, writers: [bool; 2]) -> [Option<u8>; 2] {
         let chosen = [0, 1].map(|rank| {
-            let is_held = |&shuttle: &u8| self.holders[usize::from(shuttle)] == rank;
+            let is_held = |&index: &u8| self.holders[usize::from(index)] == rank;
             let held = [self.latest, 1 - self.latest].into_iter().find(is_held);
             held.filter(|_| writers[usize::from(rank)])
         });
-        for shuttle in chosen.into_iter().flatten() {
-            self.holders[usize::from(shuttle)] ^= 1;
-            self.latest = shuttle;
+        for index in chosen.into_iter().flatten() {
+            self.holders[usize::from(index)] ^= 1;
+            self.latest = index;
         }
         chosen
     }
@@ -36,11 +36,11 @@ impl Shuttles {
 
 #[cfg(test)]
 mod tests {
-    use super::Shuttles;
+    use super::BounceBuffers;
 
     #[test]
     fn a_rank_writes_only_what_it_was_last_to_read() {
-        let mut shuttles = Shuttles::ONE_EACH;
+        let mut buffers = BounceBuffers::ONE_EACH;
         let steps = [
             ([true, true], [Some(0), Some(1)]),
             ([true, true], [Some(1), Some(0)]),
@@ -51,7 +51,7 @@ mod tests {
             ([false, true], [None, Some(0)]),
         ];
         for (writers, expected) in steps {
-            assert_eq!(shuttles.hand_over(writers), expected);
+            assert_eq!(buffers.hand_over(writers), expected);
         }
     }
 }

@@ -2,19 +2,19 @@
 
 use trunkline_framework::Request;
 
-use super::distances;
-use crate::link::Link;
+use super::binomial::distances;
+use super::comm::CollComm;
 use crate::scratch::Scratch;
 use crate::{Reduction, Result};
 
-impl Link<'_> {
+impl CollComm<'_> {
     pub async fn scan(&self, all: &Reduction<'_>) -> Result {
         let mut scratch = Scratch::default();
-        let landing = all.room(&mut scratch);
+        let incoming = all.room(&mut scratch);
         let mut covered = all.input;
         for distance in distances(self.size) {
-            if self.shift(all, covered, landing, distance).await? {
-                all.combine(landing, covered, all.output);
+            if self.shift(all, covered, incoming, distance).await? {
+                all.combine(incoming, covered, all.output);
                 covered = all.output;
             }
         }
@@ -24,19 +24,19 @@ impl Link<'_> {
 
     pub async fn exscan(&self, all: &Reduction<'_>) -> Result {
         let (mut scratch, mut inclusive) = (Scratch::default(), Scratch::default());
-        let (landing, inclusive) = (all.room(&mut scratch), all.room(&mut inclusive));
+        let (incoming, inclusive) = (all.room(&mut scratch), all.room(&mut inclusive));
         let mut covered = all.input;
         for distance in distances(self.size) {
-            if !self.shift(all, covered, landing, distance).await? {
+            if !self.shift(all, covered, incoming, distance).await? {
                 continue;
             }
             if self.rank + 2 * distance < self.size {
-                all.combine(landing, covered, inclusive);
+                all.combine(incoming, covered, inclusive);
                 covered = inclusive;
             }
             match distance {
-                1 => all.copy(landing, all.output),
-                _ => all.combine(landing, all.output, all.output),
+                1 => all.copy(incoming, all.output),
+                _ => all.combine(incoming, all.output, all.output),
             }
         }
         Ok(())
@@ -47,7 +47,7 @@ impl Link<'_> {
         &self,
         all: &Reduction<'_>,
         outgoing: *const u8,
-        landing: *mut u8,
+        incoming: *mut u8,
         distance: usize,
     ) -> Result<bool> {
         let sent = match self.rank + distance {
@@ -55,12 +55,10 @@ impl Link<'_> {
             _ => Request::DONE,
         };
         let received = match self.rank.checked_sub(distance) {
-            Some(from) => self
-                .receive(from, &all.buffer(landing))
-                .await
-                .map(|()| true),
-            None => Ok(false),
+            Some(from) => self.receive(from, &all.buffer(incoming)).await,
+            None => Ok(()),
         };
-        self.finish(sent).await.and(received)
+        self.finish(sent).await.and(received)?;
+        Ok(self.rank >= distance)
     }
 }

@@ -1,16 +1,16 @@
-//! Gather, scatter and allgather. Empty blocks are never sent.
+//! Gather, scatter and allgather. Small blocks are relayed, and empty ones are never sent.
 
 use trunkline_datatype::Buffer;
 use trunkline_framework::Request;
 
-use super::{Binomial, distances};
+use super::binomial::{Binomial, distances};
+use super::comm::{CollComm, RequestSet};
 use crate::blocks::copy;
-use crate::link::{Flight, Link};
 use crate::scratch::{Scratch, bytes};
-use crate::tuning::tuning;
+use crate::state::tuning;
 use crate::{Blocks, Result};
 
-impl Link<'_> {
+impl CollComm<'_> {
     /// The size of uniform blocks, if relaying them costs less than a message to every rank.
     pub(super) fn relayed(&self, len: Option<usize>) -> Option<usize> {
         len.filter(|&len| self.size >= tuning().many_ranks && len <= tuning().relay_limit)
@@ -22,22 +22,6 @@ impl Link<'_> {
         Some(own.filter(|_| self.rank != root).map_or(len, Buffer::len))
     }
 
-    pub(super) fn start_send_block(&self, to: usize, block: &Buffer) -> Request {
-        if block.is_empty() {
-            Request::DONE
-        } else {
-            self.start_send(to, block)
-        }
-    }
-
-    pub(super) fn start_receive_block(&self, from: usize, block: &Buffer) -> Request {
-        if block.is_empty() {
-            Request::DONE
-        } else {
-            self.start_receive(from, block)
-        }
-    }
-
     pub async fn send_block(&self, to: usize, block: &Buffer) -> Result {
         self.finish(self.start_send_block(to, block)).await
     }
@@ -47,28 +31,24 @@ impl Link<'_> {
     }
 
     pub async fn send_each(&self, blocks: &Blocks, except: Option<usize>) -> Result {
-        self.with_each(except, |rank| {
-            self.start_send_block(rank, &blocks.get(rank))
-        })
-        .await
+        let start = |rank| self.start_send_block(rank, &blocks.get(rank));
+        self.with_each(except, start).await
     }
 
     pub async fn receive_each(&self, blocks: &Blocks, except: Option<usize>) -> Result {
-        self.with_each(except, |rank| {
-            self.start_receive_block(rank, &blocks.get(rank))
-        })
-        .await
+        let start = |rank| self.start_receive_block(rank, &blocks.get(rank));
+        self.with_each(except, start).await
     }
 
     async fn with_each(&self, except: Option<usize>, start: impl Fn(usize) -> Request) -> Result {
-        let mut flight = Flight::new(*self);
+        let mut requests = RequestSet::new(self);
         for rank in 0..self.size {
             if Some(rank) != except {
-                flight.add(start(rank));
+                requests.add(start(rank));
             }
-            flight.end_round(rank).await;
+            requests.end_round(rank).await;
         }
-        flight.land().await
+        requests.wait_all().await
     }
 
     pub async fn gather(&self, own: Option<&Buffer>, all: &Blocks, root: usize) -> Result {
@@ -160,13 +140,8 @@ impl Link<'_> {
             let count = distance.min(self.size - distance);
             let outgoing = bytes(base, 0..offset(count));
             let incoming = bytes(base, offset(distance)..offset(distance + count));
-            self.exchange(
-                self.before(distance),
-                &outgoing,
-                self.after(distance),
-                &incoming,
-            )
-            .await?;
+            let (to, from) = (self.before(distance), self.after(distance));
+            self.exchange(to, &outgoing, from, &incoming).await?;
         }
         let mut start = offset(1);
         for block in (1..self.size).map(block) {

@@ -1,4 +1,4 @@
-//! The shared-memory collectives that only move data.
+//! Barrier, broadcast, allgather and all-to-all through shared memory.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -6,9 +6,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use trunkline_datatype::Buffer;
 use trunkline_framework::Fault;
 
-use super::board::{Board, Pace};
+use super::protocol::{Buffering, Sm};
 use crate::blocks::copy;
-use crate::tuning::tuning;
 use crate::{Blocks, Result};
 
 /// `0..len` in ranges of at most `step`.
@@ -28,7 +27,7 @@ fn unpack(data: &Buffer, range: &Range<usize>, place: *const u8) {
     }
 }
 
-impl Board {
+impl Sm {
     /// Packs as much of `range` as `data` has.
     #[inline]
     fn pack(&self, data: &Buffer, range: &Range<usize>, place: *mut u8) {
@@ -48,7 +47,7 @@ impl Board {
 
     #[inline]
     pub async fn barrier(&self) -> Result {
-        let step = self.step(0, Pace::Lockstep);
+        let step = self.step(0, Buffering::Lockstep);
         self.claim(step).await?;
         self.post(step, 0);
         self.count(None, 0);
@@ -60,16 +59,16 @@ impl Board {
     #[inline]
     pub async fn bcast(&self, data: &Buffer, root: usize) -> Result {
         if self.rank == root {
-            self.publish(data).await
+            self.bcast_write(data).await
         } else {
-            self.follow(data, root).await
+            self.bcast_read(data, root).await
         }
     }
 
     /// Fills buffer after buffer, counting the pieces so that readers can follow closely.
-    async fn publish(&self, data: &Buffer) -> Result {
+    async fn bcast_write(&self, data: &Buffer) -> Result {
         for part in ranges(data.len(), self.capacity()) {
-            let step = self.step(data.len(), Pace::RunAhead);
+            let step = self.step(data.len(), Buffering::RunAhead);
             let step = self.handing_over(step, [self.rank == 0, self.rank == 1]);
             let place = self.claim(step).await?;
             if step.is_inline() {
@@ -79,10 +78,10 @@ impl Board {
                 let filled = self.counter(self.rank, step);
                 // The post orders this.
                 filled.store(0, Relaxed);
-                for piece in ranges(part.len(), tuning().sm_piece_size) {
+                for piece in ranges(part.len(), self.tuning.sm_piece_size) {
                     let range = part.start + piece.start..part.start + piece.end;
                     self.pack(data, &range, place.wrapping_add(piece.start));
-                    // Pairs with the load in `reach`, from `follow`.
+                    // Pairs with the load in `wait_until`, from `bcast_read`.
                     filled.store(piece.end as u64, Release);
                     if piece.start == 0 {
                         self.post(step, data.len());
@@ -99,12 +98,15 @@ impl Board {
     }
 
     /// Goes by the root's size, so that a wrong one here does not put the ranks out of step.
-    async fn follow(&self, data: &Buffer, root: usize) -> Result {
+    async fn bcast_read(&self, data: &Buffer, root: usize) -> Result {
         let mut start = 0;
         loop {
-            let step = self.step(0, Pace::RunAhead);
+            let step = self.step(0, Buffering::RunAhead);
             let len = self.arrival(root, step).await?;
-            let step = self.handing_over(step.holding(len, Pace::RunAhead), [root == 0, root == 1]);
+            let step = self.handing_over(
+                step.holding(len, Buffering::RunAhead),
+                [root == 0, root == 1],
+            );
             let place = self.place(root, step);
             let part_len = self.capacity().min(len - start);
             let mut copied = 0;
@@ -113,24 +115,18 @@ impl Board {
                     true => part_len,
                     false => {
                         let counter = self.counter(root, step);
-                        part_len.min(self.reach(root, counter, copied as u64 + 1).await? as usize)
+                        part_len
+                            .min(self.wait_until(root, counter, copied as u64 + 1).await? as usize)
                     }
                 };
-                unpack(
-                    data,
-                    &(start + copied..start + filled),
-                    place.wrapping_add(copied),
-                );
+                let range = start + copied..start + filled;
+                unpack(data, &range, place.wrapping_add(copied));
                 copied = filled;
             }
             self.finish(step);
             start += part_len;
             if start == len {
-                return if len > data.len() {
-                    Err(Fault::Truncated)
-                } else {
-                    Ok(())
-                };
+                return (len <= data.len()).then_some(()).ok_or(Fault::Truncated);
             }
         }
     }
@@ -141,7 +137,7 @@ impl Board {
         let own_block = all.get(self.rank);
         let mut copied = Ok(());
         for part in ranges(len, self.capacity()) {
-            let step = self.step(len, Pace::Lockstep);
+            let step = self.step(len, Buffering::Lockstep);
             self.pack(own.unwrap_or(&own_block), &part, self.claim(step).await?);
             self.post(step, len);
             if let Some(own) = own.filter(|_| part.start == 0) {
@@ -155,10 +151,10 @@ impl Board {
         copied
     }
 
-    /// Whether an all-to-all of blocks of `len` bytes should use the board.
+    /// Whether an all-to-all of blocks of `len` bytes should use the region.
     #[inline]
     pub fn suits_alltoall(&self, len: usize) -> bool {
-        len <= tuning().sm_alltoall_limit && self.size <= self.capacity()
+        len <= self.tuning.sm_alltoall_limit && self.size <= self.capacity()
     }
 
     /// For blocks of `len` bytes. Each step moves a slice of every block.
@@ -169,8 +165,7 @@ impl Board {
         len: usize,
     ) -> Result {
         self.count(None, len);
-        let fits = len * self.size <= self.capacity();
-        let stride = if fits {
+        let stride = if len * self.size <= self.capacity() {
             len
         } else {
             self.capacity() / self.size
@@ -179,7 +174,7 @@ impl Board {
         let offset = |rank| if self.size == 2 { 0 } else { rank * stride };
         let mut copied = Ok(());
         for part in ranges(len, stride) {
-            let step = self.step(stride * self.size, Pace::Lockstep);
+            let step = self.step(stride * self.size, Buffering::Lockstep);
             let place = self.claim(step).await?;
             for rank in self.others() {
                 let block = outgoing.unwrap_or(incoming).get(rank);

@@ -1,43 +1,45 @@
-//! The messages of one collective among one set of ranks.
+//! A communicator as one collective call sees it, with the sends and receives that algorithms use.
+//!
+//! A module makes a [`CollComm`] from the call's tag, and may narrow it to a [`Subgroup`].
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
 
+use smallvec::SmallVec;
 use trunkline_datatype::Buffer;
-use trunkline_framework::{Mode, PmlComm, Request, Subcontext};
+use trunkline_framework::{Mode, Peer, PmlComm, Request, Subcontext::Collective};
 
 use crate::Result;
-use crate::tuning::tuning;
+use crate::state::tuning;
 
 /// Each collective has this many consecutive tags, so that two segments can be under way at once.
 pub(crate) const TAGS_PER_CALL: u64 = 2;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Link<'a> {
-    pub team: &'a PmlComm,
-    /// The other group of an intercommunicator, without which this team's part cannot end either.
+pub(crate) struct CollComm<'a> {
+    pml: &'a PmlComm,
+    /// The other group of an intercommunicator, without which this group's part cannot end either.
     opposite: Option<&'a PmlComm>,
-    /// The team's ranks that take part, if not all do.
+    /// The ranks that take part, if not all do.
     members: Option<&'a [u32]>,
     tag: i32,
     pub rank: usize,
     pub size: usize,
 }
 
-/// Some ranks of a team, and this process's place among them.
-pub(crate) struct Members {
+/// Some ranks of a communicator, and this process's rank among them.
+pub(crate) struct Subgroup {
     pub ranks: Vec<u32>,
-    pub place: usize,
+    pub rank: usize,
 }
 
-impl<'a> Link<'a> {
+impl<'a> CollComm<'a> {
     #[inline]
-    pub fn new(team: &'a PmlComm, tag: i32) -> Self {
-        let (rank, size) = (team.rank() as usize, team.size() as usize);
+    pub fn new(pml: &'a PmlComm, tag: i32) -> Self {
+        let (rank, size) = (pml.rank() as usize, pml.size() as usize);
         Self {
-            team,
+            pml,
             opposite: None,
             members: None,
             tag,
@@ -46,17 +48,24 @@ impl<'a> Link<'a> {
         }
     }
 
-    pub fn opposite(self, team: &'a PmlComm) -> Self {
+    pub fn opposite(self, pml: &'a PmlComm) -> Self {
         Self {
-            opposite: Some(team),
+            opposite: Some(pml),
             ..self
         }
     }
 
-    pub fn among(self, members: &'a Members) -> Self {
+    /// The ranks that are to `keep`.
+    pub fn subgroup(&self, keep: impl Fn(u32) -> bool) -> Subgroup {
+        let ranks: Vec<u32> = (0..self.pml.size()).filter(|&rank| keep(rank)).collect();
+        let rank = ranks.partition_point(|&rank| rank < self.pml.rank());
+        Subgroup { ranks, rank }
+    }
+
+    pub fn among(self, members: &'a Subgroup) -> Self {
         Self {
             members: Some(&members.ranks),
-            rank: members.place,
+            rank: members.rank,
             size: members.ranks.len(),
             ..self
         }
@@ -70,8 +79,12 @@ impl<'a> Link<'a> {
         }
     }
 
+    pub fn peer(&self, rank: usize) -> Peer {
+        self.pml.peers()[self.pml_rank(rank) as usize]
+    }
+
     #[inline]
-    pub fn team_rank(&self, rank: usize) -> u32 {
+    fn pml_rank(&self, rank: usize) -> u32 {
         self.members.map_or(rank as u32, |members| members[rank])
     }
 
@@ -79,11 +92,7 @@ impl<'a> Link<'a> {
     #[inline]
     pub fn after(&self, distance: usize) -> usize {
         let rank = self.rank + distance;
-        if rank < self.size {
-            rank
-        } else {
-            rank - self.size
-        }
+        rank.checked_sub(self.size).unwrap_or(rank)
     }
 
     /// The rank `distance` places down the ring.
@@ -94,30 +103,24 @@ impl<'a> Link<'a> {
 
     #[inline]
     pub fn start_send(&self, to: usize, data: &Buffer) -> Request {
-        let to = self.team_rank(to);
+        let (to, mode) = (self.pml_rank(to), Mode::Standard);
         // SAFETY: the buffer is the collective's (the crate's contract) or its scratch memory, and
         // algorithms finish every request that they start.
-        unsafe {
-            self.team
-                .isend(Subcontext::Collective, to, self.tag, data, Mode::Standard)
-        }
+        unsafe { self.pml.isend(Collective, to, self.tag, data, mode) }
     }
 
     #[inline]
     pub fn start_receive(&self, from: usize, data: &Buffer) -> Request {
-        let from = self.team_rank(from) as i32;
+        let from = self.pml_rank(from) as i32;
         // SAFETY: as in `start_send`.
-        unsafe {
-            self.team
-                .irecv(Subcontext::Collective, from, self.tag, data)
-        }
+        unsafe { self.pml.irecv(Collective, from, self.tag, data) }
     }
 
     /// Waits for `request`. Once any member has failed it is cancelled, since its peer may have
     /// given up.
     #[inline]
     pub fn finish(&self, mut request: Request) -> impl Future<Output = Result> + use<'a> {
-        let (team, opposite) = (self.team, self.opposite);
+        let (pml, opposite) = (self.pml, self.opposite);
         let mut failure = None;
         poll_fn(move |context| {
             loop {
@@ -127,7 +130,7 @@ impl<'a> Link<'a> {
                 if failure.is_some() {
                     return Poll::Pending;
                 }
-                failure = team.fault().or_else(|| opposite?.fault());
+                failure = pml.fault().or_else(|| opposite?.fault());
                 if failure.is_none() {
                     return Poll::Pending;
                 }
@@ -159,65 +162,59 @@ impl<'a> Link<'a> {
         let received = self.receive(from, incoming);
         async move { sent.await.and(received.await) }
     }
+
+    /// Starts the send of a block, unless it is empty.
+    pub fn start_send_block(&self, to: usize, block: &Buffer) -> Request {
+        match block.is_empty() {
+            true => Request::DONE,
+            false => self.start_send(to, block),
+        }
+    }
+
+    /// Starts the receive of a block, unless it is empty.
+    pub fn start_receive_block(&self, from: usize, block: &Buffer) -> Request {
+        match block.is_empty() {
+            true => Request::DONE,
+            false => self.start_receive(from, block),
+        }
+    }
 }
 
-/// A bounded number of requests in flight. The first few need no allocation.
-pub(crate) struct Flight<'a> {
-    link: Link<'a>,
-    first: [Request; INLINE],
-    rest: VecDeque<Request>,
-    started: usize,
+/// The requests that an algorithm has in flight. The first few need no allocation.
+pub(crate) struct RequestSet<'a> {
+    comm: &'a CollComm<'a>,
+    pending: SmallVec<[Request; 32]>,
     outcome: Result,
 }
 
-const INLINE: usize = 32;
-
-impl<'a> Flight<'a> {
-    pub fn new(link: Link<'a>) -> Self {
-        let first = [Request::DONE; INLINE];
+impl<'a> RequestSet<'a> {
+    pub fn new(comm: &'a CollComm<'a>) -> Self {
         Self {
-            link,
-            first,
-            rest: VecDeque::new(),
-            started: 0,
+            comm,
+            pending: SmallVec::new(),
             outcome: Ok(()),
         }
     }
 
     pub fn add(&mut self, request: Request) {
-        match self.first.get_mut(self.started) {
-            Some(slot) => *slot = request,
-            None => self.rest.push_back(request),
-        }
-        self.started += 1;
-    }
-
-    /// Notes the outcome of local work, to report when the requests have ended.
-    pub fn note(&mut self, outcome: Result) {
-        self.outcome = self.outcome.and(outcome);
+        self.pending.push(request);
     }
 
     /// Finishes all requests after every so many rounds. Ranks that count rounds alike therefore
     /// never wait for a request that their peer is yet to start.
     pub async fn end_round(&mut self, round: usize) {
         if (round + 1).is_multiple_of(tuning().max_requests) {
-            self.drain().await;
+            self.outcome = self.wait_all().await;
         }
     }
 
-    pub async fn land(&mut self) -> Result {
-        self.drain().await;
+    /// Finishes all requests, and returns the first failure since the set was made.
+    pub async fn wait_all(&mut self) -> Result {
+        for request in &mut self.pending {
+            let request = std::mem::replace(request, Request::DONE);
+            self.outcome = self.outcome.and(self.comm.finish(request).await);
+        }
+        self.pending.clear();
         self.outcome
-    }
-
-    async fn drain(&mut self) {
-        for index in 0..std::mem::take(&mut self.started) {
-            let request = match self.first.get_mut(index) {
-                Some(slot) => std::mem::replace(slot, Request::DONE),
-                None => self.rest.pop_front().unwrap_or(Request::DONE),
-            };
-            let outcome = self.link.finish(request).await;
-            self.note(outcome);
-        }
     }
 }

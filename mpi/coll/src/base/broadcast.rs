@@ -1,26 +1,21 @@
-//! Barrier and broadcast.
+//! Barrier by dissemination, and broadcast down a binomial tree or by a scatter and a ring.
 
 use trunkline_datatype::Buffer;
 
-use super::{Binomial, distances};
+use super::binomial::{Binomial, distances};
+use super::comm::{CollComm, RequestSet};
 use crate::blocks::copy;
-use crate::link::{Flight, Link};
 use crate::scratch::{Scratch, bytes};
-use crate::tuning::tuning;
+use crate::state::tuning;
 use crate::{Blocks, Result};
 
-impl Link<'_> {
+impl CollComm<'_> {
     /// Dissemination: each round doubles the ranks heard from.
     pub async fn barrier(&self) -> Result {
         let nothing = Buffer::empty();
         for distance in distances(self.size) {
-            self.exchange(
-                self.after(distance),
-                &nothing,
-                self.before(distance),
-                &nothing,
-            )
-            .await?;
+            let (to, from) = (self.after(distance), self.before(distance));
+            self.exchange(to, &nothing, from, &nothing).await?;
         }
         Ok(())
     }
@@ -33,11 +28,11 @@ impl Link<'_> {
         if let Some(parent) = tree.parent {
             self.receive(parent, data).await?;
         }
-        let mut flight = Flight::new(*self);
+        let mut requests = RequestSet::new(self);
         for child in tree.children().rev() {
-            flight.add(self.start_send(self.after(child.start), data));
+            requests.add(self.start_send(self.after(child.start), data));
         }
-        flight.land().await
+        requests.wait_all().await
     }
 
     /// Scatters the bytes and passes them round a ring, so no rank sends them more than twice.

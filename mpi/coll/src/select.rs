@@ -1,0 +1,219 @@
+//! Chooses the components that serve a communicator.
+//!
+//! [`declare_parameters`] checks the user's choice when MPI starts. A new communicator gets the
+//! module that serves every call from [`at_creation`], and later the modules that outrank it from
+//! [`choose`]. A new component needs only its name in the call of `components!` below.
+
+use std::cmp::Reverse;
+use std::fmt::Arguments;
+use std::io::{Write, stderr};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use mca_params::{Error, Registry, Selection};
+use trunkline_framework::{ComponentEntry, PmlComm, job, with_parameters};
+
+use crate::base::{Base, CollComm};
+use crate::component::{Answer, Component, Query, Refusal};
+use crate::state::{STATE, tuning};
+use crate::tuning::Tuning;
+use crate::turns::NEVER;
+use crate::{han::Han, inter::Inter, sm::Sm};
+
+/// The constants of a [`Component`].
+struct Description {
+    name: &'static str,
+    priority: i64,
+    serves_all: bool,
+}
+
+macro_rules! components {
+    ($($component:ident),*) => {
+        const COMPONENTS: &[Description] = &[$(Description {
+            name: $component::NAME,
+            priority: $component::PRIORITY,
+            serves_all: $component::SERVES_ALL,
+        }),*];
+
+        /// A module of any component. It is an enum so that calls are dispatched statically.
+        pub(crate) enum Module {
+            $($component(Box<$component>),)*
+        }
+
+        impl Module {
+            async fn query(name: &str, query: &Query<'_>) -> Answer<Self> {
+                match name {
+                    $($component::NAME => $component::query(query).await.map(Box::new)
+                        .map(Self::$component),)*
+                    _ => unreachable!("names come from COMPONENTS"),
+                }
+            }
+        }
+
+        /// Awaits a module's [`Component::run`]. An `async fn` would nest one more future.
+        macro_rules! run_module {
+            ($module:expr, $tag:expr, $collective:expr) => {
+                match $module {
+                    $(Module::$component(module) => module.run($tag, $collective).await,)*
+                }
+            };
+        }
+        pub(crate) use run_module;
+    };
+}
+
+// Of two with the same priority, the earlier one is asked first.
+components!(Inter, Sm, Han, Base);
+
+/// Open MPI's components that send messages, which `base` stands for.
+const LIKE_BASE: &str = "accelerator adapt basic cuda ftagree libnbc monitoring self sync tuned";
+/// Its components that follow the machine's hierarchy, which all of ours together stand for.
+const LIKE_ALL: &str = "acoll fca hcoll hierarch ml portals4 ucc xhc";
+
+/// The priority of a component that the parameter `coll` leaves out, and the reason to show.
+const LEFT_OUT: i64 = i64::MIN;
+const WHY_LEFT_OUT: &str = "the parameter coll leaves it out";
+
+/// Declares and checks the `coll` parameters. Call it before the first communicator is made.
+pub fn declare_parameters() -> Result<(), Error> {
+    with_parameters(list_components).map(drop)
+}
+
+/// Declares the `coll` parameters in `registry`, and describes the components.
+pub fn list_components(registry: &mut Registry) -> Result<Vec<ComponentEntry>, Error> {
+    Tuning::read(registry)?;
+    let entry = |(priority, component): (i64, &Description)| ComponentEntry {
+        framework: "coll",
+        name: component.name.to_owned(),
+        origin: Some("linked in".to_owned()),
+        modules: Vec::new(),
+        absent: (priority == LEFT_OUT).then(|| WHY_LEFT_OUT.to_owned()),
+    };
+    let priorities = read_priorities(registry)?.into_iter();
+    Ok(priorities.zip(COMPONENTS).map(entry).collect())
+}
+
+/// Whether `listed`, which may be one of Open MPI's names, stands for the component `name`.
+fn stands_for(listed: &str, name: &str) -> bool {
+    let is_in = |names: &str| names.split(' ').any(|foreign| foreign == listed);
+    listed == name || is_in(LIKE_ALL) || (name == Base::NAME && is_in(LIKE_BASE))
+}
+
+fn is_selected(selection: &Selection, name: &str) -> bool {
+    match selection {
+        // Open MPI can do without its inter, so scripts leave it out and use intercommunicators.
+        _ if name == Inter::NAME => true,
+        Selection::Include(list) => list.iter().any(|listed| stands_for(listed, name)),
+        // A script that excludes tuned or hcoll counts on basic, so other names exclude nothing.
+        _ => selection.allows(name),
+    }
+}
+
+fn read_priorities(registry: &mut Registry) -> Result<Vec<i64>, Error> {
+    let help = "The coll components to use, or after ^ those to leave out";
+    let selection = registry.selection("coll", help)?;
+    let names: Vec<_> = COMPONENTS.iter().map(|component| component.name).collect();
+    let is_unknown = |listed: &&String| !names.iter().any(|name| stands_for(listed, name));
+    if let Some(unknown) = selection.included().iter().find(is_unknown) {
+        let names = names.join(", ");
+        let reason = format!("there is no component {unknown}; choose from {names}");
+        return Err(registry.invalid("coll", reason));
+    }
+    if !is_selected(&selection, Base::NAME) {
+        let reason = "no component is left for MPI_Gather, MPI_Scan and others; select base too";
+        return Err(registry.invalid("coll", reason));
+    }
+    let read = |&Description { name, priority, .. }| {
+        let help = format!("Priority of the {name} component; the highest is asked first");
+        let parameter = format!("coll_{name}_priority");
+        let priority = registry.integer(&parameter, &priority.to_string(), &help)?;
+        let priority = is_selected(&selection, name).then_some(priority.max(LEFT_OUT + 1));
+        Ok(priority.unwrap_or(LEFT_OUT))
+    };
+    COMPONENTS.iter().map(read).collect()
+}
+
+/// This rank's host, if all ranks belong to one job that has several.
+fn host_among_many(comm: &PmlComm) -> Option<u64> {
+    let job = job().filter(|job| !job.single_host)?;
+    let is_one_job = comm.peers().iter().all(|peer| peer.0 < job.size);
+    is_one_job.then_some(job.host)
+}
+
+/// The module that serves every call, and the number of the call that is to set up the others.
+pub(crate) fn at_creation(local: &Arc<PmlComm>, remote: Option<&Arc<PmlComm>>) -> (Module, u64) {
+    let setup_call = match host_among_many(local) {
+        _ if remote.is_some() || local.size() == 1 => NEVER,
+        // Two levels change a reduction's order, so they must hold from the first call.
+        Some(_) => 0,
+        None => tuning().sm_setup_after as u64,
+    };
+    match pin!(choose(local, remote, None)).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Ok(mut modules)) => (modules.remove(0), setup_call),
+        _ => unreachable!("base and inter answer without messages"),
+    }
+}
+
+/// Queries the components, best first, until one gives a module that serves every call. Without a
+/// `tag` for their messages only such components are asked; with one, all ranks call it together.
+pub(crate) async fn choose(
+    local: &Arc<PmlComm>,
+    remote: Option<&Arc<PmlComm>>,
+    tag: Option<i32>,
+) -> crate::Result<Vec<Module>> {
+    let read = || with_parameters(read_priorities).expect("they were checked at the start");
+    let priorities = STATE.get().priorities.get_or_init(read);
+    let host = tag.and_then(|_| host_among_many(local));
+    // The ranks' parameters may differ, so all take the lowest of each priority. The same minimum
+    // gives the lowest and the highest host.
+    let host_key = host.unwrap_or(0) as i64;
+    let mut least = [&[host_key, !host_key], &priorities[..]].concat();
+    if let Some(tag) = tag {
+        CollComm::new(local, tag).minimum(&mut least).await?;
+    }
+    let mut ranked: Vec<_> = least[2..].iter().copied().zip(COMPONENTS).collect();
+    ranked.retain(|(_, component)| tag.is_some() || component.serves_all);
+    ranked.sort_by_key(|&(priority, _)| Reverse(priority));
+    let query = Query {
+        local,
+        remote,
+        tag: tag.unwrap_or(0),
+        host: host.filter(|_| least[0] != !least[1]),
+        is_selected: &|name| {
+            ranked
+                .iter()
+                .any(|&(priority, it)| it.name == name && priority != LEFT_OUT)
+        },
+    };
+
+    let log = |text: Arguments| log(local, tag.map_or("new", |_| "set up"), text);
+    let (mut modules, mut is_served) = (Vec::new(), false);
+    for &(priority, component) in &ranked {
+        let name = component.name;
+        let answer = match priority {
+            LEFT_OUT => Err(Refusal::Declined(WHY_LEFT_OUT)),
+            _ if is_served => Err(Refusal::Declined("a higher priority serves every call")),
+            _ => Module::query(name, &query).await,
+        };
+        match answer {
+            Ok(module) => {
+                log(format_args!("{name} is used, at priority {priority}"));
+                modules.push(module);
+                is_served = component.serves_all;
+            }
+            Err(Refusal::Declined(why)) => log(format_args!("{name} is not used: {why}")),
+            Err(Refusal::Failed(fault)) => return Err(fault),
+        }
+    }
+    Ok(modules)
+}
+
+fn log(comm: &PmlComm, stage: &str, text: Arguments) {
+    if tuning().base_verbose >= 10 && comm.rank() == 0 {
+        let (rank, id, size) = (comm.peers()[0].0, comm.context_id(), comm.size());
+        let source = format!("[rank {rank}] coll: communicator {id} (size {size}, {stage})");
+        // One write keeps the ranks' lines apart, and a closed stderr is no reason to fail.
+        let _ = stderr().write_all(format!("trunkline: {source}: {text}\n").as_bytes());
+    }
+}
