@@ -20,7 +20,7 @@ const AMBIGUOUS: [&str; 4] = ["E0282", "E0283", "E0284", "E0790"];
 #[test]
 fn released_binaries_run_under_todays_launcher_and_join_todays_jobs() {
     let Some(release) = release() else { return };
-    let old = Cargo::in_folder("released/build");
+    let old = Cargo::in_folder("released-build");
     old.run(&release, &["build", "--package=trunkline-examples"]);
     programs::check_examples(&old);
 
@@ -92,7 +92,7 @@ fn failures(
 #[test]
 fn released_public_items_are_all_still_there() {
     let Some(release) = release() else { return };
-    let cargo = Cargo::in_folder("released/api");
+    let cargo = Cargo::in_folder("released-api");
     let released = libraries(&cargo, &release);
     let names: Vec<_> = released.keys().collect();
 
@@ -117,7 +117,7 @@ fn released_public_items_are_all_still_there() {
 
     // This one must fail, which shows that the compiler has got as far as methods.
     probes.insert("trunkline::Communicator::never_released();".to_owned());
-    let failures = failures(&Cargo::in_folder("released/check"), root(), &names, &probes);
+    let failures = failures(&Cargo::in_folder("released-check"), root(), &names, &probes);
     let (control, broken): (Vec<_>, Vec<_>) =
         (failures.into_iter()).partition(|failure| failure.contains("never_released"));
     assert!(
