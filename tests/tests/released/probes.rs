@@ -62,10 +62,6 @@ impl<'a> Walk<'a> {
             "assoc_const" => format!("let _ = {path};"),
             "assoc_type" => return,
             "variant" => format!("if let {path} {{ .. }} = any() {{}}"),
-            "struct_field" => {
-                let (owner, field) = path.rsplit_once("::").unwrap();
-                format!("if let {owner} {{ {field}: _, .. }} = any() {{}}")
-            }
             _ => format!("use {path} as _;"),
         };
         self.probes.insert(probe);
@@ -76,12 +72,17 @@ impl<'a> Walk<'a> {
             &shape["struct"]["fields"],
             &shape["tuple"],
         ];
-        for members in fields
-            .into_iter()
-            .chain([&inner["items"], &inner["variants"]])
-        {
-            self.members(docs, members, path);
+        for field in fields.into_iter().flat_map(|ids| items(docs, ids)) {
+            let name = field["name"].as_str().unwrap();
+            self.probes.insert(if kind == "variant" {
+                format!("if let {path} {{ {name}: _, .. }} = any() {{}}")
+            } else {
+                // A private field in a pattern is only reported if nothing else is wrong.
+                format!("let it = any(); let {path} {{ .. }} = it; let _ = it.{name};")
+            });
         }
+        self.members(docs, &inner["items"], path);
+        self.members(docs, &inner["variants"], path);
         let parameters = inner["generics"]["params"].as_array().into_iter().flatten();
         let is_generic = parameters
             .into_iter()
