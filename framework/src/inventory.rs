@@ -1,8 +1,14 @@
-//! What is installed, for `trunkline-info`.
+//! Lists what is installed, for `trunkline-info`, by opening components as `init` would.
 
+use crate::bml::Rail;
+use crate::error::Error;
+use crate::lifecycle::{Options, configure};
 use crate::loader::Framework;
-use crate::{Error, Options, Rail, runtime, with_parameters};
+use crate::runtime::Runtime;
 use mca_params::Registry;
+use trunkline_bootstrap::Identity;
+use trunkline_plugin_host::Services;
+use trunkline_plugin_sdk::{Process, abi};
 
 /// The components of this installation and their parameters.
 pub struct Inventory {
@@ -28,18 +34,33 @@ pub struct ComponentEntry {
 
 /// Opens and queries every selected component, without joining a job, and closes them again.
 pub fn inventory(options: &Options) -> Result<Inventory, Error> {
-    let (_, btl) = runtime::configure(options)?;
+    let runtime = Runtime::current();
+    let host = runtime.env.host();
+    // It belongs to no job, and so must let nobody in.
+    let process = Process {
+        id: std::process::id().into(),
+        host: host.id,
+        secret: Identity::random()?.secret,
+        flags: abi::PROCESS_SINGLE_HOST,
+        local_size: 1,
+    };
+    let (_, btl) = configure(runtime, &host, options)?;
     let mtl = Framework::open(&btl.loader, "mtl")?;
-    let mut components = list("btl", btl)?;
-    components.extend(list("mtl", mtl)?);
+    let mut components = list("btl", btl, &process)?;
+    components.extend(list("mtl", mtl, &process)?);
+    runtime.deliver_notices();
     Ok(Inventory {
         components,
-        parameters: with_parameters(|registry| registry.clone()),
+        parameters: runtime.services.parameters().clone(),
     })
 }
 
-fn list(framework: &'static str, mut opened: Framework) -> Result<Vec<ComponentEntry>, Error> {
-    let modules = opened.query(&runtime::lone_process())?;
+fn list(
+    framework: &'static str,
+    mut opened: Framework,
+    process: &Process,
+) -> Result<Vec<ComponentEntry>, Error> {
+    let modules = opened.query(process)?;
     let mut names: Vec<_> = opened
         .components
         .iter()

@@ -1,49 +1,67 @@
 //! The runtime under Trunkline's MPI: it loads transports, ranks them per peer, and matches and
 //! moves messages.
 //!
-//! A message travels down `api`, `pml` (matching and protocols), `bml` (rails and failover) and
-//! `loader` (the plugin's tables), and comes back up the same way; `progress` drives them all.
-//! Everything is one per process, and its locks are nearly free until a second thread calls in.
+//! Call [`init`], make a [`PmlComm`], send and receive on it, and call [`finalize`]. All state
+//! belongs to a [`Runtime`]. A process has one, on which these calls act; a test may make more.
+//!
+//! The modules are listed from the top down, and each uses only those below it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `lifecycle`, `inventory`, [`dpm`] | Start-up and shutdown; listing components; joining other jobs |
+//! | `api` | What the MPI layer calls |
+//! | `progress` | Waiting: spinning, yielding and sleeping |
+//! | `runtime`, `worker` | The owner of all state, and the part of it that one lock guards |
+//! | [`watchdog`], `traffic`, `remote_jobs` | Snapshots of waits; counters for reports; processes of other jobs |
+//! | `pml` | Matching and protocols, by ob1 or cm |
+//! | `bml` | Ranking, striping and failover |
+//! | `loader`, `proc`, `env` | Plugins; the table of processes; the world outside |
 
 mod api;
-mod barrier;
 mod bml;
 pub mod dpm;
+mod env;
 mod error;
+mod frame;
 mod inventory;
-mod launcher;
+mod lifecycle;
 mod loader;
-mod local;
 mod lock;
-mod machine;
+mod modex;
 mod parameters;
+mod peer_map;
 mod pml;
+mod proc;
 mod progress;
 mod released;
+mod remote_jobs;
 mod runtime;
+#[cfg(any(test, fuzzing))]
+mod simulation;
+mod traffic;
 pub mod watchdog;
+mod worker;
 
-pub use api::{
-    ANY, Context, Message, Mode, Peer, PmlComm, RegisteredMemory, Request, SharedRegion, Subcontext,
-};
+pub use api::*;
 pub use bml::{Rail, Route};
+pub use env::{Environment, Host};
 pub use error::Error;
 pub use inventory::{ComponentEntry, Inventory, inventory};
-pub use launcher::{abort, notice};
-pub use local::RuntimeLocal;
+pub use lifecycle::{Options, finalize, init, leave, stop};
 pub use lock::{Guarded, is_threaded};
-pub use parameters::{check_parameters, with_parameters};
 pub use pml::{Fault, Status};
+pub use proc::Peer;
 pub use progress::{
-    about_to_sleep, block_on, block_on_as, flush, generation, note_activity, polled_always,
+    WaitTimer, about_to_sleep, block_on, block_on_as, flush, note_activity, polled_always,
     progress, progress_for, spawn, spawn_woken, tick, tick_in_burst, wait_as, wait_at_most,
-    wait_for,
+    wait_for, yield_now,
 };
 pub use released::*;
-pub use runtime::{Job, Options, finalize, init, job, leave, stop};
+pub use runtime::{Job, Runtime};
 pub use trunkline_bootstrap::CpuMask;
 pub use trunkline_plugin_sdk::Figures;
 #[cfg(fuzzing)]
 pub use {
-    bml::fuzz_card, machine::fuzz_system_files, pml::simulation::junk::take_frames as fuzz_frames,
+    env::fuzz_cgroup_files, modex::fuzz_modex, simulation::junk::take_frames as fuzz_frames,
+    watchdog::fuzz_task_files,
 };

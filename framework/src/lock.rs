@@ -4,9 +4,9 @@
 //! ends the bias for good, so they exclude each other whatever thread level a program has asked for.
 
 use std::cell::UnsafeCell;
-use std::sync::Once;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 /// Written once, in `init`, before other threads may call in.
 static THREADED: AtomicBool = AtomicBool::new(false);
@@ -32,6 +32,11 @@ pub(crate) fn set_threaded(threaded: bool) {
 #[inline(always)]
 pub(crate) fn is_shared() -> bool {
     OWNER.load(Relaxed) == NOBODY
+}
+
+/// Takes an ordinary lock, for what is off the hot path. A panic under it leaves nothing half done.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// An address that no other live thread has. A `thread_local!` would cost a shared library a call.

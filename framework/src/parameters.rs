@@ -1,44 +1,68 @@
-//! The process's parameters.
+//! The framework's own parameters, which `init` and `trunkline-info` read alike.
+//!
+//! To add one, declare it in [`Parameters::declare`] with its default and its help. The reference page
+//! is generated from those.
 
-use crate::watchdog::traffic;
-use crate::{Error, launcher};
+use crate::error::Error;
+use crate::loader::at_least;
 use mca_params::Registry;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
-
-pub(crate) fn lock() -> MutexGuard<'static, Registry> {
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+pub(crate) struct Parameters {
+    /// The first PML that the user allows: `ob1`, `csum` or `cm`.
+    pub pml: &'static str,
+    pub allows_cm: bool,
+    pub budget: u64,
+    pub reconnect_timeout: Duration,
+    pub explain: bool,
+    pub yield_when_idle: bool,
+    pub spin_time: Duration,
 }
 
-/// Runs `body` on the parameters, which `init` has read.
-pub fn with_parameters<R>(body: impl FnOnce(&mut Registry) -> R) -> R {
-    body(&mut lock())
-}
-
-/// Call it once all parameters are declared.
-///
-/// Warns of those that are set but not declared, or fails on them in strict mode.
-pub fn check_parameters() -> Result<(), Error> {
-    traffic::note_parameters();
-    let (unknown, strict) = with_parameters(|registry| (registry.unknown(), registry.is_strict()));
-    for parameter in unknown {
-        let text = parameter.to_string();
-        if strict {
-            return Err(Error::new(text));
-        }
-        launcher::notice(&format!("unknown-{}", parameter.name), &text);
+impl Parameters {
+    pub fn declare(registry: &mut Registry) -> Result<Self, Error> {
+        const PMLS: [&str; 3] = ["ob1", "csum", "cm"];
+        let help = "The point-to-point layer: ob1, csum to check all data, or cm for an mtl";
+        let selection = registry.selection("pml", help)?;
+        let is_known = (selection.included().iter()).all(|name| PMLS.contains(&name.as_str()));
+        let pml = (PMLS
+            .into_iter()
+            .find(|name| is_known && selection.allows(name)))
+        .ok_or_else(|| registry.invalid("pml", format!("choose from {}", PMLS.join(", "))))?;
+        Ok(Self {
+            pml,
+            allows_cm: selection.allows("cm"),
+            budget: at_least(
+                registry,
+                "pml_ob1_unexpected_budget",
+                64 << 20,
+                64 << 10,
+                "Bytes of messages without a receive above which their senders wait",
+            )?,
+            reconnect_timeout: Duration::from_secs(at_least(
+                registry,
+                "bml_base_reconnect_timeout",
+                30,
+                0,
+                "Seconds that a peer may be without any working rail before it is given up",
+            )?),
+            explain: registry.boolean(
+                "bml_base_explain",
+                "false",
+                "Print the transports chosen for each peer, and why",
+            )?,
+            yield_when_idle: registry.boolean(
+                "mpi_yield_when_idle",
+                "false",
+                "Yield at once in a wait, as if ranks outnumbered processors",
+            )?,
+            spin_time: Duration::from_micros(at_least(
+                registry,
+                "mpi_spin_time",
+                5000,
+                0,
+                "Microseconds that an idle wait polls before it sleeps",
+            )?),
+        })
     }
-    Ok(())
-}
-
-/// Declares a parameter that is a whole number of at least `least`.
-pub(crate) fn at_least(name: &str, default: u64, least: u64, help: &str) -> Result<u64, Error> {
-    Ok(crate::loader::at_least(
-        &mut lock(),
-        name,
-        default,
-        least,
-        help,
-    )?)
 }

@@ -13,9 +13,24 @@ pub mod joining {
 
 /// Now [`crate::watchdog`].
 pub mod oversight {
-    pub use crate::watchdog::{
-        CommRecord as Label, WaitReason as Subject, WaitTimer as Stopwatch, *,
-    };
+    pub use crate::watchdog::{CommRecord as Label, WaitReason as Subject, *};
+    pub use crate::{WaitTimer as Stopwatch, is_counting};
+}
+
+impl crate::Request {
+    /// Now [`wait_reason`](Self::wait_reason).
+    #[doc(hidden)]
+    pub fn subject(&self) -> crate::watchdog::WaitReason {
+        self.wait_reason()
+    }
+}
+
+impl crate::ProcRefs {
+    /// Now [`connect`](Self::connect).
+    #[doc(hidden)]
+    pub fn greet(&self) {
+        self.connect();
+    }
 }
 
 impl crate::Peer {

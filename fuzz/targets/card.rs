@@ -11,7 +11,7 @@ mod ofi;
 mod sm;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    trunkline_framework::fuzz_card(bytes);
+    trunkline_framework::fuzz_modex(bytes);
     if let Some(address) = sm::Address::decode(bytes) {
         assert!(bytes.starts_with(&address.encode()));
     }

@@ -13,5 +13,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     assert!(slurm::expand_nodes(text).unwrap_or_default().len() <= hosts::MAX_HOSTS);
     assert!(slurm::expand_counts(text).unwrap_or_default().len() <= hosts::MAX_HOSTS);
     trunkline_bootstrap::ranges::parse(text);
-    trunkline_framework::fuzz_system_files(text);
+    trunkline_framework::fuzz_cgroup_files(text);
+    trunkline_framework::fuzz_task_files(text);
 });

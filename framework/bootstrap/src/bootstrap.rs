@@ -59,6 +59,11 @@ impl Bootstrap {
                 (Some(Box::new(client)), place)
             }
         };
+        Self::new(server, place)
+    }
+
+    /// A rank in this `place`, whose launcher is `server`. A simulator brings its own that way.
+    pub fn new(server: Option<Box<dyn Server>>, place: Place) -> Result<Self> {
         Ok(Self {
             server,
             suspended: None,
@@ -194,7 +199,8 @@ impl Bootstrap {
             .as_ref()
             .filter(|_| !in_fence)
             .map(Server::fd);
-        private_mpirun.or(self.server.as_ref().map(|server| server.fd()))
+        let server = self.server.as_ref().map(|server| server.fd());
+        private_mpirun.or(server.filter(|&fd| fd >= 0))
     }
 
     /// Takes in what the launcher has sent, without blocking. Fails when the launcher is gone.

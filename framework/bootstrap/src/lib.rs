@@ -47,4 +47,5 @@ pub use names::{NameError, NameTable};
 pub use pmi::fuzz_replies;
 pub use private_mpirun::PRIVATE_MPIRUN_FLAG;
 pub use released::*;
+pub use server::{Place, Server};
 pub use spawn::Spawn;

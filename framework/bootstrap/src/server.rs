@@ -8,10 +8,15 @@ use crate::{Error, Identity, Result};
 
 /// Where a rank stands in its job.
 pub struct Place {
+    /// Its rank in the world.
     pub rank: u32,
+    /// How many ranks the world has.
     pub size: u32,
+    /// Which of the job's programs it runs.
     pub appnum: u32,
+    /// How many ranks the job's hosts have room for.
     pub universe_size: u32,
+    /// How many ranks share its host.
     pub local_size: u32,
     /// Only our launcher provides one.
     pub identity: Option<Identity>,
@@ -22,6 +27,7 @@ pub struct Place {
 }
 
 impl Place {
+    /// That of a process without a launcher.
     pub const ALONE: Self = Self {
         rank: 0,
         size: 1,
@@ -43,20 +49,29 @@ pub fn piece_key(key: &str, index: usize) -> String {
 pub trait Server: Send {
     /// The most bytes that fit in one value once written in hexadecimal.
     fn piece_size(&self) -> usize;
+    /// Stores a value.
     fn put(&mut self, key: &str, value: &str) -> Result<()>;
     /// Waits for all ranks, after which their values can be read.
     fn exchange(&mut self) -> Result<()>;
+    /// Reads a value that `owner` has stored.
     fn get(&mut self, owner: u32, key: &str) -> Result<String>;
+    /// Enters a barrier of all ranks without waiting for it.
     fn begin_fence(&mut self) -> Result<()>;
+    /// Whether some rank has yet to enter that barrier.
     fn fence_pending(&self) -> bool;
+    /// Takes in what has come, without blocking.
     fn poll(&mut self) -> Result<()>;
+    /// Readable when `poll` has something to do; -1 if there is no descriptor.
     fn fd(&self) -> RawFd;
+    /// Ends the job.
     fn abort(&self, code: i32);
+    /// Says that the rank may exit.
     fn finalize(&mut self) -> Result<()>;
 
     /// The ranks on the host of `rank`, in a world of `size`, if the launcher says.
     fn local_ranks(&mut self, rank: u32, size: u32) -> Option<Vec<u32>>;
 
+    /// Whether a fence fails if ranks enter it far apart in time.
     fn fence_times_out(&self) -> bool {
         false
     }

@@ -1,20 +1,21 @@
-//! The addressing of a communicator, and point-to-point calls on it.
+//! A communicator as the PML sees it, a context and a group, and the point-to-point calls on it.
 
-use super::{Message, Request};
-
-use crate::dpm::ProcRefs;
+use super::proc_refs::ProcRefs;
+use super::process::job;
+use super::request::{Message, Request};
+use crate::error::Error;
 use crate::lock::is_shared;
-use crate::pml::{Envelope, Ob1, Pattern};
-use crate::progress::{catch_up, wait_on_protocol, with_engine};
-use crate::watchdog::{Topic, WaitReason};
-use crate::{Error, Fault, Peer, Status, job};
+use crate::pml::{Awaited, Envelope, Fault, Pattern, Pml, Status, WaitReason};
+use crate::proc::Peer;
+use crate::progress::{poll_if_overdue, spin, wait_on_pml};
+use crate::runtime::Runtime;
 use std::sync::Arc;
 use trunkline_datatype::Buffer;
 
 /// Any source, or any tag.
 pub const ANY: i32 = -1;
 
-/// Messages of different lanes never match each other.
+/// Messages of different subcontexts never match each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subcontext {
     /// The program's own messages.
@@ -45,7 +46,9 @@ impl Context {
 
     /// Takes an id that is not in use.
     pub fn allocate() -> Result<Self, Error> {
-        with_engine(|engine| engine.pml.allocate_context()).map(Self)
+        Runtime::current()
+            .with_worker(|worker| worker.pml.allocate_context())
+            .map(Self)
     }
 
     /// What peers address it by.
@@ -57,7 +60,7 @@ impl Context {
 impl Drop for Context {
     /// Receives that are pending on it still complete.
     fn drop(&mut self) {
-        with_engine(|engine| engine.pml.free_context(self.0));
+        Runtime::current().with_worker(|worker| worker.pml.free_context(self.0));
     }
 }
 
@@ -69,18 +72,18 @@ pub struct PmlComm {
     peers: Arc<[Peer]>,
     /// Each peer's context; empty if all have the same id as this process.
     contexts: Box<[u32]>,
-    _guests: ProcRefs,
+    _remote_procs: ProcRefs,
 }
 
 impl PmlComm {
     /// `contexts[i]` is the id that `peers[i]` allocated. Receivers see `rank` as the source.
     pub fn new(context: Context, rank: u32, peers: Arc<[Peer]>, contexts: &[u32]) -> Self {
-        with_engine(|engine| engine.pml.bind_context(context.0, &peers));
+        Runtime::current().with_worker(|worker| worker.pml.base.contexts.bind(context.0, &peers));
         let uniform = contexts.iter().all(|&theirs| theirs == context.0);
         Self {
             context,
             rank,
-            _guests: ProcRefs::on(&peers),
+            _remote_procs: ProcRefs::to(&peers),
             peers,
             contexts: if uniform { [].into() } else { contexts.into() },
         }
@@ -107,14 +110,14 @@ impl PmlComm {
         )
     }
 
-    /// A team that needs no exchange. All such teams share a context, so tags must tell them apart.
+    /// One that needs no exchange. All of these share a context, so tags must tell them apart.
     pub fn well_known(rank: u32, peers: Arc<[Peer]>) -> Self {
         Self {
             context: Context(Context::WELL_KNOWN),
             rank,
             peers,
             contexts: [].into(),
-            _guests: ProcRefs::default(),
+            _remote_procs: ProcRefs::default(),
         }
     }
 
@@ -149,14 +152,14 @@ impl PmlComm {
     #[inline(always)]
     pub unsafe fn send(
         &self,
-        lane: Subcontext,
+        subcontext: Subcontext,
         to: u32,
         tag: i32,
         data: &Buffer,
         mode: Mode,
     ) -> Result<(), Fault> {
         // SAFETY: the buffer outlives the wait.
-        match unsafe { self.start_send(lane, to, tag, data, mode, true) }.into_raw() {
+        match unsafe { self.start_send(subcontext, to, tag, data, mode, true) }.into_raw() {
             0 => Ok(()),
             pending => Request(pending).wait().fault.map_or(Ok(()), Err),
         }
@@ -169,14 +172,14 @@ impl PmlComm {
     #[inline(always)]
     pub unsafe fn isend(
         &self,
-        lane: Subcontext,
+        subcontext: Subcontext,
         to: u32,
         tag: i32,
         data: &Buffer,
         mode: Mode,
     ) -> Request {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.start_send(lane, to, tag, data, mode, false) }
+        unsafe { self.start_send(subcontext, to, tag, data, mode, false) }
     }
 
     /// Receives. `from` and `tag` may be [`ANY`].
@@ -184,22 +187,42 @@ impl PmlComm {
     /// # Safety
     /// `data` must be writable.
     #[inline(always)]
-    pub unsafe fn recv(&self, lane: Subcontext, from: i32, tag: i32, data: &Buffer) -> Status {
-        let pattern = self.pattern(lane, from, tag);
-        // SAFETY: the buffer outlives the wait, on either path.
-        let request = unsafe {
-            // Another thread could take the place between the two steps that end a direct receive.
-            if with_engine(|engine| !is_shared() && engine.pml.receive_directly(pattern, data)) {
-                wait_on_protocol(Topic::DirectReceive, Ob1::is_direct_over);
-                match with_engine(|engine| engine.pml.end_direct()) {
-                    0 => return with_engine(|engine| engine.pml.direct_status()),
-                    request => Request(request),
-                }
-            } else {
-                self.irecv(lane, from, tag, data)
-            }
+    pub unsafe fn recv(
+        &self,
+        subcontext: Subcontext,
+        from: i32,
+        tag: i32,
+        data: &Buffer,
+    ) -> Status {
+        let (runtime, pattern) = (Runtime::current(), self.pattern(subcontext, from, tag));
+        let begun = runtime.with_worker(
+            #[inline(always)]
+            |worker| {
+                // Another thread could begin its own between the end of this one and its status.
+                // SAFETY: the buffer outlives the wait, and the receive is ended below.
+                let has_begun = !is_shared() && unsafe { worker.pml.begin_blocking(pattern, data) };
+                has_begun.then(|| {
+                    (
+                        worker.flush_and_count(),
+                        spin(runtime, worker, Pml::is_blocking_over),
+                    )
+                })
+            },
+        );
+        let Some((is_due, is_over)) = begun else {
+            // SAFETY: the buffer outlives the wait.
+            return unsafe { self.irecv(subcontext, from, tag, data) }.wait();
         };
-        request.wait()
+        if is_due {
+            poll_if_overdue(runtime);
+        }
+        if !is_over {
+            wait_on_pml(runtime, Awaited::BlockingReceive, &Pml::is_blocking_over);
+        }
+        match runtime.with_worker(|worker| worker.pml.end_blocking()) {
+            0 => runtime.with_worker(|worker| worker.pml.blocking_status()),
+            request => Request(request).wait(),
+        }
     }
 
     /// Starts a receive. `from` and `tag` may be [`ANY`].
@@ -207,42 +230,50 @@ impl PmlComm {
     /// # Safety
     /// `data` must stay writable until the request ends.
     #[inline]
-    pub unsafe fn irecv(&self, lane: Subcontext, from: i32, tag: i32, data: &Buffer) -> Request {
-        let pattern = self.pattern(lane, from, tag);
+    pub unsafe fn irecv(
+        &self,
+        subcontext: Subcontext,
+        from: i32,
+        tag: i32,
+        data: &Buffer,
+    ) -> Request {
+        let pattern = self.pattern(subcontext, from, tag);
         // SAFETY: the caller's promise is the same.
-        Request(with_engine(|engine| unsafe {
-            engine.pml.receive(pattern, data)
-        }))
+        Request(
+            Runtime::current().with_worker(|worker| unsafe { worker.pml.receive(pattern, data) }),
+        )
     }
 
     /// Describes the message that a receive would get, if it is here. Makes no progress.
-    pub fn peek(&self, lane: Subcontext, from: i32, tag: i32) -> Option<Status> {
-        with_engine(|engine| engine.pml.probe(self.pattern(lane, from, tag), false))
+    pub fn peek(&self, subcontext: Subcontext, from: i32, tag: i32) -> Option<Status> {
+        Runtime::current()
+            .with_worker(|worker| worker.pml.probe(self.pattern(subcontext, from, tag), false))
             .map(|(_, status)| status)
     }
 
     /// Like [`peek`](Self::peek), but no other receive can get the message.
-    pub fn claim(&self, lane: Subcontext, from: i32, tag: i32) -> Option<(Message, Status)> {
-        let (message, status) =
-            with_engine(|engine| engine.pml.probe(self.pattern(lane, from, tag), true))?;
+    pub fn claim(&self, subcontext: Subcontext, from: i32, tag: i32) -> Option<(Message, Status)> {
+        let (message, status) = Runtime::current()
+            .with_worker(|worker| worker.pml.probe(self.pattern(subcontext, from, tag), true))?;
         Some((message.map_or(Message::NONE, Message), status))
     }
 
-    /// The subject of a wait for [`peek`](Self::peek) or [`claim`](Self::claim) to find something.
-    pub fn probing(&self, lane: Subcontext, from: i32, tag: i32) -> WaitReason {
-        WaitReason(Topic::Probe(self.pattern(lane, from, tag)))
+    /// The reason of a wait for [`peek`](Self::peek) or [`claim`](Self::claim) to find something.
+    pub fn probing(&self, subcontext: Subcontext, from: i32, tag: i32) -> WaitReason {
+        WaitReason(Awaited::Probe(self.pattern(subcontext, from, tag)))
     }
 
     /// The failure of some member, if there is one. Cheap while there is none.
     #[inline]
     pub fn fault(&self) -> Option<Fault> {
-        with_engine(|engine| engine.pml.failed_among(&self.peers))
+        Runtime::current()
+            .with_worker(|worker| worker.pml.base.procs.failed_among(&self.peers))
             .map(|peer| Fault::Peer(Peer(peer)))
     }
 
     #[inline(always)]
-    fn pattern(&self, lane: Subcontext, from: i32, tag: i32) -> Pattern {
-        Pattern::new(2 * self.context.0 + lane as u32, from, tag)
+    fn pattern(&self, subcontext: Subcontext, from: i32, tag: i32) -> Pattern {
+        Pattern::new(2 * self.context.0 + subcontext as u32, from, tag)
     }
 
     /// # Safety
@@ -250,65 +281,69 @@ impl PmlComm {
     #[inline(always)]
     unsafe fn start_send(
         &self,
-        lane: Subcontext,
+        subcontext: Subcontext,
         to: u32,
         tag: i32,
         data: &Buffer,
         mode: Mode,
         blocking: bool,
     ) -> Request {
-        let envelope = self.envelope(lane, to, tag);
-        let (is_sent, is_due) = with_engine(
+        let (runtime, envelope) = (Runtime::current(), self.envelope(subcontext, to, tag));
+        let (is_sent, is_due) = runtime.with_worker(
             #[inline(always)]
-            |engine| {
+            |worker| {
                 // A sleeping thread has armed neither for a frame to itself nor for a blocked one.
-                engine.pml.stir();
+                worker.pml.base.bml.mark_changed();
                 // SAFETY: the caller's promise is the same.
                 let is_sent =
-                    mode == Mode::Standard && unsafe { engine.pml.send_express(envelope, data) };
-                (is_sent, blocking && engine.count_call())
+                    mode == Mode::Standard && unsafe { worker.pml.send_inline(envelope, data) };
+                (is_sent, blocking && worker.pacing.count_call())
             },
         );
         let request = match is_sent {
             true => Request::DONE,
             // SAFETY: the caller's promise is the same.
-            false => unsafe { self.start_any_send(lane, to, tag, data, mode, blocking) },
+            false => unsafe { self.start_any_send(subcontext, to, tag, data, mode, blocking) },
         };
-        Peer(envelope.peer).count_sent(data.len());
+        Peer(envelope.peer).count_in(runtime, data.len(), false);
         if is_due {
-            catch_up();
+            poll_if_overdue(runtime);
         }
         request
     }
 
-    /// Takes the arguments afresh, so that the express path keeps nothing in memory for it.
+    /// Takes the arguments afresh, so that the inline path keeps nothing in memory for it.
     ///
     /// # Safety
     /// `data` must stay readable until the request ends.
     #[inline(never)]
     unsafe fn start_any_send(
         &self,
-        lane: Subcontext,
+        subcontext: Subcontext,
         to: u32,
         tag: i32,
         data: &Buffer,
         mode: Mode,
         blocking: bool,
     ) -> Request {
-        let (envelope, synchronous) = (self.envelope(lane, to, tag), mode == Mode::Synchronous);
-        Request(with_engine(|engine| {
-            engine.pml.stir();
+        let (envelope, synchronous) = (
+            self.envelope(subcontext, to, tag),
+            mode == Mode::Synchronous,
+        );
+        Request(Runtime::current().with_worker(|worker| {
+            worker.pml.base.bml.mark_changed();
             // SAFETY: the caller's promise is the same.
-            unsafe { engine.pml.send(envelope, data, synchronous, blocking) }
+            unsafe { worker.pml.send(envelope, data, synchronous, blocking) }
         }))
     }
 
     #[inline(always)]
-    fn envelope(&self, lane: Subcontext, to: u32, tag: i32) -> Envelope {
+    fn envelope(&self, subcontext: Subcontext, to: u32, tag: i32) -> Envelope {
         Envelope {
             peer: self.peers[to as usize].0,
-            context: 2 * self.contexts.get(to as usize).unwrap_or(&self.context.0) + lane as u32,
-            home: 2 * self.context.0 + lane as u32,
+            context: 2 * self.contexts.get(to as usize).unwrap_or(&self.context.0)
+                + subcontext as u32,
+            home: 2 * self.context.0 + subcontext as u32,
             source: self.rank,
             tag,
         }

@@ -1,13 +1,16 @@
-//! Memory that peers reach without messages.
+//! Memory that peers reach without messages: regions that they map, and memory that they read and
+//! write by RDMA.
 
-use super::Request;
+use super::request::Request;
+use crate::bml::{Keys, Rdma, RdmaOwner, Registrations};
+use crate::error::Error;
 use crate::loader::Module;
-use crate::pml::{Keys, Registrations};
-use crate::progress::{polled_always, with_engine};
-use crate::{Error, Peer};
+use crate::proc::Peer;
+use crate::progress::polled_always;
+use crate::runtime::Runtime;
 use std::future::poll_fn;
 use std::task::Poll;
-use trunkline_plugin_sdk::abi::{Bytes, Region};
+use trunkline_plugin_sdk::abi::{ACCESS_WRITE, Bytes, Region};
 
 /// Zeroed, page-aligned memory that peers of one host load and store. Dropping it unmaps it.
 pub struct SharedRegion {
@@ -38,13 +41,12 @@ impl SharedRegion {
     }
 
     fn map(peer: Peer, key: Option<u64>, len: usize) -> Result<Option<Self>, Error> {
-        with_engine(|engine| {
-            let link = engine.pml.region_link(peer.0);
-            let (module, endpoint) =
-                link.ok_or_else(|| Error::new(format!("rank {} shares no memory", peer.0)))?;
+        let map = |module: &'static Module, endpoint| {
             let region = module.map_region(len, key.map(|key| (endpoint, key)))?;
             Ok(region.map(|region| Self { module, region }))
-        })
+        };
+        let refusal = || Err(Error::new(format!("rank {} shares no memory", peer.0)));
+        peer.with_region_link(map).unwrap_or_else(refusal)
     }
 
     /// What peers pass to [`attach`](Self::attach).
@@ -54,7 +56,7 @@ impl SharedRegion {
 
     /// Says that no further peer will attach it, so that its transport can close a descriptor.
     pub fn withdraw(&self) {
-        with_engine(|_| self.module.withdraw_region(&self.region));
+        Runtime::current().with_worker(|_| self.module.withdraw_region(&self.region));
     }
 
     /// Where it is mapped in this process.
@@ -76,7 +78,7 @@ impl SharedRegion {
 
 impl Drop for SharedRegion {
     fn drop(&mut self) {
-        with_engine(|_| self.module.release_region(&self.region));
+        Runtime::current().with_worker(|_| self.module.release_region(&self.region));
     }
 }
 
@@ -84,15 +86,21 @@ impl Drop for SharedRegion {
 pub struct RegisteredMemory(Registrations);
 
 impl RegisteredMemory {
-    /// Exposes `len` bytes at `base`.
+    /// Registers `len` bytes at `base`.
     ///
     /// # Safety
-    /// They must stay mapped and writable until the exposure is dropped.
+    /// They must stay mapped and writable until this is dropped.
     pub unsafe fn new(base: *mut u8, len: usize) -> Self {
-        // SAFETY: the caller's promise is the same.
-        Self(with_engine(|engine| unsafe {
-            engine.pml.expose(base, len)
-        }))
+        let mut registrations = Registrations::default();
+        Runtime::current().with_worker(|worker| {
+            let bml = &worker.pml.base.bml;
+            // A one-sided copy would bypass the checksums.
+            for module in bml.modules().iter().filter(|_| !bml.settings().checked) {
+                // SAFETY: the caller keeps the memory until this is dropped, which releases it.
+                unsafe { registrations.add(module, Bytes { data: base, len }, ACCESS_WRITE) };
+            }
+        });
+        Self(registrations)
     }
 
     /// What peers pass to [`Peer::get`] and [`Peer::put`].
@@ -103,7 +111,7 @@ impl RegisteredMemory {
 
 impl Drop for RegisteredMemory {
     fn drop(&mut self) {
-        with_engine(|_| self.0.release());
+        Runtime::current().with_worker(|_| self.0.release());
     }
 }
 
@@ -111,7 +119,7 @@ impl Peer {
     /// Starts to read this peer's memory. `None`, or later a cancelled status, means "use messages".
     ///
     /// # Safety
-    /// `local` must stay writable until the request ends, and the peer must have exposed `remote`.
+    /// `local` must stay writable until the request ends, and the peer must have registered `remote`.
     pub unsafe fn get(
         self,
         local: *mut u8,
@@ -126,7 +134,7 @@ impl Peer {
     /// Like [`get`](Self::get), but writes this peer's memory.
     ///
     /// # Safety
-    /// `local` must stay readable until the request ends, and the peer must have exposed `remote`.
+    /// `local` must stay readable until the request ends, and the peer must have registered `remote`.
     pub unsafe fn put(
         self,
         local: *const u8,
@@ -141,13 +149,24 @@ impl Peer {
     /// # Safety
     /// As for [`get`](Self::get) or [`put`](Self::put).
     unsafe fn copy(self, local: Bytes, remote: u64, keys: &[u8], put: bool) -> Option<Request> {
-        let keys = Keys::decode(keys);
+        let (runtime, keys) = (Runtime::current(), Keys::decode(keys));
+        runtime
+            .with_pipe(self.0, |it| keys.of(it.links()?.primary().remote))
+            .ok()??;
+        let operation = |request| Rdma {
+            owner: if put {
+                RdmaOwner::Put(request)
+            } else {
+                RdmaOwner::Get(request)
+            },
+            local,
+            remote,
+            keys,
+        };
         // SAFETY: the caller's promise is the same.
-        with_engine(|engine| unsafe { engine.pml.copy_directly(self.0, local, remote, &keys, put) })
-            .inspect(|_| match put {
-                true => self.count_sent(local.len),
-                false => self.count_fetched(local.len),
-            })
-            .map(Request)
+        let request =
+            runtime.with_worker(|worker| unsafe { worker.pml.start_rdma(self.0, operation) });
+        self.count_in(runtime, local.len, !put);
+        Some(Request(request))
     }
 }

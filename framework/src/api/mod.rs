@@ -1,11 +1,19 @@
-//! What the MPI layer calls.
+//! What the MPI layer calls. Every function here acts on the current [`Runtime`](crate::Runtime).
 
 mod comm;
+mod local;
 mod memory;
 mod peer;
+mod proc_refs;
+mod process;
 mod request;
 
 pub use comm::{ANY, Context, Mode, PmlComm, Subcontext};
+pub use local::RuntimeLocal;
 pub use memory::{RegisteredMemory, SharedRegion};
-pub use peer::Peer;
+pub use proc_refs::ProcRefs;
+pub use process::{
+    abort, check_parameters, generation, is_counting, is_process_runtime, job, notice,
+    with_parameters,
+};
 pub use request::{Message, Request};

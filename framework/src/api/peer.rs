@@ -1,51 +1,93 @@
-//! Other processes.
+//! What can be asked about another process, and done with it apart from messages.
 
-use crate::progress::with_engine;
-use crate::{Error, Fault, Route};
+use crate::bml::Route;
+use crate::error::Error;
+use crate::loader::Module;
+use crate::pml::Fault;
+use crate::proc::Peer;
+use crate::runtime::Runtime;
+use crate::traffic::Traffic;
 use std::fmt;
-
-/// A process as this process numbers it. World rank `r` is `Peer(r)`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Peer(pub u32);
+use trunkline_plugin_sdk::Endpoint;
 
 impl Peer {
     /// Its name, which is the same in every process.
     pub fn id(self) -> u64 {
-        with_engine(|engine| engine.pml.id_of(self.0))
+        Runtime::current().with_worker(|worker| worker.pml.base.procs.id_of(self.0))
     }
 
     /// The process with this name, if it is known here.
     pub fn from_id(id: u64) -> Option<Self> {
-        with_engine(|engine| engine.pml.index_of(id)).map(Self)
+        Runtime::current().with_worker(|worker| worker.pml.base.procs.number_of(id).map(Self))
     }
 
     /// Whether it belongs to another job.
     pub fn is_in_other_job(self) -> bool {
-        with_engine(|engine| engine.pml.is_guest(self.0))
+        Runtime::current().with_worker(|worker| worker.remote_jobs.contains(self.0))
     }
 
     /// Its failure, if it has been given up. Cheap while no peer has.
     pub fn fault(self) -> Option<Fault> {
-        with_engine(|engine| engine.pml.failed_among(&[self])).map(|_| Fault::Peer(self))
+        let failed = Runtime::current().with_worker(|it| it.pml.base.procs.failed_among(&[self]));
+        failed.map(|_| Fault::Peer(self))
     }
 
-    /// How it is reached, and why. Fetches its address on first use.
+    /// How it is or would be reached, and why. The route is empty if nothing reaches it. This
+    /// fetches its modex entry on first use.
     pub fn route(self) -> Result<Route, Error> {
-        with_engine(|engine| engine.pml.route(self.0))
+        let route = Runtime::current().with_pipe(self.0, |it| Some(it.ranking()?.route()))?;
+        Ok(route.unwrap_or_default())
+    }
+
+    /// Runs `body` under the lock on the module that shares memory with it, if the BML chose one.
+    pub(super) fn with_region_link<R>(
+        self,
+        body: impl FnOnce(&'static Module, Endpoint) -> R,
+    ) -> Option<R> {
+        let outcome = Runtime::current().with_pipe(self.0, |pipe| {
+            // Loads and stores would bypass the checksums.
+            let link = pipe.links().filter(|_| !pipe.is_checked())?.primary();
+            (link.module.has_regions()).then(|| body(link.module, link.endpoint))
+        });
+        outcome.ok()?
     }
 
     /// Whether the BML chose a transport with shared regions for it.
     pub fn shares_memory(self) -> bool {
-        with_engine(|engine| engine.pml.region_link(self.0).is_some())
+        self.with_region_link(|_, _| ()).is_some()
     }
 
     /// Ends its sleep, after a flag was set in a [`SharedRegion`](crate::SharedRegion).
     pub fn wake(self) {
-        with_engine(|engine| {
-            if let Some((module, endpoint)) = engine.pml.region_link(self.0) {
-                module.wake(endpoint);
-            }
-        });
+        self.with_region_link(Module::wake);
+    }
+
+    /// Counts a message to it. Sends do so themselves; this is for stores to shared memory.
+    #[inline(always)]
+    pub fn count_sent(self, bytes: usize) {
+        self.count_in(Runtime::current(), bytes, false);
+    }
+
+    /// Counts a direct read of its memory.
+    #[inline(always)]
+    pub fn count_fetched(self, bytes: usize) {
+        self.count_in(Runtime::current(), bytes, true);
+    }
+
+    #[inline(always)]
+    pub(super) fn count_in(self, runtime: &Runtime, bytes: usize, fetched: bool) {
+        if let Some(traffic) = runtime.traffic.get() {
+            self.count(traffic, bytes, fetched);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn count(self, traffic: &Traffic, bytes: usize, fetched: bool) {
+        if !traffic.count(self.0, bytes, fetched) {
+            // A peer that only shares a region has had no need of its links yet. Ranking notes them.
+            let _ranked = self.route();
+        }
     }
 }
 
@@ -54,7 +96,7 @@ impl fmt::Display for Fault {
         match self {
             Self::Truncated => formatter.write_str("the message is longer than the receive buffer"),
             Self::Peer(peer) => {
-                formatter.write_str(&with_engine(|engine| engine.pml.failure(peer.0)))
+                formatter.write_str(&Runtime::current().with_worker(|it| it.pml.failure(peer.0)))
             }
         }
     }

@@ -1,9 +1,8 @@
 //! Operations that are under way, and messages that a probe has claimed.
 
-use crate::Status;
-use crate::pml::RequestId;
-use crate::progress::{catch_up, tick, wait_on_protocol, with_engine};
-use crate::watchdog::{Topic, WaitReason};
+use crate::pml::{Awaited, Pml, RequestId, Status, WaitReason};
+use crate::progress::{poll_if_overdue, spin, tick, wait_on_pml};
+use crate::runtime::Runtime;
 use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -25,7 +24,7 @@ impl Request {
         if self.0 == 0 {
             return Some(Status::EMPTY);
         }
-        with_engine(|engine| engine.pml.peek_request(self.0))
+        Runtime::current().with_worker(|worker| worker.pml.base.requests.peek(self.0))
     }
 
     /// The status, if it has ended; it then becomes [`DONE`](Self::DONE). Makes no progress.
@@ -34,11 +33,9 @@ impl Request {
         if self.0 == 0 {
             return Some(Status::EMPTY);
         }
-        if !with_engine(|engine| engine.pml.has_ended(self.0)) {
-            return None;
-        }
-        let id = mem::take(&mut self.0);
-        Some(with_engine(|engine| engine.pml.collect(id)))
+        let runtime = Runtime::current();
+        (runtime.with_worker(|worker| worker.pml.base.requests.has_ended(self.0)))
+            .then(|| collect(runtime, mem::take(&mut self.0)))
     }
 
     /// Makes progress until it ends.
@@ -49,47 +46,45 @@ impl Request {
             tick();
             return Status::EMPTY;
         }
-        let (has_ended, is_due) = with_engine(
+        let runtime = Runtime::current();
+        let (has_ended, is_due) = runtime.with_worker(
             #[inline(always)]
-            |engine| {
-                engine.pml.flush();
-                (engine.pml.has_ended(id), engine.count_call())
+            |worker| {
+                let is_due = worker.flush_and_count();
+                (worker.pml.base.requests.has_ended(id), is_due)
             },
         );
         if is_due {
-            catch_up();
+            poll_if_overdue(runtime);
         }
         if !has_ended {
-            await_end(id);
+            await_end(runtime, id);
         }
-        with_engine(
-            #[inline(always)]
-            |engine| engine.pml.collect(id),
-        )
+        collect(runtime, id)
     }
 
     /// Makes progress until it ends, and leaves it as it is.
     #[inline]
     pub fn await_end(&self) {
         if self.peek().is_none() {
-            await_end(self.0);
+            await_end(Runtime::current(), self.0);
         }
     }
 
-    /// The subject of a wait for it.
-    pub fn subject(&self) -> WaitReason {
-        WaitReason(Topic::Request(self.0))
+    /// The reason of a wait for it.
+    pub fn wait_reason(&self) -> WaitReason {
+        WaitReason(Awaited::Request(self.0))
     }
 
     /// Withdraws it if its data is not moving yet. Its status says whether that worked.
     pub fn cancel(&mut self) {
         // A send to this process is withdrawn by frames to itself, and programs expect that at once.
         const ROUNDS: usize = 8;
-        with_engine(|engine| {
-            engine.pml.cancel(self.0);
+        Runtime::current().with_worker(|worker| {
+            worker.pml.cancel(self.0);
             for _ in 0..ROUNDS {
-                if !engine.pml.has_ended(self.0) {
-                    engine.poll_all(true);
+                if !worker.pml.base.requests.has_ended(self.0) {
+                    worker.poll_all(true);
                 }
             }
         });
@@ -99,7 +94,7 @@ impl Request {
     pub fn detach(self) {
         match self.into_raw() {
             0 => {}
-            id => with_engine(|engine| engine.pml.detach_request(id)),
+            id => Runtime::current().with_worker(|worker| worker.pml.base.requests.detach(id)),
         }
     }
 
@@ -128,9 +123,25 @@ impl Request {
     }
 }
 
+#[inline(always)]
+fn collect(runtime: &Runtime, id: RequestId) -> Status {
+    runtime.with_worker(
+        #[inline(always)]
+        |worker| worker.pml.base.requests.collect(id),
+    )
+}
+
 #[inline(never)]
-fn await_end(id: RequestId) {
-    wait_on_protocol(Topic::Request(id), |pml| pml.has_ended(id));
+fn await_end(runtime: &Runtime, id: RequestId) {
+    let has_ended = |pml: &mut Pml| pml.base.requests.has_ended(id);
+    let (is_due, is_done) =
+        runtime.with_worker(|worker| (worker.flush_and_count(), spin(runtime, worker, has_ended)));
+    if is_due {
+        poll_if_overdue(runtime);
+    }
+    if !is_done {
+        wait_on_pml(runtime, Awaited::Request(id), &has_ended);
+    }
 }
 
 impl Future for Request {
@@ -138,15 +149,14 @@ impl Future for Request {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Status> {
-        if self.0 != 0
-            && !with_engine(|engine| engine.pml.has_ended_or_wake(self.0, context.waker()))
-        {
-            return Poll::Pending;
+        if self.0 == 0 {
+            return Poll::Ready(Status::EMPTY);
         }
-        Poll::Ready(match mem::take(&mut self.0) {
-            0 => Status::EMPTY,
-            id => with_engine(|engine| engine.pml.collect(id)),
-        })
+        let (runtime, waker) = (Runtime::current(), context.waker());
+        match runtime.with_worker(|it| it.pml.base.requests.has_ended_or_wake(self.0, waker)) {
+            true => Poll::Ready(collect(runtime, mem::take(&mut self.0))),
+            false => Poll::Pending,
+        }
     }
 }
 
@@ -176,9 +186,10 @@ impl Message {
             return Request::DONE;
         }
         // SAFETY: the caller vouches for the buffer, and `self` owns the message.
-        Request(with_engine(|engine| unsafe {
-            engine.pml.receive_claimed(self.0, data)
-        }))
+        Request(
+            Runtime::current()
+                .with_worker(|worker| unsafe { worker.pml.receive_claimed(self.0, data) }),
+        )
     }
 
     /// A number that stands for the message.

@@ -1,13 +1,42 @@
-//! The BTL management layer: which modules reach a peer, and which of them carry what.
+//! The BTL management layer (BML): it turns the modules that reach a peer into one reliable pipe.
+//!
+//! The PML asks the [`Bml`] for a peer's [`Endpoint`]. Ordered frames sent there arrive once and in
+//! order, whichever links break, and cost credit that the receiver grants. Bulk data is striped
+//! over all chosen links, or read by RDMA. What ends later comes back as an [`Event`].
+//!
+//! | File | Owns |
+//! |---|---|
+//! | `table` | The modules, and every peer's endpoint |
+//! | `endpoint` | One peer's pipe and transfers |
+//! | `pipe` | Its connection, its queue of control frames and its timers |
+//! | `links`, `route` | The ranking and health of its links, and how users see them |
+//! | `reliable`, `replay` | Sequence numbers, acknowledgements and failover |
+//! | `window`, `burst` | Credit, and which frames may share a system call |
+//! | `bulk_send`, `bulk_receive`, `stripe`, `rdma` | Large transfers |
+//! | `deferred` | What upcalls leave to be done once their module has returned |
 
-mod card;
-mod path;
+mod bulk_receive;
+mod bulk_send;
+mod burst;
+mod deferred;
+mod endpoint;
+mod links;
+mod pipe;
+mod rdma;
+mod reliable;
+mod replay;
 mod route;
 mod stripe;
+mod table;
+mod window;
 
-pub(crate) use card::Card;
-#[cfg(fuzzing)]
-pub use card::fuzz_card;
-pub(crate) use path::{Health, Path, Transports};
+pub(crate) use bulk_receive::BulkTarget;
+pub(crate) use burst::LONGEST_HELD;
+pub(crate) use deferred::Event;
+pub(crate) use endpoint::Endpoint;
+pub(crate) use links::Transports;
+pub(crate) use pipe::Pipe;
+pub(crate) use rdma::{Keys, Rdma, RdmaOwner, Registrations};
+pub(crate) use reliable::Settings;
 pub use route::{Rail, Route};
-pub(crate) use stripe::Flight;
+pub(crate) use table::Bml;

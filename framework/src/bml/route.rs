@@ -1,4 +1,4 @@
-//! The BML's choice for one peer, as users see it.
+//! The BML's choice for one peer, as `mpirun --explain` and `MPIX_Comm_explain_transport` show it.
 
 use crate::loader::{Module, parameter_for_module};
 use std::fmt;

@@ -1,6 +1,8 @@
-//! Spreads chunks over links by their observed speed.
+//! Measures how fast each link delivers chunks, so that striping can follow the observed speed.
+//!
+//! Every link has a [`Meter`]. A chunk is launched on it when it is sent, and confirmed when its
+//! receipt comes. The chunks that are still listed when the link breaks must be sent again.
 
-use super::{Health, Path};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
@@ -14,12 +16,12 @@ const FADE: f64 = 0.9;
 /// A longer silence means that a side left MPI, and says nothing about the link.
 const LONGEST_SAMPLE: f64 = 0.25;
 /// How late a chunk must be before an idle link carries a copy.
-const LEAST_DELAY: f64 = 0.002;
+pub(super) const LEAST_DELAY: f64 = 0.002;
 
 /// A chunk that is under way.
 #[derive(Clone, Debug)]
 pub(crate) struct Flight {
-    /// The send that it belongs to.
+    /// The bulk send that it belongs to.
     pub send: u32,
     /// The receiver's stamp for that send.
     pub stamp: u32,
@@ -112,8 +114,29 @@ impl Meter {
         }
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.flights.is_empty()
+    }
+
+    /// The bytes that are under way.
+    pub fn outstanding(&self) -> usize {
+        self.outstanding
+    }
+
+    /// If the link is `late`, hands to `lost` a copy of each chunk that has had none. Returns
+    /// whether such chunks remain.
+    pub fn copy_if_late(&mut self, late: bool, lost: &mut Vec<Flight>) -> bool {
+        let mut remain = false;
+        for flight in (self.flights.iter_mut()).filter(|it| it.confirmed_alone && !it.copied) {
+            flight.copied = late;
+            remain |= !late;
+            lost.extend(late.then(|| flight.clone()));
+        }
+        remain
+    }
+
     /// Bytes per second. A chunk that is overdue lowers the estimate before its receipt does.
-    fn rate(&self, now: Duration) -> f64 {
+    pub fn rate(&self, now: Duration) -> f64 {
         let measured = self.bytes / self.seconds.max(1e-9);
         match self.flights.front() {
             Some(oldest) if self.silence(now) > LEAST_DELAY + self.round_trip.unwrap_or(0.0) => {
@@ -132,58 +155,12 @@ impl Meter {
     }
 
     /// Seconds until `more` bytes, sent now, would have arrived.
-    fn arrival(&self, more: usize, now: Duration) -> f64 {
+    pub fn arrival(&self, more: usize, now: Duration) -> f64 {
         (self.outstanding + more) as f64 / self.rate(now)
     }
 
-    fn has_room(&self, chunk: usize, now: Duration) -> bool {
+    pub fn has_room(&self, chunk: usize, now: Duration) -> bool {
         let queued = self.rate(now) * (QUEUED_SECONDS + 2.0 * self.round_trip.unwrap_or(0.0));
         (self.outstanding as f64) < queued.max(LEAST_QUEUED_CHUNKS * chunk as f64)
-    }
-}
-
-impl Path {
-    fn meters(&self) -> impl Iterator<Item = (usize, &Meter)> + Clone {
-        let up = self.chosen().filter(|(_, link)| link.health == Health::Up);
-        up.map(|(index, link)| (index, &link.meter))
-    }
-
-    /// The link for the next `chunk` of `remaining` bytes: the one that would deliver it first,
-    /// among those with room, unless waiting for a faster one ends the transfer sooner.
-    pub fn link_for_chunk(&self, chunk: usize, remaining: usize, now: Duration) -> Option<usize> {
-        let outstanding: usize = self.meters().map(|(_, meter)| meter.outstanding).sum();
-        let rate: f64 = self.meters().map(|(_, meter)| meter.rate(now)).sum();
-        let soonest = self
-            .meters()
-            .map(|(_, meter)| meter.arrival(chunk, now))
-            .reduce(f64::min)?;
-        let deadline = soonest.max((outstanding + remaining) as f64 / rate);
-        (self
-            .meters()
-            .filter(|(_, meter)| meter.has_room(chunk, now)))
-        .map(|(index, meter)| (index, meter.arrival(chunk, now)))
-        .filter(|&(_, arrival)| arrival <= deadline)
-        .min_by(|(_, left), (_, right)| left.total_cmp(right))
-        .map(|(index, _)| index)
-    }
-
-    /// Hands to `lost` the chunks that an idle link would deliver much sooner than their own.
-    /// Returns whether anything is left to watch.
-    pub fn rescue_stragglers(&mut self, now: Duration, lost: &mut Vec<Flight>) -> bool {
-        let idle = self.meters().filter(|(_, meter)| meter.flights.is_empty());
-        let idle_rate = idle.map(|(_, meter)| meter.rate(now)).reduce(f64::max);
-        let mut watching = false;
-        for meter in self.links.iter_mut().map(|link| &mut link.meter) {
-            let elsewhere = idle_rate.map(|rate| meter.outstanding as f64 / rate);
-            let late =
-                elsewhere.is_some_and(|time| meter.arrival(0, now) > 2.0 * time + LEAST_DELAY);
-            let uncopied = |flight: &&mut Flight| flight.confirmed_alone && !flight.copied;
-            for flight in meter.flights.iter_mut().filter(uncopied) {
-                flight.copied = late;
-                watching |= !late;
-                lost.extend(late.then(|| flight.clone()));
-            }
-        }
-        watching
     }
 }

@@ -1,140 +1,100 @@
-//! What a process tells another job about itself, and the admission of those that told it.
+//! The business card by which a process introduces itself to another job, and the admission of the
+//! processes whose cards have come.
 
-use super::{derive, random};
-use crate::bml::Card;
-use crate::progress::with_engine;
-use crate::{Error, Peer, launcher, wait_for};
+use super::keys::{derive, random};
+use crate::api::ProcRefs;
+use crate::error::Error;
+use crate::proc::{Peer, Proc};
+use crate::progress::{wait_at_most, wait_for};
+use crate::runtime::Runtime;
+use crate::worker::Worker;
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
-use serde::{Deserialize, Serialize};
 use std::time::Duration;
-use trunkline_plugin_sdk::Process;
 
 const NONCE_LEN: usize = 24;
 /// How long to wait for a goodbye, which does not come while the other side has a use for us.
-const DEPARTURE_PATIENCE: Duration = Duration::from_millis(500);
+const DEPARTURE_TIMEOUT: Duration = Duration::from_millis(500);
 
-#[derive(Serialize, Deserialize)]
-struct Passport {
-    id: u64,
-    secret: [u8; 32],
-    card: Card,
-}
-
-fn own() -> Result<Passport, Error> {
-    let (rank, card, secret) = launcher::with(|launcher| {
-        let rank = launcher.rank();
-        Ok((rank, launcher.modex_entry(rank)?, launcher.secret()))
-    })?;
-    Ok(Passport {
-        id: Peer(rank).id(),
-        secret,
-        card: Card::decode(&card)?,
-    })
-}
-
-/// This process's name, addresses and job secret. It may travel only on a [`Connection`](super::Connection) or
-/// under a [`seal`]. With `for_other_hosts`, the transports first start to listen on the network.
+/// This process's name, addresses and job secret. It may travel only on a [`Connection`](super::Connection)
+/// or under a [`seal`]. With `for_other_hosts`, the transports first start to listen on the network.
 pub fn business_card(for_other_hosts: bool) -> Result<Vec<u8>, Error> {
-    let mut passport = own()?;
-    with_engine(|engine| {
-        let modules = &engine.pml.transports().modules;
-        for (module, (_, address)) in modules.iter().zip(&mut passport.card.modules) {
+    Runtime::current().with_worker(|Worker { pml, .. }| {
+        let mut own = pml.base.procs.own()?.clone();
+        for (module, (_, address)) in pml.base.bml.modules().iter().zip(&mut own.modex.modules) {
             if for_other_hosts {
                 module.expose()?;
             }
             *address = module.address();
         }
-        Ok::<(), Error>(())
-    })?;
-    Ok(postcard::to_stdvec(&passport).unwrap_or_default())
+        Ok(postcard::to_stdvec(&own).unwrap_or_default())
+    })
 }
 
-fn cipher(secret: &[u8]) -> XChaCha20Poly1305 {
-    XChaCha20Poly1305::new(&derive("seal", secret).into())
+/// The cipher of the job of `member`, or else of this one.
+fn cipher(member: Option<Peer>) -> Result<XChaCha20Poly1305, Error> {
+    let secret = Runtime::current().with_worker(|worker| {
+        let procs = &worker.pml.base.procs;
+        let proc = member.and_then(|peer| procs.get(peer.0));
+        proc.map_or_else(|| procs.own(), Ok).map(|proc| proc.secret)
+    })?;
+    Ok(XChaCha20Poly1305::new(&derive("seal", &secret).into()))
 }
 
 /// Encrypts `bytes` so that only this process's peers can read them, with [`unseal`].
 pub fn seal(bytes: &[u8]) -> Result<Vec<u8>, Error> {
     let nonce = random::<NONCE_LEN>()?;
-    let sealed = cipher(&own()?.secret).encrypt(&nonce.into(), bytes);
+    let sealed = cipher(None)?.encrypt(&nonce.into(), bytes);
     let sealed = sealed.map_err(|_| Error::new("a message is too long to encrypt"))?;
     Ok([&nonce[..], &sealed].concat())
 }
 
 /// Decrypts what `sender` has sealed.
 pub fn unseal(sender: Peer, sealed: &[u8]) -> Result<Vec<u8>, Error> {
-    let secret = with_engine(|engine| engine.pml.secret_of(sender.0))?;
+    let cipher = cipher(Some(sender))?;
     (sealed.split_first_chunk::<NONCE_LEN>())
-        .and_then(|(&nonce, rest)| cipher(&secret).decrypt(&nonce.into(), rest).ok())
+        .and_then(|(&nonce, rest)| cipher.decrypt(&nonce.into(), rest).ok())
         .ok_or_else(|| Error::new("a message between joining processes was damaged"))
 }
 
-/// Keeps processes of other jobs known.
-#[derive(Debug, Default)]
-pub struct ProcRefs(Vec<Peer>);
-
 impl ProcRefs {
-    /// Holds those of `peers` that belong to other jobs.
-    pub(crate) fn on(peers: &[Peer]) -> Self {
-        Self(with_engine(|engine| engine.pml.hold(peers)))
-    }
-
-    /// Makes the owner of a [`passport`] a peer, and holds it. Nothing may be sent to it before it
-    /// has admitted this process too.
-    pub fn admit(&mut self, passport: &[u8]) -> Result<Peer, Error> {
-        let Passport { id, secret, card } = postcard::from_bytes(passport)
+    /// Makes the owner of a [`business_card`] a peer, and refers to it. Nothing may be sent to it
+    /// before it has admitted this process too.
+    pub fn admit(&mut self, card: &[u8]) -> Result<Peer, Error> {
+        let proc: Proc = postcard::from_bytes(card)
             .map_err(|_| Error::new("the other job runs another release of Trunkline"))?;
-        let own_pml = own()?.card.pml;
-        if card.pml != own_pml {
+        let runtime = Runtime::current();
+        let own =
+            runtime.with_worker(|it| it.pml.base.procs.own().map(|own| own.modex.pml.clone()))?;
+        if proc.modex.pml != own {
             return Err(Error::new(format!(
-                "one job uses the PML {own_pml} and the other {}; set the parameter pml alike",
-                card.pml
+                "one job uses the PML {own} and the other {}; set the parameter pml alike",
+                proc.modex.pml
             )));
         }
-        if own_pml == "cm" && Peer::from_id(id).is_none() {
+        if own == "cm" && Peer::from_id(proc.id).is_none() {
             return Err(Error::new(
                 "the PML cm cannot join other jobs; run both with --mca pml ob1",
             ));
         }
-        let process = Process {
-            id,
-            host: card.host,
-            secret,
-            flags: 0,
-            local_size: 0,
-        };
-        let peer = wait_for(|| with_engine(|engine| engine.pml.admit(&process, &card)))?;
+        let peer = wait_for(|| runtime.with_worker(|it| it.remote_jobs.admit(&mut it.pml, &proc)))?;
         self.0.push(Peer(peer));
         Ok(Peer(peer))
     }
-
-    /// Connects to the held processes, once they have all admitted this one.
-    pub fn greet(&self) {
-        with_engine(|engine| engine.pml.greet(&self.0));
-    }
 }
 
-impl Drop for ProcRefs {
-    fn drop(&mut self) {
-        if !self.0.is_empty() {
-            with_engine(|engine| engine.pml.release(&self.0));
-        }
-    }
-}
-
-/// Gives those of `peers` that nothing holds any more a moment to agree that both sides forget
+/// Gives those of `peers` that nothing refers to any more a moment to agree that both sides forget
 /// each other. Where they do not, that happens in the background.
 pub fn await_departures(peers: &[Peer]) {
-    crate::progress::wait_outside(&[], Some(DEPARTURE_PATIENCE), || {
-        (!with_engine(|engine| engine.pml.any_departing(peers))).then_some(())
-    });
+    let any_left =
+        || Runtime::current().with_worker(|it| it.remote_jobs.any_departing(&mut it.pml, peers));
+    wait_at_most(DEPARTURE_TIMEOUT, || (!any_left()).then_some(()));
 }
 
-/// Whatever reads as a passport must read back the same.
+/// Whatever reads as a business card must read back the same.
 #[cfg(fuzzing)]
-pub(super) fn fuzz_passport(bytes: &[u8]) {
-    let rewrite = |bytes: &[u8]| postcard::to_stdvec(&postcard::from_bytes::<Passport>(bytes)?);
+pub(super) fn fuzz_card(bytes: &[u8]) {
+    let rewrite = |bytes: &[u8]| postcard::to_stdvec(&postcard::from_bytes::<Proc>(bytes)?);
     if let Ok(written) = rewrite(bytes) {
         assert_eq!(rewrite(&written), Ok(written));
     }

@@ -3,7 +3,7 @@
 //! A port makes one when a client connects, and `MPI_Comm_join` makes one over the program's socket.
 //! Every wait makes progress.
 
-use super::random;
+use super::keys::random;
 use crate::Error;
 use crate::progress::await_sockets;
 use std::io;

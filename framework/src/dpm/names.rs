@@ -1,11 +1,14 @@
-//! Published names.
+//! The names of `MPI_Publish_name` and `MPI_Lookup_name`.
 //!
 //! The launcher knows a name on all of its hosts. For the user's other jobs on the publisher's
 //! host, a thread answers at an abstract socket, which leaves nothing behind when the process dies.
 
-use super::derive;
+use super::keys::derive;
 use super::port_name::MAX_LEN;
-use crate::{Error, launcher};
+use crate::api::RuntimeLocal;
+use crate::error::Error;
+use crate::lock::lock;
+use crate::runtime::Runtime;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
@@ -17,27 +20,25 @@ use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use trunkline_bootstrap::Error::{NeedsMpirun, Refused};
 use trunkline_bootstrap::limits;
 
 /// How long a publisher may take to answer, as when it is stopped.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after a failure to accept, such as a lack of descriptors.
 const RETRY_MILLISECONDS: u8 = 50;
 
 /// Answers for one name until it is dropped.
-struct Beacon {
+struct NameServer {
     listener: Arc<UnixListener>,
     thread: Option<JoinHandle<()>>,
 }
 
-fn beacons() -> MutexGuard<'static, BTreeMap<String, Beacon>> {
-    static BEACONS: Mutex<BTreeMap<String, Beacon>> = Mutex::new(BTreeMap::new());
-    BEACONS.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static SERVERS: RuntimeLocal<Mutex<BTreeMap<String, NameServer>>> =
+    RuntimeLocal::new(Mutex::default);
 
 fn address(service: &str) -> io::Result<SocketAddr> {
     let token = hex::encode(derive("name", service.as_bytes()));
@@ -48,8 +49,8 @@ fn is_own_user(stream: &UnixStream) -> bool {
     getsockopt(stream, PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
 }
 
-impl Beacon {
-    fn light(service: &str, port: &str) -> io::Result<Self> {
+impl NameServer {
+    fn start(service: &str, port: &str) -> io::Result<Self> {
         let listener = Arc::new(UnixListener::bind_addr(&address(service)?)?);
         let (shared, port) = (listener.clone(), port.to_owned());
         // The thread inherits this mask, and so never takes the program's signals.
@@ -85,7 +86,7 @@ fn is_shut_soon(listener: &UnixListener) -> bool {
     poll(&mut hangup, RETRY_MILLISECONDS) == Ok(1)
 }
 
-impl Drop for Beacon {
+impl Drop for NameServer {
     fn drop(&mut self) {
         if SockRef::from(&*self.listener)
             .shutdown(Shutdown::Both)
@@ -96,12 +97,12 @@ impl Drop for Beacon {
     }
 }
 
-fn ask_beacon(service: &str) -> io::Result<String> {
+fn ask_publisher(service: &str) -> io::Result<String> {
     let stream = UnixStream::connect_addr(&address(service)?)?;
     if !is_own_user(&stream) {
         return Err(io::Error::other("another user answers for it"));
     }
-    stream.set_read_timeout(Some(ANSWER_PATIENCE))?;
+    stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
     io::read_to_string(stream.take(MAX_LEN as u64))
 }
 
@@ -111,7 +112,7 @@ pub fn publish_name(service: &str, port: &str) -> Result<(), Error> {
         let text = format!("a port name has 1 to {MAX_LEN} bytes, not {}", port.len());
         return Err(Error::new(text));
     }
-    let beacon = Beacon::light(service, port).map_err(|cause| {
+    let server = NameServer::start(service, port).map_err(|cause| {
         Error::new(match cause.kind() {
             ErrorKind::AddrInUse => format!("the name {service:?} is already published"),
             _ => format!(
@@ -120,11 +121,15 @@ pub fn publish_name(service: &str, port: &str) -> Result<(), Error> {
             ),
         })
     })?;
-    launcher::with(|launcher| match launcher.publish_name(service, port) {
+    match Runtime::current()
+        .launcher
+        .lock()?
+        .publish_name(service, port)
+    {
         Err(NeedsMpirun(_)) => Ok(()),
         outcome => outcome,
-    })?;
-    beacons().insert(service.to_owned(), beacon);
+    }?;
+    lock(SERVERS.get()).insert(service.to_owned(), server);
     Ok(())
 }
 
@@ -135,15 +140,16 @@ pub fn unpublish_name(service: &str) -> Result<(), Error> {
             "this process has not published the name {service:?}"
         ))
     };
-    beacons().remove(service).ok_or_else(unknown)?;
-    launcher::with(|launcher| match launcher.unpublish_name(service) {
+    lock(SERVERS.get()).remove(service).ok_or_else(unknown)?;
+    match Runtime::current().launcher.lock()?.unpublish_name(service) {
         Err(NeedsMpirun(_)) => Ok(()),
         outcome => outcome,
-    })
+    }
+    .map_err(Error::from)
 }
 
 pub(super) fn unpublish_all() {
-    let services: Vec<_> = beacons().keys().cloned().collect();
+    let services: Vec<_> = lock(SERVERS.get()).keys().cloned().collect();
     for service in services {
         // A launcher that is gone has forgotten them.
         let _gone = unpublish_name(&service);
@@ -152,11 +158,11 @@ pub(super) fn unpublish_all() {
 
 /// The port that is published as `service`.
 pub fn look_up_name(service: &str) -> Result<String, Error> {
-    let known = launcher::with(|launcher| match launcher.lookup_name(service) {
+    let known = match Runtime::current().launcher.lock()?.lookup_name(service) {
         Err(NeedsMpirun(_) | Refused(_)) => Ok(None),
         outcome => outcome.map(Some),
-    })?;
-    match known.map_or_else(|| ask_beacon(service), Ok) {
+    }?;
+    match known.map_or_else(|| ask_publisher(service), Ok) {
         Ok(port) if !port.is_empty() => Ok(port),
         Err(cause) if cause.kind() != ErrorKind::ConnectionRefused => Err(Error::new(format!(
             "cannot look up the name {service:?}: {}",

@@ -2,8 +2,9 @@
 //! to its [`PortName`]. Both prove that they know the name's key, and get a [`Connection`].
 
 use super::connection::{PROLOGUE, await_any};
+use super::keys::random;
 use super::port_name::MAX_LEN;
-use super::{Connection, PortName, random};
+use super::{Connection, PortName};
 use crate::{Error, job};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};

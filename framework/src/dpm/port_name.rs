@@ -1,7 +1,7 @@
 //! Writes and reads the name that `MPI_Open_port` gives and `MPI_Comm_connect` takes. Its form is
 //! `trunkline/KEY/HOST/TCP-PORT/ADDRESSES/CHECKSUM`.
 
-use super::derive;
+use super::keys::derive;
 use crate::Error;
 use std::fmt;
 use std::net::IpAddr;

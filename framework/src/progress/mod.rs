@@ -1,23 +1,19 @@
-//! Drives modules, protocol and background tasks, and waits without wasting the processor.
+//! Makes progress on behalf of calls: it polls the worker, runs tasks, and waits without wasting the
+//! processor.
+//!
+//! A call that must wait uses [`wait_for`] or one of its relatives. A call that need not calls
+//! [`tick`], so that a rank serves its peers whichever call it loops on.
 
-mod engine;
-mod home;
-mod outside;
-mod pace;
+mod rounds;
 mod sleep;
 mod tasks;
-mod vigil;
+mod timer;
 mod wait;
 
-pub use engine::generation;
-pub(crate) use engine::{Engine, with_engine};
-pub(crate) use home::settle_at;
-pub use outside::wait_at_most;
-pub(crate) use outside::{await_sockets, wait_outside};
+pub(crate) use rounds::poll_if_overdue;
+pub use rounds::{flush, note_activity, progress, progress_for, tick, tick_in_burst, yield_now};
 pub use sleep::about_to_sleep;
 pub use tasks::{polled_always, spawn, spawn_woken};
-pub(crate) use wait::{Patience, catch_up, wait_on_protocol};
-pub use wait::{
-    block_on, block_on_as, flush, note_activity, progress, progress_for, tick, tick_in_burst,
-    wait_as, wait_for,
-};
+pub use timer::WaitTimer;
+pub(crate) use wait::{await_sockets, spin, wait_on_pml};
+pub use wait::{block_on, block_on_as, wait_as, wait_at_most, wait_for};

@@ -1,6 +1,6 @@
-//! The name of the function that the program is in.
+//! The name of the MPI function that the program is in. It belongs to threads, not to a runtime.
 
-use crate::is_threaded;
+use crate::lock::is_threaded;
 use std::cell::Cell;
 use std::ptr;
 use std::sync::atomic::AtomicPtr;

@@ -1,19 +1,21 @@
-//! What the layers above say about themselves, so that `mpirun` can show what a rank waits for and
-//! where its traffic goes.
+//! A rank's side of the watchdog, by which `mpirun` shows what a job waits for and proves deadlocks.
+//!
+//! The layers above say what they are doing: [`enter`] names the MPI function, a [`CommRecord`]
+//! describes a communicator, and a [`WaitReason`] a wait. A rank tells `mpirun` when it has stalled,
+//! and answers with a snapshot of its waits and queues when `mpirun` asks.
 
 mod call;
-mod label;
-mod subject;
-pub(crate) mod threads;
-pub(crate) mod traffic;
+mod comm_record;
+mod snapshot;
+mod threads;
+mod waits;
 
+pub use crate::pml::WaitReason;
 pub use call::enter;
-pub(crate) use call::{latest_call, own_call};
-pub use label::CommRecord;
-pub(crate) use label::{histories, label_of};
-pub(crate) use subject::Topic;
-pub use subject::WaitReason;
+pub use comm_record::CommRecord;
+pub(crate) use comm_record::CommRecords;
+pub(crate) use snapshot::{take_snapshot, transfers_of};
 #[cfg(fuzzing)]
-pub(crate) use threads::fuzz_task_files;
-pub use traffic::{WaitTimer, is_counting};
+pub use threads::fuzz_task_files;
 pub use trunkline_bootstrap::snapshot::{Entry, Kind};
+pub(crate) use waits::Watchdog;

@@ -51,7 +51,8 @@ fn context_switches(status: &str) -> u64 {
 }
 
 #[cfg(fuzzing)]
-pub(crate) fn fuzz_task_files(text: &str) {
+/// Takes `text` as what the kernel says about a thread.
+pub fn fuzz_task_files(text: &str) {
     is_parked(text);
     context_switches(text);
 }

@@ -64,7 +64,7 @@ impl ThreadLevel {
 pub struct Config {
     /// The level that the program needs.
     pub threads: ThreadLevel,
-    /// MCA parameters by name, which beat every other source.
+    /// MCA parameters by name, which beat every other source but the installation's override file.
     pub parameters: Vec<(String, String)>,
 }
 
@@ -150,9 +150,11 @@ pub(super) fn acquire(config: Config) -> Result<()> {
                 ending: false,
             };
             LIFECYCLE.get().member.get_or_init(std::process::id);
-            // SAFETY: the function takes no arguments, and the C library runs it before this
-            // code is unloaded. Each start registers it, so that it precedes the plugins' own.
-            unsafe { libc::atexit(end_at_exit) };
+            if framework::is_process_runtime() {
+                // SAFETY: the function takes no arguments, and the C library runs it before this
+                // code is unloaded. Each start registers it, so that it precedes the plugins' own.
+                unsafe { libc::atexit(end_at_exit) };
+            }
         }
     }
     Ok(())

@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicU64, fence};
 use std::task::{Poll, Waker};
 
 use trunkline_copier::{Copier, LEAST_TIMED, prefetch_to_write};
-use trunkline_framework::watchdog::{WaitTimer, is_counting};
 use trunkline_framework::{Fault, Peer, PmlComm, about_to_sleep, job, note_activity};
+use trunkline_framework::{WaitTimer, is_counting};
 
 use super::bounce::BounceBuffers;
 use super::region::{BUFFERS, INLINE, POSTS, Region};

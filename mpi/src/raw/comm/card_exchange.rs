@@ -153,7 +153,7 @@ pub fn exchange_cards(
 
     // Frames from a process that is not admitted yet would be dropped.
     side.round(admitted.as_ref().map(drop).map_err(Error::clone))?;
-    procs.greet();
+    procs.connect();
     Ok(RemoteGroup {
         group: group.derive(admitted?),
         call_id,

@@ -193,7 +193,7 @@ impl Request {
     /// What the report of a stuck job says that a wait for it is for.
     pub fn subject(&self) -> WaitReason {
         match &self.0 {
-            State::Plain(request, _) => request.subject(),
+            State::Plain(request, _) => request.wait_reason(),
             State::Other(operation) => operation.subject(),
             State::Null | State::FromNobody => WaitReason::ANYTHING,
         }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use trunkline_datatype::{Buffer, Builtin, Datatype, Op, Predefined};
-use trunkline_framework::watchdog::is_counting;
+use trunkline_framework::is_counting;
 use trunkline_framework::{progress, tick};
 
 use super::attachments::span;

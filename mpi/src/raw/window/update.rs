@@ -83,7 +83,7 @@ impl UpdateLock {
                 self.0.claim(waiter);
                 outcome = check(&self.0);
             }
-            std::thread::yield_now();
+            trunkline_framework::yield_now();
         }
         self.0.withdraw(waiter);
         outcome

@@ -1,0 +1,73 @@
+//! What concerns the rank as a whole: its place in the job, its parameters, and words to the user.
+
+use crate::error::Error;
+use crate::proc::Peer;
+use crate::runtime::{Job, Runtime};
+use crate::watchdog::CommRecord;
+use mca_params::Registry;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use trunkline_plugin_host::Services;
+
+/// The job, once [`init`](crate::init) has succeeded.
+#[inline]
+pub fn job() -> Option<&'static Job> {
+    Runtime::current().job.get()
+}
+
+/// How often the runtime has stopped. What was made at a lower count can no longer communicate.
+#[inline(always)]
+pub fn generation() -> u32 {
+    Runtime::current().generation.load(Relaxed)
+}
+
+/// Whether calls act on the process's own runtime, and not on one that a test has made.
+pub fn is_process_runtime() -> bool {
+    Runtime::current().is_of_process()
+}
+
+/// Whether a report is being made.
+#[inline(always)]
+pub fn is_counting() -> bool {
+    Runtime::current().traffic.get().is_some()
+}
+
+/// Ends the whole job with exit status `code` and one message. Works before `init` too.
+pub fn abort(code: i32, message: &str) -> ! {
+    Runtime::current().abort(code, message)
+}
+
+/// Tells the user something, once per job for each `key`.
+pub fn notice(key: &str, text: &str) {
+    Runtime::current().launcher.notice(key, text);
+}
+
+/// Runs `body` on the parameters, which `init` has read.
+pub fn with_parameters<R>(body: impl FnOnce(&mut Registry) -> R) -> R {
+    body(&mut Runtime::current().services.parameters())
+}
+
+/// Call it once all parameters are declared.
+///
+/// Warns of those that are set but not declared, or fails on them in strict mode.
+pub fn check_parameters() -> Result<(), Error> {
+    let (unknown, strict) = with_parameters(|registry| {
+        (Runtime::current().traffic.get()).inspect(|traffic| traffic.note_parameters(registry));
+        (registry.unknown(), registry.is_strict())
+    });
+    for parameter in unknown {
+        let text = parameter.to_string();
+        if strict {
+            return Err(Error::new(text));
+        }
+        notice(&format!("unknown-{}", parameter.name), &text);
+    }
+    Ok(())
+}
+
+impl CommRecord {
+    /// `identity` is the same in every member of the `groups`, and in no other communicator.
+    pub fn new(context: u32, identity: u64, groups: Vec<Arc<[Peer]>>) -> Self {
+        Self::listed_in(Runtime::current().comms.clone(), context, identity, groups)
+    }
+}

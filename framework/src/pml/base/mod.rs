@@ -1,0 +1,43 @@
+//! What both PMLs stand on: the tables of processes, contexts and requests, and the BML.
+
+mod contexts;
+mod envelope;
+mod pending;
+mod requests;
+mod status;
+mod wait_reason;
+
+pub(crate) use contexts::Contexts;
+pub(crate) use envelope::{Envelope, Pattern};
+pub(crate) use pending::Pending;
+pub(crate) use requests::{Phase, RequestId, Requests};
+pub use status::{Fault, Status};
+pub(crate) use wait_reason::Awaited;
+pub use wait_reason::WaitReason;
+
+use crate::bml::Bml;
+use crate::proc::ProcTable;
+
+/// It outlives a PML, since a program may drop contexts and requests after MPI has ended.
+pub(crate) struct Base {
+    pub procs: ProcTable,
+    pub contexts: Contexts,
+    pub requests: Requests,
+    pub bml: Bml,
+}
+
+impl Base {
+    /// A failed process that could have sent what `pattern` accepts. It is cheap while none has.
+    #[inline]
+    pub fn failed_sender(&self, pattern: Pattern) -> Option<u32> {
+        let senders = || self.contexts.senders(pattern);
+        (self.procs.has_failures()).then(|| self.procs.failed_among(senders()))?
+    }
+
+    /// Ranks the modules for a peer, if its modex entry is known. Returns whether it is.
+    pub fn add_proc(&mut self, peer: u32) -> bool {
+        let proc = self.procs.get(peer);
+        proc.inspect(|proc| self.bml.add_proc(peer, proc, &self.procs.name_of(peer)))
+            .is_some()
+    }
+}

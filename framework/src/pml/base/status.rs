@@ -1,0 +1,62 @@
+//! How a request ended.
+
+use crate::frame;
+use crate::proc::Peer;
+
+/// Why a request failed. `Display` gives the full cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The message was longer than the receive buffer.
+    Truncated,
+    /// The peer has no route, has died, or its data stays damaged.
+    Peer(Peer),
+}
+
+/// How a request ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    /// The sender's rank.
+    pub source: i32,
+    /// The message's tag.
+    pub tag: i32,
+    /// How many bytes were received, or for a probe would be.
+    pub bytes: usize,
+    /// Whether the request was withdrawn.
+    pub cancelled: bool,
+    /// What went wrong, if anything.
+    pub fault: Option<Fault>,
+}
+
+impl Status {
+    pub(crate) const EMPTY: Self = Self {
+        source: 0,
+        tag: 0,
+        bytes: 0,
+        cancelled: false,
+        fault: None,
+    };
+    pub(crate) const CANCELLED: Self = Self {
+        cancelled: true,
+        ..Self::EMPTY
+    };
+
+    /// For a message of `total` bytes with this matching key, in a buffer of `room` bytes.
+    #[inline(always)]
+    pub(crate) fn received(key: u64, total: usize, room: usize) -> Self {
+        let (source, tag) = frame::halves(key);
+        Self {
+            source: source as i32,
+            tag: tag as i32,
+            bytes: total.min(room),
+            cancelled: false,
+            fault: (total > room).then_some(Fault::Truncated),
+        }
+    }
+
+    pub(crate) fn failed(peer: u32) -> Self {
+        Self {
+            fault: Some(Fault::Peer(Peer(peer))),
+            ..Self::EMPTY
+        }
+    }
+}

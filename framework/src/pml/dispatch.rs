@@ -1,0 +1,452 @@
+//! The PML of a runtime: it passes each call, and each event of the BML, to ob1 or to cm.
+
+use super::base::{Base, Contexts, Envelope, Pattern, Pending, Phase, RequestId, Requests, Status};
+use super::cm::Cm;
+use super::ob1::Ob1;
+use crate::bml::{Bml, Event, Rdma};
+use crate::error::Error;
+use crate::frame::Kind;
+use crate::proc::ProcTable;
+use std::time::Duration;
+use trunkline_datatype::Buffer;
+use trunkline_plugin_sdk::abi::Bytes;
+
+/// Which PML to run.
+#[derive(Clone, Copy)]
+pub(crate) enum Choice {
+    /// With the bytes of unexpected messages above which senders wait.
+    Ob1(usize),
+    /// On the BML's only module.
+    Cm,
+}
+
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would cost every message a load"
+)]
+pub(super) enum Component {
+    Ob1(Ob1),
+    Cm(Cm),
+    /// Before `init`, after `stop`, and once cm has lost its module. Every operation fails.
+    Stopped,
+}
+
+/// What the PML leaves to the runtime, because it may block or takes other locks.
+#[derive(Default)]
+pub(crate) struct AfterUnlock {
+    /// Whether there is anything, here or elsewhere in the worker.
+    pub is_due: bool,
+    /// The peers whose modex entry must be fetched.
+    pub unresolved: Vec<u32>,
+    /// The peers whose route has changed.
+    pub rerouted: Vec<u32>,
+    /// A peer has been given up, which every task must hear.
+    pub has_failure: bool,
+    /// The watchdog wants a look at the launcher.
+    pub checks_launcher: bool,
+}
+
+impl AfterUnlock {
+    pub fn is_empty(&self) -> bool {
+        self.unresolved.is_empty()
+            && self.rerouted.is_empty()
+            && !self.has_failure
+            && !self.checks_launcher
+    }
+
+    /// Takes the work, and leaves `is_due` as it is.
+    pub fn take(&mut self) -> Self {
+        let is_due = self.is_due;
+        std::mem::replace(
+            self,
+            Self {
+                is_due,
+                ..Self::default()
+            },
+        )
+    }
+}
+
+pub(crate) struct Pml {
+    pub base: Base,
+    pub(super) component: Component,
+    pub after_unlock: AfterUnlock,
+    /// The `Disconnect` frames that have come, each with its sender and its high word.
+    pub disconnects: Vec<(u32, u64)>,
+    /// The module whose upcalls are arriving.
+    pub(super) polled: u8,
+}
+
+impl Pml {
+    /// A PML that has not started, on a BML without modules.
+    pub fn new(bml: Bml) -> Self {
+        let (mut procs, contexts, requests) =
+            (ProcTable::default(), Contexts::new(), Requests::new());
+        procs.fail_all("MPI is not initialised".to_owned());
+        Self {
+            base: Base {
+                procs,
+                contexts,
+                requests,
+                bml,
+            },
+            component: Component::Stopped,
+            after_unlock: AfterUnlock::default(),
+            disconnects: Vec::new(),
+            polled: 0,
+        }
+    }
+
+    pub fn start(&mut self, procs: ProcTable, bml: Bml, choice: Choice) {
+        (self.base.procs, self.base.bml) = (procs, bml);
+        self.component = match choice {
+            Choice::Ob1(budget) => Component::Ob1(Ob1::new(&self.base, budget)),
+            Choice::Cm => Component::Cm(Cm::new(self.base.bml.modules()[0])),
+        };
+    }
+
+    /// Fails every request, now and from now on. No module may touch their buffers any more.
+    pub fn stop(&mut self, cause: String) {
+        let base = &mut self.base;
+        base.bml.clear();
+        base.procs.fail_all(cause);
+        base.requests.fail_all(Status::failed(base.procs.rank()));
+        self.component = Component::Stopped;
+        (self.after_unlock.is_due, self.after_unlock.has_failure) = (true, true);
+    }
+
+    /// ob1 and what it stands on, if that is the PML.
+    #[inline(always)]
+    pub fn ob1(&mut self) -> Option<(&mut Ob1, &mut Base)> {
+        match &mut self.component {
+            Component::Ob1(ob1) => Some((ob1, &mut self.base)),
+            _ => None,
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self) -> RequestId {
+        (self.base.requests).finished(Status::failed(self.base.procs.rank()))
+    }
+
+    /// Sends a small contiguous message with one call into a module, if nothing is in the way. That
+    /// is never so under cm, which sends no frames.
+    ///
+    /// # Safety
+    /// The buffer must be readable.
+    #[inline(always)]
+    pub unsafe fn send_inline(&mut self, envelope: Envelope, buffer: &Buffer) -> bool {
+        let (header, len) = (envelope.header(Kind::Eager), buffer.len());
+        let data = buffer.as_contiguous();
+        data.is_some_and(|data| {
+            (self.base.bml).send_inline(envelope.peer, header, Bytes { data, len })
+        })
+    }
+
+    /// Starts any send. Returns request 0 if it is complete already.
+    ///
+    /// # Safety
+    /// The buffer must stay readable until the request ends.
+    #[inline]
+    pub unsafe fn send(
+        &mut self,
+        envelope: Envelope,
+        buffer: &Buffer,
+        synchronous: bool,
+        blocking: bool,
+    ) -> RequestId {
+        let base = &mut self.base;
+        // SAFETY: the caller's promise is the same.
+        let request = unsafe {
+            match &mut self.component {
+                Component::Ob1(ob1) => {
+                    ob1.sender
+                        .send(base, envelope, buffer, synchronous, blocking)
+                }
+                Component::Cm(cm) => cm.send(base, envelope, buffer, synchronous),
+                Component::Stopped => self.refuse(),
+            }
+        };
+        if self.base.bml.has_events() {
+            self.work();
+        }
+        request
+    }
+
+    /// Starts a receive.
+    ///
+    /// # Safety
+    /// The buffer must stay writable until the request ends.
+    #[inline]
+    pub unsafe fn receive(&mut self, pattern: Pattern, buffer: &Buffer) -> RequestId {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            match &mut self.component {
+                Component::Ob1(ob1) => match ob1.receiver.take_unexpected(pattern) {
+                    Some(message) => self.receive_claimed(message, buffer),
+                    None => ob1.receiver.post(&mut self.base, pattern, buffer),
+                },
+                Component::Cm(cm) => cm.receive(&mut self.base, Some(pattern), 0, buffer),
+                Component::Stopped => self.refuse(),
+            }
+        }
+    }
+
+    /// Starts a blocking receive that needs no request, if that is possible.
+    ///
+    /// # Safety
+    /// The buffer must stay in place and writable until [`Self::end_blocking`].
+    #[inline(always)]
+    pub unsafe fn begin_blocking(&mut self, pattern: Pattern, buffer: &Buffer) -> bool {
+        // SAFETY: the caller's promise is the same.
+        (self.ob1()).is_some_and(|(ob1, base)| unsafe {
+            ob1.receiver.begin_blocking(base, pattern, buffer)
+        })
+    }
+
+    #[inline(always)]
+    pub fn is_blocking_over(&mut self) -> bool {
+        (self.ob1()).is_none_or(|(ob1, _)| ob1.receiver.blocking.is_over())
+    }
+
+    /// Ends a blocking receive that is over. Returns the request to wait for instead, or 0.
+    #[inline(always)]
+    pub fn end_blocking(&mut self) -> RequestId {
+        match self.ob1() {
+            Some((ob1, _)) => ob1.receiver.blocking.end(),
+            None => self.refuse(),
+        }
+    }
+
+    /// The status of the blocking receive that ended last, if no request took over.
+    #[inline(always)]
+    pub fn blocking_status(&mut self) -> Status {
+        (self.ob1()).map_or(Status::EMPTY, |(ob1, _)| ob1.receiver.blocking.status)
+    }
+
+    /// Receives a message that no other receive can get any more.
+    ///
+    /// # Safety
+    /// The buffer must stay writable until the request ends.
+    pub unsafe fn receive_claimed(&mut self, message: u32, buffer: &Buffer) -> RequestId {
+        // SAFETY: the caller's promise is the same.
+        let request = unsafe {
+            match &mut self.component {
+                Component::Ob1(ob1) => {
+                    (ob1.receiver).receive_unexpected(&mut self.base, message, buffer)
+                }
+                Component::Cm(cm) => cm.receive(&mut self.base, None, message, buffer),
+                Component::Stopped => self.refuse(),
+            }
+        };
+        self.base.bml.mark_changed();
+        self.work();
+        request
+    }
+
+    /// Describes the oldest message that a pattern accepts, and takes it out of the queue if `claim`.
+    /// If its sender has failed instead, the status says so and names no message.
+    pub fn probe(&mut self, pattern: Pattern, claim: bool) -> Option<(Option<u32>, Status)> {
+        match &mut self.component {
+            Component::Ob1(ob1) => match ob1.receiver.probe(pattern, claim) {
+                Some((message, status)) => return Some((Some(message), status)),
+                None => ob1.credits.note_probe(pattern),
+            },
+            Component::Cm(cm) => return cm.probe(&self.base, pattern, claim),
+            Component::Stopped => {}
+        }
+        Some((None, Status::failed(self.base.failed_sender(pattern)?)))
+    }
+
+    /// Withdraws a request, unless its data is moving already.
+    pub fn cancel(&mut self, id: RequestId) {
+        let base = &mut self.base;
+        match (&mut self.component, base.requests.phase(id)) {
+            (Component::Ob1(ob1), Phase::Sending(send)) => ob1.sender.cancel(base, send),
+            (Component::Ob1(ob1), _) => {
+                (ob1.receiver).withdraw(&mut base.requests, id, Status::CANCELLED)
+            }
+            (Component::Cm(cm), _) => cm.cancel(id),
+            (Component::Stopped, _) => {}
+        }
+        base.bml.mark_changed();
+    }
+
+    /// Starts the one-sided transfer that `operation` makes from its request.
+    ///
+    /// # Safety
+    /// The local memory must stay valid until the request ends, and the peer must have registered
+    /// the remote memory.
+    pub unsafe fn start_rdma(
+        &mut self,
+        peer: u32,
+        operation: impl FnOnce(RequestId) -> Rdma,
+    ) -> RequestId {
+        let request = self.base.requests.start_bare(Phase::Moving);
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.base.bml.endpoint(peer).start_rdma(operation(request)) };
+        self.base.bml.mark_changed();
+        self.work();
+        request
+    }
+
+    pub fn allocate_context(&mut self) -> Result<u32, Error> {
+        let Component::Ob1(Ob1 { receiver, .. }) = &mut self.component else {
+            return self.base.contexts.allocate(|_| true);
+        };
+        let id = (self.base.contexts).allocate(|id| !receiver.is_context_in_use(id))?;
+        receiver.open_context(id, self.base.contexts.count());
+        Ok(id)
+    }
+
+    pub fn free_context(&mut self, id: u32) {
+        self.base.contexts.free(id);
+        if let Some((ob1, _)) = self.ob1() {
+            ob1.receiver.close_context(id);
+        }
+    }
+
+    /// Acts on what upcalls have left, and sends what is queued.
+    #[inline(always)]
+    pub fn work(&mut self) {
+        if self.base.bml.has_work() {
+            self.work_off();
+        }
+    }
+
+    /// It goes on until no event is left, so that a request never ends before its FIN has been offered.
+    #[inline(never)]
+    fn work_off(&mut self) {
+        loop {
+            while let Some(event) = self.base.bml.next_event() {
+                self.take_event(event);
+            }
+            let Base { bml, requests, .. } = &mut self.base;
+            bml.pump_ready(|pipe| match &mut self.component {
+                Component::Ob1(ob1) => ob1.sender.push_backlog(pipe, requests),
+                _ => true,
+            });
+            if !bml.has_events() {
+                return;
+            }
+        }
+    }
+
+    fn take_event(&mut self, event: Event) {
+        let (base, after_unlock) = (&mut self.base, &mut self.after_unlock);
+        match (event, &mut self.component) {
+            (Event::Sent(send), Component::Ob1(ob1)) => {
+                ob1.sender.take_sent(send, &mut base.requests)
+            }
+            (Event::Received(receive, is_whole), Component::Ob1(ob1)) => {
+                ob1.receiver.take_rest(base, receive, is_whole, false)
+            }
+            (Event::Read(receive, is_whole), Component::Ob1(ob1)) => {
+                ob1.receiver.take_rest(base, receive, is_whole, true)
+            }
+            (Event::Sent(_) | Event::Received(..) | Event::Read(..), _) => {}
+            (Event::Copied(request, true), _) => base.requests.complete(request, Status::EMPTY),
+            (Event::Copied(request, false), _) => {
+                base.requests.complete(request, Status::CANCELLED)
+            }
+            (Event::NeedsModex(peer), _) => {
+                if !base.add_proc(peer) {
+                    after_unlock.unresolved.push(peer);
+                    after_unlock.is_due = true;
+                }
+            }
+            (Event::RouteChanged(peer), _) => {
+                after_unlock.rerouted.push(peer);
+                after_unlock.is_due = true;
+            }
+            (Event::Failed(peer, cause), component) => {
+                base.procs.fail(peer, cause);
+                (after_unlock.is_due, after_unlock.has_failure) = (true, true);
+                if let Component::Ob1(ob1) = component {
+                    ob1.sender.fail(peer, &mut base.requests);
+                    ob1.receiver.fail(base, peer);
+                }
+            }
+            (Event::ModuleLost(_, cause), Component::Cm(cm)) => {
+                let cause = cm.retire(base.procs.rank(), cause);
+                self.stop(cause);
+            }
+            (Event::ModuleLost(module, cause), _) => base.bml.retire(module, &cause),
+        }
+    }
+
+    /// Runs the timers. Returns when they need to run again.
+    pub fn tick(&mut self, now: Duration) -> Option<Duration> {
+        let credits =
+            (self.ob1()).and_then(|(ob1, base)| ob1.credits.tick(base, &mut ob1.receiver, now));
+        let next = credits.into_iter().chain(self.base.bml.tick(now)).min();
+        self.work();
+        next
+    }
+
+    /// Ranks the modules for a peer, unless that is done. Returns false if its modex entry is missing.
+    pub fn open(&mut self, peer: u32) -> Result<bool, Error> {
+        if let Some(cause) = self.base.procs.failure(peer) {
+            return Err(Error::new(cause));
+        }
+        if self.base.bml.pipe(peer).ranking().is_some() {
+            return Ok(true);
+        }
+        let is_known = self.base.add_proc(peer);
+        self.work();
+        Ok(is_known)
+    }
+
+    /// Fails everything that depends on a peer.
+    pub fn give_up(&mut self, peer: u32, cause: String) {
+        self.base.bml.pipe(peer).give_up(cause);
+        self.work();
+    }
+
+    /// Removes every trace of a peer that has no transfer under way.
+    pub fn forget(&mut self, peer: u32) {
+        if let Some((ob1, _)) = self.ob1() {
+            ob1.receiver.forget(peer);
+            ob1.credits.forget(peer);
+        }
+        self.base.bml.remove_proc(peer);
+    }
+
+    /// Why a peer was given up, or why the latest operation with it failed.
+    pub fn failure(&self, peer: u32) -> String {
+        let cause = match &self.component {
+            Component::Cm(cm) => cm.latest_failure(peer),
+            _ => None,
+        };
+        let cause = cause.or_else(|| self.base.procs.failure(peer));
+        cause.map_or_else(|| format!("rank {peer} has failed"), str::to_owned)
+    }
+
+    /// Every send and receive that has not ended, with its request, which is 0 for a blocking receive.
+    pub fn pending(&self) -> Vec<(RequestId, Pending)> {
+        match &self.component {
+            Component::Ob1(Ob1 {
+                sender, receiver, ..
+            }) => (self.base.requests.posted())
+                .chain(receiver.blocking.pattern().map(|pattern| (0, pattern)))
+                .map(|(request, pattern)| (request, Pending::receive(pattern, &self.base.contexts)))
+                .chain(sender.pending())
+                .chain(receiver.pending())
+                .collect(),
+            Component::Cm(cm) => cm.pending().collect(),
+            Component::Stopped => Vec::new(),
+        }
+    }
+
+    /// Whether a request could end without another ordered frame. Under cm only the fabric knows.
+    pub fn is_moving(&mut self) -> bool {
+        let is_busy = match &self.component {
+            Component::Ob1(ob1) => {
+                ob1.sender.has_backlog() || ob1.receiver.pending().next().is_some()
+            }
+            Component::Cm(_) => true,
+            Component::Stopped => false,
+        };
+        is_busy || !self.disconnects.is_empty() || !self.base.bml.is_at_rest()
+    }
+}

@@ -1,0 +1,186 @@
+//! The one table of processes: who they are, where they are, and which of them have failed.
+//!
+//! Everything else names a process by its number in this table, a [`Peer`]. The ranks of the job
+//! have their world rank as their number, and an entry only once their modex has been fetched.
+//! Processes of other jobs get the numbers above those while they are connected.
+
+use crate::error::Error;
+use crate::modex::ModexEntry;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, VecDeque};
+use trunkline_bootstrap::snapshot::RANK_BITS;
+use trunkline_plugin_sdk::{PeerId, Process};
+
+/// Freed numbers rest behind this many others, since a program may keep a group that has them.
+const RESTING: usize = 256;
+
+/// A process as this process numbers it. World rank `r` is `Peer(r)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Peer(pub u32);
+
+/// A process whose modex entry is known.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Proc {
+    /// The same in every process: the id of its job above its rank.
+    pub id: PeerId,
+    /// The key that the ranks of its job share.
+    pub secret: [u8; 32],
+    pub modex: ModexEntry,
+}
+
+impl Proc {
+    /// What plugins are told about it.
+    pub fn process(&self) -> Process {
+        Process {
+            id: self.id,
+            host: self.modex.host,
+            secret: self.secret,
+            flags: 0,
+            local_size: 0,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct ProcTable {
+    /// The id of this job's rank 0.
+    first_id: PeerId,
+    rank: u32,
+    size: u32,
+    known: BTreeMap<u32, Proc>,
+    /// The number of each process of another job.
+    remote: FxHashMap<PeerId, u32>,
+    freed: VecDeque<u32>,
+    /// Why each failed peer was given up.
+    failures: Vec<(u32, String)>,
+    /// No peer can be reached any more, for the reason that `failures` gives for this process.
+    is_cut_off: bool,
+}
+
+impl ProcTable {
+    /// The table of the process `own` in a job of `size` ranks.
+    pub fn new(own: Proc, size: u32) -> Self {
+        let rank = (own.id % (1 << RANK_BITS)) as u32;
+        Self {
+            first_id: own.id - u64::from(rank),
+            rank,
+            size,
+            known: [(rank, own)].into(),
+            ..Self::default()
+        }
+    }
+
+    /// This process's rank in its job.
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    pub fn job_size(&self) -> u32 {
+        self.size
+    }
+
+    pub fn get(&self, peer: u32) -> Option<&Proc> {
+        self.known.get(&peer)
+    }
+
+    pub fn own(&self) -> Result<&Proc, Error> {
+        (self.get(self.rank)).ok_or_else(|| Error::new("MPI is not initialised"))
+    }
+
+    /// Enters the modex of a rank of this job.
+    pub fn add_rank(&mut self, rank: u32, modex: ModexEntry) -> Result<(), Error> {
+        let (id, own) = (self.id_of(rank), self.own()?);
+        if modex.pml != own.modex.pml {
+            return Err(Error::new(format!(
+                "this rank uses the PML {} and rank {rank} uses the PML {}; set the parameter pml \
+                 alike on all ranks",
+                own.modex.pml, modex.pml
+            )));
+        }
+        let secret = own.secret;
+        self.known.insert(rank, Proc { id, secret, modex });
+        Ok(())
+    }
+
+    /// Enters a process of another job, and returns its number.
+    pub fn add_remote(&mut self, proc: Proc) -> Result<u32, Error> {
+        let unused = self.size + (self.remote.len() + self.freed.len()) as u32;
+        let rested = (self.freed.len() > RESTING).then(|| self.freed.pop_front());
+        let peer = rested.flatten().unwrap_or(unused);
+        // `rank_of` gives the ids of other jobs the numbers from here on.
+        if peer >= 1 << RANK_BITS {
+            return Err(Error::new(format!(
+                "a process can know {} others at once; disconnect from some",
+                1 << RANK_BITS
+            )));
+        }
+        self.failures.retain(|&(failed, _)| failed != peer);
+        self.remote.insert(proc.id, peer);
+        self.known.insert(peer, proc);
+        Ok(peer)
+    }
+
+    /// Undoes [`Self::add_remote`].
+    pub fn remove_remote(&mut self, peer: u32) {
+        if let Some(proc) = self.known.remove(&peer) {
+            self.remote.remove(&proc.id);
+            self.freed.push_back(peer);
+            self.failures.retain(|&(failed, _)| failed != peer);
+        }
+    }
+
+    /// The number of a process of this job, without checking its rank. Other ids give a number
+    /// above every peer's.
+    #[inline(always)]
+    pub fn rank_of(&self, id: PeerId) -> u32 {
+        u32::try_from(id ^ self.first_id).unwrap_or(u32::MAX)
+    }
+
+    pub fn number_of(&self, id: PeerId) -> Option<u32> {
+        let rank = Some(self.rank_of(id)).filter(|&rank| rank < self.size);
+        rank.or_else(|| self.remote.get(&id).copied())
+    }
+
+    pub fn id_of(&self, peer: u32) -> PeerId {
+        (self.get(peer)).map_or(self.first_id | u64::from(peer), |proc| proc.id)
+    }
+
+    /// What messages to the user call a peer.
+    pub fn name_of(&self, peer: u32) -> String {
+        let job = if peer < self.size {
+            ""
+        } else {
+            " of a joined job"
+        };
+        format!("rank {}{job}", self.id_of(peer) % (1 << RANK_BITS))
+    }
+
+    pub fn fail(&mut self, peer: u32, cause: String) {
+        self.failures.push((peer, cause));
+    }
+
+    /// Fails every peer for good.
+    pub fn fail_all(&mut self, cause: String) {
+        (self.is_cut_off, self.failures) = (true, vec![(self.rank, cause)]);
+        // Leak checkers take a hash table that stays for lost memory.
+        self.remote = FxHashMap::default();
+    }
+
+    #[inline(always)]
+    pub fn has_failures(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    /// One of `peers` that has failed. It is cheap while none has.
+    #[inline]
+    pub fn failed_among(&self, peers: &[Peer]) -> Option<u32> {
+        let mut failed = self.failures.iter().map(|&(peer, _)| peer);
+        failed.find(|&peer| self.is_cut_off || peers.contains(&Peer(peer)))
+    }
+
+    /// Why a peer was given up, if it was.
+    pub fn failure(&self, peer: u32) -> Option<&str> {
+        let failure = (self.failures.iter()).find(|(failed, _)| self.is_cut_off || *failed == peer);
+        failure.map(|(_, cause)| cause.as_str())
+    }
+}

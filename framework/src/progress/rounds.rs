@@ -1,0 +1,119 @@
+//! Single rounds of progress, for calls that do not wait: tests, probes, and any that end at once.
+
+use super::sleep::Sleep;
+use super::tasks;
+use crate::runtime::Runtime;
+use crate::worker::Worker;
+use std::time::Duration;
+
+/// What a return to the program counts for, in idle polls.
+const ABSENCE_COST: i32 = 1 << 12;
+/// How long a polling loop sleeps where a yield would lose the processor for a whole time slice. An
+/// event ends the sleep, and one that the program has yet to notice is late by no more than this.
+const SHORT_SLEEP: Duration = Duration::from_micros(200);
+
+/// One round of progress. Never blocks, but an idle one yields if ranks share processors, and now
+/// and then if the program does nothing else, since they may share one without knowing.
+pub fn progress() {
+    poll_for_calls(Runtime::current(), 1, true);
+}
+
+/// Up to one round of progress for every few `requests`, while there is work.
+///
+/// A call that looks at a whole array does this first, so that it completes many requests at once
+/// and a loop of such calls takes linear time.
+#[inline]
+pub fn progress_for(requests: usize) {
+    const REQUESTS_PER_ROUND: usize = 16;
+    const REQUESTS_PER_IDLE_ROUND: usize = 256;
+    let (runtime, mut idle_rounds) = (Runtime::current(), 0);
+    for _ in 0..requests / REQUESTS_PER_ROUND {
+        let busy = runtime.with_worker(|worker| worker.poll(1));
+        tasks::run(runtime);
+        idle_rounds = if busy { 0 } else { idle_rounds + 1 };
+        if idle_rounds > requests / REQUESTS_PER_IDLE_ROUND {
+            break;
+        }
+    }
+}
+
+/// Keeps the process serving its peers while the program loops on a call that need not wait.
+///
+/// It makes a round of progress if there has been none for a while, and otherwise costs a few
+/// instructions. Tasks may run, so the caller must hold no lock. Waits do this themselves.
+#[inline(always)]
+pub fn tick() {
+    let runtime = Runtime::current();
+    if runtime.with_worker(Worker::flush_and_count) {
+        poll_if_overdue(runtime);
+    }
+}
+
+/// A [`tick`] for a call that has just sent, which lets a burst go on until a round is due.
+#[inline(always)]
+pub fn tick_in_burst() {
+    let runtime = Runtime::current();
+    if runtime.with_worker(|worker| worker.pacing.count_call()) {
+        poll_if_overdue(runtime);
+    }
+}
+
+/// The rare part of a [`tick`].
+#[cold]
+pub(crate) fn poll_if_overdue(runtime: &Runtime) {
+    match runtime.with_worker(|worker| worker.pacing.overdue_calls(runtime.env.now())) {
+        Some(calls) => poll_for_calls(runtime, calls, false),
+        None => tasks::run(runtime),
+    }
+}
+
+/// A round on behalf of so many `calls`, which were made `to_poll` or for work of their own.
+fn poll_for_calls(runtime: &Runtime, calls: u32, to_poll: bool) {
+    let (is_spinning, may_yield, is_crowded, now) = runtime.with_worker(|worker| {
+        worker.pml.base.bml.flush();
+        let polled = worker.poll(ABSENCE_COST);
+        let busy = polled | worker.take_activity();
+        let now = worker.pacing.polled_at;
+        let is_crowded = to_poll && !polled && worker.idle.spins == 0;
+        (
+            worker.pacing.is_spinning(calls, busy),
+            worker.yields.are_allowed(now),
+            is_crowded,
+            now,
+        )
+    });
+    tasks::run(runtime);
+    if is_spinning && may_yield {
+        runtime.env.yield_now();
+        runtime.with_worker(|worker| worker.yields.note(now, runtime.env.now()));
+    } else if is_spinning && to_poll {
+        sleep_briefly(runtime);
+    } else if is_crowded {
+        runtime.env.yield_now();
+    }
+}
+
+#[cold]
+fn sleep_briefly(runtime: &Runtime) {
+    if let Some(sleep) = Sleep::prepare(runtime) {
+        tasks::run(runtime);
+        sleep.sleep(Some(SHORT_SLEEP));
+    }
+}
+
+/// Sends what a burst of non-blocking sends holds back. Waits and [`progress`] do it themselves.
+#[inline]
+pub fn flush() {
+    Runtime::current().with_worker(|worker| worker.pml.base.bml.flush());
+}
+
+/// Says that something changed outside the framework, which keeps or makes waiters awake.
+#[inline]
+pub fn note_activity() {
+    Runtime::current().with_worker(Worker::note_event);
+}
+
+/// Lets other ranks have the processor, without making progress.
+pub fn yield_now() {
+    Runtime::current().env.yield_now();
+}

@@ -1,0 +1,286 @@
+//! The [`Runtime`], which owns all the state of one rank.
+//!
+//! Calls find it with [`Runtime::current`] and use its worker inside [`Runtime::with_worker`]. What
+//! the worker may not do under its lock, because it can block, is done here right after.
+
+mod local;
+mod sleepers;
+mod tasks;
+
+pub(crate) use sleepers::Watch;
+
+use crate::bml::Pipe;
+use crate::env::{Environment, Launcher, PluginServices, ProcessEnvironment};
+use crate::error::Error;
+use crate::loader::Framework;
+use crate::lock::Guarded;
+use crate::modex::ModexEntry;
+use crate::traffic::Traffic;
+use crate::watchdog::{CommRecords, transfers_of};
+use crate::worker::Worker;
+use local::Locals;
+use sleepers::Sleepers;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use tasks::Tasks;
+use trunkline_bootstrap::Bootstrap;
+
+/// The runtime of a real process. It is made at the first call, and starts with `init`.
+static PROCESS: LazyLock<Runtime> =
+    LazyLock::new(|| Runtime::new(Arc::new(ProcessEnvironment::new())));
+/// The runtime that calls act on; null before the first.
+static CURRENT: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
+
+/// This process's place in its job.
+#[derive(Clone, Debug)]
+pub struct Job {
+    /// Its rank in the world.
+    pub rank: u32,
+    /// How many ranks the world has.
+    pub size: u32,
+    /// Which of the job's programs it runs.
+    pub appnum: i32,
+    /// How many ranks the job's hosts have room for.
+    pub universe_size: u32,
+    /// How many ranks share its host.
+    pub local_size: u32,
+    /// Equal for two processes exactly if they are on one host.
+    pub host: u64,
+    /// Whether every rank is on its host.
+    pub single_host: bool,
+    /// Whether the ranks of its host outnumber their processors.
+    pub oversubscribed: bool,
+}
+
+/// All the state of one rank.
+///
+/// A process has one, on which every call of this crate acts. A test or a simulator makes as many
+/// more as it likes, each in its own [`Environment`], and runs code in one with [`enter`](Self::enter).
+pub struct Runtime {
+    worker: Guarded<Worker>,
+    pub(crate) tasks: Tasks,
+    pub(crate) sleepers: Sleepers,
+    pub(crate) env: Arc<dyn Environment>,
+    pub(crate) launcher: Launcher,
+    pub(crate) services: Arc<PluginServices>,
+    pub(crate) comms: Arc<CommRecords>,
+    pub(crate) traffic: OnceLock<Traffic>,
+    pub(crate) locals: Locals,
+    /// Set by the first start.
+    pub(crate) job: OnceLock<Job>,
+    /// The open components, while it runs.
+    pub(crate) components: Mutex<Option<Framework>>,
+    /// How often it has stopped.
+    pub(crate) generation: AtomicU32,
+    was_entered: AtomicBool,
+}
+
+impl Runtime {
+    /// A runtime that has not started.
+    pub fn new(env: Arc<dyn Environment>) -> Self {
+        let services = Arc::<PluginServices>::default();
+        Self {
+            worker: Guarded::new(Worker::new(env.clone(), services.notices.clone())),
+            tasks: Tasks::default(),
+            sleepers: Sleepers::default(),
+            launcher: Launcher::new(env.clone()),
+            env,
+            services,
+            comms: Arc::default(),
+            traffic: OnceLock::new(),
+            locals: Locals::default(),
+            job: OnceLock::new(),
+            components: Mutex::default(),
+            generation: AtomicU32::new(0),
+            was_entered: AtomicBool::new(false),
+        }
+    }
+
+    /// Runs `body` with this runtime in place of the process's own.
+    ///
+    /// # Safety
+    /// No other thread may use Trunkline meanwhile, nor while this runtime is dropped. Whatever is
+    /// got from Trunkline inside, even by a `'static` reference, may be used and dropped only inside
+    /// this runtime.
+    pub unsafe fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
+        struct Restore<'a>(&'a Runtime);
+        impl Drop for Restore<'_> {
+            fn drop(&mut self) {
+                self.0.make_current();
+            }
+        }
+        let _restore = Restore(Self::current());
+        self.was_entered.store(true, Release);
+        self.make_current();
+        body()
+    }
+
+    fn make_current(&self) {
+        Self::current().locals.set_current(false);
+        CURRENT.store(ptr::from_ref(self).cast_mut(), Release);
+        self.locals.set_current(true);
+    }
+
+    #[inline(always)]
+    pub(crate) fn current() -> &'static Self {
+        // SAFETY: it is the process's runtime, or one that `enter` keeps alive for as long as its
+        // caller allows references to be used. The load pairs with the stores to `CURRENT`.
+        unsafe { CURRENT.load(Acquire).as_ref() }.unwrap_or_else(Self::first_use)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn first_use() -> &'static Self {
+        CURRENT.store(ptr::from_ref(&*PROCESS).cast_mut(), Release);
+        &PROCESS
+    }
+
+    pub(crate) fn is_of_process(&self) -> bool {
+        ptr::eq(self, &*PROCESS)
+    }
+
+    /// Whether some thread holds its lock. An [`Environment`] can check with this that nothing
+    /// blocks under it.
+    pub fn is_locked(&self) -> bool {
+        self.worker.try_with(|_| ()).is_none()
+    }
+
+    /// Runs `body` under the lock, and then does what the worker has left for afterwards.
+    #[inline(always)]
+    pub(crate) fn with_worker<R>(&self, body: impl FnOnce(&mut Worker) -> R) -> R {
+        let (result, has_more) = self.worker.with(
+            #[inline(always)]
+            |worker| (body(worker), worker.before_unlock()),
+        );
+        if has_more {
+            self.after_unlock();
+        }
+        result
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn after_unlock(&self) {
+        let work = self.worker.with(|worker| worker.pml.after_unlock.take());
+        for peer in work.unresolved {
+            if let Err(cause) = self.resolve(peer) {
+                self.with_worker(|worker| worker.pml.give_up(peer, cause.to_string()));
+            }
+        }
+        if work.has_failure {
+            self.tasks.wake_all();
+            self.end_sleep_if_imminent();
+        }
+        if let Some(traffic) = self.traffic.get() {
+            for peer in work.rerouted {
+                let route =
+                    self.with_worker(|it| Some(it.pml.base.bml.pipe(peer).links()?.route()));
+                traffic.note_route(peer, route.unwrap_or_default());
+            }
+        }
+        if work.checks_launcher {
+            // Another thread may be waiting for the launcher, as in a spawn.
+            let checked = self
+                .launcher
+                .try_lock()
+                .map(|mut it| self.check_launcher(&mut it));
+            if let Some(Err(cause)) = checked {
+                self.abort(1, &cause.to_string());
+            }
+            // A sleeper must hear of what that has changed.
+            self.with_worker(|_| ());
+        }
+        self.deliver_notices();
+    }
+
+    /// Keeps threads from sleeping on a view that a change outside the worker has made stale. A lock
+    /// that their last look takes must have been released since that change.
+    #[inline]
+    pub(crate) fn end_sleep_if_imminent(&self) {
+        if self.sleepers.is_anyone_about_to_sleep() {
+            self.env.end_sleep();
+        }
+    }
+
+    /// Opens a peer's pipe, after fetching its modex entry if need be.
+    fn resolve(&self, peer: u32) -> Result<(), Error> {
+        if !self.with_worker(|worker| worker.pml.open(peer))? {
+            self.fetch_modex(&mut *self.launcher.lock()?, peer)?;
+            self.with_worker(|worker| worker.pml.open(peer))?;
+        }
+        Ok(())
+    }
+
+    /// Runs `body` under the lock on a peer's pipe, whose links have been ranked.
+    pub(crate) fn with_pipe<R>(
+        &self,
+        peer: u32,
+        body: impl FnOnce(Pipe<'_>) -> R,
+    ) -> Result<R, Error> {
+        self.resolve(peer)?;
+        Ok(self.with_worker(|worker| body(worker.pml.base.bml.pipe(peer))))
+    }
+
+    pub(crate) fn fetch_modex(&self, launcher: &mut Bootstrap, rank: u32) -> Result<(), Error> {
+        let entry = (launcher.modex_entry(rank).map_err(Error::from))
+            .and_then(|bytes| ModexEntry::decode(&bytes))
+            .map_err(|cause| Error::new(format!("cannot reach rank {rank}: {cause}")))?;
+        (self.worker).with(|worker| worker.pml.base.procs.add_rank(rank, entry))
+    }
+
+    /// Takes in what the launcher has sent, and tells it what the watchdog has seen.
+    fn check_launcher(&self, launcher: &mut Bootstrap) -> Result<(), Error> {
+        launcher.poll()?;
+        if launcher.take_snapshot_request() {
+            let mut snapshot = self.worker.with(|worker| worker.snapshot(&self.comms));
+            for transfer in transfers_of(&mut snapshot) {
+                let transport = transfer.peer.and_then(|id| self.transport_to(launcher, id));
+                transfer.transport = transport.unwrap_or_default();
+            }
+            launcher.send_snapshot(&snapshot);
+        } else if (self.worker).with(|worker| worker.watchdog.take_stall(self.env.now())) {
+            launcher.report_stall();
+        }
+        Ok(())
+    }
+
+    /// It leaves `after_unlock` to its caller, since that needs the launcher too.
+    fn transport_to(&self, launcher: &mut Bootstrap, id: u64) -> Option<String> {
+        let peer = self.worker.with(|it| it.pml.base.procs.number_of(id))?;
+        if !self.worker.with(|worker| worker.pml.open(peer)).ok()? {
+            self.fetch_modex(launcher, peer).ok()?;
+        }
+        self.worker.with(|Worker { pml, .. }| {
+            pml.open(peer).ok()?;
+            Some(pml.base.bml.pipe(peer).links()?.primary().module.label())
+        })
+    }
+
+    /// Shows the user the notices of plugins and of the protocols.
+    pub(crate) fn deliver_notices(&self) {
+        for (key, text) in self.services.notices.take() {
+            (self.traffic.get()).inspect(|traffic| traffic.note_event(&key, &text));
+            self.launcher.notice(&key, &text);
+        }
+    }
+
+    pub(crate) fn abort(&self, code: i32, message: &str) -> ! {
+        self.deliver_notices();
+        self.launcher.abort(code, message)
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        let drop_inside = || {
+            self.tasks.clear();
+            self.locals.clear();
+        };
+        if self.was_entered.load(Acquire) {
+            // SAFETY: the caller of `enter` has promised that no other thread uses Trunkline now.
+            unsafe { self.enter(drop_inside) };
+        }
+    }
+}
