@@ -1,4 +1,4 @@
-//! What `mpirun` and its daemons say to each other, and a daemon's greeting.
+//! What `mpirun` and its daemons say to each other, and a daemon's contact line.
 
 #![no_main]
 

@@ -11,7 +11,7 @@ mod address;
 mod handshake;
 
 use address::Address;
-use handshake::{End, ConnectPacket, Handshake, Message, Phase, Step};
+use handshake::{ConnectPacket, End, Handshake, Message, Phase, Step};
 
 const SECRET: [u8; 32] = [7; 32];
 

@@ -1,11 +1,10 @@
 //! Listens, and holds accepted connections until their handshakes end.
 //!
-//! When a [`Listener`] is readable, accept from it and give the handshake to [`Acceptor::admit`]. When
-//! one of [`Acceptor::interests`] is, call [`Acceptor::poll`]. A stranger costs one descriptor, and
-//! the oldest connection makes room for a new one.
+//! When a [`Listener`] is readable, accept from it and give the handshake to [`Acceptor::admit`].
+//! When one of [`Acceptor::interests`] is, call [`Acceptor::poll`]. A stranger costs one
+//! descriptor, and the oldest connection makes room for a new one.
 
-use crate::handshake::{Handshake, Interest, readable};
-use nix::poll::PollFlags;
+use crate::handshake::{Handshake, Interest, READ};
 use socket2::{Domain, SockAddr, Socket};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -62,7 +61,7 @@ impl Listener {
 
     /// What to wait for before accepting.
     pub fn interest(&self) -> Interest<'_> {
-        (self.socket.as_fd(), PollFlags::POLLIN)
+        (self.socket.as_fd(), READ)
     }
 }
 
@@ -93,7 +92,8 @@ impl<H: Handshake> Acceptor<H> {
         Ok(())
     }
 
-    /// Advances the handshakes whose socket `may_be_ready`, until one succeeds. It drops those that fail.
+    /// Advances the handshakes whose socket `may_be_ready`, until one succeeds. It drops those that
+    /// fail.
     pub fn poll(&mut self, may_be_ready: impl Fn(&Socket) -> bool) -> Option<H::Output> {
         let mut output = None;
         self.0.retain_mut(|(_, handshake)| {
@@ -122,9 +122,7 @@ impl<H: Handshake> Acceptor<H> {
 
     /// The sockets to wait for.
     pub fn interests(&self) -> Vec<Interest<'_>> {
-        self.0
-            .iter()
-            .map(|(_, handshake)| readable(handshake))
-            .collect()
+        let sockets = self.0.iter().map(|(_, handshake)| handshake.socket());
+        sockets.map(|socket| (socket.as_fd(), READ)).collect()
     }
 }

@@ -3,10 +3,10 @@
 //! 1. The [`Client`] sends its hello: the magic, its id, the number of its dial and a nonce.
 //! 2. The [`Server`] sends a hello of its own, with dial number 0, and its proof.
 //! 3. The client sends its proof.
-//! 4. The server's user answers the [`Request`] with a [`Reply`], which settles simultaneous connects.
+//! 4. The server answers the [`Request`] with a [`Reply`], which settles simultaneous connects.
 //!
-//! A proof signs the prover's role and both hellos. So the secret never travels, and a proof is of no
-//! use on another connection.
+//! A proof signs the prover's role and both hellos. So the secret never travels, and a proof is of
+//! no use on another connection.
 
 use crate::Handshake;
 use crate::signature::{self, Secret, Signature};
@@ -27,31 +27,23 @@ fn word(bytes: &[u8], offset: usize) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|index| bytes[offset + index]))
 }
 
-fn require(holds: bool, otherwise: &'static str) -> io::Result<()> {
-    holds
-        .then_some(())
-        .ok_or_else(|| io::Error::new(ErrorKind::InvalidData, otherwise))
+fn invalid(text: &'static str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, text)
 }
 
 fn hello(sender: u64, epoch: u64) -> io::Result<Vec<u8>> {
-    let mut nonce = [0; 16];
-    getrandom::fill(&mut nonce).map_err(|cause| io::Error::other(cause.to_string()))?;
-    Ok([
-        &MAGIC[..],
-        &sender.to_le_bytes(),
-        &epoch.to_le_bytes(),
-        &nonce,
-    ]
-    .concat())
+    let mut hello = [*MAGIC, sender.to_le_bytes(), epoch.to_le_bytes()].concat();
+    hello.resize(HELLO_LEN, 0);
+    getrandom::fill(&mut hello[24..]).map_err(|cause| io::Error::other(cause.to_string()))?;
+    Ok(hello)
 }
 
 /// The sender and the dial number in a hello.
 fn read_hello(hello: &[u8]) -> io::Result<(u64, u64)> {
-    require(
-        hello.starts_with(MAGIC),
-        "another program or version answered",
-    )?;
-    Ok((word(hello, 8), word(hello, 16)))
+    let words = hello
+        .strip_prefix(MAGIC)
+        .map(|it| (word(it, 0), word(it, 8)));
+    words.ok_or_else(|| invalid("another program or version answered"))
 }
 
 /// The process that listens.
@@ -72,7 +64,8 @@ pub enum Reply {
     Crossed,
 }
 
-/// The end that dials. It yields the reply, and the socket, which the handshake shares until dropped.
+/// The end that dials. It yields the reply, and the socket, which the handshake shares until
+/// dropped.
 pub struct Client {
     stream: Stream,
     server: Identity,
@@ -107,13 +100,12 @@ impl Handshake for Client {
         if self.messages_sent == 1 {
             let challenge = self.stream.receive(HELLO_LEN + PROOF_LEN)?;
             let (theirs, proof) = challenge.split_at(HELLO_LEN);
-            require(
-                read_hello(theirs)?.0 == self.server.id,
-                "another process answered",
-            )?;
             let secret = &self.server.secret;
-            let is_proven = signature::verify(secret, &[SERVER_ROLE, &self.hello, theirs], proof);
-            require(is_proven, "the listener does not know the job's secret")?;
+            if read_hello(theirs)?.0 != self.server.id {
+                return Err(invalid("another process answered"));
+            } else if !signature::verify(secret, &[SERVER_ROLE, &self.hello, theirs], proof) {
+                return Err(invalid("the listener does not know the job's secret"));
+            }
             let own_proof = signature::sign(secret, &[CLIENT_ROLE, &self.hello, theirs]);
             send_short(self.socket(), &own_proof)?;
             self.messages_sent = 2;
@@ -166,14 +158,11 @@ impl Handshake for Server {
             send_short(self.socket(), &[&self.hellos[HELLO_LEN..], &proof].concat())?;
         }
         let proof = self.stream.receive(PROOF_LEN)?;
-        let is_proven = signature::verify(secret, &[CLIENT_ROLE, &self.hellos], &proof);
-        require(is_proven, "the client does not know the job's secret")?;
-        let (id, epoch) = read_hello(&self.hellos)?;
-        Ok(Request {
-            id,
-            epoch,
-            socket: self.stream.socket.clone(),
-        })
+        if !signature::verify(secret, &[CLIENT_ROLE, &self.hellos], &proof) {
+            return Err(invalid("the client does not know the job's secret"));
+        }
+        let ((id, epoch), socket) = (read_hello(&self.hellos)?, self.stream.socket.clone());
+        Ok(Request { id, epoch, socket })
     }
 }
 

@@ -3,8 +3,7 @@
 //! Call [`Dialler::poll`] at once, and again whenever one of [`Dialler::interests`] is ready or
 //! [`Dialler::deadline`] has come.
 
-use crate::handshake::{Handshake, Interest, readable, wait};
-use nix::poll::PollFlags;
+use crate::handshake::{Handshake, Interest, READ, WRITE, wait};
 use socket2::SockAddr;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -21,22 +20,18 @@ struct Attempt<H> {
 
 impl<H: Handshake> Attempt<H> {
     fn interest(&self) -> Interest<'_> {
-        match self.is_connected {
-            true => readable(&self.handshake),
-            false => (self.handshake.socket().as_fd(), PollFlags::POLLOUT),
-        }
+        let events = if self.is_connected { READ } else { WRITE };
+        (self.handshake.socket().as_fd(), events)
     }
 
     fn advance(&mut self, connect_timeout: Duration) -> io::Result<H::Output> {
         if !self.is_connected {
             // The socket comes first, since this process may have been away for longer than that.
             if wait(&[self.interest()], Some(Duration::ZERO)).is_err() {
-                let is_late = self.began.elapsed() >= connect_timeout;
-                return Err(if is_late {
-                    self.no_answer()
-                } else {
-                    ErrorKind::WouldBlock.into()
-                });
+                if self.began.elapsed() < connect_timeout {
+                    return Err(ErrorKind::WouldBlock.into());
+                }
+                return Err(self.no_answer());
             }
             self.handshake.socket().take_error()?.map_or(Ok(()), Err)?;
             self.is_connected = true;
@@ -62,8 +57,8 @@ pub struct Dialler<H> {
 }
 
 impl<H: Handshake> Dialler<H> {
-    /// Each address gets a head start of `stagger` over the next, unless it fails sooner, and its host
-    /// has `connect_timeout` to accept. The handshake has no limit: the peer may be computing.
+    /// Each address gets a head start of `stagger` over the next, unless it fails sooner, and its
+    /// host has `connect_timeout` to accept. The handshake has no limit: the peer may be computing.
     pub fn new(
         addresses: impl IntoIterator<Item = SockAddr>,
         stagger: Duration,
@@ -83,11 +78,12 @@ impl<H: Handshake> Dialler<H> {
         }
     }
 
-    /// Advances the attempts and starts those that are due. It ends with the winning address and what
-    /// its handshake yielded, or with `None` once every address has been given up.
+    /// Advances the attempts and starts those that are due. It ends with the winning address and
+    /// what its handshake yielded, or with `None` once every address has been given up.
     ///
-    /// `open` makes a handshake on a non-blocking socket that is not connected yet. `retry` is told why
-    /// an attempt failed and how long it had lasted, and says after what pause to try again, if at all.
+    /// `open` makes a handshake on a non-blocking socket that is not connected yet. `retry` is told
+    /// why an attempt failed and how long it had lasted, and says after what pause to try again, if
+    /// at all.
     pub fn poll(
         &mut self,
         mut open: impl FnMut(&SockAddr) -> io::Result<H>,
@@ -155,7 +151,8 @@ impl<H: Handshake> Dialler<H> {
         }
     }
 
-    /// Takes back an address that has won, and starts nothing for `pause`. That address is then first.
+    /// Takes back an address that has won, and starts nothing for `pause`. That address is then
+    /// first.
     pub fn postpone(&mut self, address: SockAddr, pause: Duration) {
         self.next_start = Instant::now() + pause;
         self.queue.push_front((self.next_start, address));

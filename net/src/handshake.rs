@@ -5,7 +5,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 /// One end's part in the exchange that opens a connection.
@@ -25,15 +25,17 @@ pub trait Handshake {
     }
 }
 
+pub(crate) const READ: PollFlags = PollFlags::POLLIN;
+pub(crate) const WRITE: PollFlags = PollFlags::POLLOUT;
+
 /// A descriptor and the events to wait for on it.
 pub type Interest<'a> = (BorrowedFd<'a>, PollFlags);
 
-/// Blocks until one of `interests` is ready or a signal comes; fails with `TimedOut` after `timeout`.
+/// Blocks until one of `interests` is ready or a signal comes; fails with `TimedOut` after
+/// `timeout`.
 pub fn wait(interests: &[Interest<'_>], timeout: Option<Duration>) -> io::Result<()> {
-    let mut watched: Vec<_> = interests
-        .iter()
-        .map(|&(fd, events)| PollFd::new(fd, events))
-        .collect();
+    let watch = |&(fd, events)| PollFd::new(fd, events);
+    let mut watched: Vec<_> = interests.iter().map(watch).collect();
     // Rounding down would make a caller spin through the last millisecond.
     let milliseconds = timeout.map(|timeout| timeout.as_micros().div_ceil(1000));
     let timeout = milliseconds.map(|count| count.try_into().unwrap_or(PollTimeout::MAX));
@@ -53,8 +55,4 @@ pub fn keepalive_socket(domain: Domain, idle: Duration, interval: Duration) -> i
         socket.set_tcp_nodelay(true)?;
     }
     Ok(socket)
-}
-
-pub(crate) fn readable(handshake: &impl Handshake) -> Interest<'_> {
-    (handshake.socket().as_fd(), PollFlags::POLLIN)
 }

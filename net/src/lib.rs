@@ -1,9 +1,10 @@
-//! This crate makes the connections of the socket transports, of `mpirun`'s daemons and of MPI ports.
+//! This crate makes the connections of the socket transports, of `mpirun`'s daemons and of MPI
+//! ports.
 //!
-//! A [`Dialler`] races a peer's addresses, and an [`Acceptor`] holds what a [`Listener`] has accepted.
-//! Both keep a socket until its [`Handshake`] has shown who is at the other end: `challenge` proves a
-//! shared secret, and `noise` also encrypts. Nothing here has a thread or an event loop. The user
-//! polls, and in between waits for the sockets in its own way.
+//! A [`Dialler`] races a peer's addresses, and an [`Acceptor`] holds what a [`Listener`] has
+//! accepted. Both keep a socket until its [`Handshake`] has shown who is at the other end:
+//! `challenge` proves a shared secret, and `noise` also encrypts. Nothing here has a thread or an
+//! event loop. The user polls, and in between waits for the sockets in its own way.
 
 #![forbid(unsafe_code)]
 

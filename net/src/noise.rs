@@ -1,18 +1,20 @@
 //! Encrypted connections, by the Noise protocol.
 //!
-//! Each end runs a [`NoiseHandshake`] and gets a [`Sender`] and a [`Receiver`], which two threads may
-//! use. On the wire every record follows its length in two big-endian bytes. If the ends have
-//! [`Credentials`], the initiator ends the handshake with an empty record. That shows that its first
-//! message was no replay, and that of the connections which it raced it has chosen this one.
+//! Each end runs a [`NoiseHandshake`] and gets a [`NoiseStream`], on which one thread may send
+//! while another receives. On the wire every record follows its length in two big-endian bytes. If
+//! the ends have [`Credentials`], the initiator ends the handshake with an empty record. That shows
+//! that its first message was no replay, and that of the connections which it raced it has chosen
+//! this one.
 
+use crate::handshake::{Handshake, Interest, READ, WRITE};
 use crate::stream::{Stream, send_short, send_some};
-use crate::{Handshake, Interest};
 use nix::poll::PollFlags;
 use snow::{Builder, HandshakeState, StatelessTransportState};
 use socket2::Socket;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The most bytes in one record.
 pub const MAX_RECORD: usize = u16::MAX as usize - TAG_LEN;
@@ -34,9 +36,8 @@ fn invalid(cause: snow::Error) -> io::Error {
 }
 
 fn builder<'a>(pattern: &str) -> Result<Builder<'a>, snow::Error> {
-    Ok(Builder::new(
-        format!("Noise_{pattern}_25519_ChaChaPoly_BLAKE2s").parse()?,
-    ))
+    let name = format!("Noise_{pattern}_25519_ChaChaPoly_BLAKE2s");
+    name.parse().map(Builder::new)
 }
 
 /// A process's own keys.
@@ -71,9 +72,9 @@ pub enum Credentials<'a> {
 /// A connection whose handshake is under way.
 pub struct NoiseHandshake {
     stream: Stream,
-    /// `None` once the keys are agreed, when they move to `cipher`.
+    /// `None` once the keys are agreed, when they move to `agreed`.
     state: Option<Box<HandshakeState>>,
-    cipher: Option<Arc<StatelessTransportState>>,
+    agreed: Option<NoiseStream>,
     needs_confirmation: bool,
 }
 
@@ -101,14 +102,14 @@ impl NoiseHandshake {
         Ok(Self {
             stream: Stream::new(socket),
             state: Some(Box::new(build().map_err(invalid)?)),
-            cipher: None,
+            agreed: None,
             needs_confirmation: !matches!(credentials, Credentials::None),
         })
     }
 }
 
 impl Handshake for NoiseHandshake {
-    type Output = (Sender, Receiver);
+    type Output = NoiseStream;
 
     fn socket(&self) -> &Socket {
         &self.stream.socket
@@ -125,23 +126,18 @@ impl Handshake for NoiseHandshake {
             }
         }
         if let Some(state) = self.state.take() {
-            self.cipher = Some(Arc::new(
-                state.into_stateless_transport_mode().map_err(invalid)?,
-            ));
+            self.agreed = Some(NoiseStream {
+                socket: self.stream.socket.clone(),
+                cipher: state.into_stateless_transport_mode().map_err(invalid)?,
+                nonces: Default::default(),
+            });
         }
-        let cipher = self.cipher.as_ref().ok_or(ErrorKind::NotConnected)?;
-        let half = || Half {
-            stream: Stream::new(self.stream.socket.clone()),
-            cipher: cipher.clone(),
-            nonce: 0,
-        };
-        let (mut sender, mut receiver) = (Sender(half()), Receiver(half()));
-        if self.needs_confirmation && cipher.is_initiator() {
-            sender.send(&[], |_| Err(ErrorKind::WriteZero.into()))?;
-        } else if self.needs_confirmation {
-            receiver.decrypt(&receive_frame(&mut self.stream, TAG_LEN)?)?;
+        match self.agreed.as_ref().filter(|_| self.needs_confirmation) {
+            Some(it) if it.is_initiator() => it.send(&[], |_| Err(ErrorKind::WriteZero.into()))?,
+            Some(it) => drop(it.decrypt(&receive_frame(&mut self.stream, TAG_LEN)?)?),
+            None => {}
         }
-        Ok((sender, receiver))
+        Ok(self.agreed.take().ok_or(ErrorKind::NotConnected)?)
     }
 }
 
@@ -166,119 +162,98 @@ fn receive_frame(stream: &mut Stream, limit: usize) -> io::Result<Vec<u8>> {
     }
 }
 
-struct Half {
-    stream: Stream,
-    cipher: Arc<StatelessTransportState>,
-    nonce: u64,
+/// An encrypted connection.
+pub struct NoiseStream {
+    socket: Arc<Socket>,
+    cipher: StatelessTransportState,
+    /// How many records have been sent, and how many received. They order no other memory.
+    nonces: [AtomicU64; 2],
 }
 
-/// The sending half of a connection.
-pub struct Sender(Half);
-
-impl Sender {
-    /// Sends a record of at most [`MAX_RECORD`] bytes, and calls `wait` whenever the socket is full.
-    pub fn send(&mut self, record: &[u8], wait: Wait) -> io::Result<()> {
-        let Half {
-            stream,
-            cipher,
-            nonce,
-        } = &mut self.0;
-        let frame = frame(record.len(), |room| {
-            cipher.write_message(*nonce, record, room)
-        })?;
-        *nonce += 1;
-        send_all(&stream.socket, &frame, wait)
+impl NoiseStream {
+    /// Makes one without credentials on a connected socket whose ends are equals. Each gives a
+    /// random `lot`, and the lower initiates.
+    pub fn between_equals(
+        socket: Socket,
+        lot: [u8; 16],
+        prologue: &[u8],
+        wait: Wait,
+    ) -> io::Result<Self> {
+        let socket = Arc::new(socket);
+        let mut stream = Stream::new(socket.clone());
+        send_all(&socket, &[&16u16.to_be_bytes(), &lot[..]].concat(), wait)?;
+        let theirs = retry(&socket, READ, wait, || receive_frame(&mut stream, 16))?;
+        let is_lower = lot[..] < theirs[..];
+        let mut handshake =
+            NoiseHandshake::new(stream.socket, Credentials::None, prologue, is_lower)?;
+        retry(&socket, READ, wait, || handshake.advance())
     }
 
-    /// The socket of both halves.
-    pub fn socket(&self) -> &Arc<Socket> {
-        &self.0.stream.socket
+    /// Sends a record of at most [`MAX_RECORD`] bytes, and calls `wait` whenever the socket is
+    /// full.
+    pub fn send(&self, record: &[u8], wait: Wait) -> io::Result<()> {
+        let nonce = self.nonces[0].fetch_add(1, Relaxed);
+        let encrypt = |room: &mut [u8]| self.cipher.write_message(nonce, record, room);
+        send_all(&self.socket, &frame(record.len(), encrypt)?, wait)
+    }
+
+    /// Receives a record, and calls `wait` whenever the socket is empty. An error ends the
+    /// connection.
+    pub fn receive(&self, wait: Wait) -> io::Result<Vec<u8>> {
+        let mut stream = Stream::new(self.socket.clone());
+        let receive = || receive_frame(&mut stream, usize::MAX);
+        self.decrypt(&retry(&self.socket, READ, wait, receive)?)
+    }
+
+    fn decrypt(&self, frame: &[u8]) -> io::Result<Vec<u8>> {
+        let (nonce, mut record) = (self.nonces[1].fetch_add(1, Relaxed), vec![0; frame.len()]);
+        let len = self.cipher.read_message(nonce, frame, &mut record);
+        record.truncate(len.map_err(invalid)?);
+        Ok(record)
+    }
+
+    /// The socket below it.
+    pub fn socket(&self) -> &Socket {
+        &self.socket
     }
 
     /// Whether this end began the handshake.
     pub fn is_initiator(&self) -> bool {
-        self.0.cipher.is_initiator()
+        self.cipher.is_initiator()
     }
-}
-
-/// The receiving half of a connection.
-pub struct Receiver(Half);
-
-impl Receiver {
-    /// Receives a record, and calls `wait` whenever the socket is empty.
-    pub fn receive(&mut self, wait: Wait) -> io::Result<Vec<u8>> {
-        let socket = self.0.stream.socket.clone();
-        let frame = await_input(&socket, wait, || {
-            receive_frame(&mut self.0.stream, usize::MAX)
-        })?;
-        self.decrypt(&frame)
-    }
-
-    fn decrypt(&mut self, frame: &[u8]) -> io::Result<Vec<u8>> {
-        let mut record = vec![0; frame.len()];
-        let len = self.0.cipher.read_message(self.0.nonce, frame, &mut record);
-        record.truncate(len.map_err(invalid)?);
-        self.0.nonce += 1;
-        Ok(record)
-    }
-}
-
-/// Draws lots over a connected socket whose ends are equals, and runs a handshake without
-/// credentials. Each end gives its own random `lot`.
-pub fn handshake_as_equals(
-    socket: Socket,
-    lot: [u8; 16],
-    prologue: &[u8],
-    wait: Wait,
-) -> io::Result<(Sender, Receiver)> {
-    let socket = Arc::new(socket);
-    let mut stream = Stream::new(socket.clone());
-    let frame = [&(lot.len() as u16).to_be_bytes(), &lot[..]].concat();
-    send_all(&socket, &frame, wait)?;
-    let theirs = await_input(&socket, wait, || receive_frame(&mut stream, lot.len()))?;
-    let is_initiator = lot[..] < theirs[..];
-    let mut handshake =
-        NoiseHandshake::new(socket.clone(), Credentials::None, prologue, is_initiator)?;
-    await_input(&socket, wait, || handshake.advance())
 }
 
 fn send_all(socket: &Socket, mut bytes: &[u8], wait: Wait) -> io::Result<()> {
     while !bytes.is_empty() {
-        let interest = (socket.as_fd(), PollFlags::POLLOUT);
-        bytes = &bytes[retry(interest, wait, || send_some(socket, bytes))?..];
+        bytes = &bytes[retry(socket, WRITE, wait, || send_some(socket, bytes))?..];
     }
     Ok(())
 }
 
-fn await_input<T>(
-    socket: &Socket,
-    wait: Wait,
-    step: impl FnMut() -> io::Result<T>,
-) -> io::Result<T> {
-    retry((socket.as_fd(), PollFlags::POLLIN), wait, step)
-}
-
+/// Repeats `step`, with a wait for `events` in between, for as long as it would block.
 fn retry<T>(
-    interest: Interest<'_>,
+    socket: &Socket,
+    events: PollFlags,
     wait: Wait,
     mut step: impl FnMut() -> io::Result<T>,
 ) -> io::Result<T> {
     loop {
         match step() {
-            Err(cause) if cause.kind() == ErrorKind::WouldBlock => wait(interest)?,
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => wait((socket.as_fd(), events))?,
             outcome => return outcome,
         }
     }
 }
 
-/// The frames must be the start of `bytes`, and no bytes may pass for an initiator that has the key.
+/// The frames must be the start of `bytes`, and no bytes may pass for an initiator that has the
+/// key.
 #[cfg(fuzzing)]
 pub fn fuzz(mut bytes: &[u8]) {
     use crate::stream::socket_holding;
     let ((ours, _theirs), (accepted, _dialled)) = (socket_holding(bytes), socket_holding(bytes));
     let handshake = NoiseHandshake::new(accepted, Credentials::SharedKey(&[7; 32]), &[], false);
     let mut handshake = handshake.unwrap();
-    assert!(handshake.advance().is_err() && handshake.cipher.is_none());
+    assert!(handshake.advance().is_err() && handshake.agreed.is_none());
     let mut stream = Stream::new(ours);
     while let Ok(frame) = receive_frame(&mut stream, usize::MAX) {
         bytes = bytes[LENGTH_LEN..].strip_prefix(&*frame).unwrap();

@@ -31,10 +31,8 @@ impl Stream {
             let count = recv(self.socket.as_raw_fd(), room, MsgFlags::MSG_DONTWAIT);
             self.partial.truncate(filled + count.unwrap_or(0));
             if count? == 0 {
-                return Err(io::Error::new(
-                    ErrorKind::UnexpectedEof,
-                    "the other end hung up",
-                ));
+                let text = "the other end hung up";
+                return Err(io::Error::new(ErrorKind::UnexpectedEof, text));
             }
         }
         Ok(&self.partial[..len])

@@ -1,7 +1,7 @@
 //! [`Bootstrap`] is what the runtime calls to use the launcher, whichever that is.
 //!
-//! A rank connects, publishes its modex entry, fetches its peers' entries as it needs them, enters a
-//! fence and finalises. Spawning, names, notices and the watchdog need Trunkline's `mpirun`.
+//! A rank connects, publishes its modex entry, fetches its peers' entries as it needs them, enters
+//! a fence and finalises. Spawning, names, notices and the watchdog need Trunkline's `mpirun`.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -194,21 +194,16 @@ impl Bootstrap {
     pub fn fd(&self) -> Option<RawFd> {
         // Only the server ends a fence; at other times the private mpirun is likelier to have news.
         let in_fence = self.server.as_ref().is_some_and(|s| s.fence_pending());
-        let private_mpirun = self
-            .private_mpirun
-            .as_ref()
-            .filter(|_| !in_fence)
-            .map(Server::fd);
+        let mpirun = self.private_mpirun.as_ref().filter(|_| !in_fence);
         let server = self.server.as_ref().map(|server| server.fd());
-        private_mpirun.or(server.filter(|&fd| fd >= 0))
+        mpirun.map(Server::fd).or(server.filter(|&fd| fd >= 0))
     }
 
     /// Takes in what the launcher has sent, without blocking. Fails when the launcher is gone.
     pub fn poll(&mut self) -> Result<()> {
-        self.private_mpirun
-            .as_mut()
-            .map_or(Ok(()), Server::poll)
-            .map_err(|_| Error::SpawnedWorldFailed)?;
+        if let Some(mpirun) = &mut self.private_mpirun {
+            mpirun.poll().map_err(|_| Error::SpawnedWorldFailed)?;
+        }
         self.server.as_mut().map_or(Ok(()), |server| server.poll())
     }
 
@@ -267,21 +262,17 @@ impl Bootstrap {
     pub fn suspend(&mut self) -> Result<()> {
         // Leak checkers take a hash table that stays for lost memory.
         self.entries_fetched = HashMap::new();
-        self.private_mpirun
-            .take()
-            .map_or(Ok(()), |mut h| h.finalize())
-            .map_err(|_| Error::SpawnedWorldFailed)?;
-        match self
-            .server
-            .take()
-            .map(|server| self.suspended.insert(server))
-        {
+        if let Some(mut mpirun) = self.private_mpirun.take() {
+            mpirun.finalize().map_err(|_| Error::SpawnedWorldFailed)?;
+        }
+        match self.server.take().map(|it| self.suspended.insert(it)) {
             Some(server) if server.allows_rejoin() => server.finalize(),
             _ => Ok(()),
         }
     }
 
-    /// Returns to the job after [`suspend`](Self::suspend). Every rank must publish a new modex entry.
+    /// Returns to the job after [`suspend`](Self::suspend). Every rank must publish a new modex
+    /// entry.
     pub fn rejoin(&mut self) -> Result<()> {
         self.generation += 1;
         match self.suspended.take() {
@@ -363,8 +354,8 @@ impl Bootstrap {
         self.server.as_ref().is_some_and(|server| server.is_ours())
     }
 
-    /// Whether [`poll`](Self::poll) or [`take_snapshot_request`](Self::take_snapshot_request) has something to do, although
-    /// [`fd`](Self::fd) is not readable.
+    /// Whether [`poll`](Self::poll) or [`take_snapshot_request`](Self::take_snapshot_request) has
+    /// something to do, although [`fd`](Self::fd) is not readable.
     pub fn has_buffered_input(&self) -> bool {
         self.server
             .as_ref()
@@ -400,7 +391,8 @@ impl Bootstrap {
     /// Asks our launcher or the private mpirun; `None` if there is neither.
     fn call_extension(&mut self, request: &Message, reply: &str) -> Option<Result<Message>> {
         match &mut self.private_mpirun {
-            // A spawned rank that fails at once may end the private mpirun before its answer has left.
+            // A spawned rank that fails at once may end the private mpirun before its answer has
+            // left.
             Some(private_mpirun) => match private_mpirun.call_extension(request, reply)? {
                 Err(Error::LauncherGone) => Some(Err(Error::SpawnedWorldFailed)),
                 outcome => Some(outcome),

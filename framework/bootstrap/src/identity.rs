@@ -1,4 +1,5 @@
-//! A job's name and secret. Our `mpirun` makes them for each world; under other launchers rank 0 does.
+//! A job's name and secret. Our `mpirun` makes them for each world; under other launchers rank 0
+//! does.
 
 use std::fmt;
 use std::str::FromStr;

@@ -1,5 +1,5 @@
-//! Tells which resource limit has refused a thread, a process, a descriptor or memory. Pass the error
-//! of such a call through [`describe`] before the user sees it.
+//! Tells which resource limit has refused a thread, a process, a descriptor or memory. Pass the
+//! error of such a call through [`describe`] before the user sees it.
 
 use std::io;
 

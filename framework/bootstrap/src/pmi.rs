@@ -88,9 +88,7 @@ impl Client {
             appnum: appnum.unwrap_or(0),
             universe_size: universe.parse("size").unwrap_or(size),
             local_size: local_size.unwrap_or(1),
-            identity: None,
-            parent: None,
-            counts_traffic: false,
+            ..Place::ALONE
         })
     }
 

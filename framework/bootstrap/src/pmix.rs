@@ -161,9 +161,7 @@ impl Client {
             appnum: client.number(client.me.rank, "pmix.appnum").unwrap_or(0),
             universe_size: client.number(WHOLE_JOB, "pmix.univ.size").unwrap_or(size),
             local_size: client.number(WHOLE_JOB, "pmix.local.size").unwrap_or(1),
-            identity: None,
-            parent: None,
-            counts_traffic: false,
+            ..Place::ALONE
         };
         Ok((client, place))
     }

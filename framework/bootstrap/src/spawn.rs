@@ -1,7 +1,7 @@
 //! The request behind `MPI_Comm_spawn`. A rank writes it with [`request`], and `mpirun` reads it
 //! with [`Spawn::decode`].
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
@@ -32,26 +32,18 @@ impl Spawn {
             (Some(here), Some(directory)) => Some(here.join(directory)),
             _ => self.directory.clone().or(here),
         };
-        let variables = self.variables.iter();
-        let fields = (self.command.iter().map(|word| ("word", word.as_bytes())))
-            .chain(self.hosts.iter().map(|hosts| ("hosts", hosts.as_bytes())))
-            .chain(
-                directory
-                    .iter()
-                    .map(|path| ("directory", path.as_os_str().as_bytes())),
-            )
-            .chain(
-                self.search_path
-                    .iter()
-                    .map(|path| ("path", path.as_bytes())),
-            )
-            .chain(variables.flat_map(|(name, value)| {
-                [("name", name.as_bytes()), ("value", value.as_bytes())]
-            }));
-        fields.fold(
-            request.with("count", self.count),
-            |request, (key, bytes)| request.with_bytes(key, bytes),
-        )
+        let mut fields: Vec<_> = self.command.iter().map(|word| ("word", &**word)).collect();
+        fields.extend(self.hosts.as_ref().map(|hosts| ("hosts", hosts.as_ref())));
+        fields.extend(directory.as_ref().map(|it| ("directory", it.as_os_str())));
+        fields.extend(self.search_path.as_deref().map(|path| ("path", path)));
+        for (name, value) in &self.variables {
+            fields.extend([("name", &**name), ("value", &**value)]);
+        }
+        let add =
+            |request: Message, (key, text): (_, &OsStr)| request.with_bytes(key, text.as_bytes());
+        fields
+            .into_iter()
+            .fold(request.with("count", self.count), add)
     }
 
     /// The programs in a request, for the launcher. `None` if it is malformed.

@@ -1,7 +1,7 @@
 //! The encrypted connection over which the leaders of two jobs swap their members' addresses.
 //!
-//! A port makes one when a client connects, and `MPI_Comm_join` makes one over the program's socket.
-//! Every wait makes progress.
+//! A port makes one when a client connects, and `MPI_Comm_join` makes one over the program's
+//! socket. Every wait makes progress.
 
 use super::keys::random;
 use crate::Error;
@@ -10,7 +10,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 use trunkline_net::Interest;
-use trunkline_net::noise::{self, MAX_RECORD, Receiver, Sender};
+use trunkline_net::noise::{MAX_RECORD, NoiseStream};
 
 /// Changes with what the leaders say to each other.
 pub(super) const PROLOGUE: &[u8] = b"trunkline-join-1";
@@ -31,30 +31,23 @@ fn wait(interest: Interest<'_>) -> io::Result<()> {
 }
 
 /// An encrypted connection with the leader of another job.
-pub struct Connection {
-    sender: Sender,
-    receiver: Receiver,
-}
+pub struct Connection(pub(super) NoiseStream);
 
 impl Connection {
-    pub(super) fn new((sender, receiver): (Sender, Receiver)) -> Self {
-        Self { sender, receiver }
-    }
-
     /// Makes one on a connected stream socket, whose other end does the same. It leaves no byte
     /// unread. The program vouches for the other end; only eavesdroppers are kept out.
     pub fn over(socket: BorrowedFd<'_>) -> Result<Self, Error> {
         let lot = random()?;
         (socket.try_clone_to_owned())
-            .and_then(|socket| noise::handshake_as_equals(socket.into(), lot, PROLOGUE, wait))
-            .map(Self::new)
+            .and_then(|socket| NoiseStream::between_equals(socket.into(), lot, PROLOGUE, wait))
+            .map(Self)
             .map_err(|cause| Error::new(format!("cannot join over the socket: {cause}")))
     }
 
     /// Sends `message`, and returns the one that the other end sends.
     pub fn swap(&mut self, message: &[u8]) -> Result<Vec<u8>, Error> {
         // They take turns, or two long messages would block each other.
-        let swapped = if self.sender.is_initiator() {
+        let swapped = if self.0.is_initiator() {
             self.send(message).and_then(|()| self.receive())
         } else {
             (self.receive()).and_then(|theirs| self.send(message).map(|()| theirs))
@@ -65,13 +58,13 @@ impl Connection {
     /// An empty record ends a message.
     fn send(&mut self, message: &[u8]) -> io::Result<()> {
         let mut records = message.chunks(MAX_RECORD).chain([&[][..]]);
-        records.try_for_each(|record| self.sender.send(record, wait))
+        records.try_for_each(|record| self.0.send(record, wait))
     }
 
     fn receive(&mut self) -> io::Result<Vec<u8>> {
         let mut message = Vec::new();
         while message.len() <= MAX_MESSAGE {
-            match self.receiver.receive(wait)? {
+            match self.0.receive(wait)? {
                 record if record.is_empty() => return Ok(message),
                 record => message.extend(record),
             }

@@ -110,8 +110,8 @@ impl Port {
     pub fn accept(&mut self, timeout: Option<Duration>) -> Result<Connection, Error> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
-            if let Some(halves) = self.pending.poll(|_| true) {
-                return Ok(Connection::new(halves));
+            if let Some(stream) = self.pending.poll(|_| true) {
+                return Ok(Connection(stream));
             }
             let left = time_left(deadline, "a job connected")?;
             let has_room = self
@@ -170,7 +170,7 @@ impl PortName {
             |cause: &io::Error, _| (cause.kind() == ErrorKind::WouldBlock).then_some(RETRY_PAUSE);
         loop {
             match dialler.poll(open, retry) {
-                Poll::Ready(Some((_, halves))) => return Ok(Connection::new(halves)),
+                Poll::Ready(Some((_, stream))) => return Ok(Connection(stream)),
                 Poll::Ready(None) => return Err(unreachable_port(dialler.failures())),
                 Poll::Pending => {}
             }

@@ -1,6 +1,6 @@
-//! The handshake by which two modules connect their reliable queue pairs. It runs over datagrams that
-//! may be lost, repeated or late. The module gives each to [`Handshake::receive`], takes the [`Step`]
-//! that it returns, and repeats [`Handshake::unanswered`] until the connection is open.
+//! The handshake by which two modules connect their reliable queue pairs. It runs over datagrams
+//! that may be lost, repeated or late. The module gives each to [`Handshake::receive`], takes the
+//! [`Step`] that it returns, and repeats [`Handshake::unanswered`] until the connection is open.
 //!
 //! One side requests, the other accepts, and the first frame on the new queue pair confirms. Each
 //! module numbers its queue pairs with rising epochs, which tell a new attempt from an old one.

@@ -1,7 +1,7 @@
 //! The openib transport: InfiniBand and RoCE over libibverbs, with a module per active port.
 //!
-//! Peers meet through datagrams ([`ud_queue_pair`], [`handshake`]) and then talk over a reliable queue
-//! pair ([`connection`]). [`module`] ties them to the plugin ABI.
+//! Peers meet through datagrams ([`ud_queue_pair`], [`handshake`]) and then talk over a reliable
+//! queue pair ([`connection`]). [`module`] ties them to the plugin ABI.
 
 #![deny(unsafe_code)]
 

@@ -1,5 +1,5 @@
-//! The component, which a plugin exports. When the host queries it, it lists the interfaces and offers
-//! a module for each.
+//! The component, which a plugin exports. When the host queries it, it lists the interfaces and
+//! offers a module for each.
 
 use crate::connect::Context;
 use crate::interface::{self, Interface};

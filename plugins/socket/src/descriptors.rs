@@ -1,5 +1,5 @@
-//! Copes with running out of file descriptors. Open each through [`with_room`], and report a failure
-//! through [`explain`].
+//! Copes with running out of file descriptors. Open each through [`with_room`], and report a
+//! failure through [`explain`].
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use std::io;

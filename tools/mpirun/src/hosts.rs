@@ -1,4 +1,4 @@
-//! Host lists and host files, in Open MPI's syntax and in Hydra's.
+//! Parses host lists and host files, in Open MPI's syntax and in Hydra's.
 
 use std::net::Ipv6Addr;
 use std::path::Path;
@@ -6,8 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::cli::BindTo;
-use crate::placement::MAX_RANKS;
-use crate::protocol::{HostSettings, Rule};
+use crate::protocol::{HostSettings, MAX_RANKS, Rule};
 
 /// The most hosts in one job.
 pub const MAX_HOSTS: usize = 1 << 16;
@@ -63,24 +62,26 @@ pub fn parse_list(list: &str) -> Result<Vec<Entry>> {
 
 /// Reads a host file.
 pub fn read_file(path: &Path) -> Result<Vec<Entry>> {
-    Ok(read_mentions(path)?
-        .into_iter()
-        .map(|it| it.entry)
-        .collect())
+    read_mentions(path).map(entries)
 }
 
 pub(crate) fn read_mentions(path: &Path) -> Result<Vec<Mention>> {
-    let text = mca_params::read_text(path)?;
-    parse_mentions(&text).with_context(|| format!("host file {}", path.display()))
+    mentions_in(path, &mca_params::read_text(path)?)
+}
+
+/// Parses `text`, which has been read from `path`.
+pub(crate) fn mentions_in(path: &Path, text: &str) -> Result<Vec<Mention>> {
+    parse_mentions(text).with_context(|| format!("host file {}", path.display()))
 }
 
 /// Parses lines of `host slots=N max_slots=M` or `host:N`. A bare name is one slot per core, or
 /// one slot each time if it is repeated, as in the files that batch systems write.
 pub fn parse_file(text: &str) -> Result<Vec<Entry>> {
-    Ok(parse_mentions(text)?
-        .into_iter()
-        .map(|it| it.entry)
-        .collect())
+    parse_mentions(text).map(entries)
+}
+
+fn entries(mentions: Vec<Mention>) -> Vec<Entry> {
+    mentions.into_iter().map(|mention| mention.entry).collect()
 }
 
 fn parse_mentions(text: &str) -> Result<Vec<Mention>> {
@@ -107,9 +108,19 @@ fn within_limits<T>(entries: Vec<T>) -> Result<Vec<T>> {
     Ok(entries)
 }
 
+pub(crate) fn without_comment(line: &str) -> &str {
+    line.split('#').next().unwrap_or_default().trim()
+}
+
+/// A line without its comment and quotes, in which each `=` is a word of its own.
+pub(crate) fn spaced(line: &str) -> String {
+    without_comment(line)
+        .replace(['"', '\''], "")
+        .replace('=', " = ")
+}
+
 fn parse_line(line: &str) -> Result<Option<Mention>> {
-    let content = line.split('#').next().unwrap_or_default();
-    let spaced = content.replace(['"', '\''], "").replace('=', " = ");
+    let spaced = spaced(line);
     let words: Vec<&str> = spaced.split_whitespace().collect();
     let Some((host, words)) = words.split_first() else {
         return Ok(None);
@@ -156,7 +167,7 @@ fn parse_binding(text: &str) -> Result<Rule> {
     }
 }
 
-fn parse_host(word: &str) -> Result<Entry> {
+pub(crate) fn parse_host(word: &str) -> Result<Entry> {
     let (user, host) = word.split_at(word.find('@').map_or(0, |at| at + 1));
     let is_ipv6 = |text: &str| {
         text.split('%')

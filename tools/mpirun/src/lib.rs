@@ -1,19 +1,22 @@
-//! Trunkline's launcher.
+//! This crate is Trunkline's launcher.
 //!
-//! Every host of a job runs a `node`: `mpirun` itself, or the same executable as a daemon. A node
+//! Every host of a job runs a `node`: `mpirun` itself, or the same executable as a `daemon`. A node
 //! runs its host's ranks (`local`) and starts further daemons (`remote`). Orders travel down this
 //! tree and reports travel up (`protocol`); all decisions are taken at the root (`job`).
 
 mod cli;
-mod helper;
+mod cpu_list;
+mod daemon;
+mod deadlock;
+mod events;
 pub mod hosts;
 mod job;
 mod local;
-mod mailbox;
 mod node;
 mod params;
 mod pattern;
 mod placement;
+mod private_mpirun;
 mod protocol;
 mod redirect;
 mod remote;
@@ -23,11 +26,9 @@ mod scheduler;
 mod signals;
 pub mod slurm;
 mod status;
-mod stuck;
 mod terminal;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::process::ExitCode;
 
 use trunkline_bootstrap::{PRIVATE_MPIRUN_FLAG, limits};
@@ -36,11 +37,9 @@ pub use cli::command;
 pub use params::PARAMETERS;
 #[cfg(fuzzing)]
 pub use placement::fuzz_placement;
+use protocol::Failure;
 #[cfg(fuzzing)]
-pub use {cli::fuzz_command_line, job::fuzz_ledger, remote::fuzz_link, stuck::fuzz_snapshots};
-
-/// The exit status when the launcher itself fails.
-const FAILURE: u8 = 1;
+pub use {cli::fuzz_command_line, deadlock::fuzz_snapshots, job::fuzz_traffic, remote::fuzz_link};
 
 /// The command line of the command that this process was started as.
 pub fn called_command() -> clap::Command {
@@ -66,24 +65,22 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     resources::share_one_heap();
     let arguments: Vec<OsString> = arguments.skip(1).collect();
     let outcome = match arguments.as_slice() {
-        [flag, parent_key] if flag == remote::DAEMON_FLAG => remote::serve(parent_key).map(|()| 0),
+        [flag, parent_key] if flag == remote::DAEMON_FLAG => daemon::serve(parent_key).map(|()| 0),
         [flag, parent_key, file] if flag == remote::DAEMON_FLAG => {
             let redirected = remote::redirect_output(file.as_ref());
-            redirected.and_then(|()| remote::serve(parent_key).map(|()| 0))
+            redirected.and_then(|()| daemon::serve(parent_key).map(|()| 0))
         }
         [flag] if flag == PRIVATE_MPIRUN_FLAG => {
-            helper::arguments().and_then(|words| run_job(&words))
+            private_mpirun::arguments().and_then(|words| run_job(&words))
         }
-        [flag] if flag == helper::RELAY_FLAG => helper::relay().map(|()| 0),
+        [flag] if flag == private_mpirun::RELAY_FLAG => private_mpirun::relay().map(|()| 0),
         words => run_job(words),
     };
     ExitCode::from(outcome.unwrap_or_else(complain))
 }
 
-/// Prints in one write, and returns the exit status.
 fn complain(error: anyhow::Error) -> u8 {
-    let _ = std::io::stderr().write_all(format!("mpirun: {error:#}\n").as_bytes());
-    FAILURE
+    Failure::from(error).print()
 }
 
 fn run_job(words: &[OsString]) -> anyhow::Result<u8> {

@@ -1,4 +1,6 @@
-//! One host's event loop: it passes orders down, and gathers what must go up.
+//! A node is one host's event loop, in `mpirun` and in each daemon. Its owner calls [`Node::wait`]
+//! repeatedly; that passes orders down the tree, and returns the reports and signals that have
+//! come.
 
 use std::os::fd::AsFd;
 use std::time::Instant;
@@ -9,15 +11,15 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 
+use crate::events::{Event, EventQueue};
 use crate::local::{Local, Spawner, reaper};
-use crate::mailbox::{Event, Mailbox};
 use crate::protocol::{Addressed, HostId, Order, ROOT};
 use crate::remote::Children;
 use crate::signals;
 
 pub struct Node {
     id: HostId,
-    pub mailbox: Mailbox,
+    pub events: EventQueue,
     signals: SignalFd,
     local: Local,
     children: Children,
@@ -28,13 +30,13 @@ impl Node {
     pub fn new() -> Result<Self> {
         let spawner = Spawner::new()?;
         let signals = signals::capture().context("cannot take over signals")?;
-        let mailbox = Mailbox::new().context("cannot open a descriptor")?;
+        let events = EventQueue::new().context("cannot open a descriptor")?;
         Ok(Self {
             id: ROOT,
             signals,
-            local: Local::new(spawner, mailbox.clone())?,
-            children: Children::new(mailbox.clone()),
-            mailbox,
+            local: Local::new(spawner, events.clone())?,
+            children: Children::new(events.clone()),
+            events,
         })
     }
 
@@ -43,20 +45,13 @@ impl Node {
     }
 
     pub fn send(&mut self, host: HostId, order: Order) {
-        self.route(Addressed {
-            to: Some(host),
-            order,
-        });
+        self.route(order.to(host));
     }
 
     fn route(&mut self, addressed: Addressed) {
         self.children.route(&addressed);
         match addressed.order {
-            Order::Adopt {
-                id,
-                below,
-                settings,
-            } => {
+            Order::Configure(id, below, settings) => {
                 self.id = id;
                 self.local.host = id;
                 self.children.start(&below, &settings);
@@ -75,7 +70,7 @@ impl Node {
     pub fn wait(&mut self, deadline: Option<Instant>) -> Result<Vec<Event>> {
         let deadline = deadline.into_iter().chain(self.local.deadline()).min();
         let timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()).into());
-        let own = [self.signals.as_fd(), self.mailbox.as_fd()];
+        let own = [self.signals.as_fd(), self.events.as_fd()];
         let mut descriptors: Vec<_> = (own.into_iter().chain(self.local.descriptors()))
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
             .collect();
@@ -83,29 +78,29 @@ impl Node {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(errno) => return Err(errno).context("cannot wait for events"),
         }
-        let [signalled, mailed] = [0, 1].map(|index| descriptors[index].any() == Some(true));
+        let [signalled, posted] = [0, 1].map(|index| descriptors[index].any() == Some(true));
 
-        let mut events = Vec::new();
+        let mut unhandled = Vec::new();
         while signalled && let Some(info) = self.signals.read_signal()? {
             match Signal::try_from(info.ssi_signo as i32)? {
                 Signal::SIGCHLD => self.reap(),
-                signal => events.push(Event::Signal(signal)),
+                signal => unhandled.push(Event::Signal(signal)),
             }
         }
-        for event in mailed.then(|| self.mailbox.take()).into_iter().flatten() {
+        for event in posted.then(|| self.events.take()).into_iter().flatten() {
             match event {
                 Event::Order(addressed) => self.route(addressed),
                 Event::ChildGone(host) => self.children.forget(host),
-                other => events.push(other),
+                other => unhandled.push(other),
             }
         }
-        events.extend(self.local.advance().into_iter().map(Event::Report));
-        Ok(events)
+        unhandled.extend(self.local.advance().into_iter().map(Event::Report));
+        Ok(unhandled)
     }
 
     fn reap(&mut self) {
-        while let Some((pid, fate)) = reaper::reap() {
-            self.local.on_exit(pid, fate);
+        while let Some((pid, exit)) = reaper::reap() {
+            self.local.on_exit(pid, exit);
             self.children.on_exit(pid);
         }
     }

@@ -1,36 +1,40 @@
-//! The launcher's own parameters.
+//! Declares the launcher's own parameters, and helps to read them and the environment.
 
-use mca_params::{Declaration, Kind};
+use anyhow::Result;
+use mca_params::{Declaration, Kind, Registry, Value};
 
-pub const AGENT: Declaration = Declaration {
-    aliases: &["plm_ssh_agent", "orte_rsh_agent"],
-    ..Declaration::new(
-        "plm_rsh_agent",
-        Kind::Text,
-        "ssh",
-        "Command that starts a daemon on another host; it is called as ssh is",
-    )
-};
+/// The first name is the parameter's own.
+const fn aliased(
+    names: &'static [&'static str],
+    kind: Kind,
+    default: &'static str,
+    help: &'static str,
+) -> Declaration<'static> {
+    let mut declaration = Declaration::new(names[0], kind, default, help);
+    declaration.aliases = names.split_at(1).1;
+    declaration
+}
 
-pub const AGENT_ARGUMENTS: Declaration = Declaration {
-    aliases: &["plm_ssh_args"],
-    ..Declaration::new(
-        "plm_rsh_args",
-        Kind::Text,
-        "",
-        "Further arguments for plm_rsh_agent",
-    )
-};
+pub const AGENT: Declaration = aliased(
+    &["plm_rsh_agent", "plm_ssh_agent", "orte_rsh_agent"],
+    Kind::Text,
+    "ssh",
+    "Command that starts a daemon on another host; it is called as ssh is",
+);
 
-pub const NO_TREE: Declaration = Declaration {
-    aliases: &["plm_ssh_no_tree_spawn"],
-    ..Declaration::new(
-        "plm_rsh_no_tree_spawn",
-        Kind::Bool,
-        "false",
-        "Start every daemon from mpirun's host, for hosts that cannot log in to each other",
-    )
-};
+pub const AGENT_ARGUMENTS: Declaration = aliased(
+    &["plm_rsh_args", "plm_ssh_args"],
+    Kind::Text,
+    "",
+    "Further arguments for plm_rsh_agent",
+);
+
+pub const NO_TREE: Declaration = aliased(
+    &["plm_rsh_no_tree_spawn", "plm_ssh_no_tree_spawn"],
+    Kind::Bool,
+    "false",
+    "Start every daemon from mpirun's host, for hosts that cannot log in to each other",
+);
 
 pub const RADIX: Declaration = Declaration::new(
     "routed_radix",
@@ -60,35 +64,26 @@ pub const KILL_DELAY: Declaration = Declaration::new(
     "Seconds that ranks have to end after mpirun passes on SIGINT or SIGTERM",
 );
 
-pub const MAPPING: Declaration = Declaration {
-    aliases: &["rmaps_base_mapping_policy"],
-    ..Declaration::new(
-        "rmaps_default_mapping_policy",
-        Kind::Text,
-        "",
-        "The policy to use when mpirun is given no --map-by",
-    )
-};
+pub const MAPPING: Declaration = aliased(
+    &["rmaps_default_mapping_policy", "rmaps_base_mapping_policy"],
+    Kind::Text,
+    "",
+    "The policy to use when mpirun is given no --map-by",
+);
 
-pub const BINDING: Declaration = Declaration {
-    aliases: &["hwloc_base_binding_policy"],
-    ..Declaration::new(
-        "hwloc_default_binding_policy",
-        Kind::Text,
-        "",
-        "The unit to use when mpirun is given no --bind-to",
-    )
-};
+pub const BINDING: Declaration = aliased(
+    &["hwloc_default_binding_policy", "hwloc_base_binding_policy"],
+    Kind::Text,
+    "",
+    "The unit to use when mpirun is given no --bind-to",
+);
 
-pub const RANKING: Declaration = Declaration {
-    aliases: &["rmaps_base_ranking_policy"],
-    ..Declaration::new(
-        "rmaps_default_ranking_policy",
-        Kind::Text,
-        "",
-        "The order to use when mpirun is given no --rank-by",
-    )
-};
+pub const RANKING: Declaration = aliased(
+    &["rmaps_default_ranking_policy", "rmaps_base_ranking_policy"],
+    Kind::Text,
+    "",
+    "The order to use when mpirun is given no --rank-by",
+);
 
 pub const PHYSICAL: Declaration = Declaration::new(
     "rmaps_rank_file_physical",
@@ -97,15 +92,12 @@ pub const PHYSICAL: Declaration = Declaration::new(
     "Take the numbers in a rank file as the kernel's numbers of CPUs",
 );
 
-pub const DEFAULT_HOST_FILE: Declaration = Declaration {
-    aliases: &["orte_default_hostfile"],
-    ..Declaration::new(
-        "prte_default_hostfile",
-        Kind::Text,
-        "",
-        "The host file to use when no option and no scheduler names hosts",
-    )
-};
+pub const DEFAULT_HOST_FILE: Declaration = aliased(
+    &["prte_default_hostfile", "orte_default_hostfile"],
+    Kind::Text,
+    "",
+    "The host file to use when no option and no scheduler names hosts",
+);
 
 pub const SHARED_FOLDER: Declaration = Declaration::new(
     "plm_tm_shared_dir",
@@ -154,3 +146,22 @@ pub const PARAMETERS: &[Declaration] = &[
     ON_DEADLOCK,
     REDIRECT,
 ];
+
+/// Reads an integer parameter that must not be below `least`.
+pub fn at_least(least: i64, parameter: Declaration, registry: &mut Registry) -> Result<u64> {
+    const MOST: i64 = 1_000_000;
+    let name = parameter.name;
+    match registry.register(parameter)? {
+        Value::Integer(value) if (least..=MOST).contains(&value) => Ok(value as u64),
+        _ => Err(registry
+            .invalid(name, format!("it must be from {least} to {MOST}"))
+            .into()),
+    }
+}
+
+/// The value of an environment variable, unless it is unset or blank.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name)
+        .ok()
+        .filter(|value| !value.trim().is_empty())
+}

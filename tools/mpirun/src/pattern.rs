@@ -1,4 +1,4 @@
-//! Labels of lines and names of files, with Hydra's `%` escapes.
+//! Expands Hydra's `%` escapes in the labels of output lines and in the names of output files.
 
 use std::ffi::CStr;
 use std::io::Write;

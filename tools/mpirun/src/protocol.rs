@@ -1,8 +1,10 @@
-//! What the root and the hosts say to each other.
+//! The messages of the launcher's tree. The root sends an [`Order`] to one host or to all, and
+//! hosts send each [`Report`] to the root. A change here needs a new `remote::contact::VERSION`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,16 +12,24 @@ use serde::{Deserialize, Serialize};
 use trunkline_bootstrap::snapshot::Snapshot;
 use trunkline_bootstrap::traffic::TrafficTotals;
 
-use crate::placement::CpuList;
+use crate::cpu_list::{CpuList, Unit};
 use crate::redirect::Redirect;
 
 /// A host's index in the job. `mpirun`'s own is [`ROOT`].
 pub type HostId = u32;
 /// Counts a job's worlds: 0 from the command line, then those that ranks spawn.
 pub type WorldId = u32;
+/// Counts the rounds of snapshots.
+pub type Round = u32;
+/// Keys and values of a world's store.
+pub type Values = Vec<(String, String)>;
 pub type Variables = Vec<(OsString, OsString)>;
 
 pub const ROOT: HostId = 0;
+/// The most ranks in one world.
+pub const MAX_RANKS: u32 = 1 << 22;
+/// The exit status of a failure that has none of its own.
+pub const FAILURE: u8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RankId {
@@ -34,17 +44,6 @@ impl fmt::Display for RankId {
             world => write!(f, "{} of spawned world {world}", self.rank),
         }
     }
-}
-
-/// A group of CPUs, smallest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Unit {
-    Thread,
-    Core,
-    L2Cache,
-    L3Cache,
-    Numa,
-    Socket,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -130,6 +129,18 @@ pub struct World {
     pub redirect: Redirect,
 }
 
+impl World {
+    /// The index of the program that `rank` runs.
+    pub fn appnum(&self, rank: u32) -> usize {
+        let mut end = 0;
+        let before = self.programs.iter().take_while(|program| {
+            end += program.count;
+            end <= rank
+        });
+        before.count()
+    }
+}
+
 /// Where `mpirun`'s standard input goes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Input {
@@ -183,14 +194,19 @@ pub struct Addressed {
     pub order: Order,
 }
 
+impl Order {
+    pub fn to(self, host: HostId) -> Addressed {
+        Addressed {
+            to: Some(host),
+            order: self,
+        }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Order {
     /// The first order to a daemon: who it is, and which daemons it starts.
-    Adopt {
-        id: HostId,
-        below: Vec<RemoteHost>,
-        settings: RemoteSettings,
-    },
+    Configure(HostId, Vec<RemoteHost>, RemoteSettings),
     /// Asks how many of each unit the host has.
     Count {
         units: [Unit; 2],
@@ -198,15 +214,9 @@ pub enum Order {
     },
     Start(Box<World>),
     /// Ends a world's barrier, with everything that was put before it.
-    Release {
-        world: WorldId,
-        values: Vec<(String, String)>,
-    },
+    Release(WorldId, Values),
     /// A PMI line that answers a [`Report::Request`].
-    Reply {
-        to: RankId,
-        line: String,
-    },
+    Reply(RankId, String),
     /// Standard input; empty at its end.
     Input(Vec<u8>),
     /// This many bytes of the host's output have been written.
@@ -214,17 +224,14 @@ pub enum Order {
     Signal(i32),
     /// `mpirun`'s terminal has a new size.
     Resize(TerminalSize),
-    /// Asks what every rank is doing. Answers carry this number.
-    Inquire(u32),
+    /// Asks what every rank is doing.
+    RequestSnapshots(Round),
     /// Kills a world that could not start in full.
     Cancel(WorldId),
     /// Tells a daemon that its last message has arrived, so that it may go.
-    Dismiss,
-    /// Ends the job: ranks that still run get `signal`, and SIGKILL after `grace`.
-    End {
-        signal: i32,
-        grace: Duration,
-    },
+    Exit,
+    /// Ends the job: ranks that still run get this signal, and SIGKILL after this grace.
+    End(i32, Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -251,7 +258,7 @@ pub enum Stage {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fate {
+pub enum ExitCause {
     Exited(u8),
     Signalled(i32),
     /// The MPI process is gone, but its wrapper lives on and keeps the status to itself.
@@ -260,7 +267,7 @@ pub enum Fate {
 
 /// What a launcher can see of a rank from outside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Presence {
+pub enum ProcState {
     Uninitialised,
     Initialising,
     Running,
@@ -272,7 +279,7 @@ pub enum Presence {
     Ended,
 }
 
-impl Presence {
+impl ProcState {
     /// Whether it sends a snapshot, should it be in MPI.
     pub fn may_answer(self) -> bool {
         matches!(self, Self::Running | Self::Sleeping)
@@ -301,60 +308,32 @@ pub enum Tail {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    Counted {
-        host: HostId,
-        counts: [u32; 2],
-    },
+    /// The answer to [`Order::Count`].
+    Counted(HostId, [u32; 2]),
     /// The host has started its share of a world, or failed to.
-    Started {
-        world: WorldId,
-        failure: Option<Failure>,
-    },
+    Started(WorldId, Option<Failure>),
     /// The first of the host's ranks in this world has initialised MPI.
     Joined(WorldId),
     /// The rank has started MPI again, after finalising it.
     Rejoined(RankId),
     /// All of the host's ranks in this world are in the barrier.
-    Arrived {
-        world: WorldId,
-        values: Vec<(String, String)>,
-    },
+    Arrived(WorldId, Values),
     /// A PMI line that only the root can handle.
-    Request {
-        from: RankId,
-        line: String,
-    },
+    Request(RankId, String),
     Output(Output),
     InputTaken,
-    Ended {
-        rank: RankId,
-        fate: Fate,
-        stage: Stage,
-    },
-    /// Every rank of the host has stalled since the last inquiry.
+    Ended(RankId, ExitCause, Stage),
+    /// Every rank of the host has stalled since the last round of snapshots.
     Stalled(HostId),
-    /// The host's own answer to an inquiry, which precedes its ranks'.
-    Roll {
-        round: u32,
-        ranks: Vec<(RankId, Presence)>,
-    },
-    Snapshot {
-        round: u32,
-        rank: RankId,
-        snapshot: Box<Snapshot>,
-    },
+    /// The host's own answer to a round of snapshots, which precedes its ranks'.
+    ProcStates(Round, Vec<(RankId, ProcState)>),
+    Snapshot(Round, RankId, Box<Snapshot>),
     /// What an MPI process that has ended counted.
-    Traffic {
-        rank: RankId,
-        tally: Box<TrafficTotals>,
-    },
+    Traffic(RankId, Box<TrafficTotals>),
     /// A line for the user.
     Note(String),
-    /// A daemon did not start, died, or can no longer be reached.
-    Lost {
-        host: HostId,
-        cause: String,
-    },
+    /// A daemon did not start, died, or can no longer be reached, and the cause.
+    Lost(HostId, String),
     Failed(Failure),
 }
 
@@ -368,10 +347,17 @@ pub struct Failure {
 impl Failure {
     /// A failure with no exit status of its own.
     pub fn new(message: impl Into<String>) -> Self {
-        Self {
-            status: crate::FAILURE,
-            message: message.into(),
-        }
+        Self::with_status(FAILURE, message.into())
+    }
+
+    pub fn with_status(status: u8, message: String) -> Self {
+        Self { status, message }
+    }
+
+    /// Prints it in one write, for when there is no job to report it to. Returns the exit status.
+    pub fn print(self) -> u8 {
+        let _ = io::stderr().write_all(format!("mpirun: {}\n", self.message).as_bytes());
+        self.status
     }
 }
 

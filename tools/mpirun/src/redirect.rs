@@ -1,4 +1,5 @@
-//! The variables that make a program load Trunkline's libraries, whichever MPI it was built for.
+//! Sets the variables that make a program load Trunkline's libraries, whichever MPI it was built
+//! for.
 //!
 //! `LD_LIBRARY_PATH` loses against an RPATH and against a library that is opened by its path. The
 //! audit library, from `tools/redirect`, wins against both.

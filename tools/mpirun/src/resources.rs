@@ -1,4 +1,4 @@
-//! Threads, processes and descriptors, which the user's limits may refuse.
+//! Starts threads, and explains the errors by which the user's limits refuse a resource.
 
 use std::io::{self, ErrorKind};
 use std::thread;

@@ -1,12 +1,12 @@
-//! The allocation of a batch scheduler that `mpirun` runs in.
+//! Finds the batch scheduler's allocation that `mpirun` runs in, and reads its hosts and slots.
 
-use std::env;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::cli::values::Launcher;
 use crate::hosts::{self, Entry};
+use crate::params::variable;
 use crate::slurm;
 
 pub struct Allocation {
@@ -19,7 +19,6 @@ type Parser = fn(&str) -> Result<Vec<Entry>>;
 
 /// `None` outside an allocation. Slurm comes first, since it can imitate the others' variables.
 pub fn allocation() -> Result<Option<Allocation>> {
-    let variable = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
     let file = |name, parse: Parser| {
         let path = variable(name)?;
         let text = mca_params::read_text(Path::new(&path)).map_err(Into::into);
@@ -54,11 +53,7 @@ pub fn allocation() -> Result<Option<Allocation>> {
 pub fn parse_lines(text: &str) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
-        let mut words = line
-            .split('#')
-            .next()
-            .unwrap_or_default()
-            .split_whitespace();
+        let mut words = hosts::without_comment(line).split_whitespace();
         if let Some(host) = words.next() {
             let slots = words.next().map_or(Ok(1), hosts::slot_count);
             let entry = slots.and_then(|slots| hosts::with_slots(host, slots));

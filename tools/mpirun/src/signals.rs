@@ -1,4 +1,5 @@
-//! Signals as events.
+//! Turns the launcher's signals into events. A node calls [`capture`] before it starts a thread,
+//! and each child calls [`prepare_child`] before its exec.
 
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};

@@ -1,4 +1,5 @@
-//! The Slurm allocation that `mpirun` runs in.
+//! Reads the hosts and slots of a Slurm allocation, and tells which of Slurm's variables must be
+//! kept from the `srun` that starts daemons.
 
 use std::collections::HashMap;
 use std::env;
@@ -12,50 +13,18 @@ use crate::hosts::{self, Entry, MAX_HOSTS, MAX_NAME};
 /// set these with ranks in mind, while a daemon needs all that the job has on its host.
 const STEP_OPTIONS: &[&str] = &[
     // Processors.
-    "CPUS_PER_TASK",
-    "TRES_PER_TASK",
-    "CPU_BIND",
-    "EXACT",
-    "EXCLUSIVE",
-    "OVERCOMMIT",
-    "HINT",
-    "THREADS_PER_CORE",
-    "NCORES_PER_SOCKET",
-    "NSOCKETS_PER_NODE",
+    "CPUS_PER_TASK TRES_PER_TASK CPU_BIND EXACT EXCLUSIVE OVERCOMMIT HINT THREADS_PER_CORE \
+     NCORES_PER_SOCKET NSOCKETS_PER_NODE",
     // Memory.
-    "MEM_BIND",
-    "MEM_PER_CPU",
-    "MEM_PER_GPU",
-    "MEM_PER_NODE",
+    "MEM_BIND MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE",
     // Devices.
-    "CPUS_PER_GPU",
-    "GPUS",
-    "GPUS_PER_NODE",
-    "GPUS_PER_SOCKET",
-    "GPUS_PER_TASK",
-    "GPU_BIND",
-    "GRES",
-    "STEP_GRES",
-    "TRES_BIND",
+    "CPUS_PER_GPU GPUS GPUS_PER_NODE GPUS_PER_SOCKET GPUS_PER_TASK GPU_BIND GRES STEP_GRES \
+     TRES_BIND",
     // Tasks and their places.
-    "NPROCS",
-    "NTASKS",
-    "NTASKS_PER_CORE",
-    "NTASKS_PER_GPU",
-    "NTASKS_PER_NODE",
-    "NTASKS_PER_SOCKET",
-    "NTASKS_PER_TRES",
-    "DISTRIBUTION",
-    "DIST_PLANESIZE",
-    "ARBITRARY_NODELIST",
-    "HOSTFILE",
-    // What is run, and where its output goes, which holds the daemons' greetings.
-    "BCAST",
-    "SRUN_MULTI",
-    "LABELIO",
-    "STDERRMODE",
-    "STDOUTMODE",
-    "UNBUFFEREDIO",
+    "NPROCS NTASKS NTASKS_PER_CORE NTASKS_PER_GPU NTASKS_PER_NODE NTASKS_PER_SOCKET \
+     NTASKS_PER_TRES DISTRIBUTION DIST_PLANESIZE ARBITRARY_NODELIST HOSTFILE",
+    // What is run, and where its output goes, which holds the daemons' contact lines.
+    "BCAST SRUN_MULTI LABELIO STDERRMODE STDOUTMODE UNBUFFEREDIO",
 ];
 
 /// Marks the variables of one component of a heterogeneous job.
@@ -114,13 +83,9 @@ pub(crate) fn step_variables() -> impl Iterator<Item = (OsString, OsString)> {
     env::vars_os().filter(|(name, _)| {
         let name = name.to_str().unwrap_or_default();
         let option = name.strip_prefix("SLURM_").or(name.strip_prefix("SRUN_"));
-        let plain = option.and_then(|it| {
-            it.split(COMPONENT_MARK)
-                .next()?
-                .split("_PACK_GROUP_")
-                .next()
-        });
-        plain.is_some_and(|option| STEP_OPTIONS.contains(&option))
+        let option = option.and_then(|it| it.split(COMPONENT_MARK).next());
+        let plain = option.and_then(|it| it.split("_PACK_GROUP_").next());
+        (STEP_OPTIONS.iter().flat_map(|group| group.split(' '))).any(|it| Some(it) == plain)
     })
 }
 

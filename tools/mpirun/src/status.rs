@@ -1,4 +1,5 @@
-//! `mpirun --status`: asking the launcher of a running job what its ranks are doing.
+//! Implements both ends of `mpirun --status`, which asks a running job's launcher what its ranks
+//! do.
 //!
 //! The launcher listens on an abstract socket, which leaves no file behind and reaches no network.
 
@@ -13,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt::PeerCredentials};
 use nix::unistd::geteuid;
 
-use crate::mailbox::{Event, Mailbox};
+use crate::events::{Event, EventQueue};
 use crate::resources::spawn_thread;
 
 const NAME: &str = "trunkline-mpirun-";
@@ -28,7 +29,7 @@ fn peer(stream: &UnixStream) -> Option<UnixCredentials> {
 }
 
 /// Posts an event for each request of this user's or root's. The job runs even if that fails.
-pub fn listen(mailbox: Mailbox) {
+pub fn listen(events: EventQueue) {
     let Ok(listener) = address(std::process::id()).and_then(|it| UnixListener::bind_addr(&it))
     else {
         return;
@@ -39,7 +40,7 @@ pub fn listen(mailbox: Mailbox) {
     let _ = spawn_thread(move || {
         loop {
             match listener.accept() {
-                Ok((asker, _)) if is_entitled(&asker) => mailbox.post(Event::StatusAsked(asker)),
+                Ok((asker, _)) if is_entitled(&asker) => events.post(Event::StatusAsked(asker)),
                 Ok(_) => {}
                 // Descriptors may be short for a while.
                 Err(_) => thread::sleep(Duration::from_millis(100)),

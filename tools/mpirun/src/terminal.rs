@@ -1,4 +1,4 @@
-//! The terminals that ranks write to, and the one that `mpirun` does.
+//! Gives ranks pseudo-terminals of the size of `mpirun`'s own, so that they flush every line.
 
 use std::io::stdout;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};

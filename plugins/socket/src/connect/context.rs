@@ -1,5 +1,5 @@
-//! [`Context`] holds what never changes about a module, and makes its sockets. Listening and dialling
-//! both borrow it.
+//! [`Context`] holds what never changes about a module, and makes its sockets. Listening and
+//! dialling both borrow it.
 
 use crate::interface::Interface;
 use crate::poller::Poller;

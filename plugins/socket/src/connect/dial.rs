@@ -74,8 +74,8 @@ impl Dial {
         self.dialler.is_committed()
     }
 
-    /// Gives up the attempts whose path has died. Otherwise, once a host has accepted, its process may
-    /// take any time to answer: it may be computing, or stopped in a debugger.
+    /// Gives up the attempts whose path has died. Otherwise, once a host has accepted, its process
+    /// may take any time to answer: it may be computing, or stopped in a debugger.
     pub fn check_health<P: Protocol>(&mut self, context: &Context<P>) {
         self.dialler.give_up(|attempt| {
             let seems_dead = context.seems_dead(attempt.socket());

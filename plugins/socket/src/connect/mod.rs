@@ -1,5 +1,6 @@
-//! Makes connections, with the dialler, the acceptor and the handshake of `trunkline_net`. This adds
-//! what is the transport's own: its sockets' options, its ports, its limits and its epoll instance.
+//! Makes connections, with the dialler, the acceptor and the handshake of `trunkline_net`. This
+//! adds what is the transport's own: its sockets' options, its ports, its limits and its epoll
+//! instance.
 
 mod context;
 mod dial;

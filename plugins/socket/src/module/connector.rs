@@ -41,7 +41,7 @@ impl<P: Protocol> Connector<P> {
     /// Begins to connect, unless that is under way.
     #[cold]
     pub fn dial(&mut self, table: &mut PeerTable, slot: usize) -> Result<()> {
-        let peer = &mut table[slot];
+        let peer = &mut table.peers[slot];
         let (State::Idle, Some((process, route))) = (&peer.state, peer.known.as_deref()) else {
             return Ok(());
         };
@@ -61,7 +61,7 @@ impl<P: Protocol> Connector<P> {
 
     /// Advances the peer's dial, if it has one, and acts on the outcome.
     fn poll_dial(&mut self, table: &mut PeerTable, slot: usize) -> Result<()> {
-        let State::Dialling(dial) = &mut table[slot].state else {
+        let State::Dialling(dial) = &mut table.peers[slot].state else {
             return Ok(());
         };
         match dial.poll(&self.context) {
@@ -72,7 +72,7 @@ impl<P: Protocol> Connector<P> {
             }
             Dialled::Failed { report, refused } => {
                 table.disconnect(slot);
-                let scope = self.scope_of_failure(&mut table[slot], refused);
+                let scope = self.scope_of_failure(&mut table.peers[slot], refused);
                 Err(Error::new(scope, format!("cannot connect: {report}")))
             }
             Dialled::OutOfDescriptors(cause) => {
@@ -104,10 +104,10 @@ impl<P: Protocol> Connector<P> {
 
     /// Advances a dial, tells the host if it fails, and returns how many peers failed.
     pub fn advance_dial(&mut self, table: &mut PeerTable, slot: usize, sink: &mut Sink<'_>) -> u32 {
-        if table.peers().contains(slot)
+        if table.peers.contains(slot)
             && let Err(error) = self.poll_dial(table, slot)
         {
-            sink.failed(table[slot].id, &error);
+            sink.failed(table.peers[slot].id, &error);
             return 1;
         }
         0
@@ -119,15 +119,15 @@ impl<P: Protocol> Connector<P> {
             .accept(&self.context, family, unconnected_peers(table))
     }
 
-    /// Carries on an accepted connection's handshake. Of two dials that cross, the first to be proven
-    /// wins, and if both are, the lower ID's.
+    /// Carries on an accepted connection's handshake. Of two dials that cross, the first to be
+    /// proven wins, and if both are, the lower ID's.
     pub fn advance_accepted(&mut self, table: &mut PeerTable, fd: RawFd, sink: &mut Sink<'_>) {
         let Some(request) = self.listeners.advance(fd) else {
             return;
         };
         let (id, epoch) = (request.id, request.epoch);
         if let Some(slot) = table.find(id) {
-            match &table[slot].state {
+            match &table.peers[slot].state {
                 State::Open(connection) if epoch <= connection.epoch => return,
                 State::Open(_) => {
                     table.lose(slot, io::Error::other("the peer made a new one"), sink)
@@ -148,7 +148,7 @@ impl<P: Protocol> Connector<P> {
         let socket = Arc::into_inner(socket).expect("its handshake has been dropped");
         log::debug!(
             "connected with {:#x} at {}",
-            table[slot].id,
+            table.peers[slot].id,
             far_end(&socket)
         );
         table.open(slot, Channel::new(socket, P::MAX_WRITE), epoch);
@@ -159,13 +159,13 @@ impl<P: Protocol> Connector<P> {
     pub fn tick(&mut self, table: &mut PeerTable, sink: &mut Sink<'_>) -> u32 {
         let has_handshakes = self.listeners.drop_slow();
         let busy = table
-            .peers()
+            .peers
             .iter()
             .filter(|(_, peer)| !matches!(peer.state, State::Idle));
         let busy: Vec<_> = busy.map(|(slot, _)| slot).collect();
         let mut failures = 0;
         for &slot in &busy {
-            if let State::Dialling(dial) = &mut table[slot].state {
+            if let State::Dialling(dial) = &mut table.peers[slot].state {
                 dial.check_health(&self.context);
             }
             failures += self.advance_dial(table, slot, sink) + self.check_health(table, slot, sink);
@@ -180,7 +180,7 @@ impl<P: Protocol> Connector<P> {
     }
 
     fn check_health(&self, table: &mut PeerTable, slot: usize, sink: &mut Sink<'_>) -> u32 {
-        let Some(connection) = table[slot].connection() else {
+        let Some(connection) = table.peers[slot].connection() else {
             return 0;
         };
         let mut send_queue = connection.channel.send_queue();
@@ -190,10 +190,8 @@ impl<P: Protocol> Connector<P> {
         drop(send_queue);
         let socket = &connection.channel.socket;
         let seems_dead = self.context.seems_dead(socket);
-        match (
-            std::mem::replace(&mut connection.seemed_dead, seems_dead),
-            seems_dead,
-        ) {
+        let seemed_dead = std::mem::replace(&mut connection.seemed_dead, seems_dead);
+        match (seemed_dead, seems_dead) {
             (true, true) => {
                 let text = format!("{} stopped answering", far_end(socket));
                 // Nothing that is queued may arrive once the path is back.
@@ -208,7 +206,7 @@ impl<P: Protocol> Connector<P> {
 }
 
 fn unconnected_peers(table: &PeerTable) -> usize {
-    table.peers().len() - table.connections()
+    table.peers.len() - table.connections()
 }
 
 fn far_end(socket: &Socket) -> String {

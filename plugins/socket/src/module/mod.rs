@@ -73,7 +73,7 @@ impl<P: Protocol> Module<P> {
         let events = table.read_hot(sink, thorough);
         let asks_epoll =
             thorough || (events == 0 && table.schedule.epoll_is_due(table.connections()));
-        if asks_epoll && (!table.peers().is_empty() || self.connector.listeners.is_open()) {
+        if asks_epoll && (!table.peers.is_empty() || self.connector.listeners.is_open()) {
             return Ok(events + self.handle_events(sink)?);
         }
         Ok(events)
@@ -180,7 +180,7 @@ impl<P: Protocol> Btl for Module<P> {
             remote: route.remote,
             figures: (figures != self.figures()).then_some(figures),
         };
-        self.table[slot].known = Some(Box::new((*peer.process, route)));
+        self.table.peers[slot].known = Some(Box::new((*peer.process, route)));
         Ok(link)
     }
 

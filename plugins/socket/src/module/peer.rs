@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use trunkline_plugin_sdk::{PeerId, Process};
 
+#[derive(Default)]
 pub(super) struct Remote {
     pub id: PeerId,
     /// How to dial it; unknown while only the peer has called.
@@ -21,16 +22,6 @@ pub(super) struct Remote {
 }
 
 impl Remote {
-    pub fn new(id: PeerId) -> Self {
-        Self {
-            id,
-            known: None,
-            state: State::Idle,
-            has_connected: false,
-            refused_since: None,
-        }
-    }
-
     #[inline]
     pub fn connection(&mut self) -> Option<&mut Connection> {
         match &mut self.state {
@@ -40,7 +31,9 @@ impl Remote {
     }
 }
 
+#[derive(Default)]
 pub(super) enum State {
+    #[default]
     Idle,
     Dialling(Box<Dial>),
     Open(Box<Connection>),

@@ -48,15 +48,16 @@ impl PollSchedule {
         }
     }
 
-    /// The slot at `position`, if this poll should read it. A thorough poll learns from epoll about the
-    /// sockets that are still in it.
+    /// The slot at `position`, if this poll should read it. A thorough poll learns from epoll about
+    /// the sockets that are still in it.
     #[inline]
     pub fn slot_to_read(&self, position: usize, thorough: bool) -> Option<usize> {
         let hot = self.hot[position]?;
         (!thorough || hot.hits >= DIRECT_AFTER).then_some(hot.slot)
     }
 
-    /// Notes a read at `position`. If that changes whether the socket should bypass epoll, it says to what.
+    /// Notes a read at `position`. If that changes whether the socket should bypass epoll, it says
+    /// to what.
     #[inline]
     pub fn count_read(&mut self, position: usize, was_empty: bool) -> Option<bool> {
         let hot = self.hot[position].as_mut()?;
@@ -78,7 +79,8 @@ impl PollSchedule {
         self.hot.rotate_left(position + 1);
     }
 
-    /// Makes a slot hot, and returns the one that has to make room since it has been silent longest.
+    /// Makes a slot hot, and returns the one that has to make room since it has been silent
+    /// longest.
     pub fn warm(&mut self, slot: usize) -> Option<usize> {
         if self.position(slot).is_some() {
             return None;

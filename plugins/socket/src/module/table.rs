@@ -1,7 +1,7 @@
 //! A module's peers, and the traffic over their open connections.
 //!
-//! The connector opens a connection in a peer's slot. From then on the module calls `submit` to send,
-//! `read_hot` and `serve` to receive, and `complete_loans` to return what it has borrowed.
+//! The connector opens a connection in a peer's slot. From then on the module calls `submit` to
+//! send, `read_hot` and `serve` to receive, and `complete_loans` to return what it has borrowed.
 
 use super::peer::{Connection, Remote, State};
 use super::schedule::{MAX_HOT, PollSchedule};
@@ -13,13 +13,12 @@ use socket2::Socket;
 use std::collections::BTreeMap;
 use std::io;
 use std::net::Shutdown;
-use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use trunkline_plugin_sdk::{Error, Loan, PeerId, Scope, Sent, Sink};
 
 pub(super) struct PeerTable {
     /// An endpoint is a slot in here.
-    peers: Slab<Remote>,
+    pub peers: Slab<Remote>,
     slots: BTreeMap<PeerId, usize>,
     connections: usize,
     poller: Poller,
@@ -31,20 +30,6 @@ pub(super) struct PeerTable {
     holding: Vec<usize>,
     /// Loans to complete at the next `progress`, and whether each was sent.
     ended_loans: Vec<(Loan, bool)>,
-}
-
-impl Index<usize> for PeerTable {
-    type Output = Remote;
-
-    fn index(&self, slot: usize) -> &Remote {
-        &self.peers[slot]
-    }
-}
-
-impl IndexMut<usize> for PeerTable {
-    fn index_mut(&mut self, slot: usize) -> &mut Remote {
-        &mut self.peers[slot]
-    }
 }
 
 impl PeerTable {
@@ -63,11 +48,6 @@ impl PeerTable {
     }
 
     #[inline]
-    pub fn peers(&self) -> &Slab<Remote> {
-        &self.peers
-    }
-
-    #[inline]
     pub fn connections(&self) -> usize {
         self.connections
     }
@@ -80,7 +60,9 @@ impl PeerTable {
     pub fn slot_of(&mut self, id: PeerId) -> usize {
         self.staging.allocate();
         let entry = self.slots.entry(id);
-        *entry.or_insert_with(|| self.peers.insert(Remote::new(id)))
+        let slot = *entry.or_insert_with(|| self.peers.insert(Remote::default()));
+        self.peers[slot].id = id;
+        slot
     }
 
     pub fn forget(&mut self, slot: usize) {
@@ -102,24 +84,20 @@ impl PeerTable {
 
     /// Drops the peer's dial or connection.
     pub fn disconnect(&mut self, slot: usize) {
-        let Some(peer) = self.peers.get_mut(slot) else {
+        let take = |peer: &mut Remote| std::mem::replace(&mut peer.state, State::Idle);
+        let Some(State::Open(connection)) = self.peers.get_mut(slot).map(take) else {
             return;
         };
-        match std::mem::replace(&mut peer.state, State::Idle) {
-            State::Idle | State::Dialling(_) => {}
-            State::Open(connection) => {
-                let mut send_queue = connection.channel.send_queue();
-                let repaid = send_queue.repaid.drain(..).map(|loan| (loan, true));
-                self.ended_loans.extend(repaid);
-                let unsent = send_queue.abandon().map(|loan| (loan, false));
-                self.ended_loans.extend(unsent);
-                self.poller.remove(&connection.channel.socket);
-                // The peer must see the end even if a forked child holds the socket.
-                let _ = connection.channel.socket.shutdown(Shutdown::Write);
-                self.schedule.forget(slot);
-                self.connections -= 1;
-            }
-        }
+        let mut send_queue = connection.channel.send_queue();
+        let repaid = send_queue.repaid.drain(..).map(|loan| (loan, true));
+        self.ended_loans.extend(repaid);
+        let unsent = send_queue.abandon().map(|loan| (loan, false));
+        self.ended_loans.extend(unsent);
+        self.poller.remove(&connection.channel.socket);
+        // The peer must see the end even if a forked child holds the socket.
+        let _ = connection.channel.socket.shutdown(Shutdown::Write);
+        self.schedule.forget(slot);
+        self.connections -= 1;
     }
 
     /// Drops a broken connection and tells the host.
@@ -226,7 +204,8 @@ impl PeerTable {
         self.schedule.is_cold() && self.ended_loans.is_empty()
     }
 
-    /// Puts the hot sockets back into epoll, so that they end a sleep. Returns false if work is left.
+    /// Puts the hot sockets back into epoll, so that they end a sleep. Returns false if work is
+    /// left.
     pub fn prepare_sleep(&mut self) -> bool {
         // Flushing may make room for a send that was refused.
         if !self.holding.is_empty() || !self.ended_loans.is_empty() {
@@ -239,8 +218,9 @@ impl PeerTable {
         true
     }
 
-    /// Reads the hot connections, and returns how many things happened. Unless the poll is `thorough`
-    /// it stops at the first that has data, since the host may then have what it waits for.
+    /// Reads the hot connections, and returns how many things happened. Unless the poll is
+    /// `thorough` it stops at the first that has data, since the host may then have what it waits
+    /// for.
     #[inline]
     pub fn read_hot(&mut self, sink: &mut Sink<'_>, thorough: bool) -> u32 {
         let mut events = 0;
@@ -293,12 +273,9 @@ impl PeerTable {
             WRITE => 0,
             _ => self.read(slot, sink),
         };
+        let is_open = |peer: &Remote| matches!(peer.state, State::Open(_));
         if reads != 0
-            && self
-                .peers
-                .get_mut(slot)
-                .and_then(Remote::connection)
-                .is_some()
+            && self.peers.get(slot).is_some_and(is_open)
             && let Some(cooled) = self.schedule.warm(slot)
         {
             self.set_polled_directly(cooled, false);

@@ -1,7 +1,7 @@
 //! A thread that sends what is left in send queues while the program computes.
 //!
-//! It starts when something is first left behind. It looks at each send queue in use once a tick, so a
-//! burst costs no wake-up, and it sleeps for good once they have all been quiet for a while.
+//! It starts when something is first left behind. It looks at each send queue in use once a tick,
+//! so a burst costs no wake-up, and it sleeps for good once they have all been quiet for a while.
 
 use super::{Backlog, Channel};
 use nix::sys::signal::{SigSet, SigmaskHow};

@@ -1,5 +1,5 @@
-//! Moves frames over an open connection. A [`SendQueue`] sends them and a [`Receiver`] receives them, and
-//! the [`Flusher`] sends what the module leaves behind.
+//! Moves frames over an open connection. A [`SendQueue`] sends them and a [`Receiver`] receives
+//! them, and the [`Flusher`] sends what the module leaves behind.
 
 mod flusher;
 mod frame;

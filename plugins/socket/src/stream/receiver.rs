@@ -1,5 +1,5 @@
-//! The receiving half of a connection. It reads the socket, cuts the bytes into frames and gives them
-//! to the host.
+//! The receiving half of a connection. It reads the socket, cuts the bytes into frames and gives
+//! them to the host.
 
 use super::frame::{MAX_PAYLOAD, PREFIX_LEN, decode_prefix};
 use std::io::{self, ErrorKind, IoSliceMut, Read};

@@ -1,4 +1,4 @@
-//! Open MPI's `--app` files and Hydra's `-configfile`: a command line with a line for each program.
+//! Splits Open MPI's `--app` files and Hydra's `-configfile` into a command line for each program.
 
 use std::ffi::OsString;
 

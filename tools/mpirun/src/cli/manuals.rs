@@ -1,4 +1,5 @@
-//! Every option in the manuals of Open MPI 4.1 and 5, and of MPICH's and Intel's Hydra.
+//! Says how we treat each option in the manuals of Open MPI 4.1 and 5, and of MPICH's and Intel's
+//! Hydra.
 
 use Treatment::{Means, Needless, Refused, Works};
 
@@ -176,7 +177,7 @@ mod tests {
     use std::ffi::OsString;
 
     use super::*;
-    use crate::cli::{command, parse_with};
+    use crate::cli::{command, parse::parse_with};
 
     /// The whole outcome of parsing `options` before a program, as text.
     fn parsed(options: &[String]) -> Result<String, String> {

@@ -1,4 +1,4 @@
-//! The values of `--output` and `--display`.
+//! Parses the values of `--output` and `--display`.
 
 use std::path::PathBuf;
 use std::str::FromStr;

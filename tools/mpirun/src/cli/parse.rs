@@ -1,4 +1,4 @@
-//! From words to a [`CommandLine`].
+//! Turns the words after `mpirun`, and an app file if they name one, into a [`CommandLine`].
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::{Command, Error, FromArgMatches};
 
 use super::split::{Segment, split};
-use super::{CommandLine, Options, Program, app_file};
+use super::{CommandLine, Options, Program, app_file, command};
 
 /// Returns a file's text.
 pub type Reader<'a> = &'a dyn Fn(&Path) -> Result<String, mca_params::Error>;
@@ -70,13 +70,8 @@ fn options(
     options: &[&[OsString]],
     program: &[OsString],
 ) -> Result<Options, Error> {
-    let words = [
-        &["mpirun".into()],
-        &*options.concat(),
-        &["--".into()],
-        program,
-    ]
-    .concat();
+    let (name, dashes) = (["mpirun".into()], ["--".into()]);
+    let words = [&name, &*options.concat(), &dashes, program].concat();
     Options::from_arg_matches(&command.try_get_matches_from_mut(words)?)
 }
 
@@ -110,5 +105,76 @@ fn inherit(mut program: Program, defaults: &Program) -> Program {
         path: program.path.or(defaults.path),
         env: [defaults.env, program.env].concat(),
         ..program
+    }
+}
+
+/// Parses the words after `mpirun`.
+pub fn parse(words: &[OsString]) -> Result<CommandLine, clap::Error> {
+    parse_with(&mut command(), words, &mca_params::read_text)
+}
+
+/// Takes `bytes` as words with spaces between them, and as an app file.
+#[cfg(fuzzing)]
+pub fn fuzz_command_line(command: &mut clap::Command, bytes: &[u8]) {
+    use super::{BindTo, Directive, MapBy, RankBy, values};
+    use crate::pattern::Pattern;
+    use std::os::unix::ffi::OsStrExt;
+    let text = String::from_utf8_lossy(bytes);
+    let words = bytes.split(|&byte| byte == b' ');
+    let words = words.map(|word| std::ffi::OsStr::from_bytes(word).to_owned());
+    for words in [words.collect(), vec!["--app".into(), "file".into()]] {
+        if let Ok(line) = parse_with(command, &words, &|_| Ok(text.to_string())) {
+            let is_runnable = |program: &Program| !program.command.is_empty();
+            assert!(line.options.status.is_some() || line.programs.iter().all(is_runnable));
+        }
+    }
+    let _ = (
+        text.parse::<MapBy>(),
+        text.parse::<BindTo>(),
+        text.parse::<RankBy>(),
+    );
+    let _ = (
+        text.parse::<Directive>(),
+        text.parse::<Pattern>(),
+        values::seconds(&text),
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse_line(line: &str) -> Result<CommandLine, clap::Error> {
+        parse(&line.split(' ').map(OsString::from).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn both_dialects_and_several_programs() {
+        let line = "-np 2 -mca a -1 --allow-run-as-root --oversubscribe -genv A=1 a -n 7 --help \
+                    : --n 3 -ppn 2 -genv B : -env C 3 -hosts x,y -- -b";
+        let CommandLine { options, programs } = parse_line(line).unwrap();
+        assert_eq!(options.mca, ["a", "-1"]);
+        assert_eq!(options.environment.genv, ["A", "1", "B", ":"]);
+        assert_eq!(options.placement.npernode, Some(2));
+        assert_eq!(programs[0].command, ["a", "-n", "7", "--help"]);
+        assert_eq!((programs[0].count, programs[1].count), (Some(2), Some(3)));
+        assert!(programs[0].env.is_empty());
+        assert_eq!(programs[1].host, ["x,y"]);
+        assert_eq!(programs[1].command, ["-b"]);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (line, named) in [
+            ("-n 0 a", "'0'"),
+            ("-n 2", "PROGRAM"),
+            ("a :", "PROGRAM"),
+            ("-tag-outptu a", "--tag-output"),
+            ("--bind-to moon a", "moon"),
+            ("--timeout=-1 a", "-1"),
+        ] {
+            let error = parse_line(line).err().expect(line).to_string();
+            assert!(error.contains(named), "{line}: {error}");
+        }
     }
 }

@@ -1,10 +1,11 @@
-//! The values of `--map-by`, `--rank-by` and `--bind-to`.
+//! Parses the values of `--map-by`, `--rank-by` and `--bind-to`, which `job::mapping` then
+//! combines.
 
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::placement::CpuList;
-use crate::protocol::{Rule, Unit};
+use crate::cpu_list::{CpuList, Unit};
+use crate::protocol::Rule;
 
 /// What Open MPI lets users shorten.
 const KEYWORDS: &str = "none node slot socket package numa core hwthread l1cache l2cache l3cache \

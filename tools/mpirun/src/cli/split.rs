@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use clap::{Arg, Command};
 
 use super::manuals::{self, Treatment};
-use super::{PROGRAM_HEADING, values};
+use super::options::PROGRAM_HEADING;
+use super::values;
 
 /// What stands between two colons.
 #[derive(Default)]

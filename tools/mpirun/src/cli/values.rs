@@ -1,4 +1,4 @@
-//! The values that options take.
+//! Parses the values of the simpler options.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;

@@ -1,4 +1,4 @@
-//! Choosing how daemons are started on other hosts.
+//! Chooses the launch agent, such as ssh or `srun`, that starts daemons on other hosts.
 
 use std::env;
 use std::path::PathBuf;
@@ -8,10 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use mca_params::{Declaration, Registry, Selection, Source, Value};
 
 use super::foreign::HydraSsh;
-use super::plan::at_least;
 use crate::cli::Options;
 use crate::cli::values::Launcher;
-use crate::params;
+use crate::params::{self, at_least};
 use crate::protocol::{Agent, RemoteSettings};
 
 /// `scheduler` is the one whose allocation has all of the job's hosts, if any.
@@ -32,14 +31,9 @@ pub fn settings(
     let plm = registry.setting("plm");
     let plm = plm.and_then(|it| Selection::parse(&it.value).ok());
     let plm = plm.unwrap_or_default();
-    let wants_ssh = is_given
-        || hydra.is_wanted
-        || !plm.allows(if scheduler == Some(Launcher::Lsf) {
-            "lsf"
-        } else {
-            "tm"
-        });
-    let launcher = options.launcher.unwrap_or(match scheduler {
+    let is_lsf = scheduler == Some(Launcher::Lsf);
+    let wants_ssh = is_given || hydra.is_wanted || !plm.allows(if is_lsf { "lsf" } else { "tm" });
+    let launcher = options.remote.launcher.unwrap_or(match scheduler {
         Some(Launcher::Slurm) => Launcher::Slurm,
         // A container inherits the scheduler's variables, but seldom has its commands.
         Some(other) if !wants_ssh && command(other).is_some_and(|it| it.0.is_some()) => other,
@@ -56,7 +50,7 @@ pub fn settings(
             Agent::Shell([ssh, arguments].concat())
         }
         Some((found, name, arguments)) => {
-            let mut words = match options.launcher_exec {
+            let mut words = match options.remote.launcher_exec {
                 Some(_) => ssh,
                 None => vec![found.unwrap_or(name.into())],
             };
@@ -64,13 +58,13 @@ pub fn settings(
             match launcher {
                 Launcher::Pbs | Launcher::Pbsdsh => Agent::TaskManager {
                     command: words,
-                    folder: greeting_folder(registry)?,
+                    folder: contact_folder(registry)?,
                 },
                 _ => Agent::Shell(words),
             }
         }
     };
-    let executable = match &options.prefix {
+    let executable = match &options.remote.prefix {
         Some(prefix) => prefix.join("bin/mpirun"),
         None => env::current_exe().context("cannot find mpirun's own file; give --prefix")?,
     };
@@ -128,14 +122,11 @@ fn command(launcher: Launcher) -> Option<(Option<String>, &'static str, &'static
     let found = folders
         .map(|folder| folder.join(name))
         .find(|file| file.is_file());
-    Some((
-        found.and_then(|file| file.into_os_string().into_string().ok()),
-        name,
-        arguments,
-    ))
+    let found = found.and_then(|file| file.into_os_string().into_string().ok());
+    Some((found, name, arguments))
 }
 
-fn greeting_folder(registry: &mut Registry) -> Result<PathBuf> {
+fn contact_folder(registry: &mut Registry) -> Result<PathBuf> {
     let given = registry.register(params::SHARED_FOLDER)?.to_string();
     let folder = (!given.is_empty())
         .then(|| given.into())

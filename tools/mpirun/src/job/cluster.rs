@@ -1,4 +1,5 @@
-//! The hosts of the job, and how full they are.
+//! Keeps the job's hosts and how full they are. The plan makes a pool from each program's hosts,
+//! and then places the program's ranks in it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
@@ -10,7 +11,7 @@ use trunkline_bootstrap::host_name;
 use crate::hosts::{MAX_HOSTS, Mention};
 use crate::placement::{self, Room};
 use crate::protocol::{HostId, HostSettings, ROOT, RemoteHost};
-use crate::remote;
+use crate::remote::contact::own_addresses;
 
 /// The hosts that one program may use, in order.
 pub struct Pool {
@@ -79,7 +80,7 @@ impl Cluster {
     pub fn pool(&mut self, mentions: &[Mention]) -> Result<Rc<Pool>> {
         let mut offers: Vec<Offer> = Vec::new();
         let (mut positions, mut sequence) = (HashMap::new(), Vec::new());
-        let own_addresses = std::cell::LazyCell::new(remote::own_addresses);
+        let own_addresses = std::cell::LazyCell::new(own_addresses);
         for Mention { entry, settings } in mentions {
             let is_own =
                 |address: IpAddr| address.is_loopback() || own_addresses.contains(&address);
@@ -95,16 +96,10 @@ impl Cluster {
             let position = *positions.entry(host).or_insert(offers.len());
             match offers.get_mut(position) {
                 Some(offer) => {
-                    offer.slots = Some(
-                        offer
-                            .slots
-                            .unwrap_or(1)
-                            .saturating_add(entry.slots.unwrap_or(1)),
-                    );
-                    offer.limit = offer
-                        .limit
-                        .zip(entry.max_slots)
-                        .map(|(a, b)| a.saturating_add(b));
+                    let [old, more] = [offer.slots, entry.slots].map(|it| it.unwrap_or(1));
+                    offer.slots = Some(old.saturating_add(more));
+                    let limits = offer.limit.zip(entry.max_slots);
+                    offer.limit = limits.map(|(old, more)| old.saturating_add(more));
                 }
                 None => offers.push(Offer {
                     host,
@@ -117,10 +112,7 @@ impl Cluster {
     }
 
     fn is_own_name(&self, name: &str) -> bool {
-        let (name, own) = (
-            name.to_ascii_lowercase(),
-            self.name(ROOT).to_ascii_lowercase(),
-        );
+        let [name, own] = [name, self.name(ROOT)].map(str::to_ascii_lowercase);
         let abbreviates = |short: &str, full: &str| full.split('.').next() == Some(short);
         name == own
             || abbreviates("localhost", &name)
@@ -157,13 +149,8 @@ impl Cluster {
     }
 
     pub fn remote_hosts(&self) -> Vec<RemoteHost> {
-        let hosts = (0..).zip(&self.names).skip(1);
-        hosts
-            .map(|(id, name)| RemoteHost {
-                id,
-                name: name.clone(),
-            })
-            .collect()
+        let hosts = (0..).zip(self.names.iter().cloned()).skip(1);
+        hosts.map(|(id, name)| RemoteHost { id, name }).collect()
     }
 
     /// Records a host's cores, and returns whether all hosts have now reported.
@@ -182,19 +169,12 @@ impl Cluster {
             let slots = forced.filter(|_| offer.slots != Some(0)).or(offer.slots);
             let slots = slots.unwrap_or(natural);
             // Counted units other than cores do not tell how many slots there are.
-            let real = offer.slots.unwrap_or(if policy.per_unit.is_some() {
-                slots
-            } else {
-                natural
-            });
+            let usual = policy.per_unit.map_or(natural, |_| slots);
+            let real = offer.slots.unwrap_or(usual).min(slots);
             Room {
                 host: offer.host,
                 slots,
-                limit: if policy.no_oversubscribe {
-                    Some(real.min(slots))
-                } else {
-                    offer.limit
-                },
+                limit: policy.no_oversubscribe.then_some(real).or(offer.limit),
             }
         };
         let offers = pool
@@ -235,12 +215,7 @@ impl Cluster {
                 count > 0 && !sequence.is_empty(),
                 "no line of hosts is left for a program; give it -n"
             );
-            let hosts: Vec<_> = sequence
-                .into_iter()
-                .cycle()
-                .skip(placed)
-                .take(count)
-                .collect();
+            let hosts = Vec::from_iter(sequence.into_iter().cycle().skip(placed).take(count));
             hosts.iter().for_each(|&host| load[host as usize] += 1);
             hosts
         } else {

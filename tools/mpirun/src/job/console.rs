@@ -1,4 +1,4 @@
-//! Writing the job's output, from a thread, so that a slow reader stalls only the ranks that write.
+//! Writes the job's output from a thread, so that a slow reader stalls only the ranks that write.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -6,14 +6,14 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::PollFlags;
 use nix::sys::stat::fstat;
 
 use super::files::{self, Files};
 use super::interleave::{Interleaver, Label};
-use crate::cli::{Directive, Options};
-use crate::mailbox::{Event, Mailbox};
-use crate::protocol::{Addressed, Order, Output, Stream};
+use crate::cli::{Directive, OutputOptions};
+use crate::events::{Event, EventQueue};
+use crate::protocol::{Order, Output, Stream};
 use crate::resources::spawn_thread;
 
 enum Item {
@@ -28,7 +28,11 @@ pub struct Console(Sender<Item>);
 
 impl Console {
     /// Starts the thread now, since the ranks may leave no room for it.
-    pub fn new(options: &Options, host_names: &[String], mailbox: Mailbox) -> io::Result<Self> {
+    pub fn new(
+        options: &OutputOptions,
+        host_names: &[String],
+        events: EventQueue,
+    ) -> io::Result<Self> {
         let (queue, items) = channel();
         let label = Label {
             pattern: files::label_pattern(options),
@@ -41,7 +45,7 @@ impl Console {
             is_merged: options.output.contains(&Directive::Merge),
             files: Files::new(options, label),
             failed: false,
-            mailbox,
+            events,
         };
         spawn_thread(move || writer.run(&items))?;
         Ok(Self(queue))
@@ -84,7 +88,7 @@ struct Writer {
     is_merged: bool,
     files: Files,
     failed: bool,
-    mailbox: Mailbox,
+    events: EventQueue,
 }
 
 impl Writer {
@@ -119,11 +123,8 @@ impl Writer {
                     self.on_error(error);
                 }
                 // Text that waits counts too, or it would hold up the end of the line it waits for.
-                let order = Order::Written(output.bytes.len());
-                self.mailbox.post(Event::Order(Addressed {
-                    to: Some(output.host),
-                    order,
-                }));
+                self.events
+                    .order(output.host, Order::Written(output.bytes.len()));
             }
             Item::Text(text) => self.tell(&text),
             Item::Flush(_done) => {
@@ -167,7 +168,7 @@ impl Writer {
             if error.kind() != io::ErrorKind::BrokenPipe {
                 self.tell(&format!("mpirun: cannot write the job's output: {error}\n"));
             }
-            self.mailbox.post(Event::OutputFailed(error));
+            self.events.post(Event::OutputFailed(error));
         }
     }
 }
@@ -178,10 +179,7 @@ fn write_all(fd: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
         match nix::unistd::write(fd, bytes) {
             Ok(written) => bytes = &bytes[written..],
             Err(Errno::EAGAIN | Errno::EINTR) => {
-                let _ = poll(
-                    &mut [PollFd::new(fd, PollFlags::POLLOUT)],
-                    PollTimeout::NONE,
-                );
+                trunkline_net::wait(&[(fd, PollFlags::POLLOUT)], None)?
             }
             Err(errno) => return Err(errno.into()),
         }

@@ -1,4 +1,4 @@
-//! The variables that all ranks get, on every host.
+//! Gathers the variables that all ranks get on every host, from `-x`, `-genv` and the parameters.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -41,7 +41,7 @@ pub fn shared(
     }
     // The other schedulers pass the environment on themselves, and scripts count on that.
     let is_pbs = matches!(agent, Some(Agent::TaskManager { .. }));
-    if options.genvall || (is_pbs && !options.genvnone) {
+    if options.environment.genvall || (is_pbs && !options.environment.genvnone) {
         let own = if is_pbs { PBS_SPECIFIC } else { &[] };
         let is_portable = |(name, _): &(OsString, OsString)| {
             let mut excluded = HOST_SPECIFIC.iter().chain(LAUNCHER_VARIABLES).chain(own);
@@ -60,15 +60,15 @@ pub fn shared(
     let listed: Vec<OsString> = listed.map(Into::into).collect();
     for word in listed
         .iter()
-        .chain(&options.export)
-        .chain(&options.genvlist)
+        .chain(&options.environment.export)
+        .chain(&options.environment.genvlist)
     {
         match values::assignment(word) {
             Some(variable) => variables.push(variable),
             None => variables.extend(inherited(word)),
         }
     }
-    variables.extend(pairs(&options.genv));
+    variables.extend(pairs(&options.environment.genv));
     variables.push((FORWARD_VARIABLE.into(), launch.forwarded()?.into()));
     ensure!(
         variables.iter().all(|(name, _)| !name.is_empty()),

@@ -22,12 +22,8 @@ pub struct Explanation {
 
 impl Explanation {
     pub fn add(&mut self, rank: u32, peers: Ranks, text: String) {
-        self.texts
-            .entry(text)
-            .or_default()
-            .entry(rank)
-            .or_default()
-            .extend(peers);
+        let by_rank = self.texts.entry(text).or_default();
+        by_rank.entry(rank).or_default().extend(peers);
     }
 
     /// Returns how many ranks have said everything.
@@ -61,12 +57,8 @@ impl Explanation {
         for (text, by_rank) in texts {
             let mut groups = HashMap::<String, Ranks>::new();
             for (rank, peers) in by_rank {
-                let peers = name_peers(
-                    rank,
-                    &peers,
-                    &neighbours[&hosts[rank as usize]],
-                    hosts.len(),
-                );
+                let same_host = &neighbours[&hosts[rank as usize]];
+                let peers = name_peers(rank, &peers, same_host, hosts.len());
                 groups.entry(peers).or_default().push(rank..rank + 1);
             }
             write_paragraph(&mut report, groups, &text);
@@ -101,11 +93,8 @@ fn write_paragraph(report: &mut String, groups: HashMap<String, Ranks>, text: &s
     groups.sort_by_key(|(_, ranks)| ranks[0].start);
     let hidden = groups.len().saturating_sub(MAX_HEADINGS);
     for (peers, ranks) in groups.into_iter().take(MAX_HEADINGS) {
-        let _ = writeln!(
-            report,
-            "{} to {peers}:",
-            ranges::label(&ranges::format(ranks))
-        );
+        let ranks = ranges::label(&ranges::format(ranks));
+        let _ = writeln!(report, "{ranks} to {peers}:");
     }
     if hidden > 0 {
         let _ = writeln!(report, "and {hidden} more such groups:");

@@ -1,4 +1,5 @@
-//! What the output options ask for: labels, and files beside or instead of our own streams.
+//! Carries out the output options: it labels lines, and writes files beside or instead of our
+//! streams.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
@@ -9,12 +10,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
 use super::interleave::{Interleaver, Label};
-use crate::cli::{Directive, Options};
+use crate::cli::{Directive, OutputOptions};
 use crate::pattern::Pattern;
 use crate::protocol::{Output, Stream};
 
 /// How lines start.
-pub fn label_pattern(options: &Options) -> Pattern {
+pub fn label_pattern(options: &OutputOptions) -> Pattern {
     let has = |directive| options.output.contains(&directive);
     let date = if has(Directive::Timestamp) {
         "[%d]"
@@ -47,7 +48,7 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(options: &Options, label: Label) -> Self {
+    pub fn new(options: &OutputOptions, label: Label) -> Self {
         let released = options.output_filename.clone();
         let released = released.map(|directory| Directive::Directory(directory, true));
         let layout = |directive: &Directive| match directive {

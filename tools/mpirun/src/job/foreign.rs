@@ -1,10 +1,13 @@
-//! The variables and parameters of other launchers.
+//! Reads the variables and parameters that scripts set for other launchers, and warns of those that
+//! have no effect here.
 
 use std::collections::HashMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 
 use mca_params::Registry;
+
+use crate::params;
 
 /// What is ignored though it would move ranks, each with what to use instead.
 const IGNORED: &[(&str, &str)] = &[
@@ -64,10 +67,11 @@ const ARGUMENTS: &[&str] = &[
     "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS",
 ];
 
-/// The first of `names` that is set and not empty, with its value.
+/// The first of `names` that is set and not blank, with its value.
 pub fn variable(names: &[&'static str]) -> Option<(&'static str, String)> {
-    let read = |&name| Some((name, env::var(name).ok().filter(|it| !it.is_empty())?));
-    names.iter().find_map(read)
+    names
+        .iter()
+        .find_map(|&name| Some((name, params::variable(name)?)))
 }
 
 /// Prints one notice of the ignored settings, in our environment or among those `given` to ranks.

@@ -1,4 +1,5 @@
-//! Where a job's hosts come from.
+//! Finds a program's hosts: those [`named`] by its options, or else those [`implied`] by the
+//! environment, an allocation or a parameter.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -22,9 +23,15 @@ pub fn named(program: &Program, allocation: Option<&Allocation>) -> Result<Optio
     }
     let text = program.host.join(",");
     let list = hosts::parse_list(&text).with_context(|| format!("host list \"{text:.200}\""))?;
+    // Of a host's several lines the first counts.
+    let lines: HashMap<_, _> = file
+        .iter()
+        .flatten()
+        .rev()
+        .map(|it| (&it.entry.name, it))
+        .collect();
     let chosen = list.into_iter().map(|entry| {
-        let line = (file.iter().flatten()).find(|other| other.entry.name == entry.name);
-        let name = &entry.name;
+        let (name, line) = (&entry.name, lines.get(&entry.name));
         ensure!(
             file.is_none() || line.is_some(),
             "host {name} is not in the host file"
@@ -66,26 +73,26 @@ pub fn implied(
         return Ok(Some((mentions, false)));
     }
     if let Some(allocation) = allocation {
-        let entries = allocation
-            .hosts
-            .as_ref()
-            .map_err(|error| anyhow!("{error:#}"))?;
-        return Ok(Some((
-            entries.iter().cloned().map(Into::into).collect(),
-            true,
-        )));
+        let entries = allocation.hosts.as_ref().map_err(|it| anyhow!("{it:#}"))?;
+        let mentions = entries.iter().cloned().map(Into::into).collect();
+        return Ok(Some((mentions, true)));
     }
     let path = registry.register(params::DEFAULT_HOST_FILE)?.to_string();
-    // The file that Open MPI installs holds only comments.
-    let is_comment = |line: &str| line.split('#').next().is_none_or(|it| it.trim().is_empty());
-    let is_blank = |text: String| text.lines().all(is_comment);
-    if matches!(&*path, "" | "none") || mca_params::read_text(path.as_ref()).is_ok_and(is_blank) {
+    if matches!(&*path, "" | "none") {
         return Ok(None);
     }
-    let mentions = hosts::read_mentions(Path::new(&path));
-    let mentions = mentions
-        .map_err(|error| registry.invalid(params::DEFAULT_HOST_FILE.name, format!("{error:#}")))?;
-    Ok(Some((mentions, false)))
+    let read = || {
+        let text = mca_params::read_text(path.as_ref())?;
+        // The file that Open MPI installs holds only comments.
+        let names_hosts = text
+            .lines()
+            .any(|line| !hosts::without_comment(line).is_empty());
+        names_hosts
+            .then(|| hosts::mentions_in(path.as_ref(), &text))
+            .transpose()
+    };
+    let invalid = |error| registry.invalid(params::DEFAULT_HOST_FILE.name, format!("{error:#}"));
+    Ok(read().map_err(invalid)?.map(|mentions| (mentions, false)))
 }
 
 /// Each host's name once, in order.

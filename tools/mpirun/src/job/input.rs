@@ -1,4 +1,4 @@
-//! Reading standard input for a rank that cannot read it directly.
+//! Reads standard input for a rank that cannot read it directly, and sends it to that rank's host.
 
 use std::io::{self, ErrorKind, IsTerminal, Read, stdin};
 use std::os::fd::AsFd;
@@ -7,24 +7,21 @@ use std::time::Duration;
 
 use nix::sys::stat::fstat;
 
-use crate::mailbox::{Event, Mailbox};
-use crate::protocol::{Addressed, HostId, Order};
+use crate::events::EventQueue;
+use crate::protocol::{HostId, Order};
 use crate::resources::spawn_thread;
 
 /// Reads one chunk, and the next only when the rank has taken that.
 pub struct Reader(Sender<()>);
 
 impl Reader {
-    pub fn start(host: HostId, mailbox: Mailbox) -> io::Result<Self> {
+    pub fn start(host: HostId, events: EventQueue) -> io::Result<Self> {
         let (sender, wanted) = channel();
         spawn_thread(move || {
             loop {
                 let chunk = read_chunk();
                 let is_last = chunk.is_empty();
-                mailbox.post(Event::Order(Addressed {
-                    to: Some(host),
-                    order: Order::Input(chunk),
-                }));
+                events.order(host, Order::Input(chunk));
                 if is_last || wanted.recv().is_err() {
                     break;
                 }

@@ -1,4 +1,4 @@
-//! Merging the ranks' output into one file without mixing their lines.
+//! Merges the ranks' output into one file without mixing their lines.
 //!
 //! One rank at a time may show an unfinished line. The others' output waits for that line's end,
 //! and if it has waited too long, the line is ended with a newline of ours.

@@ -1,4 +1,4 @@
-//! From the placement options to a policy for hosts and a binding for CPUs.
+//! Turns the placement options into a policy for hosts and a binding for CPUs.
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -8,11 +8,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use mca_params::{Declaration, Registry};
 
 use super::cluster::{Policy, Turn};
-use crate::cli::{BindTo, MapBy, Options, RankBy};
+use crate::cli::{BindTo, MapBy, PlacementOptions, RankBy};
+use crate::cpu_list::{CpuList, Unit};
 use crate::hosts::Mention;
 use crate::params;
-use crate::placement::{CpuList, rank_file};
-use crate::protocol::{Binding, Numbering, Order, Rule, Unit};
+use crate::placement::rank_file;
+use crate::protocol::{Binding, Numbering, Order, Rule};
 
 pub struct Mapping {
     pub policy: Policy,
@@ -26,7 +27,7 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    pub fn new(options: &Options, registry: &mut Registry) -> Result<Self> {
+    pub fn new(options: &PlacementOptions, registry: &mut Registry) -> Result<Self> {
         let map: MapBy =
             or_default(&options.map_by, params::MAPPING, registry)?.unwrap_or_default();
         let bind_to = or_default(&options.bind_to, params::BINDING, registry)?;

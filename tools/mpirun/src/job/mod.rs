@@ -1,41 +1,47 @@
-//! The root of the tree: it starts worlds, runs their barriers and decides how the job ends.
+//! The root of the tree. [`run`] makes a `plan` from the command line, starts the daemons and then
+//! the worlds, serves their fences and requests, and decides how the job ends.
 
 mod agents;
 mod cluster;
 mod console;
 mod environment;
 mod explain;
+mod failure;
 mod files;
 mod foreign;
 mod host_sources;
 mod input;
-mod inquiry;
 mod interleave;
 mod mapping;
 mod plan;
-mod services;
 mod traffic;
-mod verdict;
+mod watchdog;
+mod world;
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, raise};
-use trunkline_bootstrap::{Identity, NameTable};
+use trunkline_bootstrap::wire::Message;
+use trunkline_bootstrap::{NameTable, abort_status, describe_abort, ranges};
 
 use crate::cli::CommandLine;
-use crate::mailbox::Event;
+use crate::deadlock::{JobState, RankState};
+use crate::events::Event;
 use crate::node::Node;
-use crate::protocol::{Failure, Fate, HostId, Order, ROOT, RankId, Report, Stage, World, WorldId};
+use crate::protocol::{
+    ExitCause, Failure, HostId, Order, ProcState, ROOT, RankId, Report, Stage, World, WorldId,
+};
 use crate::{signals, status, terminal};
 use console::Console;
-use inquiry::Inquiries;
 pub use mapping::Mapping;
 use plan::Plan;
 use traffic::Traffic;
 #[cfg(fuzzing)]
-pub use traffic::fuzz_ledger;
+pub use traffic::fuzz_traffic;
+use watchdog::{Finding, Reason, Watchdog};
+use world::RunningWorld;
 
 /// How long ranks have to act on SIGTERM when another has failed.
 const FAILURE_GRACE: Duration = Duration::from_millis(400);
@@ -52,11 +58,12 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
     let plan = Plan::new(command_line)?;
     let traffic = Traffic::new(&plan)?;
     let node = Node::new()?;
-    let console = Console::new(&plan.options, plan.cluster.names(), node.mailbox.clone())?;
-    status::listen(node.mailbox.clone());
+    let console = Console::new(&plan.options.io, plan.cluster.names(), node.events.clone())?;
+    status::listen(node.events.clone());
     let mut job = Job {
         console,
         timeout_at: plan.timeout.map(|timeout| Instant::now() + timeout),
+        watchdog: Watchdog::new(plan.on_deadlock),
         plan,
         node,
         worlds: HashMap::new(),
@@ -64,7 +71,7 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
         input: None,
         noticed: HashSet::new(),
         names: NameTable::default(),
-        inquiries: Inquiries::default(),
+        fatal_finding: None,
         traffic,
         failure: None,
         interrupted: false,
@@ -73,34 +80,11 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
     job.run()
 }
 
-/// A world that has not ended yet.
-struct Running {
-    job_id: u64,
-    hosts: Vec<HostId>,
-    host_count: usize,
-    /// Hosts that have yet to start their ranks.
-    starting: usize,
-    /// The rank that waits for the outcome of its spawn.
-    spawner: Option<RankId>,
-    /// It could not start in full, so its ranks' deaths are no news.
-    cancelled: bool,
-    alive: usize,
-    ended: Vec<RankId>,
-    arrived: usize,
-    values: Vec<(String, String)>,
-    uses_mpi: bool,
-    /// A rank that ended without initialising MPI.
-    absent: Option<RankId>,
-    /// The ranks that have started MPI again, until all have.
-    rejoined: HashSet<RankId>,
-    explanation: explain::Explanation,
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Running,
     /// The job has failed, and is ended at this time.
-    Doomed(Instant),
+    Failing(Instant),
     /// The hosts are ending their ranks; after this time we no longer wait for them.
     Ending(Option<Instant>),
 }
@@ -110,12 +94,14 @@ struct Job {
     node: Node,
     console: Console,
     timeout_at: Option<Instant>,
-    worlds: HashMap<WorldId, Running>,
+    worlds: HashMap<WorldId, RunningWorld>,
     next_world: WorldId,
     input: Option<input::Reader>,
     noticed: HashSet<String>,
     names: NameTable,
-    inquiries: Inquiries,
+    watchdog: Watchdog,
+    /// What the ranks were doing, if that ended the job.
+    fatal_finding: Option<String>,
     traffic: Option<Traffic>,
     failure: Option<Failure>,
     /// Whether a signal or the time limit has asked us to go.
@@ -127,31 +113,29 @@ impl Job {
     fn run(&mut self) -> Result<u8> {
         if let Some(settings) = self.plan.remote.clone() {
             let below = self.plan.cluster.remote_hosts();
-            self.node.send(
-                ROOT,
-                Order::Adopt {
-                    id: ROOT,
-                    below,
-                    settings,
-                },
-            );
+            self.node
+                .send(ROOT, Order::Configure(ROOT, below, settings));
         }
         self.node.broadcast(self.plan.mapping.count_order());
         while !self.node.is_finished() {
+            let timers = [self.timeout_at, self.watchdog.deadline()];
             let deadline = match self.phase {
-                Phase::Running => self
-                    .timeout_at
-                    .into_iter()
-                    .chain(self.inquiries.deadline())
-                    .min(),
-                Phase::Doomed(at) => Some(at),
+                Phase::Running => timers.into_iter().flatten().min(),
+                Phase::Failing(at) => Some(at),
                 Phase::Ending(at) => at,
             };
             if deadline.is_some_and(|at| at <= Instant::now()) {
                 match self.phase {
-                    Phase::Running if deadline == self.timeout_at => self.time_out(),
-                    Phase::Running => self.on_inquiry_due(),
-                    Phase::Doomed(_) => self.end(libc::SIGTERM, FAILURE_GRACE),
+                    Phase::Running if deadline == self.timeout_at => {
+                        (self.timeout_at, self.interrupted) = (None, true);
+                        let limit = self.plan.timeout.unwrap_or_default();
+                        self.collect_snapshots(Reason::TimeLimit(limit));
+                    }
+                    Phase::Running if self.watchdog.is_awaited() => {
+                        self.consult_watchdog(Watchdog::close)
+                    }
+                    Phase::Running => self.collect_snapshots(Reason::Stall),
+                    Phase::Failing(_) => self.end(libc::SIGTERM, FAILURE_GRACE),
                     Phase::Ending(_) => break,
                 }
                 continue;
@@ -172,20 +156,17 @@ impl Job {
         }
         // From here on a signal simply ends us, should the reader of our output never return.
         signals::release();
-        let stuck = self.inquiries.last_words.take();
-        let refusals = self
-            .traffic
-            .take()
-            .map(|traffic| traffic.write(self.failure.as_ref(), stuck));
-        for refusal in refusals.into_iter().flatten() {
+        let stuck = self.fatal_finding.take();
+        let write = |traffic: Traffic| traffic.write(self.failure.as_ref(), stuck);
+        for refusal in self.traffic.take().map(write).unwrap_or_default() {
             self.console.note(&refusal);
             self.failure.get_or_insert(Failure::new(refusal));
         }
         self.console
             .finish(self.interrupted.then_some(READER_GRACE));
-        for event in self.node.mailbox.take() {
+        for event in self.node.events.take() {
             if let Event::OutputFailed(error) = event {
-                self.failure.get_or_insert(verdict::output_failure(&error));
+                self.failure.get_or_insert(failure::output_failure(&error));
             }
         }
         self.failure.as_ref().map_or(0, |failure| failure.status)
@@ -195,15 +176,18 @@ impl Job {
         match event {
             Event::Report(report) => self.on_report(report),
             Event::Signal(signal) => self.on_signal(signal),
-            Event::StatusAsked(asker) => self.on_status_asked(asker),
-            Event::OutputFailed(error) => self.fail(verdict::output_failure(&error)),
+            Event::StatusAsked(asker) => match self.phase {
+                Phase::Running => self.collect_snapshots(Reason::Status(asker)),
+                _ => status::reply(asker, "the job is ending\n".to_owned()),
+            },
+            Event::OutputFailed(error) => self.fail(failure::output_failure(&error)),
             Event::Order(_) | Event::ChildGone(_) | Event::ParentGone => {}
         }
     }
 
     fn on_report(&mut self, report: Report) {
         match report {
-            Report::Counted { host, counts } => {
+            Report::Counted(host, counts) => {
                 if self.plan.cluster.on_counted(host, counts) && self.phase == Phase::Running {
                     for line in self.plan.describe_allocation() {
                         self.console.note(&line);
@@ -214,53 +198,42 @@ impl Job {
                     }
                 }
             }
-            Report::Started { world, failure } => self.on_started(world, failure),
-            Report::Joined(id) => {
-                self.worlds
-                    .entry(id)
-                    .and_modify(|world| world.uses_mpi = true);
-                self.check_attendance(id);
-            }
+            Report::Started(world, failure) => self.on_started(world, failure),
+            Report::Joined(id) => self.update_world(id, |world| world.uses_mpi = true),
             Report::Rejoined(rank) => {
-                if let Some(world) = self.worlds.get_mut(&rank.world) {
-                    world.rejoined.insert(rank);
-                    if world.rejoined.len() == world.hosts.len() {
-                        world.rejoined.clear();
-                    }
-                }
-                self.check_attendance(rank.world);
+                self.update_world(rank.world, |world| world.on_rejoined(rank))
             }
-            Report::Arrived { world: id, values } => {
-                let Some(world) = self.worlds.get_mut(&id) else {
-                    return;
-                };
-                world.values.extend(values);
-                world.arrived = (world.arrived + 1) % world.host_count;
-                if world.arrived == 0 {
-                    let values = std::mem::take(&mut world.values);
-                    self.node.broadcast(Order::Release { world: id, values });
+            Report::Arrived(world, values) => {
+                let running = self.worlds.get_mut(&world);
+                if let Some(values) = running.and_then(|it| it.on_fence(values)) {
+                    self.node.broadcast(Order::Release(world, values));
                 }
             }
-            Report::Request { from, line } => self.on_request(from, &line.into()),
+            Report::Request(from, line) => self.on_request(from, &line.into()),
             Report::Output(output) => self.console.write(output),
             Report::InputTaken => self.input.iter().for_each(input::Reader::read_more),
-            Report::Ended { rank, fate, stage } => self.on_ended(rank, fate, stage),
-            Report::Stalled(host) => self.on_stalled(host),
-            Report::Roll { round, ranks } => self.on_roll(round, ranks),
-            Report::Snapshot {
-                round,
-                rank,
-                snapshot,
-            } => self.on_snapshot(round, rank, snapshot),
-            Report::Traffic { rank, tally } => {
+            Report::Ended(rank, exit, stage) => self.on_ended(rank, exit, stage),
+            Report::Stalled(host) => {
+                self.watchdog.on_stalled(host);
+                self.check_stalls();
+            }
+            Report::ProcStates(round, ranks) => {
+                let state = |(rank, state)| (rank, RankState::Process(state));
+                self.consult_watchdog(|it| it.record(round, ranks.into_iter().map(state)));
+            }
+            Report::Snapshot(round, rank, snapshot) => {
+                let answer = (rank, RankState::Snapshot(snapshot));
+                self.consult_watchdog(|watchdog| watchdog.record(round, [answer]));
+            }
+            Report::Traffic(rank, totals) => {
                 if let Some(traffic) = &mut self.traffic {
-                    traffic.add_tally(rank, *tally);
+                    traffic.add_totals(rank, *totals);
                 }
             }
             Report::Note(text) => self.console.note(&text),
-            Report::Lost { host, cause } => {
+            Report::Lost(host, cause) => {
                 let hosts = self.worlds.get(&0).map_or(&[][..], |world| &world.hosts);
-                self.fail(verdict::lost(host, hosts, cause));
+                self.fail(failure::lost(host, hosts, cause));
             }
             Report::Failed(failure) => self.fail(failure),
         }
@@ -269,35 +242,17 @@ impl Job {
     fn start(&mut self, mut world: World, spawner: Option<RankId>) {
         world.id = self.next_world;
         self.next_world += 1;
-        let host_count = world.hosts.iter().collect::<HashSet<_>>().len();
         if let Some(traffic) = &mut self.traffic {
-            traffic.add_world(
-                world.id,
-                world.hosts.iter().map(|&host| self.plan.cluster.name(host)),
-            );
+            let names = world.hosts.iter().map(|&host| self.plan.cluster.name(host));
+            traffic.add_world(world.id, names);
         }
-        let running = Running {
-            job_id: world.identity.parse().map_or(0, |it: Identity| it.job_id),
-            hosts: world.hosts.clone(),
-            host_count,
-            starting: host_count,
-            spawner,
-            cancelled: false,
-            alive: world.hosts.len(),
-            ended: Vec::new(),
-            arrived: 0,
-            values: Vec::new(),
-            uses_mpi: spawner.is_some(),
-            absent: None,
-            rejoined: HashSet::new(),
-            explanation: Default::default(),
-        };
-        self.worlds.insert(world.id, running);
+        self.worlds
+            .insert(world.id, RunningWorld::new(&world, spawner));
         let reader = world.input.filter(|input| !input.inherited);
         let reader_host = reader.map(|input| world.hosts[input.rank as usize]);
         self.node.broadcast(Order::Start(Box::new(world)));
         if let Some(host) = reader_host {
-            match input::Reader::start(host, self.node.mailbox.clone()) {
+            match input::Reader::start(host, self.node.events.clone()) {
                 Ok(reader) => self.input = Some(reader),
                 Err(error) => self.fail(Failure::new(format!(
                     "cannot pass on standard input: {error}"
@@ -310,7 +265,7 @@ impl Job {
         let Some(world) = self.worlds.get_mut(&id).filter(|world| !world.cancelled) else {
             return;
         };
-        world.starting -= 1;
+        let was_last = world.on_host_started();
         match (failure, world.spawner) {
             (Some(failure), None) => self.fail(failure),
             (Some(failure), Some(spawner)) => {
@@ -319,39 +274,28 @@ impl Job {
                 self.node.broadcast(Order::Cancel(id));
                 self.answer(spawner, "spawn_result", Err(failure.message));
             }
-            (None, Some(spawner)) if world.starting == 0 => {
-                self.answer(spawner, "spawn_result", Ok(None))
-            }
+            (None, Some(spawner)) if was_last => self.answer(spawner, "spawn_result", Ok(None)),
             (None, _) => {}
         }
     }
 
-    fn on_ended(&mut self, rank: RankId, fate: Fate, stage: Stage) {
+    fn on_ended(&mut self, rank: RankId, exit: ExitCause, stage: Stage) {
         let host = self.host_name(rank);
-        let Some(world) = self
-            .worlds
-            .get_mut(&rank.world)
-            .filter(|world| !world.cancelled)
-        else {
+        let world = self.worlds.get_mut(&rank.world);
+        let Some(world) = world.filter(|world| !world.cancelled) else {
             return;
         };
-        world.alive = world.alive.saturating_sub(1);
-        world.ended.push(rank);
-        if stage == Stage::Started {
-            world.absent.get_or_insert(rank);
-        }
-        match verdict::judge(rank, &host, fate, stage) {
+        let was_last = world.on_ended(rank, stage);
+        match failure::of_exit(rank, &host, exit, stage) {
             Some(failure) if stage == Stage::Finalized && self.phase == Phase::Running => {
                 self.failure = Some(failure);
-                self.phase = Phase::Doomed(Instant::now() + FINALIZED_GRACE);
+                self.phase = Phase::Failing(Instant::now() + FINALIZED_GRACE);
             }
             Some(_) if stage == Stage::Finalized => {}
             Some(failure) => self.fail(failure),
-            None => self.check_attendance(rank.world),
+            None => self.update_world(rank.world, |_| {}),
         }
-        if self.worlds[&rank.world].alive == 0
-            && let Some(mut world) = self.worlds.remove(&rank.world)
-        {
+        if was_last && let Some(mut world) = self.worlds.remove(&rank.world) {
             self.plan.cluster.vacate(&world.hosts);
             self.console.tell(world.explanation.take(&world.hosts));
             self.check_stalls();
@@ -359,24 +303,115 @@ impl Job {
         if self.worlds.values().all(|world| world.cancelled)
             && !matches!(self.phase, Phase::Ending(_))
         {
-            self.node.broadcast(Order::End {
-                signal: 0,
-                grace: Duration::ZERO,
-            });
+            self.node.broadcast(Order::End(0, Duration::ZERO));
             self.phase = Phase::Ending(None);
         }
     }
 
-    /// MPI_Init would wait for ever for a rank that has ended without calling it, and so would a
-    /// later start.
-    fn check_attendance(&mut self, id: WorldId) {
-        let world = self.worlds.get(&id).filter(|world| world.uses_mpi);
-        if let Some(rank) = world.and_then(|world| world.absent) {
-            self.fail(verdict::absent(rank, &self.host_name(rank)));
-        } else if let Some(world) = world.filter(|world| !world.rejoined.is_empty())
-            && let Some(&rank) = world.ended.first()
-        {
-            self.fail(verdict::not_rejoined(rank, &self.host_name(rank)));
+    /// Changes a world, and ends the job if its ranks now wait for one that has ended.
+    fn update_world(&mut self, id: WorldId, change: impl FnOnce(&mut RunningWorld)) {
+        let Some(world) = self.worlds.get_mut(&id) else {
+            return;
+        };
+        change(world);
+        if let Some((rank, cause)) = world.missing() {
+            let host = self.host_name(rank);
+            self.fail(Failure::new(format!("rank {rank} on {host} {cause}")));
+        }
+    }
+
+    /// Serves a rank's request that concerns the whole job.
+    fn on_request(&mut self, from: RankId, request: &Message) {
+        match request.command() {
+            "abort" => {
+                let code = request.parse("exitcode").unwrap_or(1);
+                let message =
+                    describe_abort(from, &self.host_name(from), code, &request.text("text"));
+                self.fail(Failure::with_status(abort_status(code), message));
+            }
+            "notice" => {
+                if self.noticed.insert(request.text("key")) {
+                    self.console
+                        .tell(format!("trunkline: {}\n", request.text("text").trim_end()));
+                }
+            }
+            "explain" | "explained" => self.on_explain(from, request),
+            command @ ("publish_name" | "unpublish_name" | "lookup_name") => {
+                let outcome = self.names.serve(request).map_err(|cause| cause.to_string());
+                self.answer(from, &command.replace("name", "result"), outcome);
+            }
+            "spawn_world" if self.phase != Phase::Running => {}
+            "spawn_world" => match self.plan.spawned_world(request) {
+                Ok(world) => self.start(world, Some(from)),
+                Err(error) => self.answer(from, "spawn_result", Err(format!("{error:#}"))),
+            },
+            _ => self.fail(Failure::new(format!(
+                "rank {from} on {} sent the unknown PMI request {:?}",
+                self.host_name(from),
+                format!("{:.60}", request.to_string().trim_end())
+            ))),
+        }
+    }
+
+    /// Replies with a port, with nothing, or with the cause of a failure.
+    fn answer(&mut self, to: RankId, command: &str, outcome: Result<Option<String>, String>) {
+        let reply = Message::new(command);
+        let reply = match outcome {
+            Ok(Some(port)) => reply.with("rc", 0).with_text("port", &port),
+            Ok(None) => reply.with("rc", 0),
+            Err(cause) => reply.with("rc", 1).with_text("msg", &cause),
+        };
+        if let Some(host) = self.host_of(to) {
+            self.node.send(host, Order::Reply(to, reply.to_string()));
+        }
+    }
+
+    fn on_explain(&mut self, from: RankId, request: &Message) {
+        let Some(world) = self.worlds.get_mut(&from.world) else {
+            return;
+        };
+        if let Some(peers) = request.get("peers").and_then(ranges::parse) {
+            let text = request.text("text");
+            world.explanation.add(from.rank, peers, text);
+        } else if world.explanation.on_rank_done() == world.hosts.len() {
+            self.console.tell(world.explanation.take(&world.hosts));
+        }
+    }
+
+    fn check_stalls(&mut self) {
+        self.watchdog
+            .check_stalls(self.worlds.values().map(|world| &world.distinct_hosts));
+    }
+
+    fn collect_snapshots(&mut self, reason: Reason) {
+        let mut state = JobState::default();
+        for (&id, world) in self.worlds.iter().filter(|(_, world)| !world.cancelled) {
+            state.worlds.insert(world.job_id, id);
+            for (rank, &host) in (0..).zip(&world.hosts) {
+                let rank = RankId { world: id, rank };
+                state.ranks.insert(rank, RankState::Unheard);
+                if self.plan.remote.is_some() {
+                    let name = self.plan.cluster.name(host);
+                    state.hosts.insert(rank, name.to_owned());
+                }
+            }
+            let ended = |&rank| (rank, RankState::Process(ProcState::Ended));
+            state.ranks.extend(world.ended().iter().map(ended));
+        }
+        if let Some(round) = self.watchdog.begin(reason, state) {
+            self.node.broadcast(Order::RequestSnapshots(round));
+        }
+    }
+
+    /// Takes a `step` of the watchdog, and acts on what that finds.
+    fn consult_watchdog(&mut self, step: impl FnOnce(&mut Watchdog) -> Option<Finding>) {
+        let is_news = |it: &Finding| it.failure.is_none() || self.phase == Phase::Running;
+        if let Some(Finding { text, failure }) = step(&mut self.watchdog).filter(is_news) {
+            self.console.tell(format!("mpirun: {text}"));
+            if let Some(failure) = failure {
+                self.fatal_finding = Some(text);
+                self.fail(failure);
+            }
         }
     }
 
@@ -384,15 +419,10 @@ impl Job {
         let number = signal as i32;
         if signals::ENDING.contains(&signal) {
             // The second time, the user is in a hurry.
-            let grace = if self.failure.is_some() {
-                Duration::ZERO
-            } else {
-                self.plan.kill_delay
-            };
-            self.failure.get_or_insert(Failure {
-                status: signals::status(number),
-                message: format!("the job was ended by {}", signals::describe(number)),
-            });
+            let grace = (self.failure.as_ref()).map_or(self.plan.kill_delay, |_| Duration::ZERO);
+            let message = format!("the job was ended by {}", signals::describe(number));
+            let failure = Failure::with_status(signals::status(number), message);
+            self.failure.get_or_insert(failure);
             self.interrupted = true;
             self.end(number, grace);
         } else if signal == Signal::SIGTSTP {
@@ -428,22 +458,17 @@ impl Job {
     }
 
     fn end(&mut self, signal: i32, grace: Duration) {
-        self.node.broadcast(Order::End { signal, grace });
+        self.node.broadcast(Order::End(signal, grace));
         self.phase = Phase::Ending(Some(Instant::now() + grace + DAEMON_GRACE));
     }
 
     fn host_of(&self, rank: RankId) -> Option<HostId> {
-        self.worlds
-            .get(&rank.world)?
-            .hosts
-            .get(rank.rank as usize)
-            .copied()
+        let hosts = &self.worlds.get(&rank.world)?.hosts;
+        hosts.get(rank.rank as usize).copied()
     }
 
     fn host_name(&self, rank: RankId) -> String {
-        self.plan
-            .cluster
-            .name(self.host_of(rank).unwrap_or(ROOT))
-            .to_owned()
+        let host = self.host_of(rank).unwrap_or(ROOT);
+        self.plan.cluster.name(host).to_owned()
     }
 }

@@ -1,4 +1,5 @@
-//! From the command line and the parameters to worlds that hosts can start.
+//! Turns the command line and the parameters into worlds that hosts can start. The job makes one
+//! [`Plan`], and asks it for the first world once every host has counted its cores.
 
 use std::collections::{HashMap, HashSet};
 use std::env;
@@ -8,16 +9,18 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use mca_params::{Declaration, Launch, Registry, Value};
-use trunkline_bootstrap::{Identity, traffic};
+use mca_params::{Launch, Registry};
+use trunkline_bootstrap::wire::Message;
+use trunkline_bootstrap::{Identity, Spawn, traffic};
 
 use super::cluster::{Cluster, Policy, Pool};
 use super::{Mapping, agents, environment, foreign, host_sources, input};
 use crate::cli::values::{self, Launcher};
 use crate::cli::{self, CommandLine, Display, Options};
-use crate::hosts::{self, Mention};
-use crate::placement::MAX_RANKS;
-use crate::protocol::{Binding, Input, Program, ROOT, RemoteSettings, Rule, Variables, World};
+use crate::hosts;
+use crate::protocol::{
+    Binding, Input, MAX_RANKS, Program, ROOT, RemoteSettings, Rule, Variables, World,
+};
 use crate::redirect::Redirect;
 use crate::{local, params, scheduler, terminal};
 
@@ -25,8 +28,9 @@ use crate::{local, params, scheduler, terminal};
 type Pooled = (cli::Program, Rc<Pool>);
 
 /// The values of [`params::ON_DEADLOCK`].
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum OnDeadlock {
+    #[default]
     End,
     Report,
     Ignore,
@@ -52,7 +56,7 @@ impl Plan {
     pub fn new(CommandLine { options, programs }: CommandLine) -> Result<Self> {
         let launch = launch(&options)?;
         let mut registry = launch.registry(local::prefix().as_deref())?;
-        let mut mapping = Mapping::new(&options, &mut registry)?;
+        let mut mapping = Mapping::new(&options.placement, &mut registry)?;
         let mut cluster = Cluster::new();
         let allocation = scheduler::allocation()?;
         let pooled = pool(
@@ -83,7 +87,11 @@ impl Plan {
         Ok(Self {
             remote,
             timeout: timeout(&options)?,
-            kill_delay: Duration::from_secs(at_least(0, params::KILL_DELAY, &mut registry)?),
+            kill_delay: Duration::from_secs(params::at_least(
+                0,
+                params::KILL_DELAY,
+                &mut registry,
+            )?),
             on_deadlock: on_deadlock(&mut registry)?,
             redirect: Redirect::new(&mut registry)?,
             changed: traffic::Parameter::changed(&registry).collect(),
@@ -104,18 +112,16 @@ impl Plan {
 
     /// What `--display allocation` shows. Every host must have been counted.
     pub fn describe_allocation(&self) -> Vec<String> {
-        let is_wanted = self.options.display.contains(&Display::Allocation);
+        let is_wanted = self
+            .options
+            .placement
+            .display
+            .contains(&Display::Allocation);
         let pools = self.programs.iter().filter(|_| is_wanted);
         let rooms = pools.flat_map(|(_, pool)| self.cluster.rooms(pool, self.mapping.policy));
         let mut seen = HashSet::new();
         (rooms.filter(|room| seen.insert(room.host)))
-            .map(|room| {
-                format!(
-                    "host {} has slots={}",
-                    self.cluster.name(room.host),
-                    room.slots
-                )
-            })
+            .map(|it| format!("host {} has slots={}", self.cluster.name(it.host), it.slots))
             .collect()
     }
 
@@ -130,7 +136,7 @@ impl Plan {
                 "rank file {path} has no line for rank {listed}, and the job has {size} ranks; add lines"
             );
         }
-        if let Some(rank) = self.options.stdin.0 {
+        if let Some(rank) = self.options.io.stdin.0 {
             let size = world.hosts.len();
             let host = world.hosts.get(rank as usize);
             let host =
@@ -145,25 +151,31 @@ impl Plan {
         Ok(world)
     }
 
-    pub fn spawned_world(&mut self, programs: &[cli::Program], parent: String) -> Result<World> {
+    pub fn spawned_world(&mut self, request: &Message) -> Result<World> {
         let mut pooled = Vec::new();
-        for program in programs {
-            let pool = match host_sources::named(program, None)? {
+        for spawn in Spawn::decode(request).context("the request to spawn is malformed")? {
+            let variables = spawn.variables.into_iter();
+            let program = cli::Program {
+                count: Some(spawn.count),
+                host: spawn.hosts.into_iter().collect(),
+                hostfile: None,
+                wdir: spawn.directory,
+                path: spawn.search_path,
+                env: variables.flat_map(|(name, value)| [name, value]).collect(),
+                command: spawn.command,
+            };
+            let pool = match host_sources::named(&program, None)? {
                 Some(entries) => self.cluster.pool(&entries)?,
                 None => self.programs[0].1.clone(),
             };
-            pooled.push((program.clone(), pool));
+            pooled.push((program, pool));
         }
-        let mut world = self.world(
-            &pooled,
-            Policy {
-                sequential: false,
-                ..self.mapping.policy
-            },
-        )?;
+        let mut policy = self.mapping.policy;
+        policy.sequential = false;
+        let mut world = self.world(&pooled, policy)?;
         world.binding.within = self.mapping.binding.within.clone();
         (world.host_settings.values_mut()).for_each(|settings| settings.rule = None);
-        world.parent = Some(parent);
+        world.parent = Some(request.text("parent"));
         Ok(world)
     }
 
@@ -179,8 +191,8 @@ impl Plan {
                 .fold(0, |sum, room| room.slots.saturating_add(sum)),
             binding: Binding::default(),
             host_settings: self.cluster.settings.clone(),
-            report_bindings: self.options.report_bindings
-                || self.options.display.contains(&Display::Map),
+            report_bindings: self.options.placement.report_bindings
+                || self.options.placement.display.contains(&Display::Map),
             input: None,
             terminal: terminal::own_size(),
             parent: None,
@@ -194,22 +206,14 @@ impl Plan {
             let hosts = self.cluster.place(pool, *placed, program.count, policy);
             let hosts = hosts.inspect_err(|_| self.cluster.vacate(&world.hosts))?;
             *placed += hosts.len();
+            let (wdir, own) = (program.wdir.as_ref(), environment::pairs(&program.env));
             world.programs.push(Program {
                 command: program.command.clone(),
                 count: hosts.len() as u32,
-                directory: program
-                    .wdir
-                    .as_ref()
-                    .map_or(here.clone(), |wdir| here.join(wdir))
-                    .into(),
-                directory_required: program.wdir.is_some(),
+                directory: wdir.map_or(here.clone(), |wdir| here.join(wdir)).into(),
+                directory_required: wdir.is_some(),
                 search_path: program.path.clone(),
-                variables: self
-                    .variables
-                    .iter()
-                    .cloned()
-                    .chain(environment::pairs(&program.env))
-                    .collect(),
+                variables: self.variables.iter().cloned().chain(own).collect(),
             });
             world.hosts.extend(hosts);
             ensure!(
@@ -217,7 +221,7 @@ impl Plan {
                 "a world has at most {MAX_RANKS} ranks"
             );
         }
-        let given = self.options.usize.and_then(|size| size.0);
+        let given = self.options.placement.usize.and_then(|size| size.0);
         world.universe_size = given
             .unwrap_or(world.universe_size)
             .max(world.hosts.len() as u32);
@@ -232,7 +236,7 @@ fn launch(options: &Options) -> Result<Launch> {
         .chunks_exact(2)
         .map(|pair| (&*pair[0], &*pair[1]));
     let explain = options.explain.then_some(("bml_base_explain", "1"));
-    let agent = (options.launcher_exec.as_deref()).map(|agent| (params::AGENT.name, agent));
+    let agent = (options.remote.launcher_exec.as_deref()).map(|agent| (params::AGENT.name, agent));
     let redirect = (options.no_redirect).then_some((params::REDIRECT.name, "false"));
     let is_choice = |word: &str| word.contains("btl_tcp_if_");
     let is_chosen = options.mca.iter().any(|word| is_choice(word))
@@ -241,14 +245,9 @@ fn launch(options: &Options) -> Result<Launch> {
     let usual = usual.filter(|_| !is_chosen).map(|(_, name)| name);
     let interface = (options.iface.as_deref().or(usual.as_deref()).into_iter())
         .flat_map(|name| [("btl_tcp_if_include", name), ("btl_tcp_if_exclude", "")]);
-    Ok(Launch::new(
-        given
-            .chain(explain)
-            .chain(redirect)
-            .chain(agent)
-            .chain(interface),
-        &options.tune,
-    )?)
+    let implied = [explain, redirect, agent].into_iter().flatten();
+    let settings = given.chain(implied).chain(interface);
+    Ok(Launch::new(settings, &options.tune)?)
 }
 
 /// Finds each program's hosts. One that names none shares the first program's.
@@ -259,21 +258,13 @@ fn pool(
     cluster: &mut Cluster,
     registry: &mut Registry,
 ) -> Result<Vec<Pooled>> {
-    let (mentions, is_allocation) = match (
-        &mapping.host_file,
-        host_sources::named(&programs[0], allocation)?,
-    ) {
+    let named = host_sources::named(&programs[0], allocation)?;
+    let (mentions, is_allocation) = match (&mapping.host_file, named) {
         (Some(path), _) => (hosts::read_mentions(path)?, false),
         (None, Some(mentions)) => (mentions, false),
         (None, None) => match host_sources::implied(allocation, registry)? {
             Some(found) => found,
-            None => (
-                hosts::parse_list("localhost:*")?
-                    .into_iter()
-                    .map(Mention::from)
-                    .collect(),
-                false,
-            ),
+            None => (vec![hosts::parse_host("localhost:*")?.into()], false),
         },
     };
     if mapping.policy.per_unit.is_none() {
@@ -284,11 +275,10 @@ fn pool(
     let first = cluster.pool(ranks.as_ref().unwrap_or(&mentions))?;
     let pooled = programs.into_iter().enumerate().map(|(index, program)| {
         let own = (index > 0 && ranks.is_none()).then(|| host_sources::named(&program, allocation));
-        let own = own
-            .transpose()?
-            .flatten()
-            .map(|mentions| cluster.pool(&mentions));
-        Ok((program, own.transpose()?.unwrap_or(first.clone())))
+        match own.transpose()?.flatten() {
+            Some(mentions) => Ok((program, cluster.pool(&mentions)?)),
+            None => Ok((program, first.clone())),
+        }
     });
     pooled.collect()
 }
@@ -326,17 +316,6 @@ fn on_deadlock(registry: &mut Registry) -> Result<OnDeadlock> {
         "ignore" => Ok(OnDeadlock::Ignore),
         _ => Err(registry
             .invalid(params::ON_DEADLOCK.name, "choose from end, report, ignore")
-            .into()),
-    }
-}
-
-pub(super) fn at_least(least: i64, parameter: Declaration, registry: &mut Registry) -> Result<u64> {
-    const MOST: i64 = 1_000_000;
-    let name = parameter.name;
-    match registry.register(parameter)? {
-        Value::Integer(value) if (least..=MOST).contains(&value) => Ok(value as u64),
-        _ => Err(registry
-            .invalid(name, format!("it must be from {least} to {MOST}"))
             .into()),
     }
 }

@@ -1,4 +1,4 @@
-//! `--report`: merges the ranks' tallies into one report, and writes it.
+//! `--report`: merges the ranks' totals into one report, and writes it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
@@ -89,32 +89,29 @@ impl Traffic {
         self.worlds.insert(world, first..ranks.len() as u32);
     }
 
-    /// A wrapper that runs several programs in turn gives a rank several tallies.
-    pub fn add_tally(&mut self, id: RankId, tally: TrafficTotals) {
+    /// A wrapper that runs several programs in turn gives a rank several sets of totals.
+    pub fn add_totals(&mut self, id: RankId, totals: TrafficTotals) {
         let world = self.worlds.get(&id.world).cloned().unwrap_or_default();
         let place = |rank| world.clone().nth(rank as usize);
         let Some(own) = place(id.rank) else { return };
-        let routes = self.add_records(own, tally.records);
+        let routes = self.add_records(own, totals.records);
         let volume = |[messages, bytes]: traffic::Volume| Volume { messages, bytes };
         let rank = &mut self.report.ranks[own as usize];
         rank.measured = true;
-        rank.seconds += tally.seconds;
-        rank.waiting_seconds += tally.waiting_seconds;
-        for (up_to, more) in tally.sizes {
+        rank.seconds += totals.seconds;
+        rank.waiting_seconds += totals.waiting_seconds;
+        for (up_to, more) in totals.sizes {
             *self.sizes.entry(up_to).or_default() += volume(more);
         }
-        for dealings in tally.peers {
-            let Some(peer) = place(dealings.peer) else {
-                rank.to_other_worlds += volume(dealings.sent);
+        for counted in totals.peers {
+            let Some(peer) = place(counted.peer) else {
+                rank.to_other_worlds += volume(counted.sent);
                 continue;
             };
             let route = routes
-                .get((dealings.route as usize).wrapping_sub(1))
+                .get((counted.route as usize).wrapping_sub(1))
                 .copied();
-            for (ends, more) in [
-                ((own, peer), dealings.sent),
-                ((peer, own), dealings.fetched),
-            ] {
+            for (ends, more) in [((own, peer), counted.sent), ((peer, own), counted.fetched)] {
                 if more[0] > 0 {
                     let pair = self.pairs.entry(ends).or_default();
                     pair.0 += volume(more);
@@ -266,13 +263,13 @@ fn save(report: &Report, file: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Takes `file` as the ledger of both ranks of a world, and returns their report.
+/// Takes `file` as the traffic counters of both ranks of a world, and returns their report.
 #[cfg(fuzzing)]
-pub fn fuzz_ledger(file: &std::fs::File) -> Report {
+pub fn fuzz_traffic(file: &std::fs::File) -> Report {
     let mut traffic = Traffic::empty();
     traffic.add_world(0, ["host"; 2].into_iter());
-    if let Ok(tally) = TrafficTotals::read(file, 2) {
-        (0..2).for_each(|rank| traffic.add_tally(RankId { world: 0, rank }, tally.clone()));
+    if let Ok(totals) = TrafficTotals::read(file, 2) {
+        (0..2).for_each(|rank| traffic.add_totals(RankId { world: 0, rank }, totals.clone()));
     }
     traffic.into_report()
 }

@@ -1,12 +1,12 @@
-//! Choosing CPUs for ranks, always within the mask that we were given.
+//! Chooses the CPUs of a host's ranks when they start, always within the mask that we were given.
 
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
 
 use super::topology::{Cpus, THIS_HOST, Topology, allowed};
-use crate::placement::CpuList;
-use crate::protocol::{Binding, Numbering, Rule, Unit};
+use crate::cpu_list::{CpuList, Unit};
+use crate::protocol::{Binding, Numbering, Rule};
 
 /// How many of each of `units` ranks may use.
 pub fn count(units: [Unit; 2], within: Option<&CpuList>) -> [u32; 2] {
@@ -194,7 +194,7 @@ mod tests {
     fn masks(topology: Topology, cpus: usize, options: &str) -> String {
         let words: Vec<_> = options.split(' ').chain(["app"]).map(Into::into).collect();
         let line = crate::cli::parse(&words).unwrap();
-        let mapping = Mapping::new(&line.options, &mut Registry::default()).unwrap();
+        let mapping = Mapping::new(&line.options.placement, &mut Registry::default()).unwrap();
         shown(
             topology,
             cpus,

@@ -1,4 +1,4 @@
-//! Telling the user when ranks do not run on Trunkline.
+//! Tells the user when ranks do not run on Trunkline.
 //!
 //! MPICH's library gives itself away by speaking plain PMI. Open MPI's says nothing and runs each
 //! rank as a job of one, so it is looked for in the memory of a rank that has not joined yet, and
@@ -36,7 +36,7 @@ const INITIALISERS: [&str; 6] = [
 ];
 
 /// The first rank of one program on this host, for as long as it has not joined.
-pub struct Suspect {
+pub struct LibraryCheck {
     pub id: RankId,
     pid: i32,
     executable: PathBuf,
@@ -45,7 +45,7 @@ pub struct Suspect {
     pub next_look: Instant,
 }
 
-impl Suspect {
+impl LibraryCheck {
     pub fn new(id: RankId, pid: i32, executable: &Path, redirect: Redirect) -> Self {
         let started = Instant::now();
         Self {
@@ -124,7 +124,7 @@ fn cause(redirect: Redirect) -> &'static str {
 fn notice(from: RankId, text: &str) -> Report {
     let message = Message::new("notice").with_text("key", "another MPI library");
     let line = message.with_text("text", text).to_string();
-    Report::Request { from, line }
+    Report::Request(from, line)
 }
 
 /// A process that has gone counts as one.

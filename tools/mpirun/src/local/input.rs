@@ -1,10 +1,10 @@
-//! Feeding standard input to the rank that reads it.
+//! Writes the standard input that the root sends to the rank that reads it.
 
 use std::io::{self, Write};
 use std::process::ChildStdin;
 use std::sync::mpsc::{Sender, channel};
 
-use crate::mailbox::{Event, Mailbox};
+use crate::events::EventQueue;
 use crate::protocol::Report;
 use crate::resources::spawn_thread;
 
@@ -12,14 +12,14 @@ use crate::resources::spawn_thread;
 pub struct Feeder(Sender<Vec<u8>>);
 
 impl Feeder {
-    pub fn new(mut stdin: ChildStdin, mailbox: Mailbox) -> io::Result<Self> {
+    pub fn new(mut stdin: ChildStdin, events: EventQueue) -> io::Result<Self> {
         let (sender, chunks) = channel::<Vec<u8>>();
         spawn_thread(move || {
             for _ in chunks
                 .iter()
                 .take_while(|chunk| stdin.write_all(chunk).is_ok())
             {
-                mailbox.post(Event::Report(Report::InputTaken));
+                events.report(Report::InputTaken);
             }
         })?;
         Ok(Self(sender))

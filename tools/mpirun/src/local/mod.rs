@@ -1,34 +1,38 @@
-//! The ranks of this host.
+//! Runs the ranks of this host. The node gives [`Local`] the orders for this host and the exits of
+//! its children, and calls [`Local::advance`] to get the reports for the root.
 
 mod binding;
+mod cleanup;
 mod foreign;
 mod input;
-mod listener;
 mod output;
-mod oversight;
 mod pmi;
 mod process;
 pub mod reaper;
 mod start;
-mod sweeper;
+mod token;
 mod topology;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollTimeout};
+use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use trunkline_bootstrap::host_name;
 
-use crate::mailbox::Mailbox;
-use crate::protocol::{Fate, HostId, Order, ROOT, RankId, Report, Stage, WorldId};
-use output::Outputs;
+use crate::events::EventQueue;
+use crate::protocol::{
+    ExitCause, Failure, HostId, Order, ROOT, RankId, Report, Stream, World, WorldId,
+};
+use foreign::LibraryCheck;
+use output::{Origin, Outputs};
+use pmi::PmiServer;
+use process::ResolvedProgram;
 pub use process::{NOT_EXECUTABLE, NOT_FOUND, Spawner, prefix, set_or_remove};
+use start::{HostPlan, describe_binding};
 
-/// How long a wrapper has to pass on the status of an MPI process that died.
-const WRAPPER_GRACE: Duration = Duration::from_millis(700);
 /// How long a rank's helpers, such as `tee`, have to finish writing after a good run.
 const OUTPUT_GRACE: Duration = Duration::from_secs(2);
 /// How long to wait for a process that SIGKILL does not end, stuck as it is in the kernel.
@@ -37,8 +41,6 @@ const KILL_GRACE: Duration = Duration::from_millis(700);
 struct Rank {
     /// Also its process group.
     pid: Pid,
-    pmi: pmi::Connection,
-    overseen: oversight::Overseen,
     lifeline: process::Lifeline,
 }
 
@@ -55,46 +57,29 @@ pub struct Local {
     pub host: HostId,
     phase: Phase,
     ranks: BTreeMap<RankId, Rank>,
-    by_pid: HashMap<Pid, RankId>,
-    /// The ranks that have stalled since the last inquiry.
-    stalled: HashSet<RankId>,
-    worlds: HashMap<WorldId, pmi::LocalWorld>,
-    /// Ranks whose MPI process has died inside a wrapper, and when to stop waiting for that.
-    vanished: Vec<(RankId, Instant)>,
-    suspects: Vec<foreign::Suspect>,
     /// Lifelines of ended ranks, whose helpers may live until their world ends.
     leftovers: Vec<process::Lifeline>,
-    /// PMI sockets, and the MPI processes inside wrappers.
-    requests: Epoll,
-    /// Without it, only wrappers that close descriptors fail.
-    listener: Option<listener::Listener>,
+    pmi: PmiServer,
     outputs: Outputs,
     input: Option<input::Feeder>,
     spawner: Spawner,
-    mailbox: Mailbox,
+    events: EventQueue,
     reports: Vec<Report>,
 }
 
 impl Local {
-    pub fn new(spawner: Spawner, mailbox: Mailbox) -> Result<Self> {
+    pub fn new(spawner: Spawner, events: EventQueue) -> Result<Self> {
         reaper::adopt_orphans();
-        let requests = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         Ok(Self {
             host: ROOT,
             phase: Phase::Running,
             ranks: BTreeMap::new(),
-            by_pid: HashMap::new(),
-            stalled: HashSet::new(),
-            worlds: HashMap::new(),
-            vanished: Vec::new(),
-            suspects: Vec::new(),
             leftovers: Vec::new(),
             spawner,
-            listener: listener::Listener::new(&requests).ok(),
-            requests,
+            pmi: PmiServer::new()?,
             outputs: Outputs::new()?,
             input: None,
-            mailbox,
+            events,
             reports: Vec::new(),
         })
     }
@@ -105,7 +90,7 @@ impl Local {
 
     /// When one of these is readable, call [`advance`](Self::advance).
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        [self.requests.0.as_fd()]
+        [self.pmi.descriptor()]
             .into_iter()
             .chain(self.outputs.descriptor())
     }
@@ -116,9 +101,7 @@ impl Local {
             _ if !self.reports.is_empty() => Some(Instant::now()),
             Phase::Ending(_) | Phase::Killing(_) if self.is_quiet() => Some(Instant::now()),
             Phase::Ending(at) | Phase::Killing(at) => Some(at),
-            Phase::Running => (self.vanished.first().map(|&(_, at)| at).into_iter())
-                .chain(self.suspects.iter().map(|suspect| suspect.next_look))
-                .min(),
+            Phase::Running => self.pmi.deadline(),
             Phase::Finished => return None,
         };
         own.into_iter().chain(self.outputs.deadline()).min()
@@ -133,11 +116,11 @@ impl Local {
         match order {
             Order::Count { units, within } => {
                 let (host, counts) = (self.host, binding::count(units, within.as_ref()));
-                self.reports.push(Report::Counted { host, counts });
+                self.reports.push(Report::Counted(host, counts));
             }
             Order::Start(world) if self.phase == Phase::Running => self.start(*world),
-            Order::Release { world, values } => self.release(world, values),
-            Order::Reply { to, line } => self.reply(to, &line),
+            Order::Release(world, values) => self.pmi.release(world, values),
+            Order::Reply(to, line) => self.pmi.reply(to, &line),
             Order::Input(bytes) => match &mut self.input {
                 Some(feeder) if !bytes.is_empty() => feeder.feed(bytes),
                 _ => self.input = None,
@@ -149,9 +132,9 @@ impl Local {
                 // The kernel does not, since these are nobody's controlling terminals.
                 self.signal(libc::SIGWINCH, None);
             }
-            Order::Inquire(round) => self.inquire(round),
+            Order::RequestSnapshots(round) => self.reports.push(self.pmi.request_snapshots(round)),
             Order::Cancel(world) => self.signal(libc::SIGKILL, Some(world)),
-            Order::End { signal, grace }
+            Order::End(signal, grace)
                 if matches!(self.phase, Phase::Running | Phase::Ending(_)) =>
             {
                 self.signal(signal, None);
@@ -160,7 +143,7 @@ impl Local {
                 let grace = if signal == 0 { OUTPUT_GRACE } else { grace };
                 self.phase = Phase::Ending(Instant::now() + grace);
             }
-            Order::Start(_) | Order::End { .. } | Order::Adopt { .. } | Order::Dismiss => {}
+            Order::Start(_) | Order::End(..) | Order::Configure(..) | Order::Exit => {}
         }
     }
 
@@ -178,90 +161,106 @@ impl Local {
 
     /// Does whatever is ready or due, and returns what the root must learn.
     pub fn advance(&mut self) -> Vec<Report> {
-        for token in ready(&self.requests) {
-            match token {
-                listener::TOKEN => self.on_call(),
-                token => self.on_request_token(token),
-            }
-        }
-        self.outputs.read_ready(self.host, &mut self.reports);
         let now = Instant::now();
-        if let Some(notice) = self.suspects.iter_mut().find_map(|it| it.look(now)) {
-            self.reports.push(notice);
-            self.suspects.clear();
-        }
-        let due = self.vanished.partition_point(|&(_, at)| at <= now);
-        for (id, _) in self.vanished.drain(..due) {
-            let (fate, stage) = (Fate::Vanished, Stage::Joined);
-            self.reports.push(Report::Ended {
-                rank: id,
-                fate,
-                stage,
-            });
-        }
+        self.reports.extend(self.pmi.advance(now));
+        self.outputs.read_ready(&mut self.reports);
         if matches!(self.phase, Phase::Ending(at) if at <= now || self.is_quiet()) {
             self.signal(libc::SIGKILL, None);
             self.phase = Phase::Killing(now + KILL_GRACE);
         }
         if matches!(self.phase, Phase::Killing(at) if at <= now || self.is_quiet()) {
             self.leftovers.clear();
-            self.spawner.sweeper.dismiss();
+            self.spawner.cleanup.dismiss();
             reaper::kill_stragglers();
-            self.outputs.close(self.host, &mut self.reports);
-            let unkillable = self.ranks.iter_mut();
-            self.reports
-                .extend(unkillable.filter_map(|(&id, rank)| rank.overseen.settle(id)));
+            self.outputs.close(&mut self.reports);
+            self.reports.extend(self.pmi.take_traffic());
             self.phase = Phase::Finished;
         }
         std::mem::take(&mut self.reports)
     }
 
-    pub fn on_exit(&mut self, pid: Pid, fate: Fate) {
-        self.spawner.sweeper.on_exit(pid);
-        let Some(id) = self.by_pid.remove(&pid) else {
+    pub fn on_exit(&mut self, pid: Pid, exit: ExitCause) {
+        self.spawner.cleanup.on_exit(pid);
+        let Some(id) = self.pmi.rank_of(pid.as_raw()) else {
             return;
         };
-        // Its last words come first.
-        while self.serve(id) {}
-        self.outputs.drain(id, self.host, &mut self.reports);
-        self.vanished.retain(|&(other, _)| other != id);
-        self.stalled.remove(&id);
-        for suspect in self.suspects.extract_if(.., |suspect| suspect.id == id) {
-            if fate == Fate::Exited(0) {
-                self.reports.extend(suspect.on_exit());
-            }
-        }
-        if let Some(mut rank) = self.ranks.remove(&id) {
-            self.reports.extend(rank.overseen.settle(id));
-            let stage = rank.pmi.stage;
-            self.reports.push(Report::Ended {
-                rank: id,
-                fate,
-                stage,
-            });
-            self.leftovers.push(rank.lifeline);
-            self.check_stalls();
-        }
-        if !self.ranks.keys().any(|other| other.world == id.world) {
-            self.worlds.remove(&id.world);
+        // Its last requests and output come before the news of its end.
+        self.reports.extend(self.pmi.drain(id));
+        self.outputs.drain(id, &mut self.reports);
+        self.reports.extend(self.pmi.remove_rank(id, exit));
+        self.leftovers
+            .extend(self.ranks.remove(&id).map(|rank| rank.lifeline));
+        if !self.pmi.has_world(id.world) {
             self.leftovers.retain(process::Lifeline::is_held);
         }
     }
-}
 
-/// The tokens of the descriptors that are ready now.
-fn ready(epoll: &Epoll) -> impl Iterator<Item = u64> + use<> {
-    let mut events = [EpollEvent::empty(); 64];
-    let count = epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
-    events.into_iter().take(count).map(|event| event.data())
-}
+    fn start(&mut self, world: World) {
+        let own = (0..)
+            .zip(&world.hosts)
+            .filter(|(_, host)| **host == self.host);
+        let ranks: Vec<u32> = own.map(|(rank, _)| rank).collect();
+        if ranks.is_empty() {
+            return;
+        }
+        let mut failure = self.start_ranks(&world, &ranks).err();
+        if let Some(Failure { message, .. }) = &mut failure {
+            *message = format!("on {}: {message}", host_name());
+        }
+        self.reports.push(Report::Started(world.id, failure));
+        self.pmi.add_world(world, ranks);
+    }
 
-/// Packs a rank and one bit into an epoll token.
-fn token(id: RankId, bit: bool) -> u64 {
-    u64::from(id.world) << 32 | u64::from(id.rank) << 1 | u64::from(bit)
-}
-
-fn untoken(token: u64) -> (RankId, bool) {
-    let (world, rank) = ((token >> 32) as u32, token as u32 >> 1);
-    (RankId { world, rank }, token & 1 == 1)
+    fn start_ranks(&mut self, world: &World, ranks: &[u32]) -> Result<(), Failure> {
+        self.spawner.check_room(self.ranks.len() + ranks.len())?;
+        let host_plan = HostPlan::new(world, self.host, ranks, self.pmi.address())?;
+        let mut local_ranks = 0..;
+        for same_program in ranks.chunk_by(|&a, &b| world.appnum(a) == world.appnum(b)) {
+            let first = same_program[0];
+            let resolved = ResolvedProgram::new(
+                &world.programs[world.appnum(first)],
+                self.host,
+                world.redirect,
+            )?;
+            for (&rank, local_rank) in same_program.iter().zip(&mut local_ranks) {
+                let id = RankId {
+                    world: world.id,
+                    rank,
+                };
+                let plan = host_plan.process(rank, local_rank);
+                if world.report_bindings {
+                    self.reports
+                        .push(Report::Note(describe_binding(id, plan.cpus)));
+                }
+                let origin = Origin {
+                    rank: id,
+                    host: self.host,
+                    is_alone: world.hosts.len() == 1,
+                    prompts: plan.input.is_some_and(|input| input.prompted),
+                };
+                let process = self.spawner.spawn(&resolved, plan)?;
+                let (pid, lifeline) = (process.pid, process.lifeline);
+                let check = (rank == first).then(|| {
+                    LibraryCheck::new(id, pid.as_raw(), &resolved.executable, world.redirect)
+                });
+                self.pmi
+                    .add_rank(id, self.host, pid.as_raw(), process.pmi, check)
+                    .context("cannot watch a rank")?;
+                self.ranks.insert(id, Rank { pid, lifeline });
+                for (stream, fd) in [
+                    (Stream::Stdout, process.stdout),
+                    (Stream::Stderr, process.stderr),
+                ] {
+                    self.outputs
+                        .add(stream, fd, origin)
+                        .context("cannot watch a rank")?;
+                }
+                if let Some(stdin) = process.stdin {
+                    let feeder = input::Feeder::new(stdin, self.events.clone());
+                    self.input = Some(feeder.context("cannot pass on standard input")?);
+                }
+            }
+        }
+        Ok(())
+    }
 }

@@ -1,4 +1,4 @@
-//! Reading ranks' output, no faster than the root writes it.
+//! Reads the ranks' output and reports it to the root, no faster than the root writes it.
 //!
 //! It is passed on in whole lines, except for a line that its rank leaves unfinished for a while.
 
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
-use super::{ready, token};
+use super::token::{ready, token};
 use crate::protocol::{HostId, Output, RankId, Report, Stream, Tail, TerminalSize};
 use crate::terminal;
 
@@ -27,9 +27,11 @@ const HOLD: Duration = Duration::from_millis(100);
 /// Runtimes that buffer their output write at least this much when the buffer is full.
 const BLOCK: usize = 4096;
 
-/// What decides when a rank's unfinished line is passed on.
+/// The rank that writes, with what decides when its unfinished line is passed on.
 #[derive(Clone, Copy)]
-pub struct Holding {
+pub struct Origin {
+    pub rank: RankId,
+    pub host: HostId,
     /// No other rank's lines can get in its way.
     pub is_alone: bool,
     /// Whoever supplies its input may be waiting for a prompt.
@@ -37,12 +39,11 @@ pub struct Holding {
 }
 
 struct Source {
-    from: RankId,
     stream: Stream,
     file: File,
     /// The start of a line.
     held: Vec<u8>,
-    holding: Holding,
+    origin: Origin,
     /// When to pass on `held`, even if its line has not ended.
     due: Option<Instant>,
     /// The start of the current line has been passed on.
@@ -53,8 +54,31 @@ impl Source {
     /// Whether `held`, which came in a read of `length` bytes, is only where a full buffer ended.
     /// Nobody means that to be seen, and the rest of its line may take hours.
     fn is_cut_by_buffer(&self, length: usize) -> bool {
-        let is_block = length.is_multiple_of(BLOCK) || (length > BLOCK && !self.holding.prompts);
+        let is_block = length.is_multiple_of(BLOCK) || (length > BLOCK && !self.origin.prompts);
         is_block && !self.held.contains(&b'\r')
+    }
+
+    /// Passes on up to `length` held bytes, and returns how many those were.
+    fn emit(&mut self, length: usize, is_last: bool, reports: &mut Vec<Report>) -> usize {
+        let length = length.min(self.held.len());
+        if length == 0 && !(is_last && self.is_open) {
+            return 0;
+        }
+        let rest = self.held.split_off(length);
+        let bytes = std::mem::replace(&mut self.held, rest);
+        (self.due, self.is_open) = (None, !bytes.ends_with(b"\n"));
+        reports.push(Report::Output(Output {
+            host: self.origin.host,
+            from: self.origin.rank,
+            stream: self.stream,
+            bytes,
+            tail: match (is_last, self.origin.prompts) {
+                (true, _) => Tail::Last,
+                (false, true) => Tail::Prompt,
+                (false, false) => Tail::Unfinished,
+            },
+        }));
+        length
     }
 }
 
@@ -78,23 +102,16 @@ impl Outputs {
         })
     }
 
-    pub fn add(
-        &mut self,
-        from: RankId,
-        stream: Stream,
-        fd: OwnedFd,
-        holding: Holding,
-    ) -> nix::Result<()> {
-        let token = token(from, stream == Stream::Stderr);
+    pub fn add(&mut self, stream: Stream, fd: OwnedFd, origin: Origin) -> nix::Result<()> {
+        let token = token(origin.rank, stream == Stream::Stderr);
         fcntl(&fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         self.epoll
             .add(&fd, EpollEvent::new(EpollFlags::EPOLLIN, token))?;
         let source = Source {
-            from,
             stream,
             file: fd.into(),
             held: Vec::new(),
-            holding,
+            origin,
             due: None,
             is_open: false,
         };
@@ -125,127 +142,78 @@ impl Outputs {
         self.unwritten = self.unwritten.saturating_sub(bytes);
     }
 
-    pub fn read_ready(&mut self, host: HostId, reports: &mut Vec<Report>) {
+    pub fn read_ready(&mut self, reports: &mut Vec<Report>) {
         if self.unwritten < WINDOW {
-            for token in ready(&self.epoll) {
-                self.read(token, host, reports);
-            }
+            ready(&self.epoll).for_each(|token| _ = self.read(token, reports));
         }
         while self.deadline().is_some_and(|due| due <= Instant::now())
             && let Some((due, token)) = self.timers.pop_front()
         {
-            let stands = |this: &Self| {
-                this.sources
-                    .get(&token)
-                    .is_some_and(|it| it.due == Some(due))
-            };
-            if stands(self) {
+            let stands = |source: &Source| source.due == Some(due);
+            if self.sources.get(&token).is_some_and(stands) {
                 // The rest may have come, and only we have been slow.
-                self.read(token, host, reports);
+                self.read(token, reports);
             }
-            if stands(self) {
-                self.emit(token, usize::MAX, false, host, reports);
+            if let Some(source) = self.sources.get_mut(&token).filter(|it| stands(it)) {
+                self.unwritten += source.emit(usize::MAX, false, reports);
             }
         }
     }
 
     /// Reads what a rank that has ended left in its pipes.
-    pub fn drain(&mut self, rank: RankId, host: HostId, reports: &mut Vec<Report>) {
-        for token in [token(rank, false), token(rank, true)] {
-            self.drain_source(token, host, reports);
-        }
+    pub fn drain(&mut self, rank: RankId, reports: &mut Vec<Report>) {
+        self.drain_source(token(rank, false), reports);
+        self.drain_source(token(rank, true), reports);
     }
 
     /// Takes what is left from every source, and stops reading.
-    pub fn close(&mut self, host: HostId, reports: &mut Vec<Report>) {
+    pub fn close(&mut self, reports: &mut Vec<Report>) {
         for token in self.sources.keys().copied().collect::<Vec<_>>() {
-            self.drain_source(token, host, reports);
-            self.emit(token, usize::MAX, true, host, reports);
+            self.drain_source(token, reports);
+            self.remove(token, reports);
         }
-        self.sources.clear();
     }
 
-    fn drain_source(&mut self, token: u64, host: HostId, reports: &mut Vec<Report>) {
-        for _ in 0..DRAIN_READS {
-            if !self.read(token, host, reports) {
-                break;
-            }
+    fn drain_source(&mut self, token: u64, reports: &mut Vec<Report>) {
+        (0..DRAIN_READS).all(|_| self.read(token, reports));
+    }
+
+    fn remove(&mut self, token: u64, reports: &mut Vec<Report>) {
+        if let Some(mut source) = self.sources.remove(&token) {
+            let _ = self.epoll.delete(&source.file);
+            self.unwritten += source.emit(usize::MAX, true, reports);
         }
     }
 
     /// Reads once, and returns whether there may be more.
-    fn read(&mut self, token: u64, host: HostId, reports: &mut Vec<Report>) -> bool {
+    fn read(&mut self, token: u64, reports: &mut Vec<Report>) -> bool {
         let Some(source) = self.sources.get_mut(&token) else {
             return false;
         };
-        match source.file.read(&mut self.buffer) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => false,
+        let length = match source.file.read(&mut self.buffer) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
             // A terminal ends with an error.
             Ok(0) | Err(_) => {
-                let _ = self.epoll.delete(&source.file);
-                self.emit(token, usize::MAX, true, host, reports);
-                self.sources.remove(&token);
-                false
+                self.remove(token, reports);
+                return false;
             }
-            Ok(length) => {
-                let (fresh, before) = (&self.buffer[..length], source.held.len());
-                source.held.extend_from_slice(fresh);
-                let complete = match fresh.iter().rposition(|&byte| byte == b'\n') {
-                    _ if source.holding.is_alone => usize::MAX,
-                    Some(newline) => before + newline + 1,
-                    None if source.held.len() > MAX_LINE => usize::MAX,
-                    None => 0,
-                };
-                self.emit(token, complete, false, host, reports);
-                self.set_timer(token, length);
-                true
-            }
-        }
-    }
-
-    /// Follows a read of `length` bytes.
-    fn set_timer(&mut self, token: u64, length: usize) {
-        let Some(source) = self.sources.get_mut(&token) else {
-            return;
+            Ok(length) => length,
         };
+        let (fresh, before) = (&self.buffer[..length], source.held.len());
+        source.held.extend_from_slice(fresh);
+        let complete = match fresh.iter().rposition(|&byte| byte == b'\n') {
+            _ if source.origin.is_alone => usize::MAX,
+            Some(newline) => before + newline + 1,
+            None if source.held.len() > MAX_LINE => usize::MAX,
+            None => 0,
+        };
+        self.unwritten += source.emit(complete, false, reports);
         if source.held.is_empty() || source.is_cut_by_buffer(length) {
             source.due = None;
         } else if source.due.is_none() {
             let due = *source.due.insert(Instant::now() + HOLD);
             self.timers.push_back((due, token));
         }
-    }
-
-    /// Passes on up to `length` held bytes.
-    fn emit(
-        &mut self,
-        token: u64,
-        length: usize,
-        is_last: bool,
-        host: HostId,
-        reports: &mut Vec<Report>,
-    ) {
-        let Some(source) = self.sources.get_mut(&token) else {
-            return;
-        };
-        let length = length.min(source.held.len());
-        if length == 0 && !(is_last && source.is_open) {
-            return;
-        }
-        let rest = source.held.split_off(length);
-        let bytes = std::mem::replace(&mut source.held, rest);
-        (source.due, source.is_open) = (None, !bytes.ends_with(b"\n"));
-        self.unwritten += length;
-        reports.push(Report::Output(Output {
-            host,
-            from: source.from,
-            stream: source.stream,
-            bytes,
-            tail: match (is_last, source.holding.prompts) {
-                (true, _) => Tail::Last,
-                (false, true) => Tail::Prompt,
-                (false, false) => Tail::Unfinished,
-            },
-        }));
+        true
     }
 }

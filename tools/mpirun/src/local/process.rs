@@ -1,4 +1,5 @@
-//! Turning a program into a process.
+//! Starts one rank's process. A [`ResolvedProgram`] is found once for each program, and the
+//! [`Spawner`] runs it with each rank's [`Plan`].
 
 use std::env;
 use std::ffi::OsString;
@@ -19,8 +20,8 @@ use trunkline_bootstrap::{
     CpuMask, F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE, limits,
 };
 
-use super::sweeper::{MARKS_VARIABLE, Sweeper};
-use crate::protocol::{Failure, HostId, Input, Program, ROOT, TerminalSize};
+use super::cleanup::{CleanupProcess, MARKS_VARIABLE};
+use crate::protocol::{FAILURE, Failure, HostId, Input, Program, ROOT, TerminalSize};
 use crate::redirect::Redirect;
 use crate::resources::with_limit;
 use crate::{signals, terminal};
@@ -36,14 +37,14 @@ pub fn prefix() -> Option<PathBuf> {
 }
 
 /// A program, as found on this host.
-pub struct Recipe<'a> {
+pub struct ResolvedProgram<'a> {
     program: &'a Program,
     pub executable: PathBuf,
     directory: Option<&'a Path>,
     search_paths: Vec<(&'static str, OsString)>,
 }
 
-impl<'a> Recipe<'a> {
+impl<'a> ResolvedProgram<'a> {
     pub fn new(program: &'a Program, host: HostId, redirect: Redirect) -> Result<Self, Failure> {
         let wanted = Path::new(&program.directory);
         let directory = wanted.is_dir().then_some(wanted);
@@ -99,35 +100,22 @@ fn join_paths(parts: impl IntoIterator<Item = Option<OsString>>) -> OsString {
 fn find(name: &Path, path: &OsString, directory: Option<&Path>) -> Result<PathBuf, Failure> {
     let directory = directory.unwrap_or(Path::new("."));
     let is_bare = !name.as_os_str().as_encoded_bytes().contains(&b'/');
-    let folders = env::split_paths(if is_bare {
-        path.as_os_str()
-    } else {
-        "".as_ref()
-    });
-    let mut files = folders
-        .map(|folder| directory.join(folder).join(name))
-        .filter(|file| file.is_file())
-        .peekable();
-    let exists = files.peek().is_some();
-    files
-        .find(|file| access(file, AccessFlags::X_OK).is_ok())
-        .ok_or_else(|| {
-            let (status, cause) = match (exists, is_bare) {
-                (true, _) => (NOT_EXECUTABLE, "it is not executable".to_owned()),
-                (false, true) => (
-                    NOT_FOUND,
-                    format!("it is neither on PATH nor in {directory:?}"),
-                ),
-                (false, false) => (
-                    NOT_FOUND,
-                    format!("no such file (working directory {directory:?})"),
-                ),
-            };
-            Failure {
-                status,
-                message: format!("cannot run {name:?}: {cause}"),
-            }
-        })
+    let path = if is_bare { path } else { &OsString::new() };
+    let candidates = env::split_paths(path).map(|folder| directory.join(folder).join(name));
+    let mut files = candidates.filter(|file| file.is_file()).peekable();
+    let (status, cause) = match files.peek() {
+        Some(_) => (NOT_EXECUTABLE, "it is not executable".to_owned()),
+        None if is_bare => (
+            NOT_FOUND,
+            format!("it is neither on PATH nor in {directory:?}"),
+        ),
+        None => (
+            NOT_FOUND,
+            format!("no such file (working directory {directory:?})"),
+        ),
+    };
+    let executable = files.find(|file| access(file, AccessFlags::X_OK).is_ok());
+    executable.ok_or_else(|| Failure::with_status(status, format!("cannot run {name:?}: {cause}")))
 }
 
 /// What differs between the ranks of one program.
@@ -161,14 +149,12 @@ impl Lifeline {
 
     /// Runs between fork and exec.
     fn arm(end: &OwnedFd) -> nix::Result<()> {
-        // SAFETY: both commands take a plain integer.
-        unsafe {
-            Errno::result(libc::fcntl(end.as_raw_fd(), F_SETSIG, libc::SIGKILL))?;
-            Errno::result(libc::fcntl(
-                end.as_raw_fd(),
-                libc::F_SETOWN,
-                -libc::getpid(),
-            ))?;
+        for (command, value) in [
+            (F_SETSIG, libc::SIGKILL),
+            (libc::F_SETOWN, -Pid::this().as_raw()),
+        ] {
+            // SAFETY: both commands take a plain integer.
+            Errno::result(unsafe { libc::fcntl(end.as_raw_fd(), command, value) })?;
         }
         fcntl(end, FcntlArg::F_SETFL(OFlag::O_ASYNC))?;
         fcntl(end, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)
@@ -178,7 +164,7 @@ impl Lifeline {
 pub struct Spawner {
     /// The soft and hard limits on descriptors that we were started with, and that ranks get.
     limits: (u64, u64),
-    pub(super) sweeper: Sweeper,
+    pub(super) cleanup: CleanupProcess,
 }
 
 impl Spawner {
@@ -192,10 +178,10 @@ impl Spawner {
              rank, and the limit is {}; raise it (ulimit -Hn)",
             limits.1
         );
-        let sweeper = Sweeper::start()
+        let cleanup = CleanupProcess::start()
             .map_err(with_limit)
             .context("cannot start a process")?;
-        Ok(Self { limits, sweeper })
+        Ok(Self { limits, cleanup })
     }
 
     pub fn check_room(&self, ranks: usize) -> Result<()> {
@@ -210,21 +196,24 @@ impl Spawner {
         Ok(())
     }
 
-    pub fn spawn(&self, recipe: &Recipe, plan: Plan) -> Result<Process, Failure> {
-        self.try_spawn(recipe, plan).map_err(|error| {
+    pub fn spawn(&self, resolved: &ResolvedProgram, plan: Plan) -> Result<Process, Failure> {
+        self.try_spawn(resolved, plan).map_err(|error| {
             let (status, hint) = match (error.kind(), limits::remedy(&error)) {
-                (_, Some(remedy)) => (crate::FAILURE, format!("; {remedy}")),
+                (_, Some(remedy)) => (FAILURE, format!("; {remedy}")),
                 (ErrorKind::NotFound, _) => {
                     (NOT_FOUND, "; its interpreter or loader is missing".into())
                 }
                 _ => (NOT_EXECUTABLE, String::new()),
             };
-            let message = format!("cannot run {:?}: {error}{hint}", recipe.program.command[0]);
+            let message = format!(
+                "cannot run {:?}: {error}{hint}",
+                resolved.program.command[0]
+            );
             Failure { status, message }
         })
     }
 
-    fn try_spawn(&self, recipe: &Recipe, plan: Plan) -> io::Result<Process> {
+    fn try_spawn(&self, resolved: &ResolvedProgram, plan: Plan) -> io::Result<Process> {
         let (pmi, their_pmi) = UnixStream::pair()?;
         let (their_lifeline, lifeline) = io::pipe()?;
         let their_pmi = out_of_the_way(their_pmi)?;
@@ -237,23 +226,23 @@ impl Spawner {
         // The rank's pid is recorded as it sends, so this must be on before it starts.
         nix::sys::socket::setsockopt(&pmi, nix::sys::socket::sockopt::PassCred, &true)?;
 
-        let mut command = Command::new(&recipe.executable);
+        let mut command = Command::new(&resolved.executable);
         command
-            .arg0(&recipe.program.command[0])
-            .args(&recipe.program.command[1..]);
+            .arg0(&resolved.program.command[0])
+            .args(&resolved.program.command[1..]);
         for name in LAUNCHER_VARIABLES {
             command.env_remove(name);
         }
-        if let Some(directory) = recipe.directory {
+        if let Some(directory) = resolved.directory {
             command.current_dir(directory).env("PWD", directory);
         }
         let inode = nix::sys::stat::fstat(&their_pmi)?.st_ino;
         command
             .envs(plan.variables)
-            .envs(recipe.program.variables.iter().cloned())
+            .envs(resolved.program.variables.iter().cloned())
             .env("PMI_FD", their_pmi.as_raw_fd().to_string())
             .env(SOCKET_VARIABLE, inode.to_string())
-            .env(MARKS_VARIABLE, &self.sweeper.marks)
+            .env(MARKS_VARIABLE, &self.cleanup.marks)
             .env(LIFELINE_VARIABLE, their_lifeline.as_raw_fd().to_string())
             .stdin(match plan.input {
                 Some(Input {
@@ -266,7 +255,7 @@ impl Spawner {
             .stderr(their_stderr)
             .process_group(0);
 
-        set_or_remove(&mut command, &recipe.search_paths);
+        set_or_remove(&mut command, &resolved.search_paths);
 
         let mask = plan.cpus.map(|cpus| CpuMask::of(cpus.iter().copied()));
         let (soft, hard) = self.limits;

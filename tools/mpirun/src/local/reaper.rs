@@ -1,4 +1,5 @@
-//! Collecting dead children, and killing whatever ranks leave behind.
+//! Collects dead children at each SIGCHLD, and at the job's end kills whatever ranks have left
+//! behind.
 
 use std::collections::HashMap;
 use std::fs;
@@ -11,7 +12,7 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use trunkline_bootstrap::{SOCKET_VARIABLE, processes};
 
-use crate::protocol::Fate;
+use crate::protocol::ExitCause;
 
 /// Keeps the descendants of ranks below this process even when their parents die.
 pub fn adopt_orphans() {
@@ -20,16 +21,16 @@ pub fn adopt_orphans() {
 }
 
 /// A child that has ended, if any.
-pub fn reap() -> Option<(Pid, Fate)> {
+pub fn reap() -> Option<(Pid, ExitCause)> {
     let mut raw = 0;
     // SAFETY: `raw` is writable. (nix's wrapper loses deaths by real-time signals.)
     let pid = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) };
     let status = ExitStatus::from_raw(raw);
-    let fate = match status.signal() {
-        Some(signal) => Fate::Signalled(signal),
-        None => Fate::Exited(status.code().unwrap_or_default() as u8),
+    let exit = match status.signal() {
+        Some(signal) => ExitCause::Signalled(signal),
+        None => ExitCause::Exited(status.code().unwrap_or_default() as u8),
     };
-    (pid > 0).then(|| (Pid::from_raw(pid), fate))
+    (pid > 0).then(|| (Pid::from_raw(pid), exit))
 }
 
 /// Kills the descendants of ranks. Those of ssh, such as a shared connection, are spared.

@@ -1,145 +1,67 @@
-//! Starting this host's share of a world.
+//! Works out how each of a host's ranks in one world is to start: its CPUs and its variables.
+//! The node makes a [`HostPlan`] for the world, and takes from it a plan for each process.
 
 use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
 use std::net::{SocketAddr, ToSocketAddrs};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use trunkline_bootstrap::{ADDRESS_VARIABLE, SOCKET_VARIABLE, host_name};
 
-use super::foreign::Suspect;
-use super::output::Holding;
-use super::process::{Plan, Recipe};
-use super::{Local, Rank, binding, input, pmi, topology};
-use crate::protocol::{Failure, RankId, Report, Stream, World};
+use super::process::Plan;
+use super::{binding, topology};
+use crate::protocol::{HostId, RankId, World};
 
 /// Tells ranks how many CPUs they share, which their own masks no longer show.
 const LOCAL_CPUS: &str = "TRUNKLINE_LOCAL_CPUS";
 
-impl Local {
-    pub(super) fn start(&mut self, world: World) {
-        let ranks: Vec<u32> = (0..)
-            .zip(&world.hosts)
-            .filter(|(_, host)| **host == self.host)
-            .map(|(rank, _)| rank)
-            .collect();
-        if ranks.is_empty() {
-            return;
-        }
-        let failure = self
-            .start_ranks(&world, &ranks)
-            .err()
-            .map(|failure| Failure {
-                message: format!("on {}: {}", host_name(), failure.message),
-                ..failure
-            });
-        self.reports.push(Report::Started {
-            world: world.id,
-            failure,
-        });
-        self.worlds
-            .insert(world.id, pmi::LocalWorld::new(world, ranks));
-    }
+pub struct HostPlan<'a> {
+    world: &'a World,
+    /// By local rank.
+    masks: Vec<Option<topology::Cpus>>,
+    /// Those that all of the ranks get.
+    variables: Vec<(&'static str, OsString)>,
+}
 
-    fn start_ranks(&mut self, world: &World, ranks: &[u32]) -> Result<(), Failure> {
-        self.spawner.check_room(self.ranks.len() + ranks.len())?;
-        let settings = world
-            .host_settings
-            .get(&self.host)
-            .cloned()
-            .unwrap_or_default();
+impl<'a> HostPlan<'a> {
+    pub fn new(
+        world: &'a World,
+        host: HostId,
+        ranks: &[u32],
+        pmi_address: Option<OsString>,
+    ) -> Result<Self> {
+        let settings = world.host_settings.get(&host).cloned().unwrap_or_default();
         let mut binding = world.binding.clone();
         binding.rule = settings.rule.unwrap_or(binding.rule);
         let masks = binding::assign(&binding, ranks)?;
         let shared_cpus = match masks.contains(&None) {
-            false => masks
-                .iter()
-                .flatten()
-                .flatten()
-                .collect::<BTreeSet<_>>()
-                .len(),
+            false => BTreeSet::from_iter(masks.iter().flatten().flatten()).len(),
             true => topology::allowed().len(),
         };
-        let interface = settings.interface.as_deref().map(interface_variables);
-        let interface = interface.transpose()?;
-        let mut recipe = None;
-        for (local_rank, &rank) in ranks.iter().enumerate() {
-            let id = RankId {
-                world: world.id,
-                rank,
-            };
-            let appnum = pmi::appnum(world, rank);
-            let is_first = recipe.as_ref().is_none_or(|(known, _)| *known != appnum);
-            let recipe = match &mut recipe {
-                Some((known, recipe)) if *known == appnum => recipe,
-                stale => {
-                    &mut stale
-                        .insert((
-                            appnum,
-                            Recipe::new(&world.programs[appnum], self.host, world.redirect)?,
-                        ))
-                        .1
-                }
-            };
-            let cpus = masks[local_rank].as_deref();
-            if world.report_bindings {
-                self.reports.push(Report::Note(describe_binding(id, cpus)));
-            }
-            let mut variables = place_variables(world, rank, local_rank, ranks.len());
-            variables.extend(interface.iter().flatten().cloned());
-            // An enclosing job's figure is not the caller's choice.
-            if env::var_os(LOCAL_CPUS).is_none() || env::var_os(SOCKET_VARIABLE).is_some() {
-                variables.push((LOCAL_CPUS, shared_cpus.to_string().into()));
-            }
-            variables.extend(
-                self.listener
-                    .iter()
-                    .map(|it| (ADDRESS_VARIABLE, it.address())),
-            );
-            let input = world.input.filter(|input| input.rank == rank);
-            let plan = Plan {
-                variables,
-                cpus,
-                input,
-                terminal: world.terminal,
-            };
-            let process = self.spawner.spawn(recipe, plan)?;
-
-            if is_first {
-                let pid = process.pid.as_raw();
-                (self.suspects).push(Suspect::new(id, pid, &recipe.executable, world.redirect));
-            }
-            self.by_pid.insert(process.pid, id);
-            let pmi = pmi::Connection::new(process.pmi, id, &self.requests)
-                .context("cannot watch a rank")?;
-            self.ranks.insert(
-                id,
-                Rank {
-                    pid: process.pid,
-                    pmi,
-                    overseen: Default::default(),
-                    lifeline: process.lifeline,
-                },
-            );
-            let holding = Holding {
-                is_alone: world.hosts.len() == 1,
-                prompts: input.is_some_and(|input| input.prompted),
-            };
-            for (stream, fd) in [
-                (Stream::Stdout, process.stdout),
-                (Stream::Stderr, process.stderr),
-            ] {
-                self.outputs
-                    .add(id, stream, fd, holding)
-                    .context("cannot watch a rank")?;
-            }
-            if let Some(stdin) = process.stdin {
-                let feeder = input::Feeder::new(stdin, self.mailbox.clone());
-                self.input = Some(feeder.context("cannot pass on standard input")?);
-            }
+        let mut variables = Vec::from_iter(pmi_address.map(|it| (ADDRESS_VARIABLE, it)));
+        if let Some(name) = &settings.interface {
+            variables.extend(interface_variables(name)?);
         }
-        Ok(())
+        // An enclosing job's figure is not the caller's choice.
+        if env::var_os(LOCAL_CPUS).is_none() || env::var_os(SOCKET_VARIABLE).is_some() {
+            variables.push((LOCAL_CPUS, shared_cpus.to_string().into()));
+        }
+        Ok(Self {
+            world,
+            masks,
+            variables,
+        })
+    }
+
+    pub fn process(&self, rank: u32, local_rank: usize) -> Plan<'_> {
+        let place = place_variables(self.world, rank, local_rank, self.masks.len());
+        Plan {
+            variables: [&place[..], &self.variables].concat(),
+            cpus: self.masks[local_rank].as_deref(),
+            input: self.world.input.filter(|input| input.rank == rank),
+            terminal: self.world.terminal,
+        }
     }
 }
 
@@ -169,7 +91,7 @@ fn place_variables(
 }
 
 /// Confines TCP traffic to the addresses of `name`, as this host resolves it.
-fn interface_variables(name: &str) -> anyhow::Result<[(&'static str, OsString); 2]> {
+fn interface_variables(name: &str) -> Result<[(&'static str, OsString); 2]> {
     let addresses = (name, 0).to_socket_addrs().with_context(|| {
         format!("ifhn={name} in the host file has no address; write a name or address of this host")
     })?;
@@ -181,7 +103,7 @@ fn interface_variables(name: &str) -> anyhow::Result<[(&'static str, OsString); 
     ])
 }
 
-fn describe_binding(id: RankId, cpus: Option<&[usize]>) -> String {
+pub fn describe_binding(id: RankId, cpus: Option<&[usize]>) -> String {
     match cpus {
         Some(cpus) => format!(
             "rank {id} on {} is bound to CPUs {}",

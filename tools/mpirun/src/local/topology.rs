@@ -1,4 +1,5 @@
-//! This host's CPUs, and how they form cores, caches and sockets.
+//! Reads how this host's CPUs form cores, caches and sockets, and resolves users' lists against
+//! that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -7,9 +8,8 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 use trunkline_bootstrap::{CpuMask, ranges};
 
-use crate::mailbox::lock;
-use crate::placement::{Choice, CpuList};
-use crate::protocol::Unit;
+use crate::cpu_list::{Choice, CpuList, Unit};
+use crate::events::lock;
 
 pub type Cpus = Vec<usize>;
 
@@ -146,9 +146,7 @@ fn numbers(choice: &Choice, all: impl Iterator<Item = usize>) -> Vec<usize> {
     match choice {
         Some(ranges) => ranges
             .iter()
-            .cloned()
-            .flatten()
-            .map(|it| it as usize)
+            .flat_map(|it| it.start as usize..it.end as usize)
             .collect(),
         None => all.collect(),
     }

@@ -1,17 +1,13 @@
-//! Which host each rank runs on.
+//! Decides which host each rank runs on. [`place`] fills the hosts' slots, and [`renumber`] then
+//! applies `--rank-by`.
 
-mod cpu_list;
 pub mod rank_file;
 
 use std::collections::VecDeque;
 
 use anyhow::{Result, ensure};
 
-use crate::protocol::HostId;
-pub use cpu_list::{Choice, CpuList};
-
-/// The most ranks in one world.
-pub const MAX_RANKS: u32 = 1 << 22;
+use crate::protocol::{HostId, MAX_RANKS};
 
 /// The room on one host.
 #[derive(Clone, Copy, Debug)]
@@ -44,22 +40,16 @@ pub fn place(
         let before = hosts.len();
         for room in rooms {
             let load = &mut load[room.host as usize];
-            let capacity = room
-                .slots
-                .saturating_mul(round)
-                .min(room.limit.unwrap_or(u32::MAX));
+            let limit = room.limit.unwrap_or(u32::MAX);
+            let capacity = room.slots.saturating_mul(round).min(limit);
             let free = capacity.saturating_sub(*load) as usize;
             let taken = free.min(turn(room.host) as usize).min(count - hosts.len());
             hosts.extend(std::iter::repeat_n(room.host, taken));
             *load += taken as u32;
         }
         if hosts.len() == before {
-            let is_open = |room: &Room| {
-                room.slots > 0
-                    && room
-                        .limit
-                        .is_none_or(|limit| load[room.host as usize] < limit)
-            };
+            let is_open =
+                |it: &Room| it.slots > 0 && it.limit.is_none_or(|n| load[it.host as usize] < n);
             ensure!(
                 rooms.iter().any(is_open),
                 "{count} ranks do not fit: max_slots leaves room for {before}; add hosts"

@@ -1,11 +1,12 @@
-//! Open MPI's rank files, with lines of `rank N=HOST slot=CORES`.
+//! Parses Open MPI's rank files, which have lines of `rank N=HOST slot=CORES`.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{CpuList, MAX_RANKS};
+use crate::cpu_list::CpuList;
 use crate::hosts::{self, Entry};
+use crate::protocol::MAX_RANKS;
 
 /// One rank's host, and its CPUs unless it is to be unbound.
 pub type Place = (Entry, Option<CpuList>);
@@ -38,8 +39,7 @@ pub fn parse(text: &str, known: &[&str]) -> Result<Vec<Place>> {
 }
 
 fn parse_line(line: &str, known: &[&str]) -> Result<Option<(u32, Place)>> {
-    let content = line.split('#').next().unwrap_or_default();
-    let spaced = content.replace(['"', '\''], "").replace('=', " = ");
+    let spaced = hosts::spaced(line);
     let words: Vec<&str> = spaced.split_whitespace().collect();
     let is = |word: &str, keyword| word.eq_ignore_ascii_case(keyword);
     let (rank, host, cpus) = match words[..] {
@@ -52,7 +52,7 @@ fn parse_line(line: &str, known: &[&str]) -> Result<Option<(u32, Place)>> {
         }
         _ => bail!(
             "expected `rank N=HOST slot=CORES`, not \"{:.60}\"",
-            content.trim()
+            hosts::without_comment(line)
         ),
     };
     let number = rank.parse().ok().filter(|&rank| rank < MAX_RANKS);

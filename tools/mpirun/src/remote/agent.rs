@@ -1,4 +1,5 @@
-//! Running ssh or a scheduler's command, and listening for the greetings of the daemons that it starts.
+//! Runs the launch agent, which is ssh or a scheduler's command, and reads the contact lines of the
+//! daemons from its output.
 
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
@@ -13,24 +14,26 @@ use nix::unistd::Pid;
 use trunkline_bootstrap::LAUNCHER_VARIABLES;
 use trunkline_net::noise::PublicKey;
 
-use super::DAEMON_FLAG;
-use super::greeting::{Greeting, VERSION};
-use super::greeting_file::Follower;
-use crate::mailbox::lock;
+use super::contact::{ContactInfo, VERSION};
+use super::contact_file::Follower;
+use crate::events::lock;
 use crate::protocol::{Agent, RemoteHost, RemoteSettings};
 use crate::resources::{spawn_thread, with_limit};
 use crate::{signals, slurm};
+
+/// The first argument of a daemon. The second is its parent's public key.
+pub const DAEMON_FLAG: &str = "--daemon";
 
 /// How much of an agent's output is kept for an error message.
 const MAX_TRANSCRIPT: usize = 4096;
 
 /// A daemon that has been asked to start.
-pub struct Expected {
-    greeting: Receiver<Greeting>,
+pub struct PendingDaemon {
+    contact: Receiver<ContactInfo>,
     agent: String,
     /// What to check if the agent fails.
     advice: String,
-    greeting_file: Option<PathBuf>,
+    contact_file: Option<PathBuf>,
     transcript: Arc<Mutex<String>>,
 }
 
@@ -40,14 +43,14 @@ pub fn start(
     component: Option<usize>,
     settings: &RemoteSettings,
     key: &PublicKey,
-    greeting_file: Option<&Path>,
-) -> Result<(Pid, Vec<Expected>)> {
+    contact_file: Option<&Path>,
+) -> Result<(Pid, Vec<PendingDaemon>)> {
     let daemon = [&settings.executable, DAEMON_FLAG, &hex::encode(key)];
     let mut command = match &settings.agent {
         Agent::Shell(agent) => ssh(agent, &hosts[0].name, &daemon)?,
         Agent::Slurm => srun(hosts, component, &daemon),
         Agent::TaskManager { command, .. } => {
-            task_manager(command, &hosts[0].name, greeting_file, &daemon)
+            task_manager(command, &hosts[0].name, contact_file, &daemon)
         }
     };
     let advice = advice(&settings.agent, command.get_program().as_ref());
@@ -69,39 +72,37 @@ pub fn start(
     let transcript = Arc::<Mutex<String>>::default();
     let (senders, receivers): (Vec<_>, Vec<_>) = hosts.iter().map(|_| channel()).unzip();
     let names = hosts.iter().map(|host| host.name.clone());
-    let listener = Listener {
+    let reader = OutputReader {
         waiting: names.zip(senders).collect(),
         transcript: transcript.clone(),
     };
     // Waiting daemons learn of a failure when all threads are done, so the transcript is whole.
-    let listener = Arc::new(listener);
+    let reader = Arc::new(reader);
     let outputs: [Option<Box<dyn Read + Send>>; 2] = [
         child.stdout.take().map(|pipe| Box::new(pipe) as _),
         child.stderr.take().map(|pipe| Box::new(pipe) as _),
     ];
     let running = Arc::new(());
     for pipe in outputs.into_iter().flatten() {
-        let (listener, running) = (listener.clone(), running.clone());
+        let (reader, running) = (reader.clone(), running.clone());
         spawn_thread(move || {
-            listener.read(pipe);
+            reader.read(pipe);
             drop(running);
         })?;
     }
-    if let Some(path) = greeting_file {
+    if let Some(path) = contact_file {
         let follower = Follower::new(path, &running);
-        spawn_thread(move || listener.read(follower))?;
+        spawn_thread(move || reader.read(follower))?;
     }
-    let expect = |greeting| Expected {
-        greeting,
+    let expect = |contact| PendingDaemon {
+        contact,
         agent: agent.clone(),
         advice: advice.clone(),
-        greeting_file: greeting_file.map(Path::to_owned),
+        contact_file: contact_file.map(Path::to_owned),
         transcript: transcript.clone(),
     };
-    Ok((
-        Pid::from_raw(child.id() as i32),
-        receivers.into_iter().map(expect).collect(),
-    ))
+    let pending = receivers.into_iter().map(expect).collect();
+    Ok((Pid::from_raw(child.id() as i32), pending))
 }
 
 fn ssh(agent: &[String], host: &str, daemon: &[&str]) -> Result<Command> {
@@ -156,50 +157,32 @@ fn srun(hosts: &[RemoteHost], component: Option<usize>, daemon: &[&str]) -> Comm
         .arg(format!("--nodes={}", names.len()))
         .arg(format!("--ntasks={}", names.len()))
         .arg(format!("--nodelist={}", names.join(",")))
-        .args([
-            "--ntasks-per-node=1",
-            "--mpi=none",
-            "--cpu-bind=none",
-            "--whole",
-            "--overlap",
-        ])
-        .args([
-            "--kill-on-bad-exit=0",
-            "--wait=0",
-            "--input=none",
-            "--export=ALL",
-        ])
+        .args(["--ntasks-per-node=1", "--mpi=none", "--cpu-bind=none"])
+        .args(["--whole", "--overlap", "--kill-on-bad-exit=0", "--wait=0"])
+        .args(["--input=none", "--export=ALL"])
         .args(daemon)
         // Ctrl-C is ours to handle.
         .process_group(0);
     command
 }
 
-struct Listener {
-    waiting: std::collections::HashMap<String, Sender<Greeting>>,
+struct OutputReader {
+    waiting: std::collections::HashMap<String, Sender<ContactInfo>>,
     transcript: Arc<Mutex<String>>,
 }
 
-impl Listener {
+impl OutputReader {
     fn read(&self, pipe: impl Read) {
         let mut pipe = BufReader::new(pipe);
         let mut bytes = Vec::new();
-        while matches!(
-            pipe.by_ref()
-                .take(MAX_TRANSCRIPT as u64)
-                .read_until(b'\n', &mut bytes),
-            Ok(1..)
-        ) {
+        let longest = MAX_TRANSCRIPT as u64;
+        while let Ok(1..) = pipe.by_ref().take(longest).read_until(b'\n', &mut bytes) {
             let line = String::from_utf8_lossy(&bytes).into_owned();
             bytes.clear();
-            if let Some(greeting) = Greeting::parse(&line) {
-                let only = self
-                    .waiting
-                    .values()
-                    .next()
-                    .filter(|_| self.waiting.len() == 1);
-                if let Some(sender) = only.or(self.waiting.get(&greeting.node)) {
-                    let _ = sender.send(greeting);
+            if let Some(contact) = ContactInfo::parse(&line) {
+                let only = (self.waiting.values().next()).filter(|_| self.waiting.len() == 1);
+                if let Some(sender) = only.or(self.waiting.get(&contact.node)) {
+                    let _ = sender.send(contact);
                 }
             } else if !line.trim().is_empty() {
                 let mut transcript = lock(&self.transcript);
@@ -213,22 +196,22 @@ impl Listener {
     }
 }
 
-impl Expected {
+impl PendingDaemon {
     /// What else the agent and the daemon have printed, each line after a newline.
     pub fn transcript(&self) -> String {
         lock(&self.transcript).clone()
     }
 
-    /// Waits for the daemon's greeting.
-    pub fn greeting(&self, patience: Duration) -> Result<Greeting> {
+    /// Waits for the daemon's contact line.
+    pub fn contact(&self, patience: Duration) -> Result<ContactInfo> {
         let started = Instant::now();
-        let outcome = self.greeting.recv_timeout(patience);
-        if let Some(path) = &self.greeting_file {
+        let outcome = self.contact.recv_timeout(patience);
+        if let Some(path) = &self.contact_file {
             let _ = std::fs::remove_file(path);
         }
         let (agent, advice, transcript) = (&self.agent, &self.advice, self.transcript());
-        let greeting = match outcome {
-            Ok(greeting) => greeting,
+        let contact = match outcome {
+            Ok(contact) => contact,
             Err(RecvTimeoutError::Timeout) => bail!(
                 "{agent} started no daemon within {} s (plm_start_timeout){transcript}",
                 started.elapsed().as_secs()
@@ -239,10 +222,10 @@ impl Expected {
             ),
         };
         ensure!(
-            greeting.version == VERSION,
+            contact.version == VERSION,
             "it has Trunkline {} and this is {VERSION}; install the same on both",
-            greeting.version
+            contact.version
         );
-        Ok(greeting)
+        Ok(contact)
     }
 }

@@ -1,4 +1,5 @@
-//! The daemons that this node has started.
+//! Starts this node's child daemons and routes orders to them. A thread for each keeps it connected
+//! and posts its reports to the node.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -10,26 +11,20 @@ use tempfile::TempPath;
 use trunkline_bootstrap::host_name;
 use trunkline_net::noise::KeyPair;
 
-use super::agent::{self, Expected};
+use super::agent::{self, PendingDaemon};
 use super::connect::{Connector, Unreachable};
-use super::greeting_file;
-use super::link::Link;
+use super::contact_file;
+use super::oob::OobChannel;
+use crate::events::{Event, EventQueue};
 use crate::local::reaper;
-use crate::mailbox::{Event, Mailbox};
 use crate::protocol::{Addressed, Agent, HostId, Order, RemoteHost, RemoteSettings, Report};
 use crate::resources::{NO_THREAD, spawn_thread};
 use crate::slurm;
 
-/// A daemon that has just greeted us is up, so a route that works shows quickly.
+/// A daemon that has just printed its contact line is up, so a route that works shows quickly.
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
 /// How long agents get to notice that their daemons have ended, before they die with us.
 const AGENT_GRACE: Duration = Duration::from_millis(300);
-
-struct Child {
-    /// The hosts from this child's own id to this one are reached through it.
-    last_below: HostId,
-    link: Link,
-}
 
 /// The daemons that one agent starts.
 struct Batch<'a> {
@@ -65,20 +60,22 @@ fn batches<'a>(hosts: &'a [RemoteHost], settings: &RemoteSettings) -> Result<Vec
 }
 
 pub struct Children {
-    children: BTreeMap<HostId, Child>,
+    /// For each child, the last of the consecutive hosts that are reached through it, and its
+    /// channel.
+    children: BTreeMap<HostId, (HostId, OobChannel)>,
     agents: HashSet<Pid>,
     /// Kept here too, since the threads that wait for daemons do not end with the job.
-    greeting_files: Vec<TempPath>,
-    mailbox: Mailbox,
+    contact_files: Vec<TempPath>,
+    events: EventQueue,
 }
 
 impl Children {
-    pub fn new(mailbox: Mailbox) -> Self {
+    pub fn new(events: EventQueue) -> Self {
         Self {
             children: BTreeMap::new(),
             agents: HashSet::new(),
-            greeting_files: Vec::new(),
-            mailbox,
+            contact_files: Vec::new(),
+            events,
         }
     }
 
@@ -88,8 +85,7 @@ impl Children {
             && let Err(error) = self.try_start(hosts, settings)
         {
             let error = error.context(format!("on {}", host_name()));
-            self.mailbox
-                .post(Event::Report(Report::Failed(error.into())));
+            self.events.report(Report::Failed(error.into()));
         }
     }
 
@@ -102,33 +98,25 @@ impl Children {
         } in batches(hosts, settings)?
         {
             if let Agent::TaskManager { folder, .. } = &settings.agent {
-                self.greeting_files.push(greeting_file::create(folder)?);
+                self.contact_files.push(contact_file::create(folder)?);
             }
-            let file = self.greeting_files.last().map(|file| &**file);
-            let (agent, expected) =
-                agent::start(&started, component, settings, &keys.public, file)?;
+            let file = self.contact_files.last().map(|file| &**file);
+            let (agent, pending) = agent::start(&started, component, settings, &keys.public, file)?;
             self.agents.insert(agent);
-            for (host, expected) in started.iter().zip(expected) {
-                let link = Link::default();
-                let order = Order::Adopt {
-                    id: host.id,
-                    below: below.to_vec(),
-                    settings: settings.clone(),
-                };
-                link.send(&Addressed {
-                    to: Some(host.id),
-                    order,
-                });
-                let keeper = Keeper {
+            for (host, pending) in started.iter().zip(pending) {
+                let channel = OobChannel::default();
+                let order = Order::Configure(host.id, below.to_vec(), settings.clone());
+                channel.send(&order.to(host.id));
+                let supervisor = Supervisor {
                     host: host.clone(),
-                    link: link.clone(),
+                    channel: channel.clone(),
                     settings: settings.clone(),
-                    mailbox: self.mailbox.clone(),
+                    events: self.events.clone(),
                 };
                 let keys = keys.clone();
-                spawn_thread(move || keeper.run(expected, keys))?;
+                spawn_thread(move || supervisor.run(pending, keys))?;
                 let last_below = below.last().unwrap_or(host).id;
-                self.children.insert(host.id, Child { last_below, link });
+                self.children.insert(host.id, (last_below, channel));
             }
         }
         Ok(())
@@ -137,19 +125,16 @@ impl Children {
     /// Passes an order to the children that it concerns.
     pub fn route(&mut self, addressed: &Addressed) {
         let Some(to) = addressed.to else {
-            if matches!(addressed.order, Order::End { .. }) {
+            if matches!(addressed.order, Order::End(..)) {
                 // One that never connected has no ranks, and ends when its agent does.
-                self.children.retain(|_, child| child.link.generation() > 0);
+                self.children.retain(|_, (_, it)| it.generation() > 0);
             }
-            return self
-                .children
-                .values()
-                .for_each(|child| child.link.send(addressed));
+            return (self.children.values()).for_each(|(_, channel)| channel.send(addressed));
         };
-        if let Some((_, child)) = self.children.range(..=to).next_back()
-            && to <= child.last_below
+        if let Some((_, (last_below, channel))) = self.children.range(..=to).next_back()
+            && to <= *last_below
         {
-            child.link.send(addressed);
+            channel.send(addressed);
         }
     }
 
@@ -180,34 +165,33 @@ impl Drop for Children {
 }
 
 /// The thread that keeps one daemon connected and passes on its reports.
-struct Keeper {
+struct Supervisor {
     host: RemoteHost,
-    link: Link,
+    channel: OobChannel,
     settings: RemoteSettings,
-    mailbox: Mailbox,
+    events: EventQueue,
 }
 
-impl Keeper {
-    fn run(self, expected: Expected, keys: Arc<KeyPair>) {
-        if let Err(error) = self.keep(expected, keys) {
+impl Supervisor {
+    fn run(self, pending: PendingDaemon, keys: Arc<KeyPair>) {
+        if let Err(error) = self.keep(pending, keys) {
             let (host, cause) = (self.host.id, format!("{error:#}"));
-            self.mailbox
-                .post(Event::Report(Report::Lost { host, cause }));
+            self.events.report(Report::Lost(host, cause));
         }
-        self.link.hang_up();
-        self.mailbox.post(Event::ChildGone(self.host.id));
+        self.channel.hang_up();
+        self.events.post(Event::ChildGone(self.host.id));
     }
 
-    fn keep(&self, expected: Expected, keys: Arc<KeyPair>) -> Result<()> {
+    fn keep(&self, pending: PendingDaemon, keys: Arc<KeyPair>) -> Result<()> {
         let (name, here) = (&self.host.name, host_name());
-        let greeting = expected.greeting(self.settings.start_timeout);
-        let greeting =
-            greeting.with_context(|| format!("cannot start on host {name} from {here}"))?;
-        let mut connector = Connector::new(keys, greeting);
+        let contact = pending.contact(self.settings.start_timeout);
+        let contact =
+            contact.with_context(|| format!("cannot start on host {name} from {here}"))?;
+        let mut connector = Connector::new(keys, contact);
         let mut patience = self.settings.link_timeout.min(FIRST_CONTACT);
         loop {
-            let connection = connector.dial(patience).map_err(|cause| match cause {
-                Unreachable::Died => anyhow!("the daemon on host {name} died{}", expected.transcript()),
+            let stream = connector.dial(patience).map_err(|cause| match cause {
+                Unreachable::Died => anyhow!("the daemon on host {name} died{}", pending.transcript()),
                 Unreachable::NoRoute(attempts) => anyhow!(
                     "host {name} is down, or no route leads there from {here}; tried for {} s:{attempts}",
                     patience.as_secs()
@@ -216,12 +200,12 @@ impl Keeper {
             patience = self.settings.link_timeout;
             // A daemon's last message is `None`.
             let mut has_finished = false;
-            let outcome = self.link.resume(connection).run(|report: Option<Report>| {
+            let deliver = |report: Option<Report>| {
                 has_finished |= report.is_none();
-                self.mailbox
-                    .post(report.map_or_else(|| self.dismiss(), Event::Report));
+                report.map_or_else(|| self.dismiss(), |report| self.events.report(report));
                 true
-            });
+            };
+            let outcome = self.channel.run(stream, self.channel.supersede(), deliver);
             if has_finished {
                 return Ok(());
             }
@@ -232,12 +216,9 @@ impl Keeper {
     }
 
     /// A closed connection could not tell the daemon that all has arrived, since a reset may look the same.
-    fn dismiss(&self) -> Event {
-        // The session holds the link's lock while it delivers, so the node sends this.
-        self.mailbox.post(Event::Order(Addressed {
-            to: Some(self.host.id),
-            order: Order::Dismiss,
-        }));
-        Event::ChildGone(self.host.id)
+    fn dismiss(&self) {
+        // The channel is locked while it delivers, so the node sends this.
+        self.events.order(self.host.id, Order::Exit);
+        self.events.post(Event::ChildGone(self.host.id));
     }
 }

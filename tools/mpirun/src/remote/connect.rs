@@ -10,11 +10,11 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use trunkline_bootstrap::limits;
-use trunkline_net::noise::{Credentials, KeyPair, NoiseHandshake, PublicKey, Receiver, Sender};
+use trunkline_net::noise::{Credentials, KeyPair, NoiseHandshake, NoiseStream, PublicKey};
 use trunkline_net::socket2::{Domain, SockAddr, Socket};
 use trunkline_net::{Dialler, keepalive_socket, wait};
 
-use super::greeting::{Greeting, external_addresses};
+use super::contact::{ContactInfo, external_addresses};
 
 /// A connection whose peer's kernel has been silent for this long is broken.
 pub const SILENCE: Duration = Duration::from_secs(4);
@@ -46,7 +46,7 @@ pub fn handshake(
 /// What a parent needs to reach one daemon.
 pub struct Connector {
     keys: Arc<KeyPair>,
-    daemon: Greeting,
+    daemon: ContactInfo,
     last_used: Option<SocketAddr>,
 }
 
@@ -58,7 +58,7 @@ pub enum Unreachable {
 }
 
 impl Connector {
-    pub fn new(keys: Arc<KeyPair>, daemon: Greeting) -> Self {
+    pub fn new(keys: Arc<KeyPair>, daemon: ContactInfo) -> Self {
         Self {
             keys,
             daemon,
@@ -89,7 +89,7 @@ impl Connector {
     }
 
     /// Returns the first connection on which the daemon proves who it is.
-    pub fn dial(&mut self, timeout: Duration) -> Result<(Sender, Receiver), Unreachable> {
+    pub fn dial(&mut self, timeout: Duration) -> Result<NoiseStream, Unreachable> {
         let (mut deadline, mut died) = (Instant::now() + timeout, false);
         let mut candidates = self.candidates();
         let stagger = STAGGER.min(ROUND / candidates.len().max(1) as u32);
@@ -98,11 +98,11 @@ impl Connector {
         let open =
             |to: &SockAddr| handshake(new_socket(to.domain())?, &self.keys, &self.daemon.key, true);
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-            if let Poll::Ready(Some((address, halves))) =
+            if let Poll::Ready(Some((address, stream))) =
                 dialler.poll(open, |_, _| Some(RETRY_PAUSE))
             {
                 self.last_used = address.as_socket();
-                return Ok(halves);
+                return Ok(stream);
             }
             let failure = self
                 .last_used

@@ -1,4 +1,6 @@
-//! An ordered stream of messages that carries on over a new connection when one breaks.
+//! The out-of-band channel between a parent and a daemon: an ordered stream of messages that
+//! carries on over a new connection when one breaks. Any thread may `send`. For each new
+//! connection, one thread calls `supersede` and then `run`, to receive.
 //!
 //! Each record starts with the number of bytes that its sender has received in all. What has not
 //! been acknowledged so is kept, and a new connection starts from there.
@@ -11,11 +13,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use trunkline_net::noise::{MAX_RECORD, Receiver, Sender};
-use trunkline_net::socket2::Socket;
+use trunkline_net::noise::{MAX_RECORD, NoiseStream};
 use trunkline_net::{Interest, wait};
 
-use crate::mailbox::lock;
+use crate::events::lock;
 use crate::resources::spawn_thread;
 
 /// With nothing to send, acknowledge after this many bytes.
@@ -30,11 +31,11 @@ fn block(interest: Interest<'_>) -> io::Result<()> {
 }
 
 /// Ends a connection when dropped, whichever threads are using it.
-struct Hangup(Arc<Socket>);
+struct Hangup(Arc<NoiseStream>);
 
 impl Drop for Hangup {
     fn drop(&mut self) {
-        let _ = self.0.shutdown(Shutdown::Both);
+        let _ = self.0.socket().shutdown(Shutdown::Both);
     }
 }
 
@@ -114,17 +115,9 @@ pub enum Ending {
 }
 
 #[derive(Clone, Default)]
-pub struct Link(Arc<(Mutex<State>, Condvar)>);
+pub struct OobChannel(Arc<(Mutex<State>, Condvar)>);
 
-/// One connection of a link.
-pub struct Session {
-    link: Link,
-    sender: Sender,
-    receiver: Receiver,
-    generation: u64,
-}
-
-impl Link {
+impl OobChannel {
     /// Queues a message. It never blocks, and works while there is no connection.
     pub fn send(&self, message: &impl Serialize) {
         let body = postcard::to_stdvec(message).expect("our messages are plain data");
@@ -134,34 +127,27 @@ impl Link {
         self.0.1.notify_all();
     }
 
-    /// Counts the connections that the link has had.
+    /// Counts the connections that the channel has had.
     pub fn generation(&self) -> u64 {
         lock(&self.0.0).generation
     }
 
     /// Ends the current connection.
     pub fn hang_up(&self) {
-        let mut state = lock(&self.0.0);
-        state.generation += 1;
-        state.connection = None;
-        self.0.1.notify_all();
+        self.supersede();
+        lock(&self.0.0).connection = None;
     }
 
-    /// Moves the link to a new connection.
-    pub fn resume(&self, (sender, receiver): (Sender, Receiver)) -> Session {
+    /// Stops the threads of the current connection, and returns the number of the next.
+    pub fn supersede(&self) -> u64 {
         let mut state = lock(&self.0.0);
         state.generation += 1;
         state.write_error = None;
         self.0.1.notify_all();
-        Session {
-            link: self.clone(),
-            sender,
-            receiver,
-            generation: state.generation,
-        }
+        state.generation
     }
 
-    /// What it means that a session ended with `error`.
+    /// What it means that `run` ended with `error`.
     pub fn ending(&self, error: &io::Error) -> Ending {
         use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
         let of = |kind| match kind {
@@ -179,7 +165,7 @@ impl Link {
         Ok(state.ok_or(ErrorKind::ConnectionAborted)?)
     }
 
-    fn write(&self, mut sender: Sender, generation: u64) {
+    fn write(&self, stream: &NoiseStream, generation: u64) {
         let is_idle = |state: &mut State| {
             state.generation == generation
                 && state.sent == state.end()
@@ -193,7 +179,7 @@ impl Link {
             }
             let record = state.next_record();
             drop(state);
-            if let Err(error) = sender.send(&record, block) {
+            if let Err(error) = stream.send(&record, block) {
                 // The kernel gives a socket's error to only one thread, and the reader needs it.
                 if let Ok(mut state) = self.current(generation) {
                     state.write_error = Some(error.kind());
@@ -202,40 +188,34 @@ impl Link {
             }
         }
     }
-}
 
-impl Session {
-    pub fn generation(&self) -> u64 {
-        self.generation
-    }
-
-    /// Hands over messages, in order and once each, until the connection ends or `deliver` returns
-    /// false. That runs under the link's lock.
-    pub fn run<T: DeserializeOwned>(self, mut deliver: impl FnMut(T) -> bool) -> io::Result<()> {
-        let Self {
-            link,
-            mut sender,
-            mut receiver,
-            generation,
-        } = self;
-        let received = link.current(generation)?.received;
-        sender.send(&received.to_be_bytes(), block)?;
-        let opening = receiver.receive(|it| wait(&[it], Some(RESUME_TIMEOUT)))?;
+    /// Moves the channel to connection number `generation`. It hands over messages, in order and
+    /// once each, until the connection ends or `deliver` returns false. That runs under the
+    /// channel's lock.
+    pub fn run<T: DeserializeOwned>(
+        &self,
+        stream: NoiseStream,
+        generation: u64,
+        mut deliver: impl FnMut(T) -> bool,
+    ) -> io::Result<()> {
+        let (stream, received) = (Arc::new(stream), self.current(generation)?.received);
+        stream.send(&received.to_be_bytes(), block)?;
+        let opening = stream.receive(|it| wait(&[it], Some(RESUME_TIMEOUT)))?;
         {
-            let mut state = link.current(generation)?;
+            let mut state = self.current(generation)?;
             let end = state.end();
             state.acknowledge(&opening, end)?;
             state.sent = state.acknowledged;
             // Only now may the peer see the old connection close.
-            state.connection = Some(Hangup(sender.socket().clone()));
+            state.connection = Some(Hangup(stream.clone()));
         }
-        let writer = link.clone();
-        spawn_thread(move || writer.write(sender, generation))?;
+        let (writer, sending) = (self.clone(), stream.clone());
+        spawn_thread(move || writer.write(&sending, generation))?;
         loop {
-            let record = receiver.receive(block)?;
-            let mut state = link.current(generation)?;
+            let record = stream.receive(block)?;
+            let mut state = self.current(generation)?;
             state.take_in(&record)?;
-            link.0.1.notify_all();
+            self.0.1.notify_all();
             while let Some(message) = state.next_message()? {
                 if !deliver(message) {
                     return Ok(());
@@ -245,17 +225,18 @@ impl Session {
     }
 }
 
-/// Takes `bytes` as a greeting, as a message in either direction, and as records after their lengths.
+/// Takes `bytes` as a contact line, as a message in either direction, and as records after their
+/// lengths.
 #[cfg(fuzzing)]
 pub fn fuzz_link(mut bytes: &[u8]) {
-    use super::greeting::Greeting;
+    use super::contact::ContactInfo;
     use crate::protocol::{Addressed, Report};
 
     fn pass_on<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
         if let Ok(message) = postcard::from_bytes::<T>(bytes) {
-            let (link, mut peer) = (Link::default(), State::default());
-            link.send(&message);
-            peer.take_in(&lock(&link.0.0).next_record()).unwrap();
+            let (channel, mut peer) = (OobChannel::default(), State::default());
+            channel.send(&message);
+            peer.take_in(&lock(&channel.0.0).next_record()).unwrap();
             assert!(peer.next_message::<T>().unwrap().is_some() && peer.partial.is_empty());
         }
     }
@@ -264,8 +245,8 @@ pub fn fuzz_link(mut bytes: &[u8]) {
 
     let (text, key) = (String::from_utf8_lossy(bytes), "0".repeat(64));
     for line in [&*text, &format!("trunkline-daemon 1 node {key} {text}")] {
-        if let Some(greeting) = Greeting::parse(line) {
-            assert_eq!(Greeting::parse(&greeting.to_string()), Some(greeting));
+        if let Some(contact) = ContactInfo::parse(line) {
+            assert_eq!(ContactInfo::parse(&contact.to_string()), Some(contact));
         }
     }
 
@@ -288,19 +269,16 @@ pub fn fuzz_link(mut bytes: &[u8]) {
 mod tests {
     use std::thread;
 
-    use trunkline_net::noise::handshake_as_equals;
-    use trunkline_net::socket2::{Domain, Type};
+    use trunkline_net::socket2::{Domain, Socket, Type};
 
     use super::*;
 
-    fn connect() -> [(Sender, Receiver); 2] {
+    fn connect() -> (NoiseStream, NoiseStream) {
         let (one, other) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
-        let end = |(socket, lot)| {
-            thread::spawn(move || handshake_as_equals(socket, [lot; 16], &[], block))
-        };
-        [(one, 1), (other, 2)]
-            .map(end)
-            .map(|end| end.join().unwrap().unwrap())
+        let end = |socket, lot| NoiseStream::between_equals(socket, [lot; 16], &[], block).unwrap();
+        let first = thread::spawn(move || end(one, 1));
+        let second = end(other, 2);
+        (first.join().unwrap(), second)
     }
 
     #[test]
@@ -318,14 +296,13 @@ mod tests {
         let sent: Vec<String> = (0..60)
             .map(|n| format!("{n} ").repeat(random.usize(..3000)))
             .collect();
-        let (down, up) = (Link::default(), Link::default());
+        let (down, up) = (OobChannel::default(), OobChannel::default());
         sent.iter().for_each(|message| down.send(message));
         let mut received = Vec::new();
         while received.len() < sent.len() {
-            let [dialled, accepted] = connect();
-            let dialled = down.resume(dialled);
-            thread::spawn(|| dialled.run(|(): ()| true));
-            let session = up.resume(accepted);
+            let (dialled, accepted) = connect();
+            let (parent, generation) = (down.clone(), down.supersede());
+            thread::spawn(move || parent.run(dialled, generation, |(): ()| true));
             let cut_at = sent.len().min(received.len() + random.usize(1..20));
             // Something must arrive on each connection, even if all else is already buffered.
             down.send(&String::new());
@@ -333,7 +310,7 @@ mod tests {
                 received.push(message);
                 received.len() < cut_at
             };
-            session.run::<String>(deliver).unwrap();
+            up.run::<String>(accepted, up.supersede(), deliver).unwrap();
             up.hang_up();
         }
         assert_eq!(received, sent);

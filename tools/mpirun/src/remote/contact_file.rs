@@ -1,6 +1,6 @@
-//! A daemon's output as a file in a shared folder, for agents that do not pass output on.
+//! Passes a daemon's output through a file in a shared folder, for agents that do not pass it on.
 //!
-//! Only the user can write to the file, so its greeting is as trustworthy as one through ssh.
+//! Only the user can write to the file, so its contact line is as trustworthy as one through ssh.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};

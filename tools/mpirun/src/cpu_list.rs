@@ -1,4 +1,5 @@
-//! Processors as users name them, before any host has said what they are.
+//! Parses lists of processors as users write them. Each host resolves them against its own
+//! topology.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,7 +8,16 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use trunkline_bootstrap::{CpuMask, ranges};
 
-use crate::protocol::Unit;
+/// A group of CPUs, smallest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Unit {
+    Thread,
+    Core,
+    L2Cache,
+    L3Cache,
+    Numa,
+    Socket,
+}
 
 /// Some numbers, or `None` for `*`.
 pub type Choice = Option<Vec<Range<u32>>>;

@@ -1,4 +1,5 @@
-//! How helper threads reach a node's main loop.
+//! The queue through which a node's other threads reach its main loop. They post, and the loop
+//! takes the events when the queue's descriptor is readable.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -7,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::Signal;
 
-use crate::protocol::{Addressed, HostId, Report};
+use crate::protocol::{Addressed, HostId, Order, Report};
 
 pub enum Event {
     /// On its way down.
@@ -26,18 +27,27 @@ pub enum Event {
 
 /// A queue of events whose descriptor is readable while it holds any.
 #[derive(Clone)]
-pub struct Mailbox(Arc<(Mutex<Vec<Event>>, EventFd)>);
+pub struct EventQueue(Arc<(Mutex<Vec<Event>>, EventFd)>);
 
-impl Mailbox {
+impl EventQueue {
     pub fn new() -> nix::Result<Self> {
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        Ok(Self(Arc::new((Mutex::default(), bell))))
+        let wake_up = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        Ok(Self(Arc::new((Mutex::default(), wake_up))))
     }
 
     pub fn post(&self, event: Event) {
         lock(&self.0.0).push(event);
-        // This fails only if the counter is full, and then the bell already rings.
+        // This fails only if the counter is full, and then the descriptor is readable already.
         let _ = self.0.1.write(1);
+    }
+
+    /// Posts an order for one host.
+    pub fn order(&self, host: HostId, order: Order) {
+        self.post(Event::Order(order.to(host)));
+    }
+
+    pub fn report(&self, report: Report) {
+        self.post(Event::Report(report));
     }
 
     pub fn take(&self) -> Vec<Event> {
@@ -46,7 +56,7 @@ impl Mailbox {
     }
 }
 
-impl AsFd for Mailbox {
+impl AsFd for EventQueue {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.1.as_fd()
     }

@@ -1,4 +1,5 @@
-//! The one line that a daemon prints: who it is and where it listens. It holds no secret.
+//! The contact line, which a daemon prints for its parent: its version, its public key and where it
+//! listens. It holds no secret.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -12,7 +13,7 @@ pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+4");
 const MAX_ADDRESSES: usize = 64;
 
 #[derive(Debug, PartialEq)]
-pub struct Greeting {
+pub struct ContactInfo {
     pub version: String,
     /// Slurm's name for the host, which tells apart the daemons of one `srun`.
     pub node: String,
@@ -21,7 +22,7 @@ pub struct Greeting {
     pub addresses: Vec<IpAddr>,
 }
 
-impl Greeting {
+impl ContactInfo {
     /// `None` for other lines, such as those that login scripts print.
     pub fn parse(line: &str) -> Option<Self> {
         let mut words = line.split_once(MARK)?.1.split_whitespace();
@@ -38,18 +39,11 @@ impl Greeting {
     }
 }
 
-impl fmt::Display for Greeting {
+impl fmt::Display for ContactInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            version,
-            node,
-            port,
-            ..
-        } = self;
-        write!(f, "{MARK}{version} {node} {} {port}", hex::encode(self.key))?;
-        self.addresses
-            .iter()
-            .try_for_each(|address| write!(f, " {address}"))
+        let (version, node, key) = (&self.version, &self.node, hex::encode(self.key));
+        write!(f, "{MARK}{version} {node} {key} {}", self.port)?;
+        self.addresses.iter().try_for_each(|ip| write!(f, " {ip}"))
     }
 }
 

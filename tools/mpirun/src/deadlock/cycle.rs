@@ -1,24 +1,24 @@
-//! Finding ranks that wait for each other.
+//! Finds ranks that wait for each other in a circle, for the description of a stuck job.
 
 use std::collections::HashMap;
 
 use trunkline_bootstrap::snapshot::{Cause, Collective, Entry};
 
-use super::Scene;
+use super::JobState;
 use crate::protocol::RankId;
 
 /// A longer cycle is shown by its ends.
 const LONGEST: usize = 8;
 
 /// Names one cycle of waits, if following each rank's first wait leads into one.
-pub fn find(scene: &Scene) -> Option<String> {
+pub fn find(state: &JobState) -> Option<String> {
     let mut search = Search {
-        scene,
+        state,
         stragglers: HashMap::new(),
     };
     // The rank from which each was first reached, and in how many steps.
     let mut visits = HashMap::<RankId, (RankId, usize)>::new();
-    for &start in scene.ranks.keys() {
+    for &start in state.ranks.keys() {
         let (mut path, mut next) = (Vec::new(), Some(start));
         while let Some(rank) = next {
             match visits.get(&rank) {
@@ -37,28 +37,28 @@ pub fn find(scene: &Scene) -> Option<String> {
 type Gathering = (u64, Option<Entry>);
 
 struct Search<'a> {
-    scene: &'a Scene,
+    state: &'a JobState,
     /// For each gathering, a member that waits for something else.
     stragglers: HashMap<Gathering, Option<RankId>>,
 }
 
 impl Search<'_> {
     fn awaited_by(&mut self, rank: RankId) -> Option<RankId> {
-        let scene = self.scene;
-        let cause = |rank| scene.settled_waits(rank).next().map(|wait| &wait.cause);
+        let state = self.state;
+        let cause = |rank| state.settled_waits(rank).next().map(|wait| &wait.cause);
         let gathering = gathering_of(rank, cause(rank)?);
         let is_elsewhere =
             |&other: &RankId| cause(other).is_some_and(|it| gathering_of(other, it) != gathering);
         match cause(rank)? {
-            Cause::Transfer(transfer) if !transfer.matched => scene.rank_of(transfer.peer?),
+            Cause::Transfer(transfer) if !transfer.matched => state.rank_of(transfer.peer?),
             Cause::Collective(Collective { members, .. }) => *(self.stragglers.entry(gathering?))
-                .or_insert_with(|| scene.members(members).find(is_elsewhere)),
+                .or_insert_with(|| state.members(members).find(is_elsewhere)),
             Cause::Finalize => *self.stragglers.entry(gathering?).or_insert_with(|| {
-                let world = scene.ranks.keys().filter(|other| other.world == rank.world);
+                let world = state.ranks.keys().filter(|other| other.world == rank.world);
                 world.copied().find(is_elsewhere)
             }),
-            Cause::Anything => match &scene.snapshot(rank)?.pending[..] {
-                [only] if !only.matched => scene.rank_of(only.peer?),
+            Cause::Anything => match &state.snapshot(rank)?.pending[..] {
+                [only] if !only.matched => state.rank_of(only.peer?),
                 _ => None,
             },
             Cause::Transfer(_) | Cause::Outside => None,

@@ -1,4 +1,5 @@
-//! A daemon: a node that takes its orders from a parent.
+//! `mpirun --daemon` is the node on every host but the first. It prints its contact line, waits for
+//! its parent to connect, and then relays orders and reports until the job or the parent has ended.
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -11,15 +12,15 @@ use anyhow::{Context, Result};
 use nix::poll::PollFlags;
 use nix::sys::signal::Signal;
 use trunkline_bootstrap::host_name;
-use trunkline_net::noise::{KeyPair, PublicKey};
+use trunkline_net::noise::{KeyPair, NoiseStream, PublicKey};
 use trunkline_net::{Acceptor, Listener, wait};
 
-use super::connect::{SILENCE, handshake, new_socket};
-use super::greeting::{Greeting, VERSION, own_addresses};
-use super::link::{Ending, Link, Session};
-use crate::mailbox::{Event, Mailbox, lock};
+use crate::events::{Event, EventQueue, lock};
 use crate::node::Node;
 use crate::protocol::{Addressed, Failure, Order, Report};
+use crate::remote::connect::{SILENCE, handshake, new_socket};
+use crate::remote::contact::{ContactInfo, VERSION, own_addresses};
+use crate::remote::oob::{Ending, OobChannel};
 use crate::resources::{NO_THREAD, spawn_thread, with_limit};
 use crate::signals;
 
@@ -41,11 +42,11 @@ pub fn serve(parent_key: &OsStr) -> Result<()> {
     let parent = Arc::new(Parent {
         keys: KeyPair::generate()?,
         key: parent_key,
-        link: Link::default(),
-        mailbox: node.mailbox.clone(),
+        channel: OobChannel::default(),
+        events: node.events.clone(),
         link_timeout: Mutex::new(FIRST_CONTACT),
     });
-    let greeting = Greeting {
+    let contact = ContactInfo {
         version: VERSION.to_owned(),
         node: std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| "-".to_owned()),
         key: parent.keys.public,
@@ -54,7 +55,7 @@ pub fn serve(parent_key: &OsStr) -> Result<()> {
     };
     let accepting = parent.clone();
     spawn_thread(move || accepting.accept(&listener))?;
-    io::stdout().write_all(format!("{greeting}\n").as_bytes())?;
+    io::stdout().write_all(format!("{contact}\n").as_bytes())?;
     relay(&mut node, &parent)
 }
 
@@ -62,35 +63,26 @@ fn relay(node: &mut Node, parent: &Parent) -> Result<()> {
     let (mut orphaned, mut said_goodbye) = (false, false);
     while !(orphaned && node.is_finished()) {
         if node.is_finished() && !std::mem::replace(&mut said_goodbye, true) {
-            parent.link.send(&None::<Report>);
+            parent.channel.send(&None::<Report>);
         }
         for event in node.wait(None)? {
             match event {
-                Event::Report(report) => parent.link.send(&Some(report)),
-                // SIGHUP only means that ssh's connection has broken, which the link survives.
+                Event::Report(report) => parent.channel.send(&Some(report)),
+                // SIGHUP only means that ssh's connection has broken, which the channel survives.
                 Event::Signal(signal)
                     if signal != Signal::SIGHUP && signals::ENDING.contains(&signal) =>
                 {
                     let cause = signals::describe(signal as i32);
                     let message =
                         format!("the daemon on host {} was ended by {cause}", host_name());
-                    let failure = Failure {
-                        status: signals::status(signal as i32),
-                        message,
-                    };
-                    parent.link.send(&Some(Report::Failed(failure)));
-                    orphaned |= parent.link.generation() == 0;
-                    node.broadcast(Order::End {
-                        signal: signal as i32,
-                        grace: CLOSED_GRACE,
-                    });
+                    let failure = Failure::with_status(signals::status(signal as i32), message);
+                    parent.channel.send(&Some(Report::Failed(failure)));
+                    orphaned |= parent.channel.generation() == 0;
+                    node.broadcast(Order::End(signal as i32, CLOSED_GRACE));
                 }
                 Event::ParentGone => {
                     orphaned = true;
-                    node.broadcast(Order::End {
-                        signal: libc::SIGKILL,
-                        grace: Duration::ZERO,
-                    });
+                    node.broadcast(Order::End(libc::SIGKILL, Duration::ZERO));
                 }
                 _ => {}
             }
@@ -99,11 +91,16 @@ fn relay(node: &mut Node, parent: &Parent) -> Result<()> {
     Ok(())
 }
 
+/// Waits for the agent to close our output.
+fn agent_ends_within(timeout: Duration) -> bool {
+    wait(&[(io::stdout().as_fd(), PollFlags::empty())], Some(timeout)).is_ok()
+}
+
 struct Parent {
     keys: KeyPair,
     key: PublicKey,
-    link: Link,
-    mailbox: Mailbox,
+    channel: OobChannel,
+    events: EventQueue,
     link_timeout: Mutex<Duration>,
 }
 
@@ -114,50 +111,50 @@ impl Parent {
         let agent_is_gone = (stdout.as_fd(), PollFlags::empty());
         let mut pending = Acceptor::default();
         loop {
-            let is_adopted = self.link.generation() > 0;
+            let has_parent = self.channel.generation() > 0;
             let mut interests = pending.interests();
             interests.push(listener.interest());
-            interests.extend((!is_adopted).then_some(agent_is_gone));
-            let _ = wait(&interests, (!is_adopted).then_some(Duration::from_secs(1)));
+            interests.extend((!has_parent).then_some(agent_is_gone));
+            let _ = wait(&interests, (!has_parent).then_some(Duration::from_secs(1)));
             let accepted = (listener.socket.accept())
                 .and_then(|(socket, _)| handshake(socket, &self.keys, &self.key, false));
             // Descriptors may be short for a while.
             let _ = pending.admit(accepted, MAX_PENDING);
-            if let Some(halves) = pending.poll(|_| true) {
-                let (parent, session) = (self.clone(), self.link.resume(halves));
-                spawn_thread(move || parent.serve(session)).unwrap_or_else(|it| self.give_up(it));
-            } else if !is_adopted
-                && (wait(&[agent_is_gone], Some(Duration::ZERO)).is_ok()
-                    || started.elapsed() > FIRST_CONTACT)
+            if let Some(stream) = pending.poll(|_| true) {
+                let (parent, generation) = (self.clone(), self.channel.supersede());
+                spawn_thread(move || parent.serve(stream, generation))
+                    .unwrap_or_else(|it| self.give_up(it));
+            } else if !has_parent
+                && (agent_ends_within(Duration::ZERO) || started.elapsed() > FIRST_CONTACT)
             {
-                return self.mailbox.post(Event::ParentGone);
+                return self.events.post(Event::ParentGone);
             }
         }
     }
 
-    fn serve(&self, session: Session) {
-        let generation = session.generation();
-        match session.run(|addressed| self.deliver(addressed)) {
-            Ok(()) => self.mailbox.post(Event::ParentGone),
+    fn serve(&self, stream: NoiseStream, generation: u64) {
+        let deliver = |addressed| self.deliver(addressed);
+        match self.channel.run(stream, generation, deliver) {
+            Ok(()) => self.events.post(Event::ParentGone),
             Err(error) if error.kind() == NO_THREAD => self.give_up(error),
-            Err(error) => self.await_return(generation, self.link.ending(&error)),
+            Err(error) => self.await_return(generation, self.channel.ending(&error)),
         }
     }
 
-    /// Without its threads the link cannot carry the cause, so the agent does.
+    /// Without its threads the channel cannot carry the cause, so the agent does.
     fn give_up(&self, error: io::Error) {
-        crate::complain(error.into());
-        self.mailbox.post(Event::ParentGone);
+        Failure::new(error.to_string()).print();
+        self.events.post(Event::ParentGone);
     }
 
     /// Returns whether more is to come.
     fn deliver(&self, addressed: Addressed) -> bool {
         match &addressed.order {
-            Order::Adopt { settings, .. } => *lock(&self.link_timeout) = settings.link_timeout,
-            Order::Dismiss => return false,
+            Order::Configure(_, _, settings) => *lock(&self.link_timeout) = settings.link_timeout,
+            Order::Exit => return false,
             _ => {}
         }
-        self.mailbox.post(Event::Order(addressed));
+        self.events.post(Event::Order(addressed));
         true
     }
 
@@ -169,16 +166,13 @@ impl Parent {
             Ending::Closed => thread::sleep(CLOSED_GRACE),
             // A parent that has ended takes its agent along, which closes our output.
             Ending::Reset => {
-                let _ = wait(
-                    &[(io::stdout().as_fd(), PollFlags::empty())],
-                    Some(patience),
-                );
+                agent_ends_within(patience);
                 thread::sleep(CLOSED_GRACE);
             }
             Ending::Lost => thread::sleep(patience),
         }
-        if self.link.generation() == generation {
-            self.mailbox.post(Event::ParentGone);
+        if self.channel.generation() == generation {
+            self.events.post(Event::ParentGone);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `mpirun` as the private helper of a process that wants to spawn.
+//! Runs `mpirun` for a process that wants to spawn but was started without it.
 //!
 //! It runs a job of one rank, the relay, which copies between that process (on standard input) and
 //! its own PMI socket.
@@ -15,7 +15,7 @@ use crate::resources::spawn_thread;
 /// The only argument of the relay.
 pub const RELAY_FLAG: &str = "--relay";
 
-/// The helper's real command line.
+/// The command line that the private `mpirun` really runs.
 pub fn arguments() -> Result<Vec<OsString>> {
     let own_file = std::env::current_exe().context("cannot find mpirun's own file")?;
     let options = ["-n", "1", "-H", "localhost:*"].map(OsString::from);

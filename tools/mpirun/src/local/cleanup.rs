@@ -1,6 +1,6 @@
-//! A process that outlives a killed launcher, to kill what the ranks started.
+//! Forks a process that outlives a killed launcher, to kill what the ranks started.
 //!
-//! Lifelines reach only the ranks' process groups. The sweeper finds the rest by a mark in their
+//! Lifelines reach only the ranks' process groups. This process finds the rest by a mark in their
 //! environment.
 
 use std::io::{self, PipeReader, PipeWriter};
@@ -21,7 +21,7 @@ pub const MARKS_VARIABLE: &str = "TRUNKLINE_LAUNCHERS";
 const MAX_PASSES: usize = 100;
 const PAUSE: Duration = Duration::from_millis(20);
 
-pub struct Sweeper {
+pub struct CleanupProcess {
     /// The value of [`MARKS_VARIABLE`] for ranks.
     pub marks: String,
     /// `None` once it has ended.
@@ -30,7 +30,7 @@ pub struct Sweeper {
     _trigger: PipeWriter,
 }
 
-impl Sweeper {
+impl CleanupProcess {
     /// Call it before starting any thread.
     pub fn start() -> io::Result<Self> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -1,9 +1,5 @@
-//! Why a job is stuck: what its ranks' snapshots prove, and what they say in words.
-
-mod cycle;
-mod mismatch;
-mod proof;
-mod words;
+//! [`JobState`] holds what is known of every rank after one round of snapshots. The root's watchdog
+//! fills it in, and the other files of this folder read it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -11,8 +7,7 @@ use std::ops::Range;
 use trunkline_bootstrap::ranges;
 use trunkline_bootstrap::snapshot::{RANK_BITS, Snapshot, Wait};
 
-use crate::protocol::{Presence, RankId, WorldId};
-pub use proof::{Standstill, Verdict};
+use crate::protocol::{ProcState, RankId, WorldId};
 
 /// A wait shorter than this is part of no cycle or mismatch: snapshots are not taken at one instant.
 const SETTLED_SECONDS: f64 = 0.2;
@@ -20,35 +15,38 @@ const SETTLED_SECONDS: f64 = 0.2;
 const LONGEST_LIST: usize = 60;
 
 /// What is known of one rank.
-pub enum Sighting {
+pub enum RankState {
     /// Its own answer.
     Snapshot(Box<Snapshot>),
     /// What its host's launcher sees of it.
-    Presence(Presence),
+    Process(ProcState),
     /// Its host has not answered.
     Unheard,
 }
 
 /// All ranks of a job, at about one moment.
 #[derive(Default)]
-pub struct Scene {
+pub struct JobState {
     /// The world behind each job id.
     pub worlds: HashMap<u64, WorldId>,
-    pub ranks: BTreeMap<RankId, Sighting>,
+    pub ranks: BTreeMap<RankId, RankState>,
     /// Each world's ranks' hosts; empty if the job has only one.
     pub hosts: HashMap<RankId, String>,
 }
 
-impl Scene {
+impl JobState {
     /// The rank with a process id, unless that belongs to another job.
-    fn rank_of(&self, id: u64) -> Option<RankId> {
+    pub(super) fn rank_of(&self, id: u64) -> Option<RankId> {
         Some(RankId {
             world: *self.worlds.get(&(id >> RANK_BITS))?,
             rank: (id % (1 << RANK_BITS)) as u32,
         })
     }
 
-    fn members<'a>(&'a self, ids: &'a [Range<u64>]) -> impl Iterator<Item = RankId> + 'a {
+    pub(super) fn members<'a>(
+        &'a self,
+        ids: &'a [Range<u64>],
+    ) -> impl Iterator<Item = RankId> + 'a {
         // A range may be far longer than the job, so only the job's part of it is walked.
         let within = move |ids: &Range<u64>, job: u64, world: WorldId| {
             let place = |id: u64| RankId {
@@ -65,32 +63,25 @@ impl Scene {
             .flat_map(move |ids| worlds().flat_map(move |(&job, &world)| within(ids, job, world)))
     }
 
-    fn snapshot(&self, rank: RankId) -> Option<&Snapshot> {
+    pub(super) fn snapshot(&self, rank: RankId) -> Option<&Snapshot> {
         match self.ranks.get(&rank)? {
-            Sighting::Snapshot(snapshot) => Some(snapshot),
+            RankState::Snapshot(snapshot) => Some(snapshot),
             _ => None,
         }
     }
 
-    fn snapshots(&self) -> impl Iterator<Item = (RankId, &Snapshot)> {
+    pub(super) fn snapshots(&self) -> impl Iterator<Item = (RankId, &Snapshot)> {
         (self.ranks.keys()).filter_map(|&rank| Some((rank, self.snapshot(rank)?)))
     }
 
-    fn settled_waits(&self, rank: RankId) -> impl Iterator<Item = &Wait> {
+    pub(super) fn settled_waits(&self, rank: RankId) -> impl Iterator<Item = &Wait> {
         let waits = self.snapshot(rank).into_iter().flat_map(|it| &it.waits);
         waits.filter(|wait| wait.seconds >= SETTLED_SECONDS)
-    }
-
-    /// Indented lines: what each group of ranks is doing, then what is wrong among them.
-    pub fn describe(&self) -> String {
-        let findings = mismatch::find(self).into_iter().chain(cycle::find(self));
-        let lines = words::groups(self).into_iter().chain(findings);
-        lines.map(|line| format!("  {line}\n")).collect()
     }
 }
 
 /// For example "ranks 0-3,8 and rank 0 of spawned world 1".
-fn name_ranks(ranks: impl IntoIterator<Item = RankId>) -> String {
+pub(super) fn name_ranks(ranks: impl IntoIterator<Item = RankId>) -> String {
     let mut worlds = BTreeMap::<WorldId, Vec<Range<u32>>>::new();
     for RankId { world, rank } in ranks {
         worlds.entry(world).or_default().push(rank..rank + 1);
@@ -108,58 +99,4 @@ fn name_ranks(ranks: impl IntoIterator<Item = RankId>) -> String {
     };
     let names: Vec<_> = worlds.into_iter().map(name).collect();
     names.join(" and ")
-}
-
-/// Takes `bytes` as the snapshots of some ranks, one after the other, and judges them.
-#[cfg(any(test, fuzzing))]
-pub fn fuzz_snapshots(mut bytes: &[u8]) -> String {
-    let mut scene = Scene::default();
-    scene.worlds.insert(0, 0);
-    for rank in 0..3 {
-        let Ok((snapshot, rest)) = postcard::take_from_bytes(bytes) else {
-            break;
-        };
-        bytes = rest;
-        (scene.ranks).insert(RankId { world: 0, rank }, Sighting::Snapshot(snapshot));
-    }
-    let mut standstill = Standstill::default();
-    standstill.extend(&scene);
-    standstill.verdict(&scene);
-    scene.describe()
-}
-
-#[cfg(test)]
-mod tests {
-    use trunkline_bootstrap::snapshot::{Cause, Collective, Communicator, Entry, Kind};
-
-    use super::*;
-
-    #[test]
-    fn a_collective_of_all_possible_processes_is_described() {
-        let collective = Collective {
-            communicator: Communicator {
-                identity: 0,
-                name: "all".into(),
-                size: 2,
-            },
-            members: vec![0..1, 1..u64::MAX],
-            entry: Entry {
-                kind: Kind::Barrier,
-                blocking: true,
-                number: 1,
-                root: None,
-            },
-        };
-        let mut waiting = Snapshot::default();
-        waiting.waits.push(Wait {
-            call: None,
-            seconds: 1.0,
-            cause: Cause::Collective(collective),
-        });
-        let words = fuzz_snapshots(&[waiting.encode(), Snapshot::default().encode()].concat());
-        assert!(
-            words.ends_with("communicator \"all\": ranks 0-1\n"),
-            "{words}"
-        );
-    }
 }

@@ -1,4 +1,4 @@
-//! What each rank is doing, in words that ranks in the same plight share.
+//! Describes what each rank is doing, with one line for ranks that are doing the same.
 
 use std::collections::HashMap;
 
@@ -6,8 +6,8 @@ use trunkline_bootstrap::snapshot::{
     Cause, Communicator, Direction, NearMiss, RANK_BITS, Snapshot, Transfer, Wait,
 };
 
-use super::{Scene, Sighting, name_ranks};
-use crate::protocol::{Presence, RankId};
+use super::state::{JobState, RankState, name_ranks};
+use crate::protocol::{ProcState, RankId};
 
 /// The ranks of further groups are only listed.
 const MOST_GROUPS: usize = 16;
@@ -15,15 +15,15 @@ const MOST_GROUPS: usize = 16;
 const LEAST_RELATIVE: usize = 4;
 
 /// A heading and further lines for each group of ranks, in the order of their first ranks.
-pub fn groups(scene: &Scene) -> Vec<String> {
+pub fn groups(state: &JobState) -> Vec<String> {
     let mut sizes = HashMap::<_, u32>::new();
-    (scene.ranks.keys()).for_each(|rank| _ = sizes.insert(rank.world, rank.rank + 1));
-    let both_ways = |(&rank, sighting): (&RankId, &Sighting)| {
-        let speaker = |ring| Speaker { scene, rank, ring };
-        let ways = [None, Some(sizes[&rank.world])].map(|ring| speaker(ring).lines(sighting));
+    (state.ranks.keys()).for_each(|rank| _ = sizes.insert(rank.world, rank.rank + 1));
+    let both_ways = |(&rank, rank_state): (&RankId, &RankState)| {
+        let speaker = |ring| Speaker { state, rank, ring };
+        let ways = [None, Some(sizes[&rank.world])].map(|ring| speaker(ring).lines(rank_state));
         (rank, ways)
     };
-    let descriptions: Vec<_> = scene.ranks.iter().map(both_ways).collect();
+    let descriptions: Vec<_> = state.ranks.iter().map(both_ways).collect();
     let mut shares = [HashMap::<&[String], usize>::new(), HashMap::new()];
     for (_, ways) in &descriptions {
         for (shares, lines) in shares.iter_mut().zip(ways) {
@@ -38,15 +38,15 @@ pub fn groups(scene: &Scene) -> Vec<String> {
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     // A rank that is not waiting is the likeliest cause, so it must not be the one left out.
-    let waits = |rank| scene.snapshot(rank).is_some_and(|it| !it.waits.is_empty());
+    let waits = |rank| state.snapshot(rank).is_some_and(|it| !it.waits.is_empty());
     groups.sort_by_key(|(_, ranks)| (waits(ranks[0]), ranks[0]));
     let rest = groups.split_off(groups.len().min(MOST_GROUPS));
     groups.sort_by_key(|(_, ranks)| ranks[0]);
 
     let mut report = Vec::new();
     for (lines, ranks) in groups {
-        let host = scene.hosts.get(&ranks[0]);
-        let host = host.filter(|_| ranks.iter().all(|rank| scene.hosts.get(rank) == host));
+        let host = state.hosts.get(&ranks[0]);
+        let host = host.filter(|_| ranks.iter().all(|rank| state.hosts.get(rank) == host));
         let host = host.map_or(String::new(), |host| format!(" on {host}"));
         report.push(format!("{}{host}: {}", name_ranks(ranks), lines[0]));
         report.extend(lines[1..].iter().map(|line| format!("    {line}")));
@@ -70,7 +70,7 @@ pub fn name_communicator(communicator: &Communicator) -> String {
 
 /// Speaks of one rank.
 struct Speaker<'a> {
-    scene: &'a Scene,
+    state: &'a JobState,
     rank: RankId,
     /// The size of its world, if peers are to be named by their distance round it.
     ring: Option<u32>,
@@ -78,20 +78,20 @@ struct Speaker<'a> {
 
 impl Speaker<'_> {
     /// There is at least one line.
-    fn lines(&self, sighting: &Sighting) -> Vec<String> {
-        let line = match sighting {
-            Sighting::Snapshot(snapshot) => return self.snapshot(snapshot),
-            Sighting::Unheard => "unknown, since the host does not answer",
-            Sighting::Presence(Presence::Uninitialised) => "outside MPI, before MPI_Init",
-            Sighting::Presence(Presence::Initialising) => {
+    fn lines(&self, rank_state: &RankState) -> Vec<String> {
+        let line = match rank_state {
+            RankState::Snapshot(snapshot) => return self.snapshot(snapshot),
+            RankState::Unheard => "unknown, since the host does not answer",
+            RankState::Process(ProcState::Uninitialised) => "outside MPI, before MPI_Init",
+            RankState::Process(ProcState::Initialising) => {
                 "in MPI_Init, waiting for the other ranks"
             }
-            Sighting::Presence(Presence::Running) => "outside MPI, running",
-            Sighting::Presence(Presence::Sleeping) => "outside MPI, asleep or in a system call",
-            Sighting::Presence(Presence::Stopped) => "stopped by a signal or a debugger",
-            Sighting::Presence(Presence::Foreign) => "using another MPI library",
-            Sighting::Presence(Presence::Finalized) => "outside MPI, after MPI_Finalize",
-            Sighting::Presence(Presence::Ended) => "ended",
+            RankState::Process(ProcState::Running) => "outside MPI, running",
+            RankState::Process(ProcState::Sleeping) => "outside MPI, asleep or in a system call",
+            RankState::Process(ProcState::Stopped) => "stopped by a signal or a debugger",
+            RankState::Process(ProcState::Foreign) => "using another MPI library",
+            RankState::Process(ProcState::Finalized) => "outside MPI, after MPI_Finalize",
+            RankState::Process(ProcState::Ended) => "ended",
         };
         vec![line.to_owned()]
     }
@@ -208,7 +208,7 @@ impl Speaker<'_> {
         let Some(id) = id else {
             return "any rank".to_owned();
         };
-        match (self.scene.rank_of(id), self.ring.map(i64::from)) {
+        match (self.state.rank_of(id), self.ring.map(i64::from)) {
             (None, _) => format!("rank {} of another job", id % (1 << RANK_BITS)),
             (Some(peer), Some(size)) if peer.world == self.rank.world => {
                 let ahead = (i64::from(peer.rank) - i64::from(self.rank.rank)).rem_euclid(size);

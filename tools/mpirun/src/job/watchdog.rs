@@ -1,0 +1,224 @@
+//! The root's watchdog, which collects a snapshot from every rank and decides what they mean.
+//!
+//! The job calls [`Watchdog::begin`] when all ranks have stalled, at the time limit and for `mpirun
+//! --status`. It passes the answers to [`Watchdog::record`], and acts on the [`Finding`] of a
+//! round.
+
+use std::collections::HashSet;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use super::plan::OnDeadlock;
+use crate::deadlock::{self, Diagnosis, JobState, RankState, StallHistory};
+use crate::protocol::{Failure, HostId, RankId};
+use crate::{params, status};
+
+/// The exit status after a deadlock (`EDEADLK`).
+const DEADLOCKED: u8 = 35;
+/// The exit status after `--timeout`, as under Open MPI 4 (`ETIMEDOUT`).
+const TIMED_OUT: u8 = 110;
+
+/// When no answer has come for this long, the ranks that are still silent count as outside MPI.
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(700);
+/// Between the rounds of a proof, every waiter must have time to look for its event.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+/// The pause grows to this while a stall lasts.
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+/// A stall that is no proven deadlock is mentioned after this long.
+const MENTION_AFTER: Duration = Duration::from_secs(60);
+
+/// Why snapshots are collected.
+pub enum Reason {
+    Stall,
+    /// `mpirun --status` waits on this connection.
+    Status(UnixStream),
+    /// The job has run for as long as it may.
+    TimeLimit(Duration),
+}
+
+/// What the user must be told, and the failure that ends the job if there is one.
+pub struct Finding {
+    pub text: String,
+    pub failure: Option<Failure>,
+}
+
+struct Round {
+    state: JobState,
+    /// How many ranks may yet be heard of or from.
+    outstanding: usize,
+    status_requests: Vec<UnixStream>,
+    time_limit: Option<Duration>,
+    heard_at: Instant,
+}
+
+impl Round {
+    /// Whether somebody wants its result even if that is incomplete.
+    fn is_awaited(&self) -> bool {
+        self.time_limit.is_some() || !self.status_requests.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub struct Watchdog {
+    on_deadlock: OnDeadlock,
+    current: Option<Round>,
+    rounds: u32,
+    /// Hosts whose ranks have all stalled since the last round.
+    stalled: HashSet<HostId>,
+    /// When the next round in search of a deadlock is due.
+    next_at: Option<Instant>,
+    pause: Duration,
+    history: StallHistory,
+    /// When the stall began, until the user has heard of it.
+    unmentioned_since: Option<Instant>,
+}
+
+impl Watchdog {
+    pub fn new(on_deadlock: OnDeadlock) -> Self {
+        Self {
+            on_deadlock,
+            ..Self::default()
+        }
+    }
+
+    /// When to [`close`](Self::close) the round if it [is awaited](Self::is_awaited), or else to
+    /// begin one.
+    pub fn deadline(&self) -> Option<Instant> {
+        match &self.current {
+            Some(round) if round.is_awaited() => Some(round.heard_at + ANSWER_TIMEOUT),
+            _ => self.next_at,
+        }
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.current.as_ref().is_some_and(Round::is_awaited)
+    }
+
+    pub fn on_stalled(&mut self, host: HostId) {
+        self.stalled.insert(host);
+    }
+
+    /// Schedules a round if each world's hosts have all stalled.
+    pub fn check_stalls<'a>(&mut self, mut worlds: impl Iterator<Item = &'a HashSet<HostId>>) {
+        if self.on_deadlock != OnDeadlock::Ignore && worlds.all(|it| it.is_subset(&self.stalled)) {
+            self.next_at.get_or_insert(Instant::now() + self.pause);
+        }
+    }
+
+    /// Begins a round from what is `known`, and returns its number for the hosts. A round that is
+    /// awaited goes on instead, and serves this reason too.
+    pub fn begin(&mut self, reason: Reason, known: JobState) -> Option<u32> {
+        let is_new = !self.is_awaited();
+        if is_new {
+            (self.current, self.next_at) = (None, None);
+            self.rounds = self.rounds.wrapping_add(1);
+            self.stalled.clear();
+        }
+        let round = self.current.get_or_insert_with(|| Round {
+            outstanding: known.ranks.values().filter(|it| may_change(it)).count(),
+            state: known,
+            status_requests: Vec::new(),
+            time_limit: None,
+            heard_at: Instant::now(),
+        });
+        match reason {
+            Reason::Stall => {}
+            Reason::Status(request) => round.status_requests.push(request),
+            Reason::TimeLimit(limit) => round.time_limit = Some(limit),
+        }
+        is_new.then_some(self.rounds)
+    }
+
+    /// Takes answers to round `number`, and closes it once all have come.
+    pub fn record(
+        &mut self,
+        number: u32,
+        answers: impl IntoIterator<Item = (RankId, RankState)>,
+    ) -> Option<Finding> {
+        let round = self.current.as_mut().filter(|_| number == self.rounds)?;
+        for (rank, answer) in answers {
+            if let Some(known) = round.state.ranks.get_mut(&rank).filter(|it| may_change(it)) {
+                round.outstanding -= usize::from(!may_change(&answer));
+                (*known, round.heard_at) = (answer, Instant::now());
+            }
+        }
+        (round.outstanding == 0).then(|| self.close())?
+    }
+
+    pub fn close(&mut self) -> Option<Finding> {
+        let round = self.current.take()?;
+        if !round.is_awaited() {
+            let diagnosis = self.diagnose(&round.state)?;
+            return self.report(diagnosis, &round.state);
+        }
+        let description = match deadlock::describe(&round.state) {
+            nothing if nothing.is_empty() => "  no rank has started yet\n".to_owned(),
+            description => description,
+        };
+        for request in round.status_requests {
+            status::reply(request, format!("the ranks are:\n{description}"));
+        }
+        let seconds = round.time_limit?.as_secs_f64();
+        let message = format!("the job was ended by its time limit of {seconds} s");
+        Some(Finding {
+            text: format!("at the time limit, the ranks are:\n{description}"),
+            failure: Some(Failure::with_status(TIMED_OUT, message)),
+        })
+    }
+
+    /// Adds a round to the proof, and backs off: a job that merely moves slowly is asked less and
+    /// less often, while the rounds of one proof follow each other closely.
+    fn diagnose(&mut self, state: &JobState) -> Option<Diagnosis> {
+        let all_wait = self.history.extend(state);
+        let mut pause = SHORTEST_PAUSE;
+        if self.history.is_new() {
+            self.unmentioned_since = Some(Instant::now());
+            pause = pause.max(self.pause);
+        }
+        let diagnosis = self.history.diagnosis(state);
+        let mut longest = LONGEST_PAUSE;
+        if diagnosis.is_none() {
+            self.next_at = all_wait.then(|| Instant::now() + pause);
+            longest /= 8;
+        }
+        self.pause = (self.pause * 2).clamp(SHORTEST_PAUSE, longest);
+        diagnosis
+    }
+
+    /// Puts a diagnosis into words, once for each stall.
+    fn report(&mut self, diagnosis: Diagnosis, state: &JobState) -> Option<Finding> {
+        let is_long = (self.unmentioned_since).is_some_and(|it| it.elapsed() >= MENTION_AFTER);
+        let heading = match diagnosis {
+            Diagnosis::Deadlock => {
+                "deadlock: every rank waits, and nothing can end any of the waits"
+            }
+            Diagnosis::DeadlockButForThreads => {
+                "deadlock: every rank waits, and so do its other threads; since a signal could \
+                 wake those, the job is left running"
+            }
+            Diagnosis::Unproven if is_long => {
+                "every rank has waited for a minute in which nothing happened; since a thread or \
+                 a transfer may yet change that, the job is left running"
+            }
+            Diagnosis::Unproven | Diagnosis::Serving => return None,
+        };
+        let ends_job = diagnosis == Diagnosis::Deadlock && self.on_deadlock == OnDeadlock::End;
+        let name = params::ON_DEADLOCK.name;
+        let message = format!(
+            "the job was ended because of the deadlock; --mca {name} report leaves it running"
+        );
+        (ends_job || self.unmentioned_since.take().is_some()).then(|| Finding {
+            text: format!("{heading}:\n{}", deadlock::describe(state)),
+            failure: ends_job.then_some(Failure::with_status(DEADLOCKED, message)),
+        })
+    }
+}
+
+/// Whether more may be heard of a rank in this round.
+fn may_change(known: &RankState) -> bool {
+    match known {
+        RankState::Snapshot(_) => false,
+        RankState::Process(proc_state) => proc_state.may_answer(),
+        RankState::Unheard => true,
+    }
+}
