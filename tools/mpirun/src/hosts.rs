@@ -151,10 +151,8 @@ fn parse_line(line: &str) -> Result<Option<Mention>> {
 }
 
 fn parse_binding(text: &str) -> Result<Rule> {
-    match text
-        .parse()
-        .map_err(|cause| anyhow!("binding={text:.60}: {cause}"))?
-    {
+    let invalid = |cause| anyhow!("binding={text:.60}: {cause}");
+    match text.parse().map_err(invalid)? {
         BindTo::None => Ok(Rule::None),
         BindTo::Explicit(rule) => Ok(rule),
         BindTo::Units(unit, width) => Ok(Rule::Units {
@@ -169,11 +167,7 @@ fn parse_binding(text: &str) -> Result<Rule> {
 
 pub(crate) fn parse_host(word: &str) -> Result<Entry> {
     let (user, host) = word.split_at(word.find('@').map_or(0, |at| at + 1));
-    let is_ipv6 = |text: &str| {
-        text.split('%')
-            .next()
-            .is_some_and(|a| a.parse::<Ipv6Addr>().is_ok())
-    };
+    let is_ipv6 = |text: &str| (text.split('%').take(1)).any(|it| it.parse::<Ipv6Addr>().is_ok());
     let (host, slots) = match host.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((address, "")) => (address, None),
         Some((address, rest)) => (address, Some(rest.strip_prefix(':').unwrap_or(rest))),

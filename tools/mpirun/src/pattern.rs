@@ -40,11 +40,8 @@ impl Pattern {
     /// The literal `start`, then `escapes`. These may also hold `%j` for the world counted from 1,
     /// `%s` for `stdout` or `stderr`, `%e` for `out` or `err`, and `%d` for the date.
     pub fn new(start: &Path, escapes: &str) -> Self {
-        let parts: Vec<_> = start
-            .as_os_str()
-            .as_bytes()
-            .split(|&it| it == b'%')
-            .collect();
+        let start = start.as_os_str().as_bytes();
+        let parts: Vec<_> = start.split(|&it| it == b'%').collect();
         Self([&parts.join(&b"%%"[..]), escapes.as_bytes()].concat())
     }
 
@@ -54,10 +51,8 @@ impl Pattern {
 
     pub fn expand(&self, subject: &Subject) -> Vec<u8> {
         let (mut text, mut rest) = (Vec::new(), self.0.iter());
-        let seconds = subject
-            .time
-            .duration_since(UNIX_EPOCH)
-            .map_or(0, |it| it.as_secs());
+        let since_1970 = subject.time.duration_since(UNIX_EPOCH);
+        let seconds = since_1970.unwrap_or_default().as_secs();
         while let Some(&byte) = rest.next() {
             let escape = if byte == b'%' { rest.next() } else { None };
             let _ = match escape {

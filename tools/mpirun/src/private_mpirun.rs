@@ -19,10 +19,7 @@ pub const RELAY_FLAG: &str = "--relay";
 pub fn arguments() -> Result<Vec<OsString>> {
     let own_file = std::env::current_exe().context("cannot find mpirun's own file")?;
     let options = ["-n", "1", "-H", "localhost:*"].map(OsString::from);
-    Ok(options
-        .into_iter()
-        .chain([own_file.into(), RELAY_FLAG.into()])
-        .collect())
+    Ok([&options[..], &[own_file.into(), RELAY_FLAG.into()]].concat())
 }
 
 /// Returns when the process closes its end.

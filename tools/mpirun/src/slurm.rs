@@ -64,9 +64,7 @@ fn component(suffix: &str) -> Result<Vec<Entry>> {
     let counts = read("SLURM_TASKS_PER_NODE").or_else(|| read("SLURM_JOB_CPUS_PER_NODE"));
     let slots = counts.and_then(|text| expand_counts(&text));
     let mut slots = slots.unwrap_or_default().into_iter();
-    entries
-        .iter_mut()
-        .for_each(|entry| entry.slots = slots.next());
+    (entries.iter_mut()).for_each(|entry| entry.slots = slots.next());
     Ok(entries)
 }
 
@@ -137,10 +135,8 @@ fn check_length(len: usize) -> Result<()> {
 pub fn expand_counts(text: &str) -> Option<Vec<u32>> {
     let mut counts = Vec::new();
     for word in text.split(',') {
-        let (count, times) = word
-            .trim_end_matches(')')
-            .split_once("(x")
-            .unwrap_or((word, "1"));
+        let repeated = word.trim_end_matches(')').split_once("(x");
+        let (count, times) = repeated.unwrap_or((word, "1"));
         let times = times.parse::<usize>().ok()?.min(MAX_HOSTS - counts.len());
         counts.extend(std::iter::repeat_n(count.parse::<u32>().ok()?, times));
     }

@@ -28,16 +28,10 @@ pub fn lines(text: &str) -> Result<Vec<Numbered<Vec<OsString>>>, Numbered<String
         let Some(mut words) = shlex::split(&line.replace(is_odd_space, " ")) else {
             return fail("a quote is not closed; close it, or put a backslash before it");
         };
-        if words
-            .iter()
-            .any(|it| it.contains(char::REPLACEMENT_CHARACTER))
-        {
+        if (words.iter()).any(|it| it.contains(char::REPLACEMENT_CHARACTER)) {
             return fail("it is not valid text; save the file as UTF-8");
         }
-        if words
-            .first()
-            .is_some_and(|it| it.starts_with(['\u{2013}', '\u{2014}']))
-        {
+        if (words.first()).is_some_and(|it| it.starts_with(['\u{2013}', '\u{2014}'])) {
             return fail("it starts with a typographic dash; write options with a plain -");
         }
         if lines.len() == MAX_PROGRAMS {

@@ -128,16 +128,9 @@ pub fn fuzz_command_line(command: &mut clap::Command, bytes: &[u8]) {
             assert!(line.options.status.is_some() || line.programs.iter().all(is_runnable));
         }
     }
-    let _ = (
-        text.parse::<MapBy>(),
-        text.parse::<BindTo>(),
-        text.parse::<RankBy>(),
-    );
-    let _ = (
-        text.parse::<Directive>(),
-        text.parse::<Pattern>(),
-        values::seconds(&text),
-    );
+    let _ = (text.parse::<MapBy>(), text.parse::<BindTo>());
+    let _ = (text.parse::<RankBy>(), text.parse::<Directive>());
+    let _ = (text.parse::<Pattern>(), values::seconds(&text));
 }
 
 #[cfg(test)]

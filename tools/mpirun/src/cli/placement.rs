@@ -62,12 +62,9 @@ impl FromStr for BindTo {
                                 perhaps with :COUNT, or user:0+1,2+3";
         let text = text.to_ascii_lowercase();
         if let Some(ranks) = text.strip_prefix("user:") {
-            let lists = ranks
-                .split(',')
-                .map(|it| CpuList::physical(&it.replace('+', ",")));
-            return Ok(Self::Explicit(Rule::ByLocalRank(
-                lists.collect::<Result<_, _>>()?,
-            )));
+            let list = |cpus: &str| CpuList::physical(&cpus.replace('+', ","));
+            let lists = ranks.split(',').map(list).collect::<Result<_, _>>()?;
+            return Ok(Self::Explicit(Rule::ByLocalRank(lists)));
         }
         let is_harmless = |word: &&str| matches!(*word, "overload-allowed" | "if-supported");
         let words: Vec<_> = text

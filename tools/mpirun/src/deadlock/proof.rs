@@ -67,12 +67,8 @@ impl StallHistory {
     }
 }
 
-fn judge(
-    state: &JobState,
-    Snapshot {
-        waits, evidence, ..
-    }: &Snapshot,
-) -> Diagnosis {
+fn judge(state: &JobState, snapshot: &Snapshot) -> Diagnosis {
+    let (waits, evidence) = (&snapshot.waits, &snapshot.evidence);
     let is_own = |id: u64| state.rank_of(id).is_some();
     let has_other_jobs = (evidence.accounts.iter()).any(|it| !state.worlds.contains_key(&it.job));
     let is_open = |cause: &Cause| match cause {

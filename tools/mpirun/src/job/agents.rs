@@ -72,12 +72,10 @@ pub fn settings(
     let is_flat =
         registry.register(params::NO_TREE)? == Value::Bool(true) || launcher != Launcher::Ssh;
     let radix = at_least(1, params::RADIX, registry)? as usize;
+    let text = executable.to_str().map(str::to_owned);
     Ok(RemoteSettings {
         agent,
-        executable: executable
-            .to_str()
-            .with_context(|| format!("{executable:?} is not UTF-8"))?
-            .to_owned(),
+        executable: text.with_context(|| format!("{executable:?} is not UTF-8"))?,
         radix: if is_flat { usize::MAX } else { radix },
         start_timeout: Duration::from_secs(at_least(1, params::START_TIMEOUT, registry)?),
         link_timeout: Duration::from_secs(at_least(1, params::LINK_TIMEOUT, registry)?),

@@ -42,7 +42,7 @@ impl Console {
         let writer = Writer {
             streams: [label.clone(), label.clone()].map(Interleaver::new),
             is_one_file: identity(io::stdout().as_fd()) == identity(io::stderr().as_fd()),
-            is_merged: options.output.contains(&Directive::Merge),
+            merged_into: (options.output.contains(&Directive::Merge)).then_some(Stream::Stdout),
             files: Files::new(options, label),
             failed: false,
             events,
@@ -84,8 +84,8 @@ struct Writer {
     streams: [Interleaver; 2],
     /// Both streams lead to one place, so lines of one could mix with those of the other.
     is_one_file: bool,
-    /// The ranks' standard error goes where their standard output does.
-    is_merged: bool,
+    /// The stream that takes both of the ranks', if they are merged.
+    merged_into: Option<Stream>,
     files: Files,
     failed: bool,
     events: EventQueue,
@@ -110,11 +110,7 @@ impl Writer {
     fn handle(&mut self, item: Item) {
         match item {
             Item::Output(output) => {
-                let stream = if self.is_merged {
-                    Stream::Stdout
-                } else {
-                    output.stream
-                };
+                let stream = self.merged_into.unwrap_or(output.stream);
                 if self.files.is_shown(stream) {
                     self.file(stream).add(&output, Instant::now());
                     self.write_ready();
@@ -138,12 +134,7 @@ impl Writer {
     }
 
     fn file(&mut self, stream: Stream) -> &mut Interleaver {
-        let stream = if self.is_one_file {
-            Stream::Stdout
-        } else {
-            stream
-        };
-        &mut self.streams[stream as usize]
+        &mut self.streams[if self.is_one_file { 0 } else { stream as usize }]
     }
 
     fn write_ready(&mut self) {

@@ -12,17 +12,8 @@ use crate::protocol::{Agent, Variables};
 use crate::{params, slurm};
 
 /// What `-genvall` leaves out, because it describes this host or this login.
-const HOST_SPECIFIC: &[&str] = &[
-    "HOSTNAME",
-    "HOST",
-    "PWD",
-    "DISPLAY",
-    "SSH_*",
-    "SLURM*",
-    "XDG_*",
-    "OMPI_COMM_WORLD_*",
-    "MPI_LOCAL*",
-];
+const HOST_SPECIFIC: &str =
+    "HOSTNAME HOST PWD DISPLAY SSH_* SLURM* XDG_* OMPI_COMM_WORLD_* MPI_LOCAL*";
 
 /// What PBS sets for each host.
 const PBS_SPECIFIC: &[&str] = &["PBS_*", "NCPUS", "CUDA_VISIBLE_DEVICES"];
@@ -42,9 +33,9 @@ pub fn shared(
     // The other schedulers pass the environment on themselves, and scripts count on that.
     let is_pbs = matches!(agent, Some(Agent::TaskManager { .. }));
     if options.environment.genvall || (is_pbs && !options.environment.genvnone) {
-        let own = if is_pbs { PBS_SPECIFIC } else { &[] };
+        let others = [LAUNCHER_VARIABLES, if is_pbs { PBS_SPECIFIC } else { &[] }].concat();
         let is_portable = |(name, _): &(OsString, OsString)| {
-            let mut excluded = HOST_SPECIFIC.iter().chain(LAUNCHER_VARIABLES).chain(own);
+            let mut excluded = HOST_SPECIFIC.split(' ').chain(others.iter().copied());
             !excluded.any(|pattern| matches(pattern.as_ref(), name))
         };
         variables.extend(env::vars_os().filter(is_portable));
@@ -58,11 +49,8 @@ pub fn shared(
     let listed = registry.register(params::VARIABLES)?.to_string();
     let listed = listed.split(';').map(str::trim).filter(|it| !it.is_empty());
     let listed: Vec<OsString> = listed.map(Into::into).collect();
-    for word in listed
-        .iter()
-        .chain(&options.environment.export)
-        .chain(&options.environment.genvlist)
-    {
+    let given = &options.environment;
+    for word in listed.iter().chain(&given.export).chain(&given.genvlist) {
         match values::assignment(word) {
             Some(variable) => variables.push(variable),
             None => variables.extend(inherited(word)),

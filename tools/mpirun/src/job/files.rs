@@ -17,11 +17,8 @@ use crate::protocol::{Output, Stream};
 /// How lines start.
 pub fn label_pattern(options: &OutputOptions) -> Pattern {
     let has = |directive| options.output.contains(&directive);
-    let date = if has(Directive::Timestamp) {
-        "[%d]"
-    } else {
-        ""
-    };
+    let is_dated = has(Directive::Timestamp);
+    let date = if is_dated { "[%d]" } else { "" };
     let tag = match &options.prepend_pattern {
         _ if has(Directive::DetailedTag) => "[%j,%r][%h]<%s>:",
         _ if options.tag_output || has(Directive::Tag) => "[%j,%r]<%s>:",

@@ -36,11 +36,8 @@ impl Mapping {
             true => Unit::Thread,
             false => Unit::Core,
         };
-        let within = options
-            .cpu_set
-            .clone()
-            .or(map.cpus)
-            .map(|it| it.counting(core));
+        let within = options.cpu_set.clone().or(map.cpus);
+        let within = within.map(|it| it.counting(core));
         let cores_per_rank = map.cores_per_rank.or(options.cpus_per_rank);
         let (per_host, per_unit, spread) = match map.per_resource {
             Some((ranks, Some(unit))) => (None, Some((ranks, unit)), Some((unit, 1))),

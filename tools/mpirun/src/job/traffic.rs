@@ -1,12 +1,12 @@
 //! `--report`: merges the ranks' totals into one report, and writes it.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::Permissions;
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +20,8 @@ use trunkline_report::{
 use super::plan::Plan;
 use crate::protocol::{Failure, RankId, WorldId};
 
+type SharedRoute = Rc<traffic::Route>;
+
 /// A report that is being gathered.
 pub struct Traffic {
     files: Vec<PathBuf>,
@@ -27,8 +29,8 @@ pub struct Traffic {
     report: Report,
     /// Where each world's ranks are in the report.
     worlds: HashMap<WorldId, Range<u32>>,
-    routes: HashMap<traffic::Route, u32>,
-    pairs: BTreeMap<(u32, u32), (Volume, Option<u32>)>,
+    routes: HashSet<SharedRoute>,
+    pairs: BTreeMap<(u32, u32), (Volume, Option<SharedRoute>)>,
     sizes: BTreeMap<u64, Volume>,
     parameters: BTreeMap<traffic::Parameter, Vec<Range<u32>>>,
 }
@@ -69,7 +71,7 @@ impl Traffic {
             started: Instant::now(),
             report: Report::default(),
             worlds: HashMap::new(),
-            routes: HashMap::new(),
+            routes: HashSet::new(),
             pairs: BTreeMap::new(),
             sizes: BTreeMap::new(),
             parameters: BTreeMap::new(),
@@ -108,28 +110,27 @@ impl Traffic {
                 rank.to_other_worlds += volume(counted.sent);
                 continue;
             };
-            let route = routes
-                .get((counted.route as usize).wrapping_sub(1))
-                .copied();
+            let route = routes.get((counted.route as usize).wrapping_sub(1));
             for (ends, more) in [((own, peer), counted.sent), ((peer, own), counted.fetched)] {
                 if more[0] > 0 {
                     let pair = self.pairs.entry(ends).or_default();
                     pair.0 += volume(more);
-                    pair.1 = route.or(pair.1);
+                    pair.1 = route.cloned().or(pair.1.take());
                 }
             }
         }
     }
 
-    /// Returns where the rank's routes are in the report.
-    fn add_records(&mut self, rank: u32, records: Vec<Record>) -> Vec<u32> {
+    /// Returns the rank's routes, which it shares with the ranks that have the same.
+    fn add_records(&mut self, rank: u32, records: Vec<Record>) -> Vec<SharedRoute> {
         let mut routes = Vec::new();
         for record in records {
             match record {
                 Record::Oversubscribed => self.report.ranks[rank as usize].oversubscribed = true,
                 Record::Route(route) => {
-                    let next = self.routes.len() as u32;
-                    routes.push(*self.routes.entry(route).or_insert(next));
+                    let route = self.routes.take(&route).unwrap_or_else(|| route.into());
+                    self.routes.insert(route.clone());
+                    routes.push(route);
                 }
                 Record::Event { seconds, key, text } => {
                     let kind = match key.split('-').next().unwrap_or_default() {
@@ -145,10 +146,8 @@ impl Traffic {
                     });
                 }
                 Record::Parameter(parameter) => {
-                    self.parameters
-                        .entry(parameter)
-                        .or_default()
-                        .push(rank..rank + 1);
+                    let ranks = self.parameters.entry(parameter).or_default();
+                    ranks.push(rank..rank + 1);
                 }
             }
         }
@@ -177,16 +176,11 @@ impl Traffic {
             .events
             .sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
         // Routes that were only tried on the way to another are left out.
-        let by_number: HashMap<_, _> = self
-            .routes
-            .iter()
-            .map(|(it, number)| (number, it))
-            .collect();
         let mut places = HashMap::new();
         for ((from, to), (Volume { messages, bytes }, route)) in self.pairs {
-            let route = route.map(|number| {
-                *places.entry(number).or_insert_with(|| {
-                    report.routes.push(convert_route(by_number[&number]));
+            let route = route.map(|route| {
+                *places.entry(route).or_insert_with_key(|route| {
+                    report.routes.push(convert_route(route));
                     report.routes.len() as u32 - 1
                 })
             });
@@ -238,10 +232,8 @@ fn convert_route(route: &traffic::Route) -> Route {
 fn draft(file: &Path) -> io::Result<NamedTempFile> {
     let folder = file.parent().filter(|folder| *folder != Path::new(""));
     let mut builder = tempfile::Builder::new();
-    let builder = builder
-        .prefix(".report")
-        .permissions(Permissions::from_mode(0o666));
-    let draft = builder.tempfile_in(folder.unwrap_or(Path::new(".")));
+    builder.permissions(Permissions::from_mode(0o666));
+    let draft = (builder.prefix(".report")).tempfile_in(folder.unwrap_or(Path::new(".")));
     // The draft's random name would only puzzle.
     draft.map_err(|error| error.kind().into())
 }
@@ -249,10 +241,8 @@ fn draft(file: &Path) -> io::Result<NamedTempFile> {
 fn save(report: &Report, file: &Path) -> io::Result<()> {
     let draft = draft(file)?;
     let mut writer = BufWriter::new(draft.as_file());
-    if file
-        .extension()
-        .is_some_and(|it: &OsStr| it.eq_ignore_ascii_case("json"))
-    {
+    let ending = file.extension().unwrap_or_default();
+    if ending.eq_ignore_ascii_case("json") {
         report.write_json(&mut writer)?;
     } else {
         report.write_html(&mut writer)?;

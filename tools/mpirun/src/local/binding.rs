@@ -71,22 +71,17 @@ fn assign_on(
             };
             // A unit may be larger than a domain, as with `--map-by core --bind-to socket`.
             let units = divide(topology, cpus, unit);
-            let mut domains: Vec<_> = (domains.into_iter().map(BTreeSet::from_iter))
-                .map(|domain| {
-                    let meets = |unit: &&Cpus| unit.iter().any(|cpu| domain.contains(cpu));
-                    Vec::from_iter(units.iter().filter(meets))
-                        .into_iter()
-                        .cycle()
-                })
-                .collect();
+            let units_in = |domain: Cpus| {
+                let domain = BTreeSet::from_iter(domain);
+                let meets = |unit: &&Cpus| unit.iter().any(|cpu| domain.contains(cpu));
+                let units: Vec<_> = units.iter().filter(meets).collect();
+                units.into_iter().cycle().cloned()
+            };
+            let mut domains: Vec<_> = domains.into_iter().map(units_in).collect();
             let take = |rank: usize| {
                 let domain = rank / run as usize % domains.len();
-                sorted(
-                    domains[domain]
-                        .by_ref()
-                        .take(cpus.len().min(width as usize))
-                        .cloned(),
-                )
+                let width = cpus.len().min(width as usize);
+                sorted(domains[domain].by_ref().take(width))
             };
             Some((0..count).map(take).collect())
         }
@@ -139,15 +134,12 @@ fn renumber(
             masks.sort_by_key(|mask| threads.get(&mask[0]));
         }
         Numbering::Across(unit) => {
-            let (units, mut turns) = (index(unit), HashMap::<_, usize>::new());
-            let mut keyed = Vec::new();
-            for mask in masks {
+            let (units, mut turns) = (index(unit), HashMap::new());
+            let key = |mask: Cpus| {
                 let unit = units.get(&mask[0]);
-                let turn = turns.entry(unit).or_default();
-                *turn += 1;
-                keyed.push((*turn, unit, mask));
-            }
-            keyed.sort();
+                (turns.entry(unit).or_insert(0..).next(), unit, mask)
+            };
+            let keyed: BTreeSet<_> = masks.into_iter().map(key).collect();
             masks = keyed.into_iter().map(|(.., mask)| mask).collect();
         }
     }

@@ -144,10 +144,7 @@ impl Topology {
 
 fn numbers(choice: &Choice, all: impl Iterator<Item = usize>) -> Vec<usize> {
     match choice {
-        Some(ranges) => ranges
-            .iter()
-            .flat_map(|it| it.start as usize..it.end as usize)
-            .collect(),
+        Some(ranges) => (ranges.iter().cloned().flatten().map(|it| it as usize)).collect(),
         None => all.collect(),
     }
 }

@@ -71,10 +71,8 @@ fn parse_line(line: &str, known: &[&str]) -> Result<Option<(u32, Place)>> {
         None => host,
     };
     let cpus = cpus.map(|words| join(words).parse().map_err(|cause: String| anyhow!(cause)));
-    Ok(Some((
-        number,
-        (hosts::with_slots(host, 1)?, cpus.transpose()?),
-    )))
+    let place = (hosts::with_slots(host, 1)?, cpus.transpose()?);
+    Ok(Some((number, place)))
 }
 
 /// Drops the spaces around punctuation, but not those between two numbers.
