@@ -14,7 +14,7 @@ pub(crate) fn encode(settings: &[Setting]) -> Result<String, Error> {
     if text.len() > MAX_FORWARD_BYTES {
         return Err(Error::Forward(format!(
             "the settings take {} bytes and the limit is {MAX_FORWARD_BYTES}; \
-                 move some to ~/.trunkline/mca-params.toml",
+             move some to ~/.trunkline/mca-params.toml",
             text.len()
         )));
     }

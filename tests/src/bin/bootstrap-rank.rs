@@ -1,6 +1,6 @@
 //! A rank that talks only to its launcher, so that launchers can be tested apart from MPI.
 //!
-//! It exchanges and checks cards, does what its arguments say, and finalises.
+//! It exchanges and checks modex entries, does what its arguments say, and finalises.
 
 use std::process::{Command, exit};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::{env, thread};
 use trunkline_bootstrap::{Bootstrap, Result, Spawn, host_name};
 
 /// Empty for rank 0, and for the next few longer than one PMI value.
-fn card(rank: u32) -> Vec<u8> {
+fn modex_entry(rank: u32) -> Vec<u8> {
     let length = if rank < 4 { rank * 1500 } else { 40 };
     (0..length).map(|index| (index + rank) as u8).collect()
 }
@@ -23,7 +23,7 @@ fn main() {
 
 fn run(words: &[String]) -> Result<()> {
     let mut job = Bootstrap::connect()?;
-    job.publish(&card(job.rank()))?;
+    job.publish(&modex_entry(job.rank()))?;
     let (rank, size) = (job.rank(), job.size());
     let is_last = rank + 1 == size;
     match words[1..].iter().map(String::as_str).collect::<Vec<_>>()[..] {
@@ -62,8 +62,8 @@ fn run(words: &[String]) -> Result<()> {
                 thread::sleep(Duration::from_millis(10));
             }
         }
-        ["all-cards"] => {
-            (0..size).for_each(|peer| assert_eq!(job.modex_entry(peer).unwrap(), card(peer)))
+        ["all-modex-entries"] => {
+            (0..size).for_each(|peer| assert_eq!(job.modex_entry(peer).unwrap(), modex_entry(peer)))
         }
         ["spawned", word] => {
             let (port, variable) = (
@@ -80,7 +80,7 @@ fn run(words: &[String]) -> Result<()> {
     }
     job.begin_fence()?;
     for peer in [0, (rank + 1) % size, size - 1] {
-        assert_eq!(job.modex_entry(peer)?, card(peer));
+        assert_eq!(job.modex_entry(peer)?, modex_entry(peer));
     }
     while !job.poll_fence()? {
         thread::sleep(Duration::from_millis(10));

@@ -263,10 +263,10 @@ fn a_wrapper_may_run_programs_in_turn_but_not_hide_the_launcher() {
 }
 
 #[test]
-fn every_rank_can_fetch_every_card() {
+fn every_rank_can_fetch_every_modex_entry() {
     Job::new(RANK)
         .ranks(70)
-        .args(["all-cards"])
+        .args(["all-modex-entries"])
         .run()
         .quiet_success();
 }
