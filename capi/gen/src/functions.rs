@@ -56,7 +56,7 @@ pub enum Form {
 /// The Rust function behind a row.
 #[derive(Clone, Debug)]
 pub struct Implementation {
-    /// Its path, from `capi/src/calls`.
+    /// Its path from `capi/src/calls`, or the whole call if the row gives the arguments.
     pub path: String,
     /// Whether it returns a `Result`.
     pub fallible: bool,
@@ -126,7 +126,7 @@ impl Function {
         variants
     }
 
-    /// Parses `Name(arguments) [-> kind] [flags] [=> path[?]] [else path]`.
+    /// Parses `Name(arguments) [-> kind] [flags] [=> call[?]] [else path]`.
     fn parse(row: &str, kinds: &Kinds) -> Result<Function> {
         let (name, rest) = row.split_once('(').context("expected `(`")?;
         let (arguments, rest) = rest.split_once(')').context("expected `)`")?;
@@ -140,30 +140,22 @@ impl Function {
             arguments: kinds.arguments(arguments)?,
             ..Function::default()
         };
-        let mut words = rest.split_whitespace();
+        let (rest, decline) = split_off(rest, " else ");
+        let (flags, implementation) = split_off(rest, " => ");
+        function.decline = decline.map(str::to_owned);
+        function.implementation = implementation.map(|path| Implementation {
+            path: path.trim_end_matches('?').to_owned(),
+            fallible: path.ends_with('?'),
+        });
+        let mut words = flags.split_whitespace();
         while let Some(word) = words.next() {
+            let mut operand =
+                |what| (words.next()).with_context(|| format!("expected a {what} after `{word}`"));
             match word {
-                "->" => {
-                    let kind = words.next().context("expected a kind after `->`")?;
-                    function.returns = kinds.argument(kind)?.parameters.pop();
-                }
-                "=>" => {
-                    let path = words.next().context("expected a path after `=>`")?;
-                    function.implementation = Some(Implementation {
-                        path: path.trim_end_matches('?').to_owned(),
-                        fallible: path.ends_with('?'),
-                    });
-                }
-                "else" => {
-                    let path = words.next().context("expected a path after `else`")?;
-                    function.decline = Some(path.to_owned());
-                }
-                "alias" => {
-                    let name = words.next().context("expected a name after `alias`")?;
-                    function.alias = Some(name.to_owned());
-                }
+                "->" => function.returns = kinds.argument(operand("kind")?)?.parameters.pop(),
+                "alias" => function.alias = Some(operand("name")?.to_owned()),
                 "blames" => {
-                    let name = words.next().context("expected a name after `blames`")?;
+                    let name = operand("name")?;
                     let exists = function.parameters().any(|each| each.name == name);
                     ensure!(exists, "there is no parameter `{name}` to blame");
                     function.blamed.push(name.to_owned());
@@ -205,6 +197,12 @@ impl Function {
             )?,
         ])
     }
+}
+
+/// What precedes `separator`, and what follows it if it is there.
+fn split_off<'a>(text: &'a str, separator: &str) -> (&'a str, Option<&'a str>) {
+    let (before, after) = text.split_once(separator).unzip();
+    (before.unwrap_or(text), after)
 }
 
 pub(crate) fn load(kinds: &Kinds) -> Result<Vec<Chapter>> {

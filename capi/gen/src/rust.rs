@@ -234,7 +234,10 @@ fn write_binding(text: &mut String, function: &Function, implementation: &Implem
         passed.insert(0, "call".to_owned());
     }
     let question = if implementation.fallible { "?" } else { "" };
-    let invocation = format!("{}({}){question}", implementation.path, passed.join(", "));
+    let invocation = match &implementation.path {
+        call if call.ends_with(')') => format!("{call}{question}"),
+        path => format!("{path}({}){question}", passed.join(", ")),
+    };
     if function.returns.is_some() {
         return emit!(text, "    {invocation}\n}}");
     }
@@ -277,7 +280,7 @@ fn passed_value(argument: &Argument) -> String {
     let first = &argument.parameters[0];
     let owns_memory = ["info", "string", "outgoing", "incoming"].contains(&argument.kind.as_str());
     let lent = owns_memory && first.mode == Mode::In && first.shape == Shape::Scalar;
-    format!("{}{}", if lent { "&" } else { "" }, first.name)
+    format!("{}{}", if lent { "&" } else { "" }, variable(argument))
 }
 
 /// For each class of error that points at a kind of parameter, the function's parameters of it.
@@ -381,8 +384,12 @@ fn is_length(function: &Function, name: &str) -> bool {
         .any(|each| matches!(&each.shape, Shape::ArrayOf(length) if length == name))
 }
 
+/// The name by which a row's call knows the converted argument.
 fn variable(argument: &Argument) -> &str {
-    &argument.parameters[0].name
+    match argument.kind.as_str() {
+        "target" => "target",
+        _ => &argument.parameters[0].name,
+    }
 }
 
 fn kind_type(argument: &Argument) -> String {

@@ -10,30 +10,20 @@ use crate::abi::constants::*;
 use crate::argument::{Arg, Input, Slot};
 use crate::codes;
 use crate::handles::lock;
-use crate::kinds::{
-    self, AttributeOut, Family, KeyNumber, Keyval, NameOut, NewKey, Null, TypeNotes,
-};
+use crate::kinds::{self, AttributeOut, Family, KeyNumber, Keyval, NameOut, Null, TypeNotes};
 
-pub fn create_comm_key(copy: Arg, delete: Arg, state: Arg) -> NewKey {
-    NewKey(Family::Comm, copy, delete, state)
-}
-
-pub fn create_type_key(copy: Arg, delete: Arg, state: Arg) -> NewKey {
-    NewKey(Family::Type, copy, delete, state)
-}
-
-pub fn free_comm_key(key: Slot<Keyval>) -> Result<()> {
-    key.get()?.free(Family::Comm)?;
+pub fn free_key(family: Family, key: Slot<Keyval>) -> Result<()> {
+    key.get()?.free(family)?;
     key.set(Null)
 }
 
-pub fn free_type_key(key: Slot<Keyval>) -> Result<()> {
-    key.get()?.free(Family::Type)?;
-    key.set(Null)
+/// A window keeps its attributes in its communicator, so this and `delete` serve both.
+pub fn set(family: Family, comm: &Comm, key: KeyNumber, value: Arg) -> Result<()> {
+    key.set(family, comm.attributes(), comm.handle(), value)
 }
 
-pub fn set_on_comm(comm: &Comm, key: KeyNumber, value: Arg) -> Result<()> {
-    key.set(Family::Comm, comm.attributes(), comm.handle(), value)
+pub fn delete(family: Family, comm: &Comm, key: KeyNumber) -> Result<()> {
+    comm.attributes().delete(comm.handle(), &key.of(family)?)
 }
 
 pub fn get_from_comm(comm: &Comm, key: KeyNumber, value: AttributeOut) -> Result<bool> {
@@ -42,11 +32,6 @@ pub fn get_from_comm(comm: &Comm, key: KeyNumber, value: AttributeOut) -> Result
         None => comm.attributes().get(&key.of(Family::Comm)?),
     };
     Ok(found.map(|found| value.set(found)).is_some())
-}
-
-pub fn delete_from_comm(comm: &Comm, key: KeyNumber) -> Result<()> {
-    comm.attributes()
-        .delete(comm.handle(), &key.of(Family::Comm)?)
 }
 
 /// The address of the integer that a predefined key stands for.

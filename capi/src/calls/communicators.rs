@@ -4,52 +4,25 @@ use std::collections::BTreeMap;
 use std::slice;
 use std::sync::{Arc, Mutex};
 
-use trunkline::raw::{Class, Comm, Errhandler, Group, Info, Request, Result, SplitType};
+use trunkline::raw::{Class, Comm, Errhandler, Info, Request, Result, SplitType};
 
 use crate::abi::Word;
 use crate::abi::constants::*;
-use crate::argument::{Arg, Array, Input, Slot};
+use crate::argument::{Arg, Input, Slot};
 use crate::handles::{Reserved, lock};
-use crate::kinds::{self, COMMS, Dest, GROUPS, NameOut, Null, open_info};
+use crate::kinds::{self, COMMS, GROUPS, NameOut, Null, open_info};
 use crate::raise;
-
-type NewComm = Result<Option<Arc<Comm>>>;
 
 /// The duplicates that are still being made, with the error handlers that they were given since.
 static UNFINISHED: Mutex<BTreeMap<Word, Option<Errhandler>>> = Mutex::new(BTreeMap::new());
 
-pub fn translate_ranks(
-    from: &Group,
-    ranks: Vec<i32>,
-    to: &Group,
-    translated: Array<Dest>,
-) -> Result<()> {
-    translated.write(ranks.len(), from.translate(&ranks, to)?)
-}
-
-pub fn include(group: &Group, ranks: Vec<i32>) -> Result<Group> {
-    group.include(&ranks)
-}
-
-pub fn exclude(group: &Group, ranks: Vec<i32>) -> Result<Group> {
-    group.exclude(&ranks)
-}
-
-fn triples(count: usize, ranges: Arg) -> Result<Vec<[i32; 3]>> {
+pub fn triples(count: usize, ranges: Arg) -> Result<Vec<[i32; 3]>> {
     if count == 0 {
         return Ok(Vec::new());
     }
     ranges.require_address()?;
     // SAFETY: by the contract of `Arg`, the array holds `count` triples.
     Ok(unsafe { slice::from_raw_parts(ranges.pointer(), count) }.to_vec())
-}
-
-pub fn include_ranges(group: &Group, count: usize, ranges: Arg) -> Result<Group> {
-    group.include_ranges(&triples(count, ranges)?)
-}
-
-pub fn exclude_ranges(group: &Group, count: usize, ranges: Arg) -> Result<Group> {
-    group.exclude_ranges(&triples(count, ranges)?)
 }
 
 pub fn free_group(group: Slot<kinds::Group>) -> Result<()> {
@@ -60,16 +33,8 @@ pub fn free_group(group: Slot<kinds::Group>) -> Result<()> {
     group.set(Null)
 }
 
-pub fn dup(comm: &Comm) -> Result<Arc<Comm>> {
-    comm.dup(None)
-}
-
-pub fn dup_with_info(comm: &Comm, info: &Info) -> Result<Arc<Comm>> {
-    comm.dup(Some(info))
-}
-
 /// The handle is stored at once, since programs copy it and let the variable go.
-fn start_dup(comm: &Comm, info: Option<&Info>, new: Slot<kinds::Comm>) -> Result<Request> {
+pub fn start_dup(comm: &Comm, info: Option<&Info>, new: Slot<kinds::Comm>) -> Result<Request> {
     new.pointer().require_address()?;
     let reserved = COMMS.reserve()?;
     new.set(&reserved)?;
@@ -114,14 +79,6 @@ pub fn set_errhandler(comm: Arg, handler: Errhandler) -> Result<()> {
     Ok(())
 }
 
-pub fn idup(comm: &Comm, new: Slot<kinds::Comm>) -> Result<Request> {
-    start_dup(comm, None, new)
-}
-
-pub fn idup_with_info(comm: &Comm, info: &Info, new: Slot<kinds::Comm>) -> Result<Request> {
-    start_dup(comm, Some(info), new)
-}
-
 /// The hardware that one of Open MPI's `OMPI_COMM_TYPE_` constants names, up to that of a host.
 fn open_mpi_resource(kind: Arg) -> Option<&'static str> {
     const RESOURCES: [&str; 9] = [
@@ -132,7 +89,7 @@ fn open_mpi_resource(kind: Arg) -> Option<&'static str> {
 }
 
 /// An unguided split tells the program, in its own info object, what the new members share.
-pub fn split_type(comm: &Comm, kind: Arg, key: i32, info: Arg) -> NewComm {
+pub fn split_type(comm: &Comm, kind: Arg, key: i32, info: Arg) -> Result<Option<Arc<Comm>>> {
     let hints = kinds::Info::read(info)?;
     if let Some(resource) = open_mpi_resource(kind) {
         let hints = Info::from_iter([("mpi_hw_resource_type", resource.to_owned())]);
@@ -168,10 +125,6 @@ pub fn get_name(comm: Arg, name: NameOut) -> Result<()> {
     name.write(&kinds::Comm::read(comm)?.name(), MAX_OBJECT_NAME)
 }
 
-pub fn remote_size(comm: &Comm) -> Result<usize> {
-    comm.remote_group().map(Group::size)
-}
-
 pub fn create_inter(
     local: &Comm,
     leader: i32,
@@ -183,30 +136,4 @@ pub fn create_inter(
         .then(|| kinds::Comm::read(bridge))
         .transpose()?;
     local.create_inter(leader, bridge.map(|bridge| (&**bridge, remote_leader)), tag)
-}
-
-pub fn inter_from_groups(
-    local: &Group,
-    leader: i32,
-    remote: &Group,
-    remote_leader: i32,
-    tag: &str,
-    info: &Info,
-    errhandler: Errhandler,
-) -> NewComm {
-    Comm::inter_from_groups(
-        (local, leader),
-        (remote, remote_leader),
-        tag,
-        info,
-        errhandler,
-    )
-}
-
-pub fn transport(comm: &Comm, rank: i32, name: NameOut) -> Result<()> {
-    name.write(&comm.route(rank)?.transport, MAX_OBJECT_NAME)
-}
-
-pub fn explain_transport(comm: &Comm, rank: i32, reasons: NameOut) -> Result<()> {
-    reasons.write(&comm.route(rank)?.to_string(), MAX_LIBRARY_VERSION_STRING)
 }

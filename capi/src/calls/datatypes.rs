@@ -14,7 +14,7 @@ use crate::argument::{Arg, Call, Slot};
 use crate::handles::lock;
 use crate::kinds::{self, Null};
 
-fn derive(call: Call, constructor: Constructor, old: &Datatype) -> Result<Datatype> {
+pub fn derive(call: Call, old: &Datatype, constructor: Constructor) -> Result<Datatype> {
     Ok(Datatype::new(constructor, vec![old.clone()], call.large)?)
 }
 
@@ -22,33 +22,7 @@ fn zip(lengths: Vec<usize>, displacements: Vec<isize>) -> Vec<(usize, isize)> {
     lengths.into_iter().zip(displacements).collect()
 }
 
-pub fn contiguous(call: Call, count: usize, old: &Datatype) -> Result<Datatype> {
-    derive(call, Constructor::Contiguous { count }, old)
-}
-
-/// If `BYTES`, this and the next two are the constructors whose names start with `h`.
-pub fn vector<const BYTES: bool>(
-    call: Call,
-    count: usize,
-    length: usize,
-    stride: isize,
-    old: &Datatype,
-) -> Result<Datatype> {
-    let constructor = match BYTES {
-        false => Constructor::Vector {
-            count,
-            length,
-            stride,
-        },
-        true => Constructor::Hvector {
-            count,
-            length,
-            stride,
-        },
-    };
-    derive(call, constructor, old)
-}
-
+/// If `BYTES`, this is `MPI_Type_create_hindexed`.
 pub fn indexed<const BYTES: bool>(
     call: Call,
     lengths: Vec<usize>,
@@ -57,28 +31,9 @@ pub fn indexed<const BYTES: bool>(
 ) -> Result<Datatype> {
     let blocks = zip(lengths, displacements);
     match BYTES {
-        false => derive(call, Constructor::Indexed { blocks }, old),
-        true => derive(call, Constructor::Hindexed { blocks }, old),
+        false => derive(call, old, Constructor::Indexed { blocks }),
+        true => derive(call, old, Constructor::Hindexed { blocks }),
     }
-}
-
-pub fn indexed_block<const BYTES: bool>(
-    call: Call,
-    length: usize,
-    displacements: Vec<isize>,
-    old: &Datatype,
-) -> Result<Datatype> {
-    let constructor = match BYTES {
-        false => Constructor::IndexedBlock {
-            length,
-            displacements,
-        },
-        true => Constructor::HindexedBlock {
-            length,
-            displacements,
-        },
-    };
-    derive(call, constructor, old)
 }
 
 pub fn structure(
@@ -110,7 +65,7 @@ pub fn subarray(
         start: starts[at],
     };
     let slices = (0..sizes.len()).map(slice).collect();
-    derive(call, Constructor::Subarray { slices, order }, old)
+    derive(call, old, Constructor::Subarray { slices, order })
 }
 
 #[allow(clippy::too_many_arguments, reason = "they are the standard's")]
@@ -141,19 +96,12 @@ pub fn darray(
         processes: grid[at],
     };
     let partitions = (0..sizes.len()).map(partition).collect();
-    derive(
-        call,
-        Constructor::Darray {
-            rank,
-            partitions,
-            order,
-        },
-        old,
-    )
-}
-
-pub fn resized(call: Call, old: &Datatype, lower: isize, extent: isize) -> Result<Datatype> {
-    derive(call, Constructor::Resized { lower, extent }, old)
+    let constructor = Constructor::Darray {
+        rank,
+        partitions,
+        order,
+    };
+    derive(call, old, constructor)
 }
 
 /// Equal arguments must give equal handles, which are never freed.
@@ -181,10 +129,6 @@ pub fn f90_real(precision: i32, range: i32, new: Slot<kinds::Datatype>) -> Resul
 pub fn f90_complex(precision: i32, range: i32, new: Slot<kinds::Datatype>) -> Result<()> {
     let [precision, range] = [precision, range].map(|value| u32::try_from(value).ok());
     fortran_kind(Constructor::F90Complex { precision, range }, new)
-}
-
-pub fn commit(datatype: Slot<kinds::Datatype>) -> Result<()> {
-    datatype.get().map(Datatype::commit)
 }
 
 pub fn free(datatype: Slot<kinds::Datatype>) -> Result<()> {
@@ -224,12 +168,4 @@ pub fn match_size(class: TypeClass, size: usize) -> Result<Datatype> {
 
 pub fn address(location: Arg) -> isize {
     location.word as isize
-}
-
-pub fn add_addresses(base: Arg, displacement: Arg) -> Word {
-    base.word.wrapping_add(displacement.word)
-}
-
-pub fn subtract_addresses(first: Arg, second: Arg) -> Word {
-    first.word.wrapping_sub(second.word)
 }

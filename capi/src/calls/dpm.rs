@@ -4,13 +4,13 @@ use std::iter;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use trunkline::raw::{self, Class, Comm, Info, Program, Result};
+use trunkline::raw::{Class, Comm, Info, Program, Result};
 
 use super::communicators;
 use crate::abi::Word;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Array, Input, Output, Slot};
-use crate::kinds::{self, Combiner, Size, TextOut, os_string};
+use crate::kinds::{self, Combiner, Size, os_string};
 
 fn program(command: Arg, argv: Arg, count: usize, info: Info) -> Result<Program> {
     let arguments = (0..).map(|index| argv.address_at(index));
@@ -81,7 +81,7 @@ pub fn spawn_multiple(
 }
 
 /// The parent communicator, which has the same handle every time.
-pub struct Parent(Option<Arc<Comm>>);
+pub struct Parent(pub Option<Arc<Comm>>);
 
 impl Output<Parent> for kinds::Comm {
     fn word(destination: Arg, Parent(comm): Parent) -> Result<Word> {
@@ -90,15 +90,6 @@ impl Output<Parent> for kinds::Comm {
             comm => Self::word(destination, comm),
         }
     }
-}
-
-pub fn get_parent() -> Parent {
-    Parent(raw::parent())
-}
-
-pub fn open_port(info: &Info, name: TextOut) -> Result<()> {
-    name.write_within(&raw::open_port(info)?, MAX_PORT_NAME)
-        .map(drop)
 }
 
 fn port(name: Arg, info: Arg) -> Result<(String, Info)> {
@@ -125,17 +116,4 @@ pub fn disconnect(handle: Slot<kinds::Comm>) -> Result<()> {
     let comm = handle.get()?.clone();
     communicators::free(handle)?;
     comm.part()
-}
-
-pub fn publish(service: &str, _: &Info, port: &str) -> Result<()> {
-    raw::publish_name(service, port)
-}
-
-pub fn unpublish(service: &str, _: &Info, _port: &str) -> Result<()> {
-    raw::unpublish_name(service)
-}
-
-pub fn look_up(service: &str, _: &Info, port: TextOut) -> Result<()> {
-    port.write_within(&raw::look_up_name(service)?, MAX_PORT_NAME)
-        .map(drop)
 }

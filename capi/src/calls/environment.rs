@@ -6,7 +6,7 @@ use super::not_negative;
 use crate::abi::Abi;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Call, Slot};
-use crate::kinds::{self, NameOut, Null, PointerOut, SESSIONS, Size, TextOut};
+use crate::kinds::{self, Null, PointerOut, SESSIONS, Size, TextOut};
 
 pub fn init(argc: Arg, argv: Arg) -> Result<()> {
     init_thread(argc, argv, ThreadLevel::Single).map(drop)
@@ -41,10 +41,6 @@ pub fn finalize_session(session: Slot<kinds::Session>) -> Result<()> {
     session.set(Null)
 }
 
-pub fn pset_count(_: &Session, _: &Info) -> usize {
-    Session::PSETS.len()
-}
-
 pub fn nth_pset(
     _: &Session,
     _: &Info,
@@ -72,14 +68,6 @@ pub fn version(call: Call) -> (i32, i32) {
             call.abi.value(SUBVERSION) as i32,
         ),
     }
-}
-
-pub fn library_version(version: NameOut) -> Result<()> {
-    version.write(raw::library_version(), MAX_LIBRARY_VERSION_STRING)
-}
-
-pub fn processor_name(name: NameOut) -> Result<()> {
-    name.write(&raw::processor_name(), MAX_PROCESSOR_NAME)
 }
 
 pub fn allocate(size: isize, info: &Info, memory: PointerOut) -> Result<()> {

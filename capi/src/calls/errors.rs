@@ -21,8 +21,8 @@ pub fn invoke(handler: Errhandler, owner: usize, object: &str, code: i32) {
     handler.invoke(owner, &function, &Error::from_code(code), code);
 }
 
-pub fn call_comm_handler(comm: &Comm, code: i32) {
-    invoke(comm.errhandler(), comm.handle(), "Comm", code);
+pub fn call_handler_of(comm: &Comm, object: &str, code: i32) {
+    invoke(comm.errhandler(), comm.handle(), object, code);
 }
 
 pub fn call_session_handler(session: Arg, code: i32) -> Result<()> {
@@ -31,7 +31,7 @@ pub fn call_session_handler(session: Arg, code: i32) -> Result<()> {
     Ok(())
 }
 
-fn added(abi: Abi, code: i32) -> Result<u32> {
+pub fn added(abi: Abi, code: i32) -> Result<u32> {
     let complaint = || format!("{code} is not an error class or code that the program added");
     codes::added(abi, code).ok_or_else(|| Error::new(Class::Arg, complaint()))
 }
@@ -61,30 +61,10 @@ pub fn string(Call { abi, .. }: Call, code: i32, string: NameOut) -> Result<()> 
     string.write(&text, MAX_ERROR_STRING)
 }
 
-pub fn add_class(call: Call) -> i32 {
-    codes::of_added(call.abi, user_errors::add_class())
-}
-
 pub fn add_code(Call { abi, .. }: Call, class: i32) -> Result<i32> {
     let parent = match codes::class(abi, class) {
         Some(class) => Parent::Standard(class),
         None => Parent::Added(added(abi, class)?),
     };
     Ok(codes::of_added(abi, user_errors::add_code(parent)?))
-}
-
-pub fn add_string(call: Call, code: i32, text: &str) -> Result<()> {
-    user_errors::add_string(added(call.abi, code)?, text)
-}
-
-pub fn remove_class(call: Call, class: i32) -> Result<()> {
-    user_errors::remove_class(added(call.abi, class)?)
-}
-
-pub fn remove_code(call: Call, code: i32) -> Result<()> {
-    user_errors::remove_code(added(call.abi, code)?)
-}
-
-pub fn remove_string(call: Call, code: i32) -> Result<()> {
-    user_errors::remove_string(added(call.abi, code)?)
 }

@@ -1,8 +1,8 @@
-//! Adapts the `MPI_File_` calls to `raw::File`. One macro writes the many forms of reading and
-//! writing.
+//! Adapts the `MPI_File_` calls to `raw::File`. The rows that read and write make their access
+//! themselves, and pass its outcome to [`report`].
 
-use trunkline::raw::file::{AccessMode, Direction, Elements, Place};
-use trunkline::raw::{self, Comm, Datatype, Errhandler, Error, File, Info, Request, Result};
+use trunkline::raw::file::AccessMode;
+use trunkline::raw::{self, Comm, Datatype, Errhandler, Error, File, Info, Result};
 
 use crate::abi::constants::*;
 use crate::argument::{Arg, Input, Slot};
@@ -89,58 +89,13 @@ pub fn view(file: &File, representation: TextOut) -> Result<(i64, Datatype, Data
     ))
 }
 
-pub fn type_extent(file: &File, datatype: &Datatype) -> Result<isize> {
-    file.view().extent_of(datatype)
-}
-
-pub fn byte_offset(file: &File, offset: i64) -> Result<i64> {
-    file.view().byte_offset(offset)
-}
-
 pub fn end(file: &File, _buffer: Arg, status: Status) -> Result<()> {
     report(file.end_access(), status)
 }
 
-fn report(bytes: Result<usize>, status: Status) -> Result<()> {
+pub fn report(bytes: Result<usize>, status: Status) -> Result<()> {
     status.report(bytes.map(|bytes| raw::Status {
         bytes,
         ..raw::Status::EMPTY
     }))
 }
-
-/// Declares a module of the data-access calls in one direction.
-macro_rules! access_calls {
-    ($module:ident, $direction:expr) => {
-        pub mod $module {
-            use super::*;
-
-            access_calls!(@at $direction, Place::At(offset), [offset], at, at_all, begin_at, start_at);
-            access_calls!(@at $direction, Place::Own, [], own, own_all, begin_own, start_own);
-            access_calls!(@at $direction, Place::Shared, [], shared, ordered, begin_ordered, start_shared);
-        }
-    };
-    (@at $direction:expr, $place:expr, [$($offset:ident)?], $alone:ident, $all:ident, $begin:ident, $start:ident) => {
-        pub fn $alone(file: &File, $($offset: i64,)? data: Elements, status: Status) -> Result<()> {
-            // SAFETY: `data` is the call's own argument.
-            report(unsafe { file.access($direction, $place, data) }, status)
-        }
-
-        pub fn $all(file: &File, $($offset: i64,)? data: Elements, status: Status) -> Result<()> {
-            // SAFETY: `data` is the call's own argument.
-            report(unsafe { file.access_all($direction, $place, data) }, status)
-        }
-
-        pub fn $begin(file: &File, $($offset: i64,)? data: Elements) -> Result<()> {
-            // SAFETY: `data` is the call's own argument.
-            unsafe { file.begin_access($direction, $place, data) }
-        }
-
-        pub fn $start(file: &File, $($offset: i64,)? data: Elements) -> Result<Request> {
-            // SAFETY: `data` is the call's own argument.
-            unsafe { file.start_access($direction, $place, data) }
-        }
-    };
-}
-
-access_calls!(read, Direction::Read);
-access_calls!(write, Direction::Write);

@@ -39,10 +39,6 @@ pub fn acknowledge(_comm: &Comm, _most: usize) -> usize {
 
 pub fn acknowledge_all(_comm: &Comm) {}
 
-pub fn shrink(comm: &Comm) -> Result<Option<Arc<Comm>>> {
-    comm.split(Some(0), 0)
-}
-
 pub unsafe fn agree(comm: &Arc<Comm>, flag: Slot<Int>) -> Result<()> {
     // SAFETY: the program's flag outlasts the call.
     unsafe { start_agreement(comm, flag) }?.wait().map(drop)

@@ -2,7 +2,6 @@
 
 use trunkline::raw::{Info, Result};
 
-use crate::abi::constants::MAX_INFO_KEY;
 use crate::argument::{Arg, Input, Slot};
 use crate::kinds::{self, INFOS, Null, Size, TextOut, c_bytes, open_info};
 
@@ -14,21 +13,9 @@ pub fn environment(argc: i32, argv: Arg) -> Result<Info> {
     Ok(Info::for_command(words.collect::<Result<_>>()?))
 }
 
-pub fn dup(info: Arg) -> Result<Info> {
-    Ok(open_info(info)?.clone())
-}
-
 pub fn free(info: Slot<kinds::Info>) -> Result<()> {
     INFOS.remove(info.current()?)?;
     info.set(Null)
-}
-
-pub fn set(info: Arg, key: &str, value: &str) -> Result<()> {
-    open_info(info)?.set(key, value)
-}
-
-pub fn delete(info: Arg, key: &str) -> Result<()> {
-    open_info(info)?.delete(key)
 }
 
 /// Passes the value of `key`, if it has one, to `found`.
@@ -49,13 +36,4 @@ pub fn get_string(info: Arg, key: &str, capacity: Slot<Size>, text: TextOut) -> 
 
 pub fn value_length(info: Arg, key: &str, length: Slot<Size>) -> Result<bool> {
     look_up(info, key, |value| length.set(c_bytes(value).len()))
-}
-
-pub fn key_count(info: Arg) -> Result<usize> {
-    Ok(open_info(info)?.len())
-}
-
-pub fn nth_key(info: Arg, index: usize, key: TextOut) -> Result<()> {
-    key.write_within(open_info(info)?.nth_key(index)?, MAX_INFO_KEY)
-        .map(drop)
 }

@@ -28,10 +28,7 @@ pub mod tools;
 pub mod topologies;
 pub mod windows;
 
-pub use collectives::Form;
-pub use trunkline::raw::{
-    self, Comm, Datatype, File, Group, Info, Op, Partitioned, Session, Window,
-};
+use trunkline::raw;
 
 /// Refuses a negative value of the parameter `name`, whose kind allows one elsewhere.
 fn not_negative(name: &str, value: isize, class: raw::Class) -> raw::Result<usize> {

@@ -39,22 +39,18 @@ pub fn create(function: Arg, commutative: bool) -> Result<Op> {
     ))
 }
 
-pub fn create_with_state(
-    function: Arg,
-    destructor: Arg,
-    commutative: bool,
-    state: Arg,
-) -> Result<Op> {
-    with_state(function, Some(destructor), commutative, state)
-}
-
 /// For Open MPI's `MPI::Op::Init`, which creates the operation before it gives the function.
 pub fn set_function(op: Arg, function: Arg, state: Arg) -> Result<()> {
     let commutative = OPS.get(op)?.is_commutative();
     OPS.replace(op, with_state(function, None, commutative, state)?)
 }
 
-fn with_state(function: Arg, destructor: Option<Arg>, commutative: bool, state: Arg) -> Result<Op> {
+pub fn with_state(
+    function: Arg,
+    destructor: Option<Arg>,
+    commutative: bool,
+    state: Arg,
+) -> Result<Op> {
     let abi = function.abi();
     // SAFETY: by the contract of `Arg` this is an `MPIX_User_function_x`.
     let function: FunctionWithState = unsafe { function.required_function() }?;

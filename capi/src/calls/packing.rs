@@ -56,10 +56,6 @@ pub fn unpack(
     position.set(start + data.len())
 }
 
-pub fn size(count: usize, datatype: &Datatype, _: &Comm) -> Option<usize> {
-    count.checked_mul(datatype.size())
-}
-
 fn require_external32(representation: &str) -> Result<()> {
     if representation == "external32" {
         return Ok(());

@@ -1,9 +1,8 @@
-//! Reading and writing the fields of a status.
+//! Reading and writing the private fields of a status: the length, and whether it was cancelled.
 
 use trunkline::raw::datatype::Datatype;
 use trunkline::raw::{self, Result};
 
-use crate::abi::constants::*;
 use crate::kinds::Status;
 
 pub fn count(status: Status, datatype: &Datatype) -> Option<usize> {
@@ -21,30 +20,6 @@ pub fn elements(status: Status, datatype: &Datatype) -> Option<usize> {
 
 pub fn cancelled(status: Status) -> bool {
     status.private().1
-}
-
-pub fn error(status: Status) -> i32 {
-    status.field(F_ERROR)
-}
-
-pub fn source(status: Status) -> i32 {
-    status.field(F_SOURCE)
-}
-
-pub fn tag(status: Status) -> i32 {
-    status.field(F_TAG)
-}
-
-pub fn set_error(status: Status, error: i32) {
-    status.set_field(F_ERROR, error);
-}
-
-pub fn set_source(status: Status, source: i32) {
-    status.set_field(F_SOURCE, source);
-}
-
-pub fn set_tag(status: Status, tag: i32) {
-    status.set_field(F_TAG, tag);
 }
 
 pub fn set_cancelled(status: Status, cancelled: bool) -> Result<()> {

@@ -49,7 +49,7 @@ fn tools(call: Call) -> Result<MutexGuard<'static, Tools>> {
     running.ok_or_else(|| failure(call, T_ERR_NOT_INITIALIZED))
 }
 
-fn variables(call: Call) -> Result<Vec<Parameter>> {
+pub fn variables(call: Call) -> Result<Vec<Parameter>> {
     tools(call).map(|_| controls::all())
 }
 
@@ -88,10 +88,6 @@ pub fn finalize(call: Call) -> Result<()> {
         tools.sessions.clear();
     }
     Ok(())
-}
-
-pub fn variable_count(call: Call) -> Result<usize> {
-    Ok(variables(call)?.len())
 }
 
 pub fn variable_index(call: Call, name: &str) -> Result<usize> {
@@ -197,7 +193,7 @@ pub fn write_variable(call: Call, handle: Word, buffer: Arg) -> Result<()> {
 }
 
 /// Each framework's name, and the indices of its variables.
-fn categories(call: Call) -> Result<Vec<(String, Vec<usize>)>> {
+pub fn categories(call: Call) -> Result<Vec<(String, Vec<usize>)>> {
     let mut categories: Vec<(String, Vec<usize>)> = Vec::new();
     for (index, Parameter { name, .. }) in variables(call)?.iter().enumerate() {
         let framework = name.split_once('_').map_or(&name[..], |(first, _)| first);
@@ -207,10 +203,6 @@ fn categories(call: Call) -> Result<Vec<(String, Vec<usize>)>> {
         }
     }
     Ok(categories)
-}
-
-pub fn category_count(call: Call) -> Result<usize> {
-    Ok(categories(call)?.len())
 }
 
 pub fn category_index(call: Call, name: &str) -> Result<usize> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use trunkline::raw::{self, Cartesian, Comm, DistGraph, Edges, Graph, Info, Result, Topology};
+use trunkline::raw::{self, Comm, DistGraph, Edges, Graph, Info, Result, Topology};
 
 use crate::abi::Constant;
 use crate::abi::constants::*;
@@ -22,19 +22,6 @@ pub fn dims_create(nodes: i32, count: usize, dims: Array<Int>) -> Result<()> {
     let mut lengths = dims.read(count)?;
     raw::dims_create(nodes, &mut lengths)?;
     dims.write(count, lengths)
-}
-
-pub fn cart_create(
-    comm: &Comm,
-    dims: Vec<i32>,
-    periods: Vec<bool>,
-    _reorder: bool,
-) -> Result<Option<Arc<Comm>>> {
-    comm.cart_create(Cartesian::new(&dims, &periods)?)
-}
-
-pub fn cart_map(comm: &Comm, dims: Vec<i32>, periods: Vec<bool>) -> Result<Option<i32>> {
-    comm.map_onto(Cartesian::new(&dims, &periods)?.size())
 }
 
 pub fn cart_sub(comm: &Comm, keep: Array<Flag>) -> Result<Arc<Comm>> {
@@ -66,26 +53,9 @@ pub fn cart_coords(comm: &Comm, rank: i32, room: usize, coords: Array<Size>) -> 
     coords.write(room, comm.cartesian()?.coords(rank)?)
 }
 
-pub fn cart_shift(comm: &Comm, axis: usize, by: i32) -> Result<(i32, i32)> {
-    comm.cartesian()?.shift(comm.rank(), axis, by)
-}
-
-fn read_graph(index: &[i32], edges: Array<Rank>) -> Result<Graph> {
+pub fn read_graph(index: &[i32], edges: Array<Rank>) -> Result<Graph> {
     let count = index.last().map_or(0, |&end| end.max(0) as usize);
     Graph::new(index, &edges.read(count)?)
-}
-
-pub fn graph_create(
-    comm: &Comm,
-    index: Vec<i32>,
-    edges: Array<Rank>,
-    _reorder: bool,
-) -> Result<Option<Arc<Comm>>> {
-    comm.graph_create(read_graph(&index, edges)?)
-}
-
-pub fn graph_map(comm: &Comm, index: Vec<i32>, edges: Array<Rank>) -> Result<Option<i32>> {
-    comm.map_onto(read_graph(&index, edges)?.index().len())
 }
 
 pub fn graph_size(comm: &Comm) -> Result<(usize, usize)> {
@@ -103,14 +73,6 @@ pub fn graph_get(
     let graph = comm.graph()?;
     index.write(index_room, graph.index().iter().copied())?;
     edges.write(edge_room, graph.edges().iter().copied())
-}
-
-pub fn graph_degree(comm: &Comm, rank: i32) -> Result<usize> {
-    Ok(comm.graph()?.neighbors(rank)?.len())
-}
-
-pub fn graph_neighbors(comm: &Comm, rank: i32, room: usize, neighbors: Array<Rank>) -> Result<()> {
-    neighbors.write(room, comm.graph()?.neighbors(rank)?.iter().copied())
 }
 
 fn read_edges(ranks: Vec<i32>, weights: Weights) -> Result<Edges> {

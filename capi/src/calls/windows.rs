@@ -2,17 +2,14 @@
 
 use trunkline::raw::datatype::Builtin;
 use trunkline::raw::{
-    Buffer, Class, Comm, Datatype, Errhandler, Group, Info, LockKind, Op, PROC_NULL, Request,
-    Result, Target, Window,
+    Buffer, Class, Comm, Datatype, Info, Op, PROC_NULL, Request, Result, Target, Window,
 };
 
-use super::errors::invoke;
 use super::not_negative;
-use crate::abi::constants::{MAX_OBJECT_NAME, MODE_NOCHECK, MODE_NOSUCCEED, WIN_NULL};
+use crate::abi::constants::{MAX_OBJECT_NAME, WIN_NULL};
 use crate::argument::{Arg, Input, Slot};
 use crate::kinds::{
-    self, Assertion, AttributeOut, Block, Family, KeyNumber, Keyval, NameOut, NewKey, Null,
-    OpenWindow, PointerOut, WINDOWS,
+    self, AttributeOut, Block, Family, KeyNumber, NameOut, Null, OpenWindow, PointerOut, WINDOWS,
 };
 
 fn dimensions(size: isize, unit: isize) -> Result<(usize, usize)> {
@@ -49,10 +46,6 @@ pub fn allocate<const SHARED: bool>(
     window.inspect(|window| base.set(window.local().base))
 }
 
-pub fn create_dynamic(_: &Info, comm: &Comm) -> Result<Window> {
-    Window::dynamic(comm)
-}
-
 pub fn shared_query(window: &Window, rank: i32, base: PointerOut) -> Result<(usize, usize)> {
     let segment = window.shared_query((rank != PROC_NULL).then_some(rank))?;
     base.set(segment.base);
@@ -65,10 +58,6 @@ pub unsafe fn attach(window: &Window, base: Arg, size: isize) -> Result<()> {
     unsafe { window.attach(lent(base, len)?, len) }
 }
 
-pub fn detach(window: &Window, base: Arg) -> Result<()> {
-    window.detach(base.pointer())
-}
-
 pub fn free(window: Slot<kinds::Win>) -> Result<()> {
     let outcome = window.get()?.free();
     if window.get()?.is_freed() {
@@ -76,10 +65,6 @@ pub fn free(window: Slot<kinds::Win>) -> Result<()> {
         window.set(Null)?;
     }
     outcome
-}
-
-pub fn group(window: &Window) -> &Group {
-    window.comm().group()
 }
 
 /// The standard lets every hint be ignored.
@@ -92,66 +77,12 @@ pub fn get_name(window: Arg, name: NameOut) -> Result<()> {
     name.write(&kinds::Win::read(window)?.comm().name(), MAX_OBJECT_NAME)
 }
 
-pub fn set_name(window: &Window, name: &str) {
-    window.comm().set_name(name);
-}
-
-pub fn errhandler(window: &Window) -> Errhandler {
-    window.comm().errhandler()
-}
-
-pub fn set_errhandler(window: &Window, handler: Errhandler) {
-    window.comm().set_errhandler(handler);
-}
-
-pub fn call_errhandler(window: &Window, code: i32) {
-    invoke(errhandler(window), window.comm().handle(), "Win", code);
-}
-
-pub fn create_key(copy: Arg, delete: Arg, state: Arg) -> NewKey {
-    NewKey(Family::Win, copy, delete, state)
-}
-
-pub fn free_key(key: Slot<Keyval>) -> Result<()> {
-    key.get()?.free(Family::Win)?;
-    key.set(Null)
-}
-
-pub fn set_attribute(window: &Window, key: KeyNumber, value: Arg) -> Result<()> {
-    let comm = window.comm();
-    key.set(Family::Win, comm.attributes(), comm.handle(), value)
-}
-
 pub fn get_attribute(window: &OpenWindow, key: KeyNumber, value: AttributeOut) -> Result<bool> {
     let found = match window.predefined(key.0) {
         None => window.comm().attributes().get(&key.of(Family::Win)?),
         predefined => predefined,
     };
     Ok(found.map(|found| value.set(found)).is_some())
-}
-
-pub fn delete_attribute(window: &Window, key: KeyNumber) -> Result<()> {
-    window
-        .comm()
-        .attributes()
-        .delete(window.comm().handle(), &key.of(Family::Win)?)
-}
-
-#[inline(always)]
-pub unsafe fn put(data: &Buffer, target: Target, window: &Window) -> Result<()> {
-    // SAFETY: the caller's promise.
-    unsafe { window.put(data, &target) }
-}
-
-#[inline(always)]
-pub unsafe fn get(room: &Buffer, target: Target, window: &Window) -> Result<()> {
-    // SAFETY: the caller's promise.
-    unsafe { window.get(room, &target) }
-}
-
-pub unsafe fn accumulate(data: &Buffer, target: Target, op: &Op, window: &Window) -> Result<()> {
-    // SAFETY: the caller's promise.
-    unsafe { window.accumulate(data, None, &target, op) }
 }
 
 /// The operand of `op`, whose arguments may hold anything if it is `MPI_NO_OP`.
@@ -222,24 +153,9 @@ pub unsafe fn compare_and_swap(
     unsafe { window.compare_and_swap(element(new)?, element(expected)?, element(room)?, &target) }
 }
 
-pub unsafe fn rput(data: &Buffer, target: Target, window: &OpenWindow) -> Result<Request> {
-    // SAFETY: the caller's promise.
-    unsafe { put(data, target, window) }.map(|()| window.completion(target.rank))
-}
-
-pub unsafe fn rget(room: &Buffer, target: Target, window: &OpenWindow) -> Result<Request> {
-    // SAFETY: the caller's promise.
-    unsafe { get(room, target, window) }.map(|()| window.completion(target.rank))
-}
-
-pub unsafe fn raccumulate(
-    data: &Buffer,
-    target: Target,
-    op: &Op,
-    window: &OpenWindow,
-) -> Result<Request> {
-    // SAFETY: the caller's promise.
-    unsafe { accumulate(data, target, op, window) }.map(|()| window.completion(target.rank))
+/// The request that completes with an access, if that has `started`.
+pub fn request_for(started: Result<()>, target: Target, window: &OpenWindow) -> Result<Request> {
+    started.map(|()| window.completion(target.rank))
 }
 
 pub unsafe fn rget_accumulate(
@@ -250,46 +166,6 @@ pub unsafe fn rget_accumulate(
     window: &OpenWindow,
 ) -> Result<Request> {
     // SAFETY: the caller's promise.
-    unsafe { get_accumulate(data, room, target, op, window) }
-        .map(|()| window.completion(target.rank))
-}
-
-pub fn fence(assertion: Assertion, window: &Window) -> Result<()> {
-    window.fence(assertion.has(MODE_NOSUCCEED))
-}
-
-pub fn start(group: &Group, assertion: Assertion, window: &Window) -> Result<()> {
-    window.start(group, assertion.has(MODE_NOCHECK))
-}
-
-pub fn post(group: &Group, assertion: Assertion, window: &Window) -> Result<()> {
-    window.post(group, assertion.has(MODE_NOCHECK))
-}
-
-pub fn lock(kind: LockKind, rank: i32, assertion: Assertion, window: &Window) -> Result<()> {
-    window.lock(kind, rank, assertion.has(MODE_NOCHECK))
-}
-
-pub fn unlock(rank: i32, window: &Window) -> Result<()> {
-    window.unlock(rank)
-}
-
-pub fn lock_all(assertion: Assertion, window: &Window) -> Result<()> {
-    window.lock_all(assertion.has(MODE_NOCHECK))
-}
-
-pub fn flush(rank: i32, window: &Window) -> Result<()> {
-    window.flush(Some(rank))
-}
-
-pub fn flush_all(window: &Window) -> Result<()> {
-    window.flush(None)
-}
-
-pub fn flush_local(rank: i32, window: &Window) -> Result<()> {
-    window.flush_local(Some(rank))
-}
-
-pub fn flush_local_all(window: &Window) -> Result<()> {
-    window.flush_local(None)
+    let started = unsafe { get_accumulate(data, room, target, op, window) };
+    request_for(started, target, window)
 }

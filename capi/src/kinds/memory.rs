@@ -116,7 +116,10 @@ pub fn base(address: Arg, count: usize, datatype: &raw::Datatype) -> Result<*mut
 }
 
 /// All the partitions of a message, and how many they are.
-pub struct Partitions(pub raw::Buffer, pub usize);
+pub struct Partitions {
+    pub data: raw::Buffer,
+    pub partitions: usize,
+}
 
 pub type SendPartitions = Partitions;
 pub type RecvPartitions = Partitions;
@@ -126,7 +129,7 @@ impl Partitions {
         let partitions = Size::read(partitions)?;
         let count = Count::read(count)?.saturating_mul(partitions);
         let datatype = committed_for(count, datatype)?;
-        let base = base(address, count, datatype)?;
-        Ok(Self(raw::Buffer::typed(base, count, datatype), partitions))
+        let data = raw::Buffer::typed(base(address, count, datatype)?, count, datatype);
+        Ok(Self { data, partitions })
     }
 }

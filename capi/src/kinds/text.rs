@@ -83,8 +83,9 @@ impl TextOut {
     }
 
     /// Like `write`, for a buffer whose capacity is the constant `limit`.
-    pub fn write_within(&self, text: &str, limit: Constant) -> Result<usize> {
+    pub fn write_within(&self, text: &str, limit: Constant) -> Result<()> {
         self.write(text, self.0.abi().value(limit) as usize)
+            .map(drop)
     }
 }
 
@@ -97,6 +98,7 @@ impl NameOut {
     }
 
     pub fn write(&self, text: &str, limit: Constant) -> Result<()> {
-        self.1.set(self.0.write_within(text, limit)?)
+        let capacity = self.0.0.abi().value(limit) as usize;
+        self.1.set(self.0.write(text, capacity)?)
     }
 }
