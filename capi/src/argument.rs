@@ -194,6 +194,9 @@ pub trait Output<T>: Kind {
     fn word(destination: Arg, value: T) -> Result<Word>;
 }
 
+/// Stored in a handle, makes it the null handle of its type.
+pub struct Null;
+
 /// A pointer to one value of kind `K`.
 pub struct Slot<K>(Arg, PhantomData<K>);
 

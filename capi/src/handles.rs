@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use trunkline::raw::{Class, Error, Result};
 
 use crate::abi::{Abi, Constant, Word};
-use crate::argument::Arg;
+use crate::argument::{Arg, Null, Output, Slot};
 use crate::slots::{CAPACITY, INLINE, Slots, Vacancies};
 
 /// The slots start here, after the MPICH ABI's predefined handles that have the top bit set.
@@ -116,6 +116,12 @@ impl<T: Object> Table<T> {
 
     pub fn remove(&self, handle: Arg) -> Result<T> {
         self.take(handle.word).ok_or_else(|| invalid::<T>(handle))
+    }
+
+    /// Drops the object behind the program's variable `handle`, and makes that null.
+    pub fn free(&self, handle: Slot<impl Output<Null>>) -> Result<()> {
+        self.remove(handle.current()?)?;
+        handle.set(Null)
     }
 
     pub fn take(&self, handle: Word) -> Option<T> {

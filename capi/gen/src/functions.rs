@@ -103,6 +103,11 @@ impl Function {
             .flat_map(|argument| &argument.parameters)
     }
 
+    /// The C type of what it returns, if not an error code.
+    pub(crate) fn result_type(&self) -> Option<&str> {
+        self.returns.as_ref().map(|value| value.c_type(false))
+    }
+
     /// Whether `abi` has it.
     pub fn is_in(&self, abi: Abi) -> bool {
         // Open MPI's library keeps the standard's removed functions, as MPICH's does.

@@ -17,23 +17,24 @@ pub fn generate(table: &Table, abi: Abi) -> String {
             include_str!("../../c/mpich.h"),
         ),
     };
-    let mut text = String::new();
-    emit!(
-        text,
-        "/* Trunkline's MPI interface, for {}. Generated; do not edit. */",
-        abi.soname()
+    let (soname, version) = (abi.soname(), env!("CARGO_PKG_VERSION"));
+    let mut text = format!(
+        r#"/* Trunkline's MPI interface, for {soname}. Generated; do not edit. */
+{opening}
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TRUNKLINE 1
+#define TRUNKLINE_VERSION "{version}"
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+{types}
+"#
     );
-    emit!(
-        text,
-        "{opening}\n\n#include <stddef.h>\n#include <stdint.h>\n"
-    );
-    emit!(
-        text,
-        "#define TRUNKLINE 1\n#define TRUNKLINE_VERSION \"{}\"\n",
-        env!("CARGO_PKG_VERSION")
-    );
-    emit!(text, "#ifdef __cplusplus\nextern \"C\" {{\n#endif\n");
-    emit!(text, "{types}");
     for section in &table.sections {
         match section.c_type.strip_prefix("enum ") {
             Some(name) => define_enumeration(&mut text, name, section, abi),
@@ -43,13 +44,10 @@ pub fn generate(table: &Table, abi: Abi) -> String {
     emit!(text, "{}", include_str!("../../c/callbacks.h"));
     for chapter in &table.chapters {
         emit!(text, "/* {} */", chapter.title);
-        for function in chapter
-            .functions
-            .iter()
-            .filter(|function| function.is_in(abi))
-            .filter(|function| !function.is_foreign || function.implementation.is_some())
-        {
-            declare(&mut text, function);
+        for function in chapter.functions.iter().filter(|it| it.is_in(abi)) {
+            if !function.is_foreign || function.implementation.is_some() {
+                declare(&mut text, function);
+            }
         }
         emit!(text);
     }
@@ -99,10 +97,7 @@ fn define_enumeration(text: &mut String, name: &str, section: &Section, abi: Abi
 }
 
 fn declare(text: &mut String, function: &Function) {
-    let returns = function
-        .returns
-        .as_ref()
-        .map_or("int", |value| value.c_type(false));
+    let returns = function.result_type().unwrap_or("int");
     for (name, large) in function.variants() {
         let mut list: Vec<_> = function
             .parameters()
@@ -111,11 +106,10 @@ fn declare(text: &mut String, function: &Function) {
         if function.variadic {
             list.push("...".to_owned());
         }
-        let list = if list.is_empty() {
-            "void".to_owned()
-        } else {
-            list.join(", ")
-        };
+        if list.is_empty() {
+            list.push("void".to_owned());
+        }
+        let list = list.join(", ");
         emit!(
             text,
             "{returns} {name}({list});\n{returns} P{name}({list});"

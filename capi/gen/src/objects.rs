@@ -53,17 +53,12 @@ pub fn definitions(table: &Table) -> String {
         emit!(text, "__attribute__((aligned(32))) char {symbol}[{size}];");
         emit!(addresses, "        {symbol},");
     }
-    emit!(
-        text,
-        "void trunkline_open_mpi_objects(void *const *addresses);"
-    );
-    emit!(
-        text,
-        "__attribute__((constructor)) static void start(void)\n{{"
-    );
-    emit!(
-        text,
-        "    static void *const addresses[] = {{\n{addresses}    }};"
-    );
-    text + "    trunkline_open_mpi_objects(addresses);\n}\n"
+    format!(
+        "{text}void trunkline_open_mpi_objects(void *const *addresses);
+__attribute__((constructor)) static void start(void)
+{{
+    static void *const addresses[] = {{\n{addresses}    }};
+    trunkline_open_mpi_objects(addresses);
+}}\n"
+    )
 }

@@ -101,25 +101,18 @@ fn write_entry_point(text: &mut String, function: &Function, name: &str, abi: Ab
             handle.kind.to_upper_camel_case()
         );
     }
+    let signature = format!("{}({list}) -> {returns}", entry_point(abi, name));
     emit!(text, "#[unsafe(no_mangle)]");
-    emit!(
-        text,
-        "unsafe extern \"C-unwind\" fn {}({list}) -> {returns} {{",
-        entry_point(abi, name)
-    );
+    emit!(text, "unsafe extern \"C-unwind\" fn {signature} {{");
     emit!(text, "    {result} as {returns}\n}}");
 }
 
 fn write_body(text: &mut String, function: &Function) {
     let (name, binding) = (&function.name, function.name.to_lowercase());
-    let list = join(function.parameters(), |each| format!("{}: Word", each.name));
-    let returns = returned_type(function).unwrap_or("i32");
     let inline = if function.hot { "always" } else { "never" };
+    let signature = signature(function, "i32");
     emit!(text, "#[inline({inline})]");
-    emit!(
-        text,
-        "unsafe fn {binding}_body(call: Call, {list}) -> {returns} {{"
-    );
+    emit!(text, "unsafe fn {binding}_body{signature} {{");
     emit!(text, "    abort_on_panic(#[inline(always)] move || {{");
     let called = match function.variants().len() {
         1 => format!("&\"{name}\""),
@@ -156,10 +149,15 @@ fn write_body(text: &mut String, function: &Function) {
     emit!(text, "    }})\n}}");
 }
 
-/// The Rust type of what the function returns, unless that is an error code.
-fn returned_type(function: &Function) -> Option<&'static str> {
-    let is_time = function.returns.as_ref()?.kind == "seconds";
-    Some(if is_time { "f64" } else { "Word" })
+/// That of a binding or a body. It returns `outcome`, unless the function has a result of its own.
+fn signature(function: &Function, outcome: &str) -> String {
+    let list = join(function.parameters(), |each| format!("{}: Word", each.name));
+    let returns = match &function.returns {
+        Some(value) if value.kind == "seconds" => "f64",
+        Some(_) => "Word",
+        None => outcome,
+    };
+    format!("(call: Call, {list}) -> {returns}")
 }
 
 /// The parameters through which the function hands out new objects.
@@ -172,14 +170,9 @@ fn new_handles(function: &Function) -> impl Iterator<Item = &Parameter> {
 }
 
 fn write_binding(text: &mut String, function: &Function, implementation: &Implementation) {
-    let list = join(function.parameters(), |each| format!("{}: Word", each.name));
-    let returns = returned_type(function).unwrap_or("Result<()>");
-    emit!(text, "#[inline(always)]");
-    emit!(
-        text,
-        "unsafe fn {}(call: Call, {list}) -> {returns} {{",
-        function.name.to_lowercase()
-    );
+    let binding = function.name.to_lowercase();
+    let signature = signature(function, "Result<()>");
+    emit!(text, "#[inline(always)]\nunsafe fn {binding}{signature} {{");
     if function.refused {
         return emit!(text, "    {}(call)\n}}", implementation.path);
     }
@@ -206,19 +199,11 @@ fn write_binding(text: &mut String, function: &Function, implementation: &Implem
     let mut in_order = inputs.clone();
     in_order.sort_by_key(|argument| argument.kind != "comm");
     for argument in in_order {
-        emit!(
-            text,
-            "    let {} = {};",
-            variable(argument),
-            conversion(argument, or_fail)
-        );
+        let (name, value) = (variable(argument), conversion(argument, or_fail));
+        emit!(text, "    let {name} = {value};");
     }
-    for argument in &outputs {
-        emit!(
-            text,
-            "    {}.require_address(){or_fail};",
-            variable(argument)
-        );
+    for name in outputs.iter().copied().map(variable) {
+        emit!(text, "    {name}.require_address(){or_fail};");
     }
 
     inputs.retain(|argument| !is_length(function, variable(argument)));
@@ -266,6 +251,7 @@ fn conversion(argument: &Argument, or_fail: &str) -> String {
     let name = &parameter.name;
     match (&parameter.shape, parameter.mode) {
         (_, Mode::Opaque) => name.clone(),
+        _ if is_unconverted(&parameter.kind) => name.clone(),
         (Shape::Scalar, Mode::In) => format!("<{kind} as Input>::read({name}){or_fail}"),
         (Shape::Scalar, _) => format!("Slot::<{kind}>::new({name})"),
         (Shape::Array, _) => format!("Array::<{kind}>::new({name})"),
@@ -273,6 +259,12 @@ fn conversion(argument: &Argument, or_fail: &str) -> String {
             format!("Array::<{kind}>::new({name}).read({length}){or_fail}")
         }
     }
+}
+
+/// Whether the kind is an address that only the implementation can judge, and so is always opaque.
+fn is_unconverted(kind: &str) -> bool {
+    const DATA: &str = "buffer const_buffer attribute argc argv strings rank_ranges";
+    kind.ends_with("_fn") || DATA.split(' ').any(|each| each == kind)
 }
 
 /// Values that own memory are lent, as `raw` takes them.

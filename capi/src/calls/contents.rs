@@ -1,6 +1,7 @@
 //! A datatype's constructor, spelled as the arrays of `MPI_Type_get_contents`.
 
-use trunkline::raw::datatype::{Constructor, Datatype, Distribution, Order};
+use trunkline::raw::datatype::Constructor::{self, *};
+use trunkline::raw::datatype::{Datatype, Distribution, Order};
 use trunkline::raw::{Class, Error, Result};
 
 use crate::abi::constants::*;
@@ -13,7 +14,6 @@ struct Contents<'a> {
     abi: Abi,
     /// A large-count constructor's counts and addresses are all `large_counts`.
     large: bool,
-    combiner: Constant,
     integers: Vec<isize>,
     addresses: Vec<isize>,
     large_counts: Vec<isize>,
@@ -25,7 +25,6 @@ impl<'a> Contents<'a> {
         let mut contents = Self {
             abi,
             large: datatype.is_large(),
-            combiner: COMBINER_NAMED,
             integers: Vec::new(),
             addresses: Vec::new(),
             large_counts: Vec::new(),
@@ -33,7 +32,7 @@ impl<'a> Contents<'a> {
         };
         if let Some((constructor, datatypes)) = datatype.contents() {
             contents.datatypes = datatypes;
-            contents.combiner = contents.describe(constructor);
+            contents.describe(constructor);
         }
         contents
     }
@@ -66,22 +65,6 @@ impl<'a> Contents<'a> {
         }
     }
 
-    fn strided(&mut self, count: usize, length: usize, stride: isize, in_bytes: bool) {
-        self.counts([count, length]);
-        self.offsets(in_bytes, [stride]);
-    }
-
-    fn blocks(&mut self, blocks: &[(usize, isize)], in_bytes: bool) {
-        self.counts([blocks.len()]);
-        self.counts(blocks.iter().map(|block| block.0));
-        self.offsets(in_bytes, blocks.iter().map(|block| block.1));
-    }
-
-    fn equal_blocks(&mut self, length: usize, displacements: &[isize], in_bytes: bool) {
-        self.counts([displacements.len(), length]);
-        self.offsets(in_bytes, displacements.iter().copied());
-    }
-
     fn order(&mut self, order: Order) {
         self.constant(if order == Order::C {
             ORDER_C
@@ -90,62 +73,40 @@ impl<'a> Contents<'a> {
         });
     }
 
-    fn precision_and_range(&mut self, precision: Option<u32>, range: Option<u32>) {
-        for value in [precision, range] {
-            self.optional(value.map(|value| value as usize), UNDEFINED);
-        }
-    }
-
-    /// Adds the arguments of `constructor`, and returns its combiner.
-    fn describe(&mut self, constructor: &Constructor) -> Constant {
-        use Constructor::*;
+    /// Adds the arguments of `constructor`.
+    fn describe(&mut self, constructor: &Constructor) {
+        let in_bytes = constructor.counts_bytes();
         match *constructor {
-            Dup => COMBINER_DUP,
-            Contiguous { count } => {
-                self.counts([count]);
-                COMBINER_CONTIGUOUS
-            }
+            Dup => {}
+            Contiguous { count } => self.counts([count]),
             Vector {
                 count,
                 length,
                 stride,
-            } => {
-                self.strided(count, length, stride, false);
-                COMBINER_VECTOR
             }
-            Hvector {
+            | Hvector {
                 count,
                 length,
                 stride,
             } => {
-                self.strided(count, length, stride, true);
-                COMBINER_HVECTOR
+                self.counts([count, length]);
+                self.offsets(in_bytes, [stride]);
             }
-            Indexed { ref blocks } => {
-                self.blocks(blocks, false);
-                COMBINER_INDEXED
-            }
-            Hindexed { ref blocks } => {
-                self.blocks(blocks, true);
-                COMBINER_HINDEXED
-            }
-            Struct { ref blocks } => {
-                self.blocks(blocks, true);
-                COMBINER_STRUCT
+            Indexed { ref blocks } | Hindexed { ref blocks } | Struct { ref blocks } => {
+                self.counts([blocks.len()]);
+                self.counts(blocks.iter().map(|block| block.0));
+                self.offsets(in_bytes, blocks.iter().map(|block| block.1));
             }
             IndexedBlock {
                 length,
                 ref displacements,
-            } => {
-                self.equal_blocks(length, displacements, false);
-                COMBINER_INDEXED_BLOCK
             }
-            HindexedBlock {
+            | HindexedBlock {
                 length,
                 ref displacements,
             } => {
-                self.equal_blocks(length, displacements, true);
-                COMBINER_HINDEXED_BLOCK
+                self.counts([displacements.len(), length]);
+                self.offsets(in_bytes, displacements.iter().copied());
             }
             Subarray { ref slices, order } => {
                 self.integers([slices.len()]);
@@ -153,7 +114,6 @@ impl<'a> Contents<'a> {
                 self.counts(slices.iter().map(|slice| slice.subsize));
                 self.counts(slices.iter().map(|slice| slice.start));
                 self.order(order);
-                COMBINER_SUBARRAY
             }
             Darray {
                 rank,
@@ -175,23 +135,13 @@ impl<'a> Contents<'a> {
                 }
                 self.integers(grid);
                 self.order(order);
-                COMBINER_DARRAY
             }
-            Resized { lower, extent } => {
-                self.offsets(true, [lower, extent]);
-                COMBINER_RESIZED
-            }
-            F90Integer { range } => {
-                self.integers([range as usize]);
-                COMBINER_F90_INTEGER
-            }
-            F90Real { precision, range } => {
-                self.precision_and_range(precision, range);
-                COMBINER_F90_REAL
-            }
-            F90Complex { precision, range } => {
-                self.precision_and_range(precision, range);
-                COMBINER_F90_COMPLEX
+            Resized { lower, extent } => self.offsets(true, [lower, extent]),
+            F90Integer { range } => self.integers([range as usize]),
+            F90Real { precision, range } | F90Complex { precision, range } => {
+                for value in [precision, range] {
+                    self.optional(value.map(|value| value as usize), UNDEFINED);
+                }
             }
         }
     }
@@ -204,36 +154,28 @@ impl<'a> Contents<'a> {
             self.datatypes.len(),
         ]
     }
+}
 
-    /// Stores all but the large counts in arrays of the given `capacities`.
-    fn store(
-        &self,
-        capacities: [usize; 4],
-        integers: Array<Int>,
-        addresses: Array<Aint>,
-        datatypes: Array<kinds::Datatype>,
-    ) -> Result<()> {
-        if self.combiner == COMBINER_NAMED {
-            return Err(Error::new(
-                Class::Type,
-                "argument 'datatype' is predefined, and so has no contents",
-            ));
-        }
-        let lengths = self.lengths();
-        if lengths
-            .iter()
-            .zip(capacities)
-            .any(|(length, capacity)| *length > capacity)
-        {
-            let advice = "size the arrays by MPI_Type_get_envelope";
-            let complaint = format!(
-                "the 'max_' arguments allow {capacities:?} values of {lengths:?}; {advice}"
-            );
-            return Err(Error::new(Class::Arg, complaint));
-        }
-        integers.write(lengths[0], self.integers.iter().copied())?;
-        addresses.write(lengths[1], self.addresses.iter().copied())?;
-        datatypes.write(lengths[3], self.datatypes.iter().cloned())
+fn combiner(datatype: &Datatype) -> Constant {
+    let Some((constructor, _)) = datatype.contents() else {
+        return COMBINER_NAMED;
+    };
+    match constructor {
+        Dup => COMBINER_DUP,
+        Contiguous { .. } => COMBINER_CONTIGUOUS,
+        Vector { .. } => COMBINER_VECTOR,
+        Hvector { .. } => COMBINER_HVECTOR,
+        Indexed { .. } => COMBINER_INDEXED,
+        Hindexed { .. } => COMBINER_HINDEXED,
+        IndexedBlock { .. } => COMBINER_INDEXED_BLOCK,
+        HindexedBlock { .. } => COMBINER_HINDEXED_BLOCK,
+        Struct { .. } => COMBINER_STRUCT,
+        Subarray { .. } => COMBINER_SUBARRAY,
+        Darray { .. } => COMBINER_DARRAY,
+        Resized { .. } => COMBINER_RESIZED,
+        F90Integer { .. } => COMBINER_F90_INTEGER,
+        F90Real { .. } => COMBINER_F90_REAL,
+        F90Complex { .. } => COMBINER_F90_COMPLEX,
     }
 }
 
@@ -247,53 +189,42 @@ fn without_large_counts(abi: Abi, datatype: &Datatype) -> Result<Contents<'_>> {
 }
 
 pub fn envelope(call: Call, datatype: &Datatype) -> Result<(usize, usize, usize, Constant)> {
-    let contents = without_large_counts(call.abi, datatype)?;
-    let [integers, addresses, _, datatypes] = contents.lengths();
-    Ok((integers, addresses, datatypes, contents.combiner))
+    let [integers, addresses, _, datatypes] = without_large_counts(call.abi, datatype)?.lengths();
+    Ok((integers, addresses, datatypes, combiner(datatype)))
 }
 
 pub fn large_envelope(call: Call, datatype: &Datatype) -> (usize, usize, usize, usize, Constant) {
-    let contents = Contents::of(call.abi, datatype);
-    let [integers, addresses, large_counts, datatypes] = contents.lengths();
-    (
-        integers,
-        addresses,
-        large_counts,
-        datatypes,
-        contents.combiner,
-    )
+    let [integers, addresses, counts, datatypes] = Contents::of(call.abi, datatype).lengths();
+    (integers, addresses, counts, datatypes, combiner(datatype))
 }
 
-#[allow(clippy::too_many_arguments, reason = "they are the standard's")]
+/// `capacities` are those of the four arrays. Only the `_c` variant has `large_counts`.
 pub fn get(
     call: Call,
     datatype: &Datatype,
-    max_integers: usize,
-    max_addresses: usize,
-    max_datatypes: usize,
+    capacities: [usize; 4],
     integers: Array<Int>,
     addresses: Array<Aint>,
+    large_counts: Option<Array<BigCount>>,
     datatypes: Array<kinds::Datatype>,
 ) -> Result<()> {
-    let capacities = [max_integers, max_addresses, 0, max_datatypes];
-    without_large_counts(call.abi, datatype)?.store(capacities, integers, addresses, datatypes)
-}
-
-#[allow(clippy::too_many_arguments, reason = "they are the standard's")]
-pub fn get_large(
-    call: Call,
-    datatype: &Datatype,
-    max_integers: usize,
-    max_addresses: usize,
-    max_large_counts: usize,
-    max_datatypes: usize,
-    integers: Array<Int>,
-    addresses: Array<Aint>,
-    large_counts: Array<BigCount>,
-    datatypes: Array<kinds::Datatype>,
-) -> Result<()> {
-    let contents = Contents::of(call.abi, datatype);
-    let capacities = [max_integers, max_addresses, max_large_counts, max_datatypes];
-    contents.store(capacities, integers, addresses, datatypes)?;
-    large_counts.write(max_large_counts, contents.large_counts)
+    let contents = match large_counts {
+        Some(_) => Contents::of(call.abi, datatype),
+        None => without_large_counts(call.abi, datatype)?,
+    };
+    if datatype.as_predefined().is_some() {
+        let complaint = "argument 'datatype' is predefined, and so has no contents";
+        return Err(Error::new(Class::Type, complaint));
+    }
+    let lengths = contents.lengths();
+    if (0..lengths.len()).any(|array| lengths[array] > capacities[array]) {
+        let advice = "size the arrays by MPI_Type_get_envelope";
+        let complaint =
+            format!("the 'max_' arguments allow {capacities:?} values of {lengths:?}; {advice}");
+        return Err(Error::new(Class::Arg, complaint));
+    }
+    integers.write(lengths[0], contents.integers)?;
+    addresses.write(lengths[1], contents.addresses)?;
+    datatypes.write(lengths[3], contents.datatypes.iter().cloned())?;
+    large_counts.map_or(Ok(()), |all| all.write(lengths[2], contents.large_counts))
 }

@@ -6,7 +6,7 @@ use super::not_negative;
 use crate::abi::Abi;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Call, Slot};
-use crate::kinds::{self, Null, PointerOut, SESSIONS, Size, TextOut};
+use crate::kinds::{self, PointerOut, SESSIONS, Size, TextOut};
 
 pub fn init(argc: Arg, argv: Arg) -> Result<()> {
     init_thread(argc, argv, ThreadLevel::Single).map(drop)
@@ -37,8 +37,7 @@ pub fn thread_level() -> Result<ThreadLevel> {
 
 pub fn finalize_session(session: Slot<kinds::Session>) -> Result<()> {
     session.get()?.finalize()?;
-    SESSIONS.remove(session.current()?)?;
-    session.set(Null)
+    SESSIONS.free(session)
 }
 
 pub fn nth_pset(

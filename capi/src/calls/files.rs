@@ -6,7 +6,7 @@ use trunkline::raw::{self, Comm, Datatype, Errhandler, Error, File, Info, Result
 
 use crate::abi::constants::*;
 use crate::argument::{Arg, Input, Slot};
-use crate::kinds::{self, FILES, Null, Status, TextOut, os_string};
+use crate::kinds::{self, FILES, Status, TextOut, os_string};
 
 pub fn open(comm: &Comm, name: Arg, mode: AccessMode, info: &Info) -> Result<File> {
     let path = os_string(name).map_err(|error| File::decline_open(comm, error))?;
@@ -32,12 +32,7 @@ pub fn decline(file: Arg, error: Error) -> Error {
 pub fn close(file: Slot<kinds::File>) -> Result<()> {
     // After a failure the handle stays, for its error handler and for another try.
     file.get()?.close()?;
-    FILES.remove(file.current()?)?;
-    file.set(Null)
-}
-
-pub fn delete(name: Arg, _hints: &Info) -> Result<()> {
-    File::delete(os_string(name)?.as_ref())
+    FILES.free(file)
 }
 
 pub fn errhandler(file: Arg) -> Result<Errhandler> {

@@ -3,7 +3,7 @@
 use trunkline::raw::{Info, Result};
 
 use crate::argument::{Arg, Input, Slot};
-use crate::kinds::{self, INFOS, Null, Size, TextOut, c_bytes, open_info};
+use crate::kinds::{self, Size, TextOut, c_bytes, open_info};
 
 pub fn environment(argc: i32, argv: Arg) -> Result<Info> {
     let words = (0..argc.max(0) as usize).map(|index| argv.address_at(index));
@@ -11,11 +11,6 @@ pub fn environment(argc: i32, argv: Arg) -> Result<Info> {
         .take_while(|word| word.word != 0)
         .map(kinds::String::read);
     Ok(Info::for_command(words.collect::<Result<_>>()?))
-}
-
-pub fn free(info: Slot<kinds::Info>) -> Result<()> {
-    INFOS.remove(info.current()?)?;
-    info.set(Null)
 }
 
 /// Passes the value of `key`, if it has one, to `found`.

@@ -4,9 +4,9 @@ use trunkline::raw::Result;
 use trunkline::raw::datatype::{Datatype, Op};
 
 use crate::abi::Word;
-use crate::argument::{Arg, Slot};
+use crate::argument::Arg;
 use crate::extra_state::ExtraState;
-use crate::kinds::{self, Null, OPS, callback_handle};
+use crate::kinds::{OPS, callback_handle};
 
 /// Both variants of `MPI_User_function`, in every ABI: the count and the handle are passed by
 /// address, and on a little-endian machine a narrow value starts where its wide form does.
@@ -63,9 +63,4 @@ pub fn with_state(
             unsafe { function(input, inout, count as Word, handle, state.word()) };
         },
     ))
-}
-
-pub fn free(op: Slot<kinds::Op>) -> Result<()> {
-    OPS.remove(op.current()?)?;
-    op.set(Null)
 }

@@ -24,10 +24,6 @@ pub fn dims_create(nodes: i32, count: usize, dims: Array<Int>) -> Result<()> {
     dims.write(count, lengths)
 }
 
-pub fn cart_sub(comm: &Comm, keep: Array<Flag>) -> Result<Arc<Comm>> {
-    comm.cart_sub(&keep.read(dimensions(comm)?)?)
-}
-
 pub fn dimensions(comm: &Comm) -> Result<usize> {
     Ok(comm.cartesian()?.dims().len())
 }
@@ -43,10 +39,6 @@ pub fn cart_get(
     dims.write(room, grid.dims().iter().copied())?;
     periods.write(room, grid.periods().iter().copied())?;
     cart_coords(comm, comm.rank(), room, coords)
-}
-
-pub fn cart_rank(comm: &Comm, coords: Array<Int>) -> Result<i32> {
-    comm.cartesian()?.rank(&coords.read(dimensions(comm)?)?)
 }
 
 pub fn cart_coords(comm: &Comm, rank: i32, room: usize, coords: Array<Size>) -> Result<()> {

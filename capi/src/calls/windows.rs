@@ -9,7 +9,7 @@ use super::not_negative;
 use crate::abi::constants::{MAX_OBJECT_NAME, WIN_NULL};
 use crate::argument::{Arg, Input, Slot};
 use crate::kinds::{
-    self, AttributeOut, Block, Family, KeyNumber, NameOut, Null, OpenWindow, PointerOut, WINDOWS,
+    self, AttributeOut, Block, Family, KeyNumber, NameOut, OpenWindow, PointerOut, WINDOWS,
 };
 
 fn dimensions(size: isize, unit: isize) -> Result<(usize, usize)> {
@@ -61,8 +61,7 @@ pub unsafe fn attach(window: &Window, base: Arg, size: isize) -> Result<()> {
 pub fn free(window: Slot<kinds::Win>) -> Result<()> {
     let outcome = window.get()?.free();
     if window.get()?.is_freed() {
-        WINDOWS.remove(window.current()?)?;
-        window.set(Null)?;
+        WINDOWS.free(window)?;
     }
     outcome
 }

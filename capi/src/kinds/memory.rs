@@ -8,25 +8,6 @@ use crate::abi::Word;
 use crate::abi::constants::*;
 use crate::argument::{Arg, Input, Kind};
 
-macro_rules! passed_as_they_are {
-    ($($kind:ident),*) => {$(
-        kinds!($kind);
-
-        impl Input for $kind {
-            type Value = Arg;
-
-            #[inline(always)]
-            fn read(arg: Arg) -> Result<Arg> {
-                Ok(arg)
-            }
-        }
-    )*};
-}
-
-passed_as_they_are! { Buffer, ConstBuffer, Attribute, Argc, Argv, Strings, RankRanges }
-passed_as_they_are! { UserFn, QueryFn, FreeFn, CancelFn, CommErrorFn, SessionErrorFn, WinErrorFn }
-passed_as_they_are! { CommCopyFn, CommDeleteFn, TypeCopyFn, TypeDeleteFn, WinCopyFn, WinDeleteFn }
-
 /// Where to store an address.
 pub struct PointerOut(Arg);
 

@@ -120,9 +120,7 @@ use trunkline::raw::{Class, Result};
 
 use crate::abi::{Constant, Word};
 use crate::argument::Arg;
-
-/// Stored in a handle, makes it the null handle of its type.
-pub struct Null;
+pub use crate::argument::Null;
 
 fn decode<T: Copy>(arg: Arg, class: Class, meanings: &[(Constant, T)]) -> Result<T> {
     let found = meanings.iter().find(|(constant, _)| arg.is(*constant));

@@ -6,7 +6,7 @@ use crate::abi::constants::*;
 use crate::abi::{Constant, Word};
 use crate::argument::{Arg, Input, Output};
 
-kinds!(Flag, Index, Combiner);
+kinds!(Flag, Combiner);
 
 macro_rules! signed {
     ($($kind:ident as $value:ty),*) => {$(
@@ -22,15 +22,12 @@ macro_rules! signed {
         }
     )*};
 }
-signed!(
-    Int as i32,
-    Rank as i32,
-    Stride as isize,
-    Displacement as isize,
-    Aint as isize,
-    Bytes as isize,
-    Offset as i64
-);
+signed!(Int as i32, Aint as isize, Offset as i64);
+
+pub type Rank = Int;
+pub type Stride = Aint;
+pub type Displacement = Aint;
+pub type Bytes = Aint;
 
 macro_rules! not_negative {
     ($($kind:ident else $class:expr),*) => {$(
@@ -46,7 +43,10 @@ macro_rules! not_negative {
         }
     )*};
 }
-not_negative!(Size else Class::Arg, Count else Class::Count, BigCount else Class::Count);
+not_negative!(Size else Class::Arg, Count else Class::Count);
+
+pub type Index = Size;
+pub type BigCount = Count;
 
 /// An integer result. `None`, like a value too large for its destination, is `MPI_UNDEFINED`.
 pub trait Number {
@@ -82,18 +82,7 @@ macro_rules! number_outputs {
         }
     )*};
 }
-number_outputs!(
-    Int,
-    Displacement,
-    Rank,
-    Size,
-    Index,
-    Count,
-    BigCount,
-    Aint,
-    Bytes,
-    Offset
-);
+number_outputs!(Int, Aint, Offset, Size, Count);
 
 impl Input for Flag {
     type Value = bool;

@@ -79,6 +79,15 @@ impl Constructor {
         )
     }
 
+    /// Whether its strides and displacements count bytes, rather than extents of the old type.
+    pub fn counts_bytes(&self) -> bool {
+        use Constructor::*;
+        matches!(
+            self,
+            Hvector { .. } | Hindexed { .. } | HindexedBlock { .. } | Struct { .. }
+        )
+    }
+
     /// How much this adds to the nesting depth.
     pub(crate) fn levels(&self) -> usize {
         match self {
@@ -90,46 +99,42 @@ impl Constructor {
 
     /// The map that a constructor of one old type makes of that type's.
     pub(crate) fn apply(&self, old: TypeMap) -> Result<TypeMap> {
-        let scaled = |displacement: isize| old.extents(displacement as i128);
+        use Constructor::*;
+        let bytes = |displacement: isize| match self.counts_bytes() {
+            true => Ok(displacement),
+            false => old.extents(displacement as i128),
+        };
+        let block = |length, at| old.block(bytes(at)?, length);
         match self {
-            &Self::Contiguous { count } => old.block(0, count),
-            &Self::Vector {
+            &Contiguous { count } => old.block(0, count),
+            &Vector {
                 count,
                 length,
                 stride,
-            } => old.block(0, length)?.strided(0, count, scaled(stride)?),
-            &Self::Hvector {
-                count,
-                length,
-                stride,
-            } => old.block(0, length)?.strided(0, count, stride),
-            Self::Indexed { blocks } => TypeMap::join(
-                blocks
-                    .iter()
-                    .map(|&(length, at)| old.block(scaled(at)?, length)),
-            ),
-            Self::Hindexed { blocks } => {
-                TypeMap::join(blocks.iter().map(|&(length, at)| old.block(at, length)))
             }
-            Self::IndexedBlock {
+            | &Hvector {
+                count,
+                length,
+                stride,
+            } => old.block(0, length)?.strided(0, count, bytes(stride)?),
+            Indexed { blocks } | Hindexed { blocks } => {
+                TypeMap::join(blocks.iter().map(|&(length, at)| block(length, at)))
+            }
+            IndexedBlock {
                 length,
                 displacements,
-            } => TypeMap::join(
-                displacements
-                    .iter()
-                    .map(|&at| old.block(scaled(at)?, *length)),
-            ),
-            Self::HindexedBlock {
+            }
+            | HindexedBlock {
                 length,
                 displacements,
-            } => TypeMap::join(displacements.iter().map(|&at| old.block(at, *length))),
-            Self::Subarray { slices, order } => array::subarray(old, slices, *order),
-            Self::Darray {
+            } => TypeMap::join(displacements.iter().map(|&at| block(*length, at))),
+            Subarray { slices, order } => array::subarray(old, slices, *order),
+            Darray {
                 rank,
                 partitions,
                 order,
             } => array::darray(old, *rank, partitions, *order),
-            &Self::Resized { lower, extent } => old.resized(lower, extent),
+            &Resized { lower, extent } => old.resized(lower, extent),
             _ => Ok(old),
         }
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::datatype::{Definition, Repr};
-use crate::{Constructor, Datatype, Error, Predefined, Result};
+use crate::datatype::Repr;
+use crate::{Constructor, Datatype, Error, Layout, Predefined, Result};
 
 /// One type, which may refer to earlier steps by position. The last step is the result.
 #[derive(Serialize, Deserialize)]
@@ -15,33 +15,23 @@ enum Step {
     Derived(Constructor, Vec<usize>),
 }
 
-#[derive(PartialEq, Eq, Hash)]
-enum Identity {
-    Named(Predefined),
-    Derived(*const Definition),
-}
-
 /// Appends the steps that make `datatype`. A type used many times is written once.
 fn record(
     datatype: &Datatype,
     steps: &mut Vec<Step>,
-    seen: &mut HashMap<Identity, usize>,
+    seen: &mut HashMap<*const Layout, usize>,
 ) -> usize {
-    let identity = match &datatype.0 {
-        Repr::Named(named) => Identity::Named(*named),
-        Repr::Derived(derived) => Identity::Derived(Arc::as_ptr(&derived.definition)),
-    };
+    // Each definition has a layout of its own, which its aliases share.
+    let identity = Arc::as_ptr(datatype.layout());
     if let Some(&position) = seen.get(&identity) {
         return position;
     }
     let step = match &datatype.0 {
         Repr::Named(named) => Step::Named(*named),
         Repr::Derived(derived) => {
-            let Definition {
-                constructor, types, ..
-            } = &*derived.definition;
-            let types = types.iter().map(|of| record(of, steps, seen));
-            Step::Derived(constructor.clone(), types.collect())
+            let definition = &derived.definition;
+            let types = definition.types.iter().map(|of| record(of, steps, seen));
+            Step::Derived(definition.constructor.clone(), types.collect())
         }
     };
     seen.insert(identity, steps.len());

@@ -27,28 +27,18 @@ impl Communicator {
     pub fn gather<T: Element>(&self, own: &[T], all: &mut [T], root: usize) -> Result<()> {
         let blocks = if root == self.rank() { self.size() } else { 0 };
         let all = equal_blocks(all, blocks, own.len())?;
+        let collective = Collective::Gather(Some(readable(own)), all, self.root(root)?);
         // SAFETY: both slices are borrowed for the whole call, and the root has room for each rank.
-        unsafe {
-            self.run(&Collective::Gather(
-                Some(readable(own)),
-                all,
-                self.root(root)?,
-            ))
-        }
+        unsafe { self.run(&collective) }
     }
 
     /// The reverse of [`gather`](Self::gather).
     pub fn scatter<T: Element>(&self, all: &[T], own: &mut [T], root: usize) -> Result<()> {
         let blocks = if root == self.rank() { self.size() } else { 0 };
         let all = equal_blocks(std::ptr::from_ref(all).cast_mut(), blocks, own.len())?;
+        let collective = Collective::Scatter(all, Some(writable(own)), self.root(root)?);
         // SAFETY: as in `gather`; `all` is only read.
-        unsafe {
-            self.run(&Collective::Scatter(
-                all,
-                Some(writable(own)),
-                self.root(root)?,
-            ))
-        }
+        unsafe { self.run(&collective) }
     }
 
     /// Puts every rank's `own` in every rank's `all`, in rank order.

@@ -99,12 +99,9 @@ impl Method<'_> {
 
         let list = declared.join(", ");
         let call = format!("{}({})", self.function.name, passed.join(", "));
-        Ok(match (returned, &self.function.returns) {
+        Ok(match (returned, self.function.result_type()) {
             (None, None) => format!("void {name}({list}) {{ CHECKED({call}); }}\n"),
-            (None, Some(value)) => {
-                let c_type = value.c_type(false);
-                format!("{c_type} {name}({list}) {{ return {call}; }}\n")
-            }
+            (None, Some(c_type)) => format!("{c_type} {name}({list}) {{ return {call}; }}\n"),
             (Some(value), _) if value.is_handle() => {
                 let usual = value.kind.to_upper_camel_case();
                 let class = self.returned_class.unwrap_or(&usual);

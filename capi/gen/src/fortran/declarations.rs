@@ -7,7 +7,6 @@ use super::{
     Style, f08_styles, functions, has_error_argument, has_large_integer, has_small_attributes,
     is_handle, is_omitted, is_small_address,
 };
-use crate::constants::Section;
 use crate::functions::Function;
 use crate::kinds::{HANDLES, Parameter, Shape};
 use crate::{Abi, Table};
@@ -23,13 +22,9 @@ pub fn include_file(table: &Table) -> String {
     text += INTEGERS;
     text += SHARED;
     for function in functions(table) {
-        if let Some(value) = &function.returns {
+        if let Some(result) = function.result_type().map(number_type) {
             let name = function.name.to_uppercase();
-            emit!(
-                text,
-                "      {} {name}, P{name}",
-                number_type(value.c_type(false)).to_uppercase()
-            );
+            emit!(text, "      {} {name}, P{name}", result.to_uppercase());
             emit!(text, "      EXTERNAL {name}, P{name}");
         }
     }
@@ -89,16 +84,11 @@ fn for_each_handle(template: &str) -> String {
 fn constants(table: &Table, style: Style) -> String {
     let mut text = String::new();
     for section in &table.sections {
-        let Section {
-            c_type,
-            title,
-            constants,
-        } = section;
-        let is_handle = is_handle(section);
+        let (c_type, is_handle) = (&section.c_type, is_handle(section));
         if !is_handle && c_type != "int" && c_type != "MPI_Offset" {
             continue;
         }
-        for constant in constants {
+        for constant in &section.constants {
             let name = &constant.name;
             let Some(value) = constant.value(Abi::Mpich) else {
                 continue;
@@ -108,7 +98,7 @@ fn constants(table: &Table, style: Style) -> String {
                 // Fortran's strings have no terminator.
                 value if name.starts_with("MPI_MAX_") => value - 1,
                 // The ABI gives Fortran's predefined keys the even numbers.
-                value if title == "Attribute keys" => value + value % 2,
+                value if section.title == "Attribute keys" => value + value % 2,
                 value => value,
             };
             if is_handle && style != Style::Integers {
@@ -181,8 +171,8 @@ fn write_procedure(text: &mut String, function: &Function, name: &str, style: St
     for parameter in parameters {
         emit!(text, "{}", declaration(function, parameter, style));
     }
-    if let Some(value) = &function.returns {
-        emit!(text, "  {} :: {name}", number_type(value.c_type(false)));
+    if let Some(result) = function.result_type().map(number_type) {
+        emit!(text, "  {result} :: {name}");
     } else if has_error_argument(function) {
         let optional = if style == Style::Integers {
             ""

@@ -49,11 +49,8 @@ impl Wrapper {
             name => format!("P{name}"),
         };
         let call = format!("{callee}{suffix}({})", arguments.join(", "));
-        let returns = function.returns.as_ref();
-        wrapper.returns = returns
-            .map_or("void", |value| value.c_type(false))
-            .to_owned();
-        wrapper.call = match returns {
+        wrapper.returns = function.result_type().unwrap_or("void").to_owned();
+        wrapper.call = match function.returns {
             Some(_) => format!("return {call};"),
             None if has_error_argument(function) => {
                 wrapper.declare("ierror", "MPI_Fint");
@@ -69,16 +66,15 @@ impl Wrapper {
 
     /// Defines it under the profiling name of `name`.
     pub fn write(&self, text: &mut String, name: &str) {
-        let Self {
-            returns,
-            before,
-            call,
-            after,
-            ..
-        } = self;
-        let parameters = [&self.parameters[..], &self.lengths].concat();
-        emit!(text, "\n{returns} p{name}_({})", parameters.join(", "));
-        emit!(text, "{{\n{before}    {call}\n{after}}}");
+        let parameters = [&self.parameters[..], &self.lengths].concat().join(", ");
+        emit!(text, "\n{} p{name}_({parameters})", self.returns);
+        emit!(
+            text,
+            "{{\n{}    {}\n{}}}",
+            self.before,
+            self.call,
+            self.after
+        );
     }
 
     fn declare(&mut self, name: &str, pointee: &str) {
@@ -119,10 +115,10 @@ impl Wrapper {
                     self.before,
                     "    OWNED_MESSAGE {message} = {{*{count}, *{datatype}}};"
                 );
-                self.replaced
-                    .insert(count.to_owned(), format!("{message}.count"));
-                self.replaced
-                    .insert(datatype.to_owned(), format!("{message}.datatype"));
+                for (parameter, field) in [(count, "count"), (datatype, "datatype")] {
+                    self.replaced
+                        .insert(parameter.to_owned(), format!("{message}.{field}"));
+                }
                 format!("describe({name}, &{message}, {partitions}, {site})")
             }
         };
@@ -228,33 +224,23 @@ impl Wrapper {
 
     fn convert_text(&mut self, parameter: &Parameter) -> String {
         let name = &parameter.name;
-        let text = format!("{name}, {name}_length");
-        match parameter.kind.as_str() {
-            "string" => emit!(
-                self.before,
-                "    OWNED_STRING {name}_in_c = c_string({text});"
-            ),
-            "strings" if name == "argv" => emit!(
-                self.before,
-                "    OWNED_LIST {name}_in_c = c_arguments({text}, 1);"
-            ),
-            "strings" => emit!(
-                self.before,
-                "    OWNED_LIST {name}_in_c = c_strings({text}, 1, *count);"
-            ),
-            "string_lists" => emit!(
-                self.before,
-                "    OWNED_LISTS {name}_in_c = c_argument_lists({text}, *count);"
-            ),
+        let (text, in_c) = (format!("{name}, {name}_length"), format!("{name}_in_c"));
+        let (owned, value) = match parameter.kind.as_str() {
+            "string" => ("STRING", format!("c_string({text})")),
+            "strings" if name == "argv" => ("LIST", format!("c_arguments({text}, 1)")),
+            "strings" => ("LIST", format!("c_strings({text}, 1, *count)")),
+            "string_lists" => ("LISTS", format!("c_argument_lists({text}, *count)")),
             _ => {
                 emit!(
                     self.before,
-                    "    char {name}_in_c[LONGEST_TEXT]; {name}_in_c[0] = UNWRITTEN;"
+                    "    char {in_c}[LONGEST_TEXT]; {in_c}[0] = UNWRITTEN;"
                 );
-                emit!(self.after, "    fortran_string({text}, {name}_in_c);");
+                emit!(self.after, "    fortran_string({text}, {in_c});");
+                return in_c;
             }
-        }
-        format!("{name}_in_c")
+        };
+        emit!(self.before, "    OWNED_{owned} {in_c} = {value};");
+        in_c
     }
 
     fn convert_file(&mut self, parameter: &Parameter) -> String {

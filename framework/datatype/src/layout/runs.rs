@@ -29,31 +29,27 @@ pub struct Runs<'a> {
 impl Layout {
     /// The runs of adjacent bytes that hold `len` bytes of the stream from `offset`, in order.
     pub fn runs(&self, offset: usize, len: usize) -> Runs<'_> {
-        Runs::new(self, offset, len)
-    }
-}
-
-impl<'a> Runs<'a> {
-    fn new(layout: &'a Layout, position: usize, len: usize) -> Self {
-        let len = if layout.size() == 0 { 0 } else { len };
-        let mut runs = Self {
-            layout,
-            position,
-            end: position.saturating_add(len),
+        let len = if self.size() == 0 { 0 } else { len };
+        let mut runs = Runs {
+            layout: self,
+            position: offset,
+            end: offset.saturating_add(len),
             current: Run {
-                offset: layout.element.offset.wrapping_add_unsigned(position),
+                offset: self.element.offset.wrapping_add_unsigned(offset),
                 len,
             },
             width: 0,
             stride: 0,
             repeats: 0,
         };
-        if len > 0 && !layout.is_contiguous() {
+        if len > 0 && !self.is_contiguous() {
             runs.search();
         }
         runs
     }
+}
 
+impl Runs<'_> {
     /// Finds the block at `position` from the root.
     fn search(&mut self) {
         let mut piece = &self.layout.element;

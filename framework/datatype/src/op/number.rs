@@ -1,6 +1,7 @@
 //! The arithmetic of one pair of operands.
 
 use std::marker::PhantomData;
+use std::ops;
 
 use rustc_apfloat::ieee;
 
@@ -13,38 +14,23 @@ pub(super) trait Number: Copy {
 }
 
 macro_rules! numbers {
-    ($($number:ty),*: $add:ident $sub:ident $mul:ident) => {$(
+    ($($number:ty),*: $add:expr, $sub:expr, $mul:expr) => {$(
         impl Number for $number {
             #[inline(always)]
-            fn add(self, other: Self) -> Self { <$number>::$add(self, other) }
+            fn add(self, other: Self) -> Self { $add(self, other) }
             #[inline(always)]
-            fn sub(self, other: Self) -> Self { <$number>::$sub(self, other) }
+            fn sub(self, other: Self) -> Self { $sub(self, other) }
             #[inline(always)]
-            fn mul(self, other: Self) -> Self { <$number>::$mul(self, other) }
-            #[inline(always)]
-            fn less(self, other: Self) -> bool { self < other }
-        }
-    )*};
-}
-
-numbers!(u8, u16, u32, u64, u128, i8, i16, i32, i64, i128: wrapping_add wrapping_sub wrapping_mul);
-
-macro_rules! floats {
-    ($($float:ty),*) => {$(
-        impl Number for $float {
-            #[inline(always)]
-            fn add(self, other: Self) -> Self { self + other }
-            #[inline(always)]
-            fn sub(self, other: Self) -> Self { self - other }
-            #[inline(always)]
-            fn mul(self, other: Self) -> Self { self * other }
+            fn mul(self, other: Self) -> Self { $mul(self, other) }
             #[inline(always)]
             fn less(self, other: Self) -> bool { self < other }
         }
     )*};
 }
 
-floats!(f32, f64);
+numbers!(u8, u16, u32, u64, u128: Self::wrapping_add, Self::wrapping_sub, Self::wrapping_mul);
+numbers!(i8, i16, i32, i64, i128: Self::wrapping_add, Self::wrapping_sub, Self::wrapping_mul);
+numbers!(f32, f64: ops::Add::add, ops::Sub::sub, ops::Mul::mul);
 
 /// A floating-point format that Rust lacks, stored in `N` bytes and computed in software.
 #[derive(Clone, Copy)]
