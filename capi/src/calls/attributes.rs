@@ -1,4 +1,4 @@
-//! The attributes of communicators, and the attributes and names of datatypes.
+//! The attributes of communicators, windows and datatypes, and the names of datatypes.
 
 use std::sync::atomic::{AtomicI32, Ordering};
 

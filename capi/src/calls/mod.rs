@@ -2,7 +2,7 @@
 //! `trunkline::raw`, where the behaviour lives.
 //!
 //! An unsafe function here has the contract of the call in `raw` that it makes, which is what the
-//! standard asks of the program.
+//! standard asks of the program. So has a row that makes such a call itself.
 
 pub mod attributes;
 pub mod buffers;
@@ -17,7 +17,7 @@ pub mod errors;
 pub mod files;
 pub mod foreign;
 pub mod generalized;
-pub mod hints;
+pub mod info;
 pub mod interop;
 pub mod ops;
 pub mod p2p;

@@ -1,4 +1,4 @@
-//! Adapts the one-sided calls and the `MPI_Win_` calls to `raw::Window`.
+//! The one-sided calls and the `MPI_Win_` calls that need more than one call of `raw::Window`.
 
 use trunkline::raw::datatype::Builtin;
 use trunkline::raw::{

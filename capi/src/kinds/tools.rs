@@ -2,29 +2,14 @@
 
 use trunkline::raw::Result;
 
-use super::{Int, TextOut};
-use crate::abi::Word;
-use crate::argument::{Arg, Input, Output, Slot};
+use super::{Int, Offset, TextOut};
+use crate::argument::{Arg, Input, Slot};
 
-kinds!(CvarHandle);
-
+/// The handles of this interface are plain numbers, as wide as a pointer.
+pub type CvarHandle = Offset;
 pub type PvarSession = CvarHandle;
 pub type PvarHandle = CvarHandle;
 pub type Enumtype = CvarHandle;
-
-impl Input for CvarHandle {
-    type Value = Word;
-
-    fn read(arg: Arg) -> Result<Word> {
-        Ok(arg.word)
-    }
-}
-
-impl Output<Word> for CvarHandle {
-    fn word(_: Arg, handle: Word) -> Result<Word> {
-        Ok(handle)
-    }
-}
 
 /// A buffer and its capacity, which becomes the room that the text took or, without a buffer, needs.
 pub struct SizedTextOut(Arg, Arg);
