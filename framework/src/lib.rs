@@ -44,7 +44,7 @@ mod worker;
 
 pub use api::*;
 pub use bml::{Rail, Route};
-pub use env::{Environment, Host};
+pub use env::{Clock, Environment, Host};
 pub use error::Error;
 pub use inventory::{ComponentEntry, Inventory, inventory};
 pub use lifecycle::{Options, finalize, init, leave, stop};

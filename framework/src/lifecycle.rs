@@ -129,7 +129,6 @@ fn start(runtime: &Runtime, options: &Options) -> Result<Job, Error> {
         worker.start(procs, bml, choice, is_watched);
         worker.idle = idle_policy(&job, &host, &parameters);
     });
-    *lock(&runtime.components) = Some(btl);
     runtime.services.rank.get_or_init(|| job.rank);
 
     // If any two ranks disagree on the PML, one of them disagrees with rank 0.
@@ -139,6 +138,7 @@ fn start(runtime: &Runtime, options: &Options) -> Result<Job, Error> {
         let refusal = runtime.with_pipe(rank, |it| it.links().is_none().then(|| it.no_route()))?;
         refusal.map_or(Ok(()), |cause| Err(Error::new(cause)))?;
     }
+    *lock(&runtime.components) = Some(btl);
     if parameters.explain && is_first {
         explain(runtime, job.size)?;
     }

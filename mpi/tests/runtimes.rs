@@ -12,7 +12,7 @@ use mca_params::Registry;
 use nix::poll::PollFd;
 use trunkline::{Communicator, Operator, scope};
 use trunkline_bootstrap::{self as bootstrap, Bootstrap, Identity, Place, Server};
-use trunkline_framework::{Environment, Host, Runtime};
+use trunkline_framework::{Clock, Environment, Host, Runtime};
 use trunkline_plugin_sdk::{self as sdk, Btl, Component, Endpoint, Figures, Header, PeerId};
 
 const RANKS_PER_HOST: u32 = 10;
@@ -56,6 +56,12 @@ impl Rank {
     }
 }
 
+impl Clock for Rank {
+    fn now(&self) -> Duration {
+        Duration::from_millis(WORLD.with_borrow(|world| world.rounds).into())
+    }
+}
+
 impl Environment for Rank {
     fn connect(&self) -> bootstrap::Result<Bootstrap> {
         let place = Place {
@@ -89,10 +95,6 @@ impl Environment for Rank {
 
     fn parameters(&self, _: &[(String, String)]) -> Result<Registry, mca_params::Error> {
         Ok(Registry::isolated([("btl", "sim")]))
-    }
-
-    fn now(&self) -> Duration {
-        Duration::from_millis(WORLD.with_borrow(|world| world.rounds).into())
     }
 
     fn yield_now(&self) {

@@ -3,6 +3,7 @@
 //! The PML calls `expect`, and passes the [`BulkTarget`] to the sender in a CTS. Each chunk is then
 //! copied by `copy`, or written in place by its module between `place` and `end_placement`.
 
+use super::deferred::{Deferred, Delivery, Event};
 use crate::frame::{self, IN_PLACE, Kind, chunk_parts};
 use slab::Slab;
 use std::ops::Range;
@@ -115,9 +116,19 @@ impl BulkReceives {
     }
 
     /// Frees every slot, once every module is fenced.
-    pub fn abort(&mut self) -> impl Iterator<Item = (u32, bool)> {
+    pub fn abort(&mut self, deferred: &mut Deferred) {
         self.placements.clear();
-        (self.all.drain()).map(|it| (it.receive, it.missing.is_empty()))
+        for BulkReceive {
+            receive, missing, ..
+        } in self.all.drain()
+        {
+            let how = if missing.is_empty() {
+                Delivery::Chunks
+            } else {
+                Delivery::PeerFailed
+            };
+            deferred.report(Event::Received(receive, how));
+        }
     }
 }
 

@@ -175,7 +175,7 @@ impl BulkSends {
         );
         let (keeps, striped) = (channel.keeps(), channel.stripes());
         let now = if keeps {
-            wire.env.now()
+            wire.clock.now()
         } else {
             Duration::ZERO
         };

@@ -41,7 +41,7 @@ impl Bursts {
     /// Ends every burst.
     pub fn note_flush(&mut self, wire: &Wire) {
         self.number += 1;
-        self.note_return(|| wire.env.now());
+        self.note_return(|| wire.clock.now());
     }
 
     /// Notes that the program is back in MPI.
@@ -62,7 +62,7 @@ impl Bursts {
             (burst.number, burst.len, burst.last) = (Some(self.number), 0, Duration::ZERO);
             return false;
         }
-        let now = wire.env.now();
+        let now = wire.clock.now();
         self.note_return(|| now);
         let follows = now < burst.last + if blocking { BLOCKING_GAP } else { GAP };
         burst.len = if follows {
@@ -83,7 +83,7 @@ impl Bursts {
     #[inline]
     pub fn end_blocking_send(&mut self, burst: &mut Burst, wire: &Wire) {
         if burst.len > 0 {
-            burst.last = wire.env.now();
+            burst.last = wire.clock.now();
             self.held_at = self.held_at.and(Some(burst.last));
         }
     }

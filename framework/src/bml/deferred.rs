@@ -19,12 +19,20 @@ pub(crate) enum Event {
     ModuleLost(&'static Module, Error),
     /// Nothing reads the buffer of this send any more.
     Sent(u32),
-    /// The bulk data of this receive has all come, or else never will.
-    Received(u32, bool),
-    /// The RDMA read of this receive has ended, and whether it worked.
-    Read(u32, bool),
-    /// Likewise for the one-sided transfer of this request.
+    /// Nothing writes the buffer of this receive any more.
+    Received(u32, Delivery),
+    /// The one-sided transfer of this request has ended, and whether it worked.
     Copied(u32, bool),
+}
+
+/// How the bulk data of a receive has come, or why it has not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Delivery {
+    Chunks,
+    Rdma,
+    /// Chunks may still work.
+    RdmaFailed,
+    PeerFailed,
 }
 
 /// What must be done for a peer.
@@ -60,7 +68,7 @@ pub(super) fn rdma_token(peer: u32, operation: u32) -> Token {
 #[derive(Default)]
 pub(super) struct Deferred {
     /// Whether `items` or `ready` has anything.
-    pub is_due: bool,
+    pub has_work: bool,
     /// Something has happened that a sleeping thread has not armed for.
     pub has_changed: bool,
     items: VecDeque<Item>,
@@ -75,12 +83,12 @@ pub(super) struct Deferred {
 impl Deferred {
     pub fn report(&mut self, event: Event) {
         self.items.push_back(Item::Event(event));
-        (self.is_due, self.has_changed) = (true, true);
+        (self.has_work, self.has_changed) = (true, true);
     }
 
     pub fn add(&mut self, peer: u32, work: Work) {
         self.items.push_back(Item::Work(peer, work));
-        (self.is_due, self.has_changed) = (true, true);
+        (self.has_work, self.has_changed) = (true, true);
     }
 
     pub fn next(&mut self) -> Option<Item> {

@@ -5,7 +5,7 @@
 
 use super::bulk_receive::{BulkReceives, BulkTarget};
 use super::bulk_send::BulkSends;
-use super::deferred::{Event, Work};
+use super::deferred::{Delivery, Event, Work};
 use super::pipe::{Pipe, PipeState, Shared};
 use super::rdma::{Rdma, RdmaQueue};
 use crate::frame::{self, Kind, WANTS_ANSWER};
@@ -73,6 +73,11 @@ impl<'a> Endpoint<'a> {
             self.book_chunk(header, payload.len());
         }
         is_new
+    }
+
+    /// Whether a frame has left something to do that should not wait for further frames.
+    pub fn has_urgent_work(&self) -> bool {
+        self.pipe.has_urgent_work() || self.transfers.rdma.has_unstarted()
     }
 
     /// Starts to send `range` of a buffer, and returns the number that `end_send` takes.
@@ -192,7 +197,7 @@ impl<'a> Endpoint<'a> {
                     self.fence(module);
                 }
                 if let Some(receive) = self.transfers.receives.remove(slot) {
-                    (self.pipe.shared.deferred).report(Event::Received(receive, true));
+                    (self.pipe.shared.deferred).report(Event::Received(receive, Delivery::Chunks));
                 }
             }
             Work::LinkBroke(module, cause) => self.pipe.link_broke(module, cause),
@@ -200,9 +205,7 @@ impl<'a> Endpoint<'a> {
             Work::Abort => {
                 sends.end_all(deferred);
                 rdma.abort(peer, deferred);
-                (receives.abort()).for_each(|(receive, is_whole)| {
-                    deferred.report(Event::Received(receive, is_whole))
-                });
+                receives.abort(deferred);
             }
         }
     }

@@ -152,17 +152,14 @@ impl Links {
         self.all.iter().position(|link| link.module.index == module)
     }
 
-    /// Starts to connect the chosen links. Returns whether any was untried.
-    pub fn connect_chosen(&mut self) -> bool {
+    /// Starts to connect the chosen links.
+    pub fn connect_chosen(&mut self) {
         let tier = self.primary().figures.exclusivity;
-        let mut any = false;
         for link in &mut self.all {
             if link.health == Health::Untried && link.figures.exclusivity == tier {
                 link.health = Health::Connecting;
-                any = true;
             }
         }
-        any
     }
 
     /// Records that a link took a frame.

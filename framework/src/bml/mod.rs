@@ -32,7 +32,7 @@ mod window;
 
 pub(crate) use bulk_receive::BulkTarget;
 pub(crate) use burst::LONGEST_HELD;
-pub(crate) use deferred::Event;
+pub(crate) use deferred::{Delivery, Event};
 pub(crate) use endpoint::Endpoint;
 pub(crate) use links::Transports;
 pub(crate) use pipe::Pipe;

@@ -203,7 +203,7 @@ impl<'a> Pipe<'a> {
     pub fn set_ready(&mut self) {
         if !mem::replace(&mut self.state.is_ready, true) {
             self.shared.deferred.ready.push_back(self.peer);
-            self.shared.deferred.is_due = true;
+            self.shared.deferred.has_work = true;
         }
     }
 
@@ -252,8 +252,7 @@ impl<'a> Pipe<'a> {
         true
     }
 
-    /// Whether a frame has left something to do that should not wait for further frames.
-    pub fn has_urgent_work(&self) -> bool {
+    pub(super) fn has_urgent_work(&self) -> bool {
         self.shared.deferred.has_items() || !self.state.control.is_empty()
     }
 
@@ -288,7 +287,10 @@ impl<'a> Pipe<'a> {
         if Kind::of(header) == Kind::Resend {
             (links.all.iter_mut()).for_each(|link| link.meter.abandon(header.high as u32, lost));
         } else if let (Some(link), Ok(stamp)) = (links.all.get_mut(index), payload.try_into()) {
-            let (stamp, now) = (u64::from_le_bytes(stamp) as u32, self.shared.wire.env.now());
+            let (stamp, now) = (
+                u64::from_le_bytes(stamp) as u32,
+                self.shared.wire.clock.now(),
+            );
             link.meter.confirm(stamp, offset, now, lost);
         }
         self.set_ready();

@@ -1,9 +1,9 @@
 //! RDMA: direct copies between the memory of two processes.
 //!
 //! The owner of a buffer registers it in [`Registrations`] and sends their [`Keys`] to the peer. The
-//! peer then starts an [`Rdma`] operation, which ends with `Event::Read` or `Event::Copied`.
+//! peer then starts an [`Rdma`] operation, which ends with `Event::Received` or `Event::Copied`.
 
-use super::deferred::{Deferred, Event, Work, rdma_token};
+use super::deferred::{Deferred, Delivery, Event, Work, rdma_token};
 use super::links::Links;
 use crate::loader::{Module, Outcome};
 use arrayvec::ArrayVec;
@@ -124,6 +124,10 @@ impl RdmaQueue {
         self.all.is_empty()
     }
 
+    pub fn has_unstarted(&self) -> bool {
+        !self.unstarted.is_empty()
+    }
+
     /// # Safety
     /// The local memory must stay valid until the operation's event.
     pub unsafe fn add(&mut self, asked: Rdma) {
@@ -203,7 +207,10 @@ impl RdmaQueue {
                     let labels: Vec<_> = registrations.0.iter().map(|(it, _)| it.label()).collect();
                     damaged_over = Some(labels.join(" or "));
                 }
-                Event::Read(receive, !has_failed && damaged_over.is_none())
+                match has_failed || damaged_over.is_some() {
+                    true => Event::Received(receive, Delivery::RdmaFailed),
+                    false => Event::Received(receive, Delivery::Rdma),
+                }
             }
             RdmaOwner::Get(request) | RdmaOwner::Put(request) => {
                 Event::Copied(request, !has_failed)

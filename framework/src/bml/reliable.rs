@@ -7,7 +7,7 @@
 use super::links::{Health, Links};
 use super::replay::Replay;
 use super::stripe::Flight;
-use crate::env::Environment;
+use crate::env::Clock;
 use crate::frame::{self, CHECKSUM_LEN, Kind, SEQUENCED, WANTS_ANSWER, halves, pair};
 use crate::loader::{Outcome, Payload};
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub(crate) struct Settings {
 
 /// What all channels share.
 pub(super) struct Wire {
-    pub env: Arc<dyn Environment>,
+    pub clock: Arc<dyn Clock>,
     pub settings: Settings,
     /// Some module may be holding frames back until it is flushed.
     pub needs_flush: bool,
@@ -265,7 +265,7 @@ impl Channel {
         self.links.broke(
             index,
             cause,
-            wire.env.now(),
+            wire.clock.now(),
             wire.settings.reconnect_timeout,
         );
         if let Some(replay) = self.replay.as_mut().filter(|_| index == primary) {

@@ -8,7 +8,7 @@ use super::endpoint::{Endpoint, EndpointState};
 use super::links::{Links, Transports};
 use super::pipe::{Pipe, Shared};
 use super::reliable::{Settings, Wire};
-use crate::env::{Environment, Notices};
+use crate::env::{Clock, Notices};
 use crate::loader::Module;
 use crate::peer_map::PeerMap;
 use crate::proc::Proc;
@@ -27,14 +27,14 @@ pub(crate) struct Bml {
 impl Bml {
     /// The BML of the process with this `rank`.
     pub fn new(
-        env: Arc<dyn Environment>,
+        clock: Arc<dyn Clock>,
         notices: Arc<Notices>,
         rank: u32,
         transports: Transports,
         settings: Settings,
     ) -> Self {
         let wire = Wire {
-            env,
+            clock,
             settings,
             needs_flush: false,
             scratch: Vec::new(),
@@ -67,7 +67,7 @@ impl Bml {
     }
 
     pub fn now(&self) -> Duration {
-        self.shared.wire.env.now()
+        self.shared.wire.clock.now()
     }
 
     #[inline]
@@ -164,7 +164,7 @@ impl Bml {
     /// Whether there are events to take or endpoints to pump.
     #[inline(always)]
     pub fn has_work(&self) -> bool {
-        self.shared.deferred.is_due
+        self.shared.deferred.has_work
     }
 
     #[inline]
@@ -205,7 +205,7 @@ impl Bml {
             }
         }
         let deferred = &mut self.shared.deferred;
-        deferred.is_due = !deferred.ready.is_empty() || deferred.has_items();
+        deferred.has_work = !deferred.ready.is_empty() || deferred.has_items();
         if listed > 0 {
             self.flush();
         }

@@ -24,11 +24,17 @@ pub struct Host {
     pub quota: Option<f64>,
 }
 
+/// The part of an [`Environment`] that the protocols may use.
+pub trait Clock: Send + Sync {
+    /// The time since some fixed moment.
+    fn now(&self) -> Duration;
+}
+
 /// All that a runtime needs from outside.
 ///
-/// Only [`now`](Self::now) and [`end_sleep`](Self::end_sleep) are called under the runtime's lock,
+/// Only the clock and [`end_sleep`](Self::end_sleep) are called under the runtime's lock,
 /// so all other methods, and the launcher, may block.
-pub trait Environment: Send + Sync {
+pub trait Environment: Clock {
     /// Connects to the launcher, which also shows notices to the user. It is called at most once.
     fn connect(&self) -> trunkline_bootstrap::Result<Bootstrap>;
 
@@ -42,9 +48,6 @@ pub trait Environment: Send + Sync {
 
     /// Reads the parameters. The `overrides` are those that the program has set.
     fn parameters(&self, overrides: &[(String, String)]) -> Result<Registry, mca_params::Error>;
-
-    /// The time since some fixed moment.
-    fn now(&self) -> Duration;
 
     /// Lets other ranks have the processor.
     fn yield_now(&self);

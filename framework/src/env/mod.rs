@@ -9,7 +9,7 @@ mod machine;
 mod process;
 mod services;
 
-pub use environment::{Environment, Host};
+pub use environment::{Clock, Environment, Host};
 pub(crate) use launcher::Launcher;
 #[cfg(fuzzing)]
 pub use machine::fuzz_cgroup_files;

@@ -1,6 +1,6 @@
 //! The [`Environment`] of a real process.
 
-use super::environment::{Environment, Host};
+use super::environment::{Clock, Environment, Host};
 use super::machine;
 use mca_params::Registry;
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -30,6 +30,12 @@ impl ProcessEnvironment {
     }
 }
 
+impl Clock for ProcessEnvironment {
+    fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+}
+
 impl Environment for ProcessEnvironment {
     fn connect(&self) -> trunkline_bootstrap::Result<Bootstrap> {
         Bootstrap::connect()
@@ -41,10 +47,6 @@ impl Environment for ProcessEnvironment {
 
     fn parameters(&self, overrides: &[(String, String)]) -> Result<Registry, mca_params::Error> {
         Registry::load(machine::prefix().as_deref(), overrides.iter().cloned())
-    }
-
-    fn now(&self) -> Duration {
-        self.started.elapsed()
     }
 
     fn yield_now(&self) {

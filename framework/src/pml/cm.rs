@@ -67,7 +67,12 @@ impl Cm {
     ) -> RequestId {
         let (peer, len) = (envelope.peer, buffer.len());
         let Some(endpoint) = base.bml.pipe(peer).links().map(|it| it.primary().endpoint) else {
-            let status = self.failure(peer, "it is no rank of this job");
+            let status = self.failure(
+                peer,
+                base.procs
+                    .failure(peer)
+                    .unwrap_or("it is no rank of this job"),
+            );
             return base.requests.finished(status);
         };
         // SAFETY: the caller vouches for the buffer.

@@ -34,8 +34,6 @@ pub(super) enum Component {
 /// What the PML leaves to the runtime, because it may block or takes other locks.
 #[derive(Default)]
 pub(crate) struct AfterUnlock {
-    /// Whether there is anything, here or elsewhere in the worker.
-    pub is_due: bool,
     /// The peers whose modex entry must be fetched.
     pub unresolved: Vec<u32>,
     /// The peers whose route has changed.
@@ -46,32 +44,15 @@ pub(crate) struct AfterUnlock {
     pub checks_launcher: bool,
 }
 
-impl AfterUnlock {
-    pub fn is_empty(&self) -> bool {
-        self.unresolved.is_empty()
-            && self.rerouted.is_empty()
-            && !self.has_failure
-            && !self.checks_launcher
-    }
-
-    /// Takes the work, and leaves `is_due` as it is.
-    pub fn take(&mut self) -> Self {
-        let is_due = self.is_due;
-        std::mem::replace(
-            self,
-            Self {
-                is_due,
-                ..Self::default()
-            },
-        )
-    }
-}
-
 pub(crate) struct Pml {
     pub base: Base,
     pub(super) component: Component,
-    pub after_unlock: AfterUnlock,
-    /// The `Disconnect` frames that have come, each with its sender and its high word.
+    pub after_unlock: Option<AfterUnlock>,
+    /// Set with `after_unlock`, with notices, and while a thread sleeps, so that the hot path tests
+    /// one flag for all three.
+    pub needs_care_at_unlock: bool,
+    /// The `Disconnect` frames that have come, each with its sender and its high word. The next
+    /// thorough round acts on them.
     pub disconnects: Vec<(u32, u64)>,
     /// The module whose upcalls are arriving.
     pub(super) polled: u8,
@@ -91,7 +72,8 @@ impl Pml {
                 bml,
             },
             component: Component::Stopped,
-            after_unlock: AfterUnlock::default(),
+            after_unlock: None,
+            needs_care_at_unlock: false,
             disconnects: Vec::new(),
             polled: 0,
         }
@@ -112,7 +94,13 @@ impl Pml {
         base.procs.fail_all(cause);
         base.requests.fail_all(Status::failed(base.procs.rank()));
         self.component = Component::Stopped;
-        (self.after_unlock.is_due, self.after_unlock.has_failure) = (true, true);
+        self.after_unlock().has_failure = true;
+    }
+
+    /// Where to note work for after the lock is released.
+    pub fn after_unlock(&mut self) -> &mut AfterUnlock {
+        self.needs_care_at_unlock = true;
+        self.after_unlock.get_or_insert_default()
     }
 
     /// ob1 and what it stands on, if that is the PML.
@@ -333,39 +321,37 @@ impl Pml {
     }
 
     fn take_event(&mut self, event: Event) {
-        let (base, after_unlock) = (&mut self.base, &mut self.after_unlock);
+        let base = &mut self.base;
         match (event, &mut self.component) {
             (Event::Sent(send), Component::Ob1(ob1)) => {
                 ob1.sender.take_sent(send, &mut base.requests)
             }
-            (Event::Received(receive, is_whole), Component::Ob1(ob1)) => {
-                ob1.receiver.take_rest(base, receive, is_whole, false)
+            (Event::Received(receive, how), Component::Ob1(ob1)) => {
+                ob1.receiver.take_rest(base, receive, how)
             }
-            (Event::Read(receive, is_whole), Component::Ob1(ob1)) => {
-                ob1.receiver.take_rest(base, receive, is_whole, true)
-            }
-            (Event::Sent(_) | Event::Received(..) | Event::Read(..), _) => {}
-            (Event::Copied(request, true), _) => base.requests.complete(request, Status::EMPTY),
-            (Event::Copied(request, false), _) => {
-                base.requests.complete(request, Status::CANCELLED)
+            (Event::Sent(_) | Event::Received(..), _) => {}
+            (Event::Copied(request, succeeded), _) => {
+                base.requests.complete(
+                    request,
+                    Status {
+                        cancelled: !succeeded,
+                        ..Status::EMPTY
+                    },
+                );
             }
             (Event::NeedsModex(peer), _) => {
                 if !base.add_proc(peer) {
-                    after_unlock.unresolved.push(peer);
-                    after_unlock.is_due = true;
+                    self.after_unlock().unresolved.push(peer);
                 }
             }
-            (Event::RouteChanged(peer), _) => {
-                after_unlock.rerouted.push(peer);
-                after_unlock.is_due = true;
-            }
+            (Event::RouteChanged(peer), _) => self.after_unlock().rerouted.push(peer),
             (Event::Failed(peer, cause), component) => {
                 base.procs.fail(peer, cause);
-                (after_unlock.is_due, after_unlock.has_failure) = (true, true);
                 if let Component::Ob1(ob1) = component {
                     ob1.sender.fail(peer, &mut base.requests);
                     ob1.receiver.fail(base, peer);
                 }
+                self.after_unlock().has_failure = true;
             }
             (Event::ModuleLost(_, cause), Component::Cm(cm)) => {
                 let cause = cm.retire(base.procs.rank(), cause);
@@ -385,7 +371,7 @@ impl Pml {
     }
 
     /// Ranks the modules for a peer, unless that is done. Returns false if its modex entry is missing.
-    pub fn open(&mut self, peer: u32) -> Result<bool, Error> {
+    pub fn rank_modules(&mut self, peer: u32) -> Result<bool, Error> {
         if let Some(cause) = self.base.procs.failure(peer) {
             return Err(Error::new(cause));
         }
@@ -436,6 +422,15 @@ impl Pml {
             Component::Cm(cm) => cm.pending().collect(),
             Component::Stopped => Vec::new(),
         }
+    }
+
+    /// The unexpected messages that a matched probe has or has not `claimed`. cm knows of none.
+    pub fn unexpected(&self, claimed: bool) -> impl Iterator<Item = Pending> {
+        let messages = match &self.component {
+            Component::Ob1(ob1) => Some(ob1.receiver.messages(claimed)),
+            _ => None,
+        };
+        messages.into_iter().flatten()
     }
 
     /// Whether a request could end without another ordered frame. Under cm only the fabric knows.

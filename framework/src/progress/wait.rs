@@ -112,7 +112,7 @@ pub(crate) fn spin(
     if !is_shared() {
         let mut timer = WaitTimer::default();
         for _ in 0..worker.idle.spins / 2 {
-            if runtime.tasks.are_due() || worker.pml.after_unlock.is_due {
+            if runtime.tasks.are_due() || worker.pml.needs_care_at_unlock {
                 break;
             }
             let busy = worker.poll(1);

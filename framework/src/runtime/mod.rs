@@ -13,7 +13,7 @@ use crate::bml::Pipe;
 use crate::env::{Environment, Launcher, PluginServices, ProcessEnvironment};
 use crate::error::Error;
 use crate::loader::Framework;
-use crate::lock::Guarded;
+use crate::lock::{Guarded, lock};
 use crate::modex::ModexEntry;
 use crate::traffic::Traffic;
 use crate::watchdog::{CommRecords, transfers_of};
@@ -148,6 +148,9 @@ impl Runtime {
     }
 
     /// Runs `body` under the lock, and then does what the worker has left for afterwards.
+    ///
+    /// That may need the launcher, so whoever holds the launcher uses `self.worker` directly, and
+    /// calls this once it has let go.
     #[inline(always)]
     pub(crate) fn with_worker<R>(&self, body: impl FnOnce(&mut Worker) -> R) -> R {
         let (result, has_more) = self.worker.with(
@@ -164,6 +167,7 @@ impl Runtime {
     #[inline(never)]
     fn after_unlock(&self) {
         let work = self.worker.with(|worker| worker.pml.after_unlock.take());
+        let work = work.unwrap_or_default();
         for peer in work.unresolved {
             if let Err(cause) = self.resolve(peer) {
                 self.with_worker(|worker| worker.pml.give_up(peer, cause.to_string()));
@@ -206,9 +210,9 @@ impl Runtime {
 
     /// Opens a peer's pipe, after fetching its modex entry if need be.
     fn resolve(&self, peer: u32) -> Result<(), Error> {
-        if !self.with_worker(|worker| worker.pml.open(peer))? {
+        if !self.with_worker(|worker| worker.pml.rank_modules(peer))? {
             self.fetch_modex(&mut *self.launcher.lock()?, peer)?;
-            self.with_worker(|worker| worker.pml.open(peer))?;
+            self.with_worker(|worker| worker.pml.rank_modules(peer))?;
         }
         Ok(())
     }
@@ -246,14 +250,18 @@ impl Runtime {
         Ok(())
     }
 
-    /// It leaves `after_unlock` to its caller, since that needs the launcher too.
+    /// Like `resolve`, for a caller that holds the launcher. Returns the label of the primary link.
     fn transport_to(&self, launcher: &mut Bootstrap, id: u64) -> Option<String> {
         let peer = self.worker.with(|it| it.pml.base.procs.number_of(id))?;
-        if !self.worker.with(|worker| worker.pml.open(peer)).ok()? {
+        if !self
+            .worker
+            .with(|worker| worker.pml.rank_modules(peer))
+            .ok()?
+        {
             self.fetch_modex(launcher, peer).ok()?;
         }
         self.worker.with(|Worker { pml, .. }| {
-            pml.open(peer).ok()?;
+            pml.rank_modules(peer).ok()?;
             Some(pml.base.bml.pipe(peer).links()?.primary().module.label())
         })
     }
@@ -275,8 +283,12 @@ impl Runtime {
 impl Drop for Runtime {
     fn drop(&mut self) {
         let drop_inside = || {
+            // With the modules closed, no request that is dropped below waits for a peer.
+            let components = lock(&self.components).take();
+            self.with_worker(Worker::stop);
             self.tasks.clear();
             self.locals.clear();
+            components.into_iter().for_each(Framework::close);
         };
         if self.was_entered.load(Acquire) {
             // SAFETY: the caller of `enter` has promised that no other thread uses Trunkline now.

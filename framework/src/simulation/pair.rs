@@ -2,15 +2,12 @@
 
 use super::network::{RailSpec, Shared, Simulated};
 use crate::bml::{self, Bml, Transports};
-use crate::env::{Environment, Host, PluginServices};
+use crate::env::{Clock, PluginServices};
 use crate::modex::ModexEntry;
 use crate::pml::{Choice, Envelope, Pattern, Pml, RequestId, Status, poll_module, sink_of};
 use crate::proc::{Peer, Proc, ProcTable};
-use mca_params::Registry;
-use nix::poll::PollFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use trunkline_bootstrap::Bootstrap;
 use trunkline_datatype::Buffer;
 use trunkline_plugin_host::{Component, Origin};
 use trunkline_plugin_sdk::export::linked_entry;
@@ -31,32 +28,12 @@ pub const SETTINGS: Settings = Settings {
     budget: 1 << 20,
 };
 
-/// A copy of the network's clock, which is locked during upcalls. The PML needs nothing else.
-struct Clock(Mutex<Duration>);
+/// A copy of the network's clock, which is locked during upcalls.
+struct NetworkClock(Mutex<Duration>);
 
-impl Environment for Clock {
+impl Clock for NetworkClock {
     fn now(&self) -> Duration {
         *self.0.lock().unwrap()
-    }
-
-    fn connect(&self) -> trunkline_bootstrap::Result<Bootstrap> {
-        unreachable!()
-    }
-
-    fn host(&self) -> Host {
-        unreachable!()
-    }
-
-    fn parameters(&self, _: &[(String, String)]) -> Result<Registry, mca_params::Error> {
-        unreachable!()
-    }
-
-    fn yield_now(&self) {
-        unreachable!()
-    }
-
-    fn sleep<'a>(&'a self, _: &mut Vec<PollFd<'a>>, _: Option<Duration>) {
-        unreachable!()
     }
 }
 
@@ -72,7 +49,7 @@ pub struct Operation {
 
 pub struct Pair {
     pub network: Shared,
-    clock: Arc<Clock>,
+    clock: Arc<NetworkClock>,
     /// What either rank has told the user.
     pub notices: Vec<String>,
     pub ranks: [Pml; 2],
@@ -89,7 +66,7 @@ fn content(tag: i32, len: usize) -> Vec<u8> {
 impl Pair {
     pub fn new(seed: u64, rails: &[RailSpec], settings: Settings) -> Self {
         let network = Shared::install(seed, rails);
-        let clock = Arc::new(Clock(network.lock().now.into()));
+        let clock = Arc::new(NetworkClock(network.lock().now.into()));
         let modex = ModexEntry {
             host: 0,
             host_name: "simulated".to_owned(),

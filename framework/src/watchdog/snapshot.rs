@@ -26,9 +26,6 @@ pub(crate) fn take_snapshot(
     comms: &CommRecords,
 ) -> Snapshot {
     let evidence = evidence(pml, remote_jobs, watchdog);
-    let messages: Vec<_> = (pml.ob1().into_iter())
-        .flat_map(|(ob1, _)| ob1.receiver.messages(false))
-        .collect();
     let view = View {
         pml,
         comms,
@@ -49,7 +46,7 @@ pub(crate) fn take_snapshot(
         latest_call: latest_call().map(str::to_owned),
         pending: listed.clone().map(|it| view.describe(it)).collect(),
         pending_count: pending.count(),
-        near_misses: view.near_misses(listed.chain(awaited), messages),
+        near_misses: view.near_misses(listed.chain(awaited)),
         histories: comms.histories(),
         evidence,
     }
@@ -162,18 +159,14 @@ impl View<'_> {
         }
     }
 
-    /// The program's unexpected `messages` that differ least from what one of `awaited` accepts.
-    fn near_misses(
-        &self,
-        awaited: impl Iterator<Item = Pending>,
-        messages: Vec<Pending>,
-    ) -> Vec<NearMiss> {
+    /// The program's unexpected messages that differ least from what one of `awaited` accepts.
+    fn near_misses(&self, awaited: impl Iterator<Item = Pending>) -> Vec<NearMiss> {
         let is_receive =
             |it: &Pending| it.direction != Direction::Send && !it.matched && !self.is_internal(it);
         let receives: Vec<_> = awaited.filter(is_receive).collect();
         let distance = |differs: &[bool; 3]| differs.iter().filter(|&&differs| differs).count();
         let mut misses = Vec::new();
-        for message in messages {
+        for message in self.pml.unexpected(false) {
             let differs = receives.iter().map(|receive| {
                 [
                     receive.peer.is_some() && receive.peer != message.peer,
@@ -184,19 +177,21 @@ impl View<'_> {
             let nearest = differs
                 .min_by_key(distance)
                 .filter(|it| (1..3).contains(&distance(it)));
-            misses.extend(nearest.map(|differs| (message, differs)));
+            let Some(differs) = nearest else { continue };
+            let place =
+                misses.partition_point(|it: &NearMiss| distance(&it.differs) <= distance(&differs));
+            if place < NEAR_MISSES && !self.is_internal(&message) {
+                misses.insert(
+                    place,
+                    NearMiss {
+                        message: self.describe(message),
+                        differs,
+                    },
+                );
+                misses.truncate(NEAR_MISSES);
+            }
         }
-        misses.sort_by_key(|(_, differs)| distance(differs));
-        let shown = misses
-            .into_iter()
-            .filter(|(it, _)| !self.is_internal(it))
-            .take(NEAR_MISSES);
-        shown
-            .map(|(it, differs)| NearMiss {
-                message: self.describe(it),
-                differs,
-            })
-            .collect()
+        misses
     }
 }
 

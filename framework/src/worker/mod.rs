@@ -140,18 +140,17 @@ impl Worker {
 
     fn run_timers(&mut self, now: Duration) {
         let departures = self.remote_jobs.advance(&mut self.pml);
+        self.timer_at = departures.into_iter().chain(self.pml.tick(now)).min();
         if let Some((ob1, base)) = self.pml.ob1().filter(|(ob1, _)| ob1.credits.is_stalled()) {
             let (awaited, is_watched) = (self.watchdog.awaited(), self.watchdog.is_watched());
             (ob1.credits).relieve_stall(base, &mut ob1.receiver, awaited, is_watched);
+            self.pml.work();
         }
-        self.timer_at = departures.into_iter().chain(self.pml.tick(now)).min();
         self.poller.end_thorough(now);
-        let (after_unlock, has_notices) = (
-            &mut self.pml.after_unlock,
-            self.pml.base.bml.notices().has_any(),
-        );
-        after_unlock.checks_launcher |= self.watchdog.observe(now);
-        after_unlock.is_due |= after_unlock.checks_launcher || has_notices;
+        if self.watchdog.observe(now) {
+            self.pml.after_unlock().checks_launcher = true;
+        }
+        self.pml.needs_care_at_unlock |= self.pml.base.bml.notices().has_any();
     }
 
     /// Answers the launcher.
@@ -183,17 +182,16 @@ impl Worker {
     /// Call it before releasing the lock. Returns whether the runtime has something to do then.
     #[inline(always)]
     pub fn before_unlock(&mut self) -> bool {
-        self.pml.after_unlock.is_due && self.before_unlock_slowly()
+        self.pml.needs_care_at_unlock && self.before_unlock_slowly()
     }
 
     #[cold]
     fn before_unlock_slowly(&mut self) -> bool {
-        // The flag stays up during a sleep, so that the hot path tests only one.
-        self.pml.after_unlock.is_due = self.is_armed();
+        self.pml.needs_care_at_unlock = self.is_armed();
         if self.is_armed() {
             self.take_activity();
         }
-        !self.pml.after_unlock.is_empty() || self.pml.base.bml.notices().has_any()
+        self.pml.after_unlock.is_some() || self.pml.base.bml.notices().has_any()
     }
 
     /// Makes the next idle round a thorough one over every module.
@@ -215,7 +213,7 @@ impl Worker {
         let mut sources = self.poller.arm(self.pml.base.bml.modules())?;
         sources.limit(self.timer_at.map(|at| at.saturating_sub(self.now())));
         sources.limit(self.watchdog.longest_sleep());
-        (self.sleeper, self.pml.after_unlock.is_due) = (Sleeper::Armed, true);
+        (self.sleeper, self.pml.needs_care_at_unlock) = (Sleeper::Armed, true);
         Some(sources)
     }
 

@@ -73,7 +73,7 @@ impl Credits {
 
     /// Whether a sender that has `used` this much is due for [`Self::grant_or_starve`].
     #[inline(always)]
-    pub fn is_due(&self, used: usize) -> bool {
+    pub fn is_renewal_due(&self, used: usize) -> bool {
         used >= self.batch
     }
 
@@ -251,11 +251,10 @@ impl Credits {
         awaited: Option<Awaited>,
         is_watched: bool,
     ) {
-        let is_long = self.stalled >= LONG_STALL;
-        if !is_long && (is_watched || awaited.is_none()) {
+        let (is_long, held_back) = (self.stalled >= LONG_STALL, self.held_back(base));
+        if held_back.is_empty() || !is_long && (is_watched || awaited.is_none()) {
             return;
         }
-        let held_back = self.held_back(base);
         let patterns = match awaited {
             Some(awaited) => patterns_of(awaited, base, receiver),
             None => self.wanted(base, receiver).into_iter().collect(),
@@ -274,7 +273,7 @@ impl Credits {
             Some(flooders) if !is_watched && awaited.is_some() => {
                 self.resume(base, unexpected, &flooders)
             }
-            _ if is_long && !held_back.is_empty() => {
+            _ if is_long => {
                 // A long wait for a rank that computes looks the same, so it must cost little.
                 let pace = if flooders.is_some() || !is_watched {
                     self.loan

@@ -50,7 +50,7 @@ impl Ob1 {
     ) -> Option<bool> {
         if self
             .credits
-            .is_due(base.bml.accept_inline(peer, payload.len())?)
+            .is_renewal_due(base.bml.accept_inline(peer, payload.len())?)
         {
             self.renew_credit(base, peer);
         }
@@ -78,7 +78,7 @@ impl Ob1 {
             credits,
         } = self;
         let (endpoint, requests) = (&mut base.bml.endpoint(peer), &mut base.requests);
-        if credits.is_due(endpoint.pipe.used_credit()) {
+        if credits.is_renewal_due(endpoint.pipe.used_credit()) {
             credits.grant_or_starve(&mut endpoint.pipe, receiver.unexpected());
         }
         let (kind, send) = (Kind::of(header), header.high as u32);
@@ -94,6 +94,6 @@ impl Ob1 {
             Kind::Found | Kind::Passed => credits.take_answer(peer, kind, Pattern::of(header)),
             _ => {}
         }
-        endpoint.pipe.has_urgent_work()
+        endpoint.has_urgent_work()
     }
 }

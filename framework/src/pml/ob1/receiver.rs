@@ -8,8 +8,8 @@ use super::blocking::BlockingReceive;
 use super::matching::Matcher;
 use super::rts::Rts;
 use super::unexpected::{Unexpected, UnexpectedStore};
-use crate::bml::{Endpoint, Rdma, RdmaOwner};
-use crate::frame::{Kind, SEQUENCED, pair};
+use crate::bml::{Delivery, Endpoint, Rdma, RdmaOwner};
+use crate::frame::{Kind, pair};
 use crate::pml::base::{Base, Pattern, Pending, Phase, RequestId, Requests, Status};
 use crate::proc::Peer;
 use rustc_hash::FxHashMap;
@@ -49,8 +49,8 @@ struct Incoming {
     owes_fin: bool,
     /// How many bytes of the eager part have come.
     eager_received: usize,
-    /// Whether the rest has come whole; `None` while the BML is moving it.
-    has_rest: Option<bool>,
+    /// What became of the rest; `None` while the BML is moving it.
+    rest: Option<Delivery>,
     status: Status,
 }
 
@@ -228,7 +228,7 @@ impl Receiver {
     }
 
     #[inline(always)]
-    fn keep(&mut self, peer: u32, header: Header, data: Vec<u8>, rts: Option<(Rts, bool)>) -> u32 {
+    fn keep(&mut self, peer: u32, header: Header, data: Vec<u8>, rts: Option<Rts>) -> u32 {
         let Pattern { context, key } = Pattern::of(header);
         let id = self.unexpected.insert(Unexpected {
             peer,
@@ -251,10 +251,12 @@ impl Receiver {
     ) {
         let (message, peer) = (Pattern::of(header), endpoint.pipe.peer);
         self.frag_targets.remove(&peer);
-        let Some(rts) = Rts::decode(payload).filter(|_| self.matcher.knows(message.context)) else {
+        let Some(rts) =
+            Rts::decode(header, payload).filter(|_| self.matcher.knows(message.context))
+        else {
             return;
         };
-        let (eager, rts) = (rts.eager, (rts, header.low & SEQUENCED != 0));
+        let eager = rts.eager;
         let request = match self.blocking.claim(message) {
             Some(buffer) => {
                 self.blocking.request = requests.start(Phase::Moving, buffer);
@@ -289,7 +291,7 @@ impl Receiver {
             }
             Some(&FragTarget::Unexpected(id)) => {
                 let Unexpected { data, rts, .. } = self.unexpected.get(id);
-                let left = rts.as_ref().map_or(0, |(rts, _)| rts.eager - data.len());
+                let left = rts.as_ref().map_or(0, |rts| rts.eager - data.len());
                 data.extend_from_slice(&payload[..payload.len().min(left)]);
                 if payload.len() >= left {
                     self.frag_targets.remove(&endpoint.pipe.peer);
@@ -327,7 +329,7 @@ impl Receiver {
         requests: &mut Requests,
         request: RequestId,
         key: u64,
-        (rts, sequenced): (Rts, bool),
+        rts: Rts,
     ) -> u32 {
         requests.set_moving(request);
         let (buffer, receive) = (requests.buffer(request), self.incoming.vacant_key() as u32);
@@ -336,10 +338,9 @@ impl Receiver {
         let mut incoming = Incoming {
             request,
             peer: endpoint.pipe.peer,
-            // A sender that numbers its frames may have to repeat chunks.
-            owes_fin: sequenced || is_all_eager,
+            owes_fin: rts.may_resend || is_all_eager,
             eager_received: 0,
-            has_rest: is_all_eager.then_some(true),
+            rest: is_all_eager.then_some(Delivery::Chunks),
             status,
             rts,
         };
@@ -388,16 +389,15 @@ impl Receiver {
         self.settle(endpoint, requests, receive)
     }
 
-    /// Takes `Event::Read` if `by_rdma`, or else `Event::Received`. A read that has failed is
-    /// repeated in chunks.
-    pub fn take_rest(&mut self, base: &mut Base, receive: u32, is_whole: bool, by_rdma: bool) {
+    /// Takes `Event::Received`. A read that has failed is repeated in chunks.
+    pub fn take_rest(&mut self, base: &mut Base, receive: u32, how: Delivery) {
         let incoming = &mut self.incoming[receive as usize];
         let (endpoint, requests) = (&mut base.bml.endpoint(incoming.peer), &mut base.requests);
-        if by_rdma && !is_whole {
+        if how == Delivery::RdmaFailed {
             incoming.send_cts(endpoint, requests.buffer(incoming.request), receive);
         } else {
-            incoming.has_rest = Some(is_whole);
-            incoming.owes_fin |= by_rdma;
+            incoming.rest = Some(how);
+            incoming.owes_fin |= how == Delivery::Rdma;
         }
         self.settle(endpoint, requests, receive);
     }
@@ -410,9 +410,12 @@ impl Receiver {
         receive: u32,
     ) -> bool {
         let incoming = &self.incoming[receive as usize];
+        let Some(rest) = incoming.rest else {
+            return false;
+        };
         let is_whole =
-            incoming.has_rest == Some(true) && incoming.eager_received == incoming.rts.eager;
-        if !(is_whole || incoming.has_rest.is_some() && endpoint.pipe.has_failed()) {
+            rest != Delivery::PeerFailed && incoming.eager_received == incoming.rts.eager;
+        if !is_whole && !endpoint.pipe.has_failed() {
             return false;
         }
         let Incoming {
@@ -510,7 +513,7 @@ impl Incoming {
                     Some(self.status.bytes as u64),
                 );
             }
-            None => self.has_rest = Some(false),
+            None => self.rest = Some(Delivery::PeerFailed),
         }
     }
 }

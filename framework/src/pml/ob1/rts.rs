@@ -2,7 +2,9 @@
 //! sender waits for the match.
 
 use crate::bml::Keys;
+use crate::frame::SEQUENCED;
 use arrayvec::ArrayVec;
+use trunkline_plugin_sdk::Header;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Rts {
@@ -15,6 +17,8 @@ pub(super) struct Rts {
     pub address: u64,
     pub checksum: u32,
     pub keys: Keys,
+    /// Its frame was sequenced, so the sender may have to repeat chunks, and waits for a FIN.
+    pub may_resend: bool,
 }
 
 impl Rts {
@@ -34,7 +38,7 @@ impl Rts {
         bytes
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
+    pub fn decode(header: Header, bytes: &[u8]) -> Option<Self> {
         let (total, rest) = bytes.split_first_chunk()?;
         let (eager, rest) = rest.split_first_chunk()?;
         let (send, rest) = rest.split_first_chunk()?;
@@ -47,6 +51,7 @@ impl Rts {
             address: u64::from_le_bytes(*address),
             checksum: u32::from_le_bytes(*checksum),
             keys: Keys::decode(keys),
+            may_resend: header.low & SEQUENCED != 0,
         };
         let complete = rts.eager == rts.total || rts.send.is_some();
         (rts.eager <= rts.total && complete).then_some(rts)

@@ -20,17 +20,15 @@ pub(super) struct Unexpected {
     pub key: u64,
     /// What has come of its data.
     pub data: Vec<u8>,
-    /// Its RTS, unless it came in one frame, and whether that was sequenced.
-    pub rts: Option<(Rts, bool)>,
+    /// Its RTS, unless it came in one frame.
+    pub rts: Option<Rts>,
     /// A matched probe has taken it out of the queue.
     pub claimed: bool,
 }
 
 impl Unexpected {
     pub fn total(&self) -> usize {
-        self.rts
-            .as_ref()
-            .map_or(self.data.len(), |(rts, _)| rts.total)
+        self.rts.as_ref().map_or(self.data.len(), |rts| rts.total)
     }
 
     fn footprint(&self) -> usize {
@@ -39,7 +37,7 @@ impl Unexpected {
 
     /// The sender and its handle, by which it may cancel.
     fn handle(&self) -> Option<(u32, u32)> {
-        Some((self.peer, self.rts.as_ref()?.0.send?))
+        Some((self.peer, self.rts.as_ref()?.send?))
     }
 }
 
