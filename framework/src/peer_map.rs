@@ -14,12 +14,19 @@ impl<T: Default> PeerMap<T> {
         self.0.get_mut(peer as usize)?.as_deref_mut()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, peer: u32) -> &mut T {
-        if self.0.len() <= peer as usize {
-            self.0.resize_with(peer as usize + 1, || None);
+        if self.existing(peer).is_none() {
+            self.insert(peer);
         }
-        self.0[peer as usize].get_or_insert_default()
+        self.existing(peer).expect("it has just been made")
+    }
+
+    #[cold]
+    fn insert(&mut self, peer: u32) {
+        let len = self.0.len().max(peer as usize + 1);
+        self.0.resize_with(len, || None);
+        self.0[peer as usize] = Some(Box::default());
     }
 
     pub fn remove(&mut self, peer: u32) {

@@ -136,6 +136,7 @@ impl ProcTable {
         u32::try_from(id ^ self.first_id).unwrap_or(u32::MAX)
     }
 
+    #[inline]
     pub fn number_of(&self, id: PeerId) -> Option<u32> {
         let rank = Some(self.rank_of(id)).filter(|&rank| rank < self.size);
         rank.or_else(|| self.remote.get(&id).copied())

@@ -198,15 +198,12 @@ impl PmlComm {
         let begun = runtime.with_worker(
             #[inline(always)]
             |worker| {
-                // Another thread could begin its own between the end of this one and its status.
                 // SAFETY: the buffer outlives the wait, and the receive is ended below.
-                let has_begun = !is_shared() && unsafe { worker.pml.begin_blocking(pattern, data) };
-                has_begun.then(|| {
-                    (
-                        worker.flush_and_count(),
-                        spin(runtime, worker, Pml::is_blocking_over),
-                    )
-                })
+                if is_shared() || !unsafe { worker.pml.begin_blocking(pattern, data) } {
+                    return None;
+                }
+                let is_due = worker.flush_and_count();
+                Some((is_due, spin(runtime, worker, Pml::is_blocking_over)))
             },
         );
         let Some((is_due, is_over)) = begun else {
@@ -219,8 +216,9 @@ impl PmlComm {
         if !is_over {
             wait_on_pml(runtime, Awaited::BlockingReceive, &Pml::is_blocking_over);
         }
-        match runtime.with_worker(|worker| worker.pml.end_blocking()) {
-            0 => runtime.with_worker(|worker| worker.pml.blocking_status()),
+        let mut status = Status::EMPTY;
+        match runtime.with_worker(|worker| worker.pml.end_blocking(&mut status)) {
+            0 => status,
             request => Request(request).wait(),
         }
     }

@@ -197,19 +197,14 @@ impl Pml {
         (self.ob1()).is_none_or(|(ob1, _)| ob1.receiver.blocking.is_over())
     }
 
-    /// Ends a blocking receive that is over. Returns the request to wait for instead, or 0.
+    /// Ends a blocking receive that is over. Returns the request to wait for instead, or else 0 and
+    /// sets its `status`.
     #[inline(always)]
-    pub fn end_blocking(&mut self) -> RequestId {
+    pub fn end_blocking(&mut self, status: &mut Status) -> RequestId {
         match self.ob1() {
-            Some((ob1, _)) => ob1.receiver.blocking.end(),
+            Some((ob1, _)) => ob1.receiver.blocking.end(status),
             None => self.refuse(),
         }
-    }
-
-    /// The status of the blocking receive that ended last, if no request took over.
-    #[inline(always)]
-    pub fn blocking_status(&mut self) -> Status {
-        (self.ob1()).map_or(Status::EMPTY, |(ob1, _)| ob1.receiver.blocking.status)
     }
 
     /// Receives a message that no other receive can get any more.

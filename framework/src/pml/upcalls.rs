@@ -81,14 +81,17 @@ fn take_any_frame(pml: &mut Pml, from: PeerId, header: Header, payload: &[u8]) -
     let (Component::Ob1(ob1), base) = (&mut pml.component, &mut pml.base) else {
         return abi::FLOW_CONTINUE;
     };
-    let peer = base.procs.number_of(from);
-    let Some(peer) = peer.filter(|&peer| base.bml.endpoint(peer).accept(header, payload)) else {
+    let Some(peer) = base.procs.number_of(from) else {
         return abi::FLOW_CONTINUE;
     };
+    let mut endpoint = base.bml.endpoint(peer);
+    if !endpoint.accept(header, payload) {
+        return abi::FLOW_CONTINUE;
+    }
     if Kind::of(header) == Kind::Disconnect {
         pml.disconnects.push((peer, header.high));
     }
-    flow(ob1.take_frame(base, peer, header, payload))
+    flow(ob1.take_frame(&mut endpoint, &mut base.requests, header, payload))
 }
 
 unsafe extern "C" fn deliver(

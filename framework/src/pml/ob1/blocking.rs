@@ -17,8 +17,7 @@ pub(crate) struct BlockingReceive {
     buffer: *const Buffer,
     /// The request that took over, if the message needs more than one frame; otherwise 0.
     pub(super) request: RequestId,
-    /// How the latest one ended, if no request took over.
-    pub status: Status,
+    pub(super) status: Status,
 }
 
 impl Default for BlockingReceive {
@@ -73,10 +72,10 @@ impl BlockingReceive {
         self.pattern.context == NO_CONTEXT
     }
 
-    /// Ends one that is over. Returns the request to wait for instead, or 0.
+    /// Ends one that is over. Returns the request to wait for instead, or else 0 and sets `status`.
     #[inline(always)]
-    pub fn end(&mut self) -> RequestId {
-        self.buffer = ptr::null();
+    pub fn end(&mut self, status: &mut Status) -> RequestId {
+        (self.buffer, *status) = (ptr::null(), self.status);
         self.request
     }
 }

@@ -13,7 +13,8 @@ mod sender;
 mod unexpected;
 mod wants;
 
-use super::base::{Base, Pattern};
+use super::base::{Base, Pattern, Requests};
+use crate::bml::Endpoint;
 use crate::frame::Kind;
 use credits::Credits;
 use receiver::Receiver;
@@ -67,8 +68,8 @@ impl Ob1 {
     #[inline]
     pub fn take_frame(
         &mut self,
-        base: &mut Base,
-        peer: u32,
+        endpoint: &mut Endpoint<'_>,
+        requests: &mut Requests,
         header: Header,
         payload: &[u8],
     ) -> bool {
@@ -77,11 +78,10 @@ impl Ob1 {
             receiver,
             credits,
         } = self;
-        let (endpoint, requests) = (&mut base.bml.endpoint(peer), &mut base.requests);
         if credits.is_renewal_due(endpoint.pipe.used_credit()) {
             credits.grant_or_starve(&mut endpoint.pipe, receiver.unexpected());
         }
-        let (kind, send) = (Kind::of(header), header.high as u32);
+        let (peer, kind, send) = (endpoint.pipe.peer, Kind::of(header), header.high as u32);
         match kind {
             Kind::Eager => return receiver.take_eager(requests, peer, header, payload),
             Kind::Rts => receiver.take_rts(endpoint, requests, header, payload),
