@@ -4,7 +4,7 @@ use crate::api::{Mode, PmlComm, Subcontext};
 use crate::bml::{Bml, Settings, Transports};
 use crate::env::Host;
 use crate::error::Error;
-use crate::loader::{Framework, Loader};
+use crate::loader::{Framework, Loader, Module};
 use crate::lock::{self, lock};
 use crate::modex::ModexEntry;
 use crate::parameters::Parameters;
@@ -94,26 +94,18 @@ fn start(runtime: &Runtime, options: &Options) -> Result<Job, Error> {
 
     // The senders' windows together add at most a quarter to the budget, down to a useful minimum.
     let window = (parameters.budget / 4 / u64::from(job.size)).clamp(64 << 10, 4 << 20) as u32;
+    let address = |module: &&Module| (module.component.clone(), module.address());
     let modex = ModexEntry {
         host: host.id,
         host_name: host.name.clone(),
         pml: pml.to_owned(),
         window,
-        modules: (modules
-            .iter()
-            .map(|it| (it.component.clone(), it.address())))
-        .collect(),
+        modules: modules.iter().map(address).collect(),
     };
     runtime.launcher.lock()?.publish(&modex.encode())?;
 
-    let procs = ProcTable::new(
-        Proc {
-            id: process.id,
-            secret: process.secret,
-            modex,
-        },
-        job.size,
-    );
+    let Process { id, secret, .. } = process;
+    let procs = ProcTable::new(Proc { id, secret, modex }, job.size);
     let transports = Transports {
         modules,
         absent: btl.absent.clone(),
@@ -234,11 +226,8 @@ pub fn stop() -> Result<(), Error> {
         barrier(job);
     }
     runtime.with_worker(Worker::hurry);
-    wait_for(|| {
-        runtime
-            .with_worker(|worker| worker.pml.base.bml.drain())
-            .then_some(())
-    });
+    let is_drained = || runtime.with_worker(|worker| worker.pml.base.bml.drain());
+    wait_for(|| is_drained().then_some(()));
     runtime.with_worker(|worker| worker.pml.base.bml.begin_closing());
     runtime.deliver_notices();
     runtime.launcher.lock()?.begin_fence()?;

@@ -8,7 +8,7 @@ use crate::lock::is_shared;
 use crate::pml::{Awaited, Envelope, Fault, Pattern, Pml, Status, WaitReason};
 use crate::proc::Peer;
 use crate::progress::{poll_if_overdue, spin, wait_on_pml};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, with_worker};
 use std::sync::Arc;
 use trunkline_datatype::Buffer;
 
@@ -46,9 +46,7 @@ impl Context {
 
     /// Takes an id that is not in use.
     pub fn allocate() -> Result<Self, Error> {
-        Runtime::current()
-            .with_worker(|worker| worker.pml.allocate_context())
-            .map(Self)
+        with_worker(|worker| worker.pml.allocate_context()).map(Self)
     }
 
     /// What peers address it by.
@@ -60,7 +58,7 @@ impl Context {
 impl Drop for Context {
     /// Receives that are pending on it still complete.
     fn drop(&mut self) {
-        Runtime::current().with_worker(|worker| worker.pml.free_context(self.0));
+        with_worker(|worker| worker.pml.free_context(self.0));
     }
 }
 
@@ -78,7 +76,7 @@ pub struct PmlComm {
 impl PmlComm {
     /// `contexts[i]` is the id that `peers[i]` allocated. Receivers see `rank` as the source.
     pub fn new(context: Context, rank: u32, peers: Arc<[Peer]>, contexts: &[u32]) -> Self {
-        Runtime::current().with_worker(|worker| worker.pml.base.contexts.bind(context.0, &peers));
+        with_worker(|worker| worker.pml.base.contexts.bind(context.0, &peers));
         let uniform = contexts.iter().all(|&theirs| theirs == context.0);
         Self {
             context,
@@ -92,22 +90,14 @@ impl PmlComm {
     /// Every rank of the job.
     pub fn world() -> Self {
         let (rank, size) = job().map_or((0, 1), |job| (job.rank, job.size));
-        Self::new(
-            Context(Context::WORLD),
-            rank,
-            (0..size).map(Peer).collect(),
-            &[],
-        )
+        let everybody = (0..size).map(Peer).collect();
+        Self::new(Context(Context::WORLD), rank, everybody, &[])
     }
 
     /// This process alone.
     pub fn alone() -> Self {
-        Self::new(
-            Context(Context::ALONE),
-            0,
-            [Peer(job().map_or(0, |job| job.rank))].into(),
-            &[],
-        )
+        let own = Peer(job().map_or(0, |job| job.rank));
+        Self::new(Context(Context::ALONE), 0, [own].into(), &[])
     }
 
     /// One that needs no exchange. All of these share a context, so tags must tell them apart.
@@ -237,22 +227,21 @@ impl PmlComm {
     ) -> Request {
         let pattern = self.pattern(subcontext, from, tag);
         // SAFETY: the caller's promise is the same.
-        Request(
-            Runtime::current().with_worker(|worker| unsafe { worker.pml.receive(pattern, data) }),
-        )
+        Request(with_worker(|worker| unsafe {
+            worker.pml.receive(pattern, data)
+        }))
     }
 
     /// Describes the message that a receive would get, if it is here. Makes no progress.
     pub fn peek(&self, subcontext: Subcontext, from: i32, tag: i32) -> Option<Status> {
-        Runtime::current()
-            .with_worker(|worker| worker.pml.probe(self.pattern(subcontext, from, tag), false))
+        with_worker(|worker| worker.pml.probe(self.pattern(subcontext, from, tag), false))
             .map(|(_, status)| status)
     }
 
     /// Like [`peek`](Self::peek), but no other receive can get the message.
     pub fn claim(&self, subcontext: Subcontext, from: i32, tag: i32) -> Option<(Message, Status)> {
-        let (message, status) = Runtime::current()
-            .with_worker(|worker| worker.pml.probe(self.pattern(subcontext, from, tag), true))?;
+        let (message, status) =
+            with_worker(|worker| worker.pml.probe(self.pattern(subcontext, from, tag), true))?;
         Some((message.map_or(Message::NONE, Message), status))
     }
 
@@ -264,8 +253,7 @@ impl PmlComm {
     /// The failure of some member, if there is one. Cheap while there is none.
     #[inline]
     pub fn fault(&self) -> Option<Fault> {
-        Runtime::current()
-            .with_worker(|worker| worker.pml.base.procs.failed_among(&self.peers))
+        with_worker(|worker| worker.pml.base.procs.failed_among(&self.peers))
             .map(|peer| Fault::Peer(Peer(peer)))
     }
 
@@ -324,11 +312,9 @@ impl PmlComm {
         mode: Mode,
         blocking: bool,
     ) -> Request {
-        let (envelope, synchronous) = (
-            self.envelope(subcontext, to, tag),
-            mode == Mode::Synchronous,
-        );
-        Request(Runtime::current().with_worker(|worker| {
+        let envelope = self.envelope(subcontext, to, tag);
+        let synchronous = mode == Mode::Synchronous;
+        Request(with_worker(|worker| {
             worker.pml.base.bml.mark_changed();
             // SAFETY: the caller's promise is the same.
             unsafe { worker.pml.send(envelope, data, synchronous, blocking) }

@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::loader::Module;
 use crate::proc::Peer;
 use crate::progress::polled_always;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, with_worker};
 use std::future::poll_fn;
 use std::task::Poll;
 use trunkline_plugin_sdk::abi::{ACCESS_WRITE, Bytes, Region};
@@ -56,7 +56,7 @@ impl SharedRegion {
 
     /// Says that no further peer will attach it, so that its transport can close a descriptor.
     pub fn withdraw(&self) {
-        Runtime::current().with_worker(|_| self.module.withdraw_region(&self.region));
+        with_worker(|_| self.module.withdraw_region(&self.region));
     }
 
     /// Where it is mapped in this process.
@@ -78,7 +78,7 @@ impl SharedRegion {
 
 impl Drop for SharedRegion {
     fn drop(&mut self) {
-        Runtime::current().with_worker(|_| self.module.release_region(&self.region));
+        with_worker(|_| self.module.release_region(&self.region));
     }
 }
 
@@ -92,7 +92,7 @@ impl RegisteredMemory {
     /// They must stay mapped and writable until this is dropped.
     pub unsafe fn new(base: *mut u8, len: usize) -> Self {
         let mut registrations = Registrations::default();
-        Runtime::current().with_worker(|worker| {
+        with_worker(|worker| {
             let bml = &worker.pml.base.bml;
             // A one-sided copy would bypass the checksums.
             for module in bml.modules().iter().filter(|_| !bml.settings().checked) {
@@ -111,7 +111,7 @@ impl RegisteredMemory {
 
 impl Drop for RegisteredMemory {
     fn drop(&mut self) {
-        Runtime::current().with_worker(|_| self.0.release());
+        with_worker(|_| self.0.release());
     }
 }
 

@@ -5,7 +5,7 @@ use crate::error::Error;
 use crate::loader::Module;
 use crate::pml::Fault;
 use crate::proc::Peer;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, with_worker};
 use crate::traffic::Traffic;
 use std::fmt;
 use trunkline_plugin_sdk::Endpoint;
@@ -13,22 +13,22 @@ use trunkline_plugin_sdk::Endpoint;
 impl Peer {
     /// Its name, which is the same in every process.
     pub fn id(self) -> u64 {
-        Runtime::current().with_worker(|worker| worker.pml.base.procs.id_of(self.0))
+        with_worker(|worker| worker.pml.base.procs.id_of(self.0))
     }
 
     /// The process with this name, if it is known here.
     pub fn from_id(id: u64) -> Option<Self> {
-        Runtime::current().with_worker(|worker| worker.pml.base.procs.number_of(id).map(Self))
+        with_worker(|worker| worker.pml.base.procs.number_of(id).map(Self))
     }
 
     /// Whether it belongs to another job.
     pub fn is_in_other_job(self) -> bool {
-        Runtime::current().with_worker(|worker| worker.remote_jobs.contains(self.0))
+        with_worker(|worker| worker.remote_jobs.contains(self.0))
     }
 
     /// Its failure, if it has been given up. Cheap while no peer has.
     pub fn fault(self) -> Option<Fault> {
-        let failed = Runtime::current().with_worker(|it| it.pml.base.procs.failed_among(&[self]));
+        let failed = with_worker(|it| it.pml.base.procs.failed_among(&[self]));
         failed.map(|_| Fault::Peer(self))
     }
 
@@ -95,9 +95,7 @@ impl fmt::Display for Fault {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Truncated => formatter.write_str("the message is longer than the receive buffer"),
-            Self::Peer(peer) => {
-                formatter.write_str(&Runtime::current().with_worker(|it| it.pml.failure(peer.0)))
-            }
+            Self::Peer(peer) => formatter.write_str(&with_worker(|it| it.pml.failure(peer.0))),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::pml::{Awaited, Pml, RequestId, Status, WaitReason};
 use crate::progress::{poll_if_overdue, spin, tick, wait_on_pml};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, with_worker};
 use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -24,7 +24,7 @@ impl Request {
         if self.0 == 0 {
             return Some(Status::EMPTY);
         }
-        Runtime::current().with_worker(|worker| worker.pml.base.requests.peek(self.0))
+        with_worker(|worker| worker.pml.base.requests.peek(self.0))
     }
 
     /// The status, if it has ended; it then becomes [`DONE`](Self::DONE). Makes no progress.
@@ -80,7 +80,7 @@ impl Request {
     pub fn cancel(&mut self) {
         // A send to this process is withdrawn by frames to itself, and programs expect that at once.
         const ROUNDS: usize = 8;
-        Runtime::current().with_worker(|worker| {
+        with_worker(|worker| {
             worker.pml.cancel(self.0);
             for _ in 0..ROUNDS {
                 if !worker.pml.base.requests.has_ended(self.0) {
@@ -94,7 +94,7 @@ impl Request {
     pub fn detach(self) {
         match self.into_raw() {
             0 => {}
-            id => Runtime::current().with_worker(|worker| worker.pml.base.requests.detach(id)),
+            id => with_worker(|worker| worker.pml.base.requests.detach(id)),
         }
     }
 
@@ -186,10 +186,9 @@ impl Message {
             return Request::DONE;
         }
         // SAFETY: the caller vouches for the buffer, and `self` owns the message.
-        Request(
-            Runtime::current()
-                .with_worker(|worker| unsafe { worker.pml.receive_claimed(self.0, data) }),
-        )
+        Request(with_worker(|worker| unsafe {
+            worker.pml.receive_claimed(self.0, data)
+        }))
     }
 
     /// A number that stands for the message.

@@ -209,16 +209,12 @@ impl<'a> Pipe<'a> {
 
     /// Sends the frames that must be repeated, and then the control frames. Returns whether all went.
     pub(super) fn push_queued(&mut self) -> bool {
-        let PipeState {
-            inbound,
-            control,
-            phase,
-            ..
-        } = self.state;
-        if let Some(report) = inbound.take_unmarked_report() {
-            control.push_back((Kind::Resend.header(0, report.into()), None));
+        let (state, wire) = (&mut *self.state, &mut self.shared.wire);
+        if let Some(report) = state.inbound.take_unmarked_report() {
+            let resend = Kind::Resend.header(0, report.into());
+            state.control.push_back((resend, None));
         }
-        if !(phase.channel()).is_some_and(|it| it.resend(&mut self.shared.wire, inbound)) {
+        if !(state.phase.channel()).is_some_and(|it| it.resend(wire, &mut state.inbound)) {
             return false;
         }
         while let Some(&(header, word)) = self.state.control.front() {
@@ -287,10 +283,8 @@ impl<'a> Pipe<'a> {
         if Kind::of(header) == Kind::Resend {
             (links.all.iter_mut()).for_each(|link| link.meter.abandon(header.high as u32, lost));
         } else if let (Some(link), Ok(stamp)) = (links.all.get_mut(index), payload.try_into()) {
-            let (stamp, now) = (
-                u64::from_le_bytes(stamp) as u32,
-                self.shared.wire.clock.now(),
-            );
+            let stamp = u64::from_le_bytes(stamp) as u32;
+            let now = self.shared.wire.clock.now();
             link.meter.confirm(stamp, offset, now, lost);
         }
         self.set_ready();
@@ -414,13 +408,9 @@ impl Pipe<'_> {
     #[cold]
     pub fn no_route(&self) -> String {
         let (rank, name) = (self.shared.rank, &self.state.name);
-        let rejected = self
-            .ranking()
-            .into_iter()
-            .flat_map(|it| it.route().rejected);
-        let reasons: String = rejected
-            .map(|(name, why)| format!("\n  {name}: {why}"))
-            .collect();
+        let rejected = self.ranking().map_or(Vec::new(), |it| it.route().rejected);
+        let line = |(name, why)| format!("\n  {name}: {why}");
+        let reasons: String = rejected.into_iter().map(line).collect();
         let hint = if self.peer == rank {
             ", which must include self"
         } else {

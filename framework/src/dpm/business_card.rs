@@ -6,7 +6,7 @@ use crate::api::ProcRefs;
 use crate::error::Error;
 use crate::proc::{Peer, Proc};
 use crate::progress::{wait_at_most, wait_for};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, with_worker};
 use crate::worker::Worker;
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
@@ -19,7 +19,7 @@ const DEPARTURE_TIMEOUT: Duration = Duration::from_millis(500);
 /// This process's name, addresses and job secret. It may travel only on a [`Connection`](super::Connection)
 /// or under a [`seal`]. With `for_other_hosts`, the transports first start to listen on the network.
 pub fn business_card(for_other_hosts: bool) -> Result<Vec<u8>, Error> {
-    Runtime::current().with_worker(|Worker { pml, .. }| {
+    with_worker(|Worker { pml, .. }| {
         let mut own = pml.base.procs.own()?.clone();
         for (module, (_, address)) in pml.base.bml.modules().iter().zip(&mut own.modex.modules) {
             if for_other_hosts {
@@ -33,7 +33,7 @@ pub fn business_card(for_other_hosts: bool) -> Result<Vec<u8>, Error> {
 
 /// The cipher of the job of `member`, or else of this one.
 fn cipher(member: Option<Peer>) -> Result<XChaCha20Poly1305, Error> {
-    let secret = Runtime::current().with_worker(|worker| {
+    let secret = with_worker(|worker| {
         let procs = &worker.pml.base.procs;
         let proc = member.and_then(|peer| procs.get(peer.0));
         proc.map_or_else(|| procs.own(), Ok).map(|proc| proc.secret)
@@ -86,8 +86,7 @@ impl ProcRefs {
 /// Gives those of `peers` that nothing refers to any more a moment to agree that both sides forget
 /// each other. Where they do not, that happens in the background.
 pub fn await_departures(peers: &[Peer]) {
-    let any_left =
-        || Runtime::current().with_worker(|it| it.remote_jobs.any_departing(&mut it.pml, peers));
+    let any_left = || with_worker(|it| it.remote_jobs.any_departing(&mut it.pml, peers));
     wait_at_most(DEPARTURE_TIMEOUT, || (!any_left()).then_some(()));
 }
 

@@ -21,7 +21,7 @@ pub use trunkline_bootstrap::Spawn;
 
 use crate::error::Error;
 use crate::progress::wait_for;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, with_worker};
 
 /// Starts `programs` as a new job, whose processes find `port` in [`parent_port`].
 pub fn spawn_job(programs: &[Spawn], port: &str) -> Result<(), Error> {
@@ -40,8 +40,7 @@ pub fn parent_port() -> Result<Option<String>, Error> {
 /// Withdraws this process's names, and waits until every joined process has let it go.
 pub(crate) fn leave() {
     names::unpublish_all();
-    let are_gone =
-        || Runtime::current().with_worker(|it| it.remote_jobs.disconnect_all(&mut it.pml));
+    let are_gone = || with_worker(|it| it.remote_jobs.disconnect_all(&mut it.pml));
     wait_for(|| are_gone().then_some(()));
 }
 

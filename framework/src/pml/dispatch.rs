@@ -325,15 +325,8 @@ impl Pml {
                 ob1.receiver.take_rest(base, receive, how)
             }
             (Event::Sent(_) | Event::Received(..), _) => {}
-            (Event::Copied(request, succeeded), _) => {
-                base.requests.complete(
-                    request,
-                    Status {
-                        cancelled: !succeeded,
-                        ..Status::EMPTY
-                    },
-                );
-            }
+            (Event::Copied(request, true), _) => base.requests.complete(request, Status::EMPTY),
+            (Event::Copied(request, _), _) => base.requests.complete(request, Status::CANCELLED),
             (Event::NeedsModex(peer), _) => {
                 if !base.add_proc(peer) {
                     self.after_unlock().unresolved.push(peer);

@@ -2,7 +2,7 @@
 
 use super::sleep::Sleep;
 use super::tasks;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, with_worker};
 use crate::worker::Worker;
 use std::time::Duration;
 
@@ -104,13 +104,13 @@ fn sleep_briefly(runtime: &Runtime) {
 /// Sends what a burst of non-blocking sends holds back. Waits and [`progress`] do it themselves.
 #[inline]
 pub fn flush() {
-    Runtime::current().with_worker(|worker| worker.pml.base.bml.flush());
+    with_worker(|worker| worker.pml.base.bml.flush());
 }
 
 /// Says that something changed outside the framework, which keeps or makes waiters awake.
 #[inline]
 pub fn note_activity() {
-    Runtime::current().with_worker(Worker::note_event);
+    with_worker(Worker::note_event);
 }
 
 /// Lets other ranks have the processor, without making progress.

@@ -186,10 +186,8 @@ impl Runtime {
         }
         if work.checks_launcher {
             // Another thread may be waiting for the launcher, as in a spawn.
-            let checked = self
-                .launcher
-                .try_lock()
-                .map(|mut it| self.check_launcher(&mut it));
+            let launcher = self.launcher.try_lock();
+            let checked = launcher.map(|mut it| self.check_launcher(&mut it));
             if let Some(Err(cause)) = checked {
                 self.abort(1, &cause.to_string());
             }
@@ -253,11 +251,8 @@ impl Runtime {
     /// Like `resolve`, for a caller that holds the launcher. Returns the label of the primary link.
     fn transport_to(&self, launcher: &mut Bootstrap, id: u64) -> Option<String> {
         let peer = self.worker.with(|it| it.pml.base.procs.number_of(id))?;
-        if !self
-            .worker
-            .with(|worker| worker.pml.rank_modules(peer))
-            .ok()?
-        {
+        let is_known = self.worker.with(|worker| worker.pml.rank_modules(peer));
+        if !is_known.ok()? {
             self.fetch_modex(launcher, peer).ok()?;
         }
         self.worker.with(|Worker { pml, .. }| {
@@ -278,6 +273,12 @@ impl Runtime {
         self.deliver_notices();
         self.launcher.abort(code, message)
     }
+}
+
+/// [`Runtime::with_worker`] on the current runtime.
+#[inline(always)]
+pub(crate) fn with_worker<R>(body: impl FnOnce(&mut Worker) -> R) -> R {
+    Runtime::current().with_worker(body)
 }
 
 impl Drop for Runtime {

@@ -89,7 +89,7 @@ impl CommRecord {
         number
     }
 
-    /// The subject of a wait for one of its collectives.
+    /// The reason of a wait for one of its collectives.
     pub fn collective(&self, entry: Entry) -> WaitReason {
         WaitReason(Awaited::Collective(self.context, entry))
     }
