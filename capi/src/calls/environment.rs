@@ -24,10 +24,7 @@ pub fn init_thread(argc: Arg, _argv: Arg, threads: ThreadLevel) -> Result<Thread
 
 /// The whole job ends, whichever communicator is given.
 pub fn abort(_comm: Arg, code: i32) {
-    raw::abort(
-        code,
-        &format!("the program called MPI_Abort with code {code}"),
-    )
+    raw::abort(code, "the program called MPI_Abort")
 }
 
 pub fn thread_level() -> Result<ThreadLevel> {

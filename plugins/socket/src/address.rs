@@ -16,12 +16,8 @@ pub(crate) struct Address {
 impl Address {
     pub fn encode(&self) -> Vec<u8> {
         let (index, [v4, v6], interface) = (self.index, self.ports, &self.interface);
-        let Interface {
-            name,
-            bandwidth_mbps,
-            nets,
-        } = interface;
-        let nets: String = nets.iter().map(|net| format!(" {net}")).collect();
+        let (name, bandwidth_mbps) = (&interface.name, interface.bandwidth_mbps);
+        let nets: String = interface.nets.iter().map(|net| format!(" {net}")).collect();
         format!("{index} {v4} {v6} {bandwidth_mbps} {name}{nets}").into_bytes()
     }
 

@@ -28,23 +28,22 @@ pub(crate) enum Source {
 
 impl Source {
     fn event(self, interest: EpollFlags) -> EpollEvent {
-        let (kind, index, fd) = match self {
-            Self::Timer => (0, 0, 0),
-            Self::Listener(family) => (1, family, 0),
-            Self::Accepted(fd) => (2, 0, fd),
-            Self::Attempt(slot) => (3, slot, 0),
-            Self::Connection(slot) => (4, slot, 0),
+        let (kind, index) = match self {
+            Self::Timer => (0, 0),
+            Self::Listener(family) => (1, family),
+            Self::Accepted(fd) => (2, fd as usize),
+            Self::Attempt(slot) => (3, slot),
+            Self::Connection(slot) => (4, slot),
         };
-        EpollEvent::new(interest, (fd as u64) << 32 | (index as u64) << 3 | kind)
+        EpollEvent::new(interest, (index as u64) << 3 | kind)
     }
 
     pub fn of(event: &EpollEvent) -> Self {
-        let data = event.data();
-        let (index, fd) = ((data as u32 >> 3) as usize, (data >> 32) as RawFd);
-        match data & 7 {
+        let index = (event.data() >> 3) as usize;
+        match event.data() & 7 {
             0 => Self::Timer,
             1 => Self::Listener(index),
-            2 => Self::Accepted(fd),
+            2 => Self::Accepted(index as RawFd),
             3 => Self::Attempt(index),
             _ => Self::Connection(index),
         }
@@ -85,11 +84,8 @@ impl Poller {
     /// Watches a handshake's socket for as long as the result lives.
     pub fn watch<H: Handshake>(&self, handshake: H, source: Source) -> io::Result<Watched<H>> {
         let is_connecting = matches!(source, Source::Attempt(_));
-        self.add(
-            handshake.socket(),
-            source,
-            if is_connecting { WRITE } else { READ },
-        )?;
+        let interest = if is_connecting { WRITE } else { READ };
+        self.add(handshake.socket(), source, interest)?;
         Ok(Watched {
             handshake,
             poller: self.clone(),

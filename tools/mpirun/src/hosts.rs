@@ -153,7 +153,6 @@ fn parse_line(line: &str) -> Result<Option<Mention>> {
 fn parse_binding(text: &str) -> Result<Rule> {
     let invalid = |cause| anyhow!("binding={text:.60}: {cause}");
     match text.parse().map_err(invalid)? {
-        BindTo::None => Ok(Rule::None),
         BindTo::Explicit(rule) => Ok(rule),
         BindTo::Units(unit, width) => Ok(Rule::Units {
             unit,

@@ -7,19 +7,10 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::protocol::{HostId, RankId, Stream};
+use crate::protocol::Source;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pattern(Vec<u8>);
-
-/// What a pattern is filled in with.
-pub struct Subject<'a> {
-    pub from: RankId,
-    pub stream: Stream,
-    pub host: HostId,
-    pub host_name: &'a str,
-    pub time: SystemTime,
-}
 
 impl FromStr for Pattern {
     type Err = &'static str;
@@ -45,24 +36,23 @@ impl Pattern {
         Self([&parts.join(&b"%%"[..]), escapes.as_bytes()].concat())
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn expand(&self, subject: &Subject) -> Vec<u8> {
+    pub fn expand(&self, source: Source, host_names: &[String], time: SystemTime) -> Vec<u8> {
+        let host_name = host_names
+            .get(source.host as usize)
+            .map_or("", String::as_str);
         let (mut text, mut rest) = (Vec::new(), self.0.iter());
-        let since_1970 = subject.time.duration_since(UNIX_EPOCH);
+        let since_1970 = time.duration_since(UNIX_EPOCH);
         let seconds = since_1970.unwrap_or_default().as_secs();
         while let Some(&byte) = rest.next() {
             let escape = if byte == b'%' { rest.next() } else { None };
             let _ = match escape {
-                Some(b'r') => write!(text, "{}", subject.from.rank),
-                Some(b'g') => write!(text, "{}", subject.from.world),
-                Some(b'j') => write!(text, "{}", subject.from.world + 1),
-                Some(b'p') => write!(text, "{}", subject.host),
-                Some(b'h') => write!(text, "{}", subject.host_name),
-                Some(b's') => write!(text, "{}", subject.stream.name()),
-                Some(b'e') => write!(text, "{}", &subject.stream.name()[3..]),
+                Some(b'r') => write!(text, "{}", source.rank.rank),
+                Some(b'g') => write!(text, "{}", source.rank.world),
+                Some(b'j') => write!(text, "{}", source.rank.world + 1),
+                Some(b'p') => write!(text, "{}", source.host),
+                Some(b'h') => write!(text, "{host_name}"),
+                Some(b's') => write!(text, "{}", source.stream.name()),
+                Some(b'e') => write!(text, "{}", &source.stream.name()[3..]),
                 Some(b't') => write!(text, "{seconds}"),
                 Some(b'd') => write!(text, "{}", date(seconds)),
                 _ => text.write_all(&[byte]),

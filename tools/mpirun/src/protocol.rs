@@ -286,11 +286,17 @@ impl ProcState {
     }
 }
 
+/// One of a rank's two streams of output.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Source {
+    pub host: HostId,
+    pub rank: RankId,
+    pub stream: Stream,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Output {
-    pub host: HostId,
-    pub from: RankId,
-    pub stream: Stream,
+    pub source: Source,
     pub bytes: Vec<u8>,
     pub tail: Tail,
 }

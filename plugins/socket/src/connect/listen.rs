@@ -124,12 +124,8 @@ fn listen<P: Protocol>(context: &Context<P>, ip: IpAddr, family: usize) -> Resul
             Err(cause) if matches!(cause.raw_os_error(), Some(libc::EADDRINUSE | libc::EACCES)) => {
             }
             Err(cause) => {
-                let action = format!("cannot listen on {ip}");
-                return Err(descriptors::explain(
-                    &action,
-                    cause,
-                    descriptors::PER_MODULE,
-                ));
+                let (action, more) = (format!("cannot listen on {ip}"), descriptors::PER_MODULE);
+                return Err(descriptors::explain(&action, cause, more));
             }
         }
     }

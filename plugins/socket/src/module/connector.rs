@@ -46,13 +46,8 @@ impl<P: Protocol> Connector<P> {
             return Ok(());
         };
         self.epoch += 1;
-        peer.state = State::Dialling(Box::new(Dial::new(
-            &self.context,
-            slot,
-            process,
-            route,
-            self.epoch,
-        )));
+        let dial = Dial::new(&self.context, slot, process, route, self.epoch);
+        peer.state = State::Dialling(Box::new(dial));
         table.schedule.expect_events();
         let outcome = self.poll_dial(table, slot);
         self.timer.fire_within(HANDSHAKE_TICK);

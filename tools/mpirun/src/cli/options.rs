@@ -113,7 +113,7 @@ pub struct PlacementOptions {
     /// slot, node, socket, numa, seq or ppr:COUNT:node, then :PE=CORES for several cores per rank
     #[arg(long, value_name = "POLICY")]
     pub map_by: Option<MapBy>,
-    /// How ranks are numbered: slot, node, fill or span [default: as they are mapped]
+    /// How ranks are numbered: slot, node, socket, numa, fill or span [default: as they are mapped]
     #[arg(long, value_name = "ORDER")]
     pub rank_by: Option<RankBy>,
     /// A file with lines of "rank N=HOST slot=CORES"
@@ -133,9 +133,9 @@ pub struct PlacementOptions {
     #[arg(long)]
     pub nooversubscribe: bool,
     /// The value of MPI_UNIVERSE_SIZE [default: the slots of all hosts]
-    #[arg(long, value_name = "COUNT")]
+    #[arg(long, value_name = "COUNT", value_parser = values::universe_size)]
     pub usize: Option<UniverseSize>,
-    /// none, hwthread, core, l3cache, numa or socket, perhaps with :COUNT, or user:0+1,2+3 [default: equal shares of the cores]
+    /// none, hwthread, core, l2cache, l3cache, numa or socket, perhaps with :COUNT, or user:0+1,2+3 [default: equal shares of the cores]
     #[arg(long, value_name = "UNIT")]
     pub bind_to: Option<BindTo>,
     /// Count hardware threads as cores
@@ -179,7 +179,7 @@ pub struct OutputOptions {
     #[arg(long, value_name = "PATTERN")]
     pub errfile_pattern: Option<Pattern>,
     /// The rank that reads standard input, or none
-    #[arg(long, value_name = "RANK", default_value = "0")]
+    #[arg(long, value_name = "RANK", default_value = "0", value_parser = values::stdin)]
     pub stdin: Stdin,
 }
 

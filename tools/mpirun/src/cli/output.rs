@@ -1,7 +1,9 @@
 //! Parses the values of `--output` and `--display`.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::str::FromStr;
+
+use crate::pattern::Pattern;
 
 /// One entry of `--output`.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,12 +14,17 @@ pub enum Directive {
     Rank,
     Timestamp,
     Merge,
-    /// Files under a directory, and whether the output is shown as well.
-    Directory(PathBuf, bool),
-    /// Files whose names start alike, and the same.
-    File(PathBuf, bool),
+    /// Files for each rank with these names, and whether the output is shown as well.
+    Files(Pattern, bool),
     /// It changes nothing here.
     Needless,
+}
+
+impl Directive {
+    /// Open MPI's layout of files under a directory.
+    pub fn directory(path: &Path, is_shown: bool) -> Self {
+        Self::Files(Pattern::new(path, "/%j/rank.%r/%s"), is_shown)
+    }
 }
 
 impl FromStr for Directive {
@@ -45,9 +52,11 @@ impl FromStr for Directive {
             "" if starts("timestamp", 2) => Self::Timestamp,
             "" if starts("merge-stderr-to-stdout", 1) => Self::Merge,
             _ if !path.is_empty() && starts("directory", 1) => {
-                Self::Directory(path.into(), is_shown)
+                Self::directory(path.as_ref(), is_shown)
             }
-            _ if !path.is_empty() && starts("filename", 1) => Self::File(path.into(), is_shown),
+            _ if !path.is_empty() && starts("filename", 1) => {
+                Self::Files(Pattern::new(path.as_ref(), ".%j.%r.%e"), is_shown)
+            }
             _ => {
                 return Err(
                     "expected tag, tag-detailed, rank, timestamp, merge, dir=DIR or \

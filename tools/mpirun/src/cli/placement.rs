@@ -45,12 +45,11 @@ fn is_number(word: &str) -> bool {
 /// `--bind-to`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum BindTo {
-    None,
     /// A unit, and how many if that is said.
     Units(Unit, Option<u32>),
     /// The entries of `--cpu-set`, one each.
     Ordered,
-    /// Hydra's ways of naming the kernel's CPUs.
+    /// No binding, or one of Hydra's ways of naming the kernel's CPUs.
     Explicit(Rule),
 }
 
@@ -74,7 +73,7 @@ impl FromStr for BindTo {
             .collect();
         let unit = |name| unit(name).ok_or(EXPECTED);
         Ok(match words[..] {
-            ["none" | "slot" | "machine" | "board" | "cpu-list"] => Self::None,
+            ["none" | "slot" | "machine" | "board" | "cpu-list"] => Self::Explicit(Rule::None),
             ["cpu-list", "ordered"] => Self::Ordered,
             ["rr"] => Self::Explicit(Rule::InTurn(CpuList::physical("*")?)),
             [name] => Self::Units(unit(name)?, None),

@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::str::FromStr;
 use std::time::Duration;
 
 /// Splits `NAME=VALUE`.
@@ -35,37 +34,24 @@ pub enum Launcher {
 }
 
 /// `--stdin`: the rank that reads, if any.
-#[derive(Clone, Copy, Debug)]
-pub struct Stdin(pub Option<u32>);
+pub type Stdin = Option<u32>;
 
-impl FromStr for Stdin {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
-            "none" => Ok(Self(None)),
-            "all" => {
-                Err("one rank can read it; for all, write `sh -c './app <FILE'` as the program")
-            }
-            _ => (text.parse().map(|rank| Self(Some(rank)))).or(Err("expected a rank or none")),
-        }
+pub fn stdin(text: &str) -> Result<Stdin, &'static str> {
+    match text {
+        "none" => Ok(None),
+        "all" => Err("one rank can read it; for all, write `sh -c './app <FILE'` as the program"),
+        _ => text.parse().map(Some).or(Err("expected a rank or none")),
     }
 }
 
-/// `-usize`: a number, or the hosts' slots.
-#[derive(Clone, Copy, Debug)]
-pub struct UniverseSize(pub Option<u32>);
+/// `-usize`: a number, or `None` for the hosts' slots.
+pub type UniverseSize = Option<u32>;
 
-impl FromStr for UniverseSize {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match &*text.to_ascii_lowercase() {
-            "system" | "infinite" => Ok(Self(None)),
-            _ => (text.parse().ok().filter(|&size| size <= i32::MAX as u32))
-                .map(|size| Self(Some(size)))
-                .ok_or("expected a number or SYSTEM"),
-        }
+pub fn universe_size(text: &str) -> Result<UniverseSize, &'static str> {
+    match (&*text.to_ascii_lowercase(), text.parse()) {
+        ("system" | "infinite", _) => Ok(None),
+        (_, Ok(size)) if size <= i32::MAX as u32 => Ok(Some(size)),
+        _ => Err("expected a number or SYSTEM"),
     }
 }
 

@@ -12,10 +12,7 @@ const LONGEST: usize = 8;
 
 /// Names one cycle of waits, if following each rank's first wait leads into one.
 pub fn find(state: &JobState) -> Option<String> {
-    let mut search = Search {
-        state,
-        stragglers: HashMap::new(),
-    };
+    let mut stragglers = Stragglers::new();
     // The rank from which each was first reached, and in how many steps.
     let mut visits = HashMap::<RankId, (RankId, usize)>::new();
     for &start in state.ranks.keys() {
@@ -27,7 +24,7 @@ pub fn find(state: &JobState) -> Option<String> {
                 None => visits.insert(rank, (start, path.len())),
             };
             path.push(rank);
-            next = search.awaited_by(rank);
+            next = awaited_by(state, rank, &mut stragglers);
         }
     }
     None
@@ -36,33 +33,27 @@ pub fn find(state: &JobState) -> Option<String> {
 /// A collective, or with `None` the finalising of a world.
 type Gathering = (u64, Option<Entry>);
 
-struct Search<'a> {
-    state: &'a JobState,
-    /// For each gathering, a member that waits for something else.
-    stragglers: HashMap<Gathering, Option<RankId>>,
-}
+/// For each gathering, a member that waits for something else.
+type Stragglers = HashMap<Gathering, Option<RankId>>;
 
-impl Search<'_> {
-    fn awaited_by(&mut self, rank: RankId) -> Option<RankId> {
-        let state = self.state;
-        let cause = |rank| state.settled_waits(rank).next().map(|wait| &wait.cause);
-        let gathering = gathering_of(rank, cause(rank)?);
-        let is_elsewhere =
-            |&other: &RankId| cause(other).is_some_and(|it| gathering_of(other, it) != gathering);
-        match cause(rank)? {
-            Cause::Transfer(transfer) if !transfer.matched => state.rank_of(transfer.peer?),
-            Cause::Collective(Collective { members, .. }) => *(self.stragglers.entry(gathering?))
-                .or_insert_with(|| state.members(members).find(is_elsewhere)),
-            Cause::Finalize => *self.stragglers.entry(gathering?).or_insert_with(|| {
-                let world = state.ranks.keys().filter(|other| other.world == rank.world);
-                world.copied().find(is_elsewhere)
-            }),
-            Cause::Anything => match &state.snapshot(rank)?.pending[..] {
-                [only] if !only.matched => state.rank_of(only.peer?),
-                _ => None,
-            },
-            Cause::Transfer(_) | Cause::Outside => None,
-        }
+fn awaited_by(state: &JobState, rank: RankId, stragglers: &mut Stragglers) -> Option<RankId> {
+    let cause = |rank| state.settled_waits(rank).next().map(|wait| &wait.cause);
+    let gathering = gathering_of(rank, cause(rank)?);
+    let is_elsewhere =
+        |&other: &RankId| cause(other).is_some_and(|it| gathering_of(other, it) != gathering);
+    match cause(rank)? {
+        Cause::Transfer(transfer) if !transfer.matched => state.rank_of(transfer.peer?),
+        Cause::Collective(Collective { members, .. }) => *(stragglers.entry(gathering?))
+            .or_insert_with(|| state.members(members).find(is_elsewhere)),
+        Cause::Finalize => *stragglers.entry(gathering?).or_insert_with(|| {
+            let world = state.ranks.keys().filter(|other| other.world == rank.world);
+            world.copied().find(is_elsewhere)
+        }),
+        Cause::Anything => match &state.snapshot(rank)?.pending[..] {
+            [only] if !only.matched => state.rank_of(only.peer?),
+            _ => None,
+        },
+        Cause::Transfer(_) | Cause::Outside => None,
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use trunkline_bootstrap::snapshot::{Cause, Collective, History};
 
 use super::state::{JobState, name_ranks};
-use super::words::name_communicator;
+use super::words::{name_communicator, with_root};
 use crate::protocol::RankId;
 
 /// More communicators than this are not looked at.
@@ -57,40 +57,24 @@ fn divergence(state: &JobState, awaited: &Collective) -> Option<String> {
                 .find(is_this)
                 .and_then(|it| it.entry.root);
             let function = history(state, rank, awaited).and_then(|it| it.function(number));
-            calls
-                .entry(function.map(|function| (function, root)))
-                .or_default()
-                .push(rank);
+            if let Some(function) = function {
+                calls.entry((function, root)).or_default().push(rank);
+            }
         }
-        calls.remove(&None);
         // Only a rank that is still in the call knows its root.
-        let functions: BTreeSet<_> = calls
-            .keys()
-            .flatten()
-            .map(|(function, _)| function)
-            .collect();
-        let roots: BTreeSet<_> = calls
-            .keys()
-            .flatten()
-            .filter_map(|(_, root)| *root)
-            .collect();
+        let functions: BTreeSet<_> = calls.keys().map(|(function, _)| function).collect();
+        let roots: BTreeSet<_> = calls.keys().filter_map(|(_, root)| *root).collect();
         if functions.len() < 2 && roots.len() < 2 {
             return None;
         }
-        let name = |(call, ranks): (Option<(String, Option<u32>)>, Vec<RankId>)| {
-            let (function, root) = call?;
-            let root = root.map_or(String::new(), |root| format!(" with root {root}"));
-            Some(format!("{function}{root} on {}", name_ranks(ranks)))
+        let name = |((function, root), ranks)| {
+            format!("{function}{} on {}", with_root(root), name_ranks(ranks))
         };
+        let calls: Vec<_> = calls.into_iter().take(MOST).map(name).collect();
         Some(format!(
             "different collectives: number {number} on {} is {}",
             name_communicator(&awaited.communicator),
-            calls
-                .into_iter()
-                .filter_map(name)
-                .take(MOST)
-                .collect::<Vec<_>>()
-                .join(", but "),
+            calls.join(", but "),
         ))
     })
 }

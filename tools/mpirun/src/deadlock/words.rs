@@ -68,6 +68,11 @@ pub fn name_communicator(communicator: &Communicator) -> String {
     }
 }
 
+/// What follows the name of a collective.
+pub fn with_root(root: Option<u32>) -> String {
+    root.map_or(String::new(), |root| format!(" with root {root}"))
+}
+
 /// Speaks of one rank.
 struct Speaker<'a> {
     state: &'a JobState,
@@ -137,9 +142,7 @@ impl Speaker<'_> {
             Cause::Collective(collective) => {
                 let entry = collective.entry;
                 let function = entry.kind.function(entry.blocking);
-                let root = entry
-                    .root
-                    .map_or(String::new(), |root| format!(" with root {root}"));
+                let root = with_root(entry.root);
                 let place = format!("{root} on {}", name_communicator(&collective.communicator));
                 match call {
                     Some(_) if !entry.blocking => {
@@ -212,11 +215,8 @@ impl Speaker<'_> {
             (None, _) => format!("rank {} of another job", id % (1 << RANK_BITS)),
             (Some(peer), Some(size)) if peer.world == self.rank.world => {
                 let ahead = (i64::from(peer.rank) - i64::from(self.rank.rank)).rem_euclid(size);
-                match if 2 * ahead > size {
-                    ahead - size
-                } else {
-                    ahead
-                } {
+                let behind = size - ahead;
+                match if ahead > behind { -behind } else { ahead } {
                     0 => "itself".to_owned(),
                     distance => format!("own rank {distance:+}"),
                 }

@@ -110,7 +110,7 @@ impl Writer {
     fn handle(&mut self, item: Item) {
         match item {
             Item::Output(output) => {
-                let stream = self.merged_into.unwrap_or(output.stream);
+                let stream = self.merged_into.unwrap_or(output.source.stream);
                 if self.files.is_shown(stream) {
                     self.file(stream).add(&output, Instant::now());
                     self.write_ready();
@@ -120,7 +120,7 @@ impl Writer {
                 }
                 // Text that waits counts too, or it would hold up the end of the line it waits for.
                 self.events
-                    .order(output.host, Order::Written(output.bytes.len()));
+                    .order(output.source.host, Order::Written(output.bytes.len()));
             }
             Item::Text(text) => self.tell(&text),
             Item::Flush(_done) => {

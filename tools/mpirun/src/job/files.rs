@@ -12,7 +12,7 @@ use std::time::{Instant, SystemTime};
 use super::interleave::{Interleaver, Label};
 use crate::cli::{Directive, OutputOptions};
 use crate::pattern::Pattern;
-use crate::protocol::{Output, Stream};
+use crate::protocol::{Output, Source, Stream};
 
 /// How lines start.
 pub fn label_pattern(options: &OutputOptions) -> Pattern {
@@ -46,13 +46,10 @@ pub struct Files {
 
 impl Files {
     pub fn new(options: &OutputOptions, label: Label) -> Self {
-        let released = options.output_filename.clone();
-        let released = released.map(|directory| Directive::Directory(directory, true));
+        let released = options.output_filename.as_deref();
+        let released = released.map(|path| Directive::directory(path, true));
         let layout = |directive: &Directive| match directive {
-            Directive::Directory(path, shown) => {
-                Some((Pattern::new(path, "/%j/rank.%r/%s"), *shown))
-            }
-            Directive::File(path, shown) => Some((Pattern::new(path, ".%j.%r.%e"), *shown)),
+            Directive::Files(names, is_shown) => Some((names.clone(), *is_shown)),
             _ => None,
         };
         let layouts = released.iter().chain(&options.output).filter_map(layout);
@@ -75,8 +72,12 @@ impl Files {
 
     /// Writes `output` to the files of `stream`.
     pub fn write(&mut self, output: &Output, stream: Stream) -> io::Result<()> {
-        let subject = (self.label).subject(output.from, stream, output.host, self.started);
-        let path = |pattern: &Pattern| PathBuf::from(OsString::from_vec(pattern.expand(&subject)));
+        let source = Source {
+            stream,
+            ..output.source
+        };
+        let name = |pattern: &Pattern| pattern.expand(source, &self.label.host_names, self.started);
+        let path = |pattern| PathBuf::from(OsString::from_vec(name(pattern)));
         for pattern in &self.copies {
             append(&mut self.begun, &path(pattern), &output.bytes)?;
         }

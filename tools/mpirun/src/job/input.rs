@@ -11,28 +11,20 @@ use crate::events::EventQueue;
 use crate::protocol::{HostId, Order};
 use crate::resources::spawn_thread;
 
-/// Reads one chunk, and the next only when the rank has taken that.
-pub struct Reader(Sender<()>);
-
-impl Reader {
-    pub fn start(host: HostId, events: EventQueue) -> io::Result<Self> {
-        let (sender, wanted) = channel();
-        spawn_thread(move || {
-            loop {
-                let chunk = read_chunk();
-                let is_last = chunk.is_empty();
-                events.order(host, Order::Input(chunk));
-                if is_last || wanted.recv().is_err() {
-                    break;
-                }
+/// Reads one chunk, and another for each message to the sender.
+pub fn start_reader(host: HostId, events: EventQueue) -> io::Result<Sender<()>> {
+    let (sender, wanted) = channel();
+    spawn_thread(move || {
+        loop {
+            let chunk = read_chunk();
+            let is_last = chunk.is_empty();
+            events.order(host, Order::Input(chunk));
+            if is_last || wanted.recv().is_err() {
+                break;
             }
-        })?;
-        Ok(Self(sender))
-    }
-
-    pub fn read_more(&self) {
-        let _ = self.0.send(());
-    }
+        }
+    })?;
+    Ok(sender)
 }
 
 /// Whether a person or a program supplies the input, and may wait for a prompt before doing so.

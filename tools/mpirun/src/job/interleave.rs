@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::pattern::{Pattern, Subject};
-use crate::protocol::{HostId, Output, RankId, Stream, Tail};
+use crate::pattern::Pattern;
+use crate::protocol::{Output, RankId, Source, Tail};
 
 /// How long whole lines, prompts and progress bars wait for another rank's line to end.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -17,35 +17,11 @@ const TURN: Duration = Duration::from_millis(500);
 /// No more bytes than this wait.
 const MAX_WAITING: usize = 16 << 20;
 
-type Source = (RankId, Stream);
-
 /// How lines start.
 #[derive(Clone, Default)]
 pub struct Label {
     pub pattern: Pattern,
     pub host_names: Arc<[String]>,
-}
-
-impl Label {
-    pub fn subject(
-        &self,
-        from: RankId,
-        stream: Stream,
-        host: HostId,
-        time: SystemTime,
-    ) -> Subject<'_> {
-        let host_name = self
-            .host_names
-            .get(host as usize)
-            .map_or("", String::as_str);
-        Subject {
-            from,
-            stream,
-            host,
-            host_name,
-            time,
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,17 +34,16 @@ enum Line {
     Abandoned,
 }
 
+#[derive(Default)]
 pub struct Interleaver {
     label: Label,
-    /// The hosts of ranks, if there is a label.
-    hosts: BTreeMap<RankId, HostId>,
     /// The line that has been shown in part.
     open: Option<(RankId, Line)>,
     /// Waiting text that no more will be added to, in order.
     lines: Vec<(Source, Vec<u8>)>,
     lines_since: Option<Instant>,
-    /// Waiting starts of lines.
-    tails: BTreeMap<Source, Vec<u8>>,
+    /// Waiting starts of lines, in the order of the ranks.
+    tails: BTreeMap<(RankId, Source), Vec<u8>>,
     /// Those of them that somebody should see soon, longest waiting first.
     urgent: Vec<(Source, Instant)>,
     waiting_bytes: usize,
@@ -80,23 +55,13 @@ impl Interleaver {
     pub fn new(label: Label) -> Self {
         Self {
             label,
-            hosts: BTreeMap::new(),
-            open: None,
-            lines: Vec::new(),
-            lines_since: None,
-            tails: BTreeMap::new(),
-            urgent: Vec::new(),
-            waiting_bytes: 0,
-            ready: Vec::new(),
+            ..Self::default()
         }
     }
 
     pub fn add(&mut self, output: &Output, now: Instant) {
-        let (source, mut bytes) = ((output.from, output.stream), &output.bytes[..]);
-        if !self.label.pattern.is_empty() {
-            self.hosts.insert(output.from, output.host);
-        }
-        let is_owner = self.open.is_some_and(|(owner, _)| owner == output.from);
+        let (source, mut bytes) = (output.source, &output.bytes[..]);
+        let is_owner = self.open.is_some_and(|(owner, _)| owner == source.rank);
         if is_owner {
             // The line may have been opened by the rank's other stream.
             self.show_tail(source);
@@ -128,7 +93,10 @@ impl Interleaver {
             }
         }
         if !tail.is_empty() {
-            self.tails.entry(source).or_default().extend(tail);
+            self.tails
+                .entry((source.rank, source))
+                .or_default()
+                .extend(tail);
             let is_urgent = kind == Tail::Prompt || tail.contains(&b'\r');
             if is_urgent && self.urgent.iter().all(|(other, _)| *other != source) {
                 self.urgent.push((source, now));
@@ -138,7 +106,9 @@ impl Interleaver {
 
     fn take_tail(&mut self, source: Source) -> Vec<u8> {
         self.urgent.retain(|(other, _)| *other != source);
-        self.tails.remove(&source).unwrap_or_default()
+        self.tails
+            .remove(&(source.rank, source))
+            .unwrap_or_default()
     }
 
     /// When to call [`advance`](Self::advance), if something waits that must not wait for ever.
@@ -196,7 +166,8 @@ impl Interleaver {
 
     fn next_tail(&self) -> Option<Source> {
         let urgent = self.urgent.first().map(|(source, _)| source);
-        urgent.or(self.tails.keys().next()).copied()
+        let lowest = self.tails.keys().next().map(|(_, source)| source);
+        urgent.or(lowest).copied()
     }
 
     fn show_tail(&mut self, source: Source) {
@@ -205,14 +176,12 @@ impl Interleaver {
         self.show(source, &text);
     }
 
-    fn show(&mut self, (from, stream): Source, bytes: &[u8]) {
+    fn show(&mut self, source: Source, bytes: &[u8]) {
+        let from = source.rank;
         if self.open.take_if(|(owner, _)| *owner != from).is_some() {
             self.ready.push(b'\n');
         }
-        let label = self.hosts.get(&from).map_or(Vec::new(), |&host| {
-            let subject = self.label.subject(from, stream, host, SystemTime::now());
-            self.label.pattern.expand(&subject)
-        });
+        let label = (self.label.pattern).expand(source, &self.label.host_names, SystemTime::now());
         for text in bytes.split_inclusive(|&byte| byte == b'\n') {
             if self.open.is_none() {
                 self.ready.extend_from_slice(&label);
@@ -231,6 +200,7 @@ impl Interleaver {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::Stream;
 
     /// Each step is a time in milliseconds, a rank and its text, which ends with `?` if it is a
     /// prompt and is empty at the stream's end. Returns what has been shown after the last.
@@ -238,9 +208,11 @@ mod tests {
         let (mut file, start) = (Interleaver::new(Label::default()), Instant::now());
         for &(time, rank, text) in steps {
             let output = Output {
-                host: 0,
-                from: RankId { world: 0, rank },
-                stream: Stream::Stdout,
+                source: Source {
+                    host: 0,
+                    rank: RankId { world: 0, rank },
+                    stream: Stream::Stdout,
+                },
                 bytes: text.into(),
                 tail: match text.chars().last() {
                     None => Tail::Last,

@@ -58,7 +58,6 @@ impl Mapping {
             list.context("\"ordered\" needs a list of cores; give one with --cpu-set")
         };
         let rule = match (bind_to, cores_per_rank, spread) {
-            (Some(BindTo::None), ..) => Rule::None,
             (Some(BindTo::Explicit(rule)), ..) => rule,
             (Some(BindTo::Ordered), ..) => ordered()?,
             (_, None, _) if map.ordered => ordered()?,

@@ -19,6 +19,7 @@ mod watchdog;
 mod world;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -62,6 +63,7 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
     status::listen(node.events.clone());
     let mut job = Job {
         console,
+        started: Instant::now(),
         timeout_at: plan.timeout.map(|timeout| Instant::now() + timeout),
         watchdog: Watchdog::new(plan.on_deadlock),
         plan,
@@ -93,10 +95,12 @@ struct Job {
     plan: Plan,
     node: Node,
     console: Console,
+    started: Instant,
     timeout_at: Option<Instant>,
     worlds: HashMap<WorldId, RunningWorld>,
     next_world: WorldId,
-    input: Option<input::Reader>,
+    /// Asks for the next chunk of standard input.
+    input: Option<Sender<()>>,
     noticed: HashSet<String>,
     names: NameTable,
     watchdog: Watchdog,
@@ -156,8 +160,8 @@ impl Job {
         }
         // From here on a signal simply ends us, should the reader of our output never return.
         signals::release();
-        let stuck = self.fatal_finding.take();
-        let write = |traffic: Traffic| traffic.write(self.failure.as_ref(), stuck);
+        let (elapsed, stuck) = (self.started.elapsed(), self.fatal_finding.take());
+        let write = |traffic: Traffic| traffic.write(elapsed, self.failure.as_ref(), stuck);
         for refusal in self.traffic.take().map(write).unwrap_or_default() {
             self.console.note(&refusal);
             self.failure.get_or_insert(Failure::new(refusal));
@@ -211,7 +215,7 @@ impl Job {
             }
             Report::Request(from, line) => self.on_request(from, &line.into()),
             Report::Output(output) => self.console.write(output),
-            Report::InputTaken => self.input.iter().for_each(input::Reader::read_more),
+            Report::InputTaken => self.input.iter().for_each(|more| _ = more.send(())),
             Report::Ended(rank, exit, stage) => self.on_ended(rank, exit, stage),
             Report::Stalled(host) => {
                 self.watchdog.on_stalled(host);
@@ -252,7 +256,7 @@ impl Job {
         let reader_host = reader.map(|input| world.hosts[input.rank as usize]);
         self.node.broadcast(Order::Start(Box::new(world)));
         if let Some(host) = reader_host {
-            match input::Reader::start(host, self.node.events.clone()) {
+            match input::start_reader(host, self.node.events.clone()) {
                 Ok(reader) => self.input = Some(reader),
                 Err(error) => self.fail(Failure::new(format!(
                     "cannot pass on standard input: {error}"

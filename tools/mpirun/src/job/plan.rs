@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueEnum;
 use mca_params::{Launch, Registry};
 use trunkline_bootstrap::wire::Message;
 use trunkline_bootstrap::{Identity, Spawn, traffic};
@@ -18,17 +19,18 @@ use super::{Mapping, agents, environment, foreign, host_sources, input};
 use crate::cli::values::{self, Launcher};
 use crate::cli::{self, CommandLine, Display, Options};
 use crate::hosts;
+use crate::params::{self, at_least};
 use crate::protocol::{
     Binding, Input, MAX_RANKS, Program, ROOT, RemoteSettings, Rule, Variables, World,
 };
 use crate::redirect::Redirect;
-use crate::{local, params, scheduler, terminal};
+use crate::{local, scheduler, terminal};
 
 /// A program, and the hosts that it may use.
 type Pooled = (cli::Program, Rc<Pool>);
 
 /// The values of [`params::ON_DEADLOCK`].
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum OnDeadlock {
     #[default]
     End,
@@ -87,11 +89,7 @@ impl Plan {
         Ok(Self {
             remote,
             timeout: timeout(&options)?,
-            kill_delay: Duration::from_secs(params::at_least(
-                0,
-                params::KILL_DELAY,
-                &mut registry,
-            )?),
+            kill_delay: Duration::from_secs(at_least(0, params::KILL_DELAY, &mut registry)?),
             on_deadlock: on_deadlock(&mut registry)?,
             redirect: Redirect::new(&mut registry)?,
             changed: traffic::Parameter::changed(&registry).collect(),
@@ -136,7 +134,7 @@ impl Plan {
                 "rank file {path} has no line for rank {listed}, and the job has {size} ranks; add lines"
             );
         }
-        if let Some(rank) = self.options.io.stdin.0 {
+        if let Some(rank) = self.options.io.stdin {
             let size = world.hosts.len();
             let host = world.hosts.get(rank as usize);
             let host =
@@ -221,7 +219,7 @@ impl Plan {
                 "a world has at most {MAX_RANKS} ranks"
             );
         }
-        let given = self.options.placement.usize.and_then(|size| size.0);
+        let given = self.options.placement.usize.flatten();
         world.universe_size = given
             .unwrap_or(world.universe_size)
             .max(world.hosts.len() as u32);
@@ -310,12 +308,7 @@ fn timeout(options: &Options) -> Result<Option<Duration>> {
 }
 
 fn on_deadlock(registry: &mut Registry) -> Result<OnDeadlock> {
-    match registry.register(params::ON_DEADLOCK)?.to_string().as_str() {
-        "end" => Ok(OnDeadlock::End),
-        "report" => Ok(OnDeadlock::Report),
-        "ignore" => Ok(OnDeadlock::Ignore),
-        _ => Err(registry
-            .invalid(params::ON_DEADLOCK.name, "choose from end, report, ignore")
-            .into()),
-    }
+    let text = registry.register(params::ON_DEADLOCK)?.to_string();
+    let invalid = |_| registry.invalid(params::ON_DEADLOCK.name, "choose from end, report, ignore");
+    Ok(OnDeadlock::from_str(&text, false).map_err(invalid)?)
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
@@ -23,9 +23,9 @@ use crate::protocol::{Failure, RankId, WorldId};
 type SharedRoute = Rc<traffic::Route>;
 
 /// A report that is being gathered.
+#[derive(Default)]
 pub struct Traffic {
     files: Vec<PathBuf>,
-    started: Instant,
     report: Report,
     /// Where each world's ranks are in the report.
     worlds: HashMap<WorldId, Range<u32>>,
@@ -61,21 +61,8 @@ impl Traffic {
                 ..Report::default()
             },
             parameters: (plan.changed.iter().map(|it| (it.clone(), Vec::new()))).collect(),
-            ..Self::empty()
+            ..Self::default()
         }))
-    }
-
-    fn empty() -> Self {
-        Self {
-            files: Vec::new(),
-            started: Instant::now(),
-            report: Report::default(),
-            worlds: HashMap::new(),
-            routes: HashSet::new(),
-            pairs: BTreeMap::new(),
-            sizes: BTreeMap::new(),
-            parameters: BTreeMap::new(),
-        }
     }
 
     /// Adds a world, given its ranks' hosts.
@@ -155,9 +142,15 @@ impl Traffic {
     }
 
     /// Writes every file. Returns why some could not be written.
-    pub fn write(mut self, failure: Option<&Failure>, stuck: Option<String>) -> Vec<String> {
+    pub fn write(
+        mut self,
+        elapsed: Duration,
+        failure: Option<&Failure>,
+        stuck: Option<String>,
+    ) -> Vec<String> {
         let files = std::mem::take(&mut self.files);
         let mut report = self.into_report();
+        report.seconds = elapsed.as_secs_f64();
         report.status = failure.map_or(0, |failure| failure.status);
         report.failure = failure.map(|failure| failure.message.clone());
         report.stuck = stuck;
@@ -171,7 +164,6 @@ impl Traffic {
 
     fn into_report(self) -> Report {
         let mut report = self.report;
-        report.seconds = self.started.elapsed().as_secs_f64();
         report
             .events
             .sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
@@ -256,7 +248,7 @@ fn save(report: &Report, file: &Path) -> io::Result<()> {
 /// Takes `file` as the traffic counters of both ranks of a world, and returns their report.
 #[cfg(fuzzing)]
 pub fn fuzz_traffic(file: &std::fs::File) -> Report {
-    let mut traffic = Traffic::empty();
+    let mut traffic = Traffic::default();
     traffic.add_world(0, ["host"; 2].into_iter());
     if let Ok(totals) = TrafficTotals::read(file, 2) {
         (0..2).for_each(|rank| traffic.add_totals(RankId { world: 0, rank }, totals.clone()));

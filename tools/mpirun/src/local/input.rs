@@ -8,25 +8,13 @@ use crate::events::EventQueue;
 use crate::protocol::Report;
 use crate::resources::spawn_thread;
 
-/// Writes from a thread, since the rank may never read. Dropping it ends the input.
-pub struct Feeder(Sender<Vec<u8>>);
-
-impl Feeder {
-    pub fn new(mut stdin: ChildStdin, events: EventQueue) -> io::Result<Self> {
-        let (sender, chunks) = channel::<Vec<u8>>();
-        spawn_thread(move || {
-            for _ in chunks
-                .iter()
-                .take_while(|chunk| stdin.write_all(chunk).is_ok())
-            {
-                events.report(Report::InputTaken);
-            }
-        })?;
-        Ok(Self(sender))
-    }
-
-    pub fn feed(&mut self, bytes: Vec<u8>) {
-        // A rank may close its input.
-        let _ = self.0.send(bytes);
-    }
+/// Writes from a thread, since the rank may never read. Dropping the sender ends the input.
+pub fn start_writer(mut stdin: ChildStdin, events: EventQueue) -> io::Result<Sender<Vec<u8>>> {
+    let (sender, chunks) = channel::<Vec<u8>>();
+    spawn_thread(move || {
+        while chunks.recv().is_ok_and(|it| stdin.write_all(&it).is_ok()) {
+            events.report(Report::InputTaken);
+        }
+    })?;
+    Ok(sender)
 }

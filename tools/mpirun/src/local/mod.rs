@@ -15,6 +15,7 @@ mod topology;
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -24,7 +25,7 @@ use trunkline_bootstrap::host_name;
 
 use crate::events::EventQueue;
 use crate::protocol::{
-    ExitCause, Failure, HostId, Order, ROOT, RankId, Report, Stream, World, WorldId,
+    ExitCause, Failure, HostId, Order, ROOT, RankId, Report, Source, Stream, World, WorldId,
 };
 use foreign::LibraryCheck;
 use output::{Origin, Outputs};
@@ -61,7 +62,7 @@ pub struct Local {
     leftovers: Vec<process::Lifeline>,
     pmi: PmiServer,
     outputs: Outputs,
-    input: Option<input::Feeder>,
+    input: Option<Sender<Vec<u8>>>,
     spawner: Spawner,
     events: EventQueue,
     reports: Vec<Report>,
@@ -122,7 +123,8 @@ impl Local {
             Order::Release(world, values) => self.pmi.release(world, values),
             Order::Reply(to, line) => self.pmi.reply(to, &line),
             Order::Input(bytes) => match &mut self.input {
-                Some(feeder) if !bytes.is_empty() => feeder.feed(bytes),
+                // A rank may close its input.
+                Some(writer) if !bytes.is_empty() => _ = writer.send(bytes),
                 _ => self.input = None,
             },
             Order::Written(bytes) => self.outputs.on_written(bytes),
@@ -217,11 +219,8 @@ impl Local {
         let mut local_ranks = 0..;
         for same_program in ranks.chunk_by(|&a, &b| world.appnum(a) == world.appnum(b)) {
             let first = same_program[0];
-            let resolved = ResolvedProgram::new(
-                &world.programs[world.appnum(first)],
-                self.host,
-                world.redirect,
-            )?;
+            let program = &world.programs[world.appnum(first)];
+            let resolved = ResolvedProgram::new(program, self.host, world.redirect)?;
             for (&rank, local_rank) in same_program.iter().zip(&mut local_ranks) {
                 let id = RankId {
                     world: world.id,
@@ -232,12 +231,8 @@ impl Local {
                     self.reports
                         .push(Report::Note(describe_binding(id, plan.cpus)));
                 }
-                let origin = Origin {
-                    rank: id,
-                    host: self.host,
-                    is_alone: world.hosts.len() == 1,
-                    prompts: plan.input.is_some_and(|input| input.prompted),
-                };
+                let (host, is_alone) = (self.host, world.hosts.len() == 1);
+                let prompts = plan.input.is_some_and(|input| input.prompted);
                 let process = self.spawner.spawn(&resolved, plan)?;
                 let (pid, lifeline) = (process.pid, process.lifeline);
                 let check = (rank == first).then(|| {
@@ -251,13 +246,23 @@ impl Local {
                     (Stream::Stdout, process.stdout),
                     (Stream::Stderr, process.stderr),
                 ] {
+                    let source = Source {
+                        host,
+                        rank: id,
+                        stream,
+                    };
+                    let origin = Origin {
+                        source,
+                        is_alone,
+                        prompts,
+                    };
                     self.outputs
-                        .add(stream, fd, origin)
+                        .add(fd, origin)
                         .context("cannot watch a rank")?;
                 }
                 if let Some(stdin) = process.stdin {
-                    let feeder = input::Feeder::new(stdin, self.events.clone());
-                    self.input = Some(feeder.context("cannot pass on standard input")?);
+                    let writer = input::start_writer(stdin, self.events.clone());
+                    self.input = Some(writer.context("cannot pass on standard input")?);
                 }
             }
         }

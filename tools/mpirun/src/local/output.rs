@@ -12,7 +12,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 use super::token::{ready, token};
-use crate::protocol::{HostId, Output, RankId, Report, Stream, Tail, TerminalSize};
+use crate::protocol::{Output, RankId, Report, Source, Stream, Tail, TerminalSize};
 use crate::terminal;
 
 /// Longer lines are passed on in pieces.
@@ -27,19 +27,17 @@ const HOLD: Duration = Duration::from_millis(100);
 /// Runtimes that buffer their output write at least this much when the buffer is full.
 const BLOCK: usize = 4096;
 
-/// The rank that writes, with what decides when its unfinished line is passed on.
+/// The stream that a pipe carries, with what decides when its unfinished line is passed on.
 #[derive(Clone, Copy)]
 pub struct Origin {
-    pub rank: RankId,
-    pub host: HostId,
+    pub source: Source,
     /// No other rank's lines can get in its way.
     pub is_alone: bool,
     /// Whoever supplies its input may be waiting for a prompt.
     pub prompts: bool,
 }
 
-struct Source {
-    stream: Stream,
+struct Pipe {
     file: File,
     /// The start of a line.
     held: Vec<u8>,
@@ -50,7 +48,7 @@ struct Source {
     is_open: bool,
 }
 
-impl Source {
+impl Pipe {
     /// Whether `held`, which came in a read of `length` bytes, is only where a full buffer ended.
     /// Nobody means that to be seen, and the rest of its line may take hours.
     fn is_cut_by_buffer(&self, length: usize) -> bool {
@@ -68,9 +66,7 @@ impl Source {
         let bytes = std::mem::replace(&mut self.held, rest);
         (self.due, self.is_open) = (None, !bytes.ends_with(b"\n"));
         reports.push(Report::Output(Output {
-            host: self.origin.host,
-            from: self.origin.rank,
-            stream: self.stream,
+            source: self.origin.source,
             bytes,
             tail: match (is_last, self.origin.prompts) {
                 (true, _) => Tail::Last,
@@ -84,8 +80,8 @@ impl Source {
 
 pub struct Outputs {
     epoll: Epoll,
-    sources: HashMap<u64, Source>,
-    /// Each [`Source::due`], soonest first, among entries that no longer stand.
+    pipes: HashMap<u64, Pipe>,
+    /// Each [`Pipe::due`], soonest first, among entries that no longer stand.
     timers: VecDeque<(Instant, u64)>,
     unwritten: usize,
     buffer: Vec<u8>,
@@ -95,27 +91,26 @@ impl Outputs {
     pub fn new() -> nix::Result<Self> {
         Ok(Self {
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
-            sources: HashMap::new(),
+            pipes: HashMap::new(),
             timers: VecDeque::new(),
             unwritten: 0,
             buffer: vec![0; CHUNK],
         })
     }
 
-    pub fn add(&mut self, stream: Stream, fd: OwnedFd, origin: Origin) -> nix::Result<()> {
-        let token = token(origin.rank, stream == Stream::Stderr);
+    pub fn add(&mut self, fd: OwnedFd, origin: Origin) -> nix::Result<()> {
+        let token = token(origin.source.rank, origin.source.stream == Stream::Stderr);
         fcntl(&fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         self.epoll
             .add(&fd, EpollEvent::new(EpollFlags::EPOLLIN, token))?;
-        let source = Source {
-            stream,
+        let pipe = Pipe {
             file: fd.into(),
             held: Vec::new(),
             origin,
             due: None,
             is_open: false,
         };
-        self.sources.insert(token, source);
+        self.pipes.insert(token, pipe);
         Ok(())
     }
 
@@ -131,11 +126,11 @@ impl Outputs {
     }
 
     pub fn resize(&self, size: TerminalSize) {
-        (self.sources.values()).for_each(|source| terminal::resize(&source.file, size));
+        (self.pipes.values()).for_each(|pipe| terminal::resize(&pipe.file, size));
     }
 
     pub fn all_closed(&self) -> bool {
-        self.sources.is_empty()
+        self.pipes.is_empty()
     }
 
     pub fn on_written(&mut self, bytes: usize) {
@@ -149,48 +144,48 @@ impl Outputs {
         while self.deadline().is_some_and(|due| due <= Instant::now())
             && let Some((due, token)) = self.timers.pop_front()
         {
-            let stands = |source: &Source| source.due == Some(due);
-            if self.sources.get(&token).is_some_and(stands) {
+            let stands = |pipe: &Pipe| pipe.due == Some(due);
+            if self.pipes.get(&token).is_some_and(stands) {
                 // The rest may have come, and only we have been slow.
                 self.read(token, reports);
             }
-            if let Some(source) = self.sources.get_mut(&token).filter(|it| stands(it)) {
-                self.unwritten += source.emit(usize::MAX, false, reports);
+            if let Some(pipe) = self.pipes.get_mut(&token).filter(|it| stands(it)) {
+                self.unwritten += pipe.emit(usize::MAX, false, reports);
             }
         }
     }
 
     /// Reads what a rank that has ended left in its pipes.
     pub fn drain(&mut self, rank: RankId, reports: &mut Vec<Report>) {
-        self.drain_source(token(rank, false), reports);
-        self.drain_source(token(rank, true), reports);
+        self.drain_pipe(token(rank, false), reports);
+        self.drain_pipe(token(rank, true), reports);
     }
 
-    /// Takes what is left from every source, and stops reading.
+    /// Takes what is left from every pipe, and stops reading.
     pub fn close(&mut self, reports: &mut Vec<Report>) {
-        for token in self.sources.keys().copied().collect::<Vec<_>>() {
-            self.drain_source(token, reports);
+        for token in self.pipes.keys().copied().collect::<Vec<_>>() {
+            self.drain_pipe(token, reports);
             self.remove(token, reports);
         }
     }
 
-    fn drain_source(&mut self, token: u64, reports: &mut Vec<Report>) {
+    fn drain_pipe(&mut self, token: u64, reports: &mut Vec<Report>) {
         (0..DRAIN_READS).all(|_| self.read(token, reports));
     }
 
     fn remove(&mut self, token: u64, reports: &mut Vec<Report>) {
-        if let Some(mut source) = self.sources.remove(&token) {
-            let _ = self.epoll.delete(&source.file);
-            self.unwritten += source.emit(usize::MAX, true, reports);
+        if let Some(mut pipe) = self.pipes.remove(&token) {
+            let _ = self.epoll.delete(&pipe.file);
+            self.unwritten += pipe.emit(usize::MAX, true, reports);
         }
     }
 
     /// Reads once, and returns whether there may be more.
     fn read(&mut self, token: u64, reports: &mut Vec<Report>) -> bool {
-        let Some(source) = self.sources.get_mut(&token) else {
+        let Some(pipe) = self.pipes.get_mut(&token) else {
             return false;
         };
-        let length = match source.file.read(&mut self.buffer) {
+        let length = match pipe.file.read(&mut self.buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
             // A terminal ends with an error.
             Ok(0) | Err(_) => {
@@ -199,19 +194,19 @@ impl Outputs {
             }
             Ok(length) => length,
         };
-        let (fresh, before) = (&self.buffer[..length], source.held.len());
-        source.held.extend_from_slice(fresh);
+        let (fresh, before) = (&self.buffer[..length], pipe.held.len());
+        pipe.held.extend_from_slice(fresh);
         let complete = match fresh.iter().rposition(|&byte| byte == b'\n') {
-            _ if source.origin.is_alone => usize::MAX,
+            _ if pipe.origin.is_alone => usize::MAX,
             Some(newline) => before + newline + 1,
-            None if source.held.len() > MAX_LINE => usize::MAX,
+            None if pipe.held.len() > MAX_LINE => usize::MAX,
             None => 0,
         };
-        self.unwritten += source.emit(complete, false, reports);
-        if source.held.is_empty() || source.is_cut_by_buffer(length) {
-            source.due = None;
-        } else if source.due.is_none() {
-            let due = *source.due.insert(Instant::now() + HOLD);
+        self.unwritten += pipe.emit(complete, false, reports);
+        if pipe.held.is_empty() || pipe.is_cut_by_buffer(length) {
+            pipe.due = None;
+        } else if pipe.due.is_none() {
+            let due = *pipe.due.insert(Instant::now() + HOLD);
             self.timers.push_back((due, token));
         }
         true

@@ -55,7 +55,21 @@ impl<'a> HostPlan<'a> {
     }
 
     pub fn process(&self, rank: u32, local_rank: usize) -> Plan<'_> {
-        let place = place_variables(self.world, rank, local_rank, self.masks.len());
+        let (size, local_size) = (self.world.hosts.len(), self.masks.len());
+        // Programs and scripts look in these for their place in the job.
+        let place = [
+            ("PMI_RANK", rank as usize),
+            ("PMI_SIZE", size),
+            ("MPI_LOCALRANKID", local_rank),
+            ("MPI_LOCALNRANKS", local_size),
+            ("OMPI_COMM_WORLD_RANK", rank as usize),
+            ("OMPI_COMM_WORLD_SIZE", size),
+            ("OMPI_COMM_WORLD_LOCAL_RANK", local_rank),
+            ("OMPI_COMM_WORLD_LOCAL_SIZE", local_size),
+            ("OMPI_COMM_WORLD_NODE_RANK", local_rank),
+            ("OMPI_UNIVERSE_SIZE", self.world.universe_size as usize),
+        ];
+        let place = place.map(|(name, number)| (name, number.to_string().into()));
         Plan {
             variables: [&place[..], &self.variables].concat(),
             cpus: self.masks[local_rank].as_deref(),
@@ -63,31 +77,6 @@ impl<'a> HostPlan<'a> {
             terminal: self.world.terminal,
         }
     }
-}
-
-/// The variables in which programs and scripts look for their place in the job.
-fn place_variables(
-    world: &World,
-    rank: u32,
-    local_rank: usize,
-    local_size: usize,
-) -> Vec<(&'static str, OsString)> {
-    let (rank, size) = (rank as usize, world.hosts.len());
-    let numbers = [
-        ("PMI_RANK", rank),
-        ("PMI_SIZE", size),
-        ("MPI_LOCALRANKID", local_rank),
-        ("MPI_LOCALNRANKS", local_size),
-        ("OMPI_COMM_WORLD_RANK", rank),
-        ("OMPI_COMM_WORLD_SIZE", size),
-        ("OMPI_COMM_WORLD_LOCAL_RANK", local_rank),
-        ("OMPI_COMM_WORLD_LOCAL_SIZE", local_size),
-        ("OMPI_COMM_WORLD_NODE_RANK", local_rank),
-        ("OMPI_UNIVERSE_SIZE", world.universe_size as usize),
-    ];
-    numbers
-        .map(|(name, number)| (name, number.to_string().into()))
-        .into()
 }
 
 /// Confines TCP traffic to the addresses of `name`, as this host resolves it.
@@ -104,12 +93,9 @@ fn interface_variables(name: &str) -> Result<[(&'static str, OsString); 2]> {
 }
 
 pub fn describe_binding(id: RankId, cpus: Option<&[usize]>) -> String {
-    match cpus {
-        Some(cpus) => format!(
-            "rank {id} on {} is bound to CPUs {}",
-            host_name(),
-            topology::format(cpus)
-        ),
-        None => format!("rank {id} on {} is not bound", host_name()),
+    let host = host_name();
+    match cpus.map(topology::format) {
+        Some(cpus) => format!("rank {id} on {host} is bound to CPUs {cpus}"),
+        None => format!("rank {id} on {host} is not bound"),
     }
 }

@@ -91,17 +91,14 @@ impl Children {
 
     fn try_start(&mut self, hosts: &[RemoteHost], settings: &RemoteSettings) -> Result<()> {
         let keys = Arc::new(KeyPair::generate()?);
-        for Batch {
-            started,
-            below,
-            component,
-        } in batches(hosts, settings)?
-        {
+        for batch in batches(hosts, settings)? {
+            let (started, below) = (&batch.started, batch.below);
             if let Agent::TaskManager { folder, .. } = &settings.agent {
                 self.contact_files.push(contact_file::create(folder)?);
             }
             let file = self.contact_files.last().map(|file| &**file);
-            let (agent, pending) = agent::start(&started, component, settings, &keys.public, file)?;
+            let (agent, pending) =
+                agent::start(started, batch.component, settings, &keys.public, file)?;
             self.agents.insert(agent);
             for (host, pending) in started.iter().zip(pending) {
                 let channel = OobChannel::default();

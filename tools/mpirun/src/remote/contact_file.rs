@@ -9,28 +9,22 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 
 const PAUSE: Duration = Duration::from_millis(20);
+const REMEDY: &str = "set plm_tm_shared_dir to a folder that all hosts share";
 
 /// Makes an empty file, which is removed when the result is dropped.
 pub fn create(folder: &Path) -> Result<TempPath> {
-    let file = tempfile::Builder::new()
-        .prefix(".trunkline-")
-        .tempfile_in(folder);
-    let file = file.with_context(|| {
-        format!(
-            "cannot write in {folder:?}; set plm_tm_shared_dir to a folder that all hosts share"
-        )
-    })?;
+    let file = NamedTempFile::with_prefix_in(".trunkline-", folder)
+        .with_context(|| format!("cannot write in {folder:?}; {REMEDY}"))?;
     Ok(file.into_temp_path())
 }
 
 /// Sends the daemon's output to the file. A host that does not share the folder must not make one.
 pub fn redirect_output(path: &Path) -> Result<()> {
-    let file = File::options().append(true).open(path).with_context(|| {
-        format!("cannot open {path:?}; set plm_tm_shared_dir to a folder that all hosts share")
-    })?;
+    let file = File::options().append(true).open(path);
+    let file = file.with_context(|| format!("cannot open {path:?}; {REMEDY}"))?;
     nix::unistd::dup2_stdout(&file)?;
     Ok(nix::unistd::dup2_stderr(&file)?)
 }

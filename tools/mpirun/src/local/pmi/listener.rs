@@ -4,7 +4,6 @@
 //! The kernel says which process calls, and its ancestors say which rank that is, so there is no
 //! secret to keep.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -23,17 +22,17 @@ pub const TOKEN: u64 = u64::MAX;
 /// An abstract socket, which leaves no file behind and reaches no network.
 pub struct Listener {
     socket: UnixListener,
-    name: String,
+    pub address: String,
 }
 
 impl Listener {
     pub fn new(epoll: &Epoll) -> io::Result<Self> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let name = format!("trunkline-pmi-{}-{:x}", Pid::this(), now.as_nanos());
-        let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        let address = format!("trunkline-pmi-{}-{:x}", Pid::this(), now.as_nanos());
+        let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&address)?)?;
         socket.set_nonblocking(true)?;
         epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, TOKEN))?;
-        Ok(Self { socket, name })
+        Ok(Self { socket, address })
     }
 
     /// The next caller, with its process id.
@@ -42,9 +41,5 @@ impl Listener {
         setsockopt(&socket, PassCred, &true)?;
         let pid = getsockopt(&socket, PeerCredentials)?.pid();
         Ok((socket, pid))
-    }
-
-    pub fn address(&self) -> OsString {
-        self.name.clone().into()
     }
 }

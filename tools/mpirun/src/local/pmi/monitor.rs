@@ -11,28 +11,16 @@ use crate::protocol::{ProcState, RankId, Report, Stage};
 #[derive(Default)]
 pub struct Monitor {
     /// Its id, if it is Trunkline's and so sends snapshots.
-    pid: Option<i32>,
+    pub pid: Option<i32>,
     /// It has passed the barrier in `MPI_Init`.
     pub initialised: bool,
     /// The round that its next snapshot answers. It is not asked again before that.
     pub asked: Option<u32>,
     /// Its traffic counters, with the size of its world.
-    counters: Option<(File, u32)>,
+    pub counters: Option<(File, u32)>,
 }
 
 impl Monitor {
-    /// For a process that has just joined; `pid` is `None` if it uses another library.
-    pub fn new(pid: Option<i32>) -> Self {
-        Self {
-            pid,
-            ..Self::default()
-        }
-    }
-
-    pub fn keep_counters(&mut self, counters: File, world_size: u32) {
-        self.counters = Some((counters, world_size));
-    }
-
     /// What it has counted, once.
     pub fn take_traffic(&mut self, rank: RankId) -> Option<Report> {
         let (counters, world_size) = self.counters.take()?;

@@ -88,7 +88,7 @@ impl PmiServer {
 
     /// Where a rank that has lost its socket can get another.
     pub fn address(&self) -> Option<OsString> {
-        self.listener.as_ref().map(Listener::address)
+        self.listener.as_ref().map(|it| it.address.clone().into())
     }
 
     pub fn rank_of(&self, pid: i32) -> Option<RankId> {
@@ -230,11 +230,8 @@ impl PmiServer {
 
     /// Reads from a rank once and answers it. Returns whether anything came.
     fn serve(&mut self, id: RankId) -> bool {
-        let Some(sender) = self
-            .ranks
-            .get_mut(&id)
-            .and_then(|rank| rank.connection.receive())
-        else {
+        let rank = self.ranks.get_mut(&id);
+        let Some(sender) = rank.and_then(|rank| rank.connection.receive()) else {
             return false;
         };
         while let Some(rank) = self.ranks.get_mut(&id) {
@@ -287,7 +284,8 @@ impl PmiServer {
                     self.reports.push(Report::Joined(id.world));
                 }
                 self.reports.extend(rank.monitor.take_traffic(id));
-                rank.monitor = Monitor::new((command == "join").then_some(sender));
+                rank.monitor = Monitor::default();
+                rank.monitor.pid = (command == "join").then_some(sender);
                 if sender != rank.pid {
                     rank.wrapped = watch(sender, id, &self.epoll);
                 }
@@ -328,8 +326,7 @@ impl PmiServer {
             }
             "ledger" => {
                 let world_size = world.world.hosts.len() as u32;
-                rank.monitor
-                    .keep_counters(rank.connection.enclosed.take()?.into(), world_size);
+                rank.monitor.counters = Some((rank.connection.enclosed.take()?.into(), world_size));
                 None
             }
             "get_maxes" => {
