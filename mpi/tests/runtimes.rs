@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::ptr;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use corosensei::{Coroutine, CoroutineResult, Yielder};
@@ -12,7 +12,8 @@ use mca_params::Registry;
 use nix::poll::PollFd;
 use trunkline::{Communicator, Operator, scope};
 use trunkline_bootstrap::{self as bootstrap, Bootstrap, Identity, Place, Server};
-use trunkline_framework::{Clock, Environment, Host, Runtime};
+use trunkline_datatype::Buffer;
+use trunkline_framework::{Clock, Environment, Host, Mode, PmlComm, Runtime, Subcontext};
 use trunkline_plugin_sdk::{self as sdk, Btl, Component, Endpoint, Figures, Header, PeerId};
 
 const RANKS_PER_HOST: u32 = 10;
@@ -41,13 +42,13 @@ struct Rank {
     rank: u32,
     size: u32,
     fences: u32,
-    runtime: Arc<OnceLock<Weak<Runtime>>>,
+    runtime: Weak<Runtime>,
 }
 
 impl Rank {
     /// Lets every other rank run, as whatever blocks does.
     fn block(&self) {
-        let runtime = self.runtime.get().and_then(Weak::upgrade).unwrap();
+        let runtime = self.runtime.upgrade().unwrap();
         assert!(!runtime.is_locked(), "a call blocks under the lock");
         let yielder = YIELDER.get();
         // SAFETY: it is the running coroutine's, which lives as long as that.
@@ -231,21 +232,29 @@ impl Btl for Network {
     }
 }
 
-/// Runs `body` on every rank of a job, and returns how many modex entries they have fetched.
-fn simulate(size: u32, body: fn(&Communicator) -> trunkline::Result<()>) -> usize {
-    // Runtimes take turns as the process's current one.
+/// Empties the world, once other tests are done: runtimes take turns as the process's current one.
+fn new_world() -> impl Sized {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
     WORLD.take();
-    let start = |rank| {
-        let env = Rank {
+    ONE_AT_A_TIME.lock()
+}
+
+fn new_runtime(rank: u32, size: u32) -> Arc<Runtime> {
+    Arc::new_cyclic(|runtime| {
+        Runtime::new(Arc::new(Rank {
             rank,
             size,
             fences: 0,
-            runtime: Arc::default(),
-        };
-        let runtime = Arc::new(Runtime::new(Arc::new(env.clone())));
-        env.runtime.set(Arc::downgrade(&runtime)).unwrap();
+            runtime: runtime.clone(),
+        }))
+    })
+}
+
+/// Runs `body` on every rank of a job, and returns how many modex entries they have fetched.
+fn simulate(size: u32, body: fn(&Communicator) -> trunkline::Result<()>) -> usize {
+    let _turn = new_world();
+    let start = |rank| {
+        let runtime = new_runtime(rank, size);
         let program = Coroutine::new(move |yielder, ()| {
             YIELDER.set(yielder);
             trunkline::run(body).unwrap();
@@ -304,4 +313,22 @@ fn a_rank_fetches_the_modex_entries_only_of_its_partners() {
     });
     // Both neighbours, and rank 0, with which all compare their PML.
     assert_eq!(fetches, 2 * 100 + 97);
+}
+
+#[test]
+fn a_runtime_that_is_dropped_while_it_runs_ends_its_tasks() {
+    let (_turn, witness) = (new_world(), Arc::new(()));
+    let (runtime, held) = (new_runtime(0, 1), witness.clone());
+    // SAFETY: no other thread uses Trunkline, the task stays in its runtime, and it sends no byte.
+    unsafe {
+        runtime.enter(|| {
+            trunkline_framework::init(Default::default()).unwrap();
+            let (world, nothing) = (PmlComm::world(), Buffer::empty());
+            let unmatched = world.isend(Subcontext::User, 0, 0, &nothing, Mode::Synchronous);
+            trunkline_framework::spawn(async move { drop((unmatched.await, held)) });
+        });
+    }
+    assert_eq!(Arc::strong_count(&witness), 2);
+    drop(runtime);
+    assert_eq!(Arc::strong_count(&witness), 1);
 }
