@@ -1,10 +1,9 @@
 //! A launcher gathers its settings in a [`Launch`], reads its own parameters from it, and forwards
 //! it to the ranks on every host.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
-use crate::setting::LAUNCHER_PREFIX;
+use crate::setting::{LAUNCHER_PREFIX, PREFIXES};
 use crate::{Error, ParameterFile, Registry, Setting, Source, forward};
 
 /// The settings known only where the launcher runs: `--mca`, its environment and `--tune` files.
@@ -40,9 +39,7 @@ impl Launch {
             }
             launch.settings.push(setting);
         }
-        launch
-            .settings
-            .extend(Setting::from_environment(env::vars_os()));
+        launch.settings.extend(Setting::from_environment(PREFIXES));
         for path in tune_files {
             let mut file = ParameterFile::read(path)?;
             for setting in &mut file.settings {
@@ -63,7 +60,7 @@ impl Launch {
     /// It alone reads `PRTE_MCA_*`.
     pub fn registry(&self, prefix: Option<&Path>) -> Result<Registry, Error> {
         let mut settings = self.settings.clone();
-        settings.extend(Setting::with_prefixes(&[LAUNCHER_PREFIX], env::vars_os()));
+        settings.extend(Setting::from_environment(&[LAUNCHER_PREFIX]));
         Registry::with_files(settings, prefix)
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use crate::setting::OVERRIDE_FILE;
+use crate::setting::{OVERRIDE_FILE, PREFIXES};
 use crate::value::split_list;
 use crate::{Error, Kind, ParameterFile, Selection, Setting, Source, Unknown, Value};
 use crate::{FORWARD_VARIABLE, forward, unknown};
@@ -94,9 +94,6 @@ pub struct Registry {
     /// Highest precedence first.
     settings: Vec<Setting>,
     parameters: BTreeMap<String, Parameter>,
-    strict: bool,
-    /// How many of the settings come from the override file.
-    overrides: usize,
     /// The notice of [`Registry::replace_foreign_components`].
     pub(crate) replaced: Option<String>,
 }
@@ -111,7 +108,7 @@ impl Registry {
     ) -> Result<Self, Error> {
         let mut settings = from_code(overrides);
         // Before the launcher's copy, so that `-x` or a wrapper script can change a variable.
-        settings.extend(Setting::from_environment(env::vars_os()));
+        settings.extend(Setting::from_environment(PREFIXES));
         if let Some(forwarded) = env::var_os(FORWARD_VARIABLE) {
             settings.extend(forward::decode(&forwarded.to_string_lossy())?);
         }
@@ -138,7 +135,6 @@ impl Registry {
         let file = file.map(|path| ParameterFile::read(&path)).transpose()?;
         let overrides = file.unwrap_or_default().settings;
         let mut registry = Self {
-            overrides: overrides.len(),
             settings: [overrides, settings].concat(),
             ..Self::default()
         };
@@ -151,19 +147,13 @@ impl Registry {
                 .settings
                 .extend(ParameterFile::read(&path)?.settings);
         }
-        registry.strict = registry.register(STRICT)? == Value::Bool(true);
+        registry.register(STRICT)?;
         Ok(registry)
     }
 
     /// Declares a parameter and returns its value. Declaring it again returns the same value.
     pub fn register(&mut self, declaration: Declaration<'_>) -> Result<Value, Error> {
-        let Declaration {
-            name,
-            kind,
-            default,
-            help,
-            aliases,
-        } = declaration;
+        let (name, kind, aliases) = (declaration.name, declaration.kind, declaration.aliases);
         if let Some(known) = self.parameters.get(name) {
             if known.kind != kind {
                 let name = name.to_owned();
@@ -179,15 +169,15 @@ impl Registry {
             setting.sets(name) || aliases.iter().any(|alias| setting.sets(alias))
         };
         let setting = (self.settings.iter().find(applies).cloned())
-            .unwrap_or_else(|| Setting::new(name, default, Source::Default));
+            .unwrap_or_else(|| Setting::new(name, declaration.default, Source::Default));
         let value = kind
             .parse(&setting.value)
             .map_err(|reason| Error::invalid(&setting, reason))?;
         let parameter = Parameter {
             name: name.to_owned(),
             kind,
-            default: default.to_owned(),
-            help: help.to_owned(),
+            default: declaration.default.to_owned(),
+            help: declaration.help.to_owned(),
             aliases: aliases.iter().map(|&alias| alias.to_owned()).collect(),
             value: value.clone(),
             source: setting.source,
@@ -246,8 +236,6 @@ impl Registry {
 
     /// Forgets every setting of `name`, and returns the one that won.
     pub(crate) fn withdraw(&mut self, name: &str) -> Option<Setting> {
-        let fixed = self.settings[..self.overrides].iter();
-        self.overrides -= fixed.filter(|setting| setting.sets(name)).count();
         let all: Vec<_> = self.settings.extract_if(.., |it| it.sets(name)).collect();
         all.into_iter().next()
     }
@@ -260,10 +248,10 @@ impl Registry {
 
     /// The settings for this run that lose to the override file, each with the winner.
     pub(crate) fn overridden(&self) -> impl Iterator<Item = (&Setting, &Setting)> {
-        let (fixed, others) = self.settings.split_at(self.overrides);
-        let given = (others.iter()).filter(|it| !matches!(it.source, Source::File { .. }));
-        given.filter_map(|loser| {
-            let winner = fixed.iter().find(|it| it.name == loser.name)?;
+        let fixed = (self.settings.iter()).take_while(|it| it.source.is_override_file());
+        let given = (self.settings.iter()).filter(|it| !matches!(it.source, Source::File { .. }));
+        given.filter_map(move |loser| {
+            let winner = fixed.clone().find(|it| it.name == loser.name)?;
             (winner.value != loser.value).then_some((loser, winner))
         })
     }
@@ -289,7 +277,7 @@ impl Registry {
 
     /// Whether `mca_base_strict` makes each of [`Registry::unknown`] an error.
     pub fn is_strict(&self) -> bool {
-        self.strict
+        (self.get(STRICT.name)).is_some_and(|strict| strict.value == Value::Bool(true))
     }
 }
 

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 pub const FORWARD_VARIABLE: &str = "TRUNKLINE_LAUNCH_PARAMS";
 
 const OUR_PREFIX: &str = "TRUNKLINE_MCA_";
-const OPEN_MPI_PREFIX: &str = "OMPI_MCA_";
+/// The prefixes of the variables that ranks read, and their launcher too.
+pub(crate) const PREFIXES: &[&str] = &[OUR_PREFIX, "OMPI_MCA_"];
 /// Open MPI 5's prefix for the parameters of its launcher.
 pub(crate) const LAUNCHER_PREFIX: &str = "PRTE_MCA_";
 /// The installation's file whose settings beat all others.
@@ -46,7 +47,7 @@ impl Source {
     pub fn precedence(&self) -> u8 {
         match self {
             Self::Code => 0,
-            Self::File { path, .. } if path.ends_with(OVERRIDE_FILE) => 0,
+            Self::File { .. } if self.is_override_file() => 0,
             Self::CommandLine => 1,
             Self::Environment(variable) if variable.starts_with(OUR_PREFIX) => 2,
             Self::Environment(_) => 3,
@@ -54,6 +55,10 @@ impl Source {
             Self::File { .. } => 5,
             Self::Default => 6,
         }
+    }
+
+    pub(crate) fn is_override_file(&self) -> bool {
+        matches!(self, Self::File { path, .. } if path.ends_with(OVERRIDE_FILE))
     }
 }
 
@@ -90,24 +95,15 @@ impl Setting {
         }
     }
 
-    /// The `TRUNKLINE_MCA_*` and `OMPI_MCA_*` entries among `variables`.
-    pub(crate) fn from_environment(
-        variables: impl IntoIterator<Item = (OsString, OsString)>,
-    ) -> Vec<Self> {
-        Self::with_prefixes(&[OUR_PREFIX, OPEN_MPI_PREFIX], variables)
-    }
-
-    pub(crate) fn with_prefixes(
-        prefixes: &[&str],
-        variables: impl IntoIterator<Item = (OsString, OsString)>,
-    ) -> Vec<Self> {
+    /// The settings in this process's variables that begin with one of `prefixes`.
+    pub(crate) fn from_environment(prefixes: &[&str]) -> Vec<Self> {
         let parse = |(variable, value): (OsString, OsString)| {
             let variable = variable.to_str()?;
             let name = prefixes.iter().find_map(|it| variable.strip_prefix(it))?;
             let source = Source::Environment(variable.to_owned());
             Some(Self::new(name, &value.to_string_lossy(), source))
         };
-        variables.into_iter().filter_map(parse).collect()
+        std::env::vars_os().filter_map(parse).collect()
     }
 
     /// Whether this sets the parameter `name`, given that `vader` is another name of `sm`.

@@ -51,9 +51,7 @@ impl Error {
     #[cold]
     pub fn os(scope: Scope, action: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
-        let mut error = Self::new(scope, format!("{action}: {cause}"));
-        error.0.os_error = cause.raw_os_error().unwrap_or(0);
-        error
+        Self::new(scope, format!("{action}: {cause}")).with_os_error(cause.raw_os_error())
     }
 
     /// How far the failure reaches.
@@ -63,15 +61,10 @@ impl Error {
 
     /// Lends the error to the other side of the ABI.
     pub fn as_info(&self) -> ErrorInfo {
-        let Details {
-            scope,
-            os_error,
-            text,
-        } = &*self.0;
         ErrorInfo {
-            scope: *scope as u32,
-            os_error: *os_error,
-            text: Bytes::text(text),
+            scope: self.0.scope as u32,
+            os_error: self.0.os_error,
+            text: Bytes::text(&self.0.text),
         }
     }
 
@@ -87,12 +80,12 @@ impl Error {
             _ => Scope::Operation,
         };
         // SAFETY: the caller vouches for the text.
-        let text = unsafe { info.text.to_text() };
-        Self(Box::new(Details {
-            scope,
-            os_error: info.os_error,
-            text,
-        }))
+        Self::new(scope, unsafe { info.text.to_text() }).with_os_error(Some(info.os_error))
+    }
+
+    fn with_os_error(mut self, number: Option<i32>) -> Self {
+        self.0.os_error = number.unwrap_or(0);
+        self
     }
 }
 
@@ -106,8 +99,6 @@ impl std::error::Error for Error {}
 
 impl From<io::Error> for Error {
     fn from(cause: io::Error) -> Self {
-        let mut error = Self::new(Scope::Rail, cause.to_string());
-        error.0.os_error = cause.raw_os_error().unwrap_or(0);
-        error
+        Self::new(Scope::Rail, cause.to_string()).with_os_error(cause.raw_os_error())
     }
 }

@@ -72,13 +72,9 @@ impl<'a> Sink<'a> {
 
     /// Says that a placement is full.
     pub fn placed(&mut self, placement: Placement) {
-        let Placement {
-            from,
-            header,
-            place,
-        } = placement;
+        let (from, header, len) = (placement.from, placement.header, placement.place.len());
         // SAFETY: the function gets its own context.
-        unsafe { (self.0.placed)(self.0.context, from, header, place.len()) }
+        unsafe { (self.0.placed)(self.0.context, from, header, len) }
     }
 
     /// Ends an operation that was left pending.

@@ -195,6 +195,24 @@ fn trunkline_info_narrows_to_a_component() {
 
 /// Set `UPDATE_REFERENCE=1` to write it afresh.
 #[test]
+fn trunkline_info_leaves_no_gap_for_a_module_without_a_name() {
+    let listing = run(tool("trunkline-info").args(["--param", "btl", "sm"])).quiet_success();
+    assert!(listing.stdout.contains("  module: exclusivity 65536,"));
+}
+
+#[test]
+fn trunkline_info_lists_a_figure_that_is_set_for_a_component_without_modules() {
+    let mut info = tool("trunkline-info");
+    info.args(["--changed", "--mca", "btl_tcp_if_include", "nowhere0"]);
+    info.args(["--mca", "btl_tcp_eager_limit", "128k"]);
+    let listing = run(&mut info).stdout;
+    assert!(
+        listing.contains("btl_tcp_eager_limit = \"131072\""),
+        "{listing}"
+    );
+}
+
+#[test]
 fn the_reference_page_is_current() {
     let page = root().join("docs/parameter-reference.md");
     let generated = run(tool("trunkline-info").arg("--markdown"))

@@ -69,7 +69,8 @@ impl Registrations {
             return None;
         }
         // SAFETY: the caller keeps the memory.
-        let registration = unsafe { module.register(memory.data.cast_mut(), memory.len, access) }?;
+        let registration =
+            unsafe { module.register(memory.data.cast_mut(), memory.len, access) }?.ok()?;
         self.0.push((module, registration));
         Some(registration.handle)
     }

@@ -108,7 +108,7 @@ impl Poller {
     pub fn arm(&mut self, modules: &[&'static Module]) -> Option<WakeSources> {
         let mut sources = WakeSources::default();
         for &module in modules {
-            let Some(wait) = module.arm() else {
+            let Ok(Some(wait)) = module.arm() else {
                 self.disarm();
                 return None;
             };

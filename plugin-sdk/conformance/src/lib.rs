@@ -11,7 +11,7 @@ mod runner;
 
 use checks::{CHECKS, Check};
 use mca_params::Registry;
-use runner::{Ranks, Runner};
+use runner::Runner;
 use std::fmt;
 use std::path::Path;
 
@@ -95,10 +95,11 @@ pub fn check_plugin(
     Ok(())
 }
 
-/// Finds whom the plugin reaches, and the indexes and names of the modules that do.
-fn survey(runner: &Runner<'_>) -> Result<(Ranks, Vec<(usize, String)>), String> {
+/// Finds whether the plugin joins two ranks or reaches only one, and the indexes and names of the
+/// modules that do.
+fn survey(runner: &Runner<'_>) -> Result<(usize, Vec<(usize, String)>), String> {
     let mut refusals = Vec::new();
-    for ranks in [Ranks::Two, Ranks::One] {
+    for ranks in [2, 1] {
         let mut modules = Vec::new();
         for (index, line) in runner.run(ranks, 0, &checks::TABLES)?.lines().enumerate() {
             match line.strip_prefix(checks::REACHES) {

@@ -1,17 +1,17 @@
 //! One process of a check: a minimal host with one peer.
 //!
 //! The runner calls [`Rank::start`], passes the rank to a check, and calls [`Rank::finish`]. The
-//! two ranks of a check keep in step over an out-of-band socket, which the plugin never sees.
+//! two ranks of a check keep in step over out-of-band pipes, which the plugin never sees.
 
 use crate::frames::{self, Upcalls};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use mca_params::Registry;
 use nix::poll::{PollFd, PollFlags, poll};
 use std::cell::Cell;
-use std::io::{Read, Write};
+use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -45,8 +45,9 @@ pub(crate) struct Setup {
     pub seed: u64,
     /// The index of the module under test.
     pub module: usize,
-    /// The socket to the other process, if there is one.
-    pub out_of_band: Option<UnixStream>,
+    /// The pipe to each rank. Every rank holds all ends, so one whose peer has left just waits,
+    /// while the peer's own report tells why.
+    pub pipes: Rc<[(PipeReader, PipeWriter)]>,
 }
 
 struct CheckServices(Mutex<Registry>);
@@ -121,7 +122,7 @@ impl Rank {
         let component = Component::open(framework, &origin, services, VERBOSITY)?;
         let own = Process {
             flags: abi::PROCESS_SINGLE_HOST,
-            local_size: 1 + u32::from(setup.out_of_band.is_some()),
+            local_size: setup.pipes.len() as u32,
             ..process(setup.seed, setup.number)
         };
         let modules = component.query(&own, 0)?.map_err(|reason| {
@@ -148,7 +149,7 @@ impl Rank {
     }
 
     pub fn is_alone(&self) -> bool {
-        self.setup.out_of_band.is_none()
+        self.setup.pipes.len() == 1
     }
 
     /// In a check with two parts, whether this process has the first.
@@ -160,9 +161,12 @@ impl Rank {
         &self.modules[self.setup.module]
     }
 
+    fn peer_number(&self) -> usize {
+        (self.setup.number + 1) % self.setup.pipes.len()
+    }
+
     fn peer(&self) -> Process {
-        let number = usize::from(self.is_first() && !self.is_alone());
-        process(self.setup.seed, number)
+        process(self.setup.seed, self.peer_number())
     }
 
     /// Adds the peer to every module, as a host does, and returns their answers.
@@ -189,52 +193,38 @@ impl Rank {
     /// Gives the peer `bytes` and returns the peer's, without touching the plugin.
     pub fn exchange(&self, bytes: &[u8]) -> Result<Vec<u8>> {
         self.write_to_peer(bytes)?;
-        self.read_from_peer(bytes)
+        self.read_from_peer()
     }
 
     fn write_to_peer(&self, bytes: &[u8]) -> Result<()> {
-        if let Some(mut socket) = self.setup.out_of_band.as_ref() {
-            socket.write_all(&[&bytes.len().to_le_bytes(), bytes].concat())?;
-        }
-        Ok(())
+        let mut pipe = &self.setup.pipes[self.peer_number()].1;
+        Ok(pipe.write_all(&[&bytes.len().to_le_bytes(), bytes].concat())?)
     }
 
-    fn read_from_peer(&self, own: &[u8]) -> Result<Vec<u8>> {
-        let Some(mut socket) = self.setup.out_of_band.as_ref() else {
-            return Ok(own.to_vec());
-        };
+    fn read_from_peer(&self) -> Result<Vec<u8>> {
+        let mut pipe = &self.setup.pipes[self.setup.number].0;
         let mut len = [0; size_of::<usize>()];
-        let read = socket.read_exact(&mut len).and_then(|()| {
-            let mut bytes = vec![0; usize::from_le_bytes(len)];
-            socket.read_exact(&mut bytes).map(|()| bytes)
-        });
-        // The peer's own report tells why it left.
-        Ok(read.unwrap_or_else(|_| {
-            loop {
-                thread::park()
-            }
-        }))
+        pipe.read_exact(&mut len)?;
+        let mut bytes = vec![0; usize::from_le_bytes(len)];
+        pipe.read_exact(&mut bytes)?;
+        Ok(bytes)
     }
 
     pub fn peer_has_written(&self) -> Result<bool> {
-        let Some(socket) = &self.setup.out_of_band else {
-            return Ok(true);
-        };
-        Ok(poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], 0_u8)? != 0)
+        let pipe = self.setup.pipes[self.setup.number].0.as_fd();
+        Ok(poll(&mut [PollFd::new(pipe, PollFlags::POLLIN)], 0_u8)? != 0)
     }
 
     /// Like [`exchange`](Self::exchange) for one number, but makes progress until the peer gets here.
     pub fn exchange_polling(&mut self, value: u64) -> Result<u64> {
-        let bytes = value.to_le_bytes();
-        self.write_to_peer(&bytes)?;
+        self.write_to_peer(&value.to_le_bytes())?;
         let sleeps = std::mem::take(&mut self.sleeps);
         // The peer's waits have their own limits, and say more when they run out.
         while !self.peer_has_written()? {
             self.step()?;
         }
         self.sleeps = sleeps;
-        let read = self.read_from_peer(&bytes)?;
-        Ok(u64::from_le_bytes(read[..].try_into()?))
+        Ok(u64::from_le_bytes(self.read_from_peer()?[..].try_into()?))
     }
 
     /// Makes progress until the peer gets here too.
@@ -270,7 +260,7 @@ impl Rank {
     pub fn sleep(&self, limit_ms: u16) -> Result<bool> {
         let mut waits = Vec::new();
         for module in self.modules {
-            let Some(wait) = module.try_arm().context("arm failed")? else {
+            let Some(wait) = module.arm().context("arm failed")? else {
                 break;
             };
             waits.push(wait);
@@ -354,10 +344,8 @@ impl Rank {
                     bytes: &payload,
                     packed: &packed,
                 };
-                (
-                    "send_packed",
-                    module.send_copy(endpoint, header, once, 0, &mut Vec::new()),
-                )
+                let outcome = module.send_copy(endpoint, header, once, 0, &mut Vec::new());
+                ("send_packed", outcome)
             }
         };
         match (outcome, entry) {

@@ -10,25 +10,17 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
-use std::io::{PipeReader, Read, Write};
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 /// The checks' own waits are shorter, so only a call that blocks runs into this.
 const DEADLINE: Duration = Duration::from_secs(60);
 /// How long to look for a crash that explains the other process's complaint.
 const CRASH_GRACE: Duration = Duration::from_millis(100);
-
-/// The processes that take part.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Ranks {
-    Two,
-    /// One, which is its own peer.
-    One,
-}
 
 /// The plugin to check, and the parameters that it gets.
 pub(crate) struct Runner<'a> {
@@ -80,8 +72,9 @@ fn next_to_report(children: &[Child], time: Duration) -> Option<usize> {
 }
 
 impl Runner<'_> {
-    /// Returns the check's remark, or how the plugin failed it.
-    pub fn run(&self, ranks: Ranks, module: usize, check: &Check) -> Result<String, String> {
+    /// Returns the check's remark, or how the plugin failed it. There are two `ranks`, or one that
+    /// is its own peer.
+    pub fn run(&self, ranks: usize, module: usize, check: &Check) -> Result<String, String> {
         let mut remark = String::new();
         for _ in 0..check.runs {
             let started = self.start(ranks, module, check);
@@ -93,11 +86,11 @@ impl Runner<'_> {
                     .ok_or_else(|| format!("a call did not return in {DEADLINE:?}"))?;
                 let mut child = children.remove(position);
                 remark = child.read_report().map_err(|complaint| {
-                    let other = next_to_report(&children, CRASH_GRACE).map(|at| &mut children[at]);
-                    let crash =
-                        other.and_then(|other| Some((other.read_report().err()?, other.pid)));
-                    match crash {
-                        Some((crash, None)) => crash,
+                    let Some(other) = next_to_report(&children, CRASH_GRACE) else {
+                        return complaint;
+                    };
+                    match children[other].read_report() {
+                        Err(crash) if children[other].pid.is_none() => crash,
                         _ => complaint,
                     }
                 })?;
@@ -107,26 +100,23 @@ impl Runner<'_> {
         Ok(remark)
     }
 
-    fn start(&self, ranks: Ranks, module: usize, check: &Check) -> Result<Vec<Child>> {
-        let sockets = match ranks {
-            Ranks::Two => <[_; 2]>::from(UnixStream::pair()?).map(Some).into(),
-            Ranks::One => vec![None],
-        };
+    fn start(&self, ranks: usize, module: usize, check: &Check) -> Result<Vec<Child>> {
+        let pipes = (0..ranks).map(|_| io::pipe());
+        let pipes: Rc<[_]> = pipes.collect::<io::Result<_>>()?;
         let seed = fastrand::u64(..);
-        let roles = sockets
-            .into_iter()
-            .enumerate()
-            .map(|(number, out_of_band)| Setup {
-                number,
-                seed,
-                module,
-                out_of_band,
-            });
-        roles.map(|setup| self.spawn(setup, check)).collect()
+        let setup = |number| Setup {
+            number,
+            seed,
+            module,
+            pipes: pipes.clone(),
+        };
+        (0..ranks)
+            .map(|number| self.spawn(setup(number), check))
+            .collect()
     }
 
     fn spawn(&self, setup: Setup, check: &Check) -> Result<Child> {
-        let (report, mut writer) = std::io::pipe()?;
+        let (report, mut writer) = io::pipe()?;
         // SAFETY: `check_plugin` asks for a process without other threads, and the child never
         // returns to its caller.
         if let ForkResult::Parent { child: pid } = unsafe { fork() }.context("cannot fork")? {

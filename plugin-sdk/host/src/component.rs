@@ -4,6 +4,7 @@ use crate::context::{Context, Services};
 use crate::module::Module;
 use crate::tables;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, ptr};
@@ -182,14 +183,12 @@ fn load(path: &Path, services: &dyn Services) -> Result<Entry> {
     // the ABI gives them, and the library is never unloaded.
     let (entry, layout) = unsafe {
         let library = Library::open(Some(path), RTLD_NOW | RTLD_LOCAL).map_err(not_loaded)?;
-        let entry = library
-            .get::<Entry>(abi::ENTRY_SYMBOL.as_bytes())
-            .map(|symbol| *symbol);
-        let layout = library
-            .get::<LayoutEntry>(abi::LAYOUT_SYMBOL.as_bytes())
-            .map(|symbol| *symbol);
-        library.into_raw();
-        (entry, layout)
+        let library = ManuallyDrop::new(library);
+        let entry = library.get::<Entry>(abi::ENTRY_SYMBOL.as_bytes());
+        (
+            entry,
+            library.get::<LayoutEntry>(abi::LAYOUT_SYMBOL.as_bytes()),
+        )
     };
     let entry = entry.map_err(|_| {
         Error::declined(format!(
@@ -202,5 +201,5 @@ fn load(path: &Path, services: &dyn Services) -> Result<Entry> {
             "the layout of its tables differs from this ABI's; rebuild it with this release's SDK",
         ));
     }
-    Ok(entry)
+    Ok(*entry)
 }

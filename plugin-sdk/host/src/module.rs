@@ -74,6 +74,8 @@ pub struct Module {
     /// Its figures. Those that the caller changes also beat the module's figures for a peer.
     pub figures: Figures,
     table: ModuleTable,
+    address: unsafe extern "C" fn(*mut ()) -> Bytes,
+    add_peer: unsafe extern "C" fn(*mut (), *mut PeerTable) -> Status,
     packing: Option<PackingTable>,
     rdma: Option<RdmaTable>,
     regions: Option<RegionTable>,
@@ -95,8 +97,8 @@ impl Module {
         context: &'static Context,
     ) -> Result<Self> {
         let lacks = |entry| Error::declined(format!("a module lacks {entry}"));
-        table.address.ok_or_else(|| lacks("address"))?;
-        table.add_peer.ok_or_else(|| lacks("add_peer"))?;
+        let address = table.address.ok_or_else(|| lacks("address"))?;
+        let add_peer = table.add_peer.ok_or_else(|| lacks("add_peer"))?;
         let send_inline = table.send_inline.ok_or_else(|| lacks("send_inline"))?;
         let progress = table.progress.ok_or_else(|| lacks("progress"))?;
         if table.figures.max_inline < LEAST_INLINE {
@@ -126,6 +128,8 @@ impl Module {
             withdrawal: extension(&table)?,
             tagged: extension(&table)?,
             table,
+            address,
+            add_peer,
             context,
             closed: Cell::new(false),
         })
@@ -206,13 +210,11 @@ impl Module {
     /// Describes the message that a receive would get, and with `claim` reserves it.
     pub fn probe_tagged(&self, label: abi::Label, claim: bool) -> Result<Option<abi::Found>> {
         let mut found = abi::Found::default();
+        let probe = self.tagged.ok_or_else(|| self.take_error())?.probe;
         // SAFETY: the module is open, and the slot is writable.
-        let status = self
-            .tagged
-            .map(|table| unsafe { (table.probe)(self.state, label, claim, &mut found) });
-        match status {
-            Some(abi::OK) => Ok(Some(found)),
-            Some(abi::AGAIN) => Ok(None),
+        match unsafe { probe(self.state, label, claim, &mut found) } {
+            abi::OK => Ok(Some(found)),
+            abi::AGAIN => Ok(None),
             _ => Err(self.take_error()),
         }
     }
@@ -233,11 +235,7 @@ impl Module {
     /// What peers need to reach this module.
     pub fn address(&self) -> Vec<u8> {
         // SAFETY: see the note at the top; the bytes are copied before the next call.
-        let address = self
-            .table
-            .address
-            .map(|address| unsafe { address(self.state).as_slice() });
-        address.unwrap_or_default().to_vec()
+        unsafe { (self.address)(self.state).as_slice() }.to_vec()
     }
 
     /// Makes an endpoint from the addresses of a peer's modules, or says why it is out of reach.
@@ -252,9 +250,8 @@ impl Module {
             remote: 0,
             figures: own,
         };
-        let add = self.table.add_peer;
         // SAFETY: see the note at the top.
-        self.check(add.map_or(abi::FAILED, |add| unsafe { add(self.state, &mut peer) }))?;
+        self.check(unsafe { (self.add_peer)(self.state, &mut peer) })?;
         // The user's value beats the module's value for this peer.
         let pick = |field: fn(&Figures) -> u64| match field(&self.figures) {
             overridden if overridden != field(&own) => overridden,
@@ -354,13 +351,8 @@ impl Module {
         unsafe { self.progress.get()(self.state, sink, flags) }
     }
 
-    /// Prepares for sleep; `None` if there is work, or an error that `progress` will meet too.
-    pub fn arm(&self) -> Option<WaitInfo> {
-        self.try_arm().ok().flatten()
-    }
-
-    /// Like [`arm`](Self::arm), but tells an error from work.
-    pub fn try_arm(&self) -> Result<Option<WaitInfo>> {
+    /// Prepares for sleep; `None` if there is work. `progress` will meet an error too.
+    pub fn arm(&self) -> Result<Option<WaitInfo>> {
         let mut wait = WaitInfo {
             fd: -1,
             timeout_ms: -1,
@@ -421,13 +413,11 @@ impl Module {
 
     /// Lets it accept peers from other hosts, which may change its address.
     pub fn expose(&self) -> Result<()> {
-        // SAFETY: see the note at the top.
-        let status = self
-            .table
-            .expose
-            .filter(|_| !self.lost.get())
-            .map(|expose| unsafe { expose(self.state) });
-        self.check(status.unwrap_or(abi::OK))
+        match self.table.expose {
+            // SAFETY: see the note at the top.
+            Some(expose) if !self.lost.get() => self.check(unsafe { expose(self.state) }),
+            _ => Ok(()),
+        }
     }
 
     /// Frees the module. Registrations and regions may still be given back, to no effect.
@@ -436,20 +426,11 @@ impl Module {
         self.closed.set(true);
     }
 
-    /// Makes memory ready for RDMA.
+    /// Makes memory ready for RDMA; `None` if the module has none.
     ///
     /// # Safety
     /// The memory must stay mapped until it is deregistered.
-    pub unsafe fn register(&self, base: *mut u8, len: usize, access: u32) -> Option<Registration> {
-        // SAFETY: the caller keeps the memory.
-        unsafe { self.try_register(base, len, access) }?.ok()
-    }
-
-    /// Like [`register`](Self::register), but with the module's error; `None` without RDMA.
-    ///
-    /// # Safety
-    /// The memory must stay mapped until it is deregistered.
-    pub unsafe fn try_register(
+    pub unsafe fn register(
         &self,
         base: *mut u8,
         len: usize,

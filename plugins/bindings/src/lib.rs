@@ -3,6 +3,7 @@
 //! A plugin declares only what it uses of a library, so it builds without the headers. Each
 //! declaration also yields C assertions, which a test compiles against the real headers.
 
+use std::ffi::{CStr, c_char};
 use std::io::Write;
 use std::process::{Command, Stdio};
 
@@ -79,6 +80,15 @@ macro_rules! functions {
             }
         }
     };
+}
+
+/// Copies a library's string.
+///
+/// # Safety
+/// `string` must be terminated, and readable during the call.
+pub unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: the caller vouches for the string.
+    unsafe { CStr::from_ptr(string) }.to_string_lossy().into()
 }
 
 /// For tests: compiles `assertions` against `headers`, and panics with those that are false.

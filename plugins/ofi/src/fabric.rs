@@ -6,6 +6,7 @@ use std::env;
 use std::ffi::{CStr, c_int, c_void};
 use std::os::fd::RawFd;
 use std::ptr::{null, null_mut};
+use trunkline_bindings::text;
 use trunkline_plugin_sdk::{Error, Result};
 
 /// Version 1.9 of the interface, which every release since 2019 serves.
@@ -25,15 +26,16 @@ const ENVIRONMENT: [(&str, &str); 4] = [
     ("IPATH_NO_BACKTRACE", "1"),
 ];
 
-/// Calls an entry of one of an object's tables, as the headers' inline functions do.
+/// Calls an entry of one of an object's tables, as the headers' inline functions do. Every entry
+/// takes the object first.
 macro_rules! call {
     ($object:expr, $table:ident.$entry:ident($($argument:expr),*)) => {
-        (*(*$object).$table).$entry.expect("providers fill their tables")($($argument),*) as isize
+        (*(*$object).$table).$entry.expect("providers fill their tables")($object.cast(), $($argument),*) as isize
     };
 }
 
 /// A send, receive or peek, as libfabric takes it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Post {
     /// The destination of a send; none for a receive.
     pub to: Option<u64>,
@@ -107,9 +109,7 @@ impl Fabric {
         // SAFETY: the list is libfabric's, with every attribute structure and provider name present.
         unsafe {
             while !offer.is_null() {
-                let provider = CStr::from_ptr((*(*offer).fabric_attr).prov_name)
-                    .to_string_lossy()
-                    .into_owned();
+                let provider = text((*(*offer).fabric_attr).prov_name);
                 let domain = (*(*offer).domain_attr).name;
                 let is_loopback = !domain.is_null() && CStr::from_ptr(domain) == c"lo";
                 // The format's highest set bit is the tag's.
@@ -165,67 +165,43 @@ impl Fabric {
             self.largest_message = (*(*offer).ep_attr).max_msg_size;
             let result = (self.library.fi_fabric)((*offer).fabric_attr, &mut self.fabric, none);
             self.check("fi_fabric", result as isize)?;
-            let result = call!(
-                self.fabric,
-                ops.domain(self.fabric, offer, &mut self.domain, none)
-            );
+            let result = call!(self.fabric, ops.domain(offer, &mut self.domain, none));
             self.check("fi_domain", result)?;
             let domain = self.domain;
             let mut table = fi_av_attr {
                 kind: (*(*offer).domain_attr).av_type,
                 ..Default::default()
             };
-            let result = call!(
-                domain,
-                ops.av_open(domain, &mut table, &mut self.peers, none)
-            );
+            let result = call!(domain, ops.av_open(&mut table, &mut self.peers, none));
             self.check("fi_av_open", result)?;
             let mut queue = fi_cq_attr {
                 format: FI_CQ_FORMAT_TAGGED,
                 wait_obj: FI_WAIT_FD,
                 ..Default::default()
             };
-            if call!(
-                domain,
-                ops.cq_open(domain, &mut queue, &mut self.queue, none)
-            ) == 0
-            {
+            if call!(domain, ops.cq_open(&mut queue, &mut self.queue, none)) == 0 {
                 let (queue, mut fd) = (self.queue.cast::<fid>(), -1);
-                let result = call!(queue, ops.control(queue, FI_GETWAIT, (&raw mut fd).cast()));
+                let result = call!(queue, ops.control(FI_GETWAIT, (&raw mut fd).cast()));
                 self.wait_fd = (result == 0).then_some(fd);
             } else {
                 queue.wait_obj = FI_WAIT_NONE;
-                let result = call!(
-                    domain,
-                    ops.cq_open(domain, &mut queue, &mut self.queue, none)
-                );
+                let result = call!(domain, ops.cq_open(&mut queue, &mut self.queue, none));
                 self.check("fi_cq_open", result)?;
             }
-            let result = call!(
-                domain,
-                ops.endpoint(domain, offer, &mut self.endpoint, none)
-            );
+            let result = call!(domain, ops.endpoint(offer, &mut self.endpoint, none));
             self.check("fi_endpoint", result)?;
             let endpoint = self.endpoint.cast::<fid>();
-            self.check(
-                "fi_ep_bind",
-                call!(endpoint, ops.bind(endpoint, self.peers.cast(), 0)),
-            )?;
-            self.check(
-                "fi_ep_bind",
-                call!(
-                    endpoint,
-                    ops.bind(endpoint, self.queue.cast(), FI_SEND | FI_RECV)
-                ),
-            )?;
-            self.check(
-                "fi_enable",
-                call!(endpoint, ops.control(endpoint, FI_ENABLE, none)),
-            )?;
+            for (part, flags) in [
+                (self.peers.cast(), 0),
+                (self.queue.cast(), FI_SEND | FI_RECV),
+            ] {
+                self.check("fi_ep_bind", call!(endpoint, ops.bind(part, flags)))?;
+            }
+            self.check("fi_enable", call!(endpoint, ops.control(FI_ENABLE, none)))?;
             let mut len = self.address.len();
             let result = call!(
                 self.endpoint,
-                cm.getname(endpoint, self.address.as_mut_ptr(), &mut len)
+                cm.getname(self.address.as_mut_ptr(), &mut len)
             );
             self.address.truncate(len);
             self.check("fi_getname", result)
@@ -239,7 +215,7 @@ impl Fabric {
         match unsafe {
             call!(
                 self.peers,
-                ops.insert(self.peers, padded.as_ptr(), 1, &mut handle, 0, null_mut())
+                ops.insert(padded.as_ptr(), 1, &mut handle, 0, null_mut())
             )
         } {
             1 => Ok(handle),
@@ -255,13 +231,11 @@ impl Fabric {
     /// # Safety
     /// The buffer, and the `fi_context2` at `context`, must stay valid until the completion.
     pub unsafe fn post(&mut self, post: &Post, context: *mut c_void) -> Result<bool> {
-        let (piece, mut descriptor) = (
-            iovec {
-                base: post.buffer,
-                len: post.len,
-            },
-            null_mut(),
-        );
+        let piece = iovec {
+            base: post.buffer,
+            len: post.len,
+        };
+        let mut descriptor = null_mut();
         let message = fi_msg_tagged {
             msg_iov: &piece,
             desc: &mut descriptor,
@@ -278,9 +252,9 @@ impl Fabric {
             match post.to {
                 Some(_) => call!(
                     endpoint,
-                    tagged.sendmsg(endpoint, &message, flags | FI_REMOTE_CQ_DATA)
+                    tagged.sendmsg(&message, flags | FI_REMOTE_CQ_DATA)
                 ),
-                None => call!(endpoint, tagged.recvmsg(endpoint, &message, flags)),
+                None => call!(endpoint, tagged.recvmsg(&message, flags)),
             }
         };
         if result == -FI_EAGAIN as isize {
@@ -291,19 +265,19 @@ impl Fabric {
 
     pub fn cancel(&mut self, context: *mut c_void) {
         // SAFETY: the endpoint is enabled; an unknown context only makes the call fail.
-        let _too_late = unsafe { call!(self.endpoint, ops.cancel(self.endpoint.cast(), context)) };
+        let _too_late = unsafe { call!(self.endpoint, ops.cancel(context)) };
     }
 
     /// Drives the provider and takes a completion, whose `err` is 0 if all went well.
     pub fn next_completion(&mut self) -> Result<Option<fi_cq_err_entry>> {
         // The second entry is room for the fields of newer releases.
         let mut entries = [fi_cq_err_entry::default(); 2];
+        let entry = entries.as_mut_ptr();
         // SAFETY: the queue is open, and the entry is writable.
-        let mut result =
-            unsafe { call!(self.queue, ops.read(self.queue, entries.as_mut_ptr(), 1)) };
+        let mut result = unsafe { call!(self.queue, ops.read(entry, 1)) };
         if result == -FI_EAVAIL as isize {
             // SAFETY: as above.
-            result = unsafe { call!(self.queue, ops.readerr(self.queue, entries.as_mut_ptr(), 0)) };
+            result = unsafe { call!(self.queue, ops.readerr(entry, 0)) };
         }
         if result == 0 || result == -FI_EAGAIN as isize {
             return Ok(None);
@@ -311,8 +285,7 @@ impl Fabric {
         self.check("fi_cq_read", result)?;
         if entries[0].op_context.is_null() {
             // The error belongs to no operation, so any of them may be lost.
-            let cause = self.explain(entries[0].err);
-            return Err(Error::declined(format!("the endpoint failed: {cause}")));
+            return Err(self.error("the endpoint", entries[0].err));
         }
         Ok(Some(entries[0]))
     }
@@ -323,33 +296,24 @@ impl Fabric {
             return Ok(None);
         };
         // SAFETY: the fabric and the queue are open.
-        match unsafe {
-            call!(
-                self.fabric,
-                ops.trywait(self.fabric, &mut self.queue.cast(), 1)
-            )
-        } {
+        match unsafe { call!(self.fabric, ops.trywait(&mut self.queue.cast(), 1)) } {
             0 => Ok(Some(fd)),
             result if result == -FI_EAGAIN as isize => Err(()),
             _ => Ok(None),
         }
     }
 
-    pub fn explain(&self, number: c_int) -> String {
+    pub fn error(&self, action: &str, number: c_int) -> Error {
         // SAFETY: the function returns constant text for every number.
-        unsafe { CStr::from_ptr((self.library.fi_strerror)(number.abs())) }
-            .to_string_lossy()
-            .into_owned()
+        let cause = unsafe { text((self.library.fi_strerror)(number.abs())) };
+        Error::declined(format!("{action} failed: {cause}"))
     }
 
     fn check(&self, action: &str, result: isize) -> Result<()> {
         if result >= 0 {
             return Ok(());
         }
-        Err(Error::declined(format!(
-            "{action} failed: {}",
-            self.explain(result as c_int)
-        )))
+        Err(self.error(action, result as c_int))
     }
 }
 
@@ -365,7 +329,7 @@ impl Drop for Fabric {
         // SAFETY: each open object is closed once, before those that it depends on.
         unsafe {
             for object in objects.into_iter().filter(|object| !object.is_null()) {
-                let _nothing_to_do_about = call!(object, ops.close(object));
+                let _nothing_to_do_about = call!(object, ops.close());
             }
             for &list in &self.offers {
                 (self.library.fi_freeinfo)(list);

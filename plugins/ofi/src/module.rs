@@ -6,7 +6,6 @@ use crate::sys::*;
 use crate::tag;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
-use std::ptr::null_mut;
 use std::time::Duration;
 use trunkline_plugin_sdk::abi::{Bytes, Found, Label, Receive};
 use trunkline_plugin_sdk::{
@@ -18,6 +17,7 @@ use trunkline_plugin_sdk::{
 const NAP: Duration = Duration::from_millis(1);
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
+#[derive(Default)]
 #[repr(C)]
 struct Operation {
     /// The provider's own. It comes first, so that a completion's context is the operation.
@@ -60,22 +60,17 @@ unsafe impl Send for Module {}
 
 fn receive_of(tag: u64, ignore: u64) -> Post {
     Post {
-        to: None,
-        buffer: null_mut(),
-        len: 0,
         tag,
         ignore,
-        data: 0,
-        flags: 0,
+        ..Post::default()
     }
 }
 
-fn new_operation(post: Post, token: Option<Token>, found: *mut Found) -> *mut Operation {
+fn new_operation(post: Post, token: Option<Token>) -> *mut Operation {
     Box::into_raw(Box::new(Operation {
-        context: fi_context2::default(),
         post,
         token,
-        found,
+        ..Operation::default()
     }))
 }
 
@@ -163,7 +158,7 @@ impl Module {
         let succeeded =
             entry.err == 0 || (is_receive && [FI_ETRUNC, FI_ECANCELED].contains(&entry.err));
         if !succeeded {
-            log::error!("a message failed: {}", self.fabric.explain(entry.err));
+            log::error!("{}", self.fabric.error("a message", entry.err));
         } else if is_receive {
             let cancelled = entry.err == FI_ECANCELED;
             // Providers differ in how they split a truncated length between `len` and `olen`.
@@ -189,7 +184,7 @@ impl Module {
                     to: Some(sender),
                     ..receive_of(tag::acknowledgement(entry.tag, self.origin), 0)
                 };
-                self.start(new_operation(post, None, null_mut()));
+                self.start(new_operation(post, None));
             }
         }
         let Some(token) = operation.token else { return };
@@ -226,10 +221,8 @@ impl Btl for Module {
     }
 
     fn add_peer(&mut self, peer: &Peer<'_>) -> Result<Link> {
-        let (origin, address) = (
-            peer.process.id as u32,
-            self.fabric.insert(peer.addresses[0])?,
-        );
+        let origin = peer.process.id as u32;
+        let address = self.fabric.insert(peer.addresses[0])?;
         self.by_origin.insert(origin, address);
         self.peers.push((origin, address));
         Ok(Link::new(self.peers.len() as Endpoint - 1))
@@ -295,18 +288,17 @@ impl Tagged for Module {
         if synchronous {
             tag |= tag::SYNCHRONOUS;
             let post = receive_of(tag::acknowledgement(tag, receiver), 0);
-            self.start(new_operation(post, Some(token), null_mut()));
+            self.start(new_operation(post, Some(token)));
         }
         let post = Post {
             to: Some(address),
             buffer: payload.data.cast_mut(),
             len,
             tag,
-            ignore: 0,
             data: self.origin.into(),
-            flags: 0,
+            ..Post::default()
         };
-        self.start(new_operation(post, Some(token), null_mut()));
+        self.start(new_operation(post, Some(token)));
         Ok(Sent::Pending)
     }
 
@@ -314,7 +306,7 @@ impl Tagged for Module {
         self.still_works()?;
         let operation = if receive.claim == 0 {
             let (tag, ignore) = tag::encode(receive.label)?;
-            new_operation(receive_of(tag, ignore), None, null_mut())
+            new_operation(receive_of(tag, ignore), None)
         } else {
             // The provider knows a claimed message by the context of its probe.
             receive.claim as *mut Operation
@@ -322,12 +314,8 @@ impl Tagged for Module {
         // SAFETY: the operation is not posted.
         let own = unsafe { &mut *operation };
         (own.token, own.found) = (Some(receive.token), receive.found);
-        own.post = Post {
-            buffer: receive.buffer,
-            len: receive.len,
-            flags: own.post.flags & FI_CLAIM,
-            ..own.post
-        };
+        (own.post.buffer, own.post.len) = (receive.buffer, receive.len);
+        own.post.flags &= FI_CLAIM;
         self.start(operation);
         Ok(())
     }
@@ -344,7 +332,7 @@ impl Tagged for Module {
             flags: FI_PEEK | if claim { FI_CLAIM } else { 0 },
             ..receive_of(tag, ignore)
         };
-        let operation = new_operation(post, None, null_mut());
+        let operation = new_operation(post, None);
         let mut found = None;
         // SAFETY: the operation is freed only after its completion.
         if unsafe { self.fabric.post(&post, operation.cast())? } {
@@ -363,12 +351,7 @@ impl Tagged for Module {
                     claim: operation as u64,
                 }),
                 FI_ENOMSG => None,
-                other => {
-                    return Err(Error::declined(format!(
-                        "a probe failed: {}",
-                        self.fabric.explain(other)
-                    )));
-                }
+                other => return Err(self.fabric.error("a probe", other)),
             };
         }
         if !claim || found.is_none() {

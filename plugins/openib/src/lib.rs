@@ -1,6 +1,6 @@
 //! The openib transport: InfiniBand and RoCE over libibverbs, with a module per active port.
 //!
-//! Peers meet through datagrams ([`ud_queue_pair`], [`handshake`]) and then talk over a reliable
+//! Peers connect through datagrams ([`ud_queue_pair`], [`handshake`]) and then talk over a reliable
 //! queue pair ([`connection`]). [`module`] ties them to the plugin ABI.
 
 #![deny(unsafe_code)]
@@ -23,7 +23,6 @@ use port::{Port, SYSFS};
 use settings::Settings;
 use std::fs;
 use trunkline_plugin_sdk::{Component, Error, Host, Offers, Process, Result};
-use verbs::DeviceList;
 
 struct Openib {
     host: Host,
@@ -75,14 +74,11 @@ impl Openib {
         if fs::read_dir(SYSFS).into_iter().flatten().next().is_none() {
             return Err(format!("there is no RDMA device in {SYSFS}"));
         }
-        let devices = DeviceList::new(verbs::load()?)
-            .map_err(|cause| format!("cannot list devices ({cause}); is ib_uverbs loaded?"))?;
         let mut ports = Vec::new();
-        for listed in devices.iter() {
+        let listed = verbs::for_each_device(verbs::load()?, |listed| {
             let name = listed.name();
             if !listed.has_infiniband_transport() {
-                reasons.push(format!("{name} is neither InfiniBand nor RoCE"));
-                continue;
+                return reasons.push(format!("{name} is neither InfiniBand nor RoCE"));
             }
             let open = || {
                 listed
@@ -98,7 +94,8 @@ impl Openib {
                     Err(reason) => reasons.push(reason),
                 }
             }
-        }
+        });
+        listed.map_err(|cause| format!("cannot list devices ({cause}); is ib_uverbs loaded?"))?;
         if ports.is_empty() && reasons.is_empty() {
             return Err(
                 "libibverbs has no provider for any device; install ibverbs-providers".into(),

@@ -156,12 +156,10 @@ impl Port {
 
     /// A nominal figure; Ethernet adds about a microsecond.
     pub fn latency_ns(&self) -> u64 {
-        self.generation().1
-            + if self.gid.fabric == Fabric::InfiniBand {
-                0
-            } else {
-                1000
-            }
+        match self.gid.fabric {
+            Fabric::InfiniBand => self.generation().1,
+            Fabric::RoceV1 | Fabric::RoceV2 => self.generation().1 + 1000,
+        }
     }
 
     /// A lane's data rate in Mbit/s and a typical latency in nanoseconds, from SDR to NDR.

@@ -6,7 +6,7 @@ pub enum Work {
     Frame { buffer: u32 },
     /// Anything on a connection's send queue.
     Send,
-    /// A buffer of the ud_queue_pair, posted after it had been restarted this many times.
+    /// A buffer of the UD queue pair, posted after it had been restarted this many times.
     Datagram { buffer: u32, restarts: u16 },
 }
 

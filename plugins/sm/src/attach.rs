@@ -5,7 +5,6 @@
 
 use crate::doorbell::{Datagram, Doorbell};
 use crate::memory::{self, Key, Mapping};
-use nix::errno::Errno;
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::time::{Duration, Instant};
@@ -23,7 +22,6 @@ enum Request {
 
 pub struct Exchange {
     pub doorbell: Doorbell,
-    id: PeerId,
     use_proc: bool,
     serial: u32,
     offered: FxHashMap<Key, File>,
@@ -32,10 +30,8 @@ pub struct Exchange {
 
 impl Exchange {
     pub fn new(id: PeerId, use_proc: bool) -> Result<Self> {
-        let doorbell = Doorbell::new(id)?;
         Ok(Self {
-            doorbell,
-            id,
+            doorbell: Doorbell::new(id)?,
             use_proc,
             serial: 0,
             offered: FxHashMap::default(),
@@ -46,7 +42,7 @@ impl Exchange {
     /// Makes memory that peers can attach until it is withdrawn.
     pub fn offer(&mut self, len: usize) -> Result<(Key, Mapping)> {
         self.serial += 1;
-        let (key, file, mapping) = memory::create(self.id, self.serial, len)?;
+        let (key, file, mapping) = memory::create(self.doorbell.id, self.serial, len)?;
         self.offered.insert(key, file);
         Ok((key, mapping))
     }
@@ -64,21 +60,18 @@ impl Exchange {
         len: usize,
     ) -> Result<Option<Mapping>> {
         let file = match self.requests.remove(&(owner, key)) {
-            Some(Request::Answered(file)) => Some(file.ok_or_else(|| {
-                Error::new(
-                    Scope::Rail,
-                    "the peer did not hand over its shared memory; is a descriptor limit too low?",
-                )
-            })?),
+            Some(Request::Answered(None)) => {
+                let text =
+                    "the peer did not hand over its shared memory; is a descriptor limit too low?";
+                return Err(Error::new(Scope::Rail, text));
+            }
+            Some(Request::Answered(file)) => file,
             Some(Request::Asked(at)) if at.elapsed() < ASK_AGAIN => {
                 self.requests.insert((owner, key), Request::Asked(at));
                 return Ok(None);
             }
-            Some(Request::Asked(_)) => None,
-            None => self
-                .use_proc
-                .then(|| memory::open_through_proc(owner, pid, key))
-                .flatten(),
+            None if self.use_proc => memory::open_through_proc(owner, pid, key),
+            Some(Request::Asked(_)) | None => None,
         };
         if let Some(file) = file {
             return memory::map(&file, len).map(Some);
@@ -88,23 +81,9 @@ impl Exchange {
             memory::shortage("cannot open the peer's shared memory", len, cause)
         })?;
         log::debug!("asking process {pid} for its shared memory");
-        match self.doorbell.ask(owner, key) {
-            Ok(()) | Err(Errno::EAGAIN) => {
-                _ = self
-                    .requests
-                    .insert((owner, key), Request::Asked(Instant::now()))
-            }
-            Err(Errno::ECONNREFUSED) => {
-                return Err(Error::new(Scope::Peer, "the peer's process has ended"));
-            }
-            Err(cause) => {
-                return Err(Error::os(
-                    Scope::Rail,
-                    "cannot ask for the peer's shared memory",
-                    cause,
-                ));
-            }
-        }
+        self.doorbell.ask(owner, key)?;
+        self.requests
+            .insert((owner, key), Request::Asked(Instant::now()));
         Ok(None)
     }
 

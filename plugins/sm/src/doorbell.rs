@@ -10,7 +10,7 @@ use nix::unistd::getuid;
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use trunkline_plugin_sdk::{PeerId, Result};
+use trunkline_plugin_sdk::{Error, PeerId, Result, Scope};
 
 const WAKE: u64 = 0;
 const ASK: u64 = 1;
@@ -28,7 +28,8 @@ pub enum Datagram {
 
 pub struct Doorbell {
     socket: OwnedFd,
-    id: PeerId,
+    /// This process.
+    pub id: PeerId,
 }
 
 fn address(id: PeerId) -> nix::Result<UnixAddr> {
@@ -85,8 +86,16 @@ impl Doorbell {
         self.socket.try_clone().map(drop)
     }
 
-    pub fn ask(&self, peer: PeerId, key: Key) -> nix::Result<()> {
-        self.send(peer, ASK, key, &[])
+    /// A request that finds no room counts as lost, and is repeated like one.
+    pub fn ask(&self, peer: PeerId, key: Key) -> Result<()> {
+        let action = "cannot ask for the peer's shared memory";
+        match self.send(peer, ASK, key, &[]) {
+            Ok(()) | Err(Errno::EAGAIN) => Ok(()),
+            Err(Errno::ECONNREFUSED) => {
+                Err(Error::new(Scope::Peer, "the peer's process has ended"))
+            }
+            Err(cause) => Err(Error::os(Scope::Rail, action, cause)),
+        }
     }
 
     /// A lost answer is asked for again.

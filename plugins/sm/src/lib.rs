@@ -7,47 +7,28 @@
 //!
 //! `module` has the entries that the host calls, and `segment` the layout of the shared memory.
 
-// The model checker builds only the lock-free parts.
-#![cfg_attr(loom, allow(dead_code))]
-
+mod address;
+mod attach;
+mod bounce;
+mod component;
+mod doorbell;
+mod fifo_lock;
+mod memory;
+mod module;
+mod peers;
+mod ptracer;
+mod receiver;
 mod ring;
+mod segment;
+mod sender;
+mod single_copy;
 mod sleep;
 mod sync;
 
 #[cfg(all(test, loom))]
 mod models;
 
-#[cfg(not(loom))]
-mod address;
-#[cfg(not(loom))]
-mod attach;
-#[cfg(not(loom))]
-mod bounce;
-#[cfg(not(loom))]
-mod component;
-#[cfg(not(loom))]
-mod doorbell;
-#[cfg(not(loom))]
-mod fifo_lock;
-#[cfg(not(loom))]
-mod memory;
-#[cfg(not(loom))]
-mod module;
-#[cfg(not(loom))]
-mod peers;
-#[cfg(not(loom))]
-mod ptracer;
-#[cfg(not(loom))]
-mod receiver;
-#[cfg(not(loom))]
-mod segment;
-#[cfg(not(loom))]
-mod sender;
-#[cfg(not(loom))]
-mod single_copy;
-
-#[cfg(not(loom))]
 pub use component::SmComponent;
 
-#[cfg(all(not(feature = "linked"), not(loom)))]
+#[cfg(not(feature = "linked"))]
 trunkline_plugin_sdk::export_plugin!(SmComponent);

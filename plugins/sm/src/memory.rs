@@ -42,11 +42,8 @@ pub fn create(owner: PeerId, serial: u32, len: usize) -> Result<(Key, File, Mapp
     };
     let file = make().map_err(|cause| shortage("cannot make shared memory", len, cause))?;
     let mapping = map(&file, len)?;
-    Ok((
-        u64::from(serial) << 32 | file.as_raw_fd() as u64,
-        file,
-        mapping,
-    ))
+    let key = u64::from(serial) << 32 | file.as_raw_fd() as u64;
+    Ok((key, file, mapping))
 }
 
 /// Maps a file that must have exactly this length.
@@ -80,21 +77,16 @@ pub fn open_through_proc(owner: PeerId, pid: i32, key: Key) -> Option<File> {
 /// Adds the limit that was hit, and the remedy, to a failure.
 pub fn shortage(action: &str, len: usize, cause: io::Error) -> Error {
     let limit = |resource| getrlimit(resource).map_or(0, |(soft, _)| soft);
-    match cause.raw_os_error() {
-        Some(libc::EMFILE) => {
-            let limit = limit(Resource::RLIMIT_NOFILE);
-            let text = format!(
-                "{action}: all {limit} descriptors are in use and sm needs 3 more; raise the limit with ulimit -n"
-            );
-            Error::new(Scope::Rail, text)
-        }
-        Some(libc::ENOMEM) if limit(Resource::RLIMIT_AS) != libc::RLIM_INFINITY => {
-            let limit = limit(Resource::RLIMIT_AS);
-            let text = format!(
-                "{action}: it needs {len} more bytes of address space and the limit is {limit}; raise it with ulimit -v"
-            );
-            Error::new(Scope::Rail, text)
-        }
-        _ => Error::os(Scope::Rail, format!("{action} ({len} bytes)"), cause),
-    }
+    let text = match cause.raw_os_error() {
+        Some(libc::EMFILE) => format!(
+            "{action}: all {} descriptors are in use and sm needs 3 more; raise the limit with ulimit -n",
+            limit(Resource::RLIMIT_NOFILE)
+        ),
+        Some(libc::ENOMEM) if limit(Resource::RLIMIT_AS) != libc::RLIM_INFINITY => format!(
+            "{action}: it needs {len} more bytes of address space and the limit is {}; raise it with ulimit -v",
+            limit(Resource::RLIMIT_AS)
+        ),
+        _ => return Error::os(Scope::Rail, format!("{action} ({len} bytes)"), cause),
+    };
+    Error::new(Scope::Rail, text)
 }

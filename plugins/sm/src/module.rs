@@ -6,6 +6,7 @@ use crate::attach::{ASK_AGAIN, Exchange};
 use crate::bounce;
 use crate::memory::{Key, Mapping};
 use crate::peers::{LocalPeer, Peers};
+use crate::ptracer;
 use crate::receiver::Receiver;
 use crate::ring::Outgoing;
 use crate::segment::{LAYOUT_VERSION, Ring, Segment, kind};
@@ -34,22 +35,15 @@ pub struct Settings {
     pub fragment: usize,
 }
 
-/// Shared memory that the host uses directly, for collectives and windows.
-struct HeldRegion {
-    /// Its key, while peers can attach it from this process.
-    offer: Option<Key>,
-    /// Outlives the module unless it is released, since the host may still point into it.
-    mapping: ManuallyDrop<Mapping>,
-}
-
 pub struct Sm {
     receiver: Receiver,
     peers: Peers,
     single_copy: SingleCopy,
     segment: &'static Segment,
     next_liveness_check: Instant,
-    /// By their addresses.
-    regions: FxHashMap<usize, HeldRegion>,
+    /// The memory that the host uses directly, by its address, with its key while peers can attach
+    /// it from here. It outlives the module unless it is released, since the host may point into it.
+    regions: FxHashMap<usize, (Option<Key>, ManuallyDrop<Mapping>)>,
     process: Process,
     settings: Settings,
     /// Whether `membarrier` works, for us and on us.
@@ -78,10 +72,13 @@ impl Sm {
         owner.id.store(process.id, Relaxed);
         owner.address.store(mapping.as_ptr() as u64, Relaxed);
         owner.fences_for_peers.store(membarrier.into(), Relaxed);
+        if settings.single_copy && process.local_size > 1 {
+            ptracer::declare_launcher();
+        }
         Ok(Self {
             receiver: Receiver::new(segment),
             peers: Peers::new(process.id, exchange, membarrier),
-            single_copy: SingleCopy::new(segment, process, settings.single_copy, dedicated),
+            single_copy: SingleCopy::new(segment, dedicated),
             segment,
             next_liveness_check: Instant::now(),
             regions: FxHashMap::default(),
@@ -172,8 +169,7 @@ impl Sm {
 
     fn hold(&mut self, offer: Option<Key>, mapping: Mapping) -> *mut u8 {
         let (base, mapping) = (mapping.as_mut_ptr(), ManuallyDrop::new(mapping));
-        self.regions
-            .insert(base.addr(), HeldRegion { offer, mapping });
+        self.regions.insert(base.addr(), (offer, mapping));
         base
     }
 }
@@ -363,15 +359,15 @@ impl Regions for Sm {
 
     fn withdraw(&mut self, region: &Region) {
         let held = self.regions.get_mut(&region.base.addr());
-        if let Some(key) = held.and_then(|held| held.offer.take()) {
+        if let Some(key) = held.and_then(|(offer, _)| offer.take()) {
             self.peers.exchange.withdraw(key);
         }
     }
 
     fn release(&mut self, region: &Region) {
         self.withdraw(region);
-        if let Some(held) = self.regions.remove(&region.base.addr()) {
-            drop(ManuallyDrop::into_inner(held.mapping));
+        if let Some((_, mapping)) = self.regions.remove(&region.base.addr()) {
+            drop(ManuallyDrop::into_inner(mapping));
         }
     }
 

@@ -46,7 +46,8 @@ pub mod kind {
 /// A copy that two processes share.
 #[repr(C, align(128))]
 pub struct SharedCopy {
-    /// The copy's generation, and the range of pieces that nobody has claimed.
+    /// The copy's generation in the high half. Below it are the front and the back of the range of
+    /// pieces that nobody has claimed, in 16 bits each.
     pub unclaimed: AtomicU64,
     /// How many pieces the helper has finished.
     pub helped: AtomicU32,

@@ -4,14 +4,13 @@
 //! from the back. Each piece is claimed first, so a sender that is away delays nothing.
 
 use crate::peers::{LocalPeer, Peers};
-use crate::ptracer;
 use crate::ring::Outgoing;
 use crate::segment::{SHARED_COPIES, Segment, SharedCopy, kind};
 use nix::errno::Errno;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use trunkline_plugin_sdk::{
-    Endpoint, Error, Header, PeerId, Process, Result, Scope, Sent, Sink, Token, Transfer,
+    Endpoint, Error, Header, PeerId, Result, Scope, Sent, Sink, Token, Transfer,
 };
 
 const PAGE: usize = 4096;
@@ -87,52 +86,37 @@ impl Span {
         }
         Ok(())
     }
-}
 
-/// The value of [`SharedCopy::unclaimed`].
-#[derive(Clone, Copy)]
-struct Unclaimed {
-    generation: u32,
-    front: u16,
-    back: u16,
-}
-
-impl Unclaimed {
-    fn word(self) -> u64 {
-        u64::from(self.generation) << 32 | u64::from(self.front) << 16 | u64::from(self.back)
-    }
-
-    fn from_word(word: u64) -> Self {
-        Self {
-            generation: (word >> 32) as u32,
-            front: (word >> 16) as u16,
-            back: word as u16,
-        }
+    /// # Safety
+    /// As for [`Self::copy`].
+    unsafe fn copy_whole(self, write: bool) -> Result<Sent> {
+        let refused = |cause| Error::os(Scope::Operation, "cannot copy between processes", cause);
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.copy(0..self.len, write) }.map_err(refused)?;
+        Ok(Sent::Done)
     }
 }
 
 impl SharedCopy {
+    /// Starts a copy of so many pieces.
+    fn start(&self, generation: u32, pieces: u16) {
+        self.helped.store(0, Relaxed);
+        self.failed.store(0, Relaxed);
+        let all = u64::from(generation) << 32 | u64::from(pieces);
+        // Pairs with the update in `claim`.
+        self.unclaimed.store(all, Release);
+    }
+
     /// Claims the first or the last piece that is left of this generation.
     fn claim(&self, generation: u32, last: bool) -> Option<u16> {
-        let shrink = |word| {
-            let left = Unclaimed::from_word(word);
-            let (front, back) = (
-                left.front.wrapping_add((!last).into()),
-                left.back.wrapping_sub(last.into()),
-            );
-            (left.generation == generation && left.front < left.back).then(|| {
-                Unclaimed {
-                    generation,
-                    front,
-                    back,
-                }
-                .word()
-            })
+        let (front, back) = (|word| (word >> 16) as u16, |word| word as u16);
+        let shrink = |word: u64| {
+            let any_left = (word >> 32) as u32 == generation && front(word) < back(word);
+            any_left.then(|| if last { word - 1 } else { word + (1 << 16) })
         };
-        // Pairs with the store in `SingleCopy::get`, which follows the reset of the counters.
-        let before =
-            Unclaimed::from_word(self.unclaimed.fetch_update(AcqRel, Acquire, shrink).ok()?);
-        Some(if last { before.back - 1 } else { before.front })
+        // Pairs with the store in `start`, which follows the reset of the counters.
+        let word = self.unclaimed.fetch_update(AcqRel, Acquire, shrink).ok()?;
+        Some(if last { back(word) - 1 } else { front(word) })
     }
 
     fn has_helped(&self, pieces: u32) -> bool {
@@ -160,15 +144,7 @@ pub struct SingleCopy {
 }
 
 impl SingleCopy {
-    pub fn new(
-        segment: &'static Segment,
-        process: &Process,
-        enabled: bool,
-        seek_help: bool,
-    ) -> Self {
-        if enabled && process.local_size > 1 {
-            ptracer::declare_launcher();
-        }
+    pub fn new(segment: &'static Segment, seek_help: bool) -> Self {
         Self {
             segment,
             pending: Vec::with_capacity(SHARED_COPIES),
@@ -205,8 +181,8 @@ impl SingleCopy {
         let complete = |read: Pending| {
             let helper_failed = copies[read.slot].failed.load(Relaxed) != 0;
             // SAFETY: the host lends the buffer until the token is completed.
-            let whole = !read.failed
-                && (!helper_failed || unsafe { read.span.copy(0..read.span.len, false) }.is_ok());
+            let whole =
+                !read.failed && (!helper_failed || unsafe { read.span.copy_whole(false) }.is_ok());
             sink.complete(read.token, whole);
             1
         };
@@ -230,22 +206,12 @@ impl SingleCopy {
             (0..SHARED_COPIES).find(|&slot| self.pending.iter().all(|read| read.slot != slot));
         let Some(index) = free.filter(|_| self.seek_help && span.len >= LEAST_SHARED) else {
             // SAFETY: the host lends the local range.
-            return unsafe { span.copy(0..span.len, false) }
-                .map(|()| Sent::Done)
-                .map_err(refused);
+            return unsafe { span.copy_whole(false) };
         };
         self.generation = self.generation.wrapping_add(1);
         let (shared, generation) = (&self.segment.copies[index], self.generation);
         let pieces = span.len.div_ceil(span.piece_len()) as u16;
-        shared.helped.store(0, Relaxed);
-        shared.failed.store(0, Relaxed);
-        let all = Unclaimed {
-            generation,
-            front: 0,
-            back: pieces,
-        };
-        // Pairs with the update in `SharedCopy::claim`.
-        shared.unclaimed.store(all.word(), Release);
+        shared.start(generation, pieces);
         let words = [span.remote, span.local, span.len as u64].map(u64::to_le_bytes);
         let header = Header {
             low: index as u64,
@@ -286,8 +252,7 @@ pub unsafe fn put(peers: &mut Peers, endpoint: Endpoint, transfer: &Transfer) ->
         return Ok(Sent::Again);
     };
     // SAFETY: the caller vouches for the remote range.
-    unsafe { span.copy(0..span.len, true) }.map_err(refused)?;
-    Ok(Sent::Done)
+    unsafe { span.copy_whole(true) }
 }
 
 /// Writes pieces of a message that a peer is reading from us.
@@ -344,8 +309,4 @@ fn allows_copies(peer: &mut LocalPeer) -> bool {
         }
         outcome.is_ok() && id == peer.id
     })
-}
-
-fn refused(cause: Errno) -> Error {
-    Error::os(Scope::Operation, "cannot copy between processes", cause)
 }

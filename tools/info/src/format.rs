@@ -25,14 +25,16 @@ pub fn text(listing: &Listing, out: &mut dyn Write) -> Result<()> {
             "  {} {} ({origin})",
             component.framework, component.name
         )?;
-        for Rail {
-            module, figures, ..
-        } in &component.modules
-        {
+        for rail in &component.modules {
+            let name = format!("module {}", rail.module);
+            let figures = rail.figures;
             writeln!(
                 out,
-                "      module {module}: exclusivity {}, latency {} ns, bandwidth {} Mbit/s",
-                figures.exclusivity, figures.latency_ns, figures.bandwidth_mbps
+                "      {}: exclusivity {}, latency {} ns, bandwidth {} Mbit/s",
+                name.trim_end(),
+                figures.exclusivity,
+                figures.latency_ns,
+                figures.bandwidth_mbps
             )?;
         }
         if let Some(reason) = &component.absent {
@@ -40,20 +42,11 @@ pub fn text(listing: &Listing, out: &mut dyn Write) -> Result<()> {
         }
     }
     writeln!(out, "\nParameters")?;
-    for Parameter {
-        name,
-        kind,
-        value,
-        source,
-        help,
-        ..
-    } in &listing.parameters
-    {
-        writeln!(
-            out,
-            "  {name} = {:?} ({kind}; {source})\n      {help}",
-            value.to_string()
-        )?;
+    for parameter in &listing.parameters {
+        let (name, value) = (&parameter.name, parameter.value.to_string());
+        let (kind, source) = (parameter.kind, &parameter.source);
+        writeln!(out, "  {name} = {value:?} ({kind}; {source})")?;
+        writeln!(out, "      {}", parameter.help)?;
     }
     Ok(())
 }
@@ -71,25 +64,22 @@ pub fn json(listing: &Listing, out: &mut dyn Write) -> Result<()> {
 }
 
 fn component_json(component: &ComponentEntry) -> serde_json::Value {
-    let modules = component.modules.iter().map(
-        |Rail {
-             module, figures, ..
-         }| {
-            json!({
-                "name": module,
-                "exclusivity": figures.exclusivity,
-                "latency_ns": figures.latency_ns,
-                "bandwidth_mbps": figures.bandwidth_mbps,
-                "eager_limit": figures.eager_limit,
-            })
-        },
-    );
     json!({
         "framework": component.framework,
         "name": component.name,
         "file": component.origin,
-        "modules": modules.collect::<Vec<_>>(),
+        "modules": component.modules.iter().map(module_json).collect::<Vec<_>>(),
         "absent": component.absent,
+    })
+}
+
+fn module_json(rail: &Rail) -> serde_json::Value {
+    json!({
+        "name": rail.module,
+        "exclusivity": rail.figures.exclusivity,
+        "latency_ns": rail.figures.latency_ns,
+        "bandwidth_mbps": rail.figures.bandwidth_mbps,
+        "eager_limit": rail.figures.eager_limit,
     })
 }
 
@@ -132,21 +122,16 @@ pub fn markdown(listing: &Listing, out: &mut dyn Write) -> Result<()> {
             out,
             "| Name | Type | Default | Meaning |\n|---|---|---|---|"
         )?;
-        for Parameter {
-            name,
-            kind,
-            default,
-            help,
-            aliases,
-            ..
-        } in group
-        {
-            let default = if default.is_empty() {
-                String::new()
-            } else {
-                format!("`{default}`")
+        for parameter in group {
+            let (name, kind, aliases) = (&parameter.name, parameter.kind, &parameter.aliases);
+            let default = match parameter.default.as_str() {
+                "" => String::new(),
+                default => format!("`{default}`"),
             };
-            let mut meaning = help.replace('<', "&lt;").replace(['\n', '|'], " ");
+            let mut meaning = parameter
+                .help
+                .replace('<', "&lt;")
+                .replace(['\n', '|'], " ");
             if !aliases.is_empty() {
                 meaning += &format!(" (also `{}`)", aliases.join("`, `"));
             }

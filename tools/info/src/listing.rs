@@ -4,7 +4,7 @@ use std::env;
 
 use anyhow::{Result, ensure};
 use mca_params::{FORWARD_VARIABLE, Launch, Parameter};
-use trunkline_framework::{ComponentEntry, Inventory, Options, inventory};
+use trunkline_framework::{ComponentEntry, Options, inventory};
 
 /// The parameters that every module has.
 const FIGURES: [&str; 6] = [
@@ -27,10 +27,19 @@ impl Listing {
         // SAFETY: the process has no other thread yet.
         unsafe { env::set_var(FORWARD_VARIABLE, launch.forwarded()?) };
 
-        let Inventory {
-            mut components,
-            parameters: mut registry,
-        } = inventory(&Options::default())?;
+        let found = inventory(&Options::default())?;
+        let (mut components, mut registry) = (found.components, found.parameters);
+        // Only a module declares its figures, but the user should see those that are set.
+        let help = "Has no effect here, since the component has no module";
+        let is_idle = |entry: &&ComponentEntry| entry.origin.is_some() && entry.modules.is_empty();
+        for entry in components.iter().filter(is_idle) {
+            for figure in FIGURES {
+                let name = format!("{}_{}_{figure}", entry.framework, entry.name);
+                if registry.setting(&name).is_some() {
+                    registry.size(&name, "", help)?;
+                }
+            }
+        }
         components.extend(trunkline_coll::list_components(&mut registry)?);
         for &declaration in trunkline_mpirun::PARAMETERS {
             registry.register(declaration)?;

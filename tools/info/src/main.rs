@@ -55,7 +55,7 @@ struct Arguments {
     output: PathBuf,
 
     /// Be a rank of one of --calibrate's jobs
-    #[arg(long, hide = true, value_name = "ORDER")]
+    #[arg(long, hide = true, value_name = "REQUEST")]
     calibration_rank: Option<String>,
 
     /// Set a parameter, as for mpirun
@@ -92,8 +92,8 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
-    if let Some(order) = &arguments.calibration_rank {
-        return calibrate::be_rank(order);
+    if let Some(request) = &arguments.calibration_rank {
+        return calibrate::be_rank(request);
     }
     let mca = arguments.mca.chunks(2).map(|pair| (&pair[0], &pair[1]));
     let launch = Launch::new(mca, &arguments.tune)?;

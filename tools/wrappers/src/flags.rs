@@ -16,13 +16,12 @@ pub struct Flags {
     pub arguments: Vec<OsString>,
     pub include_dir: PathBuf,
     pub library_dir: PathBuf,
-    pub macros: &'static [&'static str],
-    pub libraries: &'static [&'static str],
+    pub language: &'static Language,
 }
 
 impl Flags {
     pub fn new(
-        language: &Language,
+        language: &'static Language,
         prefix: &Path,
         compiler: Vec<OsString>,
         arguments: Vec<OsString>,
@@ -33,19 +32,17 @@ impl Flags {
             "{} has no Fortran bindings; install gfortran, then install Trunkline again",
             prefix.display()
         );
-        let include_dir = prefix.join("include");
         Ok(Self {
             compiler,
             arguments,
-            include_dir,
+            include_dir: prefix.join("include"),
             library_dir,
-            macros: language.macros,
-            libraries: language.libraries,
+            language,
         })
     }
 
     pub fn compile(&self) -> Vec<OsString> {
-        let macros = self.macros.iter().map(|name| joined("-D", name));
+        let macros = self.language.macros.iter().map(|name| joined("-D", name));
         macros.chain([joined("-I", &self.include_dir)]).collect()
     }
 
@@ -59,20 +56,14 @@ impl Flags {
         } else {
             flags.extend(["-Wl,-rpath".into(), joined("-Wl,", directory)]);
         }
-        flags.extend(self.libraries.iter().map(|library| joined("-l", library)));
+        flags.extend(self.language.libraries.iter().map(|it| joined("-l", it)));
         flags
     }
 
     /// The whole command, with or without the flags for linking.
     pub fn command_with(&self, link: bool) -> Vec<OsString> {
         let link = if link { self.link() } else { Vec::new() };
-        [
-            self.compiler.clone(),
-            self.compile(),
-            self.arguments.clone(),
-            link,
-        ]
-        .concat()
+        [&self.compiler[..], &self.compile(), &self.arguments, &link].concat()
     }
 
     /// The command to run. With no input, as in `mpicc -v`, there is nothing to link.
@@ -82,10 +73,8 @@ impl Flags {
     }
 
     pub fn may_link(&self) -> bool {
-        !self
-            .arguments
-            .iter()
-            .any(|word| NO_LINK.iter().any(|option| word == option))
+        let stops_early = |word: &OsString| NO_LINK.iter().any(|option| word == option);
+        !self.arguments.iter().any(stops_early)
     }
 }
 

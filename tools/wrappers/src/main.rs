@@ -33,7 +33,7 @@ fn main() -> ExitCode {
     }
 }
 
-fn wrap(language: &Language, mut arguments: Vec<OsString>) -> Result<()> {
+fn wrap(language: &'static Language, mut arguments: Vec<OsString>) -> Result<()> {
     if arguments == ["--help"] {
         return Ok(probe::command(language).print_help()?);
     }

@@ -9,68 +9,64 @@ use crate::flags::Flags;
 use crate::language::Language;
 
 /// A question that is answered instead of compiling.
-#[derive(Clone, Copy)]
-pub enum Probe {
-    Command,
-    CompileCommand,
-    LinkCommand,
-    Compiler,
-    CompileFlags,
-    LinkFlags,
-    IncludeDirs,
-    LibraryDirs,
-    Libraries,
-    Version,
+pub struct Probe {
+    /// Its spellings, which take one dash or two.
+    names: &'static [&'static str],
+    help: &'static str,
+    words: fn(&Flags) -> Vec<OsString>,
 }
 
-/// Each probe's spellings, which take one dash or two, and its help.
-const PROBES: [(Probe, &[&str], &str); 10] = [
-    (
-        Probe::Command,
-        &["show", "showme"],
-        "Print the command instead of running it",
-    ),
-    (
-        Probe::CompileCommand,
-        &["compile-info", "compile_info"],
-        "Print the command that compiles",
-    ),
-    (
-        Probe::LinkCommand,
-        &["link-info", "link_info"],
-        "Print the command that links",
-    ),
-    (Probe::Compiler, &["showme:command"], "Print the compiler"),
-    (
-        Probe::CompileFlags,
-        &["showme:compile", "show-compile-info"],
-        "Print the compiler's flags",
-    ),
-    (
-        Probe::LinkFlags,
-        &["showme:link", "show-link-info"],
-        "Print the linker's flags",
-    ),
-    (
-        Probe::IncludeDirs,
-        &["showme:incdirs"],
-        "Print the folder of headers",
-    ),
-    (
-        Probe::LibraryDirs,
-        &["showme:libdirs"],
-        "Print the folder of libraries",
-    ),
-    (
-        Probe::Libraries,
-        &["showme:libs"],
-        "Print the libraries' names",
-    ),
-    (
-        Probe::Version,
-        &["showme:version"],
-        "Print Trunkline's version",
-    ),
+const PROBES: [Probe; 10] = [
+    Probe {
+        names: &["show", "showme"],
+        help: "Print the command instead of running it",
+        words: |flags| flags.command_with(flags.may_link()),
+    },
+    Probe {
+        names: &["compile-info", "compile_info"],
+        help: "Print the command that compiles",
+        words: |flags| flags.command_with(false),
+    },
+    Probe {
+        names: &["link-info", "link_info"],
+        help: "Print the command that links",
+        words: |flags| flags.command_with(true),
+    },
+    Probe {
+        names: &["showme:command"],
+        help: "Print the compiler",
+        words: |flags| flags.compiler.clone(),
+    },
+    Probe {
+        names: &["showme:compile", "show-compile-info"],
+        help: "Print the compiler's flags",
+        words: Flags::compile,
+    },
+    Probe {
+        names: &["showme:link", "show-link-info"],
+        help: "Print the linker's flags",
+        words: Flags::link,
+    },
+    Probe {
+        names: &["showme:incdirs"],
+        help: "Print the folder of headers",
+        words: |flags| vec![flags.include_dir.clone().into()],
+    },
+    Probe {
+        names: &["showme:libdirs"],
+        help: "Print the folder of libraries",
+        words: |flags| vec![flags.library_dir.clone().into()],
+    },
+    Probe {
+        names: &["showme:libs"],
+        help: "Print the libraries' names",
+        words: |flags| flags.language.libraries.iter().map(Into::into).collect(),
+    },
+    Probe {
+        names: &["showme:version"],
+        help: "Print Trunkline's version",
+        words: |_| vec!["Trunkline".into(), env!("CARGO_PKG_VERSION").into()],
+    },
 ];
 
 impl Probe {
@@ -81,9 +77,9 @@ impl Probe {
                 continue;
             };
             let name = name.strip_prefix('-').unwrap_or(name);
-            if let Some((probe, ..)) = PROBES.iter().find(|(_, names, _)| names.contains(&name)) {
+            if let Some(probe) = PROBES.into_iter().find(|probe| probe.names.contains(&name)) {
                 arguments.remove(index);
-                return Ok(Some(*probe));
+                return Ok(Some(probe));
             }
             if name.starts_with("showme:") {
                 bail!("unknown option {argument:?}; --help lists them");
@@ -93,33 +89,16 @@ impl Probe {
     }
 
     pub fn answer(self, flags: &Flags) -> String {
-        let words = match self {
-            Self::Command => flags.command_with(flags.may_link()),
-            Self::CompileCommand => flags.command_with(false),
-            Self::LinkCommand => flags.command_with(true),
-            Self::Compiler => flags.compiler.clone(),
-            Self::CompileFlags => flags.compile(),
-            Self::LinkFlags => flags.link(),
-            Self::IncludeDirs => vec![flags.include_dir.clone().into()],
-            Self::LibraryDirs => vec![flags.library_dir.clone().into()],
-            Self::Libraries => flags.libraries.iter().map(OsString::from).collect(),
-            Self::Version => vec!["Trunkline".into(), env!("CARGO_PKG_VERSION").into()],
-        };
-        let quoted: Vec<String> = words
-            .iter()
-            .map(|word| quote(&word.to_string_lossy()))
-            .collect();
+        let words = (self.words)(flags).into_iter();
+        let quoted: Vec<_> = words.map(|word| quote(&word.to_string_lossy())).collect();
         quoted.join(" ")
     }
 }
 
 /// Quotes for a shell, in the one form that CMake also reads: `-I"/a b"`.
 fn quote(word: &str) -> String {
-    if !word.is_empty()
-        && word
-            .chars()
-            .all(|c| c.is_alphanumeric() || "+,-./:=@_".contains(c))
-    {
+    let is_plain = |c: char| c.is_alphanumeric() || "+,-./:=@_".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
         return word.to_owned();
     }
     let option = ["-I", "-L", "-Wl,"]
@@ -135,7 +114,7 @@ fn quote(word: &str) -> String {
 
 /// Describes the wrapper for its help. Arguments are not parsed with it: most are the compiler's.
 pub fn command(language: &Language) -> Command {
-    let probes = PROBES.map(|(_, names, help)| {
+    let probes = PROBES.map(|Probe { names, help, .. }| {
         let flag = Arg::new(names[0]).long(names[0]).action(ArgAction::SetTrue);
         flag.visible_aliases(&names[1..]).help(help)
     });

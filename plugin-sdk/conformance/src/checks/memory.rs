@@ -26,7 +26,7 @@ impl Area {
     fn new(module: &'static Module) -> Result<Self> {
         let base = vec![0; AREA_LEN].leak().as_mut_ptr();
         // SAFETY: the memory is never freed.
-        let registration = unsafe { module.try_register(base, AREA_LEN, abi::ACCESS_WRITE) }
+        let registration = unsafe { module.register(base, AREA_LEN, abi::ACCESS_WRITE) }
             .context("the module at the other end lacks the extension")?
             .context("register_memory failed")?;
         Ok(Self {
@@ -92,7 +92,7 @@ pub(super) fn rdma(rank: &mut Rank) -> Remark {
             rank.barrier()?;
             let mut outcome = Outcome::Again;
             rank.wait(call, |rank| {
-                // SAFETY: both ranges stay registered until the peers meet again.
+                // SAFETY: both ranges stay registered until the next exchange.
                 outcome = unsafe { module.transfer(rank.added.endpoint, &transfer, call == "put") };
                 Ok(!matches!(outcome, Outcome::Again))
             })?;

@@ -18,19 +18,12 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 impl Module {
     pub(super) fn make_progress(&mut self, sink: &mut Sink<'_>, thorough: bool) -> Result<u32> {
         // A failure is reported before any frame of a later connection.
-        let mut events = self.report(sink);
-        let outcome = self.poll(sink).and_then(|completions| {
-            events += completions;
-            if thorough {
-                self.poll_events_and_timers(completions == 0)
-            } else {
-                Ok(())
-            }
-        });
-        if let Err(cause) = outcome {
+        let reported = self.report(sink);
+        let completions = self.poll(sink).map_err(|cause| self.lose(sink, cause))?;
+        if thorough && let Err(cause) = self.poll_events_and_timers(completions == 0) {
             return Err(self.lose(sink, cause));
         }
-        Ok(events + self.report(sink))
+        Ok(reported + completions + self.report(sink))
     }
 
     pub(super) fn prepare_sleep(&mut self) -> Wait {
@@ -132,10 +125,10 @@ impl Module {
 
     /// The checks that cost a system call or a look at the clock.
     fn poll_events_and_timers(&mut self, drained: bool) -> io::Result<()> {
-        while let Some(event) = self.port.device.next_event() {
+        while let Some(event) = self.port.device.next_event(self.port.number) {
             match event {
-                Event::PortUp(number) if number == self.port.number => self.port_is_up = true,
-                Event::PortDown(number) if number == self.port.number => {
+                Event::PortUp => self.port_is_up = true,
+                Event::PortDown => {
                     self.port_is_up = false;
                     while let Some(&index) = self.by_queue_pair.values().next() {
                         self.fail(index, "the port went down");
@@ -147,20 +140,12 @@ impl Module {
                     }
                 }
                 Event::Fatal(cause) => return Err(io::Error::other(cause)),
-                Event::LidChanged(number) if number == self.port.number => {
-                    return Err(io::Error::other("the port was given another LID"));
-                }
-                Event::PortUp(_) | Event::PortDown(_) | Event::LidChanged(_) | Event::Other => {}
+                Event::Other => {}
             }
         }
         let now = Instant::now();
-        while drained
-            && self
-                .stopped
-                .front()
-                .is_some_and(|(since, _)| now - *since > FLUSH_TIME)
-        {
-            self.stopped.pop_front();
+        if drained {
+            self.stopped.retain(|(since, _)| now - *since <= FLUSH_TIME);
         }
         self.repeat_packets(now);
         Ok(())

@@ -2,48 +2,26 @@
 
 use super::sys::*;
 use super::{Owned, Verbs, check, set_nonblocking};
-use std::ffi::CStr;
 use std::io;
 use std::net::Ipv6Addr;
 use std::os::fd::BorrowedFd;
 
-/// The devices of this host.
-pub struct DeviceList {
-    verbs: Verbs,
-    devices: *mut *mut ibv_device,
-    len: usize,
-}
-
-impl DeviceList {
-    pub fn new(verbs: Verbs) -> io::Result<Self> {
-        let mut len = 0;
-        // SAFETY: the count is writable.
-        let devices = unsafe { (verbs.ibv_get_device_list)(&mut len) };
-        if devices.is_null() {
-            return Err(io::Error::last_os_error());
-        }
-        Ok(Self {
-            verbs,
-            devices,
-            len: len as usize,
-        })
+/// Calls `visit` with each device of this host.
+pub fn for_each_device(verbs: Verbs, mut visit: impl FnMut(&Listed<'_>)) -> io::Result<()> {
+    let mut len = 0;
+    // SAFETY: the count is writable.
+    let list = unsafe { (verbs.ibv_get_device_list)(&mut len) };
+    if list.is_null() {
+        return Err(io::Error::last_os_error());
     }
-
-    pub fn iter(&self) -> impl Iterator<Item = Listed<'_>> {
+    for index in 0..len as usize {
         // SAFETY: the list holds `len` devices, which live until it is freed.
-        let device = |index| unsafe { &**self.devices.add(index) };
-        (0..self.len).map(move |index| Listed {
-            verbs: self.verbs,
-            device: device(index),
-        })
+        let device = unsafe { &**list.add(index) };
+        visit(&Listed { verbs, device });
     }
-}
-
-impl Drop for DeviceList {
-    fn drop(&mut self) {
-        // SAFETY: the list is freed once. Devices that were opened stay valid.
-        unsafe { (self.verbs.ibv_free_device_list)(self.devices) }
-    }
+    // SAFETY: the list is freed once. Devices that were opened stay valid.
+    unsafe { (verbs.ibv_free_device_list)(list) };
+    Ok(())
 }
 
 /// A device that is not open yet.
@@ -55,9 +33,7 @@ pub struct Listed<'a> {
 impl Listed<'_> {
     pub fn name(&self) -> String {
         // SAFETY: the library terminates the name.
-        unsafe { CStr::from_ptr(self.device.name.as_ptr()) }
-            .to_string_lossy()
-            .into_owned()
+        unsafe { trunkline_bindings::text(self.device.name.as_ptr()) }
     }
 
     /// Whether it speaks InfiniBand's transport, as RoCE does and iWARP and EFA do not.
@@ -97,13 +73,11 @@ pub struct Device {
 
 /// An asynchronous event.
 pub enum Event {
-    PortUp(u8),
-    PortDown(u8),
-    /// The LID of the port of this number has changed.
-    LidChanged(u8),
+    PortUp,
+    PortDown,
     /// The queue pair of this number is in its error state.
     QueuePairFailed(u32),
-    /// The device, its completion queue or its shared receive queue is unusable.
+    /// The port, the device, its completion queue or its shared receive queue is unusable.
     Fatal(&'static str),
     Other,
 }
@@ -151,14 +125,16 @@ impl Device {
         unsafe { BorrowedFd::borrow_raw(self.context.fields().async_fd) }
     }
 
-    pub fn next_event(&self) -> Option<Event> {
+    /// Takes an event. Those of ports other than `port` are [`Event::Other`].
+    pub fn next_event(&self, port: u8) -> Option<Event> {
         let mut raw = ibv_async_event::default();
         // SAFETY: the context is open and the event is writable.
         check(unsafe { (self.verbs.ibv_get_async_event)(self.context.raw(), &mut raw) }).ok()?;
+        let is_ours = raw.element as u8 == port;
         let event = match raw.event_type {
-            IBV_EVENT_PORT_ACTIVE => Event::PortUp(raw.element as u8),
-            IBV_EVENT_PORT_ERR => Event::PortDown(raw.element as u8),
-            IBV_EVENT_LID_CHANGE => Event::LidChanged(raw.element as u8),
+            IBV_EVENT_PORT_ACTIVE if is_ours => Event::PortUp,
+            IBV_EVENT_PORT_ERR if is_ours => Event::PortDown,
+            IBV_EVENT_LID_CHANGE if is_ours => Event::Fatal("the port was given another LID"),
             IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
                 // SAFETY: these events name a queue pair, which lives until they are acknowledged.
                 Event::QueuePairFailed(unsafe { (*(raw.element as *const ibv_qp)).qp_num })

@@ -8,7 +8,7 @@ mod memory;
 mod queues;
 pub mod sys;
 
-pub use device::{AddressHandle, Device, DeviceList, Event};
+pub use device::{AddressHandle, Device, Event, for_each_device};
 pub use memory::{Buffers, Pinned, explain_lock_limit};
 pub use queues::{Completions, QueuePair, SharedReceives, status_text};
 

@@ -2,16 +2,13 @@
 
 use super::sys::*;
 use super::{Buffers, Device, Owned, Verbs, check, required, set_nonblocking};
-use std::ffi::CStr;
 use std::os::fd::BorrowedFd;
 use std::{io, ptr};
 
 /// What the status of a work completion means.
 pub fn status_text(verbs: Verbs, status: u32) -> String {
     // SAFETY: the function returns constant text for every value.
-    unsafe { CStr::from_ptr((verbs.ibv_wc_status_str)(status)) }
-        .to_string_lossy()
-        .into_owned()
+    unsafe { trunkline_bindings::text((verbs.ibv_wc_status_str)(status)) }
 }
 
 /// The table behind the header's inline functions.

@@ -81,11 +81,7 @@ impl Jobs {
 
     /// Asks both ranks which of their modules reach the other.
     pub fn survey(&self) -> Result<Survey> {
-        let request = || Request {
-            task: Task::Survey,
-            parameters: Vec::new(),
-        };
-        let (mut views, warnings) = self.run::<View>([request(), request()])?;
+        let (mut views, warnings) = self.run::<View>([Request::default(), Request::default()])?;
         eprint!("{warnings}");
         views.sort_by_key(|view| view.rank);
         let [near, far] = <[View; 2]>::try_from(views).or(Err(anyhow!("a rank did not answer")))?;

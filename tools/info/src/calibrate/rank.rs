@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use trunkline::{Builder, Communicator};
 use trunkline_framework::Rail;
 
-use super::traffic::{self, Leader};
+use super::traffic::{self, Side};
 
 /// Sets answers apart from whatever else a job prints.
 pub const ANSWER_MARK: &str = "trunkline-calibration: ";
@@ -14,16 +14,17 @@ pub const ANSWER_MARK: &str = "trunkline-calibration: ";
 /// Stands for the figure in the name of a module's parameter.
 const FIGURE: &str = "*";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Request {
     pub task: Task,
     pub parameters: Vec<(String, String)>,
 }
 
 /// A measurement holds the label of the module that must carry it.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub enum Task {
     /// Answer with a [`View`].
+    #[default]
     Survey,
     Speed(String),
     Sweep(String),
@@ -85,8 +86,8 @@ pub fn be_rank(request: &str) -> Result<()> {
         ensure!(world.size() == 2, "calibration takes two ranks");
         match &task {
             Task::Survey => answer(&survey(world)?),
-            Task::Speed(label) => measure(world, label, Leader::speed),
-            Task::Sweep(label) => measure(world, label, Leader::sweep),
+            Task::Speed(label) => measure(world, label, Side::speed),
+            Task::Sweep(label) => measure(world, label, Side::sweep),
         }
     })
 }
@@ -110,7 +111,7 @@ fn survey(world: &Communicator) -> Result<View> {
 fn measure<'a, T: Serialize>(
     world: &'a Communicator,
     label: &str,
-    lead: fn(&mut Leader<'a>) -> Result<T>,
+    lead: fn(&mut Side<'a>) -> Result<T>,
 ) -> Result<()> {
     let figures = traffic::run(world, lead)?;
     // After a failover, the figures would be another rail's.

@@ -52,7 +52,7 @@ struct Batch {
 }
 
 /// One rank's buffers.
-struct Side<'a> {
+pub struct Side<'a> {
     world: &'a Communicator,
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
@@ -96,7 +96,7 @@ impl Side<'_> {
 /// Returns what `lead` measures on rank 0, and nothing on rank 1.
 pub fn run<'a, T>(
     world: &'a Communicator,
-    lead: fn(&mut Leader<'a>) -> Result<T>,
+    lead: fn(&mut Side<'a>) -> Result<T>,
 ) -> Result<Option<T>> {
     let mut side = Side {
         world,
@@ -106,14 +106,13 @@ pub fn run<'a, T>(
     if world.rank() == 1 {
         return side.follow().map(|()| None);
     }
-    let figures = lead(&mut Leader(side))?;
+    let figures = lead(&mut side)?;
     world.send(&[Batch::default()], 1, 0)?;
     Ok(Some(figures))
 }
 
-pub struct Leader<'a>(Side<'a>);
-
-impl Leader<'_> {
+/// What the leader does.
+impl Side<'_> {
     /// The latency of small messages, and the bandwidth of a stream of large ones.
     pub fn speed(&mut self) -> Result<Speed> {
         let latency_us = self.one_way(LATENCY_SIZE, LATENCY_BUDGET)? * 1e6;
@@ -176,14 +175,13 @@ impl Leader<'_> {
     }
 
     fn time(&mut self, batch: Batch) -> Result<Duration> {
-        let side = &mut self.0;
-        side.world.send(&[batch], 1, 0)?;
-        side.receive(1, 0)?;
+        self.world.send(&[batch], 1, 0)?;
+        self.receive(1, 0)?;
         let start = Instant::now();
         for number in 1..=batch.count {
-            side.send(batch.size, number)?;
+            self.send(batch.size, number)?;
             if batch.answer_size > 0 || number == batch.count {
-                side.receive(batch.answer_size.max(1), number)?;
+                self.receive(batch.answer_size.max(1), number)?;
             }
         }
         Ok(start.elapsed())

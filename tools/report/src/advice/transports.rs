@@ -26,40 +26,26 @@ enum Unused<'a> {
     NotInstalled,
 }
 
-/// The ranks that sent over one route.
-#[derive(Clone, Default)]
-struct Senders {
-    within_host: Vec<usize>,
-    between_hosts: Vec<usize>,
-}
-
 impl Report {
     pub(super) fn slow_transports(&self) -> Vec<String> {
-        let senders = self.senders_by_route();
-        let routes = || self.routes.iter().zip(&senders);
-        let within = routes().map(|(route, senders)| (route, &senders.within_host[..]));
-        let between = routes().map(|(route, senders)| (route, &senders.between_hosts[..]));
-        let mut advice = self.explain(within, "sm", instead_of_sm);
-        advice.extend(self.explain(between, "openib", instead_of_openib));
+        let mut advice = self.explain(true, "sm", instead_of_sm);
+        advice.extend(self.explain(false, "openib", instead_of_openib));
         advice
     }
 
-    fn senders_by_route(&self) -> Vec<Senders> {
+    /// For each route, the ranks that sent over it within their host, or else to other hosts.
+    fn senders_by_route(&self, within_host: bool) -> Vec<Vec<usize>> {
         let mut first_ranks = HashMap::new();
         let hosts: Vec<usize> = (self.ranks.iter().enumerate())
             .map(|(index, rank)| *first_ranks.entry(&rank.host).or_insert(index))
             .collect();
-        let mut by_route = vec![Senders::default(); self.routes.len()];
+        let mut by_route = vec![Vec::new(); self.routes.len()];
         for pair in self.pairs.iter().filter(|pair| pair.from != pair.to) {
-            let Some(senders) = pair.route.and_then(|at| by_route.get_mut(at as usize)) else {
-                continue;
-            };
             let from = pair.from as usize;
-            let senders = match hosts.get(from) == hosts.get(pair.to as usize) {
-                true => &mut senders.within_host,
-                false => &mut senders.between_hosts,
-            };
-            if senders.last() != Some(&from) {
+            if (hosts.get(from) == hosts.get(pair.to as usize)) == within_host
+                && let Some(senders) = pair.route.and_then(|at| by_route.get_mut(at as usize))
+                && senders.last() != Some(&from)
+            {
                 senders.push(from);
             }
         }
@@ -67,13 +53,14 @@ impl Report {
     }
 
     /// One sentence for each reason why routes over sockets do not use the `better` transport.
-    fn explain<'a>(
+    fn explain(
         &self,
-        routes: impl Iterator<Item = (&'a Route, &'a [usize])>,
+        within_host: bool,
         better: &str,
         predicate: fn(&str, Unused) -> Option<String>,
     ) -> Vec<String> {
         let mut groups = BTreeMap::<String, Vec<usize>>::new();
+        let routes = self.routes.iter().zip(self.senders_by_route(within_host));
         for (route, senders) in routes.filter(|(_, senders)| !senders.is_empty()) {
             let Some(used) = route.chosen.first().map(|rail| rail.transport.as_str()) else {
                 continue;
