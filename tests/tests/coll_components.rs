@@ -84,6 +84,13 @@ fn ranks_that_disagree_take_the_lowest_priorities() {
 }
 
 #[test]
+fn ranks_with_different_limits_stop_the_job() {
+    let job = route(4).mca("coll_sm_setup_after", "0");
+    let outcome = and_one_with(job, "coll_reduce_whole_limit", "16").run();
+    outcome.failure(&["coll_reduce_whole_limit is 16 on one rank and 16384 on another"]);
+}
+
+#[test]
 fn a_selection_that_cannot_work_stops_the_job() {
     let selecting = |list| route(2).mca("coll", list).run();
     selecting("base,pigeon").failure(&["no component pigeon", "inter, sm, han, base"]);

@@ -49,7 +49,18 @@ pub struct Reduction<'a> {
     pub reducer: &'a Reducer,
 }
 
-impl Reduction<'_> {
+impl<'a> Reduction<'a> {
+    /// Reduces `values` in place.
+    pub(crate) fn of<T>(values: &mut [T], reducer: &'a Reducer) -> Self {
+        let output = values.as_mut_ptr().cast();
+        Self {
+            input: output,
+            output,
+            count: values.len(),
+            reducer,
+        }
+    }
+
     /// The packed size of one element.
     #[inline]
     pub(crate) fn unit(&self) -> usize {

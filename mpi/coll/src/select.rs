@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use mca_params::{Error, Registry, Selection};
-use trunkline_framework::{ComponentEntry, PmlComm, job, with_parameters};
+use trunkline_framework::{ComponentEntry, PmlComm, abort, job, with_parameters};
 
 use crate::base::{Base, CollComm};
 use crate::component::{Answer, Component, Query, Refusal};
@@ -134,11 +134,37 @@ fn read_priorities(registry: &mut Registry) -> Result<Vec<i64>, Error> {
     COMPONENTS.iter().map(read).collect()
 }
 
+fn joins_jobs(comm: &PmlComm) -> bool {
+    job().is_some_and(|job| comm.peers().iter().any(|peer| peer.0 >= job.size))
+}
+
 /// This rank's host, if all ranks belong to one job that has several.
 fn host_among_many(comm: &PmlComm) -> Option<u64> {
-    let job = job().filter(|job| !job.single_host)?;
-    let is_one_job = comm.peers().iter().all(|peer| peer.0 < job.size);
-    is_one_job.then_some(job.host)
+    let job = job().filter(|job| !job.single_host && !joins_jobs(comm))?;
+    Some(job.host)
+}
+
+/// Lowers each of the `priorities` to the least that any rank has, and ends the job if the ranks'
+/// limits differ. Returns this rank's host if they are on several.
+async fn agree(local: &PmlComm, tag: i32, priorities: &mut [i64]) -> crate::Result<Option<u64>> {
+    let (host, limits) = (host_among_many(local), tuning().limits());
+    // The minimum of a value and of its complement give the lowest and the highest.
+    let values = limits.iter().map(|&(_, limit)| limit as i64);
+    let compared = values.chain([host.unwrap_or(0) as i64]);
+    let mut least = priorities.to_vec();
+    least.extend(compared.flat_map(|value| [value, !value]));
+    CollComm::new(local, tag).minimum(&mut least).await?;
+
+    let (lowest, ranges) = least.split_at(priorities.len());
+    priorities.copy_from_slice(lowest);
+    let mut ranges = ranges.chunks(2).map(|pair| (pair[0], !pair[1]));
+    for ((name, _), (low, high)) in limits.into_iter().zip(&mut ranges) {
+        if low != high {
+            let cause = format!("coll_{name} is {low} on one rank and {high} on another");
+            abort(1, &format!("{cause}; give all ranks the same value"));
+        }
+    }
+    Ok(host.filter(|_| ranges.any(|(low, high)| low != high)))
 }
 
 /// The module that serves every call, and the number of the call that is to set up the others.
@@ -163,23 +189,21 @@ pub(crate) async fn choose(
     tag: Option<i32>,
 ) -> crate::Result<Vec<Module>> {
     let read = || with_parameters(read_priorities).expect("they were checked at the start");
-    let priorities = STATE.get().priorities.get_or_init(read);
-    let host = tag.and_then(|_| host_among_many(local));
-    // The ranks' parameters may differ, so all take the lowest of each priority. The same minimum
-    // gives the lowest and the highest host.
-    let host_key = host.unwrap_or(0) as i64;
-    let mut least = [&[host_key, !host_key], &priorities[..]].concat();
-    if let Some(tag) = tag {
-        CollComm::new(local, tag).minimum(&mut least).await?;
-    }
-    let mut ranked: Vec<_> = least[2..].iter().copied().zip(COMPONENTS).collect();
+    let mut priorities = STATE.get().priorities.get_or_init(read).clone();
+    // Another job may run an earlier release, whose only messages here are those that set up sm.
+    let mut owed_vote = tag.filter(|_| joins_jobs(local));
+    let host = match tag {
+        Some(tag) if owed_vote.is_none() => agree(local, tag, &mut priorities).await?,
+        _ => None,
+    };
+    let mut ranked: Vec<_> = priorities.into_iter().zip(COMPONENTS).collect();
     ranked.retain(|(_, component)| tag.is_some() || component.serves_all);
     ranked.sort_by_key(|&(priority, _)| Reverse(priority));
     let query = Query {
         local,
         remote,
         tag: tag.unwrap_or(0),
-        host: host.filter(|_| least[0] != !least[1]),
+        host,
         is_selected: &|name| {
             ranked
                 .iter()
@@ -194,7 +218,10 @@ pub(crate) async fn choose(
         let answer = match priority {
             LEFT_OUT => Err(Refusal::Declined(WHY_LEFT_OUT)),
             _ if is_served => Err(Refusal::Declined("a higher priority serves every call")),
-            _ => Module::query(name, &query).await,
+            _ => {
+                owed_vote.take_if(|_| name == Sm::NAME);
+                Module::query(name, &query).await
+            }
         };
         match answer {
             Ok(module) => {
@@ -205,6 +232,9 @@ pub(crate) async fn choose(
             Err(Refusal::Declined(why)) => log(format_args!("{name} is not used: {why}")),
             Err(Refusal::Failed(fault)) => return Err(fault),
         }
+    }
+    if let Some(tag) = owed_vote {
+        Sm::veto(&CollComm::new(local, tag)).await?;
     }
     Ok(modules)
 }

@@ -1,7 +1,7 @@
 //! The parameters that say where one algorithm takes over from another.
 //!
 //! Each line of `tuning!` declares `coll_<field>`, which algorithms read as `tuning().<field>`.
-//! All ranks must have the same values.
+//! The ranks of a job compare their [`Tuning::limits`] when they set up a communicator.
 
 use mca_params::{Error, Registry};
 
@@ -53,6 +53,21 @@ tuning! {
         "Largest block that an all-to-all copies through shared buffers";
     sm_spins = "32", ANY,
         "Looks at a shared flag before transports are polled too, if each rank has a core";
+}
+
+impl Tuning {
+    /// The parameters that pick an algorithm, and so must be the same on all ranks.
+    pub fn limits(&self) -> [(&'static str, usize); 7] {
+        [
+            ("max_requests", self.max_requests),
+            ("many_ranks", self.many_ranks),
+            ("relay_limit", self.relay_limit),
+            ("bcast_tree_limit", self.bcast_tree_limit),
+            ("reduce_whole_limit", self.reduce_whole_limit),
+            ("segment_size", self.segment_size),
+            ("sm_alltoall_limit", self.sm_alltoall_limit),
+        ]
+    }
 }
 
 fn bounded(registry: &Registry, name: &str, value: usize, range: Range) -> Result<usize, Error> {

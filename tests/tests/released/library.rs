@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::Value;
-use trunkline_tests::{Cargo, release, root, run_within, target, write_manifest};
+use trunkline_tests::{Cargo, Job, release, root, run_within, target, write_manifest};
 
 const DEADLINE: Duration = Duration::from_secs(900);
 
@@ -21,6 +21,9 @@ const AMBIGUOUS: [&str; 4] = ["E0282", "E0283", "E0284", "E0790"];
 fn released_binaries_run_under_todays_launcher_and_join_todays_jobs() {
     let Some(release) = release() else { return };
     let old = Cargo::in_folder("released-build");
+    // As one of the release's examples, it is built on both libraries.
+    let merge = include_str!("../../programs/released/merge.rs");
+    fs::write(release.join("examples/rust/src/bin/merge.rs"), merge).unwrap();
     old.run(&release, &["build", "--package=trunkline-examples"]);
     programs::check_examples(&old);
 
@@ -28,6 +31,23 @@ fn released_binaries_run_under_todays_launcher_and_join_todays_jobs() {
     new.run(&programs::project(&release), &["build"]);
     programs::check_joining(&old, &new);
     programs::check_joining(&new, &old);
+    for selection in ["", "^sm"] {
+        check_merging((&old, ""), (&new, selection));
+        check_merging((&new, selection), (&old, ""));
+    }
+}
+
+/// Runs collectives among the jobs of two builds, each with its value of the parameter `coll`.
+fn check_merging(server: (&Cargo, &str), client: (&Cargo, &str)) {
+    let name = format!("merging-{}", std::process::id());
+    let job = |(cargo, selection): (&Cargo, &str), role: &str| {
+        let job = Job::new(cargo.output("debug/merge")).mca("coll", selection);
+        job.args([role, &name])
+    };
+    let mut server = job(server, "serve").ranks(1).start();
+    server.wait_for_line("serving");
+    job(client, "ask").ranks(2).run().quiet_success();
+    server.wait().quiet_success();
 }
 
 /// The published libraries of a workspace, by the names of their packages.

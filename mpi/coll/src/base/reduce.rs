@@ -29,17 +29,19 @@ impl<'a> CollComm<'a> {
         Box::pin(self.pipeline(all, segment, algorithm)).await
     }
 
-    /// Replaces each value by the least that any rank has. Ranks agree on their set-up with this.
+    /// Replaces each value by the least that any rank has, whatever the ranks' size limits are.
     pub async fn minimum(&self, values: &mut [i64]) -> Result {
-        let reducer = Op::MIN.reducer(&Datatype::INT64);
-        let output = values.as_mut_ptr().cast();
-        let all = Reduction {
-            input: output,
-            output,
-            count: values.len(),
-            reducer: &reducer.expect("integers have a minimum"),
-        };
-        self.allreduce(&all).await
+        let reducer = Op::MIN.reducer(&Datatype::INT64).expect("it is defined");
+        self.butterfly(&Reduction::of(values, &reducer), false)
+            .await
+    }
+
+    /// Whether all ranks vote yes. The vote is one byte, as ranks of earlier releases expect.
+    pub async fn all_agree(&self, vote: bool) -> Result<bool> {
+        let reducer = Op::BAND.reducer(&Datatype::BYTE).expect("it is defined");
+        let mut votes = [u8::from(vote)];
+        self.allreduce(&Reduction::of(&mut votes, &reducer)).await?;
+        Ok(votes == [1])
     }
 
     pub async fn reduce(&self, all: &Reduction<'_>, root: usize) -> Result {

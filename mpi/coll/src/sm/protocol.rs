@@ -20,7 +20,7 @@ use super::bounce::BounceBuffers;
 use super::region::{BUFFERS, INLINE, POSTS, Region};
 use crate::Result;
 use crate::base::CollComm;
-use crate::component::{Answer, require};
+use crate::component::{Answer, Refusal, require};
 use crate::state::tuning;
 use crate::tuning::Tuning;
 
@@ -74,7 +74,7 @@ impl Sm {
         require(comm.size > 1, "there is only one rank")?;
         let oversubscribed = job().is_some_and(|job| job.oversubscribed);
         Ok(Self {
-            region: Region::agree(comm).await?,
+            region: Region::agree(comm, true).await?,
             pml: pml.clone(),
             peers: (0..comm.size).map(|rank| comm.peer(rank)).collect(),
             tuning: tuning(),
@@ -87,6 +87,14 @@ impl Sm {
             copier: Cell::default(),
             bounce: Cell::new((comm.size == 2).then_some(BounceBuffers::ONE_EACH)),
         })
+    }
+
+    /// Votes no in the [`create`](Self::create) that the other ranks may be calling.
+    pub async fn veto(comm: &CollComm<'_>) -> Result {
+        match Region::agree(comm, false).await {
+            Err(Refusal::Failed(fault)) => Err(fault),
+            _ => Ok(()),
+        }
     }
 
     /// The most that a rank can post in a step.

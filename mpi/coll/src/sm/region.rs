@@ -70,14 +70,14 @@ pub(super) struct Region {
 
 impl Region {
     /// Gives all ranks of `comm`, at least two, the same region, or gives none of them any.
-    pub async fn agree(comm: &CollComm<'_>) -> Answer<Self> {
+    pub async fn agree(comm: &CollComm<'_>, is_wanted: bool) -> Answer<Self> {
         const REASON: &str = "a rank cannot share memory, or has reached coll_sm_max_regions";
         let layout = Layout::new(comm.size);
         let owns = comm.rank == 0;
         let partner = comm.peer(usize::from(owns));
         let counted = STATE.get().regions.clone();
-        let is_able =
-            Arc::strong_count(&counted) - 1 <= tuning().sm_max_regions && partner.shares_memory();
+        let has_room = Arc::strong_count(&counted) - 1 <= tuning().sm_max_regions;
+        let is_able = is_wanted && has_room && partner.shares_memory();
         let counted = is_able.then_some(counted);
 
         let (mut memory, mut offer) = (None, [0; 2]);
@@ -96,10 +96,9 @@ impl Region {
             memory = SharedRegion::attach(partner, key, layout.len).await.ok();
         }
 
-        let mut all_mapped = [memory.is_some().into()];
-        comm.minimum(&mut all_mapped).await?;
+        let all_mapped = comm.all_agree(memory.is_some()).await?;
         memory.iter().for_each(SharedRegion::withdraw);
-        let parts = memory.zip(counted).filter(|_| all_mapped == [1]);
+        let parts = memory.zip(counted).filter(|_| all_mapped);
         let (memory, _counted) = parts.ok_or(Refusal::Declined(REASON))?;
         Ok(Self {
             memory,
