@@ -72,9 +72,8 @@ impl Groups<'_> {
                 remote.alltoall_across(local.size, sent, received).await
             }
             Reduce(all, Here) => {
-                remote
-                    .receive(LEADER, &all.reduction().buffer(all.output))
-                    .await
+                let result = all.reduction().buffer(all.output);
+                remote.receive(LEADER, &result).await
             }
             Reduce(all, Rank(root)) => {
                 let mut scratch = Scratch::default();

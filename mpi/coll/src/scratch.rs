@@ -27,11 +27,6 @@ impl Scratch {
         }
         self.0.as_mut_ptr().cast()
     }
-
-    /// As [`reserve`](Self::reserve), as a buffer.
-    pub fn buffer(&mut self, len: usize) -> Buffer {
-        Buffer::contiguous(self.reserve(len), len)
-    }
 }
 
 impl Drop for Scratch {

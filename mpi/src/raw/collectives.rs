@@ -9,7 +9,7 @@ use trunkline_coll::CallId;
 use trunkline_coll::Collective::*;
 pub use trunkline_coll::{Blocks, Collective, Neighbors, Operands, Root};
 use trunkline_framework::block_on_as;
-use trunkline_framework::watchdog::{Entry, Kind};
+use trunkline_framework::watchdog::{Entry, Kind, WaitReason};
 
 use super::error::fail;
 use super::{Class, Comm, Error, Request, Result, Status, Topology};
@@ -52,17 +52,18 @@ fn begin(collective: &Collective, comm: &Comm, blocking: bool) -> (CallId, u64) 
     (coll.next_id(), comm.record.log(kind, blocking))
 }
 
-fn entry(collective: &Collective, comm: &Comm, blocking: bool, number: u64) -> Entry {
+/// What the report of a stuck job says that a wait for the call is for.
+fn subject(collective: &Collective, comm: &Comm, blocking: bool, number: u64) -> WaitReason {
     let root = match root(collective) {
         Some(Root::Rank(root)) if !comm.is_inter() => Some(root),
         _ => None,
     };
-    Entry {
+    comm.record.collective(Entry {
         kind: kind(collective),
         blocking,
         number,
         root,
-    }
+    })
 }
 
 /// Refuses what only the communicator can tell is wrong, before the call takes an id.
@@ -120,10 +121,7 @@ impl Comm {
     pub unsafe fn collective(&self, collective: &Collective) -> Result<()> {
         check(collective, self)?;
         let (id, number) = begin(collective, self, true);
-        let subject = move || {
-            self.record
-                .collective(entry(collective, self, true, number))
-        };
+        let subject = move || subject(collective, self, true, number);
         let call = self.coll.resume(id);
         // SAFETY: the caller's promise.
         Ok(block_on_as(subject, unsafe { call.run(collective) })?)
@@ -164,9 +162,7 @@ impl Comm {
         id: CallId,
         number: u64,
     ) -> Request {
-        let subject = self
-            .record
-            .collective(entry(collective.borrow(), &self, false, number));
+        let subject = subject(collective.borrow(), &self, false, number);
         // SAFETY: the caller vouches for the buffers; the task owns all else, and never blocks.
         unsafe {
             Request::spawn_as(subject, self.id(), async move {

@@ -60,14 +60,12 @@ pub fn are_writable() -> bool {
 pub fn write(index: usize, text: &str) -> Result<()> {
     let written = runtime::before_start(|| {
         let mut known = controls();
-        let Some(Parameter {
-            name, kind, value, ..
-        }) = known.get_mut(index)
-        else {
+        let Some(parameter) = known.get_mut(index) else {
             fail!(Arg, "there is no control variable {index}");
         };
+        let name = &parameter.name;
         let invalid = |reason| Error::new(Class::Arg, format!("{name} = {text}: {reason}"));
-        *value = kind.parse(text).map_err(invalid)?;
+        parameter.value = parameter.kind.parse(text).map_err(invalid)?;
         runtime::set_parameter(name, text);
         Ok(())
     });

@@ -46,12 +46,9 @@ impl Info {
             ("arch", Some(env::consts::ARCH.to_owned())),
             ("wdir", DIRECTORY.clone()),
         ];
-        let known = facts
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value?)));
-        known
-            .filter(|(_, value)| value.len() <= Self::MAX_VALUE)
-            .collect()
+        let fits = |value: &String| value.len() <= Self::MAX_VALUE;
+        let known = |(key, value): (_, Option<_>)| Some((key, value.filter(fits)?));
+        facts.into_iter().filter_map(known).collect()
     }
 }
 

@@ -131,10 +131,9 @@ impl Error {
     /// An error whose message names the value, the cause and, if there is one, the remedy.
     #[cold]
     pub fn new(class: Class, message: impl Into<String>) -> Self {
-        let message = message.into();
         Self(Box::new(Details {
             class,
-            message,
+            message: message.into(),
             code: None,
             status: None,
             comm: None,
@@ -281,19 +280,14 @@ impl Status {
 
     #[cold]
     fn failed(self, fault: Fault) -> Error {
-        let error = match fault {
-            Fault::Truncated => {
-                let Self {
-                    source, tag, bytes, ..
-                } = self;
-                let message = format!(
-                    "the message from rank {source} with tag {tag} is longer than the receive \
-                     buffer of {bytes} bytes; receive with a larger count"
-                );
-                Error::new(Class::Truncate, message)
-            }
-            fault => fault.into(),
-        };
-        error.with_status(self)
+        if fault != Fault::Truncated {
+            return Error::from(fault).with_status(self);
+        }
+        let (source, tag, bytes) = (self.source, self.tag, self.bytes);
+        let message = format!(
+            "the message from rank {source} with tag {tag} is longer than the receive buffer of \
+             {bytes} bytes; receive with a larger count"
+        );
+        Error::new(Class::Truncate, message).with_status(self)
     }
 }

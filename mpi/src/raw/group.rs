@@ -84,13 +84,10 @@ impl Group {
 
     /// The member with a rank.
     pub fn peer(&self, rank: i32) -> Result<Peer> {
+        let size = self.size();
         match self.peers.get(rank as usize) {
             Some(&peer) => Ok(peer),
-            None => fail!(
-                Rank,
-                "rank {rank} is not in a group of {} processes",
-                self.size()
-            ),
+            None => fail!(Rank, "rank {rank} is not in a group of {size} processes"),
         }
     }
 
@@ -188,16 +185,13 @@ pub(super) const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
 
 pub(super) fn process_set(name: &str) -> Result<Group> {
     let job = job()?;
-    let ranks = match PROCESS_SETS
-        .iter()
-        .position(|pset| pset.eq_ignore_ascii_case(name))
-    {
+    let is_named = |pset: &&str| pset.eq_ignore_ascii_case(name);
+    let ranks = match PROCESS_SETS.iter().position(is_named) {
         Some(0) => 0..job.size,
         Some(_) => job.rank..job.rank + 1,
         None => fail!(
             Arg,
-            "there is no process set {name:?}, only {:?}",
-            PROCESS_SETS
+            "there is no process set {name:?}, only {PROCESS_SETS:?}"
         ),
     };
     Ok(Group::new(ranks.map(Peer).collect()))

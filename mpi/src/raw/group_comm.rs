@@ -12,12 +12,11 @@ use std::task::Poll;
 
 use bytemuck::Pod;
 use siphasher::sip::SipHasher13;
-use trunkline_framework::{ANY, Message, Mode, PmlComm, Request, Subcontext};
+use trunkline_framework::Mode::{Standard, Synchronous};
+use trunkline_framework::{ANY, PmlComm, Request, Subcontext::Collective};
 
 use super::error::fail;
 use super::{Buffer, Group, Result, Status};
-
-const SUBCONTEXT: Subcontext = Subcontext::Collective;
 
 /// A hash of `value` that is the same in every process, whichever compiler built it.
 pub(super) fn stable_hash(value: impl Hash) -> u64 {
@@ -53,26 +52,17 @@ impl GroupComm {
     /// # Safety
     /// `words` must outlive the request.
     pub unsafe fn isend<T: Pod>(&self, to: usize, words: &[T]) -> Request {
+        let (to, data) = (to as u32, Buffer::of(words));
         // SAFETY: the caller's promise.
-        unsafe {
-            self.pml.isend(
-                SUBCONTEXT,
-                to as u32,
-                self.tag,
-                &Buffer::of(words),
-                Mode::Standard,
-            )
-        }
+        unsafe { self.pml.isend(Collective, to, self.tag, &data, Standard) }
     }
 
     /// # Safety
     /// `words` must outlive the request, and not be used before it completes.
     pub unsafe fn irecv<T: Pod>(&self, from: usize, words: &mut [T]) -> Request {
+        let room = Buffer::of_mut(words);
         // SAFETY: the caller's promise.
-        unsafe {
-            self.pml
-                .irecv(SUBCONTEXT, from as i32, self.tag, &Buffer::of_mut(words))
-        }
+        unsafe { self.pml.irecv(Collective, from as i32, self.tag, &room) }
     }
 
     /// Awaits a request, or the failure of any member: the shared context has no members of its
@@ -162,11 +152,9 @@ impl GroupComm {
     pub async fn sparse_alltoall(&self, messages: &[(u32, Vec<u64>)]) -> Result<Vec<Vec<u64>>> {
         let tag = self.tag + 1;
         let send = |(to, words): &(u32, Vec<u64>)| {
+            let data = Buffer::of(words);
             // SAFETY: the request ends in this call, while `messages` is borrowed.
-            unsafe {
-                self.pml
-                    .isend(SUBCONTEXT, *to, tag, &Buffer::of(words), Mode::Synchronous)
-            }
+            unsafe { self.pml.isend(Collective, *to, tag, &data, Synchronous) }
         };
         let sends: Vec<Request> = messages.iter().map(send).collect();
         let mut finished = pin!(async {
@@ -177,41 +165,22 @@ impl GroupComm {
         });
         let mut incoming = Vec::new();
         poll_fn(|context| -> Poll<_> {
-            while let Some((message, status)) = self.pml.claim(SUBCONTEXT, ANY, tag) {
-                incoming.push(Incoming::start(message, status.source, status.bytes));
+            while let Some((message, status)) = self.pml.claim(Collective, ANY, tag) {
+                let mut words = vec![0u64; status.bytes.div_ceil(size_of::<u64>())];
+                let room = Buffer::contiguous(words.as_mut_ptr().cast(), status.bytes);
+                // SAFETY: `words` has the room, and outlives the request, since a tuple's fields
+                // are dropped in their order.
+                incoming.push((status.source, unsafe { message.irecv(&room) }, words));
             }
             // A new message wakes no task.
             context.waker().wake_by_ref();
             finished.as_mut().poll(context)
         })
         .await?;
-        incoming.sort_by_key(|message| message.source);
-        let mut received = Vec::new();
-        for mut message in incoming {
-            Status::check((&mut message.request).await)?;
-            received.push(message.words);
+        incoming.sort_by_key(|&(source, ..)| source);
+        for (_, request, _) in &mut incoming {
+            Status::check(request.await)?;
         }
-        Ok(received)
-    }
-}
-
-struct Incoming {
-    /// Declared before `words`, so that it ends before they are freed.
-    request: Request,
-    words: Vec<u64>,
-    source: i32,
-}
-
-impl Incoming {
-    fn start(message: Message, source: i32, bytes: usize) -> Self {
-        let mut words = vec![0u64; bytes.div_ceil(size_of::<u64>())];
-        // SAFETY: the vector has room for `bytes`, and outlives the request.
-        let request =
-            unsafe { message.irecv(&Buffer::contiguous(words.as_mut_ptr().cast(), bytes)) };
-        Self {
-            request,
-            words,
-            source,
-        }
+        Ok(incoming.into_iter().map(|(.., words)| words).collect())
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use trunkline_framework::CpuMask;
 
+use self::Resource::*;
 use super::Info;
 
 /// A kind of hardware that processors share.
@@ -19,31 +20,15 @@ pub(super) enum Resource {
 }
 
 /// From large to small, each with the name that is reported, then MPICH's and Open MPI's others.
-const NAMES: [(Resource, &str, &[&str]); 8] = [
-    (
-        Resource::Host,
-        "mpi_shared_memory",
-        &["machine", "node", "host", "board"],
-    ),
-    (Resource::Package, "hwloc://Package", &["socket", "cpu"]),
-    (Resource::NumaNode, "hwloc://NUMANode", &["numa", "ddr"]),
-    (
-        Resource::Cache(3),
-        "hwloc://L3Cache",
-        &["l3", "l3dcache", "l3ucache"],
-    ),
-    (
-        Resource::Cache(2),
-        "hwloc://L2Cache",
-        &["l2", "l2dcache", "l2ucache"],
-    ),
-    (Resource::Core, "hwloc://Core", &[]),
-    (
-        Resource::Cache(1),
-        "hwloc://L1Cache",
-        &["l1", "l1dcache", "l1ucache"],
-    ),
-    (Resource::Thread, "hwloc://PU", &["hwthread"]),
+const NAMES: [(Resource, &str, &str); 8] = [
+    (Host, "mpi_shared_memory", "machine node host board"),
+    (Package, "hwloc://Package", "socket cpu"),
+    (NumaNode, "hwloc://NUMANode", "numa ddr"),
+    (Cache(3), "hwloc://L3Cache", "l3 l3dcache l3ucache"),
+    (Cache(2), "hwloc://L2Cache", "l2 l2dcache l2ucache"),
+    (Core, "hwloc://Core", ""),
+    (Cache(1), "hwloc://L1Cache", "l1 l1dcache l1ucache"),
+    (Thread, "hwloc://PU", "hwthread"),
 ];
 
 /// The kinds of hardware by which communicators can be split, and whether this process is
@@ -57,18 +42,16 @@ pub fn hardware_info() -> Info {
 impl Resource {
     /// Every kind and its name, from large to small.
     pub fn all() -> impl Iterator<Item = (Self, &'static str)> {
-        NAMES
-            .into_iter()
-            .map(|(resource, name, _)| (resource, name))
+        NAMES.into_iter().map(|(kind, name, _)| (kind, name))
     }
 
     /// Neither case nor the prefix `hwloc://` matters.
     pub fn named(name: &str) -> Option<Self> {
         let bare = |name: &str| name.to_ascii_lowercase().replace("hwloc://", "");
         let wanted = bare(name);
-        let mut all = NAMES.into_iter();
-        let found =
-            all.find(|(_, name, others)| bare(name) == wanted || others.contains(&&*wanted));
+        let found = NAMES.into_iter().find(|(_, name, others)| {
+            bare(name) == wanted || others.split_whitespace().any(|other| other == wanted)
+        });
         found.map(|(resource, ..)| resource)
     }
 
@@ -96,13 +79,9 @@ impl Resource {
             Self::Package => read(cpu.join("topology/core_siblings_list")),
             // A kernel without NUMA has one node, and does not name it.
             Self::NumaNode => {
-                let mut names =
-                    entries(cpu)?.filter_map(|entry| entry.file_name().into_string().ok());
-                Some(
-                    names
-                        .find(|name| name.starts_with("node"))
-                        .unwrap_or_default(),
-                )
+                let names = entries(cpu)?.filter_map(|entry| entry.file_name().into_string().ok());
+                let mut nodes = names.filter(|name| name.starts_with("node"));
+                Some(nodes.next().unwrap_or_default())
             }
             Self::Cache(level) => {
                 let cache = entries(&cpu.join("cache"))?

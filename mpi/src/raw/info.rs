@@ -32,12 +32,8 @@ impl Info {
     /// Adds a key or replaces its value.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         if key.is_empty() || key.len() > Self::MAX_KEY {
-            fail!(
-                InfoKey,
-                "an info key has 1 to {} bytes, not {}",
-                Self::MAX_KEY,
-                key.len()
-            );
+            let (len, limit) = (key.len(), Self::MAX_KEY);
+            fail!(InfoKey, "an info key has 1 to {limit} bytes, not {len}");
         }
         if value.len() > Self::MAX_VALUE {
             let (len, limit) = (value.len(), Self::MAX_VALUE);
@@ -87,13 +83,10 @@ impl Info {
 
     /// The key at `index`.
     pub fn nth_key(&self, index: usize) -> Result<&str> {
+        let len = self.len();
         match self.order.get(index) {
             Some((_, key)) => Ok(key),
-            None => fail!(
-                Arg,
-                "there is no key {index}: the info object has {}",
-                self.len()
-            ),
+            None => fail!(Arg, "there is no key {index}: the info object has {len}"),
         }
     }
 

@@ -59,15 +59,15 @@ pub use hardware::hardware_info;
 pub use info::Info;
 pub use p2p::{Message, Partitioned, SendMode};
 pub use request::{Callbacks, Completer, Operation, Request, RequestList, Selected};
-pub use runtime::{Config, ThreadLevel, abort, is_finalized, job};
+pub use runtime::{Config, ThreadLevel, is_finalized, job};
 pub use send_buffer::{Attachment, SendBuffer};
 pub use session::Session;
 pub use status::{ANY_SOURCE, ANY_TAG, PROC_NULL, Status, TAG_UB};
 pub use topology::{Cartesian, DistGraph, Edges, Graph, Topology, dims_create};
 pub use trunkline_datatype as datatype;
 pub use trunkline_datatype::{Buffer, Datatype, Op};
-pub use trunkline_framework::watchdog::enter;
 pub use trunkline_framework::{Guarded, Job, Peer, Rail, Route, is_threaded, progress, wait_as};
+pub use trunkline_framework::{abort, watchdog::enter};
 pub use window::{Flavor, LockKind, Segment, Target, Window};
 pub use world::{comm_self, finalize, init, is_initialized, is_thread_main, thread_level, world};
 #[cfg(fuzzing)]

@@ -224,11 +224,6 @@ extern "C" fn end_at_exit() {
     }
 }
 
-/// Ends every process of the job, with `code` as the exit status.
-pub fn abort(code: i32, message: &str) -> ! {
-    framework::abort(code, message)
-}
-
 /// Whether [`finalize`](super::finalize) has been called.
 #[inline]
 pub fn is_finalized() -> bool {

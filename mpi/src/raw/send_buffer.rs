@@ -9,7 +9,9 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use trunkline_framework::{self as framework, Fault, Mode, PmlComm, RuntimeLocal, Subcontext};
+use trunkline_framework::{
+    self as framework, Fault, Mode, PmlComm, RuntimeLocal, Subcontext::User,
+};
 
 use super::error::fail;
 use super::{Buffer, Guarded, Result, Status};
@@ -122,11 +124,8 @@ impl SendBuffer {
                 if pool.pending.front().is_some_and(|send| send.serial < end) {
                     return Poll::Pending;
                 }
-                Poll::Ready(
-                    pool.fault
-                        .take()
-                        .map_or(Ok(Status::EMPTY), |fault| Err(fault.into())),
-                )
+                let fault = pool.fault.take();
+                Poll::Ready(fault.map_or(Ok(Status::EMPTY), |fault| Err(fault.into())))
             })
         })
     }
@@ -175,15 +174,7 @@ impl SendBuffer {
         // SAFETY: the caller's promise.
         let copy = unsafe { data.to_vec() };
         // SAFETY: the copy is kept with the request.
-        let request = unsafe {
-            pml.isend(
-                Subcontext::User,
-                to,
-                tag,
-                &Buffer::of(&copy),
-                Mode::Standard,
-            )
-        };
+        let request = unsafe { pml.isend(User, to, tag, &Buffer::of(&copy), Mode::Standard) };
         self.0.with(|pool| {
             pool.pending.push_back(BufferedSend {
                 request,

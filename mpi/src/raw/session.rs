@@ -19,13 +19,8 @@ impl Session {
 
     /// Opens a session. Its thread level is the hint `thread_level`, or else the highest.
     pub fn new(info: &Info, errhandler: Errhandler) -> Result<Self> {
-        let name = info
-            .get("thread_level")
-            .unwrap_or(ThreadLevel::Multiple.name());
-        let Some(wanted) = ThreadLevel::ALL
-            .into_iter()
-            .find(|level| level.name() == name)
-        else {
+        let name = (info.get("thread_level")).unwrap_or(ThreadLevel::Multiple.name());
+        let Some(wanted) = ThreadLevel::ALL.iter().find(|level| level.name() == name) else {
             fail!(
                 InfoValue,
                 "{name:?} is no thread level; use a name like MPI_THREAD_SINGLE"
@@ -50,11 +45,10 @@ impl Session {
 
     /// The hints in effect.
     pub fn info(&self) -> Info {
-        let hints = [
+        Info::from_iter([
             ("thread_level", self.level.name()),
             ("mpi_memory_alloc_kinds", "mpi,system"),
-        ];
-        hints.into_iter().collect()
+        ])
     }
 
     /// The members of a process set.
@@ -66,9 +60,8 @@ impl Session {
 
     /// The properties of a process set.
     pub fn pset_info(&self, pset: &str) -> Result<Info> {
-        Ok([("mpi_size", process_set(pset)?.size().to_string())]
-            .into_iter()
-            .collect())
+        let size = process_set(pset)?.size().to_string();
+        Ok(Info::from_iter([("mpi_size", size)]))
     }
 
     /// The error handler.

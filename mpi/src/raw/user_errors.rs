@@ -46,15 +46,12 @@ fn is_class(table: &mut Table, number: u32) -> Result<bool> {
 
 fn add(table: &mut Table, parent: Option<Parent>) -> u32 {
     let number = table.last_key_value().map_or(0, |(last, _)| last + 1);
-    let parent = parent.unwrap_or(Parent::Added(number));
-    table.insert(
-        number,
-        Entry {
-            parent,
-            text: None,
-            codes: 0,
-        },
-    );
+    let entry = Entry {
+        parent: parent.unwrap_or(Parent::Added(number)),
+        text: None,
+        codes: 0,
+    };
+    table.insert(number, entry);
     number
 }
 
@@ -136,10 +133,8 @@ pub fn class_of(number: u32) -> Result<Parent> {
 
 /// The text of an added class or code, which is empty until one is set.
 pub fn string(number: u32) -> Result<String> {
-    Ok(entry(&mut table(), number)?
-        .text
-        .clone()
-        .unwrap_or_default())
+    let text = entry(&mut table(), number)?.text.clone();
+    Ok(text.unwrap_or_default())
 }
 
 /// The highest number in use, for `MPI_LASTUSEDCODE`.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, OnceLock};
 
 use nix::unistd::{Pid, gettid};
-use trunkline_framework::{PmlComm, RuntimeLocal};
+use trunkline_framework::{PmlComm, RuntimeLocal, dpm::Connection};
 
 use super::error::fail;
 use super::{Comm, Config, Result, SendBuffer, ThreadLevel, dpm, runtime};
@@ -103,6 +103,6 @@ fn running() -> Result<&'static World> {
 impl Comm {
     /// An intercommunicator with the process at the other end of a connected socket.
     pub fn join_socket(socket: BorrowedFd<'_>) -> Result<Arc<Self>> {
-        comm_self()?.join_over(socket)
+        comm_self()?.join_over(0, || Ok(Connection::over(socket)?))
     }
 }

@@ -57,7 +57,7 @@ impl CollComm<'_> {
             let peer = (self.size + round - self.rank) % self.size;
             let block = blocks.get(peer);
             if peer != self.rank && !block.is_empty() {
-                let saved = scratch.buffer(block.len());
+                let saved = bytes(scratch.reserve(block.len()), 0..block.len());
                 copy(&block, &saved)?;
                 self.exchange(peer, &saved, peer, &block).await?;
             }
@@ -78,19 +78,15 @@ impl CollComm<'_> {
             copy(&outgoing.get(self.after(distance)), &block(held, distance))?;
         }
         for bit in distances(self.size) {
-            let moving = || {
-                (0..self.size)
-                    .filter(|distance| distance & bit != 0)
-                    .enumerate()
-            };
-            for (index, distance) in moving() {
+            let moving = (0..self.size).filter(|distance| distance & bit != 0);
+            for (index, distance) in moving.clone().enumerate() {
                 copy(&block(held, distance), &block(leaving, index))?;
             }
-            let [sent, received] =
-                [leaving, arriving].map(|at| bytes(at, 0..moving().count() * len));
+            let moved = moving.clone().count() * len;
+            let [sent, received] = [leaving, arriving].map(|at| bytes(at, 0..moved));
             self.exchange(self.after(bit), &sent, self.before(bit), &received)
                 .await?;
-            for (index, distance) in moving() {
+            for (index, distance) in moving.clone().enumerate() {
                 copy(&block(arriving, index), &block(held, distance))?;
             }
         }

@@ -16,10 +16,9 @@ impl<'a> CollComm<'a> {
     pub async fn allreduce(&self, all: &Reduction<'_>) -> Result {
         let (width, tuning) = (Tree::new(self.size).width, tuning());
         // Between two leaves, dividing moves as many bytes in twice the messages.
-        let limit = if width == 2 {
-            tuning.segment_size
-        } else {
-            tuning.reduce_whole_limit
+        let limit = match width {
+            2 => tuning.segment_size,
+            _ => tuning.reduce_whole_limit,
         };
         if all.len() <= limit {
             return self.butterfly(all, false).await;
@@ -187,11 +186,10 @@ impl<'a> CollComm<'a> {
 
         let mut mine = all.part(share(self.rank));
         // In place, the output covers input that is yet to be sent.
-        mine.output = if all.is_in_place() {
-            mine.room(&mut result)
-        } else {
-            all.output
-        };
+        mine.output = all.output;
+        if all.is_in_place() {
+            mine.output = mine.room(&mut result);
+        }
         for distance in 1..self.size {
             let (to, from) = (self.after(distance), self.before(distance));
             let given = all.part(share(to));

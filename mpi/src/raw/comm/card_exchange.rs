@@ -5,8 +5,7 @@
 //! leader and tells its group. A failure anywhere takes the place of the parts, so all fail
 //! together. Business cards hold secrets, so whatever travels as an MPI message is sealed.
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Serialize, de::DeserializeOwned};
 use trunkline_framework::block_on;
 use trunkline_framework::dpm::{Connection, ProcRefs, business_card, seal, unseal};
 
@@ -16,7 +15,7 @@ use crate::raw::{Class, Error, Group, Peer, Result, job};
 
 /// A leader's way to the other.
 pub enum LeaderLink {
-    Line(Box<Connection>),
+    Socket(Box<Connection>),
     /// The group of both leaders, and the other one.
     Messages(GroupComm, Peer),
 }
@@ -30,18 +29,12 @@ pub struct RemoteGroup {
     _procs: ProcRefs,
 }
 
-/// An error as it travels.
-#[derive(Serialize, Deserialize)]
-struct Failure {
-    class: usize,
-    message: String,
-}
+/// An error as it travels: the index of its class, and its message.
+type Failure = (usize, String);
 
 fn encode<T: Serialize>(outcome: &Result<T>) -> Vec<u8> {
-    let outcome = outcome.as_ref().map_err(|error| Failure {
-        class: error.class() as usize,
-        message: error.message().to_owned(),
-    });
+    let failure = |error: &Error| (error.class() as usize, error.message().to_owned());
+    let outcome = outcome.as_ref().map_err::<Failure, _>(failure);
     postcard::to_stdvec(&outcome).unwrap_or_default()
 }
 
@@ -51,7 +44,7 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    parse::<Result<T, Failure>>(bytes)?.map_err(|Failure { class, message }| {
+    parse::<Result<T, Failure>>(bytes)?.map_err(|(class, message)| {
         Error::new(*Class::ALL.get(class).unwrap_or(&Class::Other), message)
     })
 }
@@ -81,7 +74,7 @@ fn unwrap(sender: Peer, words: &[u64]) -> Result<Vec<u8>> {
 impl LeaderLink {
     fn swap(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {
         match self {
-            Self::Line(line) => line.swap(bytes).map_err(as_class(Class::ProcAborted)),
+            Self::Socket(socket) => socket.swap(bytes).map_err(as_class(Class::ProcAborted)),
             Self::Messages(group_comm, other) => {
                 unwrap(*other, &block_on(group_comm.swap(&wrap(bytes)?))?)
             }

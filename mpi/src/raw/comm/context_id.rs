@@ -108,10 +108,7 @@ impl Agreement {
 
     /// Keeps the processes of one colour, ordered by key. `None` if a side is left empty.
     pub fn select(mut self, color: u64) -> Option<Self> {
-        for side in [Some(&mut self.local), self.remote.as_mut()]
-            .into_iter()
-            .flatten()
-        {
+        for side in std::iter::once(&mut self.local).chain(&mut self.remote) {
             side.retain(|(_, entry)| entry.color() == Some(color));
             side.sort_by_key(|(_, entry)| entry.key);
             side.first()?;

@@ -27,11 +27,8 @@ pub enum SplitType {
 
 /// Equal for the processes that are confined to one instance of `resource`.
 fn color_of(resource: Resource) -> Option<u64> {
-    Some(stable_hash((
-        job().ok()?.host,
-        resource,
-        resource.instance()?,
-    )))
+    let (host, instance) = (job().ok()?.host, resource.instance()?);
+    Some(stable_hash((host, resource, instance)))
 }
 
 impl Comm {
@@ -40,13 +37,8 @@ impl Comm {
         color: Option<u64>,
         key: i32,
     ) -> impl Future<Output = Result<Agreement>> + use<> {
-        Agreement::gather(
-            self.group.clone(),
-            self.remote.clone(),
-            self.next_call_id(),
-            color,
-            key,
-        )
+        let (group, remote) = (self.group.clone(), self.remote.clone());
+        Agreement::gather(group, remote, self.next_call_id(), color, key)
     }
 
     pub(super) fn agree(&self, color: Option<u64>, key: i32) -> Result<Agreement> {
@@ -88,7 +80,12 @@ impl Comm {
     /// of the program's attribute callbacks.
     pub(in crate::raw) fn private_copy(&self) -> Result<Arc<Self>> {
         self.require_intra()?;
-        Ok((self.split(Some(0), 0)?).expect("every rank gave a colour"))
+        self.own_part(0, None)
+    }
+
+    /// This rank's part of an intracommunicator in which every rank has a colour.
+    pub(super) fn own_part(&self, color: u64, topology: Option<Topology>) -> Result<Arc<Self>> {
+        Ok((self.divide(Some(color), 0, topology)?).expect("this rank gave a colour"))
     }
 
     pub(super) fn divide(
@@ -102,9 +99,8 @@ impl Comm {
             topology: topology.map(Arc::new),
             ..self.inherited()
         };
-        Ok(color
-            .and_then(|color| agreement.select(color))
-            .map(|part| part.into_comm(inherited)))
+        let part = color.and_then(|color| agreement.select(color));
+        Ok(part.map(|part| part.into_comm(inherited)))
     }
 
     /// Splits by where processes run. One that may run on several instances of the hardware, or
@@ -144,11 +140,8 @@ impl Comm {
             let agreement = self.agree(color, key)?;
             // All see the same entries, and so stop at the same kind. If one has passed
             // `MPI_UNDEFINED`, and so takes part in one exchange only, that is the first.
-            let mut entries = agreement
-                .local
-                .iter()
-                .chain(agreement.remote.iter().flatten());
-            if entries.any(|(_, entry)| entry.color() != color) {
+            let remote = agreement.remote.iter().flatten();
+            if (agreement.local.iter().chain(remote)).any(|(_, entry)| entry.color() != color) {
                 let inherited = Inherited::new(self.errhandler(), info);
                 let part = color.and_then(|color| agreement.select(color));
                 return Ok(part.map(|part| (part.into_comm(inherited), name)));
@@ -162,12 +155,9 @@ impl Comm {
         self.require_subgroup(group)?;
         let rank = group.rank();
         // Disjoint groups of an intracommunicator differ in their first members.
-        let color = rank.map(|_| {
-            if self.is_inter() {
-                0
-            } else {
-                group.peers()[0].id()
-            }
+        let color = rank.map(|_| match self.is_inter() {
+            true => 0,
+            false => group.peers()[0].id(),
         });
         self.divide(color, rank.unwrap_or(0), None)
     }
@@ -180,10 +170,8 @@ impl Comm {
             fail!(Tag, "the tag {tag} is negative");
         }
         let call_id = stable_hash((self.identity, "group", tag));
-        group
-            .rank()
-            .map(|_| Self::among(group, None, call_id, self.inherited()))
-            .transpose()
+        let make = |_| Self::among(group, None, call_id, self.inherited());
+        group.rank().map(make).transpose()
     }
 
     /// A communicator of `group`, with no parent. The empty group gives none.

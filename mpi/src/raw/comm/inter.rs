@@ -51,14 +51,8 @@ impl Comm {
         let other_leader = || Ok((remote.peer(remote_leader)?, stable_hash(("leaders", tag))));
         let inherited = Inherited::new(errhandler, info);
         let join = |remote, call_id| Self::join(local, remote, call_id, inherited);
-        exchange_groups(
-            local,
-            leader,
-            stable_hash(("side", tag)),
-            other_leader,
-            join,
-        )
-        .map(Some)
+        let call_id = stable_hash(("side", tag));
+        exchange_groups(local, leader, call_id, other_leader, join).map(Some)
     }
 
     /// Joins this communicator's group to `remote`, where every process of both already knows
@@ -86,12 +80,11 @@ impl Comm {
             (own, other) if own == other => agreement.local_first,
             (own, other) => own < other,
         };
-        let at = if local_first {
-            agreement.local.len()
-        } else {
-            0
-        };
-        agreement.local.splice(at..at, remote);
+        let own = agreement.local.len();
+        agreement.local.extend(remote);
+        if !local_first {
+            agreement.local.rotate_left(own);
+        }
         Ok(agreement.into_comm(self.inherited()))
     }
 }

@@ -15,7 +15,6 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use bytemuck::Pod;
-use rustc_hash::FxHashMap;
 use trunkline_coll::{Blocks, Coll, Collective::Allgather};
 use trunkline_framework::watchdog::CommRecord;
 use trunkline_framework::{PmlComm, RuntimeLocal, block_on};
@@ -32,14 +31,13 @@ use super::{
     SendBuffer, Topology,
 };
 
-/// The hints that a communicator remembers, with their defaults.
-const HINTS: [(&str, &str); 6] = [
-    ("mpi_assert_no_any_tag", "false"),
-    ("mpi_assert_no_any_source", "false"),
-    ("mpi_assert_exact_length", "false"),
-    ("mpi_assert_allow_overtaking", "false"),
-    ("mpi_assert_strict_persistent_collective_ordering", "false"),
-    ("mpi_memory_alloc_kinds", "mpi,system"),
+/// The hints that a communicator remembers.
+const ASSERTIONS: [&str; 5] = [
+    "mpi_assert_no_any_tag",
+    "mpi_assert_no_any_source",
+    "mpi_assert_exact_length",
+    "mpi_assert_allow_overtaking",
+    "mpi_assert_strict_persistent_collective_ordering",
 ];
 
 /// The communicators that one rank must find without being given them.
@@ -92,7 +90,8 @@ pub struct Comm {
 #[derive(Default)]
 struct Settings {
     errhandler: Errhandler,
-    hints: FxHashMap<&'static str, String>,
+    /// The value of each of the `ASSERTIONS`.
+    assertions: [bool; ASSERTIONS.len()],
 }
 
 /// What a new communicator takes from its maker.
@@ -131,10 +130,7 @@ impl Comm {
             Some(local) => Coll::inter(Arc::new(local), pml.clone()),
             None => Coll::new(pml.clone()),
         };
-        let groups = [&group]
-            .into_iter()
-            .chain(&remote)
-            .map(|group| group.peers().clone());
+        let groups = (std::iter::once(&group).chain(&remote)).map(|group| group.peers().clone());
         let comm = Arc::new(Self {
             record: CommRecord::new(pml.context_id(), identity, groups.collect()),
             id: pml.context_id(),
@@ -246,10 +242,8 @@ impl Comm {
             (Some(own), Some(other)) => own.compare(other),
             _ => Comparison::Unequal,
         };
-        self.group
-            .compare(&other.group)
-            .max(remote)
-            .max(Comparison::Congruent)
+        let local = self.group.compare(&other.group);
+        local.max(remote).max(Comparison::Congruent)
     }
 
     /// The name, which is empty until one is set.
@@ -275,21 +269,17 @@ impl Comm {
 
     /// The hints in effect.
     pub fn info(&self) -> Info {
-        self.settings.with(|settings| {
-            let value = |key, default| settings.hints.get(key).map_or(default, String::as_str);
-            HINTS
-                .iter()
-                .map(|&(key, default)| (key, value(key, default)))
-                .collect()
-        })
+        let values = self.settings.with(|settings| settings.assertions);
+        let assertions = ASSERTIONS.into_iter().zip(values.map(|it| it.to_string()));
+        let kinds = ("mpi_memory_alloc_kinds", "mpi,system".to_owned());
+        assertions.chain([kinds]).collect()
     }
 
     /// Takes the assertions from `info`, and ignores the rest.
     pub fn set_info(&self, info: &Info) {
-        for (key, _) in HINTS.iter().filter(|it| it.0.starts_with("mpi_assert")) {
-            if let Some(value @ ("true" | "false")) = info.get(key) {
-                self.settings
-                    .with(|settings| settings.hints.insert(key, value.to_owned()));
+        for (index, key) in ASSERTIONS.into_iter().enumerate() {
+            if let Some(Ok(value)) = info.get(key).map(str::parse) {
+                self.settings.with(|it| it.assertions[index] = value);
             }
         }
     }

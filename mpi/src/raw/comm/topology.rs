@@ -46,10 +46,8 @@ impl Comm {
             Some(Topology::Cartesian(grid)) => grid.neighbors(self.rank())?,
             Some(Topology::Graph(graph)) => graph.neighbors(self.rank())?.to_vec(),
             Some(Topology::DistGraph(graph)) => {
-                return Ok((
-                    graph.sources.ranks.clone(),
-                    graph.destinations.ranks.clone(),
-                ));
+                let graph = graph.clone();
+                return Ok((graph.sources.ranks, graph.destinations.ranks));
             }
             None => fail!(Topology, "the communicator has no topology"),
         };
@@ -78,12 +76,7 @@ impl Comm {
     /// The slice of the grid through this rank, along the dimensions marked in `keep`.
     pub fn cart_sub(&self, keep: &[bool]) -> Result<Arc<Self>> {
         let (slice, first) = self.cartesian()?.slice(self.rank(), keep)?;
-        self.with_topology(first as u64, Topology::Cartesian(slice))
-    }
-
-    fn with_topology(&self, color: u64, topology: Topology) -> Result<Arc<Self>> {
-        let comm = self.divide(Some(color), 0, Some(topology))?;
-        Ok(comm.expect("a rank of an intracommunicator that gives a colour gets a part"))
+        self.own_part(first as u64, Some(Topology::Cartesian(slice)))
     }
 
     /// A communicator with a graph. Ranks beyond its size get none.
@@ -97,7 +90,7 @@ impl Comm {
         self.require_intra()?;
         graph.sources.check(self.size())?;
         graph.destinations.check(self.size())?;
-        self.with_topology(0, Topology::DistGraph(graph))
+        self.own_part(0, Some(Topology::DistGraph(graph)))
     }
 
     /// A communicator with a graph of which each rank gives any edges: `degrees[i]` of the
@@ -119,21 +112,14 @@ impl Comm {
                 "each source needs a degree, and the degrees must add up to the edges"
             );
         }
-        let starts = sources
-            .iter()
-            .zip(degrees)
-            .flat_map(|(&from, &n)| std::iter::repeat_n(from, n));
+        let repeat = |(&from, &degree)| std::iter::repeat_n(from, degree);
+        let starts = sources.iter().zip(degrees).flat_map(repeat);
         let mut messages = BTreeMap::<u32, Vec<u64>>::new();
         for (edge, (from, &to)) in starts.zip(&destinations.ranks).enumerate() {
-            let weight = destinations
-                .weights
-                .as_ref()
-                .map_or(0, |weights| weights[edge]);
+            let weight = destinations.weights.as_ref().map_or(0, |all| all[edge]);
             for end in std::iter::once(from).chain((to != from).then_some(to)) {
-                messages
-                    .entry(end as u32)
-                    .or_default()
-                    .extend([from, to, weight].map(|n| n as u64));
+                let message = messages.entry(end as u32).or_default();
+                message.extend([from, to, weight].map(|n| n as u64));
             }
         }
         let group_comm = GroupComm::new(self.group(), self.next_call_id())?;
@@ -155,6 +141,6 @@ impl Comm {
                 graph.destinations.push(to, weight);
             }
         }
-        self.with_topology(0, Topology::DistGraph(graph))
+        self.own_part(0, Some(Topology::DistGraph(graph)))
     }
 }

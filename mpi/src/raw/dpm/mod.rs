@@ -8,7 +8,6 @@ mod hints;
 mod ports;
 mod spawn;
 
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use trunkline_framework::block_on;
@@ -24,24 +23,20 @@ use super::group_comm::GroupComm;
 use super::{Class, Comm, Result};
 
 impl Comm {
-    /// Joins this group to the one at the far end of the line that `root` makes. If that fails,
-    /// every member gets the root's error.
-    fn join_by_line(
+    /// Joins this group to the one at the far end of the connection that `root` opens. If that
+    /// fails, every member gets the root's error.
+    pub(super) fn join_over(
         &self,
         root: i32,
-        line: impl FnOnce() -> Result<Connection>,
+        open: impl FnOnce() -> Result<Connection>,
     ) -> Result<Arc<Self>> {
         self.require_intra()?;
         if !(0..self.size() as i32).contains(&root) {
             fail!(Root, "the root {root} is not among {} ranks", self.size());
         }
-        let link = (self.rank() == root).then(|| line().map(|line| LeaderLink::Line(line.into())));
+        let link = (self.rank() == root).then(|| open().map(|it| LeaderLink::Socket(it.into())));
         let other = exchange_cards(self.group(), root, self.next_call_id(), link)?;
         self.join_group(other.group, other.call_id)
-    }
-
-    pub(super) fn join_over(&self, socket: BorrowedFd<'_>) -> Result<Arc<Self>> {
-        self.join_by_line(0, || Ok(Connection::over(socket)?))
     }
 
     /// Frees it once every member has called this, and forgets the processes of other jobs that

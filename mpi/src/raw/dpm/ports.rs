@@ -17,14 +17,9 @@ static PORTS: RuntimeLocal<Guarded<BTreeMap<String, Arc<Mutex<Port>>>>> =
 
 pub(super) fn new_port(info: &Info) -> Result<Port> {
     job()?;
-    let tcp_port = hint(info, "ip_port", "0 to 65535", |text| text.parse().ok())?;
-    let options = PortOptions {
-        address: hint(info, "ip_address", "an IP address", |text| {
-            text.parse().ok()
-        })?,
-        tcp_port: tcp_port.unwrap_or(0),
-    };
-    Port::open(options).map_err(as_class(Class::Port))
+    let tcp_port = hint(info, "ip_port", "0 to 65535", |text| text.parse().ok())?.unwrap_or(0);
+    let address = hint(info, "ip_address", "an IP address", |it| it.parse().ok())?;
+    Port::open(PortOptions { address, tcp_port }).map_err(as_class(Class::Port))
 }
 
 /// Starts to listen for other jobs, and returns the name that they need. Hints: `ip_address`,
@@ -32,9 +27,8 @@ pub(super) fn new_port(info: &Info) -> Result<Port> {
 pub fn open_port(info: &Info) -> Result<String> {
     let port = new_port(info)?;
     let name = port.name().to_string();
-    PORTS
-        .get()
-        .with(|ports| ports.insert(name.clone(), Arc::new(Mutex::new(port))));
+    let port = Arc::new(Mutex::new(port));
+    PORTS.get().with(|ports| ports.insert(name.clone(), port));
     Ok(name)
 }
 
@@ -81,7 +75,7 @@ impl Comm {
         root: i32,
         port: impl FnOnce() -> Result<(String, Info)>,
     ) -> Result<Arc<Self>> {
-        self.join_by_line(root, || {
+        self.join_over(root, || {
             let (name, info) = port()?;
             let name = parse(&name)?.to_string();
             let port = PORTS.get().with(|ports| ports.get(&name).cloned());
@@ -98,10 +92,10 @@ impl Comm {
         root: i32,
         port: impl FnOnce() -> Result<(String, Info)>,
     ) -> Result<Arc<Self>> {
-        self.join_by_line(root, || {
+        self.join_over(root, || {
             let (name, info) = port()?;
-            let line = parse(&name)?.connect(timeout(&info)?);
-            line.map_err(as_class(Class::Port))
+            let connection = parse(&name)?.connect(timeout(&info)?);
+            connection.map_err(as_class(Class::Port))
         })
     }
 }

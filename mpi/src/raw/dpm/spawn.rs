@@ -29,10 +29,9 @@ pub struct Program {
 impl Program {
     fn request(&self) -> Result<Spawn> {
         let variables = hint(&self.info, "env", "lines of NAME=VALUE", |text| {
-            let pairs = text.lines().map(|line| line.split_once('='));
-            pairs
-                .map(|pair| pair.map(|(name, value)| (name.into(), value.into())))
-                .collect()
+            let owned = |(name, value): (&str, &str)| (name.into(), value.into());
+            let pairs = text.lines().map(|line| line.split_once('=').map(owned));
+            pairs.collect()
         })?;
         Ok(Spawn {
             command: self.command.clone(),
@@ -52,7 +51,7 @@ impl Comm {
         root: i32,
         programs: impl FnOnce() -> Result<Vec<Program>>,
     ) -> Result<Arc<Self>> {
-        self.join_by_line(root, || {
+        self.join_over(root, || {
             let programs = programs()?;
             let requests = programs.iter().map(Program::request);
             let requests = requests.collect::<Result<Vec<_>>>()?;

@@ -107,17 +107,14 @@ impl File {
         place: Place,
         data: Elements,
     ) -> Result<Request> {
-        // SAFETY: the caller's promise, and the future is ready and holds only a number.
-        unsafe {
-            let status = Status {
-                bytes: self.access(direction, place, data)?,
-                ..Status::EMPTY
-            };
-            Ok(Request::spawn_woken(
-                Comm::NO_ID,
-                std::future::ready(Ok(status)),
-            ))
-        }
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { self.access(direction, place, data) }?;
+        let done = std::future::ready(Ok(Status {
+            bytes,
+            ..Status::EMPTY
+        }));
+        // SAFETY: the future is ready and holds only a number.
+        Ok(unsafe { Request::spawn_woken(Comm::NO_ID, done) })
     }
 
     /// Starts a split collective, which does all its work at once.
@@ -155,15 +152,11 @@ impl File {
         data: Elements,
     ) -> Result<Image> {
         if place != Place::Shared {
-            self.require_random_access()?;
+            self.refuse_if(AccessMode::SEQUENTIAL)?;
         }
         match direction {
-            Direction::Write => self.require_writable()?,
-            Direction::Read => self.refuse_if(
-                AccessMode::WRITE_ONLY,
-                Class::Access,
-                "is open for writing only",
-            )?,
+            Direction::Write => self.refuse_if(AccessMode::READ_ONLY)?,
+            Direction::Read => self.refuse_if(AccessMode::WRITE_ONLY)?,
         }
         if let Representation::Native = view.representation {
             return Ok(Image {
@@ -191,12 +184,10 @@ impl File {
         moved: io::Result<usize>,
         data: Elements,
     ) -> Result<usize> {
-        let verb = if direction == Direction::Read {
-            "read"
-        } else {
-            "write"
-        };
-        let moved = moved.map_err(|error| self.failure(verb, error))?;
+        let moved = moved.map_err(self.failure(match direction {
+            Direction::Read => "read",
+            Direction::Write => "write",
+        }))?;
         match (image.converted, direction) {
             (None, _) => Ok(moved),
             (Some(_), Direction::Write) => Ok(data.buffer().len()),
@@ -241,10 +232,7 @@ impl File {
             return Ok(0);
         }
         let range = match tiling.ascends(position, len) {
-            true => Extent::between(
-                tiling.locate(position),
-                tiling.locate(position + len - 1) + 1,
-            ),
+            true => tiling.hull(position, len),
             false => Extent::between(0, i64::MAX as u64),
         };
         let _lock = match (self.is_atomic(), writes) {
@@ -285,20 +273,7 @@ impl File {
             Ok(match (plan, direction) {
                 (None, _) => self.move_alone(tiling, direction, position, data),
                 (Some(plan), Direction::Write) => access.write(&plan)?.map(|()| data.len()),
-                (Some(plan), Direction::Read) => {
-                    let (size, mut held) = (storage.size(), data.clone());
-                    held.truncate(tiling.count_before(
-                        position,
-                        data.len(),
-                        *size.as_ref().unwrap_or(&0),
-                    ));
-                    let outcome = Access {
-                        data: &held,
-                        ..access
-                    }
-                    .read(&plan)?;
-                    size.and(outcome).map(|()| held.len())
-                }
+                (Some(plan), Direction::Read) => access.read(&plan)?,
             })
         }
     }

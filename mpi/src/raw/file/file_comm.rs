@@ -3,25 +3,16 @@
 
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable, bytes_of_mut};
+use bytemuck::{Pod, bytes_of_mut};
 use trunkline_coll::{Blocks, Collective::Alltoall, Collective::Bcast, Root};
 use trunkline_datatype::Buffer;
 use trunkline_framework::{Mode, Subcontext::User, block_on};
 
 use crate::raw::error::fail;
-use crate::raw::{Class, Comm, Error, Group, Result, Status, job};
+use crate::raw::{Class, Comm, Error, Group, Result, Status};
 
 /// A private communicator. All methods that return a `Result` are collective.
 pub(super) struct FileComm(Arc<Comm>);
-
-/// How a step ended on one process.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Outcome {
-    /// Zero for success, or else one more than the index of the error's class.
-    class: u32,
-    message_len: u32,
-}
 
 impl FileComm {
     pub fn new(comm: &Comm) -> Result<Self> {
@@ -38,10 +29,6 @@ impl FileComm {
 
     pub fn group(&self) -> &Group {
         self.0.group()
-    }
-
-    pub fn share_a_host(&self) -> Result<bool> {
-        self.all_equal(job()?.host)
     }
 
     pub fn allgather<T: Pod>(&self, own: T) -> Result<Vec<T>> {
@@ -112,20 +99,18 @@ impl FileComm {
     pub fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
         let error = outcome.as_ref().err();
         let mut message = error.map_or("", Error::message).as_bytes().to_vec();
+        // Zero stands for success.
         let class = error.map_or(0, |error| error.class() as u32 + 1);
-        let outcomes = self.allgather(Outcome {
-            class,
-            message_len: message.len() as u32,
-        })?;
-        let Some(rank) = outcomes.iter().position(|it| it.class != 0) else {
+        let outcomes = self.allgather([class, message.len() as u32])?;
+        let Some(rank) = outcomes.iter().position(|&[class, _]| class != 0) else {
             return outcome;
         };
-        message.resize(outcomes[rank].message_len as usize, 0);
+        let [class, len] = outcomes[rank].map(|word| word as usize);
+        message.resize(len, 0);
         self.broadcast_bytes(rank, &mut message)?;
         outcome?;
         let message = format!("on rank {rank}: {}", String::from_utf8_lossy(&message));
-        let class = Class::ALL[outcomes[rank].class as usize - 1];
-        Err(Error::new(class, message))
+        Err(Error::new(Class::ALL[class - 1], message))
     }
 
     /// Opens a call that another process may [`decline`](Self::decline).

@@ -16,6 +16,7 @@ use super::lustre::Striping;
 use super::shared::SharedPointer;
 use super::storage::Storage;
 use super::view::{View, not_negative};
+use crate::raw::error::fail;
 use crate::raw::mutex::lock;
 use crate::raw::{Class, Comm, Errhandler, Error, Group, Info, Result};
 
@@ -52,27 +53,21 @@ impl File {
         comm.require_same("access mode", mode.bits())?;
         let mut hints = Hints::for_processes(comm.size()).updated(info);
         let (prefix, path) = resolve(name);
-        let to_storage = |opened: io::Result<_>| match opened {
-            Ok(file) => Ok(Storage::new(file, prefix)),
-            Err(error) => Err(failure("open", &path, error)),
-        };
+        let to_storage = |file| Storage::new(file, prefix);
+        let cannot_open = failure("open", &path);
 
         let mut created = None;
         let end = comm.ask_root(|| {
             let opened = mode.create(&path, hints.permissions as u32, wanted_striping(info));
-            let storage = created.insert(to_storage(opened)?);
+            let storage = created.insert(opened.map(to_storage).map_err(&cannot_open)?);
             hints.striping = Striping::of(&storage.file);
-            storage
-                .size()
-                .map_err(|error| failure("measure", &path, error))
+            storage.size().map_err(failure("measure", &path))
         })?;
         let hints = comm.broadcast(hints)?;
-        let storage = comm.agree(created.map_or_else(|| to_storage(mode.open(&path)), Ok))?;
-        let pointer = if mode.contains(AccessMode::APPEND) {
-            end as usize
-        } else {
-            0
-        };
+        let opened = created.map_or_else(|| mode.open(&path).map(to_storage), Ok);
+        let storage = comm.agree(opened.map_err(cannot_open))?;
+        let appends = mode.contains(AccessMode::APPEND);
+        let pointer = if appends { end as usize } else { 0 };
         let view = Arc::new(View::new(0, &Datatype::BYTE, &Datatype::BYTE, "native")?);
         let file = Self {
             shared: SharedPointer::new(&comm, &path)?,
@@ -91,8 +86,7 @@ impl File {
             storage,
         };
         if pointer > 0 {
-            file.comm
-                .on_root(|| file.move_shared(|_| pointer).map(drop))?;
+            file.set_shared(pointer)?;
         }
         Ok(file)
     }
@@ -114,18 +108,13 @@ impl File {
 
     /// Finishes with the file, which must not be used afterwards. Collective.
     pub fn close(&self) -> Result<()> {
-        let flushed = self
-            .storage
-            .flush()
-            .map_err(|error| self.failure("close", error));
+        let flushed = self.storage.flush().map_err(self.failure("close"));
         let flushed = self.comm.agree(flushed);
-        let deletes = self.mode.contains(AccessMode::DELETE_ON_CLOSE);
         let deleted = self.comm.on_root(|| {
             self.shared.unlink();
-            if deletes {
-                Self::delete(&self.path)
-            } else {
-                Ok(())
+            match self.mode.contains(AccessMode::DELETE_ON_CLOSE) {
+                true => Self::delete(&self.path),
+                false => Ok(()),
             }
         });
         flushed.and(deleted)
@@ -134,16 +123,13 @@ impl File {
     /// Removes the file called `name`.
     pub fn delete(name: &Path) -> Result<()> {
         let (_, path) = resolve(name);
-        fs::remove_file(&path).map_err(|error| failure("delete", &path, error))
+        fs::remove_file(&path).map_err(failure("delete", &path))
     }
 
     /// The size of the file in bytes.
     pub fn size(&self) -> Result<i64> {
         tick();
-        let size = self
-            .storage
-            .size()
-            .map_err(|error| self.failure("measure", error))?;
+        let size = self.storage.size().map_err(self.failure("measure"))?;
         Ok(size as i64)
     }
 
@@ -162,21 +148,17 @@ impl File {
 
     fn resize(&self, size: i64, change: fn(&fs::File, u64) -> io::Result<()>) -> Result<()> {
         self.comm.require_same("size", size)?;
-        self.require_writable()?;
-        self.require_random_access()?;
+        self.refuse_if(AccessMode::READ_ONLY)?;
+        self.refuse_if(AccessMode::SEQUENTIAL)?;
         let size = not_negative("size", size)?;
-        let change =
-            || change(&self.storage.file, size).map_err(|error| self.failure("resize", error));
+        let change = || change(&self.storage.file, size).map_err(self.failure("resize"));
         self.comm.on_root(change)
     }
 
     /// Makes all processes' writes durable and visible. Collective.
     pub fn sync(&self) -> Result<()> {
-        self.comm.agree(
-            self.storage
-                .sync()
-                .map_err(|error| self.failure("synchronise", error)),
-        )
+        let synced = self.storage.sync().map_err(self.failure("synchronise"));
+        self.comm.agree(synced)
     }
 
     /// The processes that opened the file.
@@ -239,39 +221,34 @@ impl File {
     /// Changes the shared pointer, and returns where it was.
     pub(super) fn move_shared(&self, change: impl FnOnce(usize) -> usize) -> Result<usize> {
         let old = self.shared.update(change);
-        old.map_err(|error| self.failure("keep the shared pointer of", error))
+        old.map_err(self.failure("keep the shared pointer of"))
+    }
+
+    /// Sets the shared pointer. Collective.
+    pub(super) fn set_shared(&self, to: usize) -> Result<()> {
+        self.comm.on_root(|| self.move_shared(|_| to).map(drop))
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
 
-    pub(super) fn require_writable(&self) -> Result<()> {
-        self.refuse_if(
-            AccessMode::READ_ONLY,
-            Class::ReadOnly,
-            "is open for reading only",
-        )
-    }
-
-    pub(super) fn require_random_access(&self) -> Result<()> {
-        let complaint = "is open for sequential access; use its shared pointer";
-        self.refuse_if(
-            AccessMode::SEQUENTIAL,
-            Class::UnsupportedOperation,
-            complaint,
-        )
-    }
-
-    pub(super) fn refuse_if(&self, mode: AccessMode, class: Class, complaint: &str) -> Result<()> {
-        match self.mode.contains(mode) {
-            true => Err(Error::new(class, format!("{:?} {complaint}", self.path))),
-            false => Ok(()),
+    /// Refuses a call if the file has `flag`, which is one of the three that restrict its use.
+    pub(super) fn refuse_if(&self, flag: AccessMode) -> Result<()> {
+        let path = &self.path;
+        match self.mode & flag {
+            AccessMode::READ_ONLY => fail!(ReadOnly, "{path:?} is open for reading only"),
+            AccessMode::WRITE_ONLY => fail!(Access, "{path:?} is open for writing only"),
+            AccessMode::SEQUENTIAL => fail!(
+                UnsupportedOperation,
+                "{path:?} is open for sequential access; use its shared pointer"
+            ),
+            _ => Ok(()),
         }
     }
 
-    pub(super) fn failure(&self, verb: &str, error: io::Error) -> Error {
-        failure(verb, &self.path, error)
+    pub(super) fn failure(&self, verb: &'static str) -> impl Fn(io::Error) -> Error {
+        failure(verb, &self.path)
     }
 }
 
@@ -281,15 +258,18 @@ fn resolve(name: &Path) -> (Option<&'static str>, PathBuf) {
     let name = name.as_os_str().as_bytes();
     let prefix = (PREFIXES.into_iter()).find(|prefix| name.starts_with(prefix.as_bytes()));
     let path = Path::new(OsStr::from_bytes(&name[prefix.map_or(0, str::len)..]));
-    (
-        prefix,
-        path::absolute(path).unwrap_or_else(|_| path.to_owned()),
-    )
+    let absolute = path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    (prefix, absolute)
 }
 
-fn failure(verb: &str, path: &Path, error: io::Error) -> Error {
+/// Makes the error of an attempt to `verb` the file at `path`.
+fn failure(verb: &'static str, path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error::new(class_of(&error), format!("cannot {verb} {path:?}: {error}"))
+}
+
+fn class_of(error: &io::Error) -> Class {
     use io::ErrorKind as Kind;
-    let class = match error.kind() {
+    match error.kind() {
         Kind::NotFound => Class::NoSuchFile,
         Kind::AlreadyExists => Class::FileExists,
         Kind::PermissionDenied => Class::Access,
@@ -299,6 +279,5 @@ fn failure(verb: &str, path: &Path, error: io::Error) -> Error {
         Kind::IsADirectory | Kind::NotADirectory | Kind::InvalidFilename => Class::BadFile,
         Kind::ResourceBusy | Kind::ExecutableFileBusy => Class::FileInUse,
         _ => Class::Io,
-    };
-    Error::new(class, format!("cannot {verb} {path:?}: {error}"))
+    }
 }

@@ -35,14 +35,11 @@ impl Hints {
     /// These hints, changed by the usable values in `info`.
     pub fn updated(self, info: &Info) -> Self {
         let number = |key, radix| positive(info, key, radix);
-        let merges = info
-            .get("collective_buffering")
-            .and_then(|value| value.trim().parse::<bool>().ok());
+        let flag = |key| info.get(key)?.trim().parse::<bool>().ok();
+        let domain = number("cb_buffer_size", 10).unwrap_or(self.domain);
         Self {
-            merges: merges.map_or(self.merges, usize::from),
-            domain: number("cb_buffer_size", 10)
-                .unwrap_or(self.domain)
-                .min(MAX_DOMAIN),
+            merges: flag("collective_buffering").map_or(self.merges, usize::from),
+            domain: domain.min(MAX_DOMAIN),
             aggregators: number("cb_nodes", 10).unwrap_or(self.aggregators),
             permissions: number("file_perm", 8).unwrap_or(self.permissions),
             striping: self.striping,
@@ -58,9 +55,7 @@ impl Hints {
         ];
         let known = numbers.into_iter().filter(|&(_, value)| value > 0);
         let merges = ("collective_buffering", (self.merges != 0).to_string());
-        [merges]
-            .into_iter()
-            .chain(known.map(|(key, value)| (key, value.to_string())))
+        std::iter::once(merges).chain(known.map(|(key, value)| (key, value.to_string())))
     }
 }
 

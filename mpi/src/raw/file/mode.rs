@@ -1,7 +1,7 @@
 //! How a file is opened.
 
 use std::fs::{self, OpenOptions};
-use std::io;
+use std::io::{self, ErrorKind::PermissionDenied};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -81,10 +81,7 @@ impl AccessMode {
         options.write(!self.contains(Self::READ_ONLY));
         // Sieving reads even where the program only writes.
         let file = match options.read(true).open(path) {
-            Err(error)
-                if self.contains(Self::WRITE_ONLY)
-                    && error.kind() == io::ErrorKind::PermissionDenied =>
-            {
+            Err(error) if self.contains(Self::WRITE_ONLY) && error.kind() == PermissionDenied => {
                 options.read(false).open(path)
             }
             result => result,

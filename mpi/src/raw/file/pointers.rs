@@ -35,25 +35,19 @@ impl File {
         representation: &str,
     ) -> Result<()> {
         self.comm.begin()?;
-        let shared_is_used = self
-            .comm
-            .allgather(u8::from(self.shared.is_used()))?
-            .contains(&1);
-        let displacement = match displacement {
-            Some(displacement) => Ok(displacement),
-            None => self
-                .shared_position()
-                .and_then(|offset| self.view().byte_offset(offset)),
+        let uses_shared = self.comm.allgather(u8::from(self.shared.is_used()))?;
+        let make = || {
+            let displacement = match displacement {
+                Some(displacement) => displacement,
+                None => self.view().byte_offset(self.shared_position()?)?,
+            };
+            let view = View::new(displacement, etype, filetype, representation)?;
+            view.check_order(!self.mode().contains(AccessMode::READ_ONLY))?;
+            Ok(Arc::new(view))
         };
-        let view = displacement
-            .and_then(|displacement| View::new(displacement, etype, filetype, representation))
-            .and_then(|view| {
-                view.check_order(!self.mode().contains(AccessMode::READ_ONLY))
-                    .map(|()| view)
-            });
-        let view = Arc::new(self.comm.agree(view)?);
-        if shared_is_used {
-            self.comm.on_root(|| self.move_shared(|_| 0).map(drop))?;
+        let view = self.comm.agree(make())?;
+        if uses_shared.contains(&1) {
+            self.set_shared(0)?;
         }
         let mut state = self.state();
         (state.view, state.pointer) = (view, 0);
@@ -69,26 +63,24 @@ impl File {
     /// The offset of the shared pointer.
     pub fn shared_position(&self) -> Result<i64> {
         tick();
-        Ok(self
-            .view()
-            .offset_of(self.move_shared(|position| position)?))
+        let position = self.move_shared(|position| position)?;
+        Ok(self.view().offset_of(position))
     }
 
     /// Moves this process's own pointer.
     pub fn seek(&self, offset: i64, whence: Whence) -> Result<()> {
-        self.require_random_access()?;
-        let position = self.target(offset, whence, || Ok(self.position()))?;
-        self.state().pointer = position;
+        self.refuse_if(AccessMode::SEQUENTIAL)?;
+        self.state().pointer = self.target(offset, whence, |file| Ok(file.position()))?;
         Ok(())
     }
 
     /// Moves the shared pointer. Collective.
     pub fn seek_shared(&self, offset: i64, whence: Whence) -> Result<()> {
-        self.comm.agree(self.require_random_access())?;
+        self.comm.agree(self.refuse_if(AccessMode::SEQUENTIAL))?;
         self.comm
             .require_same("offset or its origin", [offset, whence as i64])?;
         self.comm.on_root(|| {
-            let position = self.target(offset, whence, || self.shared_position())?;
+            let position = self.target(offset, whence, Self::shared_position)?;
             self.move_shared(|_| position).map(drop)
         })
     }
@@ -97,12 +89,12 @@ impl File {
         &self,
         offset: i64,
         whence: Whence,
-        current: impl FnOnce() -> Result<i64>,
+        current: fn(&Self) -> Result<i64>,
     ) -> Result<usize> {
         let view = self.view();
         let origin = match whence {
             Whence::Start => 0,
-            Whence::Current => current()?,
+            Whence::Current => current(self)?,
             Whence::End => view.offset_of(view.tiling.len_within(self.size()? as u64)),
         };
         view.position_of(origin.saturating_add(offset))

@@ -1,5 +1,6 @@
 //! How data is represented in a file.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use trunkline_datatype::{Buffer, Datatype, Predefined};
@@ -54,21 +55,19 @@ pub(super) enum Representation {
     User(Arc<dyn Converter>),
 }
 
-type Converters = Vec<(String, Arc<dyn Converter>)>;
+type Converters = BTreeMap<String, Arc<dyn Converter>>;
 
 static REGISTERED: RuntimeLocal<Mutex<Converters>> = RuntimeLocal::new(Mutex::default);
 
 /// Makes `name` usable as the representation of a view, on this process.
 pub fn register_representation(name: &str, converter: Arc<dyn Converter>) -> Result<()> {
     let mut registered = lock(REGISTERED.get());
-    if Representation::predefined(name).is_some()
-        || registered.iter().any(|(taken, _)| taken == name)
-    {
+    if Representation::predefined(name).is_some() || registered.contains_key(name) {
         let message =
             format!("the data representation {name:?} exists already; choose another name");
         return Err(Error::new(Class::DupDatarep, message));
     }
-    registered.push((name.to_owned(), converter));
+    registered.insert(name.to_owned(), converter);
     Ok(())
 }
 
@@ -82,11 +81,7 @@ impl Representation {
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        let registered = || {
-            let registered = lock(REGISTERED.get());
-            let (_, converter) = registered.iter().find(|(known, _)| known == name)?;
-            Some(Self::User(converter.clone()))
-        };
+        let registered = || lock(REGISTERED.get()).get(name).cloned().map(Self::User);
         Self::predefined(name).or_else(registered).ok_or_else(|| {
             let message = format!(
                 "the data representation {name:?} is unknown; use native, internal, external32 or a registered one"
@@ -101,11 +96,8 @@ impl Representation {
             return Ok(datatype.clone());
         }
         if let Some((constructor, types)) = datatype.contents().filter(|(made, _)| !made.is_f90()) {
-            let types = types
-                .iter()
-                .map(|of| self.in_file(of))
-                .collect::<Result<_>>()?;
-            return Ok(Datatype::new(constructor.clone(), types, false)?);
+            let types: Result<_> = types.iter().map(|of| self.in_file(of)).collect();
+            return Ok(Datatype::new(constructor.clone(), types?, false)?);
         }
         let size = match (self, datatype.uniform()) {
             _ if datatype.size() == 0 => return Ok(datatype.clone()),

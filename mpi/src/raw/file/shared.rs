@@ -13,8 +13,8 @@ use std::{env, io};
 use super::file_comm::FileComm;
 use super::storage::Storage;
 use super::tiling::Extent;
-use crate::raw::Result;
 use crate::raw::mutex::lock;
+use crate::raw::{Result, job};
 
 #[derive(Debug)]
 pub(super) enum SharedPointer {
@@ -32,10 +32,8 @@ pub(super) struct PointerFile {
 
 impl PointerFile {
     fn at(path: PathBuf) -> Self {
-        Self {
-            path,
-            storage: OnceLock::new(),
-        }
+        let storage = OnceLock::new();
+        Self { path, storage }
     }
 
     fn storage(&self) -> io::Result<&Storage> {
@@ -44,9 +42,7 @@ impl PointerFile {
         }
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(true).mode(0o600);
-        let file = options
-            .custom_flags(nix::libc::O_NOFOLLOW)
-            .open(&self.path)?;
+        let file = options.custom_flags(libc::O_NOFOLLOW).open(&self.path)?;
         Ok(self.storage.get_or_init(|| Storage::new(file, None)))
     }
 
@@ -57,11 +53,6 @@ impl PointerFile {
         let old = usize::from_le_bytes(bytes);
         storage.file.write_all_at(&change(old).to_le_bytes(), 0)?;
         Ok(old)
-    }
-
-    fn unlink(&self) {
-        // It may never have been made, or be gone already.
-        let _ = fs::remove_file(&self.path);
     }
 }
 
@@ -75,15 +66,15 @@ impl SharedPointer {
         let name = format!(".trunkline-pointer-{unique:016x}");
 
         // On one host it can be opened at once and unlinked, so that no crash leaves it behind.
-        if comm.share_a_host()? {
-            let local = PointerFile::at(env::temp_dir().join(&name));
-            let about = local.storage().and_then(|storage| storage.file.metadata());
+        if comm.all_equal(job()?.host)? {
+            let file = PointerFile::at(env::temp_dir().join(&name));
+            let about = file.storage().and_then(|storage| storage.file.metadata());
             let identity = about.map_or([0; 2], |about| [about.dev(), about.ino()]);
             // Processes in different containers may see different folders.
-            let same = comm.all_equal(identity);
+            let (same, local) = (comm.all_equal(identity), Self::Stored(file));
             local.unlink();
             if same? && identity != [0; 2] {
-                return Ok(Self::Stored(local));
+                return Ok(local);
             }
         }
         Ok(Self::Stored(PointerFile::at(data.with_file_name(name))))
@@ -110,7 +101,8 @@ impl SharedPointer {
     /// Removes the pointer's file, if it still has a name.
     pub fn unlink(&self) {
         if let Self::Stored(file) = self {
-            file.unlink();
+            // It may never have been made, or be gone already.
+            let _ = fs::remove_file(&file.path);
         }
     }
 }

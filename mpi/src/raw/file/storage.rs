@@ -162,11 +162,8 @@ impl Storage {
     /// Waits for a lock on `range`. A holder never communicates, so this cannot deadlock.
     pub fn lock(&self, range: Extent, write: bool) -> io::Result<Lock<'_>> {
         let _threads = lock(&self.threads);
-        set_lock(
-            &self.file,
-            if write { libc::F_WRLCK } else { libc::F_RDLCK },
-            range,
-        )?;
+        let kind = if write { libc::F_WRLCK } else { libc::F_RDLCK };
+        set_lock(&self.file, kind, range)?;
         Ok(Lock {
             file: &self.file,
             range,
@@ -205,7 +202,7 @@ impl Storage {
     }
 
     /// Makes `stage` a copy of `span`, with zeros past the end of the file, whose place it returns.
-    pub fn load(&self, stage: &mut Vec<u8>, span: Extent) -> io::Result<usize> {
+    fn load(&self, stage: &mut Vec<u8>, span: Extent) -> io::Result<usize> {
         stage.resize(span.len, 0);
         let read = self.read_at(stage, span.start)?;
         stage[read..].fill(0);
@@ -283,9 +280,8 @@ impl Storage {
         data: &Buffer,
     ) -> io::Result<()> {
         let (mut done, mut stage, mut packed) = (0, Vec::new(), Vec::new());
-        while let Some(Batch { span, count, bytes }) =
-            Batch::next(extents.clone(), self.local && self.readable)
-        {
+        let sieves = self.local && self.readable;
+        while let Some(Batch { span, count, bytes }) = Batch::next(extents.clone(), sieves) {
             let batch = extents.by_ref().take(count);
             if count > 1 {
                 self.load(&mut stage, span)?;
@@ -300,11 +296,7 @@ impl Storage {
                 self.file.write_all_at(&stage, span.start)?;
             } else {
                 batch.for_each(drop);
-                let step = if data.as_contiguous().is_some() {
-                    bytes
-                } else {
-                    STAGE
-                };
+                let step = data.as_contiguous().map_or(STAGE, |_| bytes);
                 for at in (0..bytes).step_by(step) {
                     // SAFETY: the caller's promise.
                     let piece =

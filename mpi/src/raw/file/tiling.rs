@@ -33,18 +33,21 @@ pub(super) struct Tiling {
 impl Tiling {
     /// The parts of the file that hold `len` bytes of the stream from `position`.
     pub fn extents(&self, position: usize, len: usize) -> impl Iterator<Item = Extent> + Clone {
-        self.tile
-            .layout()
-            .runs(position, len)
-            .map(|Run { offset, len }| {
-                Extent::new(self.displacement.wrapping_add_signed(offset as i64), len)
-            })
+        let extent = |Run { offset, len }| {
+            Extent::new(self.displacement.wrapping_add_signed(offset as i64), len)
+        };
+        self.tile.layout().runs(position, len).map(extent)
     }
 
     /// Where in the file the stream's byte at `position` lies.
     pub fn locate(&self, position: usize) -> u64 {
         let first = self.extents(position, 1).next();
         first.map_or(self.displacement, |extent| extent.start)
+    }
+
+    /// From the first to the last of `len > 0` ascending bytes at `position`.
+    pub fn hull(&self, position: usize, len: usize) -> Extent {
+        Extent::between(self.locate(position), self.locate(position + len - 1) + 1)
     }
 
     /// Whether the first `len` bytes of the stream exist and have offsets that a file can have.

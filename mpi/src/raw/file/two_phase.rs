@@ -71,6 +71,7 @@ struct Share {
 }
 
 /// The traffic of one round.
+#[derive(Default)]
 struct Round {
     /// This process's shares of other domains, and where each lies in its data.
     mine: Vec<Share>,
@@ -98,13 +99,13 @@ impl Access<'_> {
             ascends: self.tiling.ascends(self.position, len).into(),
             ..Outline::zeroed()
         };
-        if len > 0 {
+        if len > 0 && outline.ascends != 0 {
             let sample = self.tiling.extents(self.position, len).take(SAMPLE);
             let (pieces, bytes) = sample.fold((0, 0), |(pieces, bytes), piece| {
                 (pieces + 1, bytes + piece.len)
             });
-            outline.start = self.tiling.locate(self.position);
-            outline.end = self.tiling.locate(self.position + len - 1) + 1;
+            let hull = self.tiling.hull(self.position, len);
+            (outline.start, outline.end) = (hull.start, hull.end());
             outline.small_pieces = (pieces > 1 && bytes / pieces <= SMALL_PIECE).into();
         }
         let mut outlines = self.comm.allgather(outline)?;
@@ -118,10 +119,7 @@ impl Access<'_> {
             return Ok(None);
         }
         let start = outlines[0].start;
-        let end = outlines
-            .iter()
-            .map(|outline| outline.end)
-            .fold(start, u64::max);
+        let end = outlines.iter().fold(start, |end, it| end.max(it.end));
         let aggregators = hints.aggregators.min(self.comm.size());
         let alignment = match hints.striping.unit as u64 {
             stripe @ PAGE..=LARGEST_STRIPE => stripe,
@@ -144,7 +142,7 @@ impl Access<'_> {
     /// The data must be readable.
     pub unsafe fn write(&self, plan: &Plan) -> Result<io::Result<()>> {
         let mut domain = DomainBuffer::default();
-        self.each_round(plan, |round| {
+        self.each_round(plan, self.data.len(), |round| {
             for (share, place) in round.mine.iter_mut().zip(&round.places) {
                 // SAFETY: the caller's promise; a place lies within the data.
                 unsafe { self.data.pack(place.start, &mut share.bytes) };
@@ -167,22 +165,27 @@ impl Access<'_> {
         })
     }
 
-    /// Reads the data, which must lie before the end of the file. The inner result is this
+    /// Reads the data as far as the file has it, and returns its size. The inner result is this
     /// process's own, as an aggregator.
     ///
     /// # Safety
     /// The data must be writable.
-    pub unsafe fn read(&self, plan: &Plan) -> Result<io::Result<()>> {
-        let mut domain = Vec::new();
-        self.each_round(plan, |round| {
+    pub unsafe fn read(&self, plan: &Plan) -> Result<io::Result<usize>> {
+        let (size, mut domain) = (self.storage.size(), Vec::new());
+        let end = *size.as_ref().unwrap_or(&0);
+        let len = self
+            .tiling
+            .count_before(self.position, self.data.len(), end);
+        let outcome = self.each_round(plan, len, |round| {
             let mut outcome = Ok(());
             if let Some(hull) = round.hull() {
                 domain.resize(hull.end, 0);
-                let start = round.origin + hull.start as u64;
-                let _lock = self
+                let span = Extent::new(round.origin + hull.start as u64, hull.len());
+                let _lock = self.storage.lock_for_reading(span);
+                outcome = self
                     .storage
-                    .lock_for_reading(Extent::new(start, hull.len()));
-                outcome = self.storage.read_at(&mut domain[hull], start).map(drop);
+                    .read_at(&mut domain[hull], span.start)
+                    .map(drop);
             }
             for share in &mut round.served {
                 let mut filled = 0;
@@ -198,18 +201,21 @@ impl Access<'_> {
                 unsafe { self.data.unpack(place.start, &share.bytes) };
             }
             Ok(outcome)
-        })
+        })?;
+        Ok(size.and(outcome).map(|()| len))
     }
 
-    /// Runs every round even after the file fails, since the other processes go on.
+    /// Moves the first `len` bytes of the data. It runs every round even after the file fails,
+    /// since the other processes go on.
     fn each_round(
         &self,
         plan: &Plan,
+        len: usize,
         mut step: impl FnMut(&mut Round) -> Result<io::Result<()>>,
     ) -> Result<io::Result<()>> {
         let (mut start, mut done, mut outcome) = (plan.start, 0, Ok(()));
         while start < plan.end {
-            let mut round = self.arrange(plan, start - start % plan.alignment, &mut done)?;
+            let mut round = self.arrange(plan, start - start % plan.alignment, len, &mut done)?;
             outcome = outcome.and(step(&mut round)?);
             start = round.resume;
         }
@@ -218,15 +224,9 @@ impl Access<'_> {
 
     /// Tells each aggregator which pieces of its domain this process has after the `done` bytes
     /// of earlier rounds, and learns the same from the others.
-    fn arrange(&self, plan: &Plan, start: u64, done: &mut usize) -> Result<Round> {
-        let (size, len) = (self.comm.size(), self.data.len());
-        let mut round = Round {
-            mine: Vec::new(),
-            places: Vec::new(),
-            served: Vec::new(),
-            origin: 0,
-            resume: u64::MAX,
-        };
+    fn arrange(&self, plan: &Plan, start: u64, len: usize, done: &mut usize) -> Result<Round> {
+        let size = self.comm.size();
+        let mut round = Round::default();
         for aggregator in 0..plan.aggregators {
             // Spread over the ranks, and so over the hosts.
             let rank = aggregator * size / plan.aggregators;
@@ -234,10 +234,8 @@ impl Access<'_> {
             if rank == self.comm.rank() {
                 round.origin = origin;
             }
-            let position = self.position + *done;
-            let bytes = self
-                .tiling
-                .count_before(position, len - *done, origin + plan.domain);
+            let (position, end) = (self.position + *done, origin + plan.domain);
+            let bytes = self.tiling.count_before(position, len - *done, end);
             if bytes > 0 {
                 let patterns = Pattern::describe(self.tiling.extents(position, bytes), origin);
                 round.mine.push(Share {
@@ -250,19 +248,15 @@ impl Access<'_> {
             }
         }
 
-        let resume = if *done < len {
-            self.tiling.locate(self.position + *done)
-        } else {
-            u64::MAX
+        round.resume = match *done < len {
+            true => self.tiling.locate(self.position + *done),
+            false => u64::MAX,
         };
-        let mut announcements = vec![
-            Announcement {
-                patterns: 0,
-                bytes: 0,
-                resume
-            };
-            size
-        ];
+        let nothing = Announcement {
+            resume: round.resume,
+            ..Announcement::zeroed()
+        };
+        let mut announcements = vec![nothing; size];
         for share in &round.mine {
             announcements[share.rank].patterns = share.patterns.len() as u64;
             announcements[share.rank].bytes = share.bytes.len() as u64;
@@ -278,15 +272,10 @@ impl Access<'_> {
                 });
             }
         }
+        let (mine, served) = (round.mine.iter(), round.served.iter_mut());
         self.comm.exchange(
-            round
-                .mine
-                .iter()
-                .map(|share| (share.rank, cast_slice(&share.patterns))),
-            round
-                .served
-                .iter_mut()
-                .map(|share| (share.rank, cast_slice_mut(&mut share.patterns))),
+            mine.map(|share| (share.rank, cast_slice(&share.patterns))),
+            served.map(|share| (share.rank, cast_slice_mut(&mut share.patterns))),
         )?;
         Ok(round)
     }

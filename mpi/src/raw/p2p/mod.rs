@@ -68,23 +68,16 @@ impl Comm {
             fail!(Tag, "the tag {tag} is negative");
         }
         if rank != PROC_NULL {
-            fail!(
-                Rank,
-                "there is no rank {rank}: ranks run from 0 to {}",
-                self.peer_count - 1
-            );
+            let last = self.peer_count - 1;
+            fail!(Rank, "there is no rank {rank}: ranks run from 0 to {last}");
         }
         Ok(())
     }
 
     /// Sends through the first buffer that is attached: its own, its session's or the process's.
     unsafe fn send_buffered(&self, data: &Buffer, to: u32, tag: i32) -> Result<()> {
-        let of_session = self.group().send_buffer.as_ref();
-        let buffers = [
-            Some(self.send_buffer()),
-            of_session,
-            Some(SendBuffer::process()),
-        ];
+        let (own, session) = (self.send_buffer(), &self.group().send_buffer);
+        let buffers = [Some(own), session.as_ref(), Some(SendBuffer::process())];
         match buffers.into_iter().flatten().find(|it| it.is_attached()) {
             // SAFETY: the caller vouches for `data`.
             Some(buffer) => unsafe { buffer.send(&self.pml, data, to, tag) },
@@ -131,14 +124,11 @@ impl Comm {
         // SAFETY: the caller's promise.
         unsafe {
             let Some(mode) = mode.protocol() else {
-                return self
-                    .send_buffered(data, to as u32, tag)
-                    .map(|()| Request::DONE);
+                self.send_buffered(data, to as u32, tag)?;
+                return Ok(Request::DONE);
             };
-            Ok(Request::plain(
-                self.pml.isend(User, to as u32, tag, data, mode),
-                self.id(),
-            ))
+            let request = self.pml.isend(User, to as u32, tag, data, mode);
+            Ok(Request::plain(request, self.id()))
         }
     }
 
@@ -165,10 +155,8 @@ impl Comm {
             return Ok(Request::FROM_NOBODY);
         }
         // SAFETY: the caller's promise.
-        Ok(Request::plain(
-            unsafe { self.pml.irecv(User, from, tag, data) },
-            self.id(),
-        ))
+        let request = unsafe { self.pml.irecv(User, from, tag, data) };
+        Ok(Request::plain(request, self.id()))
     }
 
     /// A persistent send.

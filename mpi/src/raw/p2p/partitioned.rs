@@ -37,8 +37,19 @@ struct State {
 }
 
 impl Shared {
-    fn is_with_nobody(&self) -> bool {
-        self.envelope.0 < 0
+    /// How the transfer has ended, if it has.
+    fn outcome(&self) -> Option<Result<Status>> {
+        let (source, tag) = self.envelope;
+        self.state
+            .with(|state| match (&state.transfer, &state.pml) {
+                (Some(transfer), _) => Some(Status::check(framework::Status {
+                    source,
+                    tag,
+                    ..transfer.peek()?
+                })),
+                (None, Some(Err(error))) => Some(Err(error.clone())),
+                _ => (source < 0 && state.unready == 0).then_some(Ok(Status::FROM_NOBODY)),
+            })
     }
 
     /// Starts the message once nothing is missing.
@@ -62,10 +73,9 @@ impl Shared {
     fn connect(self: &Arc<Self>) -> Result<()> {
         let (rank, tag) = self.envelope;
         let (own, other) = (Peer(job()?.rank), self.comm.pml.peers()[rank as usize]);
-        let (sender, receiver) = if self.sending {
-            (own, other)
-        } else {
-            (other, own)
+        let (sender, receiver) = match self.sending {
+            true => (own, other),
+            false => (other, own),
         };
         let pair = Group::new([sender].into()).union(&Group::new([receiver].into()));
         let group_comm =
@@ -150,29 +160,11 @@ impl Partitioned {
 
 impl Operation for Partitioned {
     fn is_complete(&self) -> bool {
-        self.0
-            .state
-            .with(|state| match (&state.transfer, &state.pml) {
-                (Some(transfer), _) => transfer.peek().is_some(),
-                (None, Some(Err(_))) => true,
-                _ => self.0.is_with_nobody() && state.unready == 0,
-            })
+        self.0.outcome().is_some()
     }
 
     fn status(&self) -> Result<Status> {
-        let (source, tag) = self.0.envelope;
-        let outcome = self
-            .0
-            .state
-            .with(|state| match (&state.transfer, &state.pml) {
-                (Some(transfer), _) => Status::check(framework::Status {
-                    source,
-                    tag,
-                    ..transfer.peek().unwrap_or_default()
-                }),
-                (None, Some(Err(error))) => Err(error.clone()),
-                _ => Ok(Status::FROM_NOBODY),
-            });
+        let outcome = self.0.outcome().unwrap_or(Ok(Status::EMPTY));
         outcome.map_err(|error| error.on(self.0.comm.id()))
     }
 

@@ -51,10 +51,8 @@ impl Comm {
     /// Waits for a message that a receive would match, and describes it.
     pub fn probe(&self, from: i32, tag: i32) -> Result<Status> {
         self.receives_from(from, tag)?;
-        wait_as(
-            || self.pml.probing(User, from, tag),
-            || self.peek(from, tag),
-        )
+        let subject = || self.pml.probing(User, from, tag);
+        wait_as(subject, || self.peek(from, tag))
     }
 
     /// Like [`probe`](Self::probe), without waiting.
@@ -66,10 +64,8 @@ impl Comm {
     /// Like [`probe`](Self::probe), and takes the message so that no other receive can.
     pub fn mprobe(&self, from: i32, tag: i32) -> Result<(Message, Status)> {
         self.receives_from(from, tag)?;
-        wait_as(
-            || self.pml.probing(User, from, tag),
-            || self.claim(from, tag),
-        )
+        let subject = || self.pml.probing(User, from, tag);
+        wait_as(subject, || self.claim(from, tag))
     }
 
     /// Like [`mprobe`](Self::mprobe), without waiting.
@@ -82,10 +78,8 @@ impl Comm {
         if from == PROC_NULL {
             return Some(Ok(Status::FROM_NOBODY));
         }
-        self.pml
-            .peek(User, from, tag)
-            .map(Status::check)
-            .or_else(|| self.lost(from))
+        let found = self.pml.peek(User, from, tag).map(Status::check);
+        found.or_else(|| self.lost(from))
     }
 
     fn claim(&self, from: i32, tag: i32) -> Option<Result<(Message, Status)>> {

@@ -128,9 +128,8 @@ impl Comm {
         // SAFETY: the caller's promise; the request keeps the copy.
         unsafe {
             let copy = data.to_vec();
-            Ok(self
-                .start_both(&Buffer::of(&copy), to, data, from)?
-                .spawn(self, copy))
+            let both = self.start_both(&Buffer::of(&copy), to, data, from)?;
+            Ok(both.spawn(self, copy))
         }
     }
 }

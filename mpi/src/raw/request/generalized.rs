@@ -40,10 +40,9 @@ impl Completer {
         }
         trunkline_framework::note_activity();
         if before & DETACHED != 0 {
-            self.0.callbacks.free()
-        } else {
-            Ok(())
+            self.0.callbacks.free()?;
         }
+        Ok(())
     }
 }
 
@@ -70,10 +69,9 @@ impl Operation for Completer {
         // Pairs with the update in `complete`: whichever comes second frees.
         let before = self.0.flags.fetch_or(DETACHED, AcqRel);
         if before & COMPLETE != 0 {
-            self.0.callbacks.free()
-        } else {
-            Ok(())
+            self.0.callbacks.free()?;
         }
+        Ok(())
     }
 }
 

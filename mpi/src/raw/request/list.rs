@@ -115,12 +115,16 @@ impl<T> Selected<T> {
     }
 }
 
+/// Whether the request at `index` is complete, or `None` if it is inactive.
+#[inline]
+fn completeness(list: &mut (impl RequestList + ?Sized), index: usize) -> Option<bool> {
+    list.with(index, |it| it.is_active().then(|| it.is_complete()))
+}
+
 fn first_complete(list: &mut (impl RequestList + ?Sized)) -> Selected<usize> {
     let mut found = Selected::Inactive;
     for index in 0..list.count() {
-        match list.with(index, |request| {
-            request.is_active().then(|| request.is_complete())
-        }) {
+        match completeness(list, index) {
             Some(true) => return Selected::Ready(index),
             Some(false) => found = Selected::Pending,
             None => {}
@@ -144,12 +148,9 @@ fn wait_for_first(list: &mut (impl RequestList + ?Sized)) -> Option<usize> {
 }
 
 fn collect(list: &mut (impl RequestList + ?Sized), index: usize, keep: bool) -> Result<Status> {
-    list.with(index, |request| {
-        if keep {
-            request.outcome()
-        } else {
-            request.wait()
-        }
+    list.with(index, |request| match keep {
+        true => request.outcome(),
+        false => request.wait(),
     })
 }
 
@@ -161,9 +162,7 @@ fn collect_from(
 ) -> usize {
     let mut completed = 0;
     for index in first..list.count() {
-        if list.with(index, |request| {
-            request.is_active() && request.is_complete()
-        }) {
+        if completeness(list, index) == Some(true) {
             report(index, collect(list, index, keep));
             completed += 1;
         }

@@ -43,18 +43,16 @@ impl<F: FnMut() -> Result<Request> + Send + 'static> Operation for Persistent<F>
 
     fn cancel(&mut self) -> Result<()> {
         if self.is_active() {
-            self.current.cancel()
-        } else {
-            Ok(())
+            self.current.cancel()?;
         }
+        Ok(())
     }
 
     fn detach(self: Box<Self>) -> Result<()> {
         if self.is_active() {
-            self.current.free()
-        } else {
-            Ok(())
+            self.current.free()?;
         }
+        Ok(())
     }
 }
 

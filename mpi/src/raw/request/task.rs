@@ -70,11 +70,8 @@ impl Request {
             let result = future.await;
             report.get_or_init(|| result);
         });
-        if task
-            .as_mut()
-            .poll(&mut Context::from_waker(Waker::noop()))
-            .is_pending()
-        {
+        let mut context = Context::from_waker(Waker::noop());
+        if task.as_mut().poll(&mut context).is_pending() {
             // SAFETY: the caller's promise.
             unsafe { framework::spawn_woken(task) };
             framework::flush();

@@ -13,22 +13,16 @@ pub struct Cartesian {
 impl Cartesian {
     /// A grid with `dims` ranks along each dimension, which wraps around where `periods` says.
     pub fn new(dims: &[i32], periods: &[bool]) -> Result<Self> {
-        let size = dims
-            .iter()
-            .try_fold(1i32, |size, &dim| size.checked_mul(dim).filter(|_| dim > 0));
-        if size.is_none() {
+        let multiply = |size: i32, &dim| size.checked_mul(dim).filter(|_| dim > 0);
+        if dims.iter().try_fold(1, multiply).is_none() {
             fail!(
                 Dims,
                 "the dimensions {dims:?} must be positive, with a product below 2^31"
             );
         }
-        if dims.len() != periods.len() {
-            fail!(
-                Dims,
-                "there are {} dimensions but {} periods",
-                dims.len(),
-                periods.len()
-            );
+        let (count, given) = (dims.len(), periods.len());
+        if count != given {
+            fail!(Dims, "there are {count} dimensions but {given} periods");
         }
         Ok(Self {
             dims: dims.to_vec(),
@@ -64,13 +58,10 @@ impl Cartesian {
     pub fn rank(&self, coords: &[i32]) -> Result<i32> {
         let offset =
             |(axis, &at): (usize, &i32)| Some(self.wrap(axis, at.into())? * self.stride(axis));
-        let complete = coords.len() == self.dims.len();
-        match complete
-            .then(|| coords.iter().enumerate().map(offset).sum())
-            .flatten()
-        {
-            Some(rank) => Ok(rank),
-            None => fail!(
+        let is_complete = coords.len() == self.dims.len();
+        match is_complete.then(|| coords.iter().enumerate().map(offset).sum()) {
+            Some(Some(rank)) => Ok(rank),
+            _ => fail!(
                 Arg,
                 "the coordinates {coords:?} lie outside the grid {:?}",
                 self.dims
@@ -81,11 +72,8 @@ impl Cartesian {
     /// The source and destination of `rank` when all shift `by` steps along `axis`.
     pub fn shift(&self, rank: i32, axis: usize, by: i32) -> Result<(i32, i32)> {
         let Some(&own) = self.coords(rank)?.get(axis) else {
-            fail!(
-                Arg,
-                "there is no dimension {axis} in a grid of {}",
-                self.dims.len()
-            );
+            let count = self.dims.len();
+            fail!(Arg, "there is no dimension {axis} in a grid of {count}");
         };
         let step = |by: i64| match self.wrap(axis, i64::from(own) + by) {
             Some(other) => rank + (other - own) * self.stride(axis),
@@ -101,13 +89,9 @@ impl Cartesian {
 
     /// The slice through `rank` along the dimensions marked in `keep`, and its first rank.
     pub(in crate::raw) fn slice(&self, rank: i32, keep: &[bool]) -> Result<(Self, i32)> {
-        if keep.len() != self.dims.len() {
-            fail!(
-                Dims,
-                "the grid has {} dimensions, not {}",
-                self.dims.len(),
-                keep.len()
-            );
+        let (count, given) = (self.dims.len(), keep.len());
+        if count != given {
+            fail!(Dims, "the grid has {count} dimensions, not {given}");
         }
         let mut origin = self.coords(rank)?;
         let mut slice = Cartesian::new(&[], &[])?;

@@ -40,11 +40,7 @@ impl Graph {
     /// The neighbours of one node.
     pub fn neighbors(&self, rank: i32) -> Result<&[i32]> {
         check_ranks(&[rank], self.index.len())?;
-        let start = if rank == 0 {
-            0
-        } else {
-            self.index[rank as usize - 1]
-        };
+        let start = *self.index[..rank as usize].last().unwrap_or(&0);
         Ok(&self.edges[start as usize..self.index[rank as usize] as usize])
     }
 }

@@ -7,8 +7,7 @@
 use std::sync::Arc;
 
 use trunkline_datatype::{Buffer, Builtin, Datatype, Op, Predefined};
-use trunkline_framework::is_counting;
-use trunkline_framework::{progress, tick};
+use trunkline_framework::{is_counting, progress, tick};
 
 use super::attachments::span;
 use super::origin::Origin;
@@ -179,18 +178,13 @@ impl Window {
             return Ok(());
         };
         let reducer = op.reducer(target.datatype)?;
-        let data = if builtin == Builtin::NoOp {
-            &Buffer::empty()
-        } else {
-            data
+        let data = match builtin {
+            Builtin::NoOp => &Buffer::empty(),
+            _ => data,
         };
         require_room(data, &place.buffer)?;
         result.map_or(Ok(()), |result| require_room(&place.buffer, result))?;
-        let opcode = if result.is_some() {
-            Opcode::FetchAndAccumulate
-        } else {
-            Opcode::Accumulate
-        };
+        let opcode = result.map_or(Opcode::Accumulate, |_| Opcode::FetchAndAccumulate);
         // SAFETY: the caller vouches for the buffers; the place lies in the window and is as long.
         unsafe {
             let Some(origin) = self.origin_to(place.rank) else {
@@ -214,12 +208,8 @@ impl Window {
         result: *mut u8,
         target: &Target,
     ) -> Result<()> {
-        if target.count != 1
-            || !target
-                .datatype
-                .as_predefined()
-                .is_some_and(|it| it.is_integral())
-        {
+        let named = target.datatype.as_predefined();
+        if target.count != 1 || !named.is_some_and(|it| it.is_integral()) {
             fail!(
                 Type,
                 "compare-and-swap takes one predefined integer, logical or byte"
@@ -269,12 +259,9 @@ impl Window {
                 tick();
             }
             Backend::Remote { target_side, .. } => {
+                let lock = &target_side.updates;
                 // SAFETY: as above.
-                unsafe {
-                    target_side
-                        .updates
-                        .apply_locally(update, &place.buffer, result)
-                };
+                unsafe { lock.apply_locally(update, &place.buffer, result) };
                 // An atomic read of one's own memory is most likely a wait for another's update.
                 match update {
                     Update::Accumulate(_, []) => progress(),
@@ -303,12 +290,7 @@ impl Window {
         }
         let rank = self.member(target.rank)?;
         self.require_access(rank)?;
-        let &Target {
-            displacement,
-            count,
-            datatype,
-            ..
-        } = target;
+        let (displacement, count, datatype) = (target.displacement, target.count, target.datatype);
         if count == 0 || datatype.size() == 0 {
             return Ok(None);
         }
@@ -319,10 +301,8 @@ impl Window {
             span(address, count, datatype).is_some_and(|span| match &self.backend {
                 // Other ranks check their own attachments.
                 Backend::Remote { target_side, .. } if self.flavor == Flavor::Dynamic => {
-                    rank != self.rank()
-                        || target_side
-                            .attached
-                            .with(|it| it.cover(address, count, datatype))
+                    let attached = &target_side.attached;
+                    rank != self.rank() || attached.with(|it| it.cover(address, count, datatype))
                 }
                 _ => segment.base <= span.start && span.end <= segment.base + segment.len,
             })
@@ -358,13 +338,9 @@ impl Window {
 
 #[inline]
 fn require_room(from: &Buffer, to: &Buffer) -> Result<()> {
-    if from.len() > to.len() {
-        fail!(
-            Truncate,
-            "an access moves {} bytes into room for {}",
-            from.len(),
-            to.len()
-        );
+    let (len, room) = (from.len(), to.len());
+    if len > room {
+        fail!(Truncate, "an access moves {len} bytes into room for {room}");
     }
     Ok(())
 }

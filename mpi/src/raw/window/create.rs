@@ -44,10 +44,8 @@ impl Window {
 
     /// Like [`allocate`](Self::allocate), with the hint `mpi_minimum_memory_alignment`.
     pub fn allocate_with(comm: &Comm, len: usize, unit: usize, info: &Info) -> Result<Self> {
-        let part = Part {
-            apart: true,
-            ..Part::new(len, checked_unit(unit)?, info)
-        };
+        let mut part = Part::new(len, checked_unit(unit)?, info);
+        part.apart = true;
         let comm = private_comm(comm)?;
         let layout = Layout::agree(&comm, part)?;
         if let Some(memory) = Memory::through_transport(&comm, layout.len)? {
@@ -108,16 +106,11 @@ impl Window {
         // SAFETY: the memory is lent until the window is freed, or outlives the registration.
         let register = || unsafe { RegisteredMemory::new(own.base as *mut u8, own.len) };
         let registration = (own.len > 0).then(register);
-        let own_keys = registration
-            .as_ref()
-            .map(RegisteredMemory::keys)
-            .unwrap_or_default();
+        let own_keys = (registration.as_ref()).map_or(Vec::new(), RegisteredMemory::keys);
 
         let all = comm.allgather_value([own.base, own.len, own.unit, own_keys.len()])?;
-        let (segments, mut keys): (Vec<_>, Vec<_>) = all
-            .into_iter()
-            .map(|[base, len, unit, keys]| (Segment { base, len, unit }, vec![0; keys]))
-            .unzip();
+        let split = |[base, len, unit, keys]: [_; 4]| (Segment { base, len, unit }, vec![0; keys]);
+        let (segments, mut keys): (Vec<_>, Vec<_>) = all.into_iter().map(split).unzip();
         keys[comm.rank() as usize] = own_keys;
         let blocks = Blocks::Listed(keys.iter_mut().map(|keys| Buffer::of_mut(keys)).collect());
         // SAFETY: the blocks are the vectors in `keys`, which outlive the call.

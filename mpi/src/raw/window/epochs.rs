@@ -45,10 +45,8 @@ impl Window {
         if self.with_epochs(|epochs| epochs.posted.is_some())? {
             fail!(RmaSync, "the last MPI_Win_post has not been waited for");
         }
-        let notices = origins
-            .iter()
-            .map(|&origin| self.expect(origin as i32, COMPLETED))
-            .collect();
+        let expect = |&origin| self.expect(origin as i32, COMPLETED);
+        let notices = origins.iter().map(expect).collect();
         self.epochs.with(|epochs| epochs.posted = Some(notices));
         if !unchecked {
             // The epoch is open in any case, and its end reports an origin that has failed.
@@ -98,22 +96,16 @@ impl Window {
     }
 
     fn end_exposure(&self) -> Result<Option<()>> {
-        let notices = self.with_epochs(|epochs| {
-            if epochs.posted.is_none() {
-                fail!(RmaSync, "there is no MPI_Win_post to wait for");
-            }
-            Ok(epochs
-                .posted
-                .take_if(|notices| notices.iter().all(|it| it.peek().is_some())))
+        let have_come = |notices: &mut Vec<Request>| notices.iter().all(|it| it.peek().is_some());
+        let notices = self.with_epochs(|epochs| match epochs.posted {
+            Some(_) => Ok(epochs.posted.take_if(have_come)),
+            None => fail!(RmaSync, "there is no MPI_Win_post to wait for"),
         })??;
-        let take = |mut notice: Request| notice.take().and_then(|status| status.fault);
         let Some(notices) = notices else {
             return Ok(None);
         };
-        notices
-            .into_iter()
-            .find_map(take)
-            .map_or(Ok(Some(())), |fault| Err(fault.into()))
+        let fault = notices.into_iter().find_map(|mut it| it.take()?.fault);
+        fault.map_or(Ok(Some(())), |fault| Err(fault.into()))
     }
 
     /// Waits for a lock on `rank`'s memory, unless it is `unchecked`, and opens an epoch.

@@ -24,12 +24,11 @@ impl Part {
     /// Hints that make no sense are ignored.
     pub fn new(len: usize, unit: usize, info: &Info) -> Self {
         let alignment = info.get(ALIGNMENT).and_then(|text| text.parse().ok());
+        let alignment = alignment.filter(|it: &usize| it.is_power_of_two());
         Self {
             len,
             unit,
-            alignment: alignment
-                .filter(|it: &usize| it.is_power_of_two())
-                .unwrap_or(1),
+            alignment: alignment.unwrap_or(1),
             apart: info.get(NONCONTIGUOUS) == Some("true"),
         }
     }

@@ -33,7 +33,7 @@ impl Memory {
             return Self::private(len).map(Some);
         };
         let made = (owns && partner.shares_memory()).then(|| SharedRegion::create(partner, len));
-        let mut region = made.and_then(|made| made.ok());
+        let mut region = made.and_then(Result::ok);
         let offer = region.as_ref().map_or([0, 0], |region| [1, region.key()]);
         let [offered, key] = comm.allgather_value(offer)?[0];
         if offered != 0 && !owns && partner.shares_memory() {
@@ -53,7 +53,7 @@ impl Memory {
             file.set_len(len as u64)?;
             Ok(file)
         };
-        let made = (comm.rank() == 0).then(create).and_then(|made| made.ok());
+        let made = (comm.rank() == 0).then(create).and_then(Result::ok);
         let host = job().map_or(0, |job| job.host);
         let descriptor = made.as_ref().map_or(-1, File::as_raw_fd);
         let [owner_host, process, descriptor] =
@@ -66,9 +66,7 @@ impl Memory {
             }
             MmapRaw::map_raw(&File::options().read(true).write(true).open(path)?)
         };
-        let mapping = (owner_host == host)
-            .then(open)
-            .and_then(|opened| opened.ok());
+        let mapping = (owner_host == host).then(open).and_then(Result::ok);
         let mapping = mapping.filter(|mapping| mapping.len() == len);
         let agreed = unanimous(comm, mapping.is_some())?;
         mapping.filter(|_| agreed).map(Self::Mapped).ok_or_else(|| {

@@ -31,13 +31,11 @@ struct Pending {
 }
 
 /// What must outlive a request, or be looked at when it ends.
+#[expect(dead_code, reason = "the requests read and write the vectors")]
 enum OnCompletion {
-    Sent(#[expect(dead_code, reason = "the request reads it")] Vec<u8>),
+    Sent(Vec<u8>),
     /// A reply of this length is due.
-    Reply(
-        usize,
-        #[expect(dead_code, reason = "the request writes it")] Vec<u8>,
-    ),
+    Reply(usize, Vec<u8>),
     /// If the direct copy fails, this operation does its work.
     Rdma(Header, Buffer),
 }
@@ -264,15 +262,11 @@ impl OpQueue {
     /// Lets go of the oldest requests, as far as they have ended. Returns the cost of the rest.
     pub fn retire(&mut self) -> usize {
         while let Some(status) = self.pending.front_mut().and_then(|it| it.request.take())
-            && let Some(Pending {
-                on_completion,
-                cost,
-                ..
-            }) = self.pending.pop_front()
+            && let Some(ended) = self.pending.pop_front()
         {
             self.retired += 1;
-            self.cost -= cost;
-            self.conclude(status, on_completion);
+            self.cost -= ended.cost;
+            self.conclude(status, ended.on_completion);
         }
         self.cost
     }
@@ -297,10 +291,7 @@ impl OpQueue {
 
     /// The outcome of all before `sequence`, which was reached. A refusal is reported once.
     pub fn outcome(&mut self, sequence: Sequence) -> Result<()> {
-        let is_refused = self
-            .refusals
-            .first()
-            .is_some_and(|&first| first <= sequence);
+        let is_refused = self.refusals.first().is_some_and(|&it| it <= sequence);
         if is_refused {
             self.refusals = self.refusals.split_off(&(sequence + 1));
         }

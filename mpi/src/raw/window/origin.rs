@@ -139,15 +139,9 @@ impl Origin {
         };
         self.with_queue(rank, |queue| queue.signal(Header::new(opcode)));
         let mut holder = [0; size_of::<u32>()];
+        let room = Buffer::of_mut(&mut holder);
         // SAFETY: the request is waited for, or dropped, before the array.
-        let grant = unsafe {
-            (self.pml).irecv(
-                Subcontext::User,
-                rank as i32,
-                GRANT,
-                &Buffer::of_mut(&mut holder),
-            )
-        };
+        let grant = unsafe { self.pml.irecv(Subcontext::User, rank as i32, GRANT, &room) };
         if kind == LockKind::Shared {
             self.remind_until_granted(rank, &grant);
         }

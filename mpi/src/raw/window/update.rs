@@ -1,12 +1,12 @@
 //! Atomic updates of a window's memory, by whichever process can address it.
 
 use std::borrow::Cow;
-use std::convert::Infallible;
 
 use trunkline_datatype::{Buffer, Reducer};
 
 use super::LockKind::Exclusive;
 use super::shared_lock::{SharedLock, Waiter};
+use crate::raw::Result;
 
 /// A change to elements of a window. Operands are packed.
 pub(super) enum Update<'a> {
@@ -27,14 +27,14 @@ impl UpdateLock {
     /// # Safety
     /// Both buffers must be writable, and the operands must be no longer than `target`.
     #[inline]
-    pub unsafe fn apply<E>(
+    pub unsafe fn apply(
         &self,
         update: &Update,
         target: &Buffer,
         previous: Option<&Buffer>,
         rank: usize,
-        check: impl Fn(&SharedLock) -> Result<(), E>,
-    ) -> Result<(), E> {
+        check: impl Fn(&SharedLock) -> Result<()>,
+    ) -> Result<()> {
         if !self.0.try_lock(Exclusive, rank) {
             self.lock_contended(rank, check)?;
         }
@@ -66,17 +66,12 @@ impl UpdateLock {
         target: &Buffer,
         previous: Option<&Buffer>,
     ) {
-        let go_on = |_: &SharedLock| Ok::<_, Infallible>(());
         // SAFETY: the caller's promise.
-        let Ok(()) = unsafe { self.apply(update, target, previous, 0, go_on) };
+        let _never_fails = unsafe { self.apply(update, target, previous, 0, |_| Ok(())) };
     }
 
     #[cold]
-    fn lock_contended<E>(
-        &self,
-        rank: usize,
-        check: impl Fn(&SharedLock) -> Result<(), E>,
-    ) -> Result<(), E> {
+    fn lock_contended(&self, rank: usize, check: impl Fn(&SharedLock) -> Result<()>) -> Result<()> {
         let (waiter, mut outcome) = (Waiter::new(rank), Ok(()));
         while outcome.is_ok() && !self.0.retry(Exclusive, waiter) {
             if waiter.is_late() {

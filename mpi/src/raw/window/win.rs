@@ -144,11 +144,7 @@ impl Window {
         }
         let rank = match rank {
             Some(rank) => self.member(rank)?,
-            None => self
-                .segments
-                .iter()
-                .position(|segment| segment.len > 0)
-                .unwrap_or(0),
+            None => self.segments.iter().position(|it| it.len > 0).unwrap_or(0),
         };
         let mut segment = self.segments[rank];
         if self.origin_to(rank).is_some() {
