@@ -1,6 +1,6 @@
 //! The collective tests, for any transport.
 
-use crate::{Job, compile};
+use crate::Job;
 
 /// Counts of ints around the limits of a post, a piece and a shared buffer, and beyond a segment.
 const COUNTS: [usize; 10] = [0, 1, 28, 29, 256, 257, 2049, 16384, 16385, 140_000];
@@ -24,13 +24,11 @@ const FEW: [usize; 7] = [4, 5, 16, 17, 64, 65, 203];
 /// Checks every collective on `ranks` ranks of jobs that `configure` has given a transport.
 #[track_caller]
 pub fn check_collectives(ranks: usize, configure: impl Fn(Job) -> Job) {
-    let job = |name: &str| configure(Job::new(compile(format!("collectives/{name}"))).ranks(ranks));
+    let job = |name: &str| configure(Job::compiled(format!("collectives/{name}")).ranks(ranks));
     let counts = COUNTS
         .iter()
         .filter(|&&count| count * ranks * ranks <= MOST_ELEMENTS);
-    let lowered = LOW_LIMITS
-        .iter()
-        .fold(job("data"), |job, (name, value)| job.mca(name, value));
+    let lowered = job("data").parameters(&LOW_LIMITS);
     for job in [
         job("data").args(counts.map(usize::to_string)),
         lowered.args(FEW.map(|count| count.to_string())),

@@ -9,11 +9,10 @@ use std::process::ExitStatus;
 use std::time::Duration;
 use std::{env, fs};
 
+use crate::imb::assert_imb_completed;
 use crate::point_to_point::PROGRAMS;
 use crate::prefix::isolated;
-use crate::{
-    Outcome, assert_imb_completed, compile, have, prefix, root, run_within, scratch, suites, target,
-};
+use crate::{Outcome, compile, have, prefix, root, run_within, scratch, suites, target};
 
 const STEP_SECONDS: u64 = 240;
 /// Covers fetching QEMU and a kernel on first use.

@@ -5,7 +5,7 @@
 //!
 //! let Some(hosts) = Hosts::new(2) else { return };
 //! hosts.add_network("eth1", |index| format!("10.78.0.{}/24", index + 1));
-//! let job = Job::new("hostname").on(&hosts[0]).options(["-H", &hosts.list()]);
+//! let job = Job::new("hostname").across(&hosts);
 //! assert_eq!(job.run().quiet_success().sorted_lines(), ["host0", "host1"]);
 //! ```
 //!
@@ -31,13 +31,29 @@ pub struct Hosts {
     folder: TempDir,
 }
 
+/// Two hosts that `eth0` and `eth1` both join.
+pub fn two_rails() -> Option<Hosts> {
+    Hosts::new(2).map(Hosts::with_second_rail)
+}
+
 impl Hosts {
     /// Hosts whose `eth0` is 10.77.0.1/24 and up. `None` if this machine cannot make them.
     pub fn new(count: usize) -> Option<Self> {
         let hosts = Self::unconnected(count)?;
-        hosts.add_network("eth0", |index| format!("10.77.0.{}/24", index + 1));
-        hosts.resolve(|index| format!("10.77.0.{}", index + 1));
+        hosts.connect();
         Some(hosts)
+    }
+
+    /// Adds a second rail, `eth1`, with 10.78.0.1/24 and up.
+    pub fn with_second_rail(self) -> Self {
+        self.add_network("eth1", |index| format!("10.78.0.{}/24", index + 1));
+        self
+    }
+
+    /// Adds the `eth0` that [`new`](Self::new) gives, and makes the names stand for its addresses.
+    pub fn connect(&self) {
+        self.add_network("eth0", |index| format!("10.77.0.{}/24", index + 1));
+        self.resolve(|index| format!("10.77.0.{}", index + 1));
     }
 
     /// Hosts with only loopback. Follow with [`add_network`](Self::add_network) and
@@ -49,16 +65,8 @@ impl Hosts {
         let folder = scratch();
         let path = folder.path().display();
         let mut keygen = Command::new("ssh-keygen");
-        run(keygen.args([
-            "-q",
-            "-t",
-            "ed25519",
-            "-N",
-            "",
-            "-f",
-            &format!("{path}/key"),
-        ]))
-        .success();
+        keygen.args(["-q", "-t", "ed25519", "-N", "", "-f"]);
+        run(keygen.arg(folder.path().join("key"))).success();
         let client = format!(
             "IdentityFile {path}/key\nIdentitiesOnly yes\nIdentityAgent none\nBatchMode yes\n\
              StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n\
@@ -161,10 +169,8 @@ impl Hosts {
 
     /// Silently drops all packets on one host's interface, which stays up.
     pub fn cut(&self, index: usize, interface: &str) {
-        self.switch.sh(&format!(
-            "ip link set {} nomaster",
-            Self::port(index, interface)
-        ));
+        let port = Self::port(index, interface);
+        self.switch.sh(&format!("ip link set {port} nomaster"));
     }
 
     /// Undoes [`cut`](Self::cut).

@@ -1,22 +1,28 @@
-//! Running and judging IMB-MPI1.
+//! Running and judging the Intel MPI Benchmarks.
 
 use std::time::Duration;
 
 use crate::{Job, Outcome, suites};
 
-/// Runs every benchmark on `ranks` ranks of a job that `configure` has given a transport.
+/// Runs IMB-MPI1 on `ranks` ranks of a job that `configure` has given a transport.
 #[track_caller]
 pub fn check_imb(ranks: usize, configure: impl Fn(Job) -> Job) {
+    check_imb_program("IMB-MPI1", "0:19", |job| configure(job.ranks(ranks)));
+}
+
+/// Runs one of IMB's programs, with the range of powers of two in `sizes`.
+#[track_caller]
+pub fn check_imb_program(program: &str, sizes: &str, configure: impl Fn(Job) -> Job) {
     let Some(intel) = suites::intel() else { return };
-    let job = configure(Job::foreign(intel.join("bin/IMB-MPI1")).ranks(ranks));
-    let job = job.deadline(Duration::from_secs(180));
-    assert_imb_completed(job.args(["-iter", "2", "-msglog", "0:19"]).run());
+    let job = Job::foreign(intel.join("bin").join(program)).deadline(Duration::from_secs(180));
+    assert_imb_completed(configure(job).args(["-iter", "2", "-msglog", sizes]).run());
 }
 
 /// Asserts that the run was quiet and went through every benchmark.
 #[track_caller]
-pub fn assert_imb_completed(outcome: Outcome) {
-    let stdout = outcome.quiet_success().stdout;
+pub(crate) fn assert_imb_completed(outcome: Outcome) {
+    let outcome = outcome.quiet_success();
+    let stdout = &outcome.stdout;
     let (_, listed) = stdout.split_once("List of Benchmarks to run:").unwrap();
     let listed = listed
         .trim_start()
@@ -27,13 +33,7 @@ pub fn assert_imb_completed(outcome: Outcome) {
     let expected = if stdout.contains("NBC part") { 13 } else { 17 };
     assert!(listed.len() >= expected, "{stdout}");
     for benchmark in listed {
-        assert!(
-            stdout.contains(&format!("# Benchmarking {benchmark}")),
-            "{benchmark}\n{stdout}"
-        );
+        outcome.assert_stdout_has(&[&format!("# Benchmarking {benchmark}")]);
     }
-    assert!(
-        stdout.contains("All processes entering MPI_Finalize"),
-        "{stdout}"
-    );
+    outcome.assert_stdout_has(&["All processes entering MPI_Finalize"]);
 }

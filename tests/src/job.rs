@@ -5,8 +5,9 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use crate::hosts::{Host, Hosts};
 use crate::prefix::isolated;
-use crate::{DEADLINE, Outcome, Running, prefix};
+use crate::{DEADLINE, Outcome, Running, compile, prefix};
 
 /// A job that is being described: two ranks and [`DEADLINE`], unless it is told otherwise.
 #[must_use]
@@ -22,6 +23,12 @@ impl Job {
     /// A job that runs `program`.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         Self::under(prefix(), program)
+    }
+
+    /// A job that runs the test program `source`, which [`compile`] builds.
+    #[track_caller]
+    pub fn compiled(source: impl AsRef<Path>) -> Self {
+        Self::new(compile(source))
     }
 
     /// A job that runs `program` with the `mpirun` of another prefix.
@@ -51,6 +58,11 @@ impl Job {
         self.options(["--mca".as_ref(), name.as_ref(), value.as_ref()])
     }
 
+    /// Adds `--mca name value` for each pair.
+    pub fn parameters(self, pairs: &[(&str, &str)]) -> Self {
+        (pairs.iter()).fold(self, |job, (name, value)| job.mca(name, value))
+    }
+
     /// Adds options for `mpirun`.
     pub fn options(mut self, options: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.mpirun.args(options);
@@ -71,9 +83,14 @@ impl Job {
     }
 
     /// Runs `mpirun` on a namespace host.
-    pub fn on(mut self, host: &crate::hosts::Host) -> Self {
+    pub fn on(mut self, host: &Host) -> Self {
         host.enter(&mut self.mpirun);
         self
+    }
+
+    /// Runs `mpirun` on the first of `hosts`, and gives it all of them.
+    pub fn across(self, hosts: &Hosts) -> Self {
+        self.on(&hosts[0]).options(["-H", &hosts.list()])
     }
 
     /// Sets the working directory.
@@ -108,5 +125,24 @@ impl Job {
     #[track_caller]
     pub fn run(self) -> Outcome {
         self.start().wait()
+    }
+
+    /// Runs the job, which must succeed quietly and print exactly `expected`.
+    #[track_caller]
+    pub fn assert_prints(self, expected: impl AsRef<str>) {
+        let outcome = self.run().quiet_success();
+        assert_eq!(outcome.stdout, expected.as_ref(), "{outcome}");
+    }
+
+    /// Runs the job, which must succeed quietly and print the sorted `lines` in any order.
+    #[track_caller]
+    pub fn assert_prints_lines(self, lines: &[&str]) {
+        self.run().quiet_success().assert_lines(lines);
+    }
+
+    /// Runs the job, which must fail with each of `phrases` on standard error.
+    #[track_caller]
+    pub fn assert_fails(self, phrases: &[&str]) -> Outcome {
+        self.run().failure(phrases)
     }
 }

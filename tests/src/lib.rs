@@ -2,9 +2,9 @@
 //! and outside suites. Every function panics, with the evidence, when it cannot do its work.
 //!
 //! ```no_run
-//! use trunkline_tests::{Job, compile};
+//! use trunkline_tests::Job;
 //!
-//! let outcome = Job::new(compile("hello.c")).ranks(3).mca("btl", "self,sm").run();
+//! let outcome = Job::compiled("hello.c").ranks(3).mca("btl", "self,sm").run();
 //! assert_eq!(outcome.success().stdout.lines().count(), 3);
 //! ```
 //!
@@ -35,14 +35,14 @@ mod workspace;
 pub use cargo::{Cargo, write_manifest, xtask};
 pub use collectives::check_collectives;
 pub use guest::{Guest, quoted};
-pub use imb::{assert_imb_completed, check_imb};
+pub use imb::{check_imb, check_imb_program};
 pub use job::Job;
 pub use nix::sys::signal::Signal;
 pub use plugin::Plugin;
 pub use point_to_point::check_point_to_point;
 pub use prefix::{copy_prefix, prefix, tool};
-pub use process::{DEADLINE, Outcome, Running, have, run, run_within, wait_until};
-pub use programs::{compile, compile_with};
+pub use process::{DEADLINE, Outcome, Running, await_text, have, run, run_within, wait_until};
+pub use programs::{compile, compile_under, compile_with, program_source};
 pub use release::release;
 pub use repository::Repository;
 pub use symbols::{Symbol, symbols};

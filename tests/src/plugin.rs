@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Cargo, Job, compile, prefix, root, run, scratch, write_manifest};
+use crate::{Cargo, Job, prefix, root, run, scratch, write_manifest};
 
 /// A plugin file, alone in a folder outside the checkout.
 pub struct Plugin {
@@ -28,6 +28,11 @@ impl Plugin {
     /// Builds a C file against the installed header alone.
     pub fn in_c(name: &'static str, source: impl AsRef<Path>) -> Self {
         Self::with_headers(name, &root().join(source), &prefix().join("include"))
+    }
+
+    /// The transport `pipe`, which misbehaves as the variable `FAULT` says.
+    pub fn faulty() -> Self {
+        Self::in_c("pipe", "tests/programs/plugins/faulty.c")
     }
 
     /// Builds a C file against the folder `headers`.
@@ -73,7 +78,7 @@ impl Plugin {
 
     /// A job of checked traffic that finds this plugin.
     pub fn job(&self) -> Job {
-        Job::new(compile("network/traffic.c")).mca("mca_base_component_path", self.path())
+        Job::compiled("network/traffic.c").mca("mca_base_component_path", self.path())
     }
 
     /// Makes this plugin the only transport between the ranks of `job`.

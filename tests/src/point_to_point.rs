@@ -1,6 +1,6 @@
 //! The point-to-point tests, for any transport.
 
-use crate::{Job, compile};
+use crate::Job;
 
 pub(crate) const PROGRAMS: [&str; 5] = ["sizes", "matching", "modes", "threads", "communicators"];
 
@@ -8,7 +8,7 @@ pub(crate) const PROGRAMS: [&str; 5] = ["sizes", "matching", "modes", "threads",
 #[track_caller]
 pub fn check_point_to_point(ranks: usize, configure: impl Fn(Job) -> Job) {
     for name in PROGRAMS {
-        let job = configure(Job::new(compile(format!("p2p/{name}"))).ranks(ranks));
+        let job = configure(Job::compiled(format!("p2p/{name}")).ranks(ranks));
         assert_eq!(job.run().success().stdout.lines().last(), Some("ok"));
     }
 }

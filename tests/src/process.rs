@@ -45,6 +45,13 @@ pub fn wait_until(patience: Duration, mut condition: impl FnMut() -> bool) -> bo
     true
 }
 
+/// Waits until the text that `read` returns holds `phrase`, which it must within `patience`.
+#[track_caller]
+pub fn await_text(patience: Duration, read: impl Fn() -> String, phrase: &str) {
+    let found = wait_until(patience, || read().contains(phrase));
+    assert!(found, "expected {phrase:?} in {:?}", read());
+}
+
 /// Whether `program` is on the path. If not, this says so, or fails the test when `CI` is set.
 #[track_caller]
 pub fn have(program: &str) -> bool {
@@ -103,13 +110,32 @@ impl Outcome {
     #[track_caller]
     pub fn failure(self, phrases: &[&str]) -> Self {
         assert!(!self.status.success(), "expected failure\n{self}");
-        for phrase in phrases {
-            assert!(
-                self.stderr.contains(phrase),
-                "expected {phrase:?} on standard error\n{self}"
-            );
-        }
+        self.assert_stderr_has(phrases);
         self
+    }
+
+    /// Asserts that standard output holds each of `phrases`.
+    #[track_caller]
+    pub fn assert_stdout_has(&self, phrases: &[&str]) {
+        for phrase in phrases {
+            let found = self.stdout.contains(phrase);
+            assert!(found, "expected {phrase:?} on standard output\n{self}");
+        }
+    }
+
+    /// Asserts that standard error holds each of `phrases`.
+    #[track_caller]
+    pub fn assert_stderr_has(&self, phrases: &[&str]) {
+        for phrase in phrases {
+            let found = self.stderr.contains(phrase);
+            assert!(found, "expected {phrase:?} on standard error\n{self}");
+        }
+    }
+
+    /// Asserts that the [`sorted_lines`](Self::sorted_lines) are `lines`.
+    #[track_caller]
+    pub fn assert_lines(&self, lines: &[&str]) {
+        assert_eq!(self.sorted_lines(), lines, "{self}");
     }
 
     /// The lines of standard output, sorted, since ranks write in any order.
@@ -122,15 +148,10 @@ impl Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            command,
-            status,
-            stdout,
-            stderr,
-            elapsed,
-        } = self;
-        write!(f, "{command}\n{status} after {elapsed:.2?}\n")?;
-        write!(f, "--- stdout\n{stdout}\n--- stderr\n{stderr}")
+        writeln!(f, "{}", self.command)?;
+        writeln!(f, "{} after {:.2?}", self.status, self.elapsed)?;
+        writeln!(f, "--- stdout\n{}", self.stdout)?;
+        write!(f, "--- stderr\n{}", self.stderr)
     }
 }
 
@@ -161,10 +182,9 @@ impl Running {
         // SAFETY: the closure makes one system call, which is allowed between fork and exec.
         unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGTERM)?)) };
         let started = Instant::now();
-        let mut child = match command.spawn() {
-            Ok(child) => child,
-            Err(cause) => panic!("cannot start {command:?}: {cause}"),
-        };
+        let mut child = command
+            .spawn()
+            .unwrap_or_else(|cause| panic!("cannot start {command:?}: {cause}"));
         let pid = Pid::from_raw(child.id() as i32);
         let (sender, exit) = mpsc::channel();
         thread::spawn(move || sender.send((child.wait().unwrap(), Instant::now())));

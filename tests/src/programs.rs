@@ -3,11 +3,27 @@
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::workspace::{last_change, unless_current};
 use crate::{lock, prefix, root, run, target, tool};
 
 const C_FLAGS: [&str; 5] = ["-O1", "-Wall", "-Werror", "-pthread", "-lm"];
+
+/// The path of a file that is named relative to `tests/programs/`.
+pub fn program_source(name: impl AsRef<Path>) -> PathBuf {
+    root().join("tests/programs").join(name)
+}
+
+/// Compiles a C file with the `mpicc` of another `prefix`, into a program beside that prefix.
+#[track_caller]
+pub fn compile_under(prefix: &Path, source: &str) -> PathBuf {
+    let source = program_source(source);
+    let program = prefix.with_file_name(source.file_stem().expect("a source file has a name"));
+    let mut mpicc = Command::new(prefix.join("bin/mpicc"));
+    run(mpicc.arg(source).arg("-o").arg(&program)).quiet_success();
+    program
+}
 
 /// Compiles a C, C++ or Fortran file, named relative to `tests/programs/`, and returns the program.
 /// A name with no extension is C.
@@ -25,7 +41,7 @@ pub fn compile(source: impl AsRef<Path>) -> PathBuf {
 /// Like [`compile`], with the given wrapper and only the given flags.
 #[track_caller]
 pub fn compile_with(wrapper: &str, source: impl AsRef<Path>, flags: &[&str]) -> PathBuf {
-    let source = root().join("tests/programs").join(source);
+    let source = program_source(source);
     let name = source.file_stem().expect("a source file has a name");
     let variant = (prefix(), wrapper, &source, flags);
     let variant = BuildHasherDefault::<DefaultHasher>::default().hash_one(variant);
@@ -34,22 +50,15 @@ pub fn compile_with(wrapper: &str, source: impl AsRef<Path>, flags: &[&str]) -> 
     let program = folder.join(name);
 
     let _lock = lock(&variant);
-    let inputs = [
-        source.parent().unwrap_or(&source),
-        &prefix().join("include"),
-    ];
-    let inputs = format!("{:?}", inputs.map(|input| last_change(input, &[])));
+    // Programs include headers from other folders than their own.
+    let inputs = [program_source(""), prefix().join("include")];
+    let inputs = format!("{:?}", inputs.map(|input| last_change(&input, &[])));
     unless_current(&folder.join(".sources"), &inputs, || {
         fs::create_dir_all(&folder).expect("cannot make target/programs");
         // Fortran compilers write module files to the working directory.
         let mut compiler = tool(wrapper);
-        run(compiler
-            .current_dir(&folder)
-            .arg(&source)
-            .arg("-o")
-            .arg(&program)
-            .args(flags))
-        .success();
+        compiler.current_dir(&folder).arg(&source);
+        run(compiler.arg("-o").arg(&program).args(flags)).success();
     });
     program
 }

@@ -1,12 +1,11 @@
 //! Our headers and libraries agree with MPICH's headers, in both ABIs.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use trunkline_capi_gen::{Abi, Table};
-use trunkline_tests::{prefix, run, suites};
+use trunkline_tests::{prefix, run, suites, symbols};
 
 const VERSIONS: [&str; 2] = ["MPI_VERSION", "MPI_SUBVERSION"];
 
@@ -26,19 +25,15 @@ fn evaluate(prefix: &Path, abi: Abi, body: &str) -> String {
     );
     fs::write(folder.path().join("main.c"), source).unwrap();
     run(compiler(prefix, abi).arg("main.c").current_dir(&folder)).success();
-    run(&mut Command::new(folder.path().join("a.out")))
-        .success()
-        .stdout
-        .clone()
+    let mut program = Command::new(folder.path().join("a.out"));
+    run(&mut program).success().stdout
 }
 
 /// `mpi.h` after preprocessing.
 fn declarations(prefix: &Path, abi: Abi) -> String {
     let header = prefix.join("include/mpi.h");
-    run(compiler(prefix, abi).args(["-E", "-P"]).arg(header))
-        .success()
-        .stdout
-        .clone()
+    let outcome = run(compiler(prefix, abi).args(["-E", "-P"]).arg(header));
+    outcome.success().stdout
 }
 
 #[test]
@@ -106,14 +101,9 @@ fn the_libraries_export_every_function_that_mpich_declares_and_nothing_private()
     let Some(mpich) = suites::mpich() else { return };
     for abi in Abi::WITH_HEADER {
         let library = prefix().join("lib").join(abi.soname());
-        let mut nm = Command::new("nm");
-        let listing = run(nm.args(["-D", "--defined-only", "-j"]).arg(library))
-            .success()
-            .stdout
-            .clone();
-        let exported: BTreeSet<_> = listing.lines().collect();
+        let exported = symbols(&library);
         let private: Vec<_> = exported
-            .iter()
+            .keys()
             .filter(|name| !name.trim_start_matches('P').starts_with("MPI"))
             .collect();
         assert!(private.is_empty(), "{abi:?} exports {private:?}");
@@ -123,7 +113,7 @@ fn the_libraries_export_every_function_that_mpich_declares_and_nothing_private()
         let functions: Vec<_> = words.filter(|word| word.starts_with("PMPI_")).collect();
         assert!(functions.len() > 600);
         let names = functions.iter().flat_map(|name| [name, &name[1..]]);
-        let missing: Vec<_> = names.filter(|name| !exported.contains(name)).collect();
+        let missing: Vec<_> = names.filter(|name| !exported.contains_key(*name)).collect();
         assert!(missing.is_empty(), "{abi:?} lacks {missing:?}");
     }
 }

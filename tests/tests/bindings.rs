@@ -4,9 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use trunkline_capi_gen::Abi;
-use trunkline_tests::{
-    Job, TRANSPORTS, compile, compile_with, have, prefix, root, run, scratch, suites,
-};
+use trunkline_tests::{Job, TRANSPORTS, compile_with, have, prefix, root, run, scratch, suites};
 
 fn assert_passes(job: Job, ranks: usize) {
     let outcome = job.ranks(ranks).run();
@@ -48,13 +46,8 @@ trunkline_tests::tests! {
 
 #[test]
 fn a_fatal_error_names_the_function_and_the_argument() {
-    let outcome = Job::new(compile("bindings/errors")).args(["fatal"]).run();
-    assert!(!outcome.status.success());
-    let message = &outcome.stderr;
-    assert!(
-        message.contains("MPI_Send") && message.contains("'count' is -3"),
-        "{message}"
-    );
+    let job = Job::compiled("bindings/errors").args(["fatal"]);
+    job.assert_fails(&["MPI_Send", "'count' is -3"]);
 }
 
 #[test]
@@ -78,7 +71,7 @@ fn fortran() {
         "callbacks.f90",
     ] {
         let scratch = tempfile::NamedTempFile::new().unwrap();
-        let job = Job::new(compile(Path::new("bindings").join(source)));
+        let job = Job::compiled(Path::new("bindings").join(source));
         assert_passes(job.args([scratch.path().to_str().unwrap()]), 3);
     }
 }

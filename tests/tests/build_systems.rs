@@ -4,7 +4,7 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
-use trunkline_tests::{Job, copy_prefix, have, prefix, root, run, scratch, tool};
+use trunkline_tests::{Job, copy_prefix, have, prefix, program_source, run, scratch, tool};
 
 /// A command for a user who has put `prefix`'s `bin/` on the path, and done nothing else.
 fn with_path(prefix: &Path, program: &str) -> Command {
@@ -14,7 +14,7 @@ fn with_path(prefix: &Path, program: &str) -> Command {
         .chain(env::split_paths(&path));
     let mut command = Command::new(program);
     command.env("PATH", env::join_paths(folders).unwrap());
-    command.current_dir(root().join("tests/programs/project"));
+    command.current_dir(program_source("project"));
     command
 }
 

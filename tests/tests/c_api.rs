@@ -42,6 +42,8 @@ trunkline_tests::tests! {
         check("arguments", &["late_tool"]);
     a_call_returns_the_code_that_its_handler_leaves: check("arguments", &["changed_code"]);
     strings_that_are_not_utf8_come_back_unchanged: check("arguments", &["latin_1"]);
+    communicators_split_by_hardware: check("hardware", &["guided", "unguided"]);
+    the_environment_is_the_same_before_during_and_after_mpi: check("sessions", &["environment"]);
 }
 
 #[test]
@@ -49,16 +51,6 @@ fn error_handlers_may_throw() {
     if have("g++") {
         check("exceptions.cpp", &["communicators", "other_objects"]);
     }
-}
-
-#[test]
-fn communicators_split_by_hardware() {
-    check("hardware", &["guided", "unguided"]);
-}
-
-#[test]
-fn the_environment_is_the_same_before_during_and_after_mpi() {
-    check("sessions", &["environment"]);
 }
 
 #[test]
@@ -74,9 +66,7 @@ fn sessions_start_after_finalize() {
 
 #[test]
 fn a_session_after_finalize_fails_if_other_ranks_have_exited() {
-    job("sessions", "only_one_returns")
-        .run()
-        .failure(&["others start MPI again"]);
+    job("sessions", "only_one_returns").assert_fails(&["others start MPI again"]);
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Job, Outcome, Plugin, compile, run_within, scratch, tool};
+use trunkline_tests::hosts::two_rails;
+use trunkline_tests::{Job, Outcome, Plugin, run_within, scratch, tool};
 
 const FILE: &str = "trunkline-calibration.toml";
 
@@ -33,7 +33,7 @@ fn figures(folder: &Path) -> BTreeMap<String, u64> {
 
 /// A job that reads the file, and fails if anything in it is unknown.
 fn tuned(folder: &Path) -> Job {
-    let job = Job::new(compile("hello.c")).current_dir(folder);
+    let job = Job::compiled("hello.c").current_dir(folder);
     job.options(["--tune", FILE]).mca("mca_base_strict", "1")
 }
 
@@ -77,7 +77,7 @@ fn jobs_on_this_host_are_ranked_by_the_measured_figures() {
 
 #[test]
 fn a_faster_transport_displaces_one_of_higher_exclusivity() {
-    let (folder, plugin) = (scratch(), faulty());
+    let (folder, plugin) = (scratch(), Plugin::faulty());
     let job = || {
         let job = tuned(folder.path()).mca("btl", "self,tcp,pipe");
         job.mca("mca_base_component_path", plugin.path())
@@ -90,20 +90,12 @@ fn a_faster_transport_displaces_one_of_higher_exclusivity() {
 
 #[test]
 fn a_broken_transport_is_reported_and_the_rest_are_measured() {
-    let (folder, plugin) = (scratch(), faulty());
+    let (folder, plugin) = (scratch(), Plugin::faulty());
     let outcome = finish(&mut beside_tcp(folder.path(), &plugin, "corrupts")).success();
-    let reported = ["pipe . cannot be measured", "arrived damaged"];
-    assert!(
-        reported.iter().all(|text| outcome.stdout.contains(text)),
-        "{outcome}"
-    );
+    outcome.assert_stdout_has(&["pipe . cannot be measured", "arrived damaged"]);
     let figures = figures(folder.path());
     assert!(figures.contains_key("btl_tcp_bandwidth_lo"), "{figures:?}");
     assert!(!figures.contains_key("btl_pipe_bandwidth"), "{figures:?}");
-}
-
-fn faulty() -> Plugin {
-    Plugin::in_c("pipe", "tests/programs/plugins/faulty.c")
 }
 
 fn beside_tcp(folder: &Path, plugin: &Plugin, fault: &str) -> Command {
@@ -140,8 +132,9 @@ fn only_an_unedited_calibration_is_replaced() {
 /// The interfaces all report the same speed, and the fast rail's two ends have different names.
 #[test]
 fn rails_between_hosts_are_told_apart() {
-    let Some(hosts) = Hosts::new(2) else { return };
-    hosts.add_network("eth1", |index| format!("10.78.0.{}/24", index + 1));
+    let Some(hosts) = two_rails() else {
+        return;
+    };
     hosts.add_network("eth2", |index| format!("10.79.0.{}/24", index + 1));
     hosts.cut(1, "eth2");
     for host in hosts.iter() {
@@ -157,19 +150,13 @@ fn rails_between_hosts_are_told_apart() {
     info.args(["--mca", "btl_tcp_connect_timeout", "2"]);
     hosts[0].enter(&mut info);
     let outcome = finish(&mut info).success();
-    assert!(
-        outcome.stdout.contains("tcp:eth2 . cannot be measured"),
-        "{outcome}"
-    );
+    outcome.assert_stdout_has(&["tcp:eth2 . cannot be measured"]);
 
     let figures = figures(folder.path());
     let bandwidth = |interface| figures[&format!("btl_tcp_bandwidth_{interface}")];
     assert!(bandwidth("eth1") > 2 * bandwidth("eth0"), "{outcome}");
     assert_eq!(bandwidth("eth1"), bandwidth("fast_1"));
-    let job = || {
-        let job = tuned(folder.path()).on(&hosts[0]);
-        job.options(["-H", &hosts.list()])
-    };
+    let job = || tuned(folder.path()).across(&hosts);
     job().run().quiet_success();
     let chosen = |label| format!("chosen    {}", described(&figures, label));
     let expected = [

@@ -5,7 +5,7 @@ use trunkline_tests::{Job, TRANSPORTS, compile, prefix};
 /// Each of two ranks runs `command`, and the lines that they print must be `lines`.
 fn check(command: &str, lines: &[&str]) {
     for transports in TRANSPORTS {
-        let job = Job::new(compile("chaos/children.c")).mca("btl", transports);
+        let job = Job::compiled("chaos/children.c").mca("btl", transports);
         let outcome = job.args([command]).run().quiet_success();
         assert_eq!(outcome.sorted_lines(), lines, "{outcome}");
     }

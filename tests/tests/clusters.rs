@@ -77,7 +77,7 @@ fn a_rank_may_finish_later_than_slurms_pmix_waits() {
             .env("TRUNKLINE_MCA_btl", transports);
         srun.args(["--mpi=pmix", "-N3", "-n5"]);
         let outcome = run(srun.arg(compile("network/late.c")).arg(seconds));
-        assert_eq!(outcome.quiet_success().sorted_lines(), ["ok"; 5]);
+        outcome.quiet_success().assert_lines(&["ok"; 5]);
     }
 }
 
@@ -102,8 +102,8 @@ fn ranks_end_when_their_pmix_server_dies() {
 #[test]
 fn a_ring_round_sixty_four_hosts() {
     let Some(hosts) = Hosts::new(64) else { return };
-    let job = Job::new(compile("hello.c")).on(&hosts[0]).ranks(64);
-    let outcome = job.options(["-H", &hosts.list()]).run().quiet_success();
+    let job = Job::compiled("hello.c").across(&hosts).ranks(64);
+    let outcome = job.run().quiet_success();
     let mut expected: Vec<_> = (0..64)
         .map(|rank| format!("{rank} of 64 on Trunkline"))
         .collect();

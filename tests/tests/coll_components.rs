@@ -4,7 +4,7 @@ use trunkline_tests::hosts::Hosts;
 use trunkline_tests::{Job, check_collectives, compile, run, tool};
 
 fn route(ranks: usize) -> Job {
-    let job = Job::new(compile("collectives/route")).ranks(ranks);
+    let job = Job::compiled("collectives/route").ranks(ranks);
     job.mca("mca_base_strict", "1")
 }
 
@@ -44,10 +44,7 @@ fn the_selected_components_run_on_one_host() {
 #[test]
 fn the_selected_components_run_across_hosts() {
     let Some(hosts) = Hosts::new(2) else { return };
-    let place = |job: Job| {
-        job.on(&hosts[0])
-            .options(["-H", &hosts.list(), "--map-by", "node"])
-    };
+    let place = |job: Job| job.across(&hosts).options(["--map-by", "node"]);
     for (name, value, expected) in [
         ("coll", "", "1357246 shared\n"),
         ("coll", "han,base", "1357246 messages\n"),
@@ -60,7 +57,7 @@ fn the_selected_components_run_across_hosts() {
     let disagreeing = and_one_with(place(route(6)), "coll", "^han");
     assert_eq!(disagreeing.run().success().stdout, "1234567 messages\n");
     for selection in ["^sm", "^han"] {
-        let job = place(Job::new(compile("collectives/data")).ranks(3));
+        let job = place(Job::compiled("collectives/data").ranks(3));
         let outcome = job.mca("coll", selection).args(["1", "300"]).run();
         assert_eq!(outcome.success().stdout, "ok\n");
     }
@@ -127,10 +124,8 @@ fn verbose_ranks_say_what_serves_a_communicator_and_why() {
 fn trunkline_info_lists_the_components() {
     let arguments = ["--mca", "coll", "^han", "--param", "coll", "all"];
     let outcome = run(tool("trunkline-info").args(arguments)).quiet_success();
-    for expected in [
+    outcome.assert_stdout_has(&[
         "coll sm (linked in)\n  coll han (linked in)\n      no module: the parameter coll leaves",
         "coll_sm_priority = \"40\"",
-    ] {
-        assert!(outcome.stdout.contains(expected), "{outcome}");
-    }
+    ]);
 }

@@ -18,7 +18,7 @@ trunkline_tests::tests! {
 
 #[test]
 fn many_ranks_relay_small_blocks() {
-    let job = Job::new(compile("collectives/data"))
+    let job = Job::compiled("collectives/data")
         .ranks(13)
         .mca("coll_sm_max_regions", "0");
     assert_eq!(job.args(["256", "257"]).run().success().stdout, "ok\n");
@@ -27,11 +27,8 @@ fn many_ranks_relay_small_blocks() {
 #[test]
 fn sums_have_the_same_bits_on_every_transport() {
     let sums = |btl| {
-        let outcome = Job::new(compile("collectives/order"))
-            .ranks(7)
-            .mca("btl", btl)
-            .run();
-        outcome.success().stdout.clone()
+        let job = Job::compiled("collectives/order").ranks(7);
+        job.mca("btl", btl).run().success().stdout
     };
     assert_eq!(sums("self,sm"), sums("self,tcp"));
 }
@@ -50,12 +47,10 @@ fn all_fall_back_to_messages_if_one_rank_refuses_shared_memory() {
 fn two_levels_across_hosts() {
     let Some(hosts) = Hosts::new(3) else { return };
     // Ranks go round the hosts, so those of a host are not consecutive, and one is alone.
-    let placement = ["-H", &hosts.list(), "--map-by", "node"];
+    let placement = ["--map-by", "node"];
     for (name, counts) in [("data", &["1", "20000"][..]), ("order", &[])] {
-        let job = Job::new(compile(format!("collectives/{name}")))
-            .on(&hosts[0])
-            .ranks(5);
-        let outcome = job.options(placement).args(counts).run();
+        let job = Job::compiled(format!("collectives/{name}")).across(&hosts);
+        let outcome = job.ranks(5).options(placement).args(counts).run();
         assert_eq!(outcome.success().stdout.lines().last(), Some("ok"));
     }
 }

@@ -1,6 +1,6 @@
 //! The PML csum, on sound rails and on one that flips bits.
 
-use trunkline_tests::{Job, Plugin, check_collectives, check_imb, check_point_to_point, compile};
+use trunkline_tests::{Job, Plugin, check_collectives, check_imb, check_point_to_point};
 
 const NOTICE: &str = "received damaged data";
 
@@ -9,16 +9,6 @@ fn everything_passes(btl: &str) {
     check_point_to_point(3, checked);
     check_collectives(3, checked);
     check_imb(2, checked);
-}
-
-#[test]
-fn everything_passes_over_sm() {
-    everything_passes("self,sm");
-}
-
-#[test]
-fn everything_passes_over_tcp() {
-    everything_passes("self,tcp");
 }
 
 /// A rail that damages one in `every` of `place`.
@@ -45,7 +35,7 @@ impl Noisy {
     }
 
     fn traffic(&self, pml: &str) -> Job {
-        self.carry(Job::new(compile("network/traffic.c")), pml)
+        self.carry(Job::compiled("network/traffic.c"), pml)
     }
 
     #[track_caller]
@@ -53,8 +43,7 @@ impl Noisy {
         let outcome = self.traffic("csum").ranks(3).run().success();
         assert_eq!(outcome.stdout, "ok over pipe\n");
         assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
-        let names_it = outcome.stderr.contains(NOTICE) && outcome.stderr.contains("over pipe");
-        assert!(names_it, "{outcome}");
+        outcome.assert_stderr_has(&[NOTICE, "over pipe"]);
     }
 }
 
@@ -71,6 +60,8 @@ trunkline_tests::tests! {
     damaged_direct_copies_are_sent_again: passing_damage_is_repaired("copies", 2, 3);
     frames_replace_direct_copies_that_always_fail:
         Noisy::new("copies", 1).assert_is_repaired_and_named_once();
+    everything_passes_over_sm: everything_passes("self,sm");
+    everything_passes_over_tcp: everything_passes("self,tcp");
 }
 
 #[test]
@@ -86,6 +77,5 @@ fn lasting_damage_is_an_error_and_never_wrong_data() {
 fn without_csum_the_damage_reaches_the_program() {
     Noisy::new("copies", 1)
         .traffic("ob1")
-        .run()
-        .failure(&["is wrong"]);
+        .assert_fails(&["is wrong"]);
 }

@@ -1,10 +1,10 @@
 //! `--explain` says which transport each peer is reached by, and why.
 
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Job, Outcome, compile};
+use trunkline_tests::{Job, Outcome};
 
 fn hello() -> Job {
-    Job::new(compile("hello.c"))
+    Job::compiled("hello.c")
 }
 
 fn explained(job: Job) -> Outcome {
@@ -62,7 +62,7 @@ fn ranks_use_sm_within_a_host_and_never_across() {
             .ranks(4)
             .options(["-H", "host0:2,host1:2"])
     };
-    let traffic = Job::new(compile("network/traffic.c")).mca("btl", "self,vader,tcp");
+    let traffic = Job::compiled("network/traffic.c").mca("btl", "self,vader,tcp");
     let outcome = explained(across(traffic));
     let near = paragraph(&outcome, "ranks 0-3 to every other rank on the same host:");
     assert!(near.starts_with("chosen sm"), "{outcome}");
@@ -78,13 +78,12 @@ fn ranks_use_sm_within_a_host_and_never_across() {
 
 #[test]
 fn a_peer_without_a_route_is_an_error_with_each_reason() {
-    let job = Job::new(compile("network/traffic.c")).ranks(3);
+    let job = Job::compiled("network/traffic.c").ranks(3);
     let job = job
         .mca("btl", "self,openib,tcp")
         .mca("btl_openib_if_include", "absent0");
     let job = job.mca("btl_tcp_if_exclude", "0.0.0.0/0,::/0");
-    job.run()
-        .failure(&["no route", "self: it reaches only", "openib: ", "tcp: "]);
+    job.assert_fails(&["no route", "self: it reaches only", "openib: ", "tcp: "]);
 }
 
 #[test]
@@ -92,8 +91,5 @@ fn plugins_log_only_when_asked() {
     let over_tcp = || hello().mca("btl", "self,tcp");
     over_tcp().run().quiet_success();
     let outcome = over_tcp().mca("btl_base_verbose", "100").run().success();
-    assert!(
-        outcome.stderr.contains("btl_tcp debug: connected"),
-        "{outcome}"
-    );
+    outcome.assert_stderr_has(&["btl_tcp debug: connected"]);
 }

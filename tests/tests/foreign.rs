@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use trunkline_tests::{Job, prefix, root, run, scratch, suites, symbols};
+use trunkline_tests::{Job, prefix, program_source, run, scratch, suites, symbols};
 
 /// Another MPI's headers and libraries.
 struct Peer {
@@ -38,7 +38,7 @@ impl Peer {
     fn build(&self, mut compiler: Command, source: &str, folder: &Path) -> PathBuf {
         let program = folder.join("program");
         compiler.arg("-I").arg(&self.include);
-        compiler.arg(root().join("tests/programs/bindings").join(source));
+        compiler.arg(program_source("bindings").join(source));
         compiler.args(
             source
                 .ends_with(".cpp")
@@ -110,8 +110,8 @@ fn classes_work(peer: Option<Peer>, builds: &[[&str; 2]]) {
         let (mut compiler, folder) = (Command::new("c++"), scratch());
         compiler.args(flags);
         let job = Job::foreign(peer.build(compiler, "classes.cpp", folder.path()));
-        let outcome = job.current_dir(&folder).run().quiet_success();
-        assert_eq!(outcome.stdout, format!("{}\n", ours.display()).repeat(2));
+        job.current_dir(&folder)
+            .assert_prints(format!("{}\n", ours.display()).repeat(2));
     }
 }
 
@@ -129,8 +129,7 @@ fn a_c_program_that_only_links_the_cxx_library_needs_no_cxx_runtime() {
         compiler.arg("-Wl,--no-as-needed");
         compiler.arg(peer.lib.join(peer.cxx_soname));
         let program = peer.build(compiler, "messages.c", folder.path());
-        let outcome = Job::foreign(&program).run().quiet_success();
-        assert_eq!(outcome.stdout, "passed\n".repeat(2));
+        Job::foreign(&program).assert_prints("passed\n".repeat(2));
         let mut ldd = Command::new("ldd");
         let loaded = run(ldd
             .arg(program)
@@ -168,8 +167,7 @@ fn extensions_answer_truthfully_or_are_refused() {
     for peer in [mpich(), open_mpi_5()].into_iter().flatten() {
         let folder = scratch();
         let job = Job::foreign(peer.build(Command::new("cc"), "foreign.c", folder.path()));
-        let outcome = job.ranks(3).run().quiet_success();
-        assert_eq!(outcome.stdout, "passed\n".repeat(3));
+        job.ranks(3).assert_prints("passed\n".repeat(3));
     }
 }
 

@@ -5,7 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use trunkline_tests::{Job, compile_with, have, prefix, root, run, scratch, suites, symbols};
+use trunkline_tests::{
+    Job, compile_with, have, prefix, program_source, run, scratch, suites, symbols,
+};
 
 const OPEN_MPI: [&str; 3] = [
     "libmpi_usempif08.so.40",
@@ -26,6 +28,12 @@ fn modules(libraries: &Path, mpi: &str) -> PathBuf {
     versions.next().unwrap().unwrap().path().join(mpi)
 }
 
+#[track_caller]
+fn assert_passes(job: Job, folder: &Path) {
+    let job = job.args(["data"]).current_dir(folder);
+    job.assert_prints("passed\n".repeat(2));
+}
+
 /// Runs the programs, of which every other one is position-independent.
 fn run_each(sources: &[&str], includes: &[PathBuf], libraries: &[PathBuf]) {
     for (source, flags) in sources
@@ -35,14 +43,12 @@ fn run_each(sources: &[&str], includes: &[PathBuf], libraries: &[PathBuf]) {
         let folder = scratch();
         let mut compiler = Command::new("gfortran");
         compiler.current_dir(&folder).args(flags);
-        compiler.arg(root().join("tests/programs/bindings").join(source));
+        compiler.arg(program_source("bindings").join(source));
         for include in includes {
             compiler.arg("-I").arg(include);
         }
         run(compiler.args(libraries).arg("-Wl,--allow-shlib-undefined")).success();
-        let job = Job::foreign(folder.path().join("a.out")).args(["data"]);
-        let outcome = job.current_dir(&folder).ranks(2).run();
-        assert_eq!(outcome.quiet_success().stdout, "passed\n".repeat(2));
+        assert_passes(Job::foreign(folder.path().join("a.out")), folder.path());
     }
 }
 
@@ -75,8 +81,7 @@ fn programs_built_with_mpichs_mpi_f08() {
 fn calls_in_the_manner_of_intels_compilers() {
     let flags = ["-l:libmpifort.so.12"];
     let job = Job::new(compile_with("mpicc", "bindings/intel_fortran.c", &flags));
-    let outcome = job.ranks(2).run();
-    assert_eq!(outcome.quiet_success().stdout, "passed\n".repeat(2));
+    job.ranks(2).assert_prints("passed\n".repeat(2));
 }
 
 #[test]
@@ -84,8 +89,7 @@ fn the_same_program_runs_with_our_own_module() {
     if have("gfortran") {
         let job = Job::new(compile_with("mpifort", "bindings/portable_f08.f90", &[]));
         let folder = scratch();
-        let outcome = job.args(["data"]).current_dir(&folder).ranks(2).run();
-        assert_eq!(outcome.quiet_success().stdout, "passed\n".repeat(2));
+        assert_passes(job, folder.path());
     }
 }
 

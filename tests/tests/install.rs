@@ -5,8 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use trunkline_tests::{Job, TRANSPORTS, compile, copy_prefix, have, prefix, root, run, scratch};
-use trunkline_tests::{Repository, hosts::Hosts, suites, tool, xtask};
+use trunkline_tests::hosts::Hosts;
+use trunkline_tests::{
+    Job, Repository, TRANSPORTS, compile, compile_under, copy_prefix, have, prefix, program_source,
+    root, run, scratch, suites, tool, xtask,
+};
 
 const THREE_RANKS: [&str; 3] = [
     "0 of 3 on Trunkline",
@@ -16,34 +19,23 @@ const THREE_RANKS: [&str; 3] = [
 
 /// Compiles a program with `prefix`'s wrapper, and checks that it loads `prefix`'s library.
 fn build_hello(prefix: &Path) -> PathBuf {
-    let program = prefix.with_file_name("hello");
-    let mut mpicc = Command::new(prefix.join("bin/mpicc"));
-    run(mpicc
-        .arg(root().join("tests/programs/hello.c"))
-        .arg("-o")
-        .arg(&program))
-    .quiet_success();
+    let program = compile_under(prefix, "hello.c");
     let loaded = run(Command::new("ldd")
         .arg(&program)
         .env_remove("LD_LIBRARY_PATH"));
     let in_wheel = Some(prefix.join("libexec/trunkline-wheel")).filter(|it| it.exists());
     let library = (in_wheel.as_deref().unwrap_or(prefix)).join("lib/libmpi.so.12");
-    assert!(
-        loaded.stdout.contains(library.to_str().unwrap()),
-        "{loaded}"
-    );
+    loaded.assert_stdout_has(&[library.to_str().unwrap()]);
     program
 }
 
 fn assert_works(prefix: &Path) {
     let program = build_hello(prefix);
     for btl in TRANSPORTS {
-        let outcome = Job::under(prefix, &program)
+        Job::under(prefix, &program)
             .ranks(3)
             .mca("btl", btl)
-            .run()
-            .quiet_success();
-        assert_eq!(outcome.sorted_lines(), THREE_RANKS);
+            .assert_prints_lines(&THREE_RANKS);
     }
 }
 
@@ -56,17 +48,10 @@ fn a_prefix_works_after_moving_to_a_name_with_spaces() {
 
     let listing = run(&mut Command::new(moved.join("bin/trunkline-info"))).success();
     let plugin = moved.join("lib/trunkline/mca_btl_sm.so");
-    assert!(
-        listing.stdout.contains(plugin.to_str().unwrap()),
-        "{listing}"
-    );
+    listing.assert_stdout_has(&[plugin.to_str().unwrap()]);
 
     let shown = run(Command::new(moved.join("bin/mpicc")).args(["-show", "hello.c"])).success();
-    fs::copy(
-        root().join("tests/programs/hello.c"),
-        folder.path().join("hello.c"),
-    )
-    .unwrap();
+    fs::copy(program_source("hello.c"), folder.path().join("hello.c")).unwrap();
     run(Command::new("sh")
         .current_dir(&folder)
         .arg("-c")
@@ -86,15 +71,11 @@ fn removing_a_plugin_removes_its_transport() {
     fs::remove_file(copy.join("lib/trunkline/mca_btl_sm.so")).unwrap();
     job()
         .mca("btl", "self,sm")
-        .run()
-        .failure(&["self,sm", "the command line"]);
-    assert_eq!(job().run().quiet_success().sorted_lines(), THREE_RANKS);
+        .assert_fails(&["self,sm", "the command line"]);
+    job().assert_prints_lines(&THREE_RANKS);
 
     fs::remove_file(copy.join("lib/trunkline/mca_btl_tcp.so")).unwrap();
-    job()
-        .mca("btl", "^sctp,openib")
-        .run()
-        .failure(&["no route"]);
+    job().mca("btl", "^sctp,openib").assert_fails(&["no route"]);
 }
 
 #[test]
@@ -149,10 +130,7 @@ fn pip_installs_a_prefix_that_mpi4py_finds() {
                   print(world.rank, 'of', world.allreduce(1), 'on', MPI.Get_library_version()[:9])";
     let job = |program: &Path| Job::under(&environment, program).current_dir(&folder);
     let python = || job(&environment.join("bin/python")).args(["-c", script]);
-    let assert_greets = |job: Job| {
-        let outcome = job.ranks(3).run().quiet_success();
-        assert_eq!(outcome.sorted_lines(), THREE_RANKS);
-    };
+    let assert_greets = |job: Job| job.ranks(3).assert_prints_lines(&THREE_RANKS);
     assert_greets(python());
     let mut alone = Command::new(environment.join("bin/python"));
     let alone = run(alone.args(["-c", script]).env_remove("LD_LIBRARY_PATH"));
@@ -160,14 +138,14 @@ fn pip_installs_a_prefix_that_mpi4py_finds() {
     fs::create_dir(environment.join("etc")).unwrap();
     let parameters = environment.join("etc/mca-params.toml");
     fs::write(&parameters, "btl = 'pigeon'").unwrap();
-    python().run().failure(&["pigeon"]);
+    python().assert_fails(&["pigeon"]);
     fs::remove_file(parameters).unwrap();
 
     let Some(hosts) = Hosts::unconnected(1) else {
         return;
     };
     let source = folder.path().join("app.c");
-    fs::copy(root().join("tests/programs/hello.c"), source).unwrap();
+    fs::copy(program_source("hello.c"), source).unwrap();
     // This host sees neither the packed prefix nor the checkout.
     for gone in [prefix(), root()] {
         let mut mount = hosts[0].command("mount");
@@ -220,7 +198,7 @@ fn every_tool_has_help_a_man_page_and_completions() {
     for entry in fs::read_dir(prefix().join("bin")).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         let help = run(tool(&name).arg("--help")).quiet_success();
-        assert!(help.stdout.contains("Usage:"), "{help}");
+        help.assert_stdout_has(&["Usage:"]);
         let page = fs::read_to_string(prefix().join(format!("share/man/man1/{name}.1"))).unwrap();
         assert!(page.contains(".SH OPTIONS"), "{page}");
         let completions = prefix().join(format!("share/bash-completion/completions/{name}.bash"));

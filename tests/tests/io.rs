@@ -3,14 +3,12 @@
 use std::fs;
 use std::process::Command;
 
-use trunkline_tests::{Job, TRANSPORTS, compile, compile_with, have, run, scratch};
+use trunkline_tests::{Job, TRANSPORTS, compile_with, have, run, scratch};
 
 /// Runs a program in a folder of its own, in which it must leave nothing.
 fn passes(program: &str, ranks: usize, transports: &str) {
     let folder = scratch();
-    let job = Job::new(compile(program))
-        .ranks(ranks)
-        .mca("btl", transports);
+    let job = Job::compiled(program).ranks(ranks).mca("btl", transports);
     job.current_dir(&folder)
         .env("TMPDIR", folder.path())
         .run()
@@ -41,7 +39,7 @@ fn writes_lock_on_nfs_and_follow_stripes_on_lustre() {
 #[test]
 fn the_shared_pointer_can_live_beside_the_file() {
     let folder = scratch();
-    let job = Job::new(compile("io/calls.c")).current_dir(&folder);
+    let job = Job::compiled("io/calls.c").current_dir(&folder);
     job.env("TMPDIR", folder.path().join("missing"))
         .run()
         .quiet_success();
@@ -64,11 +62,6 @@ fn parallel_hdf5_reads_back_what_it_wrote() {
     let flags = [&about("--cflags-only-I"), &about("--libs-only-L"), "-lhdf5"];
     let folder = scratch();
     let job = Job::foreign(compile_with("mpicc", "io/hdf5.c", &flags)).ranks(3);
-    assert!(
-        job.current_dir(&folder)
-            .run()
-            .quiet_success()
-            .stdout
-            .contains("Trunkline")
-    );
+    let outcome = job.current_dir(&folder).run().quiet_success();
+    outcome.assert_stdout_has(&["Trunkline"]);
 }

@@ -104,7 +104,7 @@ fn jobs_that_cannot_talk_both_say_why() {
         let job = |value| Job::new(program("pair")).mca(parameter, value);
         let mut server = job(ours).args(["any"]).start();
         let client = job(theirs).args(["any", &port_of(&mut server)]);
-        client.run().failure(&[cause]);
+        client.assert_fails(&[cause]);
         server.wait().failure(&[cause]);
     }
 }
@@ -112,8 +112,9 @@ fn jobs_that_cannot_talk_both_say_why() {
 #[test]
 fn spawned_jobs_meet_each_other() {
     for btl in TRANSPORTS {
-        let outcome = Job::new(program("three")).mca("btl", btl).run();
-        assert_eq!(outcome.quiet_success().stdout, "ok\n");
+        Job::new(program("three"))
+            .mca("btl", btl)
+            .assert_prints("ok\n");
     }
 }
 

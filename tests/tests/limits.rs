@@ -51,14 +51,9 @@ fn with_any_number_of_descriptors(transports: &str) {
     assert!(enough.is_some_and(|limit| limit > 4), "{enough:?}");
 }
 
-#[test]
-fn too_few_descriptors_for_sm() {
-    with_any_number_of_descriptors("self,sm");
-}
-
-#[test]
-fn too_few_descriptors_for_sm_beside_tcp() {
-    with_any_number_of_descriptors("self,sm,tcp");
+trunkline_tests::tests! {
+    too_few_descriptors_for_sm: with_any_number_of_descriptors("self,sm");
+    too_few_descriptors_for_sm_beside_tcp: with_any_number_of_descriptors("self,sm,tcp");
 }
 
 #[test]
@@ -118,8 +113,8 @@ fn a_window_larger_than_the_host_is_refused_at_once() {
     // In mode 1 the kernel promises any amount of memory.
     if fs::read("/proc/sys/vm/overcommit_memory").unwrap() != b"1\n" {
         let size = (16u64 << 40).to_string();
-        let job = Job::new(compile("greedy.c")).args(["window", &size]);
-        job.run().failure(&[&size, "MPI_ERR_NO_MEM"]);
+        let job = Job::compiled("greedy.c").args(["window", &size]);
+        job.assert_fails(&[&size, "MPI_ERR_NO_MEM"]);
     }
 }
 

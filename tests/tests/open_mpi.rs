@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use trunkline_capi_gen::{Abi, Table, objects};
-use trunkline_tests::{Job, compile, prefix, root, run, scratch, suites, symbols};
+use trunkline_tests::{Job, compile, prefix, program_source, run, scratch, suites, symbols};
 
 /// Builds a C file in `folder` against Open MPI's own header and library.
 fn build(open_mpi: &Path, source: &Path, flags: &[&str], folder: &Path) -> PathBuf {
@@ -41,7 +41,7 @@ fn every_constant_is_open_mpis() {
         }
     }
     assert!(checks.len() > 300);
-    let header = root().join("tests/programs/bindings/check.h");
+    let header = program_source("bindings/check.h");
     let text = format!(
         "#include {header:?}\nint main(void) {{\n{}}}\n",
         checks.concat()
@@ -83,7 +83,7 @@ fn handles_work_whether_or_not_the_program_has_copied_their_objects() {
     let Some(open_mpi) = suites::open_mpi() else {
         return;
     };
-    let source = root().join("tests/programs/bindings/open_mpi.c");
+    let source = program_source("bindings/open_mpi.c");
     for flags in [
         ["-fno-pie", "-no-pie"],
         ["-fPIE", "-pie"],
@@ -91,10 +91,7 @@ fn handles_work_whether_or_not_the_program_has_copied_their_objects() {
     ] {
         let folder = scratch();
         let job = Job::foreign(build(&open_mpi, &source, &flags, folder.path()));
-        assert_eq!(
-            job.ranks(2).run().quiet_success().stdout,
-            "passed\n".repeat(2)
-        );
+        job.ranks(2).assert_prints("passed\n".repeat(2));
     }
 }
 
@@ -105,9 +102,10 @@ fn ranks_of_one_job_use_different_abis() {
     };
     for name in ["messages", "collectives"] {
         let (source, folder) = (format!("bindings/{name}.c"), scratch());
-        let path = root().join("tests/programs").join(&source);
+        let path = program_source(&source);
         let job = Job::foreign(build(&open_mpi, &path, &[], folder.path())).ranks(2);
-        let outcome = job.args([":", "-n", "1"]).args([compile(source)]).run();
-        assert_eq!(outcome.quiet_success().stdout, "passed\n".repeat(3));
+        job.args([":", "-n", "1"])
+            .args([compile(source)])
+            .assert_prints("passed\n".repeat(3));
     }
 }

@@ -13,7 +13,7 @@ fn without_a_device_only_a_missing_route_mentions_it() {
     if Path::new("/sys/class/infiniband").exists() {
         return eprintln!("not tested: this host may have RDMA devices");
     }
-    let job = |btl| Job::new(compile("verbs/exchange.c")).mca("btl", btl).run();
+    let job = |btl| Job::compiled("verbs/exchange.c").mca("btl", btl).run();
     job("self,sm,openib").quiet_success();
     job("self,openib").failure(&["no route", "there is no RDMA device"]);
 }
@@ -47,7 +47,7 @@ fn assert_both_ports_sent(outcome: Outcome) {
 }
 
 fn assert_notice(outcome: Outcome, phrase: &str) {
-    assert!(outcome.stderr.contains(phrase), "{outcome}");
+    outcome.assert_stderr_has(&[phrase]);
     outcome.success();
 }
 

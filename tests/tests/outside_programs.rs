@@ -2,9 +2,8 @@
 
 use std::env;
 use std::path::Path;
-use std::time::Duration;
 
-use trunkline_tests::{Job, TRANSPORTS, assert_imb_completed, have, prefix, scratch, suites};
+use trunkline_tests::{Job, TRANSPORTS, check_imb_program, have, prefix, scratch, suites};
 
 /// Asking for a transport that does not exist fails only if the library is ours.
 fn assert_loads_trunkline(program: &Path) {
@@ -12,18 +11,13 @@ fn assert_loads_trunkline(program: &Path) {
     let job = Job::foreign(program)
         .current_dir(&folder)
         .mca("btl", "pigeon");
-    job.run().failure(&["pigeon"]);
+    job.assert_fails(&["pigeon"]);
 }
 
 fn imb_completes(program: &str, btl: &str, sizes: &str) {
     let Some(intel) = suites::intel() else { return };
-    let imb = intel.join("bin").join(program);
-    assert_loads_trunkline(&imb);
-    let job = Job::foreign(imb)
-        .ranks(3)
-        .mca("btl", btl)
-        .deadline(Duration::from_secs(180));
-    assert_imb_completed(job.args(["-iter", "2", "-msglog", sizes]).run());
+    assert_loads_trunkline(&intel.join("bin").join(program));
+    check_imb_program(program, sizes, |job| job.ranks(3).mca("btl", btl));
 }
 
 fn netpipe_finds_no_wrong_byte(btl: &str) {
@@ -43,14 +37,11 @@ fn netpipe_finds_no_wrong_byte(btl: &str) {
     assert!(!outcome.stderr.contains("failed"), "{outcome}");
 }
 
-#[test]
-fn imb_over_sm() {
-    imb_completes("IMB-MPI1", "self,sm", "0:19");
-}
-
-#[test]
-fn imb_over_tcp() {
-    imb_completes("IMB-MPI1", "self,tcp", "0:19");
+trunkline_tests::tests! {
+    imb_over_sm: imb_completes("IMB-MPI1", "self,sm", "0:19");
+    imb_over_tcp: imb_completes("IMB-MPI1", "self,tcp", "0:19");
+    netpipe_over_sm: netpipe_finds_no_wrong_byte("self,sm");
+    netpipe_over_tcp: netpipe_finds_no_wrong_byte("self,tcp");
 }
 
 #[test]
@@ -90,19 +81,9 @@ fn imb_threads() {
                 "1,50000",
             ])
     };
-    job("pigeon").run().failure(&["pigeon"]);
+    job("pigeon").assert_fails(&["pigeon"]);
     for btl in TRANSPORTS {
         let stdout = job(btl).run().quiet_success().stdout;
         assert!(stdout.matches("# Benchmarking ").count() >= 10, "{stdout}");
     }
-}
-
-#[test]
-fn netpipe_over_sm() {
-    netpipe_finds_no_wrong_byte("self,sm");
-}
-
-#[test]
-fn netpipe_over_tcp() {
-    netpipe_finds_no_wrong_byte("self,tcp");
 }

@@ -2,14 +2,13 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::Value;
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Job, compile, copy_prefix, root, run, scratch, tool};
+use trunkline_tests::{Job, compile_under, copy_prefix, root, run, scratch, tool};
 
 fn hello() -> Job {
-    Job::new(compile("hello.c")).ranks(3)
+    Job::compiled("hello.c").ranks(3)
 }
 
 fn write(path: &Path, text: &str) {
@@ -23,13 +22,7 @@ fn each_source_beats_those_below_it() {
     let folder = scratch();
     let (home, prefix) = (folder.path(), folder.path().join("prefix"));
     copy_prefix(&prefix);
-    let program = home.join("hello");
-    let source = root().join("tests/programs/hello.c");
-    run(Command::new(prefix.join("bin/mpicc"))
-        .arg(source)
-        .arg("-o")
-        .arg(&program))
-    .success();
+    let program = compile_under(&prefix, "hello.c");
     let job = || {
         Job::under(&prefix, &program)
             .env("HOME", home)
@@ -46,22 +39,19 @@ fn each_source_beats_those_below_it() {
         ),
     ] {
         write(&file, text);
-        job()
-            .run()
-            .failure(&["wrong", &format!("{}:2", file.display())]);
+        job().assert_fails(&["wrong", &format!("{}:2", file.display())]);
     }
 
     write(&home.join("my.tune"), "--mca btl wrong5");
     let tuned = || job().options(["--tune", "my.tune"]);
-    tuned().run().failure(&["wrong5", "tune file my.tune:1"]);
+    tuned().assert_fails(&["wrong5", "tune file my.tune:1"]);
     let open_mpi = || tuned().env("OMPI_MCA_btl", "wrong6");
-    open_mpi().run().failure(&["wrong6", "OMPI_MCA_btl"]);
+    open_mpi().assert_fails(&["wrong6", "OMPI_MCA_btl"]);
     let ours = || open_mpi().env("TRUNKLINE_MCA_btl", "wrong7");
-    ours().run().failure(&["wrong7", "TRUNKLINE_MCA_btl"]);
+    ours().assert_fails(&["wrong7", "TRUNKLINE_MCA_btl"]);
     ours()
         .mca("btl", "wrong8")
-        .run()
-        .failure(&["wrong8", "the command line"]);
+        .assert_fails(&["wrong8", "the command line"]);
     ours()
         .options(["-mca", "btl", "self,vader"])
         .run()
@@ -73,10 +63,7 @@ fn a_malformed_value_stops_the_job_with_one_message() {
     let outcome = hello().mca("btl_sm_eager_limit", "1.5m").run();
     let outcome = outcome.failure(&["btl_sm_eager_limit", "1.5m", "the command line"]);
     assert_eq!(outcome.stderr.matches("1.5m").count(), 1, "{outcome}");
-    hello()
-        .mca("btl", "self,^tcp")
-        .run()
-        .failure(&["self,^tcp"]);
+    hello().mca("btl", "self,^tcp").assert_fails(&["self,^tcp"]);
 }
 
 #[test]
@@ -84,11 +71,10 @@ fn an_unknown_parameter_warns_once_or_fails_in_strict_mode() {
     let mistyped = || hello().mca("btl_tcp_if_inclde", "lo");
     let outcome = mistyped().run().success();
     assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
-    assert!(outcome.stderr.contains("btl_tcp_if_include"), "{outcome}");
+    outcome.assert_stderr_has(&["btl_tcp_if_include"]);
     mistyped()
         .mca("mca_base_strict", "1")
-        .run()
-        .failure(&["btl_tcp_if_inclde"]);
+        .assert_fails(&["btl_tcp_if_inclde"]);
 }
 
 #[test]
@@ -110,10 +96,7 @@ fn an_open_mpi_script_runs_without_clutter() {
         ("plm_rsh_agent", "ssh"),
         ("mca_base_strict", "1"),
     ];
-    let job = settings
-        .into_iter()
-        .fold(hello(), |job, (name, value)| job.mca(name, value));
-    job.run().quiet_success();
+    hello().parameters(&settings).run().quiet_success();
 }
 
 #[test]
@@ -131,11 +114,11 @@ fn open_mpis_placement_parameters_are_the_defaults_of_the_options() {
             let job = Job::new("printenv").args(["OMPI_UNIVERSE_SIZE"]).ranks(1);
             job.env(&format!("OMPI_MCA_{name}"), policy)
         };
-        assert_eq!(job("ppr:777:node").run().quiet_success().stdout, "777\n");
+        job("ppr:777:node").assert_prints("777\n");
         let outcome = job("dist").run().success();
-        assert!(outcome.stderr.contains("ignoring"), "{outcome}");
+        outcome.assert_stderr_has(&["ignoring"]);
         let strict = job("dist").mca("mca_base_strict", "1");
-        strict.run().failure(&["dist", name]);
+        strict.assert_fails(&["dist", name]);
     }
 }
 
@@ -145,22 +128,14 @@ fn trunkline_info_gives_modules_values_and_sources_as_json() {
     info.env("OMPI_MCA_btl_vader_eager_limit", "2k");
     info.args(["--json", "--mca", "btl_tcp_if_include", "lo"]);
     let listing: Value = serde_json::from_str(&run(&mut info).quiet_success().stdout).unwrap();
+    let entries = |list: &Value| list.as_array().unwrap().clone();
     let find = |list: &str, name: &str| {
-        let entries = listing[list].as_array().unwrap();
-        entries
-            .iter()
-            .find(|entry| entry["name"] == name)
-            .expect(name)
+        let mut entries = entries(&listing[list]).into_iter();
+        entries.find(|entry| entry["name"] == name).expect(name)
     };
 
     assert_eq!(find("components", "sm")["modules"][0]["eager_limit"], 2048);
-    assert_eq!(
-        find("components", "tcp")["modules"]
-            .as_array()
-            .unwrap()
-            .len(),
-        1
-    );
+    assert_eq!(entries(&find("components", "tcp")["modules"]).len(), 1);
     let limit = find("parameters", "btl_sm_eager_limit");
     assert_eq!(limit["value"], 2048);
     assert_eq!(
@@ -172,13 +147,8 @@ fn trunkline_info_gives_modules_values_and_sources_as_json() {
         "the command line"
     );
     assert_eq!(find("parameters", "plm_rsh_agent")["source"], "default");
-    assert!(
-        listing["parameters"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|entry| entry["help"] != "")
-    );
+    let parameters = entries(&listing["parameters"]);
+    assert!(parameters.iter().all(|entry| entry["help"] != ""));
 }
 
 #[test]

@@ -6,16 +6,15 @@ use trunkline_tests::{DEADLINE, Job, TRANSPORTS, compile, have, scratch};
 fn every_loop_serves_other_ranks() {
     for btl in TRANSPORTS {
         let folder = scratch();
-        let job = Job::new(compile("p2p/loops")).ranks(2).mca("btl", btl);
-        let outcome = job.args([folder.path().join("flags")]).run();
-        assert_eq!(outcome.quiet_success().stdout, "ok\n");
+        let job = Job::compiled("p2p/loops").ranks(2).mca("btl", btl);
+        job.args([folder.path().join("flags")])
+            .assert_prints("ok\n");
     }
 }
 
 #[test]
 fn a_thread_can_query_and_cancel_what_another_completes() {
-    let outcome = Job::new(compile("p2p/sharing")).ranks(1).run();
-    assert_eq!(outcome.quiet_success().stdout, "ok\n");
+    Job::compiled("p2p/sharing").ranks(1).assert_prints("ok\n");
 }
 
 /// The instructions of both ranks, with so many operations pending at once.

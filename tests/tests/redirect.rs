@@ -6,14 +6,14 @@ use std::process::Command;
 
 use tempfile::TempDir;
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Job, Outcome, have, prefix, root, run, scratch, suites, tool};
+use trunkline_tests::{Job, Outcome, have, prefix, program_source, run, scratch, suites, tool};
 
 const GREETINGS: [&str; 2] = ["0 of 2 on Trunkline", "1 of 2 on Trunkline"];
 
 /// A compiler that writes `output`, and gives it an RPATH as conda's and Spack's do.
 fn compiler(source: &str, output: &Path, libraries: &Path) -> Command {
     let mut cc = Command::new("cc");
-    cc.arg(root().join("tests/programs").join(source));
+    cc.arg(program_source(source));
     cc.arg("-o").arg(output).arg("-L").arg(libraries);
     cc.arg("-Wl,--disable-new-dtags,-rpath").arg(libraries);
     cc
@@ -38,7 +38,7 @@ fn both_mpis() -> impl Iterator<Item = PathBuf> {
 
 #[track_caller]
 fn assert_greets(outcome: Outcome) {
-    assert_eq!(outcome.quiet_success().sorted_lines(), GREETINGS);
+    outcome.quiet_success().assert_lines(&GREETINGS);
 }
 
 #[test]
@@ -76,11 +76,8 @@ fn one_option_leaves_a_program_on_its_own_library() {
     let folder = scratch();
     let job = Job::new(hello(&mpich, &folder, &[])).options(["--no-redirect"]);
     let outcome = job.env("UCX_TLS", "self,sm").run().success();
-    assert_eq!(
-        outcome.sorted_lines(),
-        ["0 of 2 on MPICH Ver", "1 of 2 on MPICH Ver"]
-    );
-    assert!(outcome.stderr.contains("--no-redirect"), "{outcome}");
+    outcome.assert_lines(&["0 of 2 on MPICH Ver", "1 of 2 on MPICH Ver"]);
+    outcome.assert_stderr_has(&["--no-redirect"]);
 }
 
 #[test]
@@ -128,7 +125,7 @@ fn the_tools_of_other_mpis_still_work() {
         (open_mpi.join("bin/mpicc"), "--showme:link", "-lmpi"),
     ] {
         let outcome = Job::new(program).ranks(1).args([option]).run().success();
-        assert!(outcome.stdout.contains(phrase), "{outcome}");
+        outcome.assert_stdout_has(&[phrase]);
         assert!(!outcome.stderr.contains("not on Trunkline"), "{outcome}");
     }
 }
@@ -180,10 +177,11 @@ fn large_static_tls_fits_in_shells_and_under_valgrind() {
             .args(["-c", script])
             .args([&library])
     };
-    assert_eq!(job().run().quiet_success().stdout, "a b\n");
+    job().assert_prints("a b\n");
     if have("valgrind") {
-        let outcome = job().args(["valgrind", "--quiet", "--tool=none"]).run();
-        assert_eq!(outcome.quiet_success().stdout, "a b\n");
+        job()
+            .args(["valgrind", "--quiet", "--tool=none"])
+            .assert_prints("a b\n");
     }
 }
 
@@ -249,9 +247,7 @@ fn under_valgrind_and_gdb() {
     let gdb = Job::new("gdb").args(commands.iter().flat_map(|it| ["-ex", it]));
     let outcome = gdb.args(["-batch"]).args([&program]).run().success();
     let frame = format!("from {}", prefix().canonicalize().unwrap().display());
-    for phrase in [GREETINGS[0], GREETINGS[1], &frame] {
-        assert!(outcome.stdout.contains(phrase), "{outcome}");
-    }
+    outcome.assert_stdout_has(&[GREETINGS[0], GREETINGS[1], &frame]);
 }
 
 #[test]
@@ -262,8 +258,7 @@ fn on_other_hosts_and_under_srun() {
     for mpi in both_mpis() {
         let folder = scratch();
         let program = hello(&mpi, &folder, &[]);
-        let job = Job::new(&program).on(&hosts[0]);
-        assert_greets(job.options(["-H", &hosts.list()]).run());
+        assert_greets(Job::new(&program).across(&hosts).run());
 
         let mut srun = hosts.slurm("srun");
         srun.args(["--mpi=pmi2", "-N2", "-n2"]);

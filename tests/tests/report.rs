@@ -4,12 +4,12 @@ use std::fs;
 
 use trunkline_report::{Report, VERSION};
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Job, Outcome, TRANSPORTS, compile, scratch};
+use trunkline_tests::{Job, Outcome, TRANSPORTS, scratch};
 
 const MIB: u64 = 1 << 20;
 
 fn counted(case: &str) -> Job {
-    Job::new(compile("watchdog/counted.c")).args([case])
+    Job::compiled("watchdog/counted.c").args([case])
 }
 
 /// Runs the job with both kinds of report.
@@ -95,7 +95,7 @@ fn a_failed_job_is_reported_with_all_that_it_sent() {
     let sent = report.pairs.iter().map(|it| (it.from, it.to, it.bytes));
     assert_eq!(sent.collect::<Vec<_>>(), [(0, 1, MIB + 100), (1, 0, 200)]);
 
-    let (_, report) = report_of(Job::new(compile("watchdog/stuck.c")).args(["ring"]));
+    let (_, report) = report_of(Job::compiled("watchdog/stuck.c").args(["ring"]));
     assert!(report.stuck.unwrap().contains("cycle of waits"));
     assert!(report.ranks.iter().all(|rank| rank.waiting_seconds >= 0.5));
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use trunkline_tests::{Cargo, Job, Plugin, Repository, root, run, scratch};
+use trunkline_tests::{Cargo, Job, Plugin, Repository, program_source, root, run, scratch};
 
 /// The program with which the manual begins.
 fn first_sample() -> String {
@@ -37,7 +37,7 @@ fn it_builds_tests_and_runs_without_a_prefix() {
     let (folder, url) = (scratch(), repository.url());
     let (project, tools) = (folder.path().join("app"), folder.path().join("tools"));
     cargo.run(folder.path(), &["new", "--vcs", "none", "app"]);
-    let source = root().join("tests/programs/outside/main.rs");
+    let source = program_source("outside/main.rs");
     fs::copy(source, project.join("src/main.rs")).unwrap();
     fs::create_dir(project.join("src/bin")).unwrap();
     fs::write(project.join("src/bin/manual.rs"), first_sample()).unwrap();
@@ -56,7 +56,7 @@ fn it_builds_tests_and_runs_without_a_prefix() {
     cargo.run(&project, &[&install[..], &cheaply, &plainly].concat());
     drop(repository);
     let tested = cargo.run(&project, &["test"]);
-    assert!(tested.stdout.contains("1 passed"), "{tested}");
+    tested.assert_stdout_has(&["1 passed"]);
 
     let app = project.join("app");
     fs::copy(cargo.output("debug/app"), &app).unwrap();

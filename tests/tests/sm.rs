@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use trunkline_tests::{
-    Job, check_collectives, check_point_to_point, compile, copy_prefix, run, scratch,
+    Job, check_collectives, check_point_to_point, compile, compile_under, copy_prefix, run, scratch,
 };
 
 const SUCCESS: &str = "ok over sm\n";
@@ -28,36 +28,31 @@ fn without_attaching_through_proc() {
     };
     check_point_to_point(3, asking);
     check_collectives(3, asking);
-    let verbose = asking(Job::new(compile("hello.c"))).mca("btl_base_verbose", "100");
+    let verbose = asking(Job::compiled("hello.c")).mca("btl_base_verbose", "100");
     let outcome = verbose.run().success();
-    assert!(outcome.stderr.contains("asking process"), "{outcome}");
+    outcome.assert_stderr_has(&["asking process"]);
 }
 
 #[test]
 fn with_single_copy_refused_to_all_ranks_or_to_one() {
     let traffic = compile("network/traffic.c");
-    let confined = || Job::new(compile("confined.c")).args([&traffic]);
-    assert_eq!(confined().ranks(3).run().quiet_success().stdout, SUCCESS);
+    let confined = || Job::compiled("confined.c").args([&traffic]);
+    confined().ranks(3).assert_prints(SUCCESS);
 
     let mixed = confined().ranks(1).args([":", "-n", "2"]).args([&traffic]);
-    assert_eq!(mixed.run().quiet_success().stdout, SUCCESS);
+    mixed.assert_prints(SUCCESS);
 
     let outcome = confined().mca("btl_base_verbose", "100").run().success();
-    assert!(outcome.stderr.contains("no single copy"), "{outcome}");
+    outcome.assert_stderr_has(&["no single copy"]);
 }
 
 #[test]
 fn an_unprivileged_user_needs_no_flags() {
     let folder = scratch();
     fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-    let (prefix, program) = (folder.path().join("prefix"), folder.path().join("traffic"));
+    let prefix = folder.path().join("prefix");
     copy_prefix(&prefix);
-    let source = trunkline_tests::root().join("tests/programs/network/traffic.c");
-    run(Command::new(prefix.join("bin/mpicc"))
-        .arg(source)
-        .arg("-o")
-        .arg(&program))
-    .success();
+    let program = compile_under(&prefix, "network/traffic.c");
 
     let mut mpirun = Command::new(prefix.join("bin/mpirun"));
     mpirun.env_clear().current_dir(&folder);

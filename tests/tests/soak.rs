@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use trunkline_tests::{DEADLINE, Job, compile, scratch, setting};
+use trunkline_tests::{DEADLINE, Job, scratch, setting};
 
 const RANKS: usize = 3;
 const LEAST_CYCLES: usize = 40;
@@ -36,7 +36,7 @@ fn rises_steadily(samples: &[u64]) -> bool {
 
 fn assert_flat(transports: &str) {
     let (folder, seconds) = (scratch(), setting("TRUNKLINE_SOAK_SECONDS", 0));
-    let outcome = Job::new(compile("chaos/soak.c"))
+    let outcome = Job::compiled("chaos/soak.c")
         .ranks(RANKS)
         .mca("btl", transports)
         .mca("mpi_spin_time", "50")
@@ -65,12 +65,7 @@ fn assert_flat(transports: &str) {
     }
 }
 
-#[test]
-fn over_sm() {
-    assert_flat("self,sm");
-}
-
-#[test]
-fn over_tcp() {
-    assert_flat("self,tcp");
+trunkline_tests::tests! {
+    over_sm: assert_flat("self,sm");
+    over_tcp: assert_flat("self,tcp");
 }

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use trunkline_tests::hosts::Hosts;
 use trunkline_tests::{
-    DEADLINE, Job, Outcome, Running, Signal, TRANSPORTS, compile, run, tool, wait_until,
+    DEADLINE, Job, Outcome, Running, Signal, TRANSPORTS, await_text, run, tool, wait_until,
 };
 
 fn stuck(case: &str) -> Job {
-    Job::new(compile("watchdog/stuck.c")).args([case])
+    Job::compiled("watchdog/stuck.c").args([case])
 }
 
 #[track_caller]
 fn assert_deadlock(job: Job, phrases: &[&str]) -> Outcome {
-    let outcome = job.run().failure(&["mpirun: deadlock:"]).failure(phrases);
+    let outcome = job.assert_fails(&["mpirun: deadlock:"]).failure(phrases);
     assert_eq!(outcome.status.code(), Some(35), "{outcome}");
     outcome
 }
@@ -104,7 +104,7 @@ fn every_kind_of_wait_is_explained() {
 #[test]
 fn a_deadlock_across_hosts_names_them() {
     let Some(hosts) = Hosts::new(3) else { return };
-    let job = stuck("ring").on(&hosts[0]).options(["-H", &hosts.list()]);
+    let job = stuck("ring").across(&hosts);
     let waits = "rank 2 on host2: in MPI_Recv, receiving from rank 1 with tag 7 on MPI_COMM_WORLD \
                  over tcp:eth0";
     assert_deadlock(job.ranks(3), &[waits]);
@@ -123,9 +123,7 @@ fn a_job_is_ended_only_if_no_thread_could_act_and_that_is_wanted() {
         stuck("ring").mca("mpi_on_deadlock", "report"),
     ] {
         let job = job.start();
-        assert!(wait_until(DEADLINE, || job
-            .stderr()
-            .contains("cycle of waits")));
+        await_text(DEADLINE, || job.stderr(), "cycle of waits");
         await_status(&job, &["rank 0: in MPI_Recv"]);
         job.signal(Signal::SIGTERM);
         let outcome = job.wait().failure(&["SIGTERM"]);
@@ -166,10 +164,7 @@ fn a_running_job_says_what_it_waits_for_and_goes_on() {
     ];
     await_status(&job, &phrases);
     let all = run(tool("mpirun").arg("--status")).success();
-    assert!(
-        all.stdout.contains(&format!("mpirun {}:", job.id())),
-        "{all}"
-    );
+    all.assert_stdout_has(&[&format!("mpirun {}:", job.id())]);
     job.signal(Signal::SIGUSR1);
     job.signal(Signal::SIGCONT);
     job.wait().quiet_success();
@@ -186,12 +181,12 @@ fn the_time_limit_says_what_the_ranks_were_doing() {
         "rank 1: outside MPI",
         "time limit of 8 s",
     ];
-    assert_eq!(job.run().failure(&phrases).status.code(), Some(110));
+    assert_eq!(job.assert_fails(&phrases).status.code(), Some(110));
 
     let late = ["--timeout", "4", "-n", "1", "sleep", "60", ":"];
     let phrases = [
         "rank 0: outside MPI, before MPI_Init",
         "ranks 1-2: in MPI_Init",
     ];
-    stuck("ring").options(late).run().failure(&phrases);
+    stuck("ring").options(late).assert_fails(&phrases);
 }

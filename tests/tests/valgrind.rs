@@ -21,12 +21,7 @@ fn assert_clean(transports: &str) {
     assert!(outcome.stdout.lines().any(|line| line == "ok"), "{outcome}");
 }
 
-#[test]
-fn over_sm() {
-    assert_clean("self,sm");
-}
-
-#[test]
-fn over_tcp() {
-    assert_clean("self,tcp");
+trunkline_tests::tests! {
+    over_sm: assert_clean("self,sm");
+    over_tcp: assert_clean("self,tcp");
 }

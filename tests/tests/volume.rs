@@ -2,26 +2,25 @@
 
 use std::time::Duration;
 
-use trunkline_tests::{Job, Outcome, TRANSPORTS, compile};
+use trunkline_tests::{Job, Outcome, TRANSPORTS};
 
 fn job(program: &str, btl: &str) -> Job {
     let ranks = if program == "p2p/uneven" { 3 } else { 2 };
-    let job = Job::new(compile(program)).ranks(ranks).mca("btl", btl);
+    let job = Job::compiled(program).ranks(ranks).mca("btl", btl);
     job.deadline(Duration::from_secs(240))
 }
 
 #[test]
 fn a_message_over_4_gib_arrives_whole() {
     for btl in TRANSPORTS {
-        assert_eq!(job("p2p/huge", btl).run().quiet_success().stdout, "ok\n");
+        job("p2p/huge", btl).assert_prints("ok\n");
     }
 }
 
 #[test]
 fn a_flood_does_not_swell_a_slow_receiver() {
     for btl in TRANSPORTS {
-        let outcome = job("p2p/flood", btl).args(["slow"]).run();
-        assert_eq!(outcome.quiet_success().stdout, "ok\n");
+        job("p2p/flood", btl).args(["slow"]).assert_prints("ok\n");
     }
 }
 

@@ -1,12 +1,12 @@
 //! One-sided communication in whole jobs.
 
-use trunkline_tests::{Job, TRANSPORTS, compile};
+use trunkline_tests::{Job, TRANSPORTS};
 
 #[test]
 fn every_window_works_under_every_synchronisation() {
     for btl in TRANSPORTS {
         for ranks in [1, 2, 3] {
-            let job = Job::new(compile("collectives/windows"))
+            let job = Job::compiled("collectives/windows")
                 .ranks(ranks)
                 .mca("btl", btl);
             assert_eq!(job.run().success().stdout, "ok\n");
@@ -17,7 +17,7 @@ fn every_window_works_under_every_synchronisation() {
 #[test]
 fn the_wait_for_a_shared_windows_lock_sleeps() {
     let jobs = TRANSPORTS.map(|btl| {
-        let job = Job::new(compile("collectives/lock_sleep")).ranks(3);
+        let job = Job::compiled("collectives/lock_sleep").ranks(3);
         job.mca("btl", btl).start()
     });
     for job in jobs {
@@ -27,8 +27,8 @@ fn the_wait_for_a_shared_windows_lock_sleeps() {
 
 fn check(program: &str, ranks: usize) {
     for btl in TRANSPORTS {
-        let job = Job::new(compile(format!("windows/{program}"))).ranks(ranks);
-        assert_eq!(job.mca("btl", btl).run().quiet_success().stdout, "ok\n");
+        let job = Job::compiled(format!("windows/{program}")).ranks(ranks);
+        job.mca("btl", btl).assert_prints("ok\n");
     }
 }
 
@@ -37,12 +37,13 @@ trunkline_tests::tests! {
     no_lock_origin_or_request_starves: check("fairness", 3);
     queued_accesses_are_bounded_and_all_arrive: check("queues", 2);
     memory_follows_the_hints_and_the_attachments: check("memory", 3);
+    threads_lock_update_and_flush_side_by_side: check("threads", 3);
 }
 
 #[test]
 fn only_what_depends_on_a_dead_client_fails() {
     let pairs = TRANSPORTS.map(|btl| {
-        let job = || Job::new(compile("windows/death")).mca("btl", btl);
+        let job = || Job::compiled("windows/death").mca("btl", btl);
         let mut server = job().ranks(3).start();
         let client = job().ranks(1).args([server.wait_for_line("trunkline/")]);
         (server, client.start())
@@ -51,9 +52,4 @@ fn only_what_depends_on_a_dead_client_fails() {
         client.wait().failure(&["SIGKILL"]);
         assert!(server.wait().success().stdout.ends_with("\nok\n"));
     }
-}
-
-#[test]
-fn threads_lock_update_and_flush_side_by_side() {
-    check("threads", 3);
 }

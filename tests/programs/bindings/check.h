@@ -1,16 +1,5 @@
 /* What the programs in this folder share. They are compiled for each ABI. */
-#include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define CHECK(condition)                                                       \
-    do {                                                                       \
-        if (!(condition)) {                                                    \
-            fprintf(stderr, "%s:%d: not true: %s\n", __FILE__, __LINE__, #condition); \
-            exit(1);                                                           \
-        }                                                                      \
-    } while (0)
+#include "../check.h"
 
 /* A call with large counts, where the ABI has those. */
 #ifdef OPEN_MPI
@@ -22,19 +11,7 @@ typedef MPI_Count large_count;
 typedef MPI_Aint large_displacement;
 #endif
 
-static int rank, size, left, right;
-
-static inline void start(void)
-{
-    int provided;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
-    CHECK(provided == MPI_THREAD_MULTIPLE);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
-    left = (rank + size - 1) % size;
-    right = (rank + 1) % size;
-}
-
+/* As in the Fortran programs, every rank says that it has passed. */
 static inline int finish(void)
 {
     MPI_Finalize();

@@ -12,6 +12,7 @@ template <class T> static T &opaque(const T &object)
     return *pointer;
 }
 
+#undef WORLD
 #define WORLD opaque(COMM_WORLD)
 #define THROWS(error_class, call)                                                                  \
     do {                                                                                           \

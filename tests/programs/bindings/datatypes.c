@@ -3,17 +3,6 @@
 
 #include <limits.h>
 #include <stddef.h>
-#include <string.h>
-
-static int class_of(int code) {
-    MPI_Error_class(code, &code);
-    return code;
-}
-
-static MPI_Datatype committed(MPI_Datatype type) {
-    MPI_Type_commit(&type);
-    return type;
-}
 
 static void transposes_between_ranks(void) {
     enum { SIDE = 300 };
@@ -24,8 +13,8 @@ static void transposes_between_ranks(void) {
     MPI_Type_vector(SIDE, 1, SIDE, MPI_INT, &column);
     MPI_Type_create_resized(column, 0, sizeof(int), &adjacent);
     MPI_Type_free(&column);
-    MPI_Sendrecv(matrix, SIDE, committed(adjacent), (rank + 1) % size, 0, transposed, SIDE * SIDE,
-                 MPI_INT, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv(matrix, SIDE, committed(adjacent), next, 0, transposed, SIDE * SIDE,
+                 MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
     for (int at = 0; at < SIDE * SIDE; at++)
         CHECK(transposed[at % SIDE][at / SIDE] == at);
     MPI_Type_free(&adjacent);
@@ -138,8 +127,8 @@ static void bad_arguments(void) {
 }
 
 int main(void) {
-    start();
-    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    begin(MPI_THREAD_MULTIPLE);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     transposes_between_ranks();
     structures_at_absolute_addresses();

@@ -5,13 +5,9 @@
 
 static int is_error(int code, int expected, const char *mention)
 {
-    char message[MPI_MAX_ERROR_STRING];
-    int class, length;
-    MPI_Error_class(code, &class);
-    MPI_Error_string(code, message, &length);
-    if (class == expected && strstr(message, mention))
+    if (class_of(code) == expected && strstr(message_of(code), mention))
         return 1;
-    fprintf(stderr, "class %d: %s\n", class, message);
+    fprintf(stderr, "class %d: %s\n", class_of(code), message_of(code));
     return 0;
 }
 
@@ -22,12 +18,12 @@ static void invalid_arguments(MPI_Comm comm)
     MPI_Type_contiguous(2, MPI_INT, &pair);
     FAILS(MPI_Send(&value, -1, MPI_INT, 0, 0, comm), MPI_ERR_COUNT, "'count' is -1");
     FAILS(MPI_Send(&value, 1, MPI_INT, 0, -7, comm), MPI_ERR_TAG, "'tag' is -7");
-    FAILS(MPI_Send(&value, 1, MPI_INT, size, 0, comm), MPI_ERR_RANK, "no rank");
-    FAILS(MPI_Send(&value, 1, MPI_INT, size, 0, comm), MPI_ERR_RANK, "'dest'");
+    FAILS(MPI_Send(&value, 1, MPI_INT, ranks, 0, comm), MPI_ERR_RANK, "no rank");
+    FAILS(MPI_Send(&value, 1, MPI_INT, ranks, 0, comm), MPI_ERR_RANK, "'dest'");
     FAILS(MPI_Send(NULL, 1, MPI_INT, 0, 0, comm), MPI_ERR_BUFFER, "'buf'");
     FAILS(MPI_Send(&value, 1, pair, 0, 0, comm), MPI_ERR_TYPE, "MPI_Type_commit");
     FAILS(MPI_Send(&value, 1, MPI_INT, 0, 0, MPI_COMM_NULL), MPI_ERR_COMM, "MPI_COMM_NULL");
-    FAILS(MPI_Bcast(&value, 1, MPI_INT, size, comm), MPI_ERR_ROOT, "'root'");
+    FAILS(MPI_Bcast(&value, 1, MPI_INT, ranks, comm), MPI_ERR_ROOT, "'root'");
     FAILS(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_FLOAT, MPI_BAND, comm), MPI_ERR_OP, "BAND");
     FAILS(MPI_Comm_rank(comm, NULL), MPI_ERR_ARG, "'rank'");
     stale = pair;
@@ -38,14 +34,14 @@ static void invalid_arguments(MPI_Comm comm)
 /* MPI_ERR_ARG alone does not tell which argument is meant. */
 static void plain_arguments_are_named(MPI_Comm comm)
 {
-    int periodic = 0, too_many = size + 1, source, dest, backwards[][3] = {{0, 1, -1}};
+    int periodic = 0, too_many = ranks + 1, source, dest, backwards[][3] = {{0, 1, -1}};
     char key[MPI_MAX_INFO_KEY + 1];
     MPI_Comm line;
     MPI_Group group, part;
     FAILS(MPI_Cart_create(comm, 1, &too_many, &periodic, 0, &line), MPI_ERR_ARG, "'dims'");
-    MPI_Cart_create(comm, 1, &size, &periodic, 0, &line);
+    MPI_Cart_create(comm, 1, &ranks, &periodic, 0, &line);
     FAILS(MPI_Cart_shift(line, 1, 1, &source, &dest), MPI_ERR_ARG, "'direction'");
-    FAILS(MPI_Cart_rank(line, &size, &dest), MPI_ERR_ARG, "'coords'");
+    FAILS(MPI_Cart_rank(line, &ranks, &dest), MPI_ERR_ARG, "'coords'");
     MPI_Comm_free(&line);
     MPI_Comm_group(comm, &group);
     FAILS(MPI_Group_range_incl(group, 1, backwards, &part), MPI_ERR_ARG, "'ranges'");
@@ -89,8 +85,8 @@ static void a_request_fails_on_its_communicator(MPI_Comm comm)
     MPI_Comm_create_errhandler(note_failure, &handler);
     MPI_Comm_set_errhandler(comm, handler);
     MPI_Errhandler_free(&handler);
-    MPI_Irecv(&received, 1, MPI_INT, left, 0, comm, &requests[0]);
-    MPI_Isend(sent, 2, MPI_INT, right, 0, comm, &requests[1]);
+    MPI_Irecv(&received, 1, MPI_INT, previous, 0, comm, &requests[0]);
+    MPI_Isend(sent, 2, MPI_INT, next, 0, comm, &requests[1]);
     FAILS(MPI_Waitall(2, requests, statuses), MPI_ERR_IN_STATUS, "");
     FAILS(statuses[0].MPI_ERROR, MPI_ERR_TRUNCATE, "");
     CHECK(statuses[1].MPI_ERROR == MPI_SUCCESS && failed == comm);
@@ -118,12 +114,12 @@ static void classes_of_the_program(void)
 
 int main(int argc, char **argv)
 {
-    start();
+    begin(MPI_THREAD_MULTIPLE);
     if (argc > 1)
-        MPI_Send(NULL, -3, MPI_INT, 0, 0, MPI_COMM_WORLD);
+        MPI_Send(NULL, -3, MPI_INT, 0, 0, WORLD);
 
     MPI_Comm comm;
-    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    MPI_Comm_dup(WORLD, &comm);
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     invalid_arguments(comm);

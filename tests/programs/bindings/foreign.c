@@ -6,11 +6,8 @@
 
 static void check_unsupported(int code, const char *function)
 {
-    char text[MPI_MAX_ERROR_STRING];
-    int length, error_class;
-    MPI_Error_class(code, &error_class);
-    MPI_Error_string(code, text, &length);
-    CHECK(error_class == MPI_ERR_UNSUPPORTED_OPERATION);
+    const char *text = message_of(code);
+    CHECK(class_of(code) == MPI_ERR_UNSUPPORTED_OPERATION);
     CHECK(strstr(text, function) && strstr(text, "does not support"));
 }
 
@@ -19,13 +16,13 @@ static void no_rank_has_failed(void)
     int flag = ~(1 << rank), count;
     MPI_Group failed;
     MPI_Comm survivors;
-    CHECK(MPIX_Comm_agree(MPI_COMM_WORLD, &flag) == MPI_SUCCESS && flag == -(1 << size));
-    CHECK(MPIX_Comm_get_failed(MPI_COMM_WORLD, &failed) == MPI_SUCCESS);
+    CHECK(MPIX_Comm_agree(WORLD, &flag) == MPI_SUCCESS && flag == -(1 << ranks));
+    CHECK(MPIX_Comm_get_failed(WORLD, &failed) == MPI_SUCCESS);
     MPI_Group_size(failed, &count);
     CHECK(count == 0);
     MPI_Group_free(&failed);
-    CHECK(MPIX_Comm_shrink(MPI_COMM_WORLD, &survivors) == MPI_SUCCESS);
-    MPI_Comm_compare(survivors, MPI_COMM_WORLD, &flag);
+    CHECK(MPIX_Comm_shrink(WORLD, &survivors) == MPI_SUCCESS);
+    MPI_Comm_compare(survivors, WORLD, &flag);
     CHECK(flag == MPI_CONGRUENT);
     MPI_Comm_free(&survivors);
 #ifdef OPEN_MPI
@@ -33,7 +30,7 @@ static void no_rank_has_failed(void)
     check_unsupported(OMPI_Affinity_str(OMPI_AFFINITY_RSRC_STRING_FMT, text, text, text),
                       "OMPI_Affinity_str");
 #else
-    check_unsupported(MPIX_Comm_revoke(MPI_COMM_WORLD), "MPIX_Comm_revoke");
+    check_unsupported(MPIX_Comm_revoke(WORLD), "MPIX_Comm_revoke");
 #endif
 }
 
@@ -48,15 +45,15 @@ static void own_extensions(void)
     int value = rank + 7;
     MPI_Request request;
     CHECK(MPIX_Query_rocm_support() == 0);
-    MPIX_Bcast_init(&value, 1, MPI_INT, 0, MPI_COMM_WORLD, MPI_INFO_NULL, &request);
+    MPIX_Bcast_init(&value, 1, MPI_INT, 0, WORLD, MPI_INFO_NULL, &request);
     MPI_Start(&request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     MPI_Request_free(&request);
     CHECK(value == 7);
     value = ~(1 << rank);
-    MPIX_Comm_iagree(MPI_COMM_WORLD, &value, &request);
+    MPIX_Comm_iagree(WORLD, &value, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    CHECK(value == -(1 << size));
+    CHECK(value == -(1 << ranks));
 }
 
 #else
@@ -75,14 +72,14 @@ static void own_extensions(void)
     int state = 100, value = 1;
     MPI_Op op;
     MPIX_Op_create_x(add_and_offset, destroy, 1, &state, &op);
-    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, op, MPI_COMM_WORLD);
-    CHECK(value == size + 100 * (size - 1));
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, op, WORLD);
+    CHECK(value == ranks + 100 * (ranks - 1));
     MPI_Op_free(&op);
     CHECK(state == -1);
 
     MPI_Comm comm;
     MPI_Errhandler handler;
-    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    MPI_Comm_dup(WORLD, &comm);
     MPIX_Comm_create_errhandler_x(note, destroy, &state, &handler);
     MPI_Comm_set_errhandler(comm, handler);
     MPI_Errhandler_free(&handler);
@@ -97,10 +94,10 @@ static void own_extensions(void)
     CHECK(MPIX_GPU_query_support(99, &value) == MPI_ERR_ARG);
 
     MPI_Request request;
-    check_unsupported(MPIX_Isend_enqueue(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, &request),
+    check_unsupported(MPIX_Isend_enqueue(&value, 1, MPI_INT, 0, 0, WORLD, &request),
                       "MPIX_Isend_enqueue");
     /* An error code would read as yes. */
-    MPI_Irecv(&value, 1, MPI_INT, rank, 0, MPI_COMM_WORLD, &request);
+    MPI_Irecv(&value, 1, MPI_INT, rank, 0, WORLD, &request);
     CHECK(!MPIX_Request_is_complete(request));
     MPI_Cancel(&request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -112,8 +109,8 @@ int main(void)
 {
     /* Programs ask before they start MPI. */
     CHECK(MPIX_Query_cuda_support() == 0);
-    start();
-    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    begin(MPI_THREAD_MULTIPLE);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     no_rank_has_failed();
     own_extensions();

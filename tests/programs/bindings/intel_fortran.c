@@ -27,10 +27,10 @@ int main(void)
     struct descriptor in_place = {&MPIR_F08_MPI_IN_PLACE, sizeof(int), .flags = 5};
     struct descriptor every_other = {values, sizeof(int), 0, 1, 1, 0, {{2, 2 * sizeof(int), 1}}};
     MPI_Op op;
-    start();
+    begin(MPI_THREAD_MULTIPLE);
     mpi_op_create_f08_(add, &commute, &op, NULL);
     mpi_allreduce_f08ts_(&in_place, &every_other, &count, &(MPI_Datatype){MPI_INTEGER}, &op,
                          &mpi_f08_compile_constants_mp_mpi_comm_world_, NULL);
-    CHECK(values[0] == size && values[1] == -1 && values[2] == 2 * size && values[3] == -1);
+    CHECK(values[0] == ranks && values[1] == -1 && values[2] == 2 * ranks && values[3] == -1);
     return finish();
 }

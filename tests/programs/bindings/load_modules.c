@@ -5,7 +5,7 @@
 
 int main(int argc, char **argv)
 {
-    start();
+    begin(MPI_THREAD_MULTIPLE);
     for (int i = 1; i < argc; i++) {
         void *module = dlopen(argv[i], RTLD_NOW | RTLD_LOCAL);
         CHECK(module);

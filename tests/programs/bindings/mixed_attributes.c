@@ -40,8 +40,8 @@ static MPI_Aint *c_get(MPI_Comm comm, int key)
 
 int main(void)
 {
-    start();
-    MPI_Comm world = MPI_COMM_WORLD, copy;
+    begin(MPI_THREAD_MULTIPLE);
+    MPI_Comm world = WORLD, copy;
     int original = fortran_key(), alias = fortran_key(), other = fortran_key();
     fortran_set(world, original, 42);
     MPI_Aint *value = c_get(world, original);

@@ -7,7 +7,7 @@ static void datatypes(void)
     MPI_Datatype column, old;
     MPI_Type_vector(2, 1, 3, MPI_INT, &column);
     MPI_Type_commit(&column);
-    MPI_Pack(matrix + 1, 1, column, packed, sizeof packed, &position, MPI_COMM_WORLD);
+    MPI_Pack(matrix + 1, 1, column, packed, sizeof packed, &position, WORLD);
     CHECK(position == sizeof packed && packed[0] == 1 && packed[1] == 4);
 
     MPI_Type_get_envelope(column, &counts[0], &counts[1], &counts[2], &combiner);
@@ -38,18 +38,18 @@ static void datatypes(void)
 static void groups(void)
 {
     MPI_Group world, none;
-    int result, everybody[1][3] = {{0, size - 1, 1}}, ranks[2] = {0, MPI_PROC_NULL}, found[2];
-    MPI_Comm_group(MPI_COMM_WORLD, &world);
+    int result, everybody[1][3] = {{0, ranks - 1, 1}}, asked[2] = {0, MPI_PROC_NULL}, found[2];
+    MPI_Comm_group(WORLD, &world);
     MPI_Group_range_excl(world, 1, everybody, &none);
     MPI_Group_compare(none, MPI_GROUP_EMPTY, &result);
     CHECK(result == MPI_IDENT);
-    MPI_Group_translate_ranks(world, 2, ranks, none, found);
+    MPI_Group_translate_ranks(world, 2, asked, none, found);
     CHECK(found[0] == MPI_UNDEFINED && found[1] == MPI_PROC_NULL);
     MPI_Group_free(&none);
     MPI_Group_free(&world);
 
     MPI_Comm nobody;
-    MPI_Comm_split(MPI_COMM_WORLD, MPI_UNDEFINED, 0, &nobody);
+    MPI_Comm_split(WORLD, MPI_UNDEFINED, 0, &nobody);
     CHECK(nobody == MPI_COMM_NULL);
 }
 
@@ -65,20 +65,20 @@ static int note_deletion(MPI_Comm comm, int keyval, void *value, void *deletions
 static void attributes(void)
 {
     int key, flag, deletions = 0, *value;
-    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &value, &flag);
+    MPI_Comm_get_attr(WORLD, MPI_TAG_UB, &value, &flag);
     CHECK(flag && *value >= 32767);
 
     MPI_Comm copy;
     MPI_Comm_create_keyval(MPI_COMM_DUP_FN, note_deletion, &key, &deletions);
-    MPI_Comm_set_attr(MPI_COMM_WORLD, key, &rank);
-    MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+    MPI_Comm_set_attr(WORLD, key, &rank);
+    MPI_Comm_dup(WORLD, &copy);
     MPI_Comm_get_attr(copy, key, &value, &flag);
     CHECK(flag && value == &rank);
     MPI_Comm freed = copy;
     MPI_Comm_free(&copy);
     CHECK(deletions == 1 && deleted_from == freed);
-    MPI_Comm_delete_attr(MPI_COMM_WORLD, key);
-    CHECK(deletions == 2 && deleted_from == MPI_COMM_WORLD);
+    MPI_Comm_delete_attr(WORLD, key);
+    CHECK(deletions == 2 && deleted_from == WORLD);
     MPI_Comm_free_keyval(&key);
     CHECK(key == MPI_KEYVAL_INVALID);
 }
@@ -96,7 +96,7 @@ static void text(void)
 
     MPI_Type_get_name(MPI_UINT16_T, value, &length);
     CHECK(strcmp(value, "MPI_UINT16_T") == 0 && length == 12);
-    MPI_Comm_get_name(MPI_COMM_WORLD, value, &length);
+    MPI_Comm_get_name(WORLD, value, &length);
     CHECK(strcmp(value, "MPI_COMM_WORLD") == 0);
     MPI_Get_library_version(value, &length);
     CHECK(strstr(value, "Trunkline"));
@@ -112,7 +112,7 @@ static void sessions(void)
     MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
     MPI_Comm_create_from_group(group, "test", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
     MPI_Comm_size(comm, &members);
-    CHECK(members == size);
+    CHECK(members == ranks);
     MPI_Comm_free(&comm);
     MPI_Group_free(&group);
     MPI_Session_finalize(&session);
@@ -120,7 +120,7 @@ static void sessions(void)
 
 int main(void)
 {
-    start();
+    begin(MPI_THREAD_MULTIPLE);
     datatypes();
     groups();
     attributes();

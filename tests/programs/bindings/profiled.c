@@ -13,11 +13,11 @@ int main(void)
 {
     char text[MPI_MAX_LIBRARY_VERSION_STRING];
     int length;
-    start();
-    MPI_Barrier(MPI_COMM_WORLD);
-    MPIX_Comm_get_transport(MPI_COMM_WORLD, right, text, &length);
+    begin(MPI_THREAD_MULTIPLE);
+    MPI_Barrier(WORLD);
+    MPIX_Comm_get_transport(WORLD, next, text, &length);
     CHECK(strcmp(text, "sm") == 0 && length == 2);
-    MPIX_Comm_explain_transport(MPI_COMM_WORLD, right, text, &length);
+    MPIX_Comm_explain_transport(WORLD, next, text, &length);
     CHECK(strstr(text, "sm") && strstr(text, "self"));
     finish();
     CHECK(barriers == 1);

@@ -88,8 +88,8 @@ int main(void)
     CHECK(MPI_T_cvar_write(spin, &microseconds) == MPI_SUCCESS);
     CHECK(MPI_T_cvar_write(transports, "self,sm,tcp") == MPI_SUCCESS);
 
-    start();
-    MPI_Barrier(MPI_COMM_WORLD);
+    begin(MPI_THREAD_MULTIPLE);
+    MPI_Barrier(WORLD);
     microseconds = 0;
     CHECK(MPI_T_cvar_read(spin, &microseconds) == MPI_SUCCESS && microseconds == 1234);
     CHECK(MPI_T_cvar_read(transports, text) == MPI_SUCCESS && strcmp(text, "self,sm,tcp") == 0);

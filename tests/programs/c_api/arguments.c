@@ -5,17 +5,17 @@ static void null_datatype(void)
 {
     MPI_Datatype none = MPI_DATATYPE_NULL;
     MPI_Win window;
-    MPI_Sendrecv(NULL, 0, none, right, 0, NULL, 0, none, left, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv(NULL, 0, none, next, 0, NULL, 0, none, previous, 0, WORLD, MPI_STATUS_IGNORE);
     MPI_Bcast(NULL, 0, none, 0, WORLD);
     MPI_Allgather(NULL, 0, none, NULL, 0, none, WORLD);
     MPI_Allreduce(NULL, NULL, 0, none, MPI_SUM, WORLD);
     MPI_Win_create(NULL, 0, 1, MPI_INFO_NULL, WORLD, &window);
     MPI_Win_fence(0, window);
-    MPI_Put(NULL, 0, none, right, 0, 0, none, window);
+    MPI_Put(NULL, 0, none, next, 0, 0, none, window);
     MPI_Win_fence(0, window);
     MPI_Win_free(&window);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    CHECK(class_of(MPI_Send(&rank, 1, none, right, 0, WORLD)) == MPI_ERR_TYPE);
+    CHECK(class_of(MPI_Send(&rank, 1, none, next, 0, WORLD)) == MPI_ERR_TYPE);
 }
 
 #define REFUSED(call) CHECK(class_of(call) == MPI_ERR_BUFFER)
@@ -35,16 +35,11 @@ static void aliased_buffers(void)
 
     all[0] = all[1] = all[2] = rank;
     CHECK(MPI_Alltoallv(all, ones, low, MPI_INT, all, ones, high, MPI_INT, WORLD) == 0);
-    CHECK(all[3 + left] == left);
+    CHECK(all[3 + previous] == previous);
     /* Only the root's receive buffer counts. */
     CHECK(MPI_Reduce(ones, rank ? ones : all, 1, MPI_INT, MPI_SUM, 0, WORLD) == 0);
-    CHECK(rank || all[0] == size);
+    CHECK(rank || all[0] == ranks);
     CHECK(MPI_Allreduce(all, all, 0, MPI_INT, MPI_SUM, WORLD) == 0);
-}
-
-static int refuse_copy(MPI_Comm comm, int key, void *state, void *in, void *out, int *keep)
-{
-    return MPI_ERR_OTHER;
 }
 
 static void failed_constructors(void)
@@ -58,8 +53,8 @@ static void failed_constructors(void)
     MPI_Comm_group(WORLD, &world);
     memset(&request, 1, sizeof request);
     CHECK(MPI_Type_contiguous(-1, MPI_INT, &type) && type == MPI_DATATYPE_NULL);
-    CHECK(MPI_Group_incl(world, 1, &size, &group) && group == MPI_GROUP_NULL);
-    CHECK(MPI_Isend(&rank, 1, MPI_INT, size, 0, WORLD, &request) && request == MPI_REQUEST_NULL);
+    CHECK(MPI_Group_incl(world, 1, &ranks, &group) && group == MPI_GROUP_NULL);
+    CHECK(MPI_Isend(&rank, 1, MPI_INT, ranks, 0, WORLD, &request) && request == MPI_REQUEST_NULL);
     MPI_Comm_create_keyval(refuse_copy, MPI_COMM_NULL_DELETE_FN, &key, NULL);
     MPI_Comm_set_attr(WORLD, key, NULL);
     CHECK(MPI_Comm_dup(WORLD, &comm) && comm == MPI_COMM_NULL);
@@ -75,12 +70,12 @@ static void error_field(void)
     MPI_Iprobe(MPI_PROC_NULL, 0, WORLD, &done, &status);
     MPI_Mprobe(MPI_PROC_NULL, 0, WORLD, &message, &status);
     MPI_Mrecv(NULL, 0, MPI_INT, &message, &status);
-    MPI_Isend(NULL, 0, MPI_INT, right, 0, WORLD, &request);
-    MPI_Recv(NULL, 0, MPI_INT, left, 0, WORLD, &status);
+    MPI_Isend(NULL, 0, MPI_INT, next, 0, WORLD, &request);
+    MPI_Recv(NULL, 0, MPI_INT, previous, 0, WORLD, &status);
     MPI_Wait(&request, &status);
     MPI_Ibarrier(WORLD, &request);
     MPI_Waitany(1, &request, &done, &status);
-    MPI_Irecv(NULL, 0, MPI_INT, left, 1, WORLD, &request);
+    MPI_Irecv(NULL, 0, MPI_INT, previous, 1, WORLD, &request);
     MPI_Cancel(&request);
     MPI_Wait(&request, &status);
     CHECK(status.MPI_ERROR == MARK);
@@ -148,8 +143,8 @@ static void late_tool(void)
 
 int main(int argc, char **argv)
 {
-    start();
-    CHECK(size <= 3);
+    begin(MPI_THREAD_MULTIPLE);
+    CHECK(ranks <= 3);
     CASE(null_datatype)
     CASE(aliased_buffers)
     CASE(failed_constructors)

@@ -1,19 +1,15 @@
 /* What the programs in this folder share. Each runs the case that its first argument names. */
 #include "../bindings/check.h"
 
-#define WORLD MPI_COMM_WORLD
-
 #define CASE(function)                                                         \
     if (argc > 1 && strcmp(argv[1], #function) == 0) {                         \
         function();                                                            \
         printf("passed\n");                                                    \
     }
 
-static inline int class_of(int code)
+static inline int refuse_copy(MPI_Comm comm, int key, void *state, void *in, void *out, int *keep)
 {
-    int found;
-    MPI_Error_class(code, &found);
-    return found;
+    return MPI_ERR_OTHER;
 }
 
 static inline int sum_of_ones(MPI_Comm comm)

@@ -25,14 +25,14 @@ static void communicators()
     MPI_Request requests[2];
     MPI_Comm_create_errhandler(throw_class<MPI_Comm>, &handler);
     MPI_Comm_set_errhandler(WORLD, handler);
-    THROWS(MPI_Send(two, 1, MPI_INT, size, 0, WORLD), MPI_ERR_RANK);
-    THROWS(MPI_Bcast(two, 1, MPI_INT, size, WORLD), MPI_ERR_ROOT);
+    THROWS(MPI_Send(two, 1, MPI_INT, ranks, 0, WORLD), MPI_ERR_RANK);
+    THROWS(MPI_Bcast(two, 1, MPI_INT, ranks, WORLD), MPI_ERR_ROOT);
     THROWS(MPI_Type_size(MPI_DATATYPE_NULL, &room), MPI_ERR_TYPE);
     THROWS(MPI_Comm_call_errhandler(WORLD, MPI_ERR_OTHER), MPI_ERR_OTHER);
-    MPI_Irecv(&room, 1, MPI_INT, left, 0, WORLD, &requests[0]);
-    MPI_Isend(two, 2, MPI_INT, right, 0, WORLD, &requests[1]);
+    MPI_Irecv(&room, 1, MPI_INT, previous, 0, WORLD, &requests[0]);
+    MPI_Isend(two, 2, MPI_INT, next, 0, WORLD, &requests[1]);
     CHECK(thrown_by([&] { MPI_Waitall(2, requests, MPI_STATUSES_IGNORE); }) != MPI_SUCCESS);
-    CHECK(sum_of_ones(WORLD) == size);
+    CHECK(sum_of_ones(WORLD) == ranks);
 }
 
 static void other_objects()
@@ -42,7 +42,7 @@ static void other_objects()
     MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
     MPI_Win_create_errhandler(throw_class<MPI_Win>, &handler);
     MPI_Win_set_errhandler(window, handler);
-    THROWS(MPI_Win_unlock(right, window), MPI_ERR_RMA_SYNC);
+    THROWS(MPI_Win_unlock(next, window), MPI_ERR_RMA_SYNC);
     MPI_Win_free(&window);
 
     MPI_File file;
@@ -61,7 +61,7 @@ static void other_objects()
 
 int main(int argc, char **argv)
 {
-    start();
+    begin(MPI_THREAD_MULTIPLE);
     CASE(communicators)
     CASE(other_objects)
     return MPI_Finalize();

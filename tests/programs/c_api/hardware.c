@@ -73,7 +73,7 @@ static void unguided(void)
 
 int main(int argc, char **argv)
 {
-    start();
+    begin(MPI_THREAD_MULTIPLE);
     CASE(guided)
     CASE(unguided)
     return MPI_Finalize();

@@ -36,8 +36,8 @@ static void keys(void)
     MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, count_on_window, &made[2], NULL);
     memcpy(key, made, sizeof key);
     MPI_Comm_set_attr(comm, key[0], &rank);
-    MPI_Type_set_attr(type, key[1], &size);
-    MPI_Win_set_attr(window, key[2], &left);
+    MPI_Type_set_attr(type, key[1], &ranks);
+    MPI_Win_set_attr(window, key[2], &previous);
     MPI_Comm_free_keyval(&made[0]);
     MPI_Type_free_keyval(&made[1]);
     MPI_Win_free_keyval(&made[2]);
@@ -47,8 +47,8 @@ static void keys(void)
     MPI_Comm_dup(comm, &copy);
     MPI_Comm_free(&comm);
     CHECK(MPI_Comm_get_attr(copy, key[0], &value, &found) == 0 && found && value == &rank);
-    CHECK(MPI_Type_get_attr(type, key[1], &value, &found) == 0 && found && value == &size);
-    CHECK(MPI_Win_get_attr(window, key[2], &value, &found) == 0 && found && value == &left);
+    CHECK(MPI_Type_get_attr(type, key[1], &value, &found) == 0 && found && value == &ranks);
+    CHECK(MPI_Win_get_attr(window, key[2], &value, &found) == 0 && found && value == &previous);
     MPI_Comm_delete_attr(copy, key[0]);
     MPI_Type_free(&type);
     MPI_Win_free(&window);
@@ -84,17 +84,17 @@ static void reductions(void)
     MPI_Op_create(add_rows, 1, &op);
     MPI_Allreduce_init(row, sums, 1, type, op, comm, MPI_INFO_NULL, &requests[0]);
     /* Each rank starts only when the one before has freed everything. */
-    MPI_Recv(NULL, 0, MPI_INT, rank ? left : MPI_PROC_NULL, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Recv(NULL, 0, MPI_INT, rank ? previous : MPI_PROC_NULL, 0, WORLD, MPI_STATUS_IGNORE);
     MPI_Iallreduce(MPI_IN_PLACE, once, 1, type, op, comm, &requests[1]);
     MPI_Type_free(&type);
     MPI_Op_free(&op);
     MPI_Comm_free(&comm);
     MPI_Type_contiguous(9, MPI_DOUBLE, &other);
-    MPI_Send(NULL, 0, MPI_INT, right ? right : MPI_PROC_NULL, 0, WORLD);
+    MPI_Send(NULL, 0, MPI_INT, next ? next : MPI_PROC_NULL, 0, WORLD);
 
     MPI_Start(&requests[0]);
     MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
-    CHECK(once[2] == 3 * size && sums[2] == 3 * size && deletions == 0);
+    CHECK(once[2] == 3 * ranks && sums[2] == 3 * ranks && deletions == 0);
     MPI_Request_free(&requests[0]);
     CHECK(deletions == 1);
 }
@@ -122,14 +122,14 @@ static void messages(void)
     MPI_Comm_dup(WORLD, &comm);
     MPI_Type_vector(2, 1, 2, MPI_INT, &ends);
     MPI_Type_commit(&ends);
-    MPI_Recv_init(got[0], 1, ends, left, 0, comm, &requests[0]);
-    MPI_Send_init(sent, 1, ends, right, 0, comm, &requests[1]);
-    MPI_Precv_init(got[1], 1, 1, ends, left, 1, comm, MPI_INFO_NULL, &requests[2]);
-    MPI_Psend_init(sent, 1, 1, ends, right, 1, comm, MPI_INFO_NULL, &requests[3]);
-    MPI_Irecv(got[2], 1, ends, left, 2, comm, &requests[4]);
-    MPI_Send_init(sent, 1, ends, right, 2, comm, &requests[5]);
-    MPI_Issend(sent, 1, ends, right, 3, comm, &requests[6]);
-    MPI_Mprobe(left, 3, comm, &message, MPI_STATUS_IGNORE);
+    MPI_Recv_init(got[0], 1, ends, previous, 0, comm, &requests[0]);
+    MPI_Send_init(sent, 1, ends, next, 0, comm, &requests[1]);
+    MPI_Precv_init(got[1], 1, 1, ends, previous, 1, comm, MPI_INFO_NULL, &requests[2]);
+    MPI_Psend_init(sent, 1, 1, ends, next, 1, comm, MPI_INFO_NULL, &requests[3]);
+    MPI_Irecv(got[2], 1, ends, previous, 2, comm, &requests[4]);
+    MPI_Send_init(sent, 1, ends, next, 2, comm, &requests[5]);
+    MPI_Issend(sent, 1, ends, next, 3, comm, &requests[6]);
+    MPI_Mprobe(previous, 3, comm, &message, MPI_STATUS_IGNORE);
     MPI_Type_free(&ends);
     MPI_Comm_free(&comm);
     churn();
@@ -140,8 +140,8 @@ static void messages(void)
     MPI_Mrecv(got[3], 2, MPI_INT, &message, MPI_STATUS_IGNORE);
     MPI_Waitall(7, requests, MPI_STATUSES_IGNORE);
     for (int i = 0; i < 3; i++)
-        CHECK(got[i][0] == left && got[i][1] == 0 && got[i][2] == left);
-    CHECK(got[3][0] == left && got[3][1] == left);
+        CHECK(got[i][0] == previous && got[i][1] == 0 && got[i][2] == previous);
+    CHECK(got[3][0] == previous && got[3][1] == previous);
 }
 
 static void constructors(void)
@@ -167,16 +167,11 @@ static void constructors(void)
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 
     MPI_Group_size(group, &members);
-    CHECK(members == size && sum_of_ones(child) == size);
-    CHECK(MPI_Send(NULL, 0, MPI_INT, size, 0, child) == MPI_ERR_RANK);
+    CHECK(members == ranks && sum_of_ones(child) == ranks);
+    CHECK(MPI_Send(NULL, 0, MPI_INT, ranks, 0, child) == MPI_ERR_RANK);
     MPI_Comm_get_info(child, &info);
     MPI_Info_get_string(info, "mpi_assert_no_any_tag", &length, value, &found);
     CHECK(found && strcmp(value, "true") == 0);
-}
-
-static int refuse_copy(MPI_Comm comm, int key, void *state, void *value, void *copy, int *flag)
-{
-    return MPI_ERR_OTHER;
 }
 
 static void failed_idup(void)
@@ -209,8 +204,8 @@ static void handlers(void)
     MPI_Comm_create_errhandler(note_class, &handler);
     MPI_Comm_set_errhandler(comm, handler);
     MPI_Errhandler_free(&handler);
-    MPI_Irecv(&room, 1, MPI_INT, left, 0, comm, &request);
-    MPI_Send(two, 2, MPI_INT, right, 0, comm);
+    MPI_Irecv(&room, 1, MPI_INT, previous, 0, comm, &request);
+    MPI_Send(two, 2, MPI_INT, next, 0, comm);
     MPI_Comm_free(&comm);
     CHECK(class_of(MPI_Wait(&request, MPI_STATUS_IGNORE)) == MPI_ERR_TRUNCATE);
     CHECK(handled == MPI_ERR_TRUNCATE);
@@ -246,7 +241,7 @@ static void many_attributes(void)
 
 int main(int argc, char **argv)
 {
-    start();
+    begin(MPI_THREAD_MULTIPLE);
     CASE(keys)
     CASE(reductions)
     CASE(messages)

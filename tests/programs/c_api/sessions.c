@@ -19,19 +19,16 @@ static void use_up(MPI_Session session, MPI_Comm comm)
     static int data[LARGE];
     int cell = -1;
     MPI_Win window;
-    MPI_Comm_rank(comm, &rank);
-    MPI_Comm_size(comm, &size);
-    left = (rank + size - 1) % size;
-    right = (rank + 1) % size;
+    form_ring(comm);
     for (int i = 0; i < 50; i++)
-        CHECK(sum_of_ones(comm) == size);
+        CHECK(sum_of_ones(comm) == ranks);
     data[LARGE - 1] = rank;
-    MPI_Sendrecv_replace(data, LARGE, MPI_INT, right, 0, left, 0, comm, MPI_STATUS_IGNORE);
+    MPI_Sendrecv_replace(data, LARGE, MPI_INT, next, 0, previous, 0, comm, MPI_STATUS_IGNORE);
     MPI_Win_create(&cell, sizeof cell, 1, MPI_INFO_NULL, comm, &window);
     MPI_Win_fence(0, window);
-    MPI_Put(&rank, 1, MPI_INT, right, 0, 1, MPI_INT, window);
+    MPI_Put(&rank, 1, MPI_INT, next, 0, 1, MPI_INT, window);
     MPI_Win_fence(0, window);
-    CHECK(data[LARGE - 1] == left && cell == left);
+    CHECK(data[LARGE - 1] == previous && cell == previous);
     MPI_Win_free(&window);
     MPI_Comm_free(&comm);
     MPI_Session_finalize(&session);
@@ -86,7 +83,7 @@ static void across_finalize(void)
 
 static void only_one_returns(void)
 {
-    start();
+    begin(MPI_THREAD_MULTIPLE);
     MPI_Finalize();
     if (rank == 0)
         whole_session();
@@ -113,7 +110,7 @@ static void environment(void)
 {
     static char before[1 << 14], during[1 << 14], after[1 << 14];
     describe(before);
-    start();
+    begin(MPI_THREAD_MULTIPLE);
     describe(during);
     MPI_Finalize();
     describe(after);

@@ -13,7 +13,7 @@ static void random_round(int has_threads)
         run_collectives,   run_collectives,   access_window,     access_window,
         pass_token,        receive_in_turns,  cancel_from_a_thread,
     };
-    rounds[plan(COUNT(rounds) - !has_threads)]();
+    rounds[plan(LENGTH(rounds) - !has_threads)]();
 }
 
 int main(int argc, char **argv)

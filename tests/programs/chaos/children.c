@@ -1,5 +1,4 @@
 /* children COMMAND: forks, and runs the command, between rounds of traffic and in mid-transfer. */
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>

@@ -4,8 +4,7 @@
 
 #include "../p2p/check.h"
 
-#define COUNT(array) (int)(sizeof(array) / sizeof *(array))
-#define ONE_OF(...) ((const int[]){__VA_ARGS__})[plan(COUNT(((const int[]){__VA_ARGS__})))]
+#define ONE_OF(...) ((const int[]){__VA_ARGS__})[plan(LENGTH(((const int[]){__VA_ARGS__})))]
 
 enum { MAX_RANKS = 8, MAX_POWER = 20, MAX_SIZE = 2 << MAX_POWER, POOL_SIZE = MAX_SIZE + (1 << 18) };
 

@@ -1,6 +1,5 @@
 /* soak FILE CYCLES SECONDS: repeats traffic and the life of every kind of object, for at least so
  * many cycles and seconds. After each cycle, every rank prints what it and the launcher hold. */
-#include <dirent.h>
 #include <unistd.h>
 
 #include "traffic.h"
@@ -90,7 +89,7 @@ static void warm_up(void)
 static void print_use(const char *who, int pid)
 {
     char path[64];
-    long pages, descriptors = 0, mappings = 0;
+    long pages, mappings = 0;
     sprintf(path, "/proc/%d/statm", pid);
     FILE *file = fopen(path, "r");
     CHECK(fscanf(file, "%*d %ld", &pages) == 1);
@@ -103,10 +102,7 @@ static void print_use(const char *who, int pid)
     fclose(file);
 
     sprintf(path, "/proc/%d/fd", pid);
-    DIR *folder = opendir(path);
-    for (struct dirent *entry; (entry = readdir(folder));)
-        descriptors += entry->d_name[0] != '.';
-    closedir(folder);
+    long descriptors = entries_in(path);
 
     printf("%s resident KiB: %ld\n", who, pages * getpagesize() >> 10);
     printf("%s mappings: %ld\n%s descriptors: %ld\n", who, mappings, who, descriptors);

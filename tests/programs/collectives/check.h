@@ -1,26 +1,10 @@
 /* What the collective tests share: recognisable data, and one call in any of its three forms. */
-#include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
-
-#define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
+#include "../check.h"
 
 enum { UNTOUCHED = -1 };
 enum form { BLOCKING, NON_BLOCKING, PERSISTENT, FORMS };
 
-static enum form form;
-static char situation[200];
-
-#define CHECK(condition)                                                                           \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            fprintf(stderr, "%s:%d: %s fails (form %d, %s)\n", __func__, __LINE__, #condition,     \
-                    form, situation);                                                              \
-            MPI_Abort(MPI_COMM_WORLD, 1);                                                          \
-        }                                                                                          \
-    } while (0)
-
-/* Calls MPI_<Name>, MPI_I<name> or MPI_<Name>_init, as `form` says, to its end. */
+/* Calls MPI_<Name>, MPI_I<name> or MPI_<Name>_init, as the program's variable `form` says, to its end. */
 #define COLLECTIVE(Name, name, ...)                                                                \
     do {                                                                                           \
         MPI_Request request = MPI_REQUEST_NULL;                                                    \
@@ -75,23 +59,4 @@ static inline int holds(const int *block, int count, int stride, int from, int t
         if (block[i] != (i % stride ? UNTOUCHED : datum(from, to, i / stride)))
             return 0;
     return 1;
-}
-
-/* An int that takes the room of `stride`. */
-static inline MPI_Datatype strided_int(int stride)
-{
-    MPI_Datatype type;
-    MPI_Type_create_resized(MPI_INT, 0, stride * sizeof(int), &type);
-    MPI_Type_commit(&type);
-    return type;
-}
-
-static inline int finish(void)
-{
-    int rank;
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Finalize();
-    if (rank == 0)
-        puts("ok");
-    return 0;
 }

@@ -2,10 +2,8 @@
  * argument: in all three forms, in place and not, with dense and strided types. */
 #include "check.h"
 
-static const MPI_Comm comm = MPI_COMM_WORLD;
-static int rank, size;
-
 /* The current case. */
+static enum form form;
 static int count, root, in_place;
 /* Data that is only moved may have another layout on each rank; that of a reduction may not. */
 static int stride, operand_stride;
@@ -24,9 +22,9 @@ static int block_count(int uneven, int a, int b)
 
 static struct layout lay_out(int uneven, int other)
 {
-    struct layout layout = {fresh(size), fresh(size), 0};
-    for (int i = 0; i < size; i++) {
-        int r = uneven ? size - 1 - i : i;
+    struct layout layout = {fresh(ranks), fresh(ranks), 0};
+    for (int i = 0; i < ranks; i++) {
+        int r = uneven ? ranks - 1 - i : i;
         layout.counts[r] = block_count(uneven, r, other);
         layout.starts[r] = layout.total;
         layout.total += layout.counts[r] + uneven;
@@ -45,7 +43,7 @@ static void bcast(void)
     int *data = fresh(count * stride);
     if (rank == root)
         fill(data, count, stride, root, 0);
-    COLLECTIVE(Bcast, bcast, data, count, type, root, comm);
+    COLLECTIVE(Bcast, bcast, data, count, type, root, WORLD);
     CHECK(holds(data, count, stride, root, 0));
     release(data, count * stride);
 }
@@ -63,16 +61,16 @@ static void gather(int uneven, int everywhere)
 
     if (everywhere && uneven)
         COLLECTIVE(Allgatherv, allgatherv, sent, mine, MPI_INT, all, at.counts, at.starts, type,
-                   comm);
+                   WORLD);
     else if (everywhere)
-        COLLECTIVE(Allgather, allgather, sent, mine, MPI_INT, all, count, type, comm);
+        COLLECTIVE(Allgather, allgather, sent, mine, MPI_INT, all, count, type, WORLD);
     else if (uneven)
         COLLECTIVE(Gatherv, gatherv, sent, mine, MPI_INT, received, at.counts, at.starts, type,
-                   root, comm);
+                   root, WORLD);
     else
-        COLLECTIVE(Gather, gather, sent, mine, MPI_INT, received, count, type, root, comm);
+        COLLECTIVE(Gather, gather, sent, mine, MPI_INT, received, count, type, root, WORLD);
 
-    for (int r = 0; receives && r < size; r++)
+    for (int r = 0; receives && r < ranks; r++)
         CHECK(holds(all + at.starts[r] * stride, at.counts[r], stride, r, 0));
     release(own, mine);
     release(all, at.total * stride);
@@ -86,14 +84,14 @@ static void scatter(int uneven)
     int *own = fresh(mine), *all = fresh(at.total * stride);
     void *sent = rank == root ? all : NULL;
     void *received = in_place && rank == root ? MPI_IN_PLACE : own;
-    for (int r = 0; rank == root && r < size; r++)
+    for (int r = 0; rank == root && r < ranks; r++)
         fill(all + at.starts[r] * stride, at.counts[r], stride, root, r);
 
     if (uneven)
         COLLECTIVE(Scatterv, scatterv, sent, at.counts, at.starts, type, received, mine, MPI_INT,
-                   root, comm);
+                   root, WORLD);
     else
-        COLLECTIVE(Scatter, scatter, sent, count, type, received, mine, MPI_INT, root, comm);
+        COLLECTIVE(Scatter, scatter, sent, count, type, received, mine, MPI_INT, root, WORLD);
 
     CHECK(received == MPI_IN_PLACE || holds(own, mine, 1, root, rank));
     release(own, mine);
@@ -103,14 +101,14 @@ static void scatter(int uneven)
 
 static void alltoallw(void *sent, int *received, struct layout at)
 {
-    int offsets[size];
-    MPI_Datatype types[size];
-    for (int r = 0; r < size; r++) {
+    int offsets[ranks];
+    MPI_Datatype types[ranks];
+    for (int r = 0; r < ranks; r++) {
         offsets[r] = at.starts[r] * stride * sizeof(int);
         types[r] = type;
     }
     COLLECTIVE(Alltoallw, alltoallw, sent, at.counts, offsets, types, received, at.counts, offsets,
-               types, comm);
+               types, WORLD);
 }
 
 static void alltoall(char variant)
@@ -118,18 +116,18 @@ static void alltoall(char variant)
     struct layout at = lay_out(variant != ' ', rank);
     int *outgoing = fresh(at.total * stride), *incoming = fresh(at.total * stride);
     void *sent = in_place ? MPI_IN_PLACE : outgoing;
-    for (int r = 0; r < size; r++)
+    for (int r = 0; r < ranks; r++)
         fill((in_place ? incoming : outgoing) + at.starts[r] * stride, at.counts[r], stride, rank, r);
 
     if (variant == 'w')
         alltoallw(sent, incoming, at);
     else if (variant == 'v')
         COLLECTIVE(Alltoallv, alltoallv, sent, at.counts, at.starts, type, incoming, at.counts,
-                   at.starts, type, comm);
+                   at.starts, type, WORLD);
     else
-        COLLECTIVE(Alltoall, alltoall, sent, count, type, incoming, count, type, comm);
+        COLLECTIVE(Alltoall, alltoall, sent, count, type, incoming, count, type, WORLD);
 
-    for (int r = 0; r < size; r++)
+    for (int r = 0; r < ranks; r++)
         CHECK(holds(incoming + at.starts[r] * stride, at.counts[r], stride, r, rank));
     release(outgoing, at.total * stride);
     release(incoming, at.total * stride);
@@ -160,10 +158,10 @@ enum reduction { REDUCE, ALLREDUCE, SCATTER_BLOCK, SCATTER, SCAN, EXSCAN, REDUCT
 
 static void reduce(enum reduction kind, MPI_Op op)
 {
-    int shares[size], total = count, first = 0, mine = count;
+    int shares[ranks], total = count, first = 0, mine = count;
     if (kind == SCATTER_BLOCK || kind == SCATTER) {
         total = 0;
-        for (int r = 0; r < size; r++) {
+        for (int r = 0; r < ranks; r++) {
             first = r == rank ? total : first;
             total += shares[r] = block_count(kind == SCATTER, r, 0);
         }
@@ -178,22 +176,22 @@ static void reduce(enum reduction kind, MPI_Op op)
 
     MPI_Datatype of = op == MPI_SUM && operand_stride == 1 ? MPI_INT : operand_type;
     if (kind == REDUCE)
-        COLLECTIVE(Reduce, reduce, sent, receives ? output : NULL, count, of, op, root, comm);
+        COLLECTIVE(Reduce, reduce, sent, receives ? output : NULL, count, of, op, root, WORLD);
     else if (kind == ALLREDUCE)
-        COLLECTIVE(Allreduce, allreduce, sent, output, count, of, op, comm);
+        COLLECTIVE(Allreduce, allreduce, sent, output, count, of, op, WORLD);
     else if (kind == SCATTER_BLOCK)
-        COLLECTIVE(Reduce_scatter_block, reduce_scatter_block, sent, output, count, of, op, comm);
+        COLLECTIVE(Reduce_scatter_block, reduce_scatter_block, sent, output, count, of, op, WORLD);
     else if (kind == SCATTER)
-        COLLECTIVE(Reduce_scatter, reduce_scatter, sent, output, shares, of, op, comm);
+        COLLECTIVE(Reduce_scatter, reduce_scatter, sent, output, shares, of, op, WORLD);
     else if (kind == SCAN)
-        COLLECTIVE(Scan, scan, sent, output, count, of, op, comm);
+        COLLECTIVE(Scan, scan, sent, output, count, of, op, WORLD);
     else
-        COLLECTIVE(Exscan, exscan, sent, output, count, of, op, comm);
+        COLLECTIVE(Exscan, exscan, sent, output, count, of, op, WORLD);
 
-    int ranks = kind == SCAN ? rank + 1 : kind == EXSCAN ? rank : size;
-    for (int i = 0; receives && ranks > 0 && i < mine; i++) {
+    int terms = kind == SCAN ? rank + 1 : kind == EXSCAN ? rank : ranks;
+    for (int i = 0; receives && terms > 0 && i < mine; i++) {
         int expected = operand(0, first + i);
-        for (int r = 1; r < ranks; r++) {
+        for (int r = 1; r < terms; r++) {
             int next = operand(r, first + i);
             expected = op == MPI_SUM ? expected + next : compose(expected, next);
         }
@@ -208,15 +206,15 @@ static void reduce(enum reduction kind, MPI_Op op)
 
 static void run_case(int strided)
 {
-    root = case_number++ % size;
+    root = case_number++ % ranks;
     stride = 1 + (strided && rank % 2 == 0);
     operand_stride = 1 + strided;
-    type = strided_int(stride);
-    operand_type = strided_int(operand_stride);
-    snprintf(situation, sizeof situation, "rank %d of %d, count %d, root %d, in place %d, strided %d",
-             rank, size, count, root, in_place, strided);
+    type = resized(MPI_INT, stride * sizeof(int));
+    operand_type = resized(MPI_INT, operand_stride * sizeof(int));
+    snprintf(situation, sizeof situation, "(form %d, count %d, root %d, in place %d, strided %d)",
+             form, count, root, in_place, strided);
 
-    COLLECTIVE(Barrier, barrier, comm);
+    COLLECTIVE(Barrier, barrier, WORLD);
     bcast();
     for (int uneven = 0; uneven < 2; uneven++) {
         gather(uneven, 0);
@@ -238,9 +236,7 @@ int main(int argc, char **argv)
     /* Forms share their algorithms, so large cases need not be tried in each. */
     enum { ALL_FORMS_UP_TO = 100 };
 
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(comm, &rank);
-    MPI_Comm_size(comm, &size);
+    begin(MPI_THREAD_SINGLE);
     MPI_Op_create(compose_all, 0, &compose_op);
     for (int i = 1; i < argc; i++) {
         count = atoi(argv[i]);
@@ -250,5 +246,5 @@ int main(int argc, char **argv)
                     run_case(strided);
     }
     MPI_Op_free(&compose_op);
-    return finish();
+    return end();
 }

@@ -5,14 +5,14 @@
 
 enum { ROUNDS = 100 };
 
-static int rank, size, *counter;
+static int *counter;
 static MPI_Win win;
 
 static void waiting_is_idle(void)
 {
     if (rank == 0)
         MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
-    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Barrier(WORLD);
     if (rank == 0) {
         sleep(3);
         *counter = 1;
@@ -23,7 +23,7 @@ static void waiting_is_idle(void)
         CHECK(*counter == 1);
     }
     MPI_Win_unlock(0, win);
-    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Barrier(WORLD);
 }
 
 /* The lock is held for varying times, so that releases meet waiters at every stage. */
@@ -37,21 +37,19 @@ static void no_release_is_missed(void)
         MPI_Win_unlock(0, win);
         usleep(round);
     }
-    MPI_Barrier(MPI_COMM_WORLD);
-    CHECK(*counter == 1 + size * ROUNDS);
+    MPI_Barrier(WORLD);
+    CHECK(*counter == 1 + ranks * ROUNDS);
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
     MPI_Aint bytes;
     int unit;
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
-    MPI_Win_allocate_shared(sizeof(int), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &counter, &win);
+    begin(MPI_THREAD_SINGLE);
+    MPI_Win_allocate_shared(sizeof(int), 1, MPI_INFO_NULL, WORLD, &counter, &win);
     MPI_Win_shared_query(win, 0, &bytes, &unit, &counter);
     waiting_is_idle();
     no_release_is_missed();
     MPI_Win_free(&win);
-    return finish();
+    return end();
 }

@@ -1,23 +1,19 @@
 /* Checks what collectives promise beyond their data: order, overlap, waking, and equal bits. */
 #include "check.h"
-#include <string.h>
 #include <unistd.h>
-
-static const MPI_Comm world = MPI_COMM_WORLD;
-static int rank, size;
 
 /* Several are pending across the call that sets up shared memory, and end in reverse. */
 static void overlapping_calls(void)
 {
     enum { PENDING = 24, COUNT = 700 };
     MPI_Comm comm;
-    MPI_Comm_dup(world, &comm);
+    MPI_Comm_dup(WORLD, &comm);
     MPI_Request requests[PENDING];
     int data[PENDING][COUNT];
     for (int i = 0; i < PENDING; i++) {
         fill(data[i], COUNT, 1, rank, i);
         if (i % 2)
-            MPI_Ibcast(data[i], COUNT, MPI_INT, i % size, comm, &requests[i]);
+            MPI_Ibcast(data[i], COUNT, MPI_INT, i % ranks, comm, &requests[i]);
         else
             MPI_Iallreduce(MPI_IN_PLACE, data[i], COUNT, MPI_INT, MPI_MAX, comm, &requests[i]);
         if (i == PENDING / 2)
@@ -26,7 +22,7 @@ static void overlapping_calls(void)
     MPI_Comm_free(&comm);
     for (int i = PENDING - 1; i >= 0; i--) {
         MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
-        CHECK(holds(data[i], COUNT, 1, i % 2 ? i % size : size - 1, i));
+        CHECK(holds(data[i], COUNT, 1, i % 2 ? i % ranks : ranks - 1, i));
     }
 }
 
@@ -34,14 +30,14 @@ static void persistent_calls_start_in_any_order(void)
 {
     int mine, results[2];
     MPI_Request requests[2];
-    MPI_Allreduce_init(&mine, &results[0], 1, MPI_INT, MPI_MIN, world, MPI_INFO_NULL, &requests[0]);
-    MPI_Allreduce_init(&mine, &results[1], 1, MPI_INT, MPI_MAX, world, MPI_INFO_NULL, &requests[1]);
+    MPI_Allreduce_init(&mine, &results[0], 1, MPI_INT, MPI_MIN, WORLD, MPI_INFO_NULL, &requests[0]);
+    MPI_Allreduce_init(&mine, &results[1], 1, MPI_INT, MPI_MAX, WORLD, MPI_INFO_NULL, &requests[1]);
     for (int round = 0; round < 5; round++) {
         mine = rank + round;
         MPI_Start(&requests[rank % 2]);
         MPI_Start(&requests[1 - rank % 2]);
         MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
-        CHECK(results[0] == round && results[1] == size - 1 + round);
+        CHECK(results[0] == round && results[1] == ranks - 1 + round);
     }
     MPI_Request_free(&requests[0]);
     MPI_Request_free(&requests[1]);
@@ -51,15 +47,15 @@ static void persistent_calls_start_in_any_order(void)
 static void barrier_holds_ranks(void)
 {
     MPI_Request request;
-    int last = size - 1, done = 0;
+    int last = ranks - 1, done = 0;
     for (int r = 0; rank == last && r < last; r++)
-        MPI_Recv(NULL, 0, MPI_INT, r, 0, world, MPI_STATUS_IGNORE);
-    MPI_Ibarrier(world, &request);
+        MPI_Recv(NULL, 0, MPI_INT, r, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Ibarrier(WORLD, &request);
     if (rank != last) {
         for (int i = 0; i < 200 && !done; i++)
             MPI_Test(&request, &done, MPI_STATUS_IGNORE);
         CHECK(!done);
-        MPI_Send(NULL, 0, MPI_INT, last, 0, world);
+        MPI_Send(NULL, 0, MPI_INT, last, 0, WORLD);
     }
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
@@ -75,10 +71,10 @@ static void sleepers_wake(void)
         for (int round = 0; round < 100; round++) {
             int count = round < 50 ? 1 : COUNT;
             fill(data, count, 1, rank, round);
-            MPI_Bcast(data, count, MPI_INT, 0, world);
+            MPI_Bcast(data, count, MPI_INT, 0, WORLD);
             CHECK(holds(data, count, 1, 0, round));
         }
-        MPI_Barrier(world);
+        MPI_Barrier(WORLD);
     }
 }
 
@@ -93,10 +89,10 @@ static void sums_have_the_same_bits(void)
         input[i] = (rank % 3 - 1.1) * (1 << rank * (i % DISTINCT) % 29) / (3 + rank);
 
     MPI_Comm comm;
-    MPI_Comm_dup(world, &comm);
+    MPI_Comm_dup(WORLD, &comm);
     MPI_Allreduce(input, first, DISTINCT, MPI_DOUBLE, MPI_SUM, comm);
     memcpy(at_root, first, sizeof first);
-    MPI_Bcast(at_root, DISTINCT, MPI_DOUBLE, 0, world);
+    MPI_Bcast(at_root, DISTINCT, MPI_DOUBLE, 0, WORLD);
     CHECK(memcmp(first, at_root, sizeof first) == 0);
     const int counts[] = {MOST, 3000, 1, 1, 1, 1, 100, 3000, MOST};
     for (int c = 0; c < LENGTH(counts); c++) {
@@ -113,26 +109,25 @@ static void sums_have_the_same_bits(void)
 static void blocking_and_nonblocking_calls_may_cross(void)
 {
     for (int round = 0; round < 12; round++) {
-        int one = 1, sum = 0, early = rank == round % size;
+        int one = 1, sum = 0, early = rank == round % ranks;
         MPI_Request request;
         if (!early)
-            MPI_Barrier(world);
-        MPI_Iallreduce(&one, &sum, 1, MPI_INT, MPI_SUM, world, &request);
+            MPI_Barrier(WORLD);
+        MPI_Iallreduce(&one, &sum, 1, MPI_INT, MPI_SUM, WORLD, &request);
         if (early)
-            MPI_Barrier(world);
+            MPI_Barrier(WORLD);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
-        CHECK(sum == size);
+        CHECK(sum == ranks);
     }
 }
 
 static void bad_roots_are_refused(void)
 {
-    int class, value = 0;
-    MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
-    MPI_Error_class(MPI_Bcast(&value, 1, MPI_INT, size, world), &class);
-    CHECK(class == MPI_ERR_ROOT);
-    MPI_Comm_set_errhandler(world, MPI_ERRORS_ARE_FATAL);
-    MPI_Barrier(world);
+    int value = 0;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    CHECK(class_of(MPI_Bcast(&value, 1, MPI_INT, ranks, WORLD)) == MPI_ERR_ROOT);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Barrier(WORLD);
 }
 
 /* A pair that shares memory notices unequal counts, and must stay in step afterwards. */
@@ -140,26 +135,24 @@ static void a_wrong_count_spoils_no_later_call(void)
 {
     enum { COUNT = 1000 };
     int terms[COUNT], sums[COUNT];
-    MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
-    for (int root = 0; size == 2 && root < size; root++) {
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    for (int root = 0; ranks == 2 && root < ranks; root++) {
         fill(terms, COUNT, 1, rank, root);
-        int code = MPI_Reduce(terms, sums, rank == root ? 10 : COUNT, MPI_INT, MPI_SUM, root, world);
+        int code = MPI_Reduce(terms, sums, rank == root ? 10 : COUNT, MPI_INT, MPI_SUM, root, WORLD);
         CHECK((code == MPI_SUCCESS) == (rank != root));
         for (int round = 0; round < 3; round++, case_number++) {
             fill(terms, COUNT, 1, rank, 0);
-            CHECK(MPI_Allreduce(terms, sums, COUNT, MPI_INT, MPI_SUM, world) == MPI_SUCCESS);
+            CHECK(MPI_Allreduce(terms, sums, COUNT, MPI_INT, MPI_SUM, WORLD) == MPI_SUCCESS);
             for (int i = 0; i < COUNT; i++)
                 CHECK(sums[i] == datum(0, 0, i) + datum(1, 0, i));
         }
     }
-    MPI_Comm_set_errhandler(world, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(world, &rank);
-    MPI_Comm_size(world, &size);
+    begin(MPI_THREAD_SINGLE);
     overlapping_calls();
     persistent_calls_start_in_any_order();
     blocking_and_nonblocking_calls_may_cross();
@@ -168,5 +161,5 @@ int main(int argc, char **argv)
     sleepers_wake();
     bad_roots_are_refused();
     a_wrong_count_spoils_no_later_call();
-    return finish();
+    return end();
 }

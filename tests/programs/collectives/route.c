@@ -28,17 +28,16 @@ static void join_digits(void *left, void *right, int *count, MPI_Datatype *type)
     saw_shared |= is_shared(left);
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
-    int rank, order;
+    int order;
     MPI_Op op;
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    begin(MPI_THREAD_SINGLE);
     /* Calling it commutative lets a component choose the order. */
     MPI_Op_create(join_digits, 1, &op);
     for (int call = 0, digit = rank + 1; call < 5; call++)
-        MPI_Allreduce(&digit, &order, 1, MPI_INT, op, MPI_COMM_WORLD);
-    MPI_Allreduce(MPI_IN_PLACE, &saw_shared, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+        MPI_Allreduce(&digit, &order, 1, MPI_INT, op, WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, &saw_shared, 1, MPI_INT, MPI_MAX, WORLD);
     if (rank == 0)
         printf("%d %s\n", order, saw_shared ? "shared" : "messages");
     MPI_Op_free(&op);

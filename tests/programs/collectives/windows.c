@@ -1,14 +1,11 @@
 /* Checks one-sided accesses on every kind of window, under every kind of synchronisation. */
 #include "check.h"
-#include <string.h>
 
 /* The first ints of a window are counters; data follows. */
 enum { TICKETS, GUARDED, WINNER, DATA, MOST = 20000, INTS = DATA + 2 * MOST };
 enum kind { CREATE, ALLOCATE, SHARED, DYNAMIC, KINDS };
 enum sync { FENCE, POST, LOCK, LOCK_ALL, SYNCS };
 
-static const MPI_Comm world = MPI_COMM_WORLD;
-static int rank, size, next, previous;
 static MPI_Win win;
 static int *memory;
 /* Where each rank's memory starts, as a displacement in bytes. */
@@ -23,18 +20,18 @@ static void open_window(enum kind kind)
 {
     MPI_Aint bytes = INTS * sizeof(int), start = 0;
     if (kind == ALLOCATE) {
-        MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, world, &memory, &win);
+        MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, WORLD, &memory, &win);
     } else if (kind == SHARED) {
-        MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, world, &memory, &win);
+        MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, WORLD, &memory, &win);
     } else if (kind == CREATE) {
-        MPI_Win_create(memory = malloc(bytes), bytes, 1, MPI_INFO_NULL, world, &win);
+        MPI_Win_create(memory = malloc(bytes), bytes, 1, MPI_INFO_NULL, WORLD, &win);
     } else {
-        MPI_Win_create_dynamic(MPI_INFO_NULL, world, &win);
+        MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
         MPI_Win_attach(win, memory = malloc(bytes), bytes);
         MPI_Get_address(memory, &start);
     }
     memset(memory, 0, bytes);
-    MPI_Allgather(&start, 1, MPI_AINT, starts, 1, MPI_AINT, world);
+    MPI_Allgather(&start, 1, MPI_AINT, starts, 1, MPI_AINT, WORLD);
 }
 
 static MPI_Group only(int member)
@@ -47,9 +44,9 @@ static MPI_Group only(int member)
 }
 
 /* Opens an epoch in which each rank may access the next. */
-static void begin(enum sync sync)
+static void open_epoch(enum sync sync)
 {
-    MPI_Barrier(world);
+    MPI_Barrier(WORLD);
     if (sync == FENCE) {
         MPI_Win_fence(MPI_MODE_NOPRECEDE, win);
     } else if (sync == POST) {
@@ -65,7 +62,7 @@ static void begin(enum sync sync)
     }
 }
 
-static void end(enum sync sync)
+static void close_epoch(enum sync sync)
 {
     if (sync == FENCE) {
         MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
@@ -74,34 +71,34 @@ static void end(enum sync sync)
         MPI_Win_wait(win);
     } else {
         sync == LOCK ? MPI_Win_unlock(next, win) : MPI_Win_unlock_all(win);
-        MPI_Barrier(world);
+        MPI_Barrier(WORLD);
     }
 }
 
 static void move_data(enum sync sync, int count, int stride)
 {
-    MPI_Datatype type = strided_int(stride);
+    MPI_Datatype type = resized(MPI_INT, stride * sizeof(int));
     int *sent = fresh(count), *got = fresh(count), *before = fresh(count);
     case_number++;
     fill(sent, count, 1, rank, next);
     for (int i = 0; i < count * stride; i++)
         memory[DATA + i] = UNTOUCHED;
 
-    begin(sync);
+    open_epoch(sync);
     MPI_Put(sent, count, MPI_INT, next, at(next, DATA), count, type, win);
-    end(sync);
+    close_epoch(sync);
     CHECK(holds(memory + DATA, count, stride, previous, rank));
 
-    begin(sync);
+    open_epoch(sync);
     MPI_Get(got, count, MPI_INT, next, at(next, DATA), count, type, win);
-    end(sync);
+    close_epoch(sync);
     CHECK(holds(got, count, 1, rank, next));
 
-    begin(sync);
+    open_epoch(sync);
     MPI_Accumulate(sent, count, MPI_INT, next, at(next, DATA), count, type, MPI_SUM, win);
     MPI_Get_accumulate(sent, count, MPI_INT, before, count, MPI_INT, next, at(next, DATA), count,
                        type, MPI_SUM, win);
-    end(sync);
+    close_epoch(sync);
     for (int i = 0; i < count; i++)
         CHECK(before[i] == 2 * sent[i] && memory[DATA + i * stride] == 3 * datum(previous, rank, i));
     release(sent, count);
@@ -130,41 +127,36 @@ static void contend(void)
         CHECK(value >= round);
         MPI_Win_unlock(0, win);
     }
-    begin(LOCK_ALL);
+    open_epoch(LOCK_ALL);
     MPI_Compare_and_swap(&mine, &zero, &value, MPI_INT, 0, at(0, WINNER), win);
-    end(LOCK_ALL);
+    close_epoch(LOCK_ALL);
     value = value == 0;
-    MPI_Allreduce(&value, &winners, 1, MPI_INT, MPI_SUM, world);
+    MPI_Allreduce(&value, &winners, 1, MPI_INT, MPI_SUM, WORLD);
     CHECK(winners == 1);
-    CHECK(rank > 0 || (memory[GUARDED] == ROUNDS * size && memory[TICKETS] == ROUNDS * size));
+    CHECK(rank > 0 || (memory[GUARDED] == ROUNDS * ranks && memory[TICKETS] == ROUNDS * ranks));
 }
 
 static void mistakes_are_errors(void)
 {
-    int value = 0, class;
+    int value = 0;
     MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
-    MPI_Error_class(MPI_Put(&value, 1, MPI_INT, next, at(next, 0), 1, MPI_INT, win), &class);
-    CHECK(class == MPI_ERR_RMA_SYNC);
+    int code = MPI_Put(&value, 1, MPI_INT, next, at(next, 0), 1, MPI_INT, win);
+    CHECK(class_of(code) == MPI_ERR_RMA_SYNC);
 
     /* Only its owner knows the bounds of a dynamic window, so that error comes late. */
     MPI_Win_lock(MPI_LOCK_SHARED, next, 0, win);
     int early = MPI_Put(&value, 1, MPI_INT, next, at(next, INTS), 1, MPI_INT, win);
     int late = MPI_Win_unlock(next, win);
-    MPI_Error_class(early ? early : late, &class);
-    CHECK(class == MPI_ERR_RMA_RANGE);
+    CHECK(class_of(early ? early : late) == MPI_ERR_RMA_RANGE);
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
     const int counts[] = {1, 500, 501, 2047, 2048, MOST};
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(world, &rank);
-    MPI_Comm_size(world, &size);
-    next = (rank + 1) % size;
-    previous = (rank + size - 1) % size;
-    starts = malloc(size * sizeof *starts);
+    begin(MPI_THREAD_SINGLE);
+    starts = malloc(ranks * sizeof *starts);
     for (enum kind kind = 0; kind < KINDS; kind++) {
-        snprintf(situation, sizeof situation, "rank %d of %d, window kind %d", rank, size, kind);
+        snprintf(situation, sizeof situation, "(window kind %d)", kind);
         open_window(kind);
         for (enum sync sync = 0; sync < SYNCS; sync++)
             for (int c = 0; c < LENGTH(counts); c++)
@@ -176,5 +168,5 @@ int main(int argc, char **argv)
         if (kind == CREATE || kind == DYNAMIC)
             free(memory);
     }
-    return finish();
+    return end();
 }

@@ -2,28 +2,20 @@
 #include "../bindings/check.h"
 
 #include <signal.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
-
-static int class_of(int code) {
-    MPI_Error_class(code, &code);
-    return code;
-}
 
 static MPI_File open_scratch(void) {
     MPI_File file;
     int mode = MPI_MODE_RDWR | MPI_MODE_CREATE | MPI_MODE_EXCL | MPI_MODE_DELETE_ON_CLOSE;
-    CHECK(MPI_File_open(MPI_COMM_WORLD, "scratch", mode, MPI_INFO_NULL, &file) == MPI_SUCCESS);
+    CHECK(MPI_File_open(WORLD, "scratch", mode, MPI_INFO_NULL, &file) == MPI_SUCCESS);
     MPI_File_set_errhandler(file, MPI_ERRORS_ARE_FATAL);
     return file;
 }
 
-/* Each rank sees every `size`th integer. */
+/* Each rank sees every `ranks`th integer. */
 static void interleave(MPI_File file, MPI_Datatype etype, int width, const char *representation) {
-    MPI_Datatype filetype;
-    MPI_Type_create_resized(etype, 0, size * width, &filetype);
-    MPI_Type_commit(&filetype);
+    MPI_Datatype filetype = resized(etype, ranks * width);
     MPI_File_set_view(file, rank * width, etype, filetype, representation, MPI_INFO_NULL);
     MPI_Type_free(&filetype);
 }
@@ -44,7 +36,7 @@ static void individual_pointer(void) {
     MPI_File_read_all_end(file, &value, MPI_STATUS_IGNORE);
     CHECK(value == rank + 10);
     MPI_File_get_byte_offset(file, 2, &offset);
-    CHECK(offset == (2 * size + rank) * (int)sizeof(int));
+    CHECK(offset == (2 * ranks + rank) * (int)sizeof(int));
     MPI_File_close(&file);
 }
 
@@ -57,10 +49,10 @@ static void shared_pointer(void) {
     MPI_File_write_ordered(file, &rank, 1, MPI_INT, MPI_STATUS_IGNORE);
     for (int turn = 0; turn < EACH; turn++)
         MPI_File_write_shared(file, &rank, 1, MPI_INT, MPI_STATUS_IGNORE);
-    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Barrier(WORLD);
     MPI_File_get_position_shared(file, &position);
-    CHECK(position == size * (EACH + 1));
-    for (int at = size; at < position; at++) {
+    CHECK(position == ranks * (EACH + 1));
+    for (int at = ranks; at < position; at++) {
         MPI_File_read_at(file, at, &value, 1, MPI_INT, MPI_STATUS_IGNORE);
         mine += value == rank;
     }
@@ -116,7 +108,7 @@ static void user_representation(void) {
     MPI_File_sync(file);
     MPI_File_get_size(file, &bytes);
     MPI_File_read_at(file, 0, back, 3, MPI_INT, MPI_STATUS_IGNORE);
-    CHECK(bytes == 3 * size && memcmp(values, back, sizeof back) == 0);
+    CHECK(bytes == 3 * ranks && memcmp(values, back, sizeof back) == 0);
     MPI_File_close(&file);
 }
 
@@ -132,7 +124,7 @@ static void atomic_mode(void) {
     MPI_File_set_atomicity(file, 1);
     for (int round = 0; round < 200; round++) {
         for (int piece = 0; piece < PIECES; piece++)
-            values[piece] = round * size + rank;
+            values[piece] = round * ranks + rank;
         MPI_File_write_at(file, 0, values, PIECES, MPI_INT, MPI_STATUS_IGNORE);
         MPI_File_read_at(file, 0, values, PIECES, MPI_INT, MPI_STATUS_IGNORE);
         CHECK(memcmp(values, values + 1, sizeof values - sizeof(int)) == 0);
@@ -143,7 +135,7 @@ static void atomic_mode(void) {
 
 static int try_open(const char *path, int mode) {
     MPI_File file;
-    return class_of(MPI_File_open(MPI_COMM_WORLD, path, mode, MPI_INFO_NULL, &file));
+    return class_of(MPI_File_open(WORLD, path, mode, MPI_INFO_NULL, &file));
 }
 
 static void bad_requests(void) {
@@ -152,10 +144,10 @@ static void bad_requests(void) {
     CHECK(try_open("scratch", MPI_MODE_RDWR | MPI_MODE_CREATE | MPI_MODE_EXCL) == MPI_ERR_FILE_EXISTS);
     CHECK(try_open("scratch", MPI_MODE_RDONLY | MPI_MODE_CREATE) == MPI_ERR_AMODE);
     CHECK(try_open(".", MPI_MODE_RDONLY) == MPI_ERR_BAD_FILE);
-    CHECK(size == 1 || try_open("scratch", rank ? MPI_MODE_RDONLY : MPI_MODE_RDWR) == MPI_ERR_NOT_SAME);
+    CHECK(ranks == 1 || try_open("scratch", rank ? MPI_MODE_RDONLY : MPI_MODE_RDWR) == MPI_ERR_NOT_SAME);
     CHECK(class_of(MPI_File_delete("missing", MPI_INFO_NULL)) == MPI_ERR_NO_SUCH_FILE);
 
-    MPI_File_open(MPI_COMM_WORLD, "scratch", MPI_MODE_RDONLY, MPI_INFO_NULL, &reader);
+    MPI_File_open(WORLD, "scratch", MPI_MODE_RDONLY, MPI_INFO_NULL, &reader);
     CHECK(class_of(MPI_File_write(reader, &rank, 1, MPI_INT, MPI_STATUS_IGNORE)) == MPI_ERR_READ_ONLY);
     CHECK(class_of(MPI_File_seek(reader, -1, MPI_SEEK_SET)) == MPI_ERR_ARG);
     CHECK(class_of(MPI_File_set_view(reader, 0, MPI_INT, MPI_INT, "ebcdic", MPI_INFO_NULL)) ==
@@ -169,7 +161,7 @@ static void bad_requests(void) {
 
 /* Only the last rank passes a bad argument. All fail with it, and the file stays usable. */
 static void one_ranks_mistakes(void) {
-    const int errs = rank == size - 1, count = errs ? -1 : 1;
+    const int errs = rank == ranks - 1, count = errs ? -1 : 1;
     MPI_File file = open_scratch(), other;
     MPI_Datatype type = errs ? MPI_DATATYPE_NULL : MPI_INT;
     MPI_Status *ignore = MPI_STATUS_IGNORE;
@@ -184,7 +176,7 @@ static void one_ranks_mistakes(void) {
 
     CHECK(try_open(errs ? NULL : "scratch", MPI_MODE_RDONLY) == MPI_ERR_ARG);
     CHECK(try_open("scratch", errs ? -1 : MPI_MODE_RDONLY) == MPI_ERR_AMODE);
-    CHECK(class_of(MPI_File_open(MPI_COMM_WORLD, "scratch", MPI_MODE_RDONLY, MPI_INFO_NULL,
+    CHECK(class_of(MPI_File_open(WORLD, "scratch", MPI_MODE_RDONLY, MPI_INFO_NULL,
                                  errs ? NULL : &other)) == MPI_ERR_ARG);
     CHECK(class_of(MPI_File_set_info(file, info)) == MPI_ERR_INFO);
     CHECK(class_of(MPI_File_set_view(file, 0, type, type, "native", MPI_INFO_NULL)) == MPI_ERR_TYPE);
@@ -210,7 +202,7 @@ static void one_ranks_mistakes(void) {
 static void no_room(void) {
     static int values[10000];
     MPI_File file;
-    MPI_File_open(MPI_COMM_WORLD, "/dev/full", MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+    MPI_File_open(WORLD, "/dev/full", MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
     CHECK(class_of(MPI_File_write(file, values, 1, MPI_INT, MPI_STATUS_IGNORE)) == MPI_ERR_NO_SPACE);
     interleave(file, MPI_INT, sizeof(int), "native");
     CHECK(class_of(MPI_File_write_all(file, values, 9, MPI_INT, MPI_STATUS_IGNORE)) == MPI_ERR_NO_SPACE);
@@ -248,7 +240,7 @@ static void disordered_views(void) {
     CHECK(try_view(file, 5, rank == 0 ? 1 : 9) == MPI_ERR_IO);
     CHECK(try_view(file, 0, 2) == MPI_ERR_IO);
 
-    MPI_File_open(MPI_COMM_WORLD, "scratch", MPI_MODE_RDONLY, MPI_INFO_NULL, &reader);
+    MPI_File_open(WORLD, "scratch", MPI_MODE_RDONLY, MPI_INFO_NULL, &reader);
     CHECK(try_view(reader, 5, 1) == MPI_ERR_IO);
     CHECK(try_view(reader, 0, 2) == MPI_SUCCESS);
     MPI_File_read_all(reader, values, 6, MPI_INT, MPI_STATUS_IGNORE);
@@ -271,16 +263,16 @@ static void name_hint(void) {
 
 /* Rank 0 only watches the file, which rank 1 writes once rank 0 has matched its send. */
 static void polling_serves_peers(void) {
-    for (int way = 0; way < 3 && size > 1; way++) {
+    for (int way = 0; way < 3 && ranks > 1; way++) {
         MPI_File file = open_scratch();
         MPI_Request request;
         MPI_Offset seen = 0, one = 1;
         if (rank == 0)
-            MPI_Irecv(NULL, 0, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
-        MPI_Barrier(MPI_COMM_WORLD);
+            MPI_Irecv(NULL, 0, MPI_INT, 1, 0, WORLD, &request);
+        MPI_Barrier(WORLD);
         if (rank == 1) {
             usleep(10000);
-            MPI_Ssend(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD);
+            MPI_Ssend(NULL, 0, MPI_INT, 0, 0, WORLD);
             MPI_File_write_shared(file, &one, 1, MPI_OFFSET, MPI_STATUS_IGNORE);
         }
         while (rank == 0 && seen == 0) {
@@ -298,7 +290,7 @@ static void polling_serves_peers(void) {
 }
 
 int main(void) {
-    start();
+    begin(MPI_THREAD_MULTIPLE);
     individual_pointer();
     shared_pointer();
     external32();

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
-#include <stdint.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -90,7 +89,7 @@ static MPI_File open_striped(const char *name, const char *factor) {
     MPI_Info_set(info, "striping_factor", factor);
     MPI_Info_set(info, "striping_unit", "100000");
     MPI_Info_set(info, "cb_buffer_size", "40000");
-    CHECK(MPI_File_open(MPI_COMM_WORLD, name, MPI_MODE_RDWR | MPI_MODE_CREATE, info, &file) == MPI_SUCCESS);
+    CHECK(MPI_File_open(WORLD, name, MPI_MODE_RDWR | MPI_MODE_CREATE, info, &file) == MPI_SUCCESS);
     MPI_Info_free(&info);
     writes = locked_writes = unaligned_writes = locked_reads = 0;
     return file;
@@ -110,9 +109,7 @@ static int hint(MPI_File file, const char *key) {
 static void write_together(MPI_File file) {
     enum { COUNT = 64 * KIB };
     static int values[2 * COUNT];
-    MPI_Datatype filetype;
-    MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &filetype);
-    MPI_Type_commit(&filetype);
+    MPI_Datatype filetype = resized(MPI_INT, 2 * sizeof(int));
     MPI_File_set_view(file, rank * sizeof(int), MPI_INT, filetype, "native", MPI_INFO_NULL);
     for (int i = 0; i < COUNT; i++)
         values[i] = 2 * i + rank;
@@ -135,14 +132,12 @@ static void check_locking(long file_system, const char *name, int locks) {
 }
 
 static void missing_lock_service(void) {
-    char text[MPI_MAX_ERROR_STRING];
     played = NFS;
     MPI_File file = open_striped("scratch", "1");
     has_locks = 0;
     int code = MPI_File_write_at(file, rank, "x", 1, MPI_CHAR, MPI_STATUS_IGNORE);
     has_locks = 1;
-    MPI_Error_string(code, text, &code);
-    CHECK(writes == 0 && strstr(text, "ufs:"));
+    CHECK(writes == 0 && strstr(message_of(code), "ufs:"));
     MPI_File_close(&file);
 }
 
@@ -162,8 +157,8 @@ static void striping(void) {
 
 int main(void) {
     enum { UNKNOWN = 1 };
-    start();
-    CHECK(size == 2);
+    begin(MPI_THREAD_MULTIPLE);
+    CHECK(ranks == 2);
     check_locking(NFS, "scratch", 1);
     check_locking(NFS, "ufs:scratch", 0);
     check_locking(UNKNOWN, "scratch", 0);

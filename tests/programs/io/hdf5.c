@@ -19,10 +19,10 @@ static void write_grid(hid_t file, const char *name, int chunked, H5FD_mpio_xfer
     static double values[ROWS][COLUMNS];
     for (int row = 0; row < ROWS; row++)
         for (int column = 0; column < COLUMNS; column++)
-            values[row][column] = cell(row, column * size + rank);
+            values[row][column] = cell(row, column * ranks + rank);
 
-    hsize_t whole[] = {ROWS, COLUMNS * size}, part[] = {ROWS, COLUMNS}, chunk[] = {50, 30};
-    hsize_t first[] = {0, rank}, stride[] = {1, size};
+    hsize_t whole[] = {ROWS, COLUMNS * ranks}, part[] = {ROWS, COLUMNS}, chunk[] = {50, 30};
+    hsize_t first[] = {0, rank}, stride[] = {1, ranks};
     hid_t in_file = H5Screate_simple(2, whole, NULL), in_memory = H5Screate_simple(2, part, NULL);
     hid_t creation = H5Pcreate(H5P_DATASET_CREATE), transfer = transfer_list(mode);
     if (chunked)
@@ -38,7 +38,7 @@ static void write_grid(hid_t file, const char *name, int chunked, H5FD_mpio_xfer
 }
 
 static void check_grid(hid_t file, const char *name, hid_t transfer) {
-    int width = COLUMNS * size;
+    int width = COLUMNS * ranks;
     double *values = calloc(ROWS * width, sizeof(double));
     hid_t set = H5Dopen(file, name, H5P_DEFAULT);
     CHECK(H5Dread(set, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, transfer, values) >= 0);
@@ -59,10 +59,10 @@ static void check_file(hid_t access, hid_t transfer) {
 int main(void) {
     char library[MPI_MAX_LIBRARY_VERSION_STRING];
     int len;
-    start();
+    begin(MPI_THREAD_MULTIPLE);
 
     hid_t access = H5Pcreate(H5P_FILE_ACCESS), collective = transfer_list(H5FD_MPIO_COLLECTIVE);
-    H5Pset_fapl_mpio(access, MPI_COMM_WORLD, MPI_INFO_NULL);
+    H5Pset_fapl_mpio(access, WORLD, MPI_INFO_NULL);
     H5Pset_coll_metadata_write(access, 1);
     hid_t file = H5Fcreate("grid.h5", H5F_ACC_TRUNC, H5P_DEFAULT, access);
     write_grid(file, "plain", 0, H5FD_MPIO_COLLECTIVE);

@@ -1,8 +1,6 @@
 /* Random interleaved views, written and read in every way, against the bytes they should give. */
 #include "../bindings/check.h"
 
-#include <stdint.h>
-#include <string.h>
 #include <unistd.h>
 
 enum { BACKGROUND = 0xee, NOBODY = -1 };
@@ -31,7 +29,7 @@ static struct deal new_deal(int len, int longest, int regular, int holes) {
     int *lengths = malloc(len * sizeof(int)), *starts = malloc(len * sizeof(int)), count = 0;
     for (int at = 0, turn = 0; at < len; turn++) {
         int length = regular ? longest : 1 + below(longest);
-        int owner = (regular ? turn : below(1000)) % (size + holes);
+        int owner = (regular ? turn : below(1000)) % (ranks + holes);
         length = length < len - at ? length : len - at;
         if (owner == rank) {
             lengths[count] = length;
@@ -39,7 +37,7 @@ static struct deal new_deal(int len, int longest, int regular, int holes) {
             deal.mine += length;
         }
         while (length--)
-            deal.owner[at++] = owner < size ? owner : NOBODY;
+            deal.owner[at++] = owner < ranks ? owner : NOBODY;
     }
     MPI_Type_indexed(count, lengths, starts, MPI_BYTE, &deal.filetype);
     MPI_Type_commit(&deal.filetype);
@@ -55,7 +53,7 @@ static void fill_background(const char *path, int len) {
             fputc(BACKGROUND, file);
         fclose(file);
     }
-    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Barrier(WORLD);
 }
 
 static void check_contents(const char *path, const struct deal *deal, int displacement) {
@@ -83,12 +81,10 @@ static void trial(const char *path) {
     if (below(2))
         MPI_Info_set(hints, "cb_nodes", below(2) ? "1" : "2");
     MPI_File file;
-    MPI_File_open(MPI_COMM_WORLD, path, MPI_MODE_RDWR, hints, &file);
+    MPI_File_open(WORLD, path, MPI_MODE_RDWR, hints, &file);
     MPI_File_set_view(file, displacement, MPI_BYTE, deal.filetype, "native", MPI_INFO_NULL);
 
-    MPI_Datatype spaced;
-    MPI_Type_create_resized(MPI_BYTE, 0, spacing, &spaced);
-    MPI_Type_commit(&spaced);
+    MPI_Datatype spaced = resized(MPI_BYTE, spacing);
     unsigned char *out = calloc(deal.mine + 1, spacing), *in = calloc(deal.mine + 1, spacing);
     int before_cut = 0, count;
     for (int at = 0, next = 0; at < len; at++)
@@ -104,7 +100,7 @@ static void trial(const char *path) {
                                                        deal.mine - half, spaced, &status);
     MPI_Get_count(&status, spaced, &count);
     CHECK(count == deal.mine - half);
-    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Barrier(WORLD);
     check_contents(path, &deal, displacement);
 
     /* A read stops at the end of the file, and leaves the rest of the buffer alone. */
@@ -125,7 +121,7 @@ static void trial(const char *path) {
 }
 
 int main(void) {
-    start();
+    begin(MPI_THREAD_MULTIPLE);
     MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
     for (int round = 0; round < 60; round++)
         trial("views.dat");

@@ -3,9 +3,7 @@
 
 static inline void expect_transport(MPI_Comm comm, int peer, const char *expected)
 {
-    char name[MPI_MAX_OBJECT_NAME];
-    int length;
-    MPIX_Comm_get_transport(comm, peer, name, &length);
+    const char *name = transport_to(comm, peer);
     if (strcmp(name, expected) != 0)
         fprintf(stderr, "the transport is %s, not %s\n", name, expected);
     CHECK(strcmp(name, expected) == 0);

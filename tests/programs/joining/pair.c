@@ -1,7 +1,6 @@
 /* Two jobs join, and use what can be made from that: pair TRANSPORT [PORT [HANDICAP]]. */
 #include "joined.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 enum { NOBODY = 65534, HEADROOM = 4 << 20 };

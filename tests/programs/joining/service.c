@@ -5,7 +5,6 @@
  *   service refuse PORT             expects errors */
 #include "joined.h"
 
-#include <dirent.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -20,10 +19,7 @@ struct usage {
 static struct usage measure(void)
 {
     struct usage usage = {.heap = mallinfo2().uordblks};
-    DIR *descriptors = opendir("/proc/self/fd");
-    while (readdir(descriptors))
-        usage.descriptors++;
-    closedir(descriptors);
+    usage.descriptors = entries_in("/proc/self/fd");
     char line[4096];
     FILE *mappings = fopen("/proc/self/maps", "r");
     while (fgets(line, sizeof line, mappings))

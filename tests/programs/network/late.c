@@ -1,15 +1,11 @@
 /* late SECONDS: rank 0 comes to MPI_Finalize that much later than the others.
  * late: every rank prints its parent's id, and waits for a message that never comes. */
-#include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "../check.h"
 #include <unistd.h>
 
 int main(int argc, char **argv)
 {
-    int rank;
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    begin(MPI_THREAD_SINGLE);
     if (argc == 1) {
         printf("%d is the parent\n", getppid());
         fflush(stdout);

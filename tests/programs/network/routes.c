@@ -1,6 +1,5 @@
 /* Every pair exchanges a checked message, and each rank prints its transport to every rank. */
-#include <mpi.h>
-#include <stdio.h>
+#include "../p2p/check.h"
 
 enum { WORDS = 50000 };
 
@@ -8,28 +7,21 @@ static int out[WORDS], in[WORDS];
 
 int main(void)
 {
-    int rank, size, len;
-    MPI_Init(NULL, NULL);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    begin(MPI_THREAD_SINGLE);
     for (int i = 0; i < WORDS; i++)
-        out[i] = i * size + rank;
+        out[i] = i * ranks + rank;
 
-    for (int step = 0; step < size; step++) {
-        int to = (rank + step) % size, from = (rank + size - step) % size;
+    for (int step = 0; step < ranks; step++) {
+        int to = (rank + step) % ranks, from = (rank + ranks - step) % ranks;
         MPI_Sendrecv(out, WORDS, MPI_INT, to, 0, in, WORDS, MPI_INT, from, 0, MPI_COMM_WORLD,
                      MPI_STATUS_IGNORE);
         for (int i = 0; i < WORDS; i++)
-            if (in[i] != i * size + from)
-                MPI_Abort(MPI_COMM_WORLD, 3);
+            CHECK(in[i] == i * ranks + from);
     }
 
     printf("%d:", rank);
-    for (int peer = 0; peer < size; peer++) {
-        char transport[MPI_MAX_OBJECT_NAME];
-        MPIX_Comm_get_transport(MPI_COMM_WORLD, peer, transport, &len);
-        printf(" %s", transport);
-    }
+    for (int peer = 0; peer < ranks; peer++)
+        printf(" %s", transport_to(WORLD, peer));
     printf("\n");
     return MPI_Finalize();
 }

@@ -8,17 +8,13 @@
  *   traffic burst FILE    rank 0 starts sends and stays outside MPI until rank 1 has made FILE;
  *                         with a further argument, the sends are blocking ones
  */
-#include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "../p2p/check.h"
 #include <unistd.h>
 
 enum { MIB = 1 << 20, LONGEST = 4 * MIB, VARIANTS = 251, BURST = 100 };
 
 static const int sizes[] = {0, 8, 2049, 16385, 65537, 262145, MIB + 3};
 static char noise[LONGEST + VARIANTS], inbox[LONGEST];
-static int rank, size;
 
 static const char *payload(int number)
 {
@@ -41,8 +37,8 @@ static void receive(int from, int number, int len)
 
 static void exchange(int round)
 {
-    for (int step = 1; step < size; step++) {
-        int to = (rank + step) % size, from = (rank + size - step) % size;
+    for (int step = 1; step < ranks; step++) {
+        int to = (rank + step) % ranks, from = (rank + ranks - step) % ranks;
         for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
             MPI_Sendrecv(payload(round + rank), sizes[i], MPI_BYTE, to, 0, inbox, sizes[i],
                          MPI_BYTE, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
@@ -142,9 +138,7 @@ static void burst(const char *file, int blocking)
 
 int main(int argc, char **argv)
 {
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    begin(MPI_THREAD_SINGLE);
     for (unsigned i = 0; i < sizeof noise; i++)
         noise[i] = (char)(i * 2654435761u >> 24);
 
@@ -161,11 +155,7 @@ int main(int argc, char **argv)
     else
         burst(argv[2], argc > 3);
 
-    if (rank == 0) {
-        char transport[MPI_MAX_OBJECT_NAME];
-        int len;
-        MPIX_Comm_get_transport(MPI_COMM_WORLD, 1, transport, &len);
-        printf("ok over %s\n", transport);
-    }
+    if (rank == 0)
+        printf("ok over %s\n", transport_to(WORLD, 1));
     return MPI_Finalize();
 }

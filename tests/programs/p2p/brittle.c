@@ -5,10 +5,7 @@ enum { WORKS, FAILS, BREAKS };
 
 static int says(int code, const char *phrase)
 {
-    char text[MPI_MAX_ERROR_STRING];
-    int length;
-    MPI_Error_string(code, text, &length);
-    return code != MPI_SUCCESS && strstr(text, phrase);
+    return code != MPI_SUCCESS && strstr(message_of(code), phrase);
 }
 
 static int send_with(int tag) { return MPI_Send(NULL, 0, MPI_BYTE, 0, tag, WORLD); }

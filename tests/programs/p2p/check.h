@@ -1,48 +1,16 @@
-/* What the point-to-point tests share. Each prints "ok" on rank 0 if all ranks get through. */
-#include <mpi.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+/* What the tests of messages share: recognisable data, and measures of what a rank uses. */
+#include "../check.h"
 
-#define WORLD MPI_COMM_WORLD
-#define CHECK(condition) ((condition) ? (void)0 : fail(#condition, __FILE__, __LINE__))
+#include <dirent.h>
+#include <sys/resource.h>
 
 enum { UNTOUCHED = 0xEE };
-
-/* The ranks form a ring, in which a lone rank is its own neighbour. */
-static int rank, ranks, next, previous;
-
-static inline void fail(const char *condition, const char *file, int line)
-{
-    fprintf(stderr, "rank %d: %s:%d: %s\n", rank, file, line, condition);
-    MPI_Abort(WORLD, 1);
-}
-
-static inline void begin(int threads)
-{
-    int provided;
-    MPI_Init_thread(NULL, NULL, threads, &provided);
-    CHECK(provided >= threads);
-    MPI_Comm_rank(WORLD, &rank);
-    MPI_Comm_size(WORLD, &ranks);
-    next = (rank + 1) % ranks;
-    previous = (rank + ranks - 1) % ranks;
-}
 
 /* Keeps the messages of one case out of the next. */
 static inline void run(void (*test)(void))
 {
     test();
     MPI_Barrier(WORLD);
-}
-
-static inline int end(void)
-{
-    MPI_Finalize();
-    if (rank == 0)
-        puts("ok");
-    return 0;
 }
 
 /* A byte that depends on its place, so that a misplaced piece shows. */
@@ -84,9 +52,29 @@ static inline void expect_status(const MPI_Status *status, int source, int tag, 
     CHECK(status->MPI_SOURCE == source && status->MPI_TAG == tag && count == bytes);
 }
 
-static inline int class_of(int code)
+/* The result lasts until the next call. */
+static inline const char *transport_to(MPI_Comm comm, int peer)
 {
-    int class;
-    MPI_Error_class(code, &class);
-    return class;
+    static char name[MPI_MAX_OBJECT_NAME];
+    int length;
+    MPIX_Comm_get_transport(comm, peer, name, &length);
+    return name;
+}
+
+static inline long peak_kib(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+}
+
+/* Counts the entries of a folder such as /proc/self/fd. */
+static inline int entries_in(const char *path)
+{
+    int count = 0;
+    DIR *folder = opendir(path);
+    for (struct dirent *entry; (entry = readdir(folder));)
+        count += entry->d_name[0] != '.';
+    closedir(folder);
+    return count;
 }

@@ -2,7 +2,6 @@
  * "slow": 1 GB to a receiver that dawdles inside MPI; every rank stays under 200 MiB.
  * "behind": 100 MB, of which the receiver wants the last message first. */
 #include "check.h"
-#include <sys/resource.h>
 
 enum { SIZE = 1000, LAST = 1, MOST_KIB = 200 << 10, LOOKS = 4 };
 
@@ -32,8 +31,6 @@ int main(int argc, char **argv)
             receive(number, tag);
         }
     }
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    CHECK(!slow || usage.ru_maxrss < MOST_KIB);
+    CHECK(!slow || peak_kib() < MOST_KIB);
     return end();
 }

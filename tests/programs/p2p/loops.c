@@ -82,7 +82,7 @@ int main(int argc, char **argv)
     MPI_Isend(&rank, 1, MPI_INT, 0, 1, MPI_COMM_SELF, &finished);
     MPI_Barrier(WORLD);
 
-    for (int number = 1; number <= (int)(sizeof loops / sizeof *loops); number++) {
+    for (int number = 1; number <= LENGTH(loops); number++) {
         if (rank == 0) {
             MPI_Request request;
             MPI_Irecv(NULL, 0, MPI_BYTE, 1, 0, WORLD, &request);

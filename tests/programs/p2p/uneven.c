@@ -1,7 +1,6 @@
 /* Three ranks, of which rank 0 receives and has a budget of 2 MiB. Rank 1 could send 48 MB at once.
  * The first cases need no buffering, so rank 0 must not grow; the others must end. */
 #include "check.h"
-#include <sys/resource.h>
 #include <unistd.h>
 
 enum { SIZE = 4000, COUNT = 12000, BEHIND = 3000, MOST_GROWTH_KIB = 16 << 10, FAST = 1, SLOW = 2 };
@@ -167,13 +166,6 @@ static void behind_a_third_rank(void)
         hear(FAST, NEWS), tell(0, NEWS);
     if (rank == 0)
         hear(SLOW, NEWS), receive_many(BEHIND / 3);
-}
-
-static long peak_kib(void)
-{
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    return usage.ru_maxrss;
 }
 
 int main(int argc, char **argv)

@@ -94,15 +94,15 @@ static void survive(enum use use, int is_mapped)
 
 int main(int argc, char **argv)
 {
-    char port[MPI_MAX_PORT_NAME], transport[MPI_MAX_OBJECT_NAME];
-    int is_client = argc > 1, length, *memories[KINDS][USES];
+    char port[MPI_MAX_PORT_NAME];
+    int is_client = argc > 1, *memories[KINDS][USES];
     MPI_Win windows[KINDS][USES];
     begin(MPI_THREAD_SINGLE);
     if (!is_client)
         announce(port);
     MPI_Comm inter = is_client ? connect_to(argv[1], WORLD) : accept_at(port, WORLD);
     MPI_Comm all = merge(inter, is_client);
-    MPIX_Comm_get_transport(inter, 0, transport, &length);
+    const char *transport = transport_to(inter, 0);
     for (enum kind kind = 0; kind < KINDS; kind++)
         for (enum use use = 0; use < USES; use++) {
             open_window(kind, all, 1);

@@ -1,6 +1,5 @@
 /* Where a window's memory lies, and what it keeps open. Three ranks. */
 #include "windows.h"
-#include <dirent.h>
 
 static MPI_Info hints(size_t alignment, const char *noncontiguous)
 {
@@ -59,29 +58,19 @@ static void parts_are_aligned(size_t alignment)
     MPI_Info_free(&together);
 }
 
-static int open_descriptors(void)
-{
-    int count = 0;
-    DIR *folder = opendir("/proc/self/fd");
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
-
 /* The fences make each window's collectives map shared memory too. */
 static void windows_keep_no_descriptor(void)
 {
     enum { WINDOWS = 40 };
     MPI_Win windows[WINDOWS];
-    int before = open_descriptors();
+    int before = entries_in("/proc/self/fd");
     for (int i = 0; i < WINDOWS; i++) {
         (i % 2 ? MPI_Win_allocate : MPI_Win_allocate_shared)(8, 1, MPI_INFO_NULL, WORLD, &cells,
                                                              &windows[i]);
         for (int fence = 0; fence < 5; fence++)
             MPI_Win_fence(0, windows[i]);
     }
-    CHECK(open_descriptors() - before < WINDOWS / 8);
+    CHECK(entries_in("/proc/self/fd") - before < WINDOWS / 8);
     for (int i = 0; i < WINDOWS; i++)
         MPI_Win_free(&windows[i]);
 }

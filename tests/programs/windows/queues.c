@@ -1,22 +1,14 @@
 /* Accesses that a target does not take at once need bounded memory, and all arrive. Two ranks. */
 #include "windows.h"
-#include <sys/resource.h>
 
 enum { CELLS = 1000, PAGE_CELLS = 400 };
-
-static long peak_mib(void)
-{
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    return usage.ru_maxrss / 1024;
-}
 
 /* Without a bound, each of these floods takes over 70 MiB. */
 static void floods_are_held_back(void)
 {
     enum { PUTS = 50000, GETS = 100000 };
     static int page[PAGE_CELLS], got[GETS];
-    long before = peak_mib();
+    long before = peak_kib() / 1024;
     MPI_Win_fence(0, win);
     if (rank == 1)
         usleep(300000);
@@ -31,7 +23,7 @@ static void floods_are_held_back(void)
     MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
     for (int i = 0; rank == 0 && i < GETS; i++)
         CHECK(got[i] == 3);
-    CHECK(peak_mib() - before < 45);
+    CHECK(peak_kib() / 1024 - before < 45);
 }
 
 /* More than the bound, and the target takes none of it until the origin is through. */

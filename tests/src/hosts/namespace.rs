@@ -14,7 +14,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, chdir};
 
 use crate::prefix::isolated;
-use crate::{Outcome, Running, run, wait_until};
+use crate::process::is_available;
+use crate::{Outcome, Running, await_text, run, wait_until};
 
 const UNSHARE: [&str; 3] = ["--net", "--uts", "--mount"];
 const SERVICE_LIFE: Duration = Duration::from_secs(60);
@@ -22,14 +23,8 @@ const SERVICE_LIFE: Duration = Duration::from_secs(60);
 /// Whether we may make namespaces. If not, this says so, or fails the test when `CI` is set.
 pub(super) fn available() -> bool {
     let outcome = run(Command::new("unshare").args(UNSHARE).arg("true"));
-    if !outcome.status.success() {
-        assert!(
-            std::env::var_os("CI").is_none(),
-            "namespaces need root\n{outcome}"
-        );
-        eprintln!("not tested: making namespaces needs root");
-    }
-    outcome.status.success()
+    let lack = format!("making namespaces needs root\n{outcome}");
+    is_available(outcome.status.success(), &lack)
 }
 
 /// One host. Every process on it is killed when this is dropped.
@@ -121,12 +116,8 @@ impl Host {
 
     /// The kernel may take a second to notice a new cable.
     pub(super) fn wait_for_carrier(&self, interface: &str) {
-        let is_up = || {
-            self.sh(&format!("ip link show {interface}"))
-                .stdout
-                .contains("state UP")
-        };
-        assert!(wait_until(SERVICE_LIFE, is_up), "{interface} stays down");
+        let link = || self.sh(&format!("ip link show {interface}")).stdout;
+        await_text(SERVICE_LIFE, link, "state UP");
     }
 
     /// The live processes on this host whose command line holds `phrase`, with spaces between words.

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
-use trunkline_tests::{Job, root, run, run_within, scratch, suites};
+use trunkline_tests::{Job, program_source, run, run_within, scratch, suites};
 
 const DEADLINE: Duration = Duration::from_secs(300);
 
@@ -85,10 +85,7 @@ impl Case {
         let folder = scratch();
         let mut copy = Command::new("cp");
         copy.arg("-RT");
-        run(copy
-            .arg(root().join("tests/programs/applications"))
-            .arg(folder.path()))
-        .success();
+        run(copy.arg(program_source("applications")).arg(folder.path())).success();
         let shell = |script| {
             let mut sh = packages.command("sh".as_ref(), folder.path());
             run_within(sh.args(["-ec", script]), DEADLINE).success()
@@ -117,7 +114,7 @@ impl Case {
             let outcome = job.deadline(DEADLINE).run().success();
             // Only Trunkline's library explains its routes.
             let routes = "ranks 0-1 to every other rank:";
-            assert!(outcome.stderr.contains(routes), "{outcome}");
+            outcome.assert_stderr_has(&[routes]);
             assert!(!outcome.stderr.contains("not on Trunkline"), "{outcome}");
             outcome.stdout
         });

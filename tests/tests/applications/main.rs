@@ -10,12 +10,7 @@ fn h5py(mpi: &str) {
     Case::new("python3 files.py h5py").check(packages);
 }
 
-#[test]
-fn conda_mpich_h5py() {
-    h5py("mpich");
-}
-
-#[test]
-fn conda_open_mpi_h5py() {
-    h5py("openmpi");
+trunkline_tests::tests! {
+    conda_mpich_h5py: h5py("mpich");
+    conda_open_mpi_h5py: h5py("openmpi");
 }

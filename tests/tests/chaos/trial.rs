@@ -34,8 +34,7 @@ pub struct Cluster(Hosts);
 
 impl Cluster {
     pub fn new() -> Option<Self> {
-        let hosts = Hosts::new(HOSTS)?;
-        hosts.add_network(RAILS[1], |index| format!("10.78.0.{}/24", index + 1));
+        let hosts = Hosts::new(HOSTS)?.with_second_rail();
         // Slow rails keep data in flight, where faults can hit it.
         for (host, rail) in hosts.iter().flat_map(|host| RAILS.map(|rail| (host, rail))) {
             host.sh(&format!(
@@ -49,24 +48,20 @@ impl Cluster {
     pub fn run(&self, program: &Path, scenario: &Scenario) -> Result<Pass, String> {
         let (hosts, folder) = (&self.0, scratch());
         let names: Vec<_> = hosts[..scenario.hosts].iter().map(|h| h.name()).collect();
-        let mut job = Job::new(program)
+        let arguments = [
+            scenario.seed,
+            ROUNDS as u64,
+            scenario.has_small_budget().into(),
+        ];
+        let job = Job::new(program)
             .on(&hosts[0])
             .ranks(scenario.ranks)
             .current_dir(&folder)
             .env("TMPDIR", folder.path())
             .options(["-x", "TMPDIR", "--bind-to", "none", "--map-by", "node"])
             .options(["--oversubscribe", "-H", &names.join(",")])
-            .args(
-                [
-                    scenario.seed,
-                    ROUNDS as u64,
-                    scenario.has_small_budget().into(),
-                ]
-                .map(|number| number.to_string()),
-            );
-        for (name, value) in &scenario.parameters {
-            job = job.mca(name, value);
-        }
+            .parameters(&scenario.parameters)
+            .args(arguments.map(|number| number.to_string()));
         let mut trial = Trial {
             hosts,
             job: job.start(),

@@ -29,14 +29,11 @@ fn a_file_gives_each_program_its_own_options() {
     {
         write(folder, "apps", text);
         let outcome = run(&mut mpirun(folder, &format!("-env B usual {option} apps")));
-        assert_eq!(
-            outcome.quiet_success().sorted_lines(),
-            [
-                "0/3 1 usual all one:1",
-                "1/3 2 own all two",
-                "2/3 2 own all two"
-            ]
-        );
+        outcome.quiet_success().assert_lines(&[
+            "0/3 1 usual all one:1",
+            "1/3 2 own all two",
+            "2/3 2 own all two",
+        ]);
     }
     write(
         folder,
@@ -44,7 +41,7 @@ fn a_file_gives_each_program_its_own_options() {
         "-n 1 \\\r\n  echo a : -n 1 echo b :\n-n 1 echo c",
     );
     let outcome = run(&mut mpirun(folder, "--app apps")).quiet_success();
-    assert_eq!(outcome.sorted_lines(), ["a", "b", "c"]);
+    outcome.assert_lines(&["a", "b", "c"]);
 }
 
 #[test]

@@ -14,10 +14,7 @@ fn lines_are_labelled_and_merged() {
     let shown = |options: &str| shell(folder.path(), &format!("-n 1 {options}"), BOTH).success();
     let host = shell(folder.path(), "-n 1", "hostname").success().stdout;
     let merged = shown("--output TAG,merge").quiet_success();
-    assert_eq!(
-        merged.sorted_lines(),
-        ["[1,0]<stderr>:err 0", "[1,0]<stdout>:out 0"]
-    );
+    merged.assert_lines(&["[1,0]<stderr>:err 0", "[1,0]<stdout>:out 0"]);
     let expected = format!("0%0@{}:out 0\n", host.trim());
     assert_eq!(shown("-prepend-pattern %g%%%r@%h:").stdout, expected);
     let stamped = shown("--timestamp-output").stdout;
@@ -40,10 +37,9 @@ fn output_goes_to_files() {
 
     assert_eq!(job("--output dir=%r:nocopy").quiet_success().stdout, "");
     assert_eq!(read("%r/1/rank.1/stderr"), "err 1\n");
-    assert_eq!(
-        job("--output file=log").success().sorted_lines(),
-        ["out 0", "out 1"]
-    );
+    job("--output file=log")
+        .success()
+        .assert_lines(&["out 0", "out 1"]);
     assert_eq!(read("log.1.0.out") + &read("log.1.1.err"), "out 0\nerr 1\n");
     for _ in 0..2 {
         let outcome = job("-outfile-pattern out.%r").success();

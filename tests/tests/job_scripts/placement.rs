@@ -1,7 +1,7 @@
 //! Which host and which CPUs each rank gets.
 
-use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Job, compile, compile_with, run, scratch};
+use trunkline_tests::hosts::{Hosts, two_rails};
+use trunkline_tests::{Job, compile_with, run, scratch};
 
 use crate::{PLACE, hosts_of, mpirun, shell, write};
 
@@ -44,9 +44,7 @@ fn options_choose_the_hosts_of_ranks() {
     let two = job("-f order --map-by seq -n 3 true : -n 1").quiet_success();
     assert_eq!(two.stdout, "3 host1\n");
     let shown = job("-H host0:3,host1 -n 1 --display ALLOCATION,map").success();
-    for phrase in ["host0 has slots=3", "host1 has slots=1", "rank 0 on host0"] {
-        assert!(shown.stderr.contains(phrase), "{shown}");
-    }
+    shown.assert_stderr_has(&["host0 has slots=3", "host1 has slots=1", "rank 0 on host0"]);
 }
 
 #[test]
@@ -98,8 +96,9 @@ fn hosts_with_more_than_1024_processors_are_used_in_full() {
 
 #[test]
 fn an_interface_is_chosen_by_option_or_host_file() {
-    let Some(hosts) = Hosts::new(2) else { return };
-    hosts.add_network("eth1", |index| format!("10.78.0.{}/24", index + 1));
+    let Some(hosts) = two_rails() else {
+        return;
+    };
     let folder = hosts.file("");
     write(
         &folder,
@@ -112,9 +111,7 @@ fn an_interface_is_chosen_by_option_or_host_file() {
         ("-f list", "tcp:eth1", "tcp:eth0"),
         ("-f named", "tcp:eth0", "tcp:eth1"),
     ] {
-        let job = Job::new(compile("hello.c"))
-            .on(&hosts[0])
-            .current_dir(&folder);
+        let job = Job::compiled("hello.c").on(&hosts[0]).current_dir(&folder);
         let outcome = job
             .options(options.split(' ').chain(["--explain"]))
             .run()

@@ -94,7 +94,7 @@ fn a_pbs_job_gets_the_environment_and_leaves_no_file() {
     let show = ["sh", "-c", "echo A=$A"];
     assert_eq!(run(job("").args(show)).quiet_success().stdout, "A=1\nA=1\n");
     let bare = run(job("-genvnone").args(show)).quiet_success();
-    assert_eq!(bare.sorted_lines(), ["A=", "A=1"]);
+    bare.assert_lines(&["A=", "A=1"]);
     let by_file = run(job("-n 2 -machinefile nodes").args(PLACE));
     assert_eq!(hosts_of(&by_file.quiet_success()), "01");
     let hello = run(job("").arg(compile("hello.c"))).quiet_success();

@@ -1,13 +1,11 @@
 //! Parameters and variables that are meant for other MPI libraries.
 
-use std::process::Command;
-
-use trunkline_tests::{Job, Outcome, compile, copy_prefix, root, run, scratch};
+use trunkline_tests::{Job, Outcome, compile_under, copy_prefix, run, scratch};
 
 use crate::{mpirun, write};
 
 fn hello(options: &str) -> Job {
-    Job::new(compile("hello.c"))
+    Job::compiled("hello.c")
         .ranks(3)
         .options(options.split_whitespace())
 }
@@ -42,12 +40,10 @@ fn components_of_open_mpi_give_way_to_the_best_transports() {
     ] {
         let outcome = hello(options).options(["--explain"]).run().success();
         assert_one_notice(&outcome, phrases);
-        assert!(outcome.stderr.contains("chosen    sm"), "{outcome}");
+        outcome.assert_stderr_has(&["chosen    sm"]);
     }
     hello("--mca pml ucx,ob1").run().quiet_success();
-    hello("--mca pml pigeon")
-        .run()
-        .failure(&["pigeon", "choose from"]);
+    hello("--mca pml pigeon").assert_fails(&["pigeon", "choose from"]);
 }
 
 #[test]
@@ -55,7 +51,7 @@ fn a_sites_choice_of_ucx_leaves_the_users_transports_alone() {
     let job = hello("--mca btl self,tcp --explain").env("OMPI_MCA_pml", "ucx");
     let outcome = job.run().success();
     assert_one_notice(&outcome, &["OMPI_MCA_pml"]);
-    assert!(outcome.stderr.contains("chosen    tcp"), "{outcome}");
+    outcome.assert_stderr_has(&["chosen    tcp"]);
 }
 
 #[test]
@@ -87,20 +83,15 @@ fn each_program_keeps_its_own_exports() {
     let folder = scratch();
     write(folder.path(), "show", "echo $PMI_RANK $A $B $D");
     let outcome = run(&mut mpirun(folder.path(), options)).quiet_success();
-    assert_eq!(outcome.sorted_lines(), ["0 1 listed all", "1 2 listed all"]);
+    outcome.assert_lines(&["0 1 listed all", "1 2 listed all"]);
 }
 
 #[test]
 fn the_override_file_beats_the_command_line() {
     let folder = scratch();
-    let (prefix, program) = (folder.path().join("prefix"), folder.path().join("hello"));
+    let prefix = folder.path().join("prefix");
     copy_prefix(&prefix);
-    let mut compiler = Command::new(prefix.join("bin/mpicc"));
-    run(compiler
-        .arg(root().join("tests/programs/hello.c"))
-        .arg("-o")
-        .arg(&program))
-    .success();
+    let program = compile_under(&prefix, "hello.c");
     write(
         &prefix,
         "etc/openmpi-mca-params-override.conf",
@@ -110,13 +101,7 @@ fn the_override_file_beats_the_command_line() {
         .mca("btl", "self,sm")
         .options(["--explain"]);
     let outcome = job.run().success();
-    assert!(outcome.stderr.contains("chosen    tcp"), "{outcome}");
-    assert_eq!(
-        outcome
-            .stderr
-            .matches("is overridden by btl=self,tcp")
-            .count(),
-        1,
-        "{outcome}"
-    );
+    outcome.assert_stderr_has(&["chosen    tcp"]);
+    let notices = outcome.stderr.matches("is overridden by btl=self,tcp");
+    assert_eq!(notices.count(), 1, "{outcome}");
 }

@@ -8,7 +8,7 @@ use crate::{RANK, SOON, STRAYS, assert_gone, shell};
 
 #[track_caller]
 fn assert_ends(job: Job, status: i32, message: &str) {
-    let outcome = job.deadline(SOON).run().failure(&[message]);
+    let outcome = job.deadline(SOON).assert_fails(&[message]);
     assert_eq!(outcome.status.code(), Some(status), "{outcome}");
     assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
 }
@@ -32,8 +32,7 @@ fn the_first_failure_gives_the_status_and_the_message() {
         .options(["--timeout", "0.2"]);
     let outcome = overdue
         .deadline(SOON)
-        .run()
-        .failure(&["time limit of 0.2 s"]);
+        .assert_fails(&["time limit of 0.2 s"]);
     assert_eq!(outcome.status.code(), Some(110), "{outcome}");
 }
 

@@ -6,13 +6,13 @@ use std::process::Command;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{DEADLINE, prefix, run, suites, wait_until};
+use trunkline_tests::{DEADLINE, await_text, prefix, run, suites};
 
 use crate::RANK;
 
-/// `launcher` returns a command that starts three ranks on this host.
+/// `launcher` returns a command that starts ranks on this host, and takes their number as `-n`.
 fn assert_serves(launcher: impl Fn() -> Command) {
-    let rank = |words: &[&str]| run(launcher().arg(RANK).args(words));
+    let rank = |words: &[&str]| run(launcher().args(["-n", "3", RANK]).args(words));
     let places = rank(&["place"]).success();
     for (index, line) in places.sorted_lines().into_iter().enumerate() {
         assert!(
@@ -22,14 +22,13 @@ fn assert_serves(launcher: impl Fn() -> Command) {
     }
     let identities = rank(&["identity"]).success();
     assert_eq!(identities.sorted_lines(), [identities.sorted_lines()[0]; 3]);
-    assert_eq!(
-        rank(&["run", RANK, "appnum"]).success().sorted_lines(),
-        ["0 0"; 3]
-    );
+    rank(&["run", RANK, "appnum"])
+        .success()
+        .assert_lines(&["0 0"; 3]);
     assert_eq!(rank(&["abort", "42"]).status.code(), Some(42));
 }
 
-/// `launcher` returns a command that starts two ranks on one host, with their numbers in `variable`.
+/// `launcher` returns a command that starts ranks on one host, with their numbers in `variable`.
 fn assert_masks_add_up(launcher: impl Fn() -> Command, variable: &str) {
     let mask = sched_getaffinity(Pid::from_raw(0)).unwrap();
     let cpus: Vec<_> = (0..CpuSet::count())
@@ -41,7 +40,7 @@ fn assert_masks_add_up(launcher: impl Fn() -> Command, variable: &str) {
             "exec taskset -c $((${variable} ? {second} : {})) {RANK} oversubscribed",
             cpus[0]
         );
-        let outcome = run(launcher().args(["sh", "-c", &script])).success();
+        let outcome = run(launcher().args(["-n", "2", "sh", "-c", &script])).success();
         assert_eq!(outcome.stdout, format!("{}\n", second == cpus[0]).repeat(2));
     }
 }
@@ -49,17 +48,9 @@ fn assert_masks_add_up(launcher: impl Fn() -> Command, variable: &str) {
 #[test]
 fn hydra() {
     let Some(mpich) = suites::mpich() else { return };
-    assert_serves(|| {
-        let mut hydra = Command::new(mpich.join("bin/mpiexec"));
-        hydra.args(["-n", "3"]);
-        hydra
-    });
-    let two = || {
-        let mut hydra = Command::new(mpich.join("bin/mpiexec"));
-        hydra.args(["-n", "2"]);
-        hydra
-    };
-    assert_masks_add_up(two, "PMI_RANK");
+    let hydra = || Command::new(mpich.join("bin/mpiexec"));
+    assert_serves(hydra);
+    assert_masks_add_up(hydra, "PMI_RANK");
 }
 
 #[test]
@@ -69,13 +60,13 @@ fn pmix() {
     };
     let launcher = || {
         let mut mpirun = Command::new(open_mpi.join("bin/mpirun"));
-        mpirun.args(["--allow-run-as-root", "--oversubscribe", "-n", "3"]);
+        mpirun.args(["--allow-run-as-root", "--oversubscribe"]);
         mpirun
     };
     assert_serves(launcher);
     run(launcher()
         .env("TRUNKLINE_LIBPMIX", "/no/libpmix.so")
-        .arg(RANK))
+        .args(["-n", "3", RANK]))
     .failure(&["install libpmix"]);
 }
 
@@ -85,21 +76,18 @@ fn slurm() {
         return;
     };
     let srun = |mpi: &str| run(hosts.slurm("srun").args([mpi, "-N2", "-n3", RANK, "place"]));
-    assert_eq!(
-        srun("--mpi=pmi2").success().sorted_lines(),
-        [
-            "0/3 on host0 with 2",
-            "1/3 on host0 with 2",
-            "2/3 on host1 with 1"
-        ]
-    );
+    srun("--mpi=pmi2").success().assert_lines(&[
+        "0/3 on host0 with 2",
+        "1/3 on host0 with 2",
+        "2/3 on host1 with 1",
+    ]);
     for (mpi, variable) in [("--mpi=pmi2", "PMI_RANK"), ("--mpi=pmix", "PMIX_RANK")] {
-        let two = || {
+        let on_one_host = || {
             let mut srun = hosts.slurm("srun");
-            srun.args([mpi, "-N1", "-n2"]);
+            srun.args([mpi, "-N1"]);
             srun
         };
-        assert_masks_add_up(two, variable);
+        assert_masks_add_up(on_one_host, variable);
     }
     let refused = srun("--mpi=none").failure(&["cannot join the job", "--mpi=pmi2"]);
     assert_eq!(refused.stdout, "");
@@ -107,15 +95,12 @@ fn slurm() {
     let mut salloc = hosts.slurm("salloc");
     salloc.args(["-N3", "-n4"]).arg(prefix().join("bin/mpirun"));
     let outcome = run(salloc.args(["--mca", "plm_rsh_agent", "false", RANK, "place"]));
-    assert_eq!(
-        outcome.quiet_success().sorted_lines(),
-        [
-            "0/4 on host0 with 2",
-            "1/4 on host0 with 2",
-            "2/4 on host1 with 1",
-            "3/4 on host2 with 1"
-        ]
-    );
+    outcome.quiet_success().assert_lines(&[
+        "0/4 on host0 with 2",
+        "1/4 on host0 with 2",
+        "2/4 on host1 with 1",
+        "3/4 on host2 with 1",
+    ]);
 }
 
 /// Runs `script` as a batch job, with `mpirun` as `$MPIRUN`, and returns the sorted lines of its log.
@@ -127,11 +112,7 @@ fn batch(hosts: &Hosts, options: &[&str], script: &str) -> Vec<String> {
     sbatch.env("MPIRUN", prefix().join("bin/mpirun"));
     run(sbatch.arg("--output").arg(&log).args(options).arg(file)).success();
     let read = || fs::read_to_string(&log).unwrap_or_default();
-    assert!(
-        wait_until(DEADLINE, || read().contains("status")),
-        "{}",
-        read()
-    );
+    await_text(DEADLINE, read, "status");
     let mut lines: Vec<_> = read().lines().map(str::to_owned).collect();
     lines.sort();
     lines

@@ -29,9 +29,7 @@ fn shell(script: &str) -> Job {
 
 /// Runs `job` from the first host, with one rank on each.
 fn across(hosts: &Hosts, job: Job) -> Job {
-    job.on(&hosts[0])
-        .ranks(hosts.len())
-        .options(["-H", &hosts.list()])
+    job.across(hosts).ranks(hosts.len())
 }
 
 #[track_caller]

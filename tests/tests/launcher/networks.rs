@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
-use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{DEADLINE, Job, Running, Signal, have, wait_until};
+use trunkline_tests::hosts::{Host, Hosts, two_rails};
+use trunkline_tests::{DEADLINE, Job, Running, Signal, await_text, have, wait_until};
 
 use crate::{RANK, SOON, across, shell};
 
@@ -14,16 +14,7 @@ fn assert_runs(hosts: &Hosts, list: &str) {
         .args(["place"])
         .on(&hosts[0])
         .options(["-H", list]);
-    assert_eq!(
-        job.run().quiet_success().sorted_lines(),
-        ["0/2 on host0 with 1", "1/2 on host1 with 1"]
-    );
-}
-
-fn two_rails() -> Option<Hosts> {
-    let hosts = Hosts::new(2)?;
-    hosts.add_network("eth1", |index| format!("10.78.0.{}/24", index + 1));
-    Some(hosts)
+    job.assert_prints_lines(&["0/2 on host0 with 1", "1/2 on host1 with 1"]);
 }
 
 /// A job whose remote rank counts until the file `stop` exists, and then prints how far it came.
@@ -47,6 +38,11 @@ fn assert_counted_on(hosts: &Hosts, job: Running) {
     assert_eq!(outcome.stdout, expected);
 }
 
+#[track_caller]
+fn await_no_process(host: &Host, phrase: &str) {
+    assert!(wait_until(SOON, || host.processes(phrase).is_empty()));
+}
+
 #[test]
 fn a_shared_bridge_address_and_a_silent_interface_are_passed_over() {
     let Some(hosts) = Hosts::unconnected(2) else {
@@ -56,8 +52,7 @@ fn a_shared_bridge_address_and_a_silent_interface_are_passed_over() {
         hosts.add_cable(index, "docker0", "172.17.0.1/16");
         hosts.add_cable(index, "silent", &format!("10.1.0.{}/24", index + 1));
     }
-    hosts.add_network("eth0", |index| format!("10.77.0.{}/24", index + 1));
-    hosts.resolve(|index| format!("10.77.0.{}", index + 1));
+    hosts.connect();
     assert_runs(&hosts, "host0,host1");
 }
 
@@ -103,8 +98,7 @@ fn without_a_route_every_attempt_is_listed() {
     );
     let outcome = across(&hosts, shell(""))
         .mca("plm_link_timeout", "2")
-        .run()
-        .failure(&["host host1"]);
+        .assert_fails(&["host host1"]);
     let lists = |address, result| {
         outcome
             .stderr
@@ -115,14 +109,14 @@ fn without_a_route_every_attempt_is_listed() {
         lists("10.77.0.2:", "no answer") && lists("10.78.0.2:", "connection refused"),
         "{outcome}"
     );
-    assert!(wait_until(SOON, || hosts[1]
-        .processes("--daemon")
-        .is_empty()));
+    await_no_process(&hosts[1], "--daemon");
 }
 
 #[test]
 fn the_job_outlives_the_rail_that_started_it() {
-    let Some(hosts) = two_rails() else { return };
+    let Some(hosts) = two_rails() else {
+        return;
+    };
     hosts.cut(1, "eth1");
     let job = counting(&hosts, |job| job);
     hosts.mend(1, "eth1");
@@ -176,9 +170,7 @@ fn a_daemon_that_loses_its_connection_ends_with_the_launcher() {
     job.signal(Signal::SIGSTOP);
     hosts[1].sh("ss -K state established '! sport = 22'");
     job.signal(Signal::SIGKILL);
-    assert!(wait_until(SOON, || hosts[1]
-        .processes("--daemon")
-        .is_empty()));
+    await_no_process(&hosts[1], "--daemon");
 }
 
 #[test]
@@ -198,7 +190,7 @@ fn a_dead_host_ends_the_job_on_both_sides() {
     hosts.cut(1, "eth0");
     job.wait()
         .failure(&["lost rank 1: host host1 is down", "10.77.0.2:"]);
-    assert!(wait_until(SOON, || hosts[1].processes("until").is_empty()));
+    await_no_process(&hosts[1], "until");
 }
 
 #[test]
@@ -236,7 +228,7 @@ fn neither_secret_nor_output_crosses_in_the_clear() {
         "tcp port not 22",
     ]);
     let mut capture = Running::start(tcpdump, b"", DEADLINE);
-    assert!(wait_until(SOON, || capture.stderr().contains("listening")));
+    await_text(SOON, || capture.stderr(), "listening");
     let outcome = across(&hosts, Job::new(RANK).args(["secret"]))
         .run()
         .quiet_success();

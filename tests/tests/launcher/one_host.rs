@@ -32,13 +32,9 @@ fn ranks_share_one_identity_and_jobs_do_not() {
 
 #[test]
 fn several_programs_make_one_world() {
-    let outcome = Job::new(RANK)
+    Job::new(RANK)
         .args(["appnum", ":", "-np", "1", RANK, "appnum"])
-        .run();
-    assert_eq!(
-        outcome.quiet_success().sorted_lines(),
-        ["0 0", "1 0", "2 1"]
-    );
+        .assert_prints_lines(&["0 0", "1 0", "2 1"]);
 }
 
 #[test]
@@ -77,25 +73,18 @@ fn lines_stay_whole_and_are_tagged() {
     let line = |rank| format!("[1,{rank}]<stdout>:{rank}{:0500}{rank}", 0);
     let expected: Vec<_> = (0..1200).map(|index| line(index / 300)).collect();
     assert_eq!(outcome.sorted_lines(), expected);
-    let unfinished = shell("printf x$PMI_RANK")
+    shell("printf x$PMI_RANK")
         .options(["-l"])
-        .run()
-        .quiet_success();
-    assert_eq!(unfinished.sorted_lines(), ["[0] x0", "[1] x1"]);
+        .assert_prints_lines(&["[0] x0", "[1] x1"]);
 }
 
 #[test]
 fn input_goes_to_one_rank() {
-    let read = || shell("echo $PMI_RANK $(cat)").input("hello");
-    assert_eq!(read().run().sorted_lines(), ["0 hello", "1"]);
-    assert_eq!(
-        read().options(["--stdin", "1"]).run().sorted_lines(),
-        ["0", "1 hello"]
-    );
-    assert_eq!(
-        read().options(["--stdin", "none"]).run().sorted_lines(),
-        ["0", "1"]
-    );
+    let job = || shell("echo $PMI_RANK $(cat)").input("hello");
+    let read = |options: &[&str]| job().options(options).run();
+    read(&[]).assert_lines(&["0 hello", "1"]);
+    read(&["--stdin", "1"]).assert_lines(&["0", "1 hello"]);
+    read(&["--stdin", "none"]).assert_lines(&["0", "1"]);
 }
 
 #[test]
@@ -232,34 +221,27 @@ fn signals_are_passed_on() {
 
 #[test]
 fn a_ranks_children_are_jobs_of_their_own() {
-    let alone = Job::new(RANK)
+    Job::new(RANK)
         .args(["run", RANK, "appnum"])
-        .run()
-        .quiet_success();
-    assert_eq!(alone.sorted_lines(), ["0 0", "0 0"]);
+        .assert_prints_lines(&["0 0", "0 0"]);
     let nested = Job::new(RANK)
         .args(["run"])
         .args([prefix().join("bin/mpirun")])
         .args(["-n", "2", RANK, "appnum"]);
-    assert_eq!(
-        nested.run().quiet_success().sorted_lines(),
-        ["0 0", "0 0", "1 0", "1 0"]
-    );
+    nested.assert_prints_lines(&["0 0", "0 0", "1 0", "1 0"]);
 }
 
 #[test]
 fn a_wrapper_may_run_programs_in_turn_but_not_hide_the_launcher() {
-    let twice = shell(&format!(
+    shell(&format!(
         "exec 3>&1 4>&1 5>&1 6>&1 7>&1 8>&1 9>&1; {RANK} appnum; {RANK} appnum"
     ))
-    .run()
-    .quiet_success();
-    assert_eq!(twice.sorted_lines(), ["0 0", "0 0", "1 0", "1 0"]);
+    .assert_prints_lines(&["0 0", "0 0", "1 0", "1 0"]);
     let closing = Job::new("bash").args([
         "-c",
         &format!("exec {{PMI_FD}}>&-; unset TRUNKLINE_PMI_ADDRESS; {RANK}"),
     ]);
-    closing.run().failure(&["cannot join the job", "PMI_FD"]);
+    closing.assert_fails(&["cannot join the job", "PMI_FD"]);
 }
 
 #[test]
@@ -294,15 +276,12 @@ fn a_failed_spawn_is_the_callers_to_handle() {
         .args(["spawn", "no-such-program"])
         .run()
         .quiet_success();
-    assert!(
-        outcome.stdout.contains("cannot run \"no-such-program\""),
-        "{outcome}"
-    );
+    outcome.assert_stdout_has(&["cannot run \"no-such-program\""]);
 }
 
 #[test]
 fn bad_requests_are_refused_by_name() {
-    let status = |job: Job, phrase| job.run().failure(&[phrase]).status.code();
+    let status = |job: Job, phrase| job.assert_fails(&[phrase]).status.code();
     assert_eq!(
         status(Job::new("no-such-program"), "no-such-program"),
         Some(127)
@@ -312,10 +291,6 @@ fn bad_requests_are_refused_by_name() {
     status(shell("").options(["-f", "/no/hosts"]), "/no/hosts");
     status(shell("").options(["--stdin", "2"]), "only 2 ranks");
     status(shell("").mca("btl", "a").mca("btl", "b"), "btl");
-    assert!(
-        run(tool("mpiexec").arg("-help"))
-            .quiet_success()
-            .stdout
-            .contains("--hostfile")
-    );
+    let help = run(tool("mpiexec").arg("-help")).quiet_success();
+    help.assert_stdout_has(&["--hostfile"]);
 }

@@ -5,17 +5,12 @@ use std::path::Path;
 use std::process::Command;
 
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{DEADLINE, Running, have, prefix, run, scratch, wait_until};
+use trunkline_tests::{DEADLINE, Running, await_text, have, prefix, run, scratch};
 
 use crate::{SOON, across, shell};
 
 /// Defines `await FILE` for ranks.
 const AWAIT: &str = "await() { until [ -e $1 ]; do sleep 0.02; done; };";
-
-#[track_caller]
-fn await_text(read: impl Fn() -> String, text: &str) {
-    assert!(wait_until(SOON, || read().contains(text)), "{:?}", read());
-}
 
 #[test]
 fn prompts_and_progress_bars_show_before_their_lines_end() {
@@ -27,8 +22,8 @@ fn prompts_and_progress_bars_show_before_their_lines_end() {
     for job in [shell(&script), across(&hosts, shell(&script))] {
         let folder = scratch();
         let job = job.current_dir(&folder).start();
-        await_text(|| job.stdout(), "name? ");
-        await_text(|| job.stderr(), "\r1%");
+        await_text(SOON, || job.stdout(), "name? ");
+        await_text(SOON, || job.stderr(), "\r1%");
         fs::write(folder.path().join("go"), "").unwrap();
         let outcome = job.wait().success();
         assert_eq!(
@@ -72,9 +67,9 @@ fn an_open_line_mixes_with_no_other_ranks_line_on_either_stream() {
     merged.args(["-c", r#"exec "$0" -n 2 sh -c "$1" 2>&1"#]);
     merged.arg(prefix().join("bin/mpirun")).arg(ranks);
     let job = Running::start(merged.current_dir(&folder), b"", DEADLINE);
-    await_text(|| job.stdout(), "name? ");
+    await_text(SOON, || job.stdout(), "name? ");
     fs::write(folder.path().join("shown"), "").unwrap();
-    await_text(|| job.stdout(), "line\n");
+    await_text(SOON, || job.stdout(), "line\n");
     fs::write(folder.path().join("go"), "").unwrap();
     assert_eq!(job.wait().success().stdout, "name? \nline\n");
 }

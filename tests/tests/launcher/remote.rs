@@ -102,20 +102,17 @@ fn spawned_ranks_use_free_slots_and_see_published_names() {
         .args(["spawn", RANK])
         .on(&hosts[0])
         .options(["-H", "host0:3,host1"]);
-    assert_eq!(
-        job.run().quiet_success().sorted_lines(),
-        [
-            "child 0/2 on host0: port 1, a b, x=y",
-            "child 1/2 on host1: port 1, a b, x=y"
-        ]
-    );
+    job.assert_prints_lines(&[
+        "child 0/2 on host0: port 1, a b, x=y",
+        "child 1/2 on host1: port 1, a b, x=y",
+    ]);
 }
 
 #[test]
 fn errors_name_the_host() {
     let Some(hosts) = Hosts::new(2) else { return };
     let fails =
-        |job: Job, phrases: &[&str]| across(&hosts, job).deadline(SOON).run().failure(phrases);
+        |job: Job, phrases: &[&str]| across(&hosts, job).deadline(SOON).assert_fails(phrases);
     fails(
         Job::new(RANK).args(["exit", "3"]),
         &["rank 1 on host1 exited with status 3"],

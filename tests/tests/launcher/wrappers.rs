@@ -28,13 +28,9 @@ fn python_may_start_ranks_on_any_host() {
     let Some(hosts) = Hosts::new(2).filter(|_| have("python3")) else {
         return;
     };
-    let outcome = across(&hosts, through_python(&[RANK, "place"])).run();
-    assert_eq!(
-        outcome.quiet_success().sorted_lines(),
-        ["0/2 on host0 with 1", "1/2 on host1 with 1"]
-    );
-    let children = through_python(&[RANK, "run", RANK, "appnum"]).run();
-    assert_eq!(children.quiet_success().sorted_lines(), ["0 0", "0 0"]);
+    across(&hosts, through_python(&[RANK, "place"]))
+        .assert_prints_lines(&["0/2 on host0 with 1", "1/2 on host1 with 1"]);
+    through_python(&[RANK, "run", RANK, "appnum"]).assert_prints_lines(&["0 0", "0 0"]);
     let aborted = through_python(&[RANK, "abort", "42"]).run();
     assert_eq!(aborted.failure(&["out of luck"]).status.code(), Some(42));
 }
@@ -50,7 +46,7 @@ fn programs_with_and_without_the_socket_run_in_turn() {
 #[test]
 fn a_program_that_dies_without_the_socket_ends_the_job() {
     let job = bash(&format!("{}; sleep 100", closed("exit 0")));
-    job.run().failure(&["rank 1", "ended inside its wrapper"]);
+    job.assert_fails(&["rank 1", "ended inside its wrapper"]);
 }
 
 #[test]

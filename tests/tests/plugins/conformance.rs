@@ -2,7 +2,7 @@
 
 use trunkline_tests::prefix;
 
-use crate::{Plugin, check_plugin, faulty_plugin};
+use crate::{Plugin, check_plugin};
 
 #[test]
 fn our_transports_pass_with_their_capabilities() {
@@ -14,17 +14,14 @@ fn our_transports_pass_with_their_capabilities() {
         let file = prefix().join(format!("lib/trunkline/mca_btl_{name}.so"));
         let outcome = check_plugin(&file, "").quiet_success();
         for check in checks {
-            assert!(
-                outcome.stdout.contains(&format!("ok       {check}")),
-                "{outcome}"
-            );
+            outcome.assert_stdout_has(&[&format!("ok       {check}")]);
         }
     }
 }
 
 #[test]
 fn a_broken_plugin_fails_with_the_rule() {
-    let plugin = faulty_plugin();
+    let plugin = Plugin::faulty();
     for (fault, check, cause) in [
         ("crashes", "sizes", "SIGABRT"),
         ("drops", "sizes", "frame 101 arrived when frame 100 was due"),

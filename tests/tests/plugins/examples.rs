@@ -22,12 +22,11 @@ fn behaves_like_ours(plugin: &Plugin, parameter: &str) {
     assert_runs_over(outranked.mca("btl", "^sm"), "tcp");
 
     let variable = format!("TRUNKLINE_MCA_{parameter}");
-    plugin.job().mca(parameter, "1").run().failure(&[parameter]);
+    plugin.job().mca(parameter, "1").assert_fails(&[parameter]);
     plugin
         .job()
         .env(&variable, "much")
-        .run()
-        .failure(&[parameter, "much"]);
+        .assert_fails(&[parameter, "much"]);
     let mut info = tool("trunkline-info");
     info.args([
         "--param",
@@ -38,7 +37,7 @@ fn behaves_like_ours(plugin: &Plugin, parameter: &str) {
         "mca_base_component_path",
     ]);
     let listing = run(info.arg(plugin.path()).env(&variable, "8k")).quiet_success();
-    assert!(listing.stdout.contains(&variable), "{listing}");
+    listing.assert_stdout_has(&[&variable]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use trunkline_plugin_host::{Component, Origin, Services, Table, table};
 use trunkline_plugin_sdk::{Process, abi};
 use trunkline_tests::prefix;
 
-use crate::faulty_plugin;
+use crate::Plugin;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ fn call_later_entry(file: PathBuf, fault: &str) -> Option<u32> {
 
 #[test]
 fn an_entry_that_the_plugin_lacks_is_absent() {
-    let plugin = faulty_plugin();
+    let plugin = Plugin::faulty();
     assert_eq!(call_later_entry(plugin.file(), "newer"), Some(42));
     assert_eq!(call_later_entry(plugin.file(), "first_extension"), None);
     let in_rust = prefix().join("lib/trunkline/mca_btl_self.so");

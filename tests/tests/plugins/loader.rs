@@ -3,9 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use trunkline_tests::{Job, compile, run};
+use trunkline_tests::{Job, run};
 
-use crate::{Plugin, assert_runs_over, check_plugin, faulty_plugin};
+use crate::{Plugin, assert_runs_over, check_plugin};
 
 #[track_caller]
 fn assert_skipped_unless_named(plugin: &Plugin, fault: &str, cause: &str) {
@@ -13,16 +13,13 @@ fn assert_skipped_unless_named(plugin: &Plugin, fault: &str, cause: &str) {
     assert_eq!(outcome.stdout, "ok over sm\n");
     assert_eq!(outcome.stderr.lines().count(), 1, "{outcome}");
     let file = plugin.file().display().to_string();
-    assert!(
-        outcome.stderr.contains(cause) && outcome.stderr.contains(&file),
-        "{outcome}"
-    );
+    outcome.assert_stderr_has(&[cause, &file]);
 
     let (_, reason) = outcome.stderr.trim_end().split_once(".so): ").unwrap();
     check_plugin(&plugin.file(), fault).failure(&[&format!("FAILED   tables: {reason}. Rule:")]);
 
     let named = plugin.job().mca("btl", format!("self,sm,{}", plugin.name));
-    named.env("FAULT", fault).run().failure(&[&file, cause]);
+    named.env("FAULT", fault).assert_fails(&[&file, cause]);
 }
 
 #[test]
@@ -37,7 +34,7 @@ fn a_file_that_is_no_plugin() {
 
 #[test]
 fn a_wrong_version_or_a_failure() {
-    let plugin = faulty_plugin();
+    let plugin = Plugin::faulty();
     for (fault, cause) in [
         ("no_table", "returned no table"),
         (
@@ -75,7 +72,7 @@ fn a_wrong_layout_or_a_panic() {
 
 #[test]
 fn shorter_and_longer_tables_keep_working() {
-    let plugin = faulty_plugin();
+    let plugin = Plugin::faulty();
     for release in ["older", "newer"] {
         let job = plugin.job().env("FAULT", release);
         assert_runs_over(job.mca("btl", "self,pipe"), "pipe");
@@ -85,10 +82,10 @@ fn shorter_and_longer_tables_keep_working() {
 
 #[test]
 fn the_working_directory_is_not_searched() {
-    let plugin = faulty_plugin();
-    let job = Job::new(compile("network/traffic.c")).current_dir(plugin.path());
+    let plugin = Plugin::faulty();
+    let job = Job::compiled("network/traffic.c").current_dir(plugin.path());
     let job = job
         .mca("mca_base_component_path", ":")
         .mca("btl", "self,pipe");
-    job.run().failure(&["no component pipe"]);
+    job.assert_fails(&["no component pipe"]);
 }

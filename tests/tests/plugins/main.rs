@@ -9,10 +9,6 @@ use std::path::Path;
 
 use trunkline_tests::{Job, Outcome, Plugin, run, tool};
 
-fn faulty_plugin() -> Plugin {
-    Plugin::in_c("pipe", "tests/programs/plugins/faulty.c")
-}
-
 fn check_plugin(file: &Path, fault: &str) -> Outcome {
     run(tool("trunkline-info")
         .env("FAULT", fault)
@@ -22,8 +18,5 @@ fn check_plugin(file: &Path, fault: &str) -> Outcome {
 
 #[track_caller]
 fn assert_runs_over(job: Job, transport: &str) {
-    assert_eq!(
-        job.run().quiet_success().stdout,
-        format!("ok over {transport}\n")
-    );
+    job.assert_prints(format!("ok over {transport}\n"));
 }

@@ -16,8 +16,10 @@ const RUST_PLUGIN: &str = "examples/plugins/dgram";
 fn check_plugin(plugin: &Plugin) {
     let mut info = tool("trunkline-info");
     run(info.arg("--check-plugin").arg(plugin.file())).quiet_success();
-    let outcome = plugin.carry(plugin.job()).ranks(3).run().quiet_success();
-    assert_eq!(outcome.stdout, format!("ok over {}\n", plugin.name));
+    plugin
+        .carry(plugin.job())
+        .ranks(3)
+        .assert_prints(format!("ok over {}\n", plugin.name));
 }
 
 fn check_plugin_in_full(plugin: &Plugin) {

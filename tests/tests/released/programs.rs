@@ -28,8 +28,7 @@ pub fn project(release: &Path) -> PathBuf {
 /// Runs the examples that `cargo` has built, under today's `mpirun`.
 pub fn check_examples(cargo: &Cargo) {
     let job = |name: &str| Job::new(cargo.output("debug").join(name)).ranks(3);
-    let ring = job("ring").run().quiet_success();
-    assert_eq!(ring.stdout, "the message visited [0, 1, 2]\n");
+    job("ring").assert_prints("the message visited [0, 1, 2]\n");
 
     let halo = job("halo").run().quiet_success();
     let last_number = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
@@ -40,7 +39,7 @@ pub fn check_examples(cargo: &Cargo) {
         let over = |name| job(name).mca("btl", format!("self,{transport}"));
         let routes = over("which_transport").run().quiet_success();
         let route = format!("rank 1 is reached by {transport}");
-        assert!(routes.stdout.contains(&route), "{routes}");
+        routes.assert_stdout_has(&[&route]);
         // It fails unless its solution is right.
         over("cg").args(["24"]).run().quiet_success();
     }
@@ -53,7 +52,8 @@ pub fn check_joining(server: &Cargo, client: &Cargo) {
     let job = |cargo: &Cargo| Job::new(cargo.output("debug/client_server"));
     let mut server = job(server).ranks(1).args(["serve", &name, "1"]).start();
     server.wait_for_line("serving");
-    let answer = job(client).args(["ask", &name]).run().quiet_success();
-    assert_eq!(answer.stdout, "the sum is 21, over sm\n");
+    job(client)
+        .args(["ask", &name])
+        .assert_prints("the sum is 21, over sm\n");
     server.wait().quiet_success();
 }

@@ -4,10 +4,9 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use trunkline_report::{Event, Report};
-use trunkline_tests::hosts::Hosts;
+use trunkline_tests::hosts::{Hosts, two_rails};
 use trunkline_tests::{DEADLINE, Signal, wait_until};
 
-use crate::networks::two_rails;
 use crate::{Endless, SUCCESS, traffic_between};
 
 #[track_caller]
@@ -23,7 +22,9 @@ fn await_rails(endless: &Endless, rails: &[&str]) {
 
 #[test]
 fn traffic_leaves_a_silent_rail_and_returns_with_it() {
-    let Some(hosts) = two_rails() else { return };
+    let Some(hosts) = two_rails() else {
+        return;
+    };
     hosts.resolve(|index| format!("10.78.0.{}", index + 1));
     let report = hosts.file("report.json");
     let job = traffic_between(&hosts).options(["--report".as_ref(), &*report]);
@@ -42,7 +43,9 @@ fn traffic_leaves_a_silent_rail_and_returns_with_it() {
 
 #[test]
 fn a_reset_connection_is_made_again() {
-    let Some(hosts) = two_rails() else { return };
+    let Some(hosts) = two_rails() else {
+        return;
+    };
     let endless = Endless::start(
         traffic_between(&hosts)
             .mca("btl_tcp_if_include", "eth1")
@@ -58,7 +61,7 @@ fn a_reset_connection_is_made_again() {
         host.sh(&format!("ss -K {ours}"));
     }
     let outcome = endless.finish();
-    assert!(outcome.stderr.contains("reconnected"), "{outcome}");
+    outcome.assert_stderr_has(&["reconnected"]);
 }
 
 #[test]
@@ -68,7 +71,7 @@ fn a_peer_that_computes_past_every_timeout_is_not_dead() {
     let job = job
         .mca("btl_tcp_path_timeout", "1")
         .mca("btl_tcp_connect_timeout", "1");
-    assert_eq!(job.run().quiet_success().stdout, SUCCESS);
+    job.assert_prints(SUCCESS);
 }
 
 #[test]
@@ -88,7 +91,9 @@ fn a_peer_that_is_stopped_past_every_timeout_is_not_dead() {
 
 #[test]
 fn with_no_route_left_the_job_ends_with_ranks_hosts_and_cause() {
-    let Some(hosts) = two_rails() else { return };
+    let Some(hosts) = two_rails() else {
+        return;
+    };
     let job = traffic_between(&hosts)
         .mca("btl_tcp_if_include", "eth1")
         .mca("btl_tcp_path_timeout", "1")

@@ -9,18 +9,17 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Job, Outcome, Running, compile, scratch};
+use trunkline_tests::{Job, Outcome, Running, scratch};
 
 const SUCCESS: &str = "ok over tcp\n";
 
 fn traffic() -> Job {
-    Job::new(compile("network/traffic.c")).mca("btl", "self,tcp")
+    Job::compiled("network/traffic.c").mca("btl", "self,tcp")
 }
 
 /// A rank on each host, with default settings.
 fn traffic_between(hosts: &Hosts) -> Job {
-    let job = Job::new(compile("network/traffic.c")).on(&hosts[0]);
-    job.options(["-H", &hosts.list()])
+    Job::compiled("network/traffic.c").across(hosts)
 }
 
 /// A job that exchanges messages until it is told to stop.

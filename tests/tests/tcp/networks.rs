@@ -1,18 +1,12 @@
 //! Routes between hosts, found with no flags.
 
-use trunkline_tests::hosts::Hosts;
+use trunkline_tests::hosts::{Hosts, two_rails};
 
 use crate::{Endless, SUCCESS, traffic_between};
 
 #[track_caller]
 fn assert_works_quietly(hosts: &Hosts) {
-    assert_eq!(traffic_between(hosts).run().quiet_success().stdout, SUCCESS);
-}
-
-pub fn two_rails() -> Option<Hosts> {
-    let hosts = Hosts::new(2)?;
-    hosts.add_network("eth1", |index| format!("10.78.0.{}/24", index + 1));
-    Some(hosts)
+    traffic_between(hosts).assert_prints(SUCCESS);
 }
 
 #[test]
@@ -21,14 +15,15 @@ fn a_bridge_with_one_address_on_both_hosts_is_passed_over() {
         return;
     };
     (0..2).for_each(|index| hosts.add_cable(index, "docker0", "172.17.0.1/16"));
-    hosts.add_network("eth0", |index| format!("10.77.0.{}/24", index + 1));
-    hosts.resolve(|index| format!("10.77.0.{}", index + 1));
+    hosts.connect();
     assert_works_quietly(&hosts);
 }
 
 #[test]
 fn the_first_interface_drops_packets_silently() {
-    let Some(hosts) = two_rails() else { return };
+    let Some(hosts) = two_rails() else {
+        return;
+    };
     hosts.resolve(|index| format!("10.78.0.{}", index + 1));
     hosts.cut(1, "eth0");
     assert_works_quietly(&hosts);
@@ -88,7 +83,9 @@ fn where_nothing_works_each_address_is_listed() {
 
 #[test]
 fn large_messages_use_both_rails() {
-    let Some(hosts) = two_rails() else { return };
+    let Some(hosts) = two_rails() else {
+        return;
+    };
     for rail in ["eth0", "eth1"] {
         hosts[0].sh(&format!(
             "tc qdisc add dev {rail} root tbf rate 400mbit burst 128k latency 20ms"

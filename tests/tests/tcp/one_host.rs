@@ -1,7 +1,7 @@
 //! Parameters, limits and strangers. Tests that name ports have a host of their own.
 
 use trunkline_tests::hosts::{Host, Hosts};
-use trunkline_tests::{Job, compile, have, scratch};
+use trunkline_tests::{Job, compile, have, program_source, scratch};
 
 use crate::{Endless, SUCCESS, traffic};
 
@@ -12,13 +12,13 @@ fn with_ports(job: Job, host: &Host, count: &str) -> Job {
 
 #[test]
 fn every_pair_exchanges_messages() {
-    assert_eq!(traffic().ranks(8).run().quiet_success().stdout, SUCCESS);
+    traffic().ranks(8).assert_prints(SUCCESS);
 }
 
 #[test]
 fn tiny_socket_buffers_lose_nothing() {
     let job = traffic().mca("btl_tcp_sndbuf", "4k");
-    assert_eq!(job.ranks(3).run().quiet_success().stdout, SUCCESS);
+    job.ranks(3).assert_prints(SUCCESS);
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn a_burst_leaves_while_its_sender_computes() {
     for blocking in [None, Some("blocking")] {
         let folder = scratch();
         let job = traffic().args(["burst".into(), folder.path().join("received")]);
-        assert_eq!(job.args(blocking).run().quiet_success().stdout, SUCCESS);
+        job.args(blocking).assert_prints(SUCCESS);
     }
 }
 
@@ -38,12 +38,12 @@ fn bad_parameters_are_named() {
         ("btl_tcp_port_min_v4", "70000", "0 to 65535"),
         ("btl_tcp_disable_family", "5", "4, 6 or 0"),
     ] {
-        traffic().mca(name, value).run().failure(&[name, phrase]);
+        traffic().mca(name, value).assert_fails(&[name, phrase]);
     }
     let both = traffic()
         .mca("btl_tcp_if_include", "lo")
         .mca("btl_tcp_if_exclude", "eth0");
-    both.run().failure(&["both set"]);
+    both.assert_fails(&["both set"]);
 }
 
 #[test]
@@ -68,10 +68,7 @@ fn a_job_listens_only_on_loopback_within_its_ports() {
     let Some(hosts) = Hosts::new(1) else { return };
     let endless = Endless::start(with_ports(traffic(), &hosts[0], "2"));
     let listeners = hosts[0].sh("ss -Hltn 'sport != 22' | awk '{ print $4 }'");
-    assert_eq!(
-        listeners.sorted_lines(),
-        ["127.0.0.1:7000", "127.0.0.1:7001"]
-    );
+    listeners.assert_lines(&["127.0.0.1:7000", "127.0.0.1:7001"]);
     let one_too_many = with_ports(traffic(), &hosts[0], "3").run();
     one_too_many.failure(&["7000 to 7002", "btl_tcp_port_range_v4"]);
     endless.finish();
@@ -83,7 +80,7 @@ fn strangers_are_dropped_and_disturb_nothing() {
         return;
     };
     let endless = Endless::start(with_ports(traffic(), &hosts[0], "2"));
-    let script = trunkline_tests::root().join("tests/programs/network/strangers.py");
+    let script = program_source("network/strangers.py");
     trunkline_tests::run(hosts[0].command("python3").arg(script).arg("7000")).success();
     endless.finish().quiet_success();
 }
@@ -100,14 +97,11 @@ fn with_descriptors(option: &str) -> Job {
 
 #[test]
 fn a_low_soft_limit_on_descriptors_is_raised() {
-    assert_eq!(
-        with_descriptors("-Sn").run().quiet_success().stdout,
-        SUCCESS
-    );
+    with_descriptors("-Sn").assert_prints(SUCCESS);
 }
 
 #[test]
 fn too_few_descriptors_is_a_message_with_the_limit_and_the_need() {
     let phrases = ["limit of 16 open files", "needs about", "ulimit -n"];
-    with_descriptors("-n").run().failure(&phrases);
+    with_descriptors("-n").assert_fails(&phrases);
 }
