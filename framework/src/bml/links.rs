@@ -40,7 +40,7 @@ pub(crate) enum Health {
     },
 }
 
-/// One module's way to the peer.
+/// One module's way to the peer. Users see it as a [`Rail`].
 pub(crate) struct Link {
     pub module: &'static Module,
     pub endpoint: Endpoint,
@@ -80,6 +80,7 @@ impl Link {
 }
 
 /// Every link to one peer, best first.
+#[derive(Default)]
 pub(crate) struct Links {
     pub all: Vec<Link>,
     /// The link that carries the ordered frames.
@@ -118,13 +119,8 @@ impl Links {
         let mut ranked = Self {
             is_unreachable: links.is_empty(),
             all: links,
-            primary: 0,
-            max_inline: 0,
             rejected,
-            established: false,
-            cut_off_since: None,
-            connecting_since: None,
-            unreported: None,
+            ..Self::default()
         };
         ranked.choose_primary();
         ranked
@@ -137,15 +133,9 @@ impl Links {
 
     /// The links that share the traffic: the primary's equals in exclusivity that are not broken.
     pub fn chosen(&self) -> impl Iterator<Item = (usize, &Link)> + Clone {
-        let tier = self
-            .all
-            .get(self.primary)
-            .map(|link| link.figures.exclusivity);
-        let chosen = move |link: &Link| Some(link.figures.exclusivity) == tier && link.usable();
-        self.all
-            .iter()
-            .enumerate()
-            .filter(move |(_, link)| chosen(link))
+        let tier = |link: &Link| link.figures.exclusivity;
+        let best = self.all.get(self.primary).map(tier);
+        (self.all.iter().enumerate()).filter(move |(_, it)| Some(tier(it)) == best && it.usable())
     }
 
     pub fn index_of(&self, module: u8) -> Option<usize> {
@@ -234,11 +224,8 @@ impl Links {
         } else {
             0
         };
-        for link in self
-            .all
-            .iter_mut()
-            .filter(|link| link.figures.exclusivity >= needed_tier)
-        {
+        let is_needed = |link: &&mut Link| link.figures.exclusivity >= needed_tier;
+        for link in self.all.iter_mut().filter(is_needed) {
             match link.health {
                 Health::Down { retry_at } if retry_at <= now => link.health = Health::Connecting,
                 Health::Down { retry_at } => next = next.min(retry_at),
@@ -309,18 +296,15 @@ impl Links {
     pub fn link_for_chunk(&self, chunk: usize, remaining: usize, now: Duration) -> Option<usize> {
         let outstanding: usize = self.meters().map(|(_, meter)| meter.outstanding()).sum();
         let rate: f64 = self.meters().map(|(_, meter)| meter.rate(now)).sum();
-        let soonest = self
-            .meters()
-            .map(|(_, meter)| meter.arrival(chunk, now))
-            .reduce(f64::min)?;
+        let arrivals = self.meters().map(|(_, meter)| meter.arrival(chunk, now));
+        let soonest = arrivals.reduce(f64::min)?;
         let deadline = soonest.max((outstanding + remaining) as f64 / rate);
-        (self
-            .meters()
-            .filter(|(_, meter)| meter.has_room(chunk, now)))
-        .map(|(index, meter)| (index, meter.arrival(chunk, now)))
-        .filter(|&(_, arrival)| arrival <= deadline)
-        .min_by(|(_, left), (_, right)| left.total_cmp(right))
-        .map(|(index, _)| index)
+        let with_room = self.meters().filter(|(_, it)| it.has_room(chunk, now));
+        with_room
+            .map(|(index, meter)| (index, meter.arrival(chunk, now)))
+            .filter(|&(_, arrival)| arrival <= deadline)
+            .min_by(|(_, left), (_, right)| left.total_cmp(right))
+            .map(|(index, _)| index)
     }
 
     /// Hands to `lost` the chunks that an idle link would deliver much sooner than their own.
@@ -344,12 +328,7 @@ impl Links {
             return;
         };
         let irreplaceable = current.worked && !current.module.can_fail();
-        let best = self
-            .all
-            .iter()
-            .position(Link::usable)
-            .filter(|_| !irreplaceable);
-        if let Some(best) = best {
+        if !irreplaceable && let Some(best) = self.all.iter().position(Link::usable) {
             self.primary = best;
             let up = self.chosen().find(|(_, link)| link.health == Health::Up);
             self.primary = up.map_or(best, |(index, _)| index);

@@ -70,12 +70,23 @@ impl Pattern {
     /// Which of [`Self::WILDCARDS`] this pattern uses.
     #[inline(always)]
     pub fn shape(self) -> usize {
-        ((self.key >> 63) << 1 | (self.key >> 31) & 1) as usize
+        Self::shape_of(self.key)
+    }
+
+    #[inline(always)]
+    fn shape_of(key: u64) -> usize {
+        ((key >> 63) << 1 | (key >> 31) & 1) as usize
     }
 
     #[inline(always)]
     pub fn accepts(self, key: u64) -> bool {
-        key == self.key || key | Self::WILDCARDS[self.shape()] == self.key
+        Self::key_accepts(self.key, key)
+    }
+
+    /// Whether a pattern's key accepts a message's, in the same context.
+    #[inline(always)]
+    pub fn key_accepts(wanted: u64, key: u64) -> bool {
+        key == wanted || key | Self::WILDCARDS[Self::shape_of(wanted)] == wanted
     }
 
     pub fn source(self) -> Option<u32> {

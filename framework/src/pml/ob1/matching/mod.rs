@@ -125,15 +125,8 @@ impl Matcher {
     /// Takes the oldest receive that accepts a message.
     #[inline(always)]
     pub fn take_receive(&mut self, context: u32, key: u64) -> Option<RequestId> {
-        let accepts = |wanted| {
-            Pattern {
-                context,
-                key: wanted,
-            }
-            .accepts(key)
-        };
         let queue = &mut self.contexts[context as usize].receives;
-        if let Some(id) = queue.take_head(accepts) {
+        if let Some(id) = queue.take_head(|wanted| Pattern::key_accepts(wanted, key)) {
             return Some(id);
         }
         if queue.is_empty() {
@@ -174,15 +167,8 @@ impl Matcher {
         if let Some(id) = self.take_indexed_receive(context, key) {
             return Some(id);
         }
-        let accepts = |wanted| {
-            Pattern {
-                context,
-                key: wanted,
-            }
-            .accepts(key)
-        };
         let queue = &mut self.contexts[context as usize].receives;
-        if let Some(place) = queue.scan(accepts) {
+        if let Some(place) = queue.scan(|wanted| Pattern::key_accepts(wanted, key)) {
             return queue.recent.remove(place).map(|entry| entry.id);
         }
         if queue.recent.len() <= SCAN {
