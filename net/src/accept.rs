@@ -4,7 +4,7 @@
 //! When one of [`Acceptor::interests`] is, call [`Acceptor::poll`]. A stranger costs one
 //! descriptor, and the oldest connection makes room for a new one.
 
-use crate::handshake::{Handshake, Interest, READ};
+use crate::handshake::{Handshake, Interest, READ, wait};
 use socket2::{Domain, SockAddr, Socket};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -57,6 +57,12 @@ impl Listener {
             Some(ip) => at(ip),
             None => at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| at(Ipv4Addr::UNSPECIFIED.into())),
         }
+    }
+
+    /// Accepts a client if one waits. The kernel would report a lack of descriptors even if none does.
+    pub fn accept(&self) -> io::Result<Socket> {
+        wait(&[self.interest()], Some(Duration::ZERO)).map_err(|_| ErrorKind::WouldBlock)?;
+        Ok(self.socket.accept()?.0)
     }
 
     /// What to wait for before accepting.

@@ -41,6 +41,8 @@ pub fn wait(interests: &[Interest<'_>], timeout: Option<Duration>) -> io::Result
     let timeout = milliseconds.map(|count| count.try_into().unwrap_or(PollTimeout::MAX));
     match poll(&mut watched, timeout.unwrap_or(PollTimeout::NONE)) {
         Ok(0) => Err(ErrorKind::TimedOut.into()),
+        // A mere look must not take a signal for readiness.
+        Err(Errno::EINTR) if milliseconds == Some(0) => Err(ErrorKind::TimedOut.into()),
         Ok(_) | Err(Errno::EINTR) => Ok(()),
         Err(errno) => Err(errno.into()),
     }

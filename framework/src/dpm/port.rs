@@ -114,41 +114,26 @@ impl Port {
                 return Ok(Connection(stream));
             }
             let left = time_left(deadline, "a job connected")?;
-            let has_room = self
-                .admit()
-                .map_err(|cause| failure("cannot accept a call", &cause))?;
+            let admitted = self.admit();
+            let has_room = admitted.map_err(|cause| failure("cannot accept a call", &cause))?;
             let mut interests = self.pending.interests();
-            interests.extend(
-                self.listeners
-                    .iter()
-                    .filter(|_| has_room)
-                    .map(Listener::interest),
-            );
-            await_any(
-                &interests,
-                if has_room {
-                    left
-                } else {
-                    Some(HANDSHAKE_GRACE / 4)
-                },
-            );
+            if has_room {
+                interests.extend(self.listeners.iter().map(Listener::interest));
+                await_any(&interests, left);
+            } else {
+                await_any(&interests, Some(HANDSHAKE_GRACE / 4));
+            }
         }
     }
 
     /// Accepts from each listener that has a client. Returns whether there is room for more.
     fn admit(&mut self) -> io::Result<bool> {
         for listener in &self.listeners {
-            if self
-                .pending
-                .ages()
-                .filter(|&age| age < HANDSHAKE_GRACE)
-                .count()
-                == MAX_PENDING
-            {
+            let young = self.pending.ages().filter(|&age| age < HANDSHAKE_GRACE);
+            if young.count() == MAX_PENDING {
                 return Ok(false);
             }
-            let accepted = listener.socket.accept();
-            let accepted = accepted.and_then(|(socket, _)| handshake(socket, &self.name, false));
+            let accepted = (listener.accept()).and_then(|it| handshake(it, &self.name, false));
             self.pending.admit(accepted, MAX_PENDING)?;
         }
         Ok(true)

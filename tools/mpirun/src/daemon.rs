@@ -116,8 +116,8 @@ impl Parent {
             interests.push(listener.interest());
             interests.extend((!has_parent).then_some(agent_is_gone));
             let _ = wait(&interests, (!has_parent).then_some(Duration::from_secs(1)));
-            let accepted = (listener.socket.accept())
-                .and_then(|(socket, _)| handshake(socket, &self.keys, &self.key, false));
+            let accepted = (listener.accept())
+                .and_then(|socket| handshake(socket, &self.keys, &self.key, false));
             // Descriptors may be short for a while.
             let _ = pending.admit(accepted, MAX_PENDING);
             if let Some(stream) = pending.poll(|_| true) {

@@ -68,8 +68,8 @@ impl Listeners {
         let Some(listener) = &self.by_family[family] else {
             return Ok(());
         };
-        let accepted = descriptors::with_room(|| listener.socket.accept())
-            .and_then(|(socket, _)| begin_handshake(context, socket));
+        let accepted = descriptors::with_room(|| listener.accept())
+            .and_then(|socket| begin_handshake(context, socket));
         (self.pending.admit(accepted, expected + SPARE_HANDSHAKES)).map_err(|cause| {
             descriptors::explain("cannot accept a connection", cause, expected.max(1))
         })
