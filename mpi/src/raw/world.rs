@@ -24,6 +24,8 @@ struct World {
 struct State {
     init_called: AtomicBool,
     world: OnceLock<World>,
+    /// Set after `running`, so that a thread which sees it can use the world.
+    is_initialized: AtomicBool,
     /// Points into `world` from `init` to `finalize` and is null otherwise, so that a call checks
     /// both with one load.
     running: AtomicPtr<World>,
@@ -50,6 +52,7 @@ pub fn init(config: Config) -> Result<ThreadLevel> {
     });
     // Pairs with the load in `running`.
     (state.running).store(ptr::from_ref(started).cast_mut(), Release);
+    state.is_initialized.store(true, Release);
     dpm::connect_to_parent(&started.world)?;
     Ok(started.level)
 }
@@ -68,7 +71,8 @@ pub fn finalize() -> Result<()> {
 /// Whether [`init`] has succeeded, even if [`finalize`] followed.
 #[inline]
 pub fn is_initialized() -> bool {
-    STATE.get().world.get().is_some()
+    // Pairs with the store in `init`.
+    STATE.get().is_initialized.load(Acquire)
 }
 
 /// The level that [`init`] returned.
