@@ -42,6 +42,13 @@ impl Repository {
         Some(Self(folder))
     }
 
+    /// The name of its one commit.
+    pub fn commit(&self) -> String {
+        let mut git = Command::new("git");
+        git.current_dir(&self.0).args(["rev-parse", "HEAD"]);
+        run(&mut git).success().stdout.trim().to_owned()
+    }
+
     /// Its `file://` URL.
     pub fn url(&self) -> String {
         format!("file://{}", self.0.display())

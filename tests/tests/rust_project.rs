@@ -46,7 +46,9 @@ fn it_builds_tests_and_runs_without_a_prefix() {
 
     cargo.run(&project, &["add", "trunkline", "--git", &url]);
     let built = cargo.run(&project, &["build", "--message-format=json"]);
-    let install = ["install", "--git", &url, "trunkline-mpirun"];
+    // Without the commit, cargo would take the crates that it has built from an earlier one.
+    let commit = format!("--rev={}", repository.commit());
+    let install = ["install", "--git", &url, &commit, "trunkline-mpirun"];
     let cheaply = ["--debug", "--locked", "--root", "../tools"];
     // Without the workspace's optimised packages, the project's builds of them serve.
     let plainly = [
