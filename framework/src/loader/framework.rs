@@ -74,7 +74,8 @@ impl Framework {
     pub fn query(&mut self, process: &Process) -> Result<Vec<&'static Module>, Error> {
         let mut modules = Vec::new();
         for component in &self.components {
-            let reason = match component.query(process, modules.len()) {
+            // SAFETY: only a worker uses the modules, under its lock, and it closes them when it stops.
+            let reason = match unsafe { component.query(process, modules.len()) } {
                 Ok(Ok(offered)) => {
                     let prefix = format!("{}_{}", self.name, component.name);
                     let registry = &mut self.loader.services.parameters();

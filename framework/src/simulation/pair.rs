@@ -85,13 +85,9 @@ impl Pair {
                 Arc::<PluginServices>::default(),
             );
             let component = Component::open("btl", &origin, services.clone(), 0).unwrap();
-            let modules = component
-                .query(&own.process(), 0)
-                .unwrap()
-                .unwrap()
-                .leak()
-                .iter()
-                .collect();
+            // SAFETY: only this rank's PML uses the modules, on one thread.
+            let modules = unsafe { component.query(&own.process(), 0) }.unwrap();
+            let modules = modules.unwrap().leak().iter().collect();
             let bml = |transports| {
                 let (checked, reconnect_timeout) = (settings.checked, Duration::from_secs(2));
                 let settings = bml::Settings {

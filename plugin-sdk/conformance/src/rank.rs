@@ -125,7 +125,8 @@ impl Rank {
             local_size: setup.pipes.len() as u32,
             ..process(setup.seed, setup.number)
         };
-        let modules = component.query(&own, 0)?.map_err(|reason| {
+        // SAFETY: a rank has one thread, lends only its own buffers, and closes its module once.
+        let modules = unsafe { component.query(&own, 0) }?.map_err(|reason| {
             anyhow!("it offers no module here, so nothing can be checked: {reason}")
         })?;
         let mut rank = Self {

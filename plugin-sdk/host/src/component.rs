@@ -116,7 +116,12 @@ impl Component {
     }
 
     /// Collects the modules and numbers them from `first_index`, or says why there are none.
-    pub fn query(
+    ///
+    /// # Safety
+    /// The caller keeps the ABI's promises to the modules. Calls into one never overlap, the bytes
+    /// passed to it are readable, it is closed at most once and before its component, and after
+    /// that only its registrations and regions are given back.
+    pub unsafe fn query(
         &self,
         process: &Process,
         first_index: usize,

@@ -49,7 +49,9 @@ fn call_later_entry(file: PathBuf, fault: &str) -> Option<u32> {
         flags: abi::PROCESS_SINGLE_HOST,
         local_size: 1,
     };
-    let module = component.query(&process, 0).unwrap().unwrap().remove(0);
+    // SAFETY: this thread alone uses the module, and closes it once, before the component.
+    let modules = unsafe { component.query(&process, 0) };
+    let module = modules.unwrap().unwrap().remove(0);
     let packing = module.extension::<GrownPacking>().unwrap().unwrap();
     module.close();
     component.close();
