@@ -13,6 +13,7 @@ struct run {
     size_t bytes;       /* of one message */
     uint64_t iteration; /* counts up, so that no payload repeats */
     bool thorough;      /* write and check every word, not only the first and the last */
+    const char *variant; /* what follows a slash in the case's name, or "" */
     char *out, *in;     /* each holds `buffers` messages, or `buffers` for each rank */
 };
 
@@ -26,8 +27,12 @@ struct benchmark {
     void (*finish)(struct run *);  /* optional, not timed */
 };
 
-/* The program's cases, ended by one with no name. */
-extern const struct benchmark benchmarks[];
+/* The families of cases, each ended by one with no name. */
+extern const struct benchmark messages[], datatypes[], collectives[], windows[], files[];
+
+/* Each even rank is paired with the next, and sends first. */
+static inline int peer_of(const struct run *run) { return run->rank ^ 1; }
+static inline bool is_sender(const struct run *run) { return run->rank % 2 == 0; }
 
 _Noreturn void fail(const char *what);
 double now(void);
@@ -42,39 +47,27 @@ static inline uint64_t seed_of(const struct run *run, int sender, int message)
     return (run->iteration << 24 | (uint64_t)sender << 14 | message) * 0x9e3779b97f4a7c15u;
 }
 
-/* Writes a message whose words lie `stride` words apart. */
-static inline void write_strided(const struct run *run, void *buffer, size_t stride, uint64_t seed)
+static inline void write_message(const struct run *run, void *buffer, uint64_t seed)
 {
     uint64_t *words = buffer;
     size_t count = run->bytes / 8;
     if (run->thorough)
         for (size_t i = 0; i < count; i++)
-            words[i * stride] = seed + i;
+            words[i] = seed + i;
     words[0] = seed;
-    words[(count - 1) * stride] = seed + count - 1;
-}
-
-static inline void check_strided(const struct run *run, const void *buffer, size_t stride,
-                                 uint64_t seed)
-{
-    const uint64_t *words = buffer;
-    size_t count = run->bytes / 8;
-    uint64_t wrong = (words[0] ^ seed) | (words[(count - 1) * stride] ^ (seed + count - 1));
-    if (run->thorough)
-        for (size_t i = 0; i < count; i++)
-            wrong |= words[i * stride] ^ (seed + i);
-    if (wrong)
-        fail("wrong data in a message");
-}
-
-static inline void write_message(const struct run *run, void *buffer, uint64_t seed)
-{
-    write_strided(run, buffer, 1, seed);
+    words[count - 1] = seed + count - 1;
 }
 
 static inline void check_message(const struct run *run, const void *buffer, uint64_t seed)
 {
-    check_strided(run, buffer, 1, seed);
+    const uint64_t *words = buffer;
+    size_t count = run->bytes / 8;
+    uint64_t wrong = (words[0] ^ seed) | (words[count - 1] ^ (seed + count - 1));
+    if (run->thorough)
+        for (size_t i = 0; i < count; i++)
+            wrong |= words[i] ^ (seed + i);
+    if (wrong)
+        fail("wrong data in a message");
 }
 
 /* Terms of a sum are small whole numbers, so that it is exact in any order. */
@@ -96,11 +89,12 @@ static inline void write_terms(const struct run *run)
         terms[i] = term(run, i) + run->rank;
 }
 
-static inline void check_sums(const struct run *run)
+/* Checks the sum over the first so many `ranks`. */
+static inline void check_sums(const struct run *run, int ranks)
 {
     const double *sums = (const double *)run->in;
     for (size_t i = 0; i < run->bytes / 8; i += term_step(run))
-        if (sums[i] != run->ranks * term(run, i) + run->ranks * (run->ranks - 1) / 2)
+        if (sums[i] != ranks * term(run, i) + ranks * (ranks - 1) / 2)
             fail("wrong sum");
 }
 

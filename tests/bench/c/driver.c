@@ -1,4 +1,5 @@
-/* Times cases: PROGRAM MILLISECONDS NAME:BYTES...
+/* Times cases: PROGRAM [multiple] MILLISECONDS NAME[/VARIANT]:BYTES...
+ * "multiple" asks for MPI_THREAD_MULTIPLE.
  * Prints "library VERSION", then "result NAME:BYTES MICROSECONDS" for each. With two ranks,
  * a cache line's microseconds before and after the case follow. */
 #include "bench.h"
@@ -69,20 +70,28 @@ static double measure(const struct benchmark *benchmark, struct run *run, double
     return seconds / iterations;
 }
 
-static const struct benchmark *parse_case(const char *text, size_t *bytes)
+static const struct benchmark *parse_case(const char *text, struct run *run)
 {
-    char name[32];
-    if (sscanf(text, "%31[^:]:%zu", name, bytes) != 2 || *bytes % 8 || *bytes > 1 << 30)
+    static const struct benchmark *const families[] = {messages, datatypes, collectives,
+                                                       windows,  files,     NULL};
+    static char name[64];
+    if (sscanf(text, "%63[^:]:%zu", name, &run->bytes) != 2 || run->bytes % 8 ||
+        run->bytes > 1 << 30)
         fail("expected NAME:BYTES, with a multiple of 8 bytes up to 1 GiB");
-    for (const struct benchmark *benchmark = benchmarks; benchmark->name; benchmark++)
-        if (strcmp(benchmark->name, name) == 0 && (*bytes > 0) == (benchmark->buffers > 0))
-            return benchmark;
+    char *slash = strchr(name, '/');
+    run->variant = slash ? slash + 1 : "";
+    if (slash)
+        *slash = 0;
+    for (const struct benchmark *const *family = families; *family; family++)
+        for (const struct benchmark *it = *family; it->name; it++)
+            if (strcmp(it->name, name) == 0 && (run->bytes > 0) == (it->buffers > 0))
+                return it;
     fail("no such case");
 }
 
 static void run_case(struct run run, double box)
 {
-    const struct benchmark *benchmark = parse_case(current_case, &run.bytes);
+    const struct benchmark *benchmark = parse_case(current_case, &run);
     size_t bytes = run.bytes * benchmark->buffers * (benchmark->buffers_per_rank ? run.ranks : 1);
     run.out = allocate(bytes);
     run.in = allocate(bytes);
@@ -110,7 +119,14 @@ static void run_case(struct run run, double box)
 int main(int argc, char **argv)
 {
     struct run run = {0};
-    MPI_Init(&argc, &argv);
+    int level = argc > 1 && strcmp(argv[1], "multiple") == 0 ? MPI_THREAD_MULTIPLE
+                                                             : MPI_THREAD_SINGLE;
+    int provided;
+    MPI_Init_thread(&argc, &argv, level, &provided);
+    if (provided < level)
+        fail("the library lacks the thread level");
+    if (level == MPI_THREAD_MULTIPLE)
+        argc--, argv++;
     MPI_Comm_rank(MPI_COMM_WORLD, &run.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &run.ranks);
     double box = argc > 1 ? atof(argv[1]) / 1e3 : 0;

@@ -8,21 +8,49 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use trunkline_tests::{suites, target, xtask};
 
+const UCX: &str =
+    "--allow-run-as-root --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 #[value(rename_all = "lower")]
 pub enum Vendor {
     #[value(alias = "ours")]
     Trunkline,
     OpenMpi,
+    /// Open MPI with the PML that most clusters run
+    Ucx,
     Mpich,
     Intel,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abi {
+    Mpich,
+    OpenMpi,
+}
+
+impl Abi {
+    pub fn soname(self) -> &'static str {
+        match self {
+            Self::Mpich => "libmpi.so.12",
+            Self::OpenMpi => "libmpi.so.40",
+        }
+    }
+}
+
 impl Vendor {
+    pub const PEERS: [Self; 4] = [Self::OpenMpi, Self::Ucx, Self::Mpich, Self::Intel];
+
+    pub fn runs(self, abi: Abi) -> bool {
+        self == Self::Trunkline
+            || matches!(self, Self::OpenMpi | Self::Ucx) == (abi == Abi::OpenMpi)
+    }
+
     pub fn label(self) -> &'static str {
         match self {
             Self::Trunkline => "Trunkline",
             Self::OpenMpi => "Open MPI",
+            Self::Ucx => "Open MPI, UCX",
             Self::Mpich => "MPICH",
             Self::Intel => "Intel MPI",
         }
@@ -53,7 +81,7 @@ impl Library {
     pub fn find(vendor: Vendor, ours: Option<PathBuf>, parameters: Vec<String>) -> Result<Self> {
         let prefix = match vendor {
             Vendor::Trunkline => Some(ours.map_or_else(install_ours, Ok)?),
-            Vendor::OpenMpi => suites::open_mpi(),
+            Vendor::OpenMpi | Vendor::Ucx => suites::open_mpi(),
             Vendor::Mpich => suites::mpich(),
             Vendor::Intel => suites::intel(),
         };
@@ -86,7 +114,7 @@ impl Library {
         let has_own_cores = is_one_host && ranks <= thread::available_parallelism()?.get();
         let (binding, crowding) = match self.vendor {
             Vendor::Trunkline | Vendor::Mpich => ("-bind-to core", ""),
-            Vendor::OpenMpi => ("--bind-to core", "--oversubscribe --bind-to none"),
+            Vendor::OpenMpi | Vendor::Ucx => ("--bind-to core", "--oversubscribe --bind-to none"),
             Vendor::Intel => ("", ""),
         };
         command.args(if has_own_cores { binding } else { crowding }.split_whitespace());
@@ -105,6 +133,7 @@ impl Library {
                     .flat_map(|pair| ["--mca", &pair[0], &pair[1]]),
             ),
             Vendor::OpenMpi => command.args(["--allow-run-as-root", "--mca", "pml", "ob1"]),
+            Vendor::Ucx => command.args(UCX.split(' ')),
             Vendor::Mpich => &mut command,
             Vendor::Intel => command.env("I_MPI_ROOT", &self.prefix),
         };
@@ -119,9 +148,15 @@ impl Library {
             (Vendor::Trunkline, Transport::Tcp) => ("--mca btl self,tcp", ""),
             (Vendor::Trunkline, Transport::SmAndTcp) => ("--mca btl self,sm,tcp", ""),
             (Vendor::Trunkline, Transport::Default) => ("", ""),
-            (Vendor::OpenMpi, Transport::Tcp) => {
-                ("--mca btl self,tcp --mca btl_tcp_if_include lo", "")
-            }
+            (Vendor::OpenMpi, Transport::Tcp) => (
+                "--mca btl self,tcp --mca btl_tcp_if_include lo --mca osc ^sm,ucx",
+                "",
+            ),
+            (Vendor::Ucx, Transport::Tcp) => (
+                "--mca btl self,tcp --mca btl_tcp_if_include lo --mca osc ^sm",
+                "UCX_TLS=tcp,self UCX_NET_DEVICES=lo",
+            ),
+            (Vendor::Ucx, _) => ("", ""),
             (Vendor::OpenMpi, _) => ("--mca btl self,sm", ""),
             (Vendor::Mpich, Transport::Tcp) => (
                 "",

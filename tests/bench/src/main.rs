@@ -1,5 +1,7 @@
 //! `cargo xtask bench`: the same programs on Trunkline and its peers, in alternating rounds.
 
+mod applications;
+mod cases;
 mod library;
 mod measure;
 mod network;
@@ -28,7 +30,8 @@ fn main() -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
 
     let mut bench = Bench::new(&options, &libraries)?;
-    let results = bench.measure(sets)?;
+    let mut results = bench.measure(sets)?;
+    placement::keep_alike(&mut results);
 
     let report = report::markdown(&results, &bench.versions(), &options);
     print!("{report}");

@@ -45,7 +45,9 @@ impl<'a> Bench<'a> {
 
     /// What the libraries called themselves.
     pub fn versions(&self) -> Vec<&str> {
-        self.versions.values().map(String::as_str).collect()
+        let mut versions: Vec<_> = self.versions.values().map(String::as_str).collect();
+        versions.dedup();
+        versions
     }
 
     pub fn ours_failed(&self) -> bool {
@@ -73,8 +75,8 @@ impl<'a> Bench<'a> {
         let mut turns = Vec::new();
         for library in self.libraries {
             let is_ours = library.vendor == Vendor::Trunkline;
-            let has_wrong_abi = job.program == Program::Imb && library.vendor == Vendor::OpenMpi;
-            if (is_ours || job.with_peers) && !has_wrong_abi {
+            let has_abi = job.program.abi().is_none_or(|abi| library.vendor.runs(abi));
+            if (is_ours || job.with_peers) && has_abi {
                 turns.push((Setup::Library(library.vendor), library, job.transport));
             }
             if is_ours && set == "sm" {
@@ -134,11 +136,12 @@ impl<'a> Bench<'a> {
             samples.dropped.insert(setup, "needs root and sshd");
             return Ok(());
         }
-        let program = match setup {
-            Setup::OursInRust => rust_solver()?,
-            _ => job.program.build(Some(library), &self.folder)?,
-        };
-        command.current_dir(&self.folder).arg(program);
+        command.current_dir(&self.folder);
+        match (setup, job.program) {
+            (Setup::OursInRust, _) => _ = command.arg(rust_solver()?),
+            (_, Program::Packaged(application)) => application.add_to(&mut command, library)?,
+            (_, program) => _ = command.arg(program.build(Some(library), &self.folder)?),
+        }
         let ids = job.cases.iter().map(|case| case.id.clone());
         command.args(job.program.arguments(ids, self.options.milliseconds));
         let seconds = if is_ours {
@@ -157,7 +160,7 @@ impl<'a> Bench<'a> {
         {
             let label = library.vendor.label();
             ensure!(
-                version.starts_with(label.trim_end_matches(" MPI")),
+                version.starts_with(label.split(' ').next().unwrap_or(label)),
                 "the program for {label} loaded {version:?}"
             );
             let words: Vec<&str> = version.split_whitespace().collect();

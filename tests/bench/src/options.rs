@@ -14,20 +14,19 @@ use crate::library::Vendor;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 pub struct Options {
-    /// Only these sets: sm, tcp, crowded, startup, solver, extended, idle, scale, sweep, imb,
-    /// csum, joined, threads, and as root rails and hosts
+    /// Only these sets: sm, tcp, crowded, wide-sm, wide-tcp, wide-crowded, applications, overlap,
+    /// startup, solver, idle, scale, sweep, imb, csum, joined, threads, and as root rails and hosts
     #[arg(long = "set", value_name = "SET", value_delimiter = ',')]
     pub sets: Vec<String>,
 
-    /// Only these cases, each NAME or NAME:BYTES, of any size. The names are pingpong, oneway
-    /// (written and read), stream, bulk, strided, match, barrier, allreduce, bcast and alltoall,
-    /// and in the extended set iallreduce, put, get and write
+    /// Only these cases, each NAME for the set's cases of that name, or NAME[/VARIANT]:SIZE for any
+    /// size. tests/bench/src/cases.rs lists the names
     #[arg(long = "case", value_name = "CASE", value_delimiter = ',')]
     pub cases: Vec<String>,
 
     /// Only these libraries
     #[arg(long = "lib", value_name = "LIBRARY", value_delimiter = ',')]
-    #[arg(default_value = "trunkline,openmpi,mpich,intel")]
+    #[arg(default_value = "trunkline,openmpi,ucx,mpich,intel")]
     pub libraries: Vec<Vendor>,
 
     /// Rounds, of which the median counts
@@ -35,7 +34,7 @@ pub struct Options {
     pub rounds: u32,
 
     /// How long each case is timed in a round
-    #[arg(long, default_value_t = 40, value_parser = value_parser!(u32).range(1..=60_000))]
+    #[arg(long, default_value_t = 15, value_parser = value_parser!(u32).range(1..=60_000))]
     pub milliseconds: u32,
 
     /// A parameter for Trunkline

@@ -6,10 +6,9 @@ use anyhow::Result;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
+use crate::cases::size_label;
 use crate::library::Vendor;
-use crate::placement;
 use crate::results::{Measured, OURS, Setup};
-use crate::sets::size_label;
 
 const PANEL: (u32, u32) = (500, 380);
 
@@ -36,17 +35,9 @@ const PLOTS: [Plot; 2] = [
     },
 ];
 
-/// Writes both plots to `folder`, with a panel for each transport at its commonest placement, if
-/// sizes were swept.
+/// Writes both plots to `folder`, with a panel for each transport, if sizes were swept.
 pub fn draw(results: &[Measured], folder: &Path) -> Result<()> {
-    let threshold = placement::threshold(results).unwrap_or(f64::INFINITY);
-    let commonest = |sweep| {
-        placement::split(sweep, threshold)
-            .into_iter()
-            .max_by_key(|part| part.samples[0].lines().count())
-    };
-    let sweeps = results.iter().filter(|sweep| sweep.set.name == "sweep");
-    let sweeps: Vec<Measured> = sweeps.filter_map(commonest).collect();
+    let sweeps: Vec<_> = results.iter().filter(|it| it.set.name == "sweep").collect();
     if sweeps.is_empty() {
         return Ok(());
     }
@@ -90,7 +81,7 @@ impl Plot {
         let top = points().map(|&(_, height)| height).fold(0.0, f64::max);
 
         let mut chart = ChartBuilder::on(area)
-            .caption(sweep.title().0, ("sans-serif", 20))
+            .caption(sweep.name(), ("sans-serif", 20))
             .margin(12)
             .margin_right(30)
             .x_label_area_size(28)
@@ -125,6 +116,7 @@ impl Plot {
 fn colour(setup: Setup) -> RGBColor {
     match setup {
         Setup::Library(Vendor::OpenMpi) => RGBColor(0, 114, 178),
+        Setup::Library(Vendor::Ucx) => RGBColor(86, 180, 233),
         Setup::Library(Vendor::Mpich) => RGBColor(0, 158, 115),
         Setup::Library(Vendor::Intel) => RGBColor(130, 130, 130),
         _ => RGBColor(213, 94, 0),

@@ -6,7 +6,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use trunkline_tests::{Outcome, root, run, suites, target};
 
-use crate::library::Library;
+use crate::applications::Application;
+use crate::library::{Abi, Library};
 
 /// The microseconds that a cache line took one way, before a case and after it.
 pub type LineTimes = [f64; 2];
@@ -17,14 +18,26 @@ pub const WALL_TIME: &str = "wall";
 /// The id of the result of [`Program::Stream`].
 pub const RATE: &str = "rate";
 
-const DRIVER: &str = "tests/bench/c/driver.c";
-const DISTANCE: &str = "tests/bench/c/distance.c";
+const CALLS: &[&str] = &[
+    "tests/bench/c/driver.c",
+    "tests/bench/c/distance.c",
+    "tests/bench/c/messages.c",
+    "tests/bench/c/datatypes.c",
+    "tests/bench/c/collectives.c",
+    "tests/bench/c/windows.c",
+    "tests/bench/c/files.c",
+];
 const FLAGS: [&str; 4] = ["-O3", "-Wall", "-Wextra", "-Wno-stringop-overflow"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
-    Core,
-    Extended,
+    /// Times the cases of [`crate::cases`].
+    Calls,
+    /// The same under `MPI_THREAD_MULTIPLE`.
+    ThreadedCalls,
+    /// Times the partner of a rank that computes.
+    Overlap,
+    Packaged(Application),
     Footprint,
     Joined,
     Solver,
@@ -37,11 +50,21 @@ pub enum Program {
 }
 
 impl Program {
+    /// The only ABI that it runs on, if it comes as a binary.
+    pub fn abi(self) -> Option<Abi> {
+        match self {
+            Self::Imb => Some(Abi::Mpich),
+            Self::Packaged(application) => Some(application.abi),
+            _ => None,
+        }
+    }
+
     /// The program for `library`, built in `folder` by the same compiler and flags for all.
     pub fn build(self, library: Option<&Library>, folder: &Path) -> Result<PathBuf> {
         let sources: &[&str] = match self {
-            Self::Core => &[DRIVER, DISTANCE, "tests/bench/c/core.c"],
-            Self::Extended => &[DRIVER, DISTANCE, "tests/bench/c/extended.c"],
+            Self::Calls | Self::ThreadedCalls => CALLS,
+            Self::Overlap => &["tests/bench/c/overlap.c"],
+            Self::Packaged(_) => unreachable!("it is installed, not built"),
             Self::Footprint => &["tests/bench/c/footprint.c"],
             Self::Joined => &["tests/bench/c/joined.c"],
             Self::Threads => &["tests/bench/c/threads.c"],
@@ -84,12 +107,16 @@ impl Program {
 
     pub fn arguments(self, ids: impl Iterator<Item = String>, milliseconds: u32) -> Vec<String> {
         match self {
-            Self::Core | Self::Extended | Self::Floor => {
+            Self::Calls | Self::Floor => {
                 [milliseconds.to_string()].into_iter().chain(ids).collect()
+            }
+            Self::ThreadedCalls => {
+                let arguments = Self::Calls.arguments(ids, milliseconds);
+                [vec!["multiple".to_owned()], arguments].concat()
             }
             Self::Footprint => ids.filter(|id| id != WALL_TIME).collect(),
             Self::Joined | Self::Threads => vec![milliseconds.to_string()],
-            Self::Solver => Vec::new(),
+            Self::Solver | Self::Overlap | Self::Packaged(_) => Vec::new(),
             Self::Stream => vec!["stream".to_owned(), "192".to_owned()],
             Self::Imb => {
                 let arguments = "PingPong Allreduce -msglog 3:20 -iter 1000,10 -time 2";

@@ -3,48 +3,31 @@
 use std::{fs, thread};
 
 use crate::options::Options;
-use crate::placement;
 use crate::program::RATE;
 use crate::results::{Measured, OURS, SMALLEST_RATIO, Samples, Setup, geometric_mean};
-use crate::sets::SMALLEST_MESSAGE;
 
-/// The most that loading tcp may slow shared memory.
-const WITH_TCP_TARGET: f64 = 1.05;
-/// The most that `--report` may slow it.
-const REPORT_TARGET: f64 = 1.03;
-/// The least share of their sum that two rails must carry together.
-const STRIPING_TARGET: f64 = 0.9;
+/// A ratio above this is more than the noise between runs.
+const CLEAR_LOSS: f64 = 1.1;
 
 pub fn markdown(results: &[Measured], versions: &[&str], options: &Options) -> String {
     let mut paragraphs = vec![conditions(versions, options)];
-    let threshold = placement::threshold(results);
-    let mut summaries = Vec::new();
-    for whole in results {
-        let parts = threshold.map_or_else(Vec::new, |threshold| placement::split(whole, threshold));
-        let shown = if parts.is_empty() {
-            std::slice::from_ref(whole)
-        } else {
-            &parts
-        };
-        paragraphs.extend(shown.iter().flat_map(section));
-        summaries.extend([whole].into_iter().chain(&parts).filter_map(summary));
-    }
+    let summaries: Vec<_> = results.iter().filter_map(summary).collect();
     if !summaries.is_empty() {
-        paragraphs.push("### Summary".to_owned());
-        paragraphs.push(table(&["Set", "Geometric mean", "Worst case"], summaries));
+        let heading = ["Set", "Cases", "Geometric mean", "Above 1.1", "Worst case"];
+        paragraphs.push(table(&heading, summaries));
         paragraphs.push(format!(
             "In a mean, a ratio below {SMALLEST_RATIO} counts as {SMALLEST_RATIO}."
         ));
     }
+    paragraphs.extend(results.iter().flat_map(section));
     paragraphs.join("\n\n") + "\n"
 }
 
 fn section(measured: &Measured) -> Vec<String> {
-    let (name, unit) = measured.title();
-    let mut paragraphs = vec![format!("### {name}{unit}"), cases(measured)];
+    let mut paragraphs = vec![format!("### {}", measured.set.title), cases(measured)];
     paragraphs.extend(floor(measured));
-    paragraphs.extend(cost(measured, Setup::OursWithTcp, WITH_TCP_TARGET));
-    paragraphs.extend(cost(measured, Setup::OursReported, REPORT_TARGET));
+    paragraphs.extend(cost(measured, Setup::OursWithTcp));
+    paragraphs.extend(cost(measured, Setup::OursReported));
     paragraphs.extend(striping(measured));
     paragraphs.extend(measured.set.note.map(str::to_owned));
     paragraphs
@@ -76,25 +59,27 @@ fn conditions(versions: &[&str], options: &Options) -> String {
 fn cases(measured: &Measured) -> String {
     let setups = measured.setups();
     let labels = setups.iter().map(|setup| setup.label());
+    let has_cores = measured.samples.iter().any(|it| !it.is_distant.is_empty());
     let heading: Vec<&str> = ["Case"]
         .into_iter()
+        .chain(has_cores.then_some("Cores"))
         .chain(labels)
         .chain(["Ratio"])
         .collect();
     let rows = measured.rows().map(|(case, samples)| {
         let mut row = vec![case.label.clone()];
+        let cores = match samples.is_distant.get(&case.id) {
+            Some(true) => "distant",
+            Some(false) => "near",
+            None => "mixed",
+        };
+        row.extend(has_cores.then(|| cores.to_owned()));
         row.extend(setups.iter().map(|&setup| cell(samples, setup, &case.id)));
-        row.push(samples.ratio(&case.id).map_or_else(String::new, |ratio| {
-            let missed = measured
-                .set
-                .worst_target
-                .is_some_and(|target| ratio > target);
-            if missed {
-                format!("**{ratio:.2}**")
-            } else {
-                format!("{ratio:.2}")
-            }
-        }));
+        row.push(match samples.ratio(&case.id) {
+            Some(ratio) if ratio > CLEAR_LOSS => format!("**{ratio:.2}**"),
+            Some(ratio) => format!("{ratio:.2}"),
+            None => String::new(),
+        });
         row
     });
     table(&heading, rows.collect())
@@ -113,32 +98,24 @@ fn cell(samples: &Samples, setup: Setup, id: &str) -> String {
 }
 
 fn floor(measured: &Measured) -> Option<String> {
-    let (id, name, factor, allowance) = match measured.set.name {
-        "sm" => ("line", "A bare cache line", 1.25, 0.03),
-        "tcp" => ("socket", "A bare polled socket", 1.1, 0.0),
+    let (id, name) = match measured.set.name {
+        "sm" => ("line", "passing one cache line"),
+        "tcp" => ("socket", "a message over a polled socket"),
         _ => return None,
     };
-    let samples = measured.samples.first()?;
-    let floor = samples.median(Setup::Floor, id)?;
-    let ours = samples.median(OURS, SMALLEST_MESSAGE)?;
-    let verdict = judged(ours, Some(floor * factor + allowance));
-    Some(format!(
-        "{name} takes {} µs one way; 8 B take {verdict}.",
-        figure(floor)
-    ))
+    let floor = figure(measured.samples.first()?.median(Setup::Floor, id)?);
+    Some(format!("Without MPI, {name} takes {floor} µs."))
 }
 
 /// How much slower a variant of ours is.
-fn cost(measured: &Measured, variant: Setup, target: f64) -> Option<String> {
-    let ratios = measured.rows().map(|(case, samples)| {
+fn cost(measured: &Measured, variant: Setup) -> Option<String> {
+    let ratios = measured.rows().filter_map(|(case, samples)| {
         Some(samples.median(variant, &case.id)? / samples.median(OURS, &case.id)?)
     });
-    let mean = geometric_mean(&ratios.collect::<Option<Vec<f64>>>()?);
-    Some(format!(
-        "{}, over the first column, geometric mean: {}.",
-        variant.label(),
-        judged(mean, Some(target))
-    ))
+    let ratios: Vec<f64> = ratios.collect();
+    let (label, mean) = (variant.label(), geometric_mean(&ratios));
+    (!ratios.is_empty())
+        .then(|| format!("{label}, Trunkline takes {mean:.2} times as long in the geometric mean."))
 }
 
 /// The jobs of a `rails` set use one rail, the other, and both.
@@ -148,43 +125,25 @@ fn striping(measured: &Measured) -> Option<String> {
     };
     let rate = |samples: &Samples| samples.median(OURS, RATE);
     let share = rate(both)? / (rate(first)? + rate(second)?);
-    let verdict = if share < STRIPING_TARGET {
-        ", **missed**"
-    } else {
-        ""
-    };
     Some(format!(
-        "Together they reach {share:.2} of their sum (target {STRIPING_TARGET:.2}{verdict})."
+        "Both rails together reach {share:.2} times the sum of their separate bandwidths."
     ))
 }
 
 /// A set with a case that lacks a ratio gets no figures: they would flatter.
 fn summary(measured: &Measured) -> Option<Vec<String>> {
-    let set = &measured.set;
-    set.worst_target?;
-    let (name, _unit) = measured.title();
-    let ratios: Vec<Option<f64>> = measured
-        .rows()
-        .map(|(case, samples)| samples.ratio(&case.id))
-        .collect();
-    ratios.iter().flatten().next()?;
-    let Some(ratios) = ratios.into_iter().collect::<Option<Vec<f64>>>() else {
-        return Some(vec![name, "incomplete".to_owned(), "incomplete".to_owned()]);
-    };
-    let worst = ratios.iter().copied().fold(0.0, f64::max);
-    Some(vec![
-        name,
-        judged(geometric_mean(&ratios), set.mean_target),
-        judged(worst, set.worst_target),
-    ])
-}
-
-fn judged(value: f64, target: Option<f64>) -> String {
-    match target {
-        None => figure(value),
-        Some(target) if value <= target => format!("{} (target {})", figure(value), figure(target)),
-        Some(target) => format!("{} (target {}, **missed**)", figure(value), figure(target)),
-    }
+    let ratios = measured.rows().map(|(case, it)| it.ratio(&case.id));
+    let ratios = ratios.collect::<Option<Vec<f64>>>()?;
+    let losses = ratios.iter().filter(|&&ratio| ratio > CLEAR_LOSS);
+    measured.set.is_summarised.then(|| {
+        vec![
+            measured.name().to_owned(),
+            ratios.len().to_string(),
+            format!("{:.2}", geometric_mean(&ratios)),
+            losses.count().to_string(),
+            format!("{:.2}", ratios.iter().copied().fold(0.0, f64::max)),
+        ]
+    })
 }
 
 /// Three significant digits.

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::cases::Case;
 use crate::library::Vendor;
 use crate::program::LineTimes;
-use crate::sets::{Case, Set};
+use crate::sets::Set;
 
 /// In a mean, a ratio counts as no less than this, so that one large win cannot hide losses.
 pub const SMALLEST_RATIO: f64 = 0.25;
@@ -48,6 +49,8 @@ pub struct Samples {
     values: BTreeMap<(Setup, String), Vec<Sample>>,
     /// The setups that are not run again, and why.
     pub dropped: BTreeMap<Setup, &'static str>,
+    /// The cases that keep only the samples of one placement, and whether that is the distant one.
+    pub is_distant: BTreeMap<String, bool>,
 }
 
 impl Samples {
@@ -66,15 +69,28 @@ impl Samples {
             .filter_map(|&(_, lines)| lines)
     }
 
-    /// The samples with a placement that `keep` accepts.
-    pub fn only(&self, keep: impl Fn(LineTimes) -> bool) -> Self {
-        let mut values = self.values.clone();
-        for samples in values.values_mut() {
-            samples.retain(|(_, lines)| lines.is_some_and(&keep));
-        }
-        Self {
-            values,
-            dropped: self.dropped.clone(),
+    /// Keeps each case's samples of one placement: that of which every setup has the most. A line
+    /// time above `threshold` means distant cores.
+    pub fn keep_alike(&mut self, threshold: f64) {
+        let is_in = |is_distant: bool, (_, lines): &Sample| {
+            lines.is_some_and(|it| it.iter().all(|&line| (line > threshold) == is_distant))
+        };
+        let ids: BTreeSet<String> = self.values.keys().map(|(_, id)| id.clone()).collect();
+        for id in ids {
+            let fewest = |is_distant| {
+                let of_case = self.values.iter().filter(|((setup, it), _)| {
+                    *it == id && matches!(setup, Setup::Library(_) | Setup::OursChecked)
+                });
+                let counts = of_case.map(|(_, all)| all.iter().filter(|it| is_in(is_distant, it)));
+                counts.map(Iterator::count).min().unwrap_or(0)
+            };
+            let is_distant = fewest(true) > fewest(false);
+            if fewest(is_distant) > 0 {
+                for (_, all) in self.values.iter_mut().filter(|((_, it), _)| *it == id) {
+                    all.retain(|sample| is_in(is_distant, sample));
+                }
+                self.is_distant.insert(id, is_distant);
+            }
         }
     }
 
@@ -91,15 +107,7 @@ impl Samples {
         if let Some(checked) = self.median(Setup::OursChecked, id) {
             return Some(checked / self.median(OURS, id)?);
         }
-        let peers = [Vendor::OpenMpi, Vendor::Mpich, Vendor::Intel].map(Setup::Library);
-        let took_part = |peer: &Setup| self.values.keys().any(|(setup, _)| setup == peer);
-        // Without one peer's figure the ratio would flatter, unless that peer has failed.
-        let is_lacking = |peer: &Setup| {
-            took_part(peer) && !self.dropped.contains_key(peer) && self.median(*peer, id).is_none()
-        };
-        if peers.iter().any(is_lacking) {
-            return None;
-        }
+        let peers = Vendor::PEERS.map(Setup::Library);
         let medians = peers.into_iter().filter_map(|peer| self.median(peer, id));
         Some(self.median(OURS, id)? / medians.min_by(f64::total_cmp)?)
     }
@@ -109,8 +117,6 @@ impl Samples {
 pub struct Measured {
     pub set: Set,
     pub samples: Vec<Samples>,
-    /// Set if it has only the samples of one placement.
-    pub placement: Option<&'static str>,
 }
 
 impl Measured {
@@ -118,16 +124,13 @@ impl Measured {
         Self {
             samples: set.jobs.iter().map(|_| Samples::default()).collect(),
             set,
-            placement: None,
         }
     }
 
-    /// The set's name, with the placement, and the unit in its brackets.
-    pub fn title(&self) -> (String, &str) {
+    /// The set's title without its unit.
+    pub fn name(&self) -> &str {
         let title = self.set.title;
-        let (name, unit) = title.split_at(title.rfind(" (").unwrap_or(title.len()));
-        let placement = self.placement.map(|placement| format!(", {placement}"));
-        (name.to_owned() + &placement.unwrap_or_default(), unit)
+        title.rsplit_once(" (").map_or(title, |(name, _)| name)
     }
 
     pub fn rows(&self) -> impl Iterator<Item = (&Case, &Samples)> {

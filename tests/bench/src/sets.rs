@@ -3,108 +3,12 @@
 
 use anyhow::{Result, ensure};
 
+use crate::applications::APPLICATIONS;
+use crate::cases::{self, Case};
 use crate::library::Transport;
 use crate::network::{Network, RAILS};
 use crate::options::Options;
 use crate::program::{Program, RATE, WALL_TIME};
-
-const KIB: usize = 1 << 10;
-const MIB: usize = 1 << 20;
-
-/// The case that is compared with the machine's floor.
-pub const SMALLEST_MESSAGE: &str = "oneway:8";
-
-const TWO_RANKS: [(&str, usize); 14] = [
-    ("oneway", 8),
-    ("oneway", KIB),
-    ("oneway", 16 * KIB),
-    ("oneway", 256 * KIB),
-    ("oneway", 8 * MIB),
-    ("stream", 8),
-    ("bulk", MIB),
-    ("strided", 64 * KIB),
-    ("match", 8),
-    ("allreduce", 8),
-    ("allreduce", MIB),
-    ("barrier", 0),
-    ("bcast", 64 * KIB),
-    ("alltoall", 4 * KIB),
-];
-const CROWDED: [(&str, usize); 5] = [
-    ("barrier", 0),
-    ("allreduce", 8),
-    ("allreduce", MIB),
-    ("bcast", 64 * KIB),
-    ("alltoall", 4 * KIB),
-];
-const EXTENDED: [(&str, usize); 7] = [
-    ("iallreduce", 8),
-    ("iallreduce", MIB),
-    ("put", 8),
-    ("put", MIB),
-    ("get", 8),
-    ("get", MIB),
-    ("write", MIB),
-];
-const IMB: [(&str, usize); 5] = [
-    ("pingpong", 8),
-    ("pingpong", 16 * KIB),
-    ("pingpong", MIB),
-    ("allreduce", 8),
-    ("allreduce", MIB),
-];
-
-/// One row of a table.
-#[derive(Clone)]
-pub struct Case {
-    /// What the program calls it.
-    pub id: String,
-    pub label: String,
-    pub bytes: usize,
-}
-
-impl Case {
-    pub fn named(id: &str, label: impl Into<String>) -> Self {
-        Self {
-            id: id.to_owned(),
-            label: label.into(),
-            bytes: 0,
-        }
-    }
-
-    fn sized((name, bytes): (&str, usize)) -> Self {
-        let size = size_label(bytes);
-        let label = match name {
-            "oneway" => format!("{size} one way, written and read"),
-            "pingpong" => format!("{size} one way"),
-            "stream" | "bulk" => format!("Stream of {size}, per message"),
-            "strided" => format!("Strided {size} one way"),
-            "match" => "Match among 8,192 receives, per message".to_owned(),
-            "barrier" => "Barrier".to_owned(),
-            "allreduce" => format!("Allreduce of {size}"),
-            "iallreduce" => format!("Non-blocking allreduce of {size}"),
-            "bcast" => format!("Broadcast of {size}"),
-            "alltoall" => format!("All-to-all of {size}"),
-            "put" => format!("Put of {size} and fence"),
-            "get" => format!("Get of {size} and fence"),
-            "write" => format!("Collective file write of {size} a rank"),
-            _ => format!("{name} {size}"),
-        };
-        Self {
-            id: format!("{name}:{bytes}"),
-            label,
-            bytes,
-        }
-    }
-}
-
-pub fn size_label(bytes: usize) -> String {
-    match bytes {
-        MIB.. if bytes.is_multiple_of(MIB) => format!("{} MiB", bytes / MIB),
-        KIB.. if bytes.is_multiple_of(KIB) => format!("{} KiB", bytes / KIB),
-        _ => format!("{bytes} B"),
-    }
-}
 
 /// Cases that one job measures together.
 #[derive(Clone)]
@@ -133,18 +37,8 @@ impl Job {
         }
     }
 
-    fn sized(
-        program: Program,
-        ranks: usize,
-        transport: Transport,
-        cases: &[(&str, usize)],
-    ) -> Self {
-        Self::new(
-            program,
-            ranks,
-            transport,
-            cases.iter().copied().map(Case::sized).collect(),
-        )
+    fn calls(ranks: usize, transport: Transport, cases: &str) -> Self {
+        Self::new(Program::Calls, ranks, transport, Case::list(cases))
     }
 
     fn without_peers(self) -> Self {
@@ -177,10 +71,8 @@ pub struct Set {
     pub title: &'static str,
     pub jobs: Vec<Job>,
     pub max_rounds: u32,
-    /// Targets for the ratios to the fastest peer.
-    pub mean_target: Option<f64>,
-    pub worst_target: Option<f64>,
-    /// A target that is not a ratio.
+    /// Whether the summary has a row for it.
+    pub is_summarised: bool,
     pub note: Option<&'static str>,
 }
 
@@ -192,16 +84,14 @@ impl Set {
             title,
             jobs,
             max_rounds,
-            mean_target: None,
-            worst_target: None,
+            is_summarised: false,
             note: None,
         }
     }
 
-    fn targets(self, mean_target: Option<f64>, worst_target: Option<f64>) -> Self {
+    fn summarised(self) -> Self {
         Self {
-            mean_target,
-            worst_target,
+            is_summarised: true,
             ..self
         }
     }
@@ -219,18 +109,62 @@ impl Set {
 }
 
 /// A set of one job of two ranks.
-fn pair(
-    name: &'static str,
-    title: &'static str,
-    program: Program,
-    transport: Transport,
-    cases: &[(&str, usize)],
-) -> Set {
-    Set::new(name, title, [Job::sized(program, 2, transport, cases)])
+fn pair(name: &'static str, title: &'static str, transport: Transport, cases: &str) -> Set {
+    Set::new(name, title, [Job::calls(2, transport, cases)])
+}
+
+/// Every family of calls. Each has its own job, so that a peer that fails in one still runs the others.
+fn wide(name: &'static str, title: &'static str, ranks: usize, transport: Transport) -> Set {
+    let mut lists = vec![cases::MESSAGES, cases::COLLECTIVES, cases::PRIVATE_WINDOWS];
+    lists.extend((transport != Transport::Tcp).then_some(cases::MAPPED_WINDOWS));
+    let mut threaded = Case::list(cases::THREADED);
+    (threaded.iter_mut()).for_each(|case| case.label += ", `MPI_THREAD_MULTIPLE`");
+    let jobs = (lists.into_iter().map(|it| Job::calls(ranks, transport, it))).chain([Job::new(
+        Program::ThreadedCalls,
+        ranks,
+        transport,
+        threaded,
+    )]);
+    let jobs: Vec<_> = jobs.map(|job| job.peers_within(12)).collect();
+    Set::new(name, title, jobs).summarised()
+}
+
+fn applications() -> Set {
+    let jobs = APPLICATIONS.map(|it| {
+        let case = Case::named("seconds", it.label);
+        Job::new(Program::Packaged(it), 2, Transport::Sm, vec![case])
+    });
+    Set::new("applications", "Applications, two ranks (s)", jobs).summarised()
+}
+
+fn overlap(title: &'static str, transport: Transport) -> Set {
+    let cases = [
+        (
+            "receive",
+            "A send of 1 MiB to a rank that has posted its receive",
+        ),
+        (
+            "send",
+            "A receive of 1 MiB from a rank that has started its send",
+        ),
+        (
+            "allreduce",
+            "An allreduce of 1 MiB that the other rank has started",
+        ),
+        ("window", "Lock, accumulate and unlock in a created window"),
+    ];
+    let cases = cases.map(|(id, label)| Case::named(id, label));
+    let job = Job::new(Program::Overlap, 2, transport, cases.into());
+    Set::new("overlap", title, [job]).rounds(3)
+}
+
+fn imb(title: &'static str, transport: Transport) -> Set {
+    let job = Job::new(Program::Imb, 2, transport, Case::list(cases::IMB));
+    Set::new("imb", title, [job]).rounds(3)
 }
 
 fn checksums(title: &'static str, transport: Transport) -> Set {
-    let job = Job::sized(Program::Core, 2, transport, &TWO_RANKS).without_peers();
+    let job = Job::calls(2, transport, cases::TWO_RANKS).without_peers();
     Set::new("csum", title, [job]).note("Here a ratio is csum's time over ob1's.")
 }
 
@@ -269,10 +203,10 @@ fn hosts() -> Set {
 }
 
 fn all(options: &Options) -> Vec<Set> {
-    use Program::{Core, Extended, Footprint, Imb, Joined, Solver, Threads};
+    use Program::{Footprint, Joined, Solver, Threads};
     use Transport::{Default, Sm, SmAndTcp, Tcp};
 
-    let crowded = Job::sized(Core, 8, Default, &CROWDED).peers_within(8);
+    let crowded = Job::calls(8, Default, cases::CROWDED).peers_within(8);
     let startup = Job::new(
         Footprint,
         4,
@@ -309,55 +243,53 @@ fn all(options: &Options) -> Vec<Set> {
             }
         })
     };
-    let sweep: Vec<_> = (3..=23)
-        .step_by(2)
-        .map(|power| ("oneway", 1 << power))
-        .collect();
+    let sweep = (3..=23).step_by(2).map(|it| format!("oneway:{} ", 1 << it));
+    let sweep: String = sweep.collect();
+    let threads = Case::named("threads", "Stream of 8 B, per message");
 
     vec![
-        pair("sm", "Shared memory, two ranks (µs)", Core, Sm, &TWO_RANKS)
-            .targets(Some(0.6), Some(1.05)),
+        wide("wide-sm", "Wide set over shared memory (µs)", 2, Sm),
+        wide("wide-tcp", "Wide set over TCP loopback (µs)", 2, Tcp),
+        wide("wide-crowded", "Wide set with eight ranks (µs)", 8, Default),
+        applications(),
+        pair(
+            "sm",
+            "Basic set over shared memory (µs)",
+            Sm,
+            cases::TWO_RANKS,
+        )
+        .summarised(),
+        pair(
+            "tcp",
+            "Basic set over TCP loopback (µs)",
+            Tcp,
+            cases::TWO_RANKS,
+        )
+        .summarised(),
+        Set::new("crowded", "Basic set with eight ranks (µs)", [crowded]).summarised(),
+        overlap("While the partner computes, shared memory (µs)", Sm),
+        overlap("While the partner computes, TCP loopback (µs)", Tcp),
         Set::new(
             "threads",
             "Two threads in each of two ranks (µs)",
-            [Job::new(
-                Threads,
-                2,
-                Sm,
-                vec![Case::named("threads", "Stream of 8 B, per message")],
-            )],
-        )
-        .targets(None, Some(1.0)),
-        pair("tcp", "TCP loopback, two ranks (µs)", Core, Tcp, &TWO_RANKS)
-            .targets(Some(0.75), Some(1.05)),
-        Set::new("crowded", "Eight ranks (µs)", [crowded]).targets(Some(0.6), Some(1.0)),
-        Set::new("startup", "Starting and ending a job (s)", [startup]).targets(None, Some(0.1)),
-        Set::new("solver", "Conjugate gradients (s)", solver).targets(None, Some(1.0)),
-        pair(
-            "extended",
-            "Non-blocking, one-sided and files, two ranks (µs)",
-            Extended,
-            Sm,
-            &EXTENDED,
-        )
-        .targets(None, Some(1.1)),
-        Set::new("joined", "8 B one way between jobs (µs)", [joined])
-            .note("The target is 1.2 times the latency within one job."),
-        Set::new("idle", "Processor time of a rank that waits 3 s (s)", idle)
-            .rounds(1)
-            .note("The target is 0.1 s."),
+            [Job::new(Threads, 2, Sm, vec![threads])],
+        ),
+        Set::new("startup", "Starting and ending a job (s)", [startup]),
+        Set::new("solver", "Conjugate gradients (s)", solver),
+        Set::new("joined", "8 B one way between jobs (µs)", [joined]),
+        Set::new("idle", "Processor time of a rank that waits 3 s (s)", idle).rounds(1),
         Set::new(
             "scale",
             "Scale: halos with two neighbours",
             scale("neighbours"),
         )
         .rounds(1)
-        .note("Memory is the proportional set size. The target is 10 MiB a rank."),
+        .note("Memory is the proportional set size."),
         Set::new("scale", "Scale: an all-to-all of 1 KiB", scale("alltoall")).rounds(1),
-        pair("sweep", "Sizes over shared memory (µs)", Core, Sm, &sweep).rounds(7),
-        pair("sweep", "Sizes over TCP loopback (µs)", Core, Tcp, &sweep).rounds(7),
-        pair("imb", "IMB-MPI1 over shared memory (µs)", Imb, Sm, &IMB).rounds(3),
-        pair("imb", "IMB-MPI1 over TCP loopback (µs)", Imb, Tcp, &IMB).rounds(3),
+        pair("sweep", "Sizes over shared memory (µs)", Sm, &sweep).rounds(7),
+        pair("sweep", "Sizes over TCP loopback (µs)", Tcp, &sweep).rounds(7),
+        imb("IMB-MPI1 over shared memory (µs)", Sm),
+        imb("IMB-MPI1 over TCP loopback (µs)", Tcp),
         checksums("Checksums over shared memory (µs)", Sm),
         checksums("Checksums over TCP loopback (µs)", Tcp),
         rails("Striping over equal rails (Mbit/s)", [500, 500]),
@@ -381,36 +313,35 @@ pub fn select(options: &Options) -> Result<Vec<Set>> {
         names => names.iter().any(|name| name == set.name),
     });
     if !options.cases.is_empty() {
-        let jobs = sets.iter_mut().flat_map(|set| &mut set.jobs);
-        for job in jobs.filter(|job| matches!(job.program, Program::Core | Program::Extended)) {
-            job.cases = choose(&job.cases, &options.cases)?;
+        for set in &mut sets {
+            choose(set, &options.cases)?;
         }
     }
     Ok(sets)
 }
 
-fn choose(usual: &[Case], wanted: &[String]) -> Result<Vec<Case>> {
-    let mut chosen = Vec::new();
+/// Replaces a set's cases of [`Program::Calls`] by the `wanted` ones, in one job.
+fn choose(set: &mut Set, wanted: &[String]) -> Result<()> {
+    let Some(job) = set.jobs.iter().find(|job| job.program == Program::Calls) else {
+        return Ok(());
+    };
+    let mut cases = Vec::new();
     for text in wanted {
-        let before = chosen.len();
-        match text.split_once(':') {
-            Some((name, bytes)) => {
-                chosen.extend(bytes.parse().map(|bytes| Case::sized((name, bytes))))
-            }
-            None => {
-                let name = format!("{text}:");
-                chosen.extend(
-                    usual
-                        .iter()
-                        .filter(|case| case.id.starts_with(&name))
-                        .cloned(),
-                );
-            }
+        let before = cases.len();
+        if text.contains(':') {
+            cases.push(Case::parse(text)?);
         }
+        let usual = set.jobs.iter().filter(|it| it.program == job.program);
+        let is_named = |case: &&Case| case.id.split([':', '/']).next() == Some(text);
+        cases.extend(usual.flat_map(|it| &it.cases).filter(is_named).cloned());
         ensure!(
-            chosen.len() > before,
-            "{text:?} is neither a case of the set nor NAME:BYTES"
+            cases.len() > before,
+            "{text:?} is neither a case of the set nor NAME:SIZE"
         );
     }
-    Ok(chosen)
+    set.jobs = vec![Job {
+        cases,
+        ..job.clone()
+    }];
+    Ok(())
 }
