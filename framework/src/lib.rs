@@ -10,7 +10,7 @@
 //! |---|---|
 //! | `lifecycle`, `inventory`, [`dpm`] | Start-up and shutdown; listing components; joining other jobs |
 //! | `api` | What the MPI layer calls |
-//! | `progress` | Waiting: spinning, yielding and sleeping |
+//! | `progress` | Waiting by spinning, yielding and sleeping; the progress thread |
 //! | `runtime`, `worker` | The owner of all state, and the part of it that one lock guards |
 //! | [`watchdog`], `traffic`, `remote_jobs` | Snapshots of waits; counters for reports; processes of other jobs |
 //! | `pml` | Matching and protocols, by ob1 or cm |
@@ -52,9 +52,9 @@ pub use lock::{Guarded, is_threaded};
 pub use pml::{Fault, Status};
 pub use proc::Peer;
 pub use progress::{
-    WaitTimer, about_to_sleep, block_on, block_on_as, flush, note_activity, polled_always,
-    progress, progress_for, spawn, spawn_woken, tick, tick_in_burst, wait_as, wait_at_most,
-    wait_for, yield_now,
+    WaitTimer, about_to_sleep, block_on, block_on_as, flush, note_activity, on_program_threads,
+    polled_always, progress, progress_for, spawn, spawn_async, spawn_woken, tick, tick_in_burst,
+    wait_as, wait_at_most, wait_for, yield_now,
 };
 pub use released::*;
 pub use runtime::{Job, Runtime};

@@ -10,7 +10,7 @@ use crate::modex::ModexEntry;
 use crate::parameters::Parameters;
 use crate::pml::{Awaited, Choice, WaitReason};
 use crate::proc::{Peer, Proc, ProcTable};
-use crate::progress::{wait_as, wait_for};
+use crate::progress::{thread, wait_as, wait_for};
 use crate::runtime::{Job, Runtime};
 use crate::traffic::Traffic;
 use crate::worker::{IdlePolicy, Worker};
@@ -58,7 +58,7 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     job.map(|job| runtime.job.get_or_init(|| job))
 }
 
-fn start(runtime: &Runtime, options: &Options) -> Result<Job, Error> {
+fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
     if lock(&runtime.components).is_some() {
         return Err(Error::new("the runtime is running already"));
     }
@@ -134,7 +134,27 @@ fn start(runtime: &Runtime, options: &Options) -> Result<Job, Error> {
     if parameters.explain && is_first {
         explain(runtime, job.size)?;
     }
+    if parameters.async_progress && runtime.is_of_process() {
+        start_progress_thread(runtime, &job, &host);
+    }
     Ok(job)
+}
+
+fn start_progress_thread(runtime: &'static Runtime, job: &Job, host: &Host) {
+    let ranks_per_processor = match job.oversubscribed {
+        true => job
+            .local_size
+            .div_ceil(host.processors.unwrap_or(1).max(1) as u32),
+        false => 1,
+    };
+    if let Err(cause) = thread::start(runtime, ranks_per_processor) {
+        let text = format!(
+            "cannot start the progress thread ({cause}), so transfers advance only during MPI \
+             calls; raise ulimit -u, ulimit -v or the cgroup's pids.max, or set \
+             mpi_async_progress to 0"
+        );
+        runtime.launcher.notice("progress-thread", &text);
+    }
 }
 
 fn find_place(launcher: &mut Bootstrap, host: &Host) -> Result<(Job, Process), Error> {
@@ -220,6 +240,7 @@ pub fn stop() -> Result<(), Error> {
     let runtime = Runtime::current();
     let components = lock(&runtime.components).take();
     let components = components.ok_or_else(|| Error::new("the runtime is not running"))?;
+    thread::stop(runtime);
     crate::dpm::leave();
     let fence_times_out = runtime.launcher.lock()?.fence_times_out();
     if let Some(job) = runtime.job.get().filter(|_| fence_times_out) {

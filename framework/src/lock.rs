@@ -2,6 +2,7 @@
 //!
 //! All locks are biased towards the first thread that takes one. The first other thread to come
 //! ends the bias for good, so they exclude each other whatever thread level a program has asked for.
+//! Only the progress thread is different: it suspends the bias while it works.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -11,10 +12,19 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 /// Written once, in `init`, before other threads may call in.
 static THREADED: AtomicBool = AtomicBool::new(false);
 
-/// The thread that the locks are biased towards, or one of the two values below.
+/// The thread that the locks are biased towards, or one of the values below.
 static OWNER: AtomicUsize = AtomicUsize::new(UNCLAIMED);
 const UNCLAIMED: usize = 0;
 const NOBODY: usize = 1;
+/// The progress thread may hold locks.
+const SUSPENDED: usize = 2;
+/// It holds none any more. Only [`FIRST`] itself takes the bias back, so that this never happens
+/// between the two looks of `try_biased`.
+const RETURNED: usize = 3;
+/// The thread that has claimed the bias, and the progress thread. Each is compared only with the
+/// thread that reads it.
+static FIRST: AtomicUsize = AtomicUsize::new(0);
+static PROGRESS_THREAD: AtomicUsize = AtomicUsize::new(0);
 /// Complete once the owner can no longer take a lock without seeing that it has lost the bias.
 static REVOCATION: Once = Once::new();
 
@@ -28,10 +38,28 @@ pub(crate) fn set_threaded(threaded: bool) {
     THREADED.store(threaded, Relaxed);
 }
 
-/// Whether more than one thread may have called in. It is up to date while a lock is held.
+/// Whether more than one of the program's threads may have called in. It is up to date while a lock is held.
 #[inline(always)]
 pub(crate) fn is_shared() -> bool {
     OWNER.load(Relaxed) == NOBODY
+}
+
+/// Whether another thread may be in MPI just now.
+#[inline]
+pub(crate) fn is_concurrent() -> bool {
+    is_threaded() || OWNER.load(Relaxed) == SUSPENDED || is_progress_thread()
+}
+
+/// Runs `body` as the progress thread. Its address may be another thread's afterwards.
+pub(crate) fn as_progress_thread(body: impl FnOnce()) {
+    PROGRESS_THREAD.store(this_thread(), Relaxed);
+    body();
+    PROGRESS_THREAD.store(0, Relaxed);
+}
+
+#[inline]
+pub(crate) fn is_progress_thread() -> bool {
+    PROGRESS_THREAD.load(Relaxed) == this_thread()
 }
 
 /// Takes an ordinary lock, for what is off the hot path. A panic under it leaves nothing half done.
@@ -60,25 +88,47 @@ fn membarrier(command: libc::c_int) -> libc::c_long {
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }
 }
 
-/// Makes this thread the owner if there never was one, and otherwise ends the bias.
+/// Runs a barrier on every thread, which stands in for the fence that `try_biased` omits.
+fn fence_owner() {
+    let fenced = membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0
+        && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0;
+    assert!(fenced, "the kernel offers membarrier but refuses it");
+}
+
+/// Lets the progress thread take locks inside `body`, without ending the bias.
+pub(crate) fn with_bias_suspended<R>(body: impl FnOnce() -> R) -> R {
+    let suspend = |owner| (owner != NOBODY).then_some(SUSPENDED);
+    if (OWNER.fetch_update(SeqCst, SeqCst, suspend)).is_ok_and(|owner| owner != RETURNED) {
+        fence_owner();
+    }
+    let result = body();
+    // Pairs with the exchange in `settle_bias`.
+    let _unless_ended = OWNER.compare_exchange(SUSPENDED, RETURNED, Release, Relaxed);
+    result
+}
+
+/// Prepares for taking a lock without the bias: this thread claims it, takes it back, or ends it.
 #[cold]
-fn claim_or_revoke() {
+fn settle_bias() {
+    let thread = this_thread();
     if OWNER.load(Relaxed) == UNCLAIMED {
         let commands = membarrier(libc::MEMBARRIER_CMD_QUERY).max(0);
         let revocable = commands & libc::c_long::from(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0;
-        let owner = if revocable { this_thread() } else { NOBODY };
-        let claimed = OWNER.compare_exchange(UNCLAIMED, owner, Relaxed, Relaxed);
-        if claimed.is_ok() && revocable {
-            return;
+        let owner = if revocable { thread } else { NOBODY };
+        if (OWNER.compare_exchange(UNCLAIMED, owner, Relaxed, Relaxed)).is_ok() {
+            FIRST.store(owner, Relaxed);
         }
     }
-    REVOCATION.call_once(|| {
-        // The barrier runs on the owner too, and stands in for the fence that `try_biased` omits.
-        let fenced = OWNER.swap(NOBODY, SeqCst) == NOBODY
-            || (membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0
-                && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0);
-        assert!(fenced, "the kernel offers membarrier but refuses it");
-    });
+    let owner = OWNER.load(Relaxed);
+    if owner != NOBODY && FIRST.load(Relaxed) == thread {
+        let _unless_suspended = OWNER.compare_exchange(RETURNED, thread, Acquire, Relaxed);
+    } else if owner != SUSPENDED || !is_progress_thread() {
+        REVOCATION.call_once(|| {
+            if OWNER.swap(NOBODY, SeqCst) != NOBODY {
+                fence_owner();
+            }
+        });
+    }
 }
 
 /// A value behind a lock that uses no atomic instruction until a second thread takes any such lock.
@@ -87,7 +137,7 @@ fn claim_or_revoke() {
 pub struct Guarded<T> {
     /// Only the owner sets it.
     held_by_owner: AtomicBool,
-    /// Takes over once the bias has ended.
+    /// Takes over while there is no bias.
     held: AtomicBool,
     value: UnsafeCell<T>,
 }
@@ -101,7 +151,7 @@ impl<T> Drop for Unlock<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         // Clearing both spares a branch. Nobody sets `held` while the owner holds the lock, and the
-        // owner never holds it by bias after that. They pair with the loads in `try_unbiased`.
+        // owner gets no bias while another thread holds any. They pair with `try_unbiased`.
         self.0.held.store(false, Release);
         self.0.held_by_owner.store(false, Release);
     }
@@ -142,11 +192,14 @@ impl<T> Guarded<T> {
     #[inline(always)]
     fn try_biased(&self) -> bool {
         let thread = this_thread();
-        if OWNER.load(Relaxed) != thread || self.held_by_owner.load(Relaxed) {
+        // The owner may have set `held` before it took the bias back.
+        if OWNER.load(Relaxed) != thread
+            || (self.held_by_owner.load(Relaxed) | self.held.load(Relaxed))
+        {
             return false;
         }
         self.held_by_owner.store(true, Relaxed);
-        // Pairs with the barrier in `claim_or_revoke`: that sees the flag, or this sees no bias.
+        // Pairs with the barrier in `fence_owner`: that sees the flag, or this sees no bias.
         compiler_fence(SeqCst);
         let is_biased = OWNER.load(Relaxed) == thread;
         if !is_biased {
@@ -157,11 +210,8 @@ impl<T> Guarded<T> {
 
     #[inline(never)]
     fn try_unbiased(&self) -> bool {
-        while !REVOCATION.is_completed() {
-            if OWNER.load(Relaxed) == this_thread() {
-                return self.try_biased();
-            }
-            claim_or_revoke();
+        if !REVOCATION.is_completed() {
+            settle_bias();
         }
         !self.held_by_owner.load(Acquire)
             && !self.held.load(Relaxed)
@@ -173,7 +223,8 @@ impl<T> Guarded<T> {
         const SPINS_BEFORE_YIELD: u32 = 64;
         let mut spins = 0;
         while !self.try_unbiased() {
-            assert!(is_shared(), "an MPI call was made from inside another");
+            let is_nested = OWNER.load(Relaxed) == this_thread();
+            assert!(!is_nested, "an MPI call was made from inside another");
             if spins < SPINS_BEFORE_YIELD {
                 spins += 1;
                 std::hint::spin_loop();
@@ -206,6 +257,31 @@ mod tests {
             add();
         });
         assert_eq!(total.with(|total| *total), 4 * EACH);
+    }
+
+    #[test]
+    fn the_progress_thread_loses_no_update_and_returns_the_bias() {
+        let (total, is_over) = (Guarded::new(0u64), AtomicBool::new(false));
+        let add = || total.with(|it| *it = std::hint::black_box(*it) + 1);
+        add();
+        let mut own = 1;
+        std::thread::scope(|threads| {
+            threads.spawn(|| {
+                let step_in = |_| with_bias_suspended(|| (0..10).for_each(|_| add()));
+                as_progress_thread(|| (0..2000).for_each(step_in));
+                is_over.store(true, Release);
+            });
+            while !is_over.load(Acquire) {
+                add();
+                own += 1;
+            }
+        });
+        assert_eq!(
+            total.with(|it| (*it, total.try_with(|_| ()))),
+            (own + 20_000, None)
+        );
+        // Other tests end the bias if they share this process.
+        assert!(is_shared() || OWNER.load(Relaxed) == this_thread());
     }
 
     #[test]

@@ -17,6 +17,7 @@ pub(crate) struct Parameters {
     pub explain: bool,
     pub yield_when_idle: bool,
     pub spin_time: Duration,
+    pub async_progress: bool,
 }
 
 impl Parameters {
@@ -63,6 +64,11 @@ impl Parameters {
                 0,
                 "Microseconds that an idle wait polls before it sleeps",
             )?),
+            async_progress: registry.boolean(
+                "mpi_async_progress",
+                "true",
+                "Let a thread advance transfers, collectives and windows while the program computes",
+            )?,
         })
     }
 }

@@ -4,7 +4,7 @@
 //! one predictable branch.
 
 use crate::bml::{Rail, Route};
-use crate::lock::{is_threaded, lock};
+use crate::lock::{is_concurrent, lock};
 use mca_params::Registry;
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -42,7 +42,7 @@ impl Traffic {
 
     /// Counts bytes that were sent to a peer, or `fetched` from it. Returns whether its route is known.
     pub fn count(&self, peer: u32, bytes: usize, fetched: bool) -> bool {
-        let (cell, shared) = (self.counters.cell(peer), is_threaded());
+        let (cell, shared) = (self.counters.cell(peer), is_concurrent());
         (if fetched { &cell.fetched } else { &cell.sent }).add(bytes, shared);
         self.counters.size_class(bytes).add(bytes, shared);
         cell.route.load(Relaxed) != 0
@@ -97,7 +97,7 @@ impl Traffic {
     pub fn add_wait(&self, since: u64) -> u64 {
         let now = clock();
         if since != 0 {
-            self.counters.add_wait(now - since, is_threaded());
+            self.counters.add_wait(now - since, is_concurrent());
         }
         now
     }

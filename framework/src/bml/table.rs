@@ -22,6 +22,7 @@ pub(crate) struct Bml {
     endpoints: PeerMap<EndpointState>,
     shared: Shared,
     transports: Transports,
+    answers: u32,
 }
 
 impl Bml {
@@ -51,6 +52,7 @@ impl Bml {
                 is_closing: false,
             },
             transports,
+            answers: 0,
         }
     }
 
@@ -207,8 +209,14 @@ impl Bml {
         let deferred = &mut self.shared.deferred;
         deferred.has_work = !deferred.ready.is_empty() || deferred.has_items();
         if listed > 0 {
+            self.answers = self.answers.wrapping_add(1);
             self.flush();
         }
+    }
+
+    /// Changes whenever a round has had something to send or to read from a peer.
+    pub fn answers(&self) -> u32 {
+        self.answers
     }
 
     /// Runs the timers. Returns when they need to run again.

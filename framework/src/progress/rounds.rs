@@ -7,7 +7,7 @@ use crate::worker::Worker;
 use std::time::Duration;
 
 /// What a return to the program counts for, in idle polls.
-const ABSENCE_COST: i32 = 1 << 12;
+pub(super) const ABSENCE_COST: i32 = 1 << 12;
 /// How long a polling loop sleeps where a yield would lose the processor for a whole time slice. An
 /// event ends the sleep, and one that the program has yet to notice is late by no more than this.
 const SHORT_SLEEP: Duration = Duration::from_micros(200);
@@ -61,7 +61,7 @@ pub fn tick_in_burst() {
 /// The rare part of a [`tick`].
 #[cold]
 pub(crate) fn poll_if_overdue(runtime: &Runtime) {
-    match runtime.with_worker(|worker| worker.pacing.overdue_calls(runtime.env.now())) {
+    match runtime.with_worker(Worker::overdue_calls) {
         Some(calls) => poll_for_calls(runtime, calls, false),
         None => tasks::run(runtime),
     }
@@ -84,12 +84,12 @@ fn poll_for_calls(runtime: &Runtime, calls: u32, to_poll: bool) {
     });
     tasks::run(runtime);
     if is_spinning && may_yield {
-        runtime.env.yield_now();
+        runtime.yield_now();
         runtime.with_worker(|worker| worker.yields.note(now, runtime.env.now()));
     } else if is_spinning && to_poll {
         sleep_briefly(runtime);
     } else if is_crowded {
-        runtime.env.yield_now();
+        runtime.yield_now();
     }
 }
 
@@ -115,5 +115,5 @@ pub fn note_activity() {
 
 /// Lets other ranks have the processor, without making progress.
 pub fn yield_now() {
-    Runtime::current().env.yield_now();
+    Runtime::current().yield_now();
 }

@@ -4,12 +4,11 @@
 //! takes a last look between [`Sleep::prepare`] and [`Sleep::sleep`]. Whoever changes the worker
 //! meanwhile ends the sleep, so no waiter sleeps on a stale view.
 
-use crate::lock::lock;
+use crate::lock::{is_progress_thread, lock};
 use crate::runtime::Runtime;
 use crate::worker::WakeSources;
 use nix::poll::{PollFd, PollFlags};
 use std::os::fd::{BorrowedFd, RawFd};
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// True during the last poll before a sleep.
@@ -44,10 +43,13 @@ impl<'a> Sleep<'a> {
     /// `None` if there is work.
     pub fn prepare(runtime: &'a Runtime) -> Option<Self> {
         let role = runtime.with_worker(|worker| match worker.is_armed() {
-            true => Some(Role::Parked(runtime.sleepers.current_sleep())),
+            true => {
+                worker.note_presence(worker.now());
+                Some(Role::Parked(runtime.sleepers.current_sleep()))
+            }
             false => worker.arm().map(Role::Sleeper),
         })?;
-        runtime.sleepers.about_to_sleep.fetch_add(1, Relaxed);
+        runtime.sleepers.lie_down();
         Some(Self { runtime, role })
     }
 
@@ -68,7 +70,7 @@ impl<'a> Sleep<'a> {
 impl Drop for Sleep<'_> {
     fn drop(&mut self) {
         let sleepers = &self.runtime.sleepers;
-        sleepers.about_to_sleep.fetch_sub(1, Relaxed);
+        sleepers.get_up();
         if let Role::Sleeper(_) = self.role {
             self.runtime.with_worker(|worker| {
                 worker.disarm();
@@ -79,10 +81,9 @@ impl Drop for Sleep<'_> {
 }
 
 fn sleep_on(runtime: &Runtime, sources: &mut WakeSources) {
-    let launcher = runtime
-        .launcher
-        .lock()
-        .map(|it| (it.fd(), it.has_buffered_input()));
+    // The launcher's questions are for the program, whose silence tells that it computes.
+    let launcher = (!is_progress_thread()).then(|| runtime.launcher.lock().ok());
+    let launcher = (launcher.flatten()).map(|it| (it.fd(), it.has_buffered_input()));
     let (launcher, has_input) = launcher.unwrap_or_default();
     if !has_input {
         let readable = launcher

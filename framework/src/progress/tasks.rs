@@ -1,11 +1,12 @@
 //! Starts background tasks in the current runtime, and polls them with wakers that lead back there.
 
+use crate::lock::is_progress_thread;
 use crate::runtime::Runtime;
 use crate::worker::Worker;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::ptr;
-use std::task::{RawWaker, RawWakerVTable, Waker};
+use std::task::{Poll, RawWaker, RawWakerVTable, Waker};
 
 /// A waker is its task's key, so that cloning and dropping one are free.
 static WAKER: RawWakerVTable = RawWakerVTable::new(raw_waker, wake, wake, drop);
@@ -27,10 +28,33 @@ fn wake(key: *const ()) {
 /// # Safety
 /// Any thread may poll it, one at a time. It must not block or wait.
 pub unsafe fn spawn_woken(task: impl Future<Output = ()> + 'static) {
+    // SAFETY: the caller's promise, and the progress thread never polls it.
+    unsafe { spawn_async(Box::pin(on_program_threads(Box::pin(task)))) }
+}
+
+/// Like [`spawn_woken`], but the task also advances while the program computes.
+///
+/// # Safety
+/// As for `spawn_woken`. The progress thread may poll and drop it, so it may run the program's
+/// callbacks only inside [`on_program_threads`].
+pub unsafe fn spawn_async(task: Pin<Box<dyn Future<Output = ()>>>) {
     let runtime = Runtime::current();
     // SAFETY: the caller's promise.
-    unsafe { runtime.tasks.add(Box::pin(task)) };
+    unsafe { runtime.tasks.add(task) };
     runtime.with_worker(Worker::note_event);
+}
+
+/// Keeps the progress thread from polling `future`. A task that awaits this goes on in the
+/// program's next call.
+#[inline]
+pub fn on_program_threads<F: Future + Unpin>(mut future: F) -> impl Future<Output = F::Output> {
+    poll_fn(move |context| {
+        if is_progress_thread() {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Pin::new(&mut future).poll(context)
+    })
 }
 
 /// Polls `task` in every round of progress until it ends, so it need not use its waker.

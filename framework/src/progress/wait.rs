@@ -238,7 +238,7 @@ impl Waiter<'_> {
         }
         if yields {
             place.inspect(|&place| runtime.env.move_to_processor(place));
-            self.timer.time(runtime, || runtime.env.yield_now());
+            self.timer.time(runtime, || runtime.yield_now());
         } else if let Some(sleep) = self.sleep.take() {
             self.timer.time(runtime, || sleep.sleep(None));
         } else {
@@ -261,7 +261,7 @@ impl Waiter<'_> {
             tasks::run(runtime);
         } else if !tasks::run_surely(runtime) {
             self.sleep = None;
-            runtime.env.yield_now();
+            runtime.yield_now();
         }
     }
 }

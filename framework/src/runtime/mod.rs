@@ -17,7 +17,7 @@ use crate::lock::{Guarded, lock};
 use crate::modex::ModexEntry;
 use crate::traffic::Traffic;
 use crate::watchdog::{CommRecords, transfers_of};
-use crate::worker::Worker;
+use crate::worker::{Presence, Worker};
 use local::Locals;
 use sleepers::Sleepers;
 use std::ptr;
@@ -62,6 +62,7 @@ pub struct Runtime {
     worker: Guarded<Worker>,
     pub(crate) tasks: Tasks,
     pub(crate) sleepers: Sleepers,
+    pub(crate) presence: Arc<Presence>,
     pub(crate) env: Arc<dyn Environment>,
     pub(crate) launcher: Launcher,
     pub(crate) services: Arc<PluginServices>,
@@ -81,8 +82,10 @@ impl Runtime {
     /// A runtime that has not started.
     pub fn new(env: Arc<dyn Environment>) -> Self {
         let services = Arc::<PluginServices>::default();
+        let worker = Worker::new(env.clone(), services.notices.clone());
         Self {
-            worker: Guarded::new(Worker::new(env.clone(), services.notices.clone())),
+            presence: worker.presence.clone(),
+            worker: Guarded::new(worker),
             tasks: Tasks::default(),
             sleepers: Sleepers::default(),
             launcher: Launcher::new(env.clone()),
@@ -195,6 +198,13 @@ impl Runtime {
             self.with_worker(|_| ());
         }
         self.deliver_notices();
+    }
+
+    /// Lets other ranks have the processor.
+    pub(crate) fn yield_now(&self) {
+        self.presence.set_yielding(true);
+        self.env.yield_now();
+        self.presence.set_yielding(false);
     }
 
     /// Keeps threads from sleeping on a view that a change outside the worker has made stale. A lock

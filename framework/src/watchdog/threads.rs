@@ -5,7 +5,7 @@ use std::path::Path;
 use trunkline_bootstrap::snapshot::Threads;
 
 /// Our own threads, which never end a wait by themselves.
-const OWN: [&str; 2] = ["trunkline-flush", "trunkline-names"];
+const OWN: [&str; 3] = ["trunkline-async", "trunkline-flush", "trunkline-names"];
 
 /// Looks at every thread but the `waiting` ones. The number changes whenever one of them has run.
 pub(crate) fn census(waiting: &[i32]) -> (Threads, u64) {

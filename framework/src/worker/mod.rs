@@ -6,12 +6,15 @@
 mod idle;
 mod pacing;
 mod poller;
+mod presence;
 
 pub(crate) use idle::IdlePolicy;
 pub(crate) use poller::WakeSources;
+pub(crate) use presence::Presence;
 
 use crate::bml::{Bml, Settings, Transports};
 use crate::env::{Environment, Notices};
+use crate::lock::is_progress_thread;
 use crate::pml::{Choice, Pml};
 use crate::proc::ProcTable;
 use crate::remote_jobs::RemoteJobs;
@@ -39,6 +42,7 @@ pub(crate) struct Worker {
     pub pacing: Pacing,
     pub idle: IdlePolicy,
     pub yields: Yields,
+    pub presence: Arc<Presence>,
     poller: Poller,
     sleeper: Sleeper,
     /// When timers need to run again.
@@ -68,6 +72,7 @@ impl Worker {
             pacing: Pacing::default(),
             idle: IdlePolicy::default(),
             yields: Yields::default(),
+            presence: Arc::default(),
             sleeper: Sleeper::None,
             timer_at: None,
             env,
@@ -108,6 +113,24 @@ impl Worker {
         self.pacing.count_call()
     }
 
+    /// Tells the progress thread that the program makes progress itself.
+    pub fn note_presence(&mut self, now: Duration) {
+        if !is_progress_thread() {
+            self.presence.note_seen(now);
+            if self.is_armed() && self.presence.is_replaced() {
+                self.pml.base.bml.mark_changed();
+            }
+        }
+    }
+
+    /// Reads the clock for a counted call. If a round is due, about how many calls have gone
+    /// without one.
+    pub fn overdue_calls(&mut self) -> Option<u32> {
+        let now = self.now();
+        self.note_presence(now);
+        self.pacing.overdue_calls(now)
+    }
+
     /// One round over the hot modules, and now and then over all. `cost` is how long the caller has
     /// been away, in idle polls. Returns whether anything happened.
     #[inline(always)]
@@ -126,6 +149,7 @@ impl Worker {
     pub fn poll_all(&mut self, forced: bool) -> bool {
         let now = self.now();
         self.pacing.polled_at = now;
+        self.note_presence(now);
         let thorough = forced || self.poller.is_thorough_due(now);
         let busy = self.poller.poll_rest(&mut self.pml, thorough);
         if busy {
@@ -141,13 +165,18 @@ impl Worker {
     fn run_timers(&mut self, now: Duration) {
         let departures = self.remote_jobs.advance(&mut self.pml);
         self.timer_at = departures.into_iter().chain(self.pml.tick(now)).min();
-        if let Some((ob1, base)) = self.pml.ob1().filter(|(ob1, _)| ob1.credits.is_stalled()) {
+        // Only the program can be stuck, and only it answers the launcher.
+        let is_program = !is_progress_thread();
+        if is_program
+            && let Some((ob1, base)) = self.pml.ob1()
+            && ob1.credits.is_stalled()
+        {
             let (awaited, is_watched) = (self.watchdog.awaited(), self.watchdog.is_watched());
             (ob1.credits).relieve_stall(base, &mut ob1.receiver, awaited, is_watched);
             self.pml.work();
         }
         self.poller.end_thorough(now);
-        if self.watchdog.observe(now) {
+        if is_program && self.watchdog.observe(now) {
             self.pml.after_unlock().checks_launcher = true;
         }
         self.pml.needs_care_at_unlock |= self.pml.base.bml.notices().has_any();
@@ -155,7 +184,9 @@ impl Worker {
 
     /// Answers the launcher.
     pub fn snapshot(&mut self, comms: &CommRecords) -> Snapshot {
-        let snapshot = take_snapshot(&mut self.pml, &self.remote_jobs, &self.watchdog, comms);
+        let mut snapshot = take_snapshot(&mut self.pml, &self.remote_jobs, &self.watchdog, comms);
+        // It may be halfway through a task that will send something.
+        snapshot.evidence.moving |= self.presence.is_replaced();
         // The launcher asks twice in a row only if every rank was waiting the first time.
         if self.watchdog.note_snapshot(self.now())
             && let Some((ob1, base)) = self.pml.ob1()
@@ -212,7 +243,7 @@ impl Worker {
         }
         let mut sources = self.poller.arm(self.pml.base.bml.modules())?;
         sources.limit(self.timer_at.map(|at| at.saturating_sub(self.now())));
-        sources.limit(self.watchdog.longest_sleep());
+        sources.limit((self.watchdog.longest_sleep()).filter(|_| !is_progress_thread()));
         (self.sleeper, self.pml.needs_care_at_unlock) = (Sleeper::Armed, true);
         Some(sources)
     }

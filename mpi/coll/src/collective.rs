@@ -93,6 +93,20 @@ impl Collective {
         Self::ReduceScatter(operands, shares)
     }
 
+    /// Whether it reduces with a function of the program's.
+    #[inline]
+    pub fn calls_program(&self) -> bool {
+        match self {
+            Self::Reduce(all, _)
+            | Self::Allreduce(all)
+            | Self::ReduceScatterBlock(all, _)
+            | Self::ReduceScatter(all, _)
+            | Self::Scan(all)
+            | Self::Exscan(all) => !all.reducer.is_predefined(),
+            _ => false,
+        }
+    }
+
     /// Whether every rank can tell that there is no data to move.
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {

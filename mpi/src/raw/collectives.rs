@@ -3,13 +3,15 @@
 //! Each form checks the arguments, takes the call's id, and has the communicator's `Coll` run it.
 
 use std::borrow::Borrow;
+use std::future::ready;
+use std::pin::pin;
 use std::sync::Arc;
 
 use trunkline_coll::CallId;
 use trunkline_coll::Collective::*;
 pub use trunkline_coll::{Blocks, Collective, Neighbors, Operands, Root};
-use trunkline_framework::block_on_as;
 use trunkline_framework::watchdog::{Entry, Kind, WaitReason};
+use trunkline_framework::{block_on_as, on_program_threads};
 
 use super::error::fail;
 use super::{Class, Comm, Error, Request, Result, Status, Topology};
@@ -163,14 +165,21 @@ impl Comm {
         number: u64,
     ) -> Request {
         let subject = subject(collective.borrow(), &self, false, number);
-        // SAFETY: the caller vouches for the buffers; the task owns all else, and never blocks.
-        unsafe {
-            Request::spawn_as(subject, self.id(), async move {
-                let call = self.coll.nonblocking().resume(id);
-                call.run(collective.borrow()).await?;
-                Ok(Status::EMPTY)
-            })
-        }
+        let comm = self.id();
+        let task = async move {
+            let (call, collective) = (self.coll.nonblocking().resume(id), collective.borrow());
+            // SAFETY: the caller vouches for the buffers.
+            let run = pin!(unsafe { call.run(collective) });
+            let outcome = match collective.calls_program() {
+                true => on_program_threads(run).await,
+                false => run.await,
+            };
+            // Dropping the communicator may run the destructor of its error handler.
+            on_program_threads(ready(())).await;
+            Ok(outcome.map(|()| Status::EMPTY)?)
+        };
+        // SAFETY: the task owns all but the buffers, and never blocks.
+        unsafe { Request::spawn_async(subject, comm, task) }
     }
 
     /// This rank's edges in the topology, for a neighbourhood collective.

@@ -83,6 +83,12 @@ impl Reducer {
         &self.datatype
     }
 
+    /// Whether it runs no code but the library's.
+    #[inline]
+    pub fn is_predefined(&self) -> bool {
+        matches!(self.action, Action::Kernel(_))
+    }
+
     /// Whether operands may be swapped.
     #[inline]
     pub fn is_commutative(&self) -> bool {

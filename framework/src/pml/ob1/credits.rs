@@ -10,6 +10,7 @@ use super::unexpected::UnexpectedStore;
 use super::wants::WantsTold;
 use crate::bml::Pipe;
 use crate::frame::Kind;
+use crate::lock::is_progress_thread;
 use crate::pml::base::{Awaited, Base, Pattern};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -128,7 +129,9 @@ impl Credits {
             self.probed = FxHashSet::default();
             return None;
         }
-        self.stalled += (now - mem::replace(&mut self.last_tick, now)).min(TICK);
+        if !is_progress_thread() {
+            self.stalled += (now - mem::replace(&mut self.last_tick, now)).min(TICK);
+        }
         if receiver.take_has_matched() {
             (self.stalled, self.loan) = (Duration::ZERO, 0);
         }

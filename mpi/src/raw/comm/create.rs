@@ -1,8 +1,9 @@
 //! Making communicators from communicators and groups. Every call here is collective.
 
+use std::future::ready;
 use std::sync::Arc;
 
-use trunkline_framework::block_on;
+use trunkline_framework::{block_on, on_program_threads};
 
 use super::context_id::Agreement;
 use super::{Comm, Inherited};
@@ -58,7 +59,10 @@ impl Comm {
         };
         let agreement = self.start_agreement(None, 0);
         async move {
-            Ok(agreement.await?.into_comm(Inherited {
+            let agreement = agreement.await;
+            // What follows may run the program's callbacks, if only by dropping things.
+            on_program_threads(ready(())).await;
+            Ok(agreement?.into_comm(Inherited {
                 attributes: attributes?,
                 ..inherited
             }))

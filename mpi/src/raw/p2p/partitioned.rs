@@ -108,7 +108,7 @@ impl Shared {
             }
         };
         // SAFETY: the task owns what it uses, and does not block.
-        unsafe { framework::spawn_woken(task) };
+        unsafe { framework::spawn_async(Box::pin(task)) };
         Ok(())
     }
 }

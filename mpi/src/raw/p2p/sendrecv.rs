@@ -1,6 +1,7 @@
 //! `MPI_Sendrecv` and its kin: a send and a receive as one operation. Their envelopes are pairs of
 //! a rank and a tag.
 
+use trunkline_framework::watchdog::WaitReason;
 use trunkline_framework::{Mode, Request as Transfer, Subcontext::User};
 
 use crate::raw::{Buffer, Comm, Request, Result, Status};
@@ -31,7 +32,7 @@ impl SendRecv {
             }
         };
         // SAFETY: the task only awaits transfers, for whose memory their makers vouched.
-        unsafe { Request::spawn_woken(comm.id(), task) }
+        unsafe { Request::spawn_async(WaitReason::ANYTHING, comm.id(), task) }
     }
 }
 

@@ -4,7 +4,7 @@
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
 
-use trunkline_framework::{self as framework, watchdog::WaitReason};
+use trunkline_framework::{self as framework, on_program_threads, watchdog::WaitReason};
 
 use super::{Operation, Request};
 use crate::raw::{Comm, Info, Result, SendBuffer, Status};
@@ -51,15 +51,17 @@ impl Request {
         comm: u32,
         future: impl Future<Output = Result<Status>> + 'static,
     ) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { Self::spawn_as(WaitReason::ANYTHING, comm, future) }
+        let future = on_program_threads(Box::pin(future));
+        // SAFETY: the caller's promise, and the progress thread never polls it.
+        unsafe { Self::spawn_async(WaitReason::ANYTHING, comm, future) }
     }
 
-    /// Like [`spawn_woken`](Self::spawn_woken), with what a wait for it is a wait for.
+    /// Like [`spawn_woken`](Self::spawn_woken), with what a wait for it is a wait for. It also
+    /// advances while the program computes.
     ///
     /// # Safety
-    /// As for `spawn`.
-    pub(crate) unsafe fn spawn_as(
+    /// As for `spawn`, and it may run the program's callbacks only inside `on_program_threads`.
+    pub(crate) unsafe fn spawn_async(
         subject: WaitReason,
         comm: u32,
         future: impl Future<Output = Result<Status>> + 'static,
@@ -73,7 +75,7 @@ impl Request {
         let mut context = Context::from_waker(Waker::noop());
         if task.as_mut().poll(&mut context).is_pending() {
             // SAFETY: the caller's promise.
-            unsafe { framework::spawn_woken(task) };
+            unsafe { framework::spawn_async(task) };
             framework::flush();
         }
         Self::new(Task {
@@ -97,8 +99,8 @@ impl Comm {
             deliver(duplicate.await?);
             Ok(Status::EMPTY)
         };
-        // SAFETY: the task owns all that it uses, none of which is tied to a thread.
-        unsafe { Request::spawn_woken(self.id(), task) }
+        // SAFETY: the task owns all that it uses, and waits for the program before any callback.
+        unsafe { Request::spawn_async(WaitReason::ANYTHING, self.id(), task) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trunkline_framework::{
-    Guarded, PmlComm, Request, Subcontext, about_to_sleep, spawn_woken, tick_in_burst,
+    Guarded, PmlComm, Request, Subcontext, about_to_sleep, spawn_async, tick_in_burst,
     wait_at_most, wait_for,
 };
 
@@ -89,7 +89,7 @@ impl Origin {
             });
         };
         // SAFETY: the task owns its state and never waits.
-        unsafe { spawn_woken(task) }
+        unsafe { spawn_async(Box::pin(task)) }
     }
 
     #[cold]

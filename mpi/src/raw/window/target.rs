@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use trunkline_datatype::{Buffer, Builtin, Datatype};
 use trunkline_framework::{
     ANY, Fault, Guarded, Mode, PmlComm, RegisteredMemory, Status, Subcontext::User, flush,
-    spawn_woken, wait_for,
+    spawn_async, wait_for,
 };
 
 use super::LockKind;
@@ -81,13 +81,12 @@ impl TargetSide {
     fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + 'static) {
         self.tasks.fetch_add(1, Relaxed);
         let target_side = self.clone();
-        // SAFETY: this file's tasks own their state and never block.
-        unsafe {
-            spawn_woken(async move {
-                task.await;
-                target_side.tasks.fetch_sub(1, Release);
-            });
-        }
+        let counted = async move {
+            task.await;
+            target_side.tasks.fetch_sub(1, Release);
+        };
+        // SAFETY: this file's tasks own their state, never block, and use only predefined operations.
+        unsafe { spawn_async(Box::pin(counted)) }
     }
 
     fn start_listening(self: &Arc<Self>, source: i32) {
