@@ -35,6 +35,8 @@ double line_time(const struct run *run)
 {
     static uint64_t trips;
     double least = 1;
+    /* The other rank may still need this one's progress, which the loop below does not make. */
+    MPI_Barrier(MPI_COMM_WORLD);
     for (int batch = 0; batch < BATCHES; batch++) {
         double start = now();
         for (int trip = 0; trip < TRIPS; trip++) {

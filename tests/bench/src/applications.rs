@@ -3,6 +3,7 @@
 //! One binary runs on every library that has its ABI. It times its own main loop, so that the
 //! libraries' start-up, where Trunkline is far ahead, does not count.
 
+use std::env::join_paths;
 use std::ffi::OsString;
 use std::process::Command;
 
@@ -68,8 +69,11 @@ impl Application {
         launcher.envs([("OMP_NUM_THREADS", "1"), ("OPENBLAS_NUM_THREADS", "1")]);
         // The binary's RPATH leads to the MPI beside it. Only Trunkline's launcher sees to that.
         if library.vendor != Vendor::Trunkline {
+            let files = self.abi.sonames().iter();
             let mut preload = OsString::from("LD_PRELOAD=");
-            preload.push(library.prefix.join("lib").join(self.abi.soname()));
+            preload.push(join_paths(
+                files.map(|it| library.prefix.join("lib").join(it)),
+            )?);
             launcher.arg("env").arg(preload);
         }
         launcher.arg(folder.join("bin").join(self.command[0]));

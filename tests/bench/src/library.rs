@@ -30,10 +30,11 @@ pub enum Abi {
 }
 
 impl Abi {
-    pub fn soname(self) -> &'static str {
+    /// The libraries that a binary may name.
+    pub fn sonames(self) -> &'static [&'static str] {
         match self {
-            Self::Mpich => "libmpi.so.12",
-            Self::OpenMpi => "libmpi.so.40",
+            Self::Mpich => &["libmpi.so.12", "libmpifort.so.12", "libmpicxx.so.12"],
+            Self::OpenMpi => &["libmpi.so.40"],
         }
     }
 }

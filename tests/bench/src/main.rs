@@ -2,6 +2,7 @@
 
 mod applications;
 mod cases;
+mod counts;
 mod library;
 mod measure;
 mod network;
@@ -43,5 +44,8 @@ fn main() -> Result<()> {
         !bench.ours_failed(),
         "some of Trunkline's jobs failed; see above"
     );
-    Ok(())
+    match options.check {
+        true => counts::check(&results),
+        false => Ok(()),
+    }
 }

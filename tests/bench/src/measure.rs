@@ -9,6 +9,7 @@ use std::{fs, iter};
 use anyhow::{Result, ensure};
 use trunkline_tests::{Outcome, Running, target};
 
+use crate::counts;
 use crate::library::{Library, Transport, Vendor};
 use crate::options::Options;
 use crate::program::{Program, WALL_TIME, rust_solver};
@@ -137,7 +138,13 @@ impl<'a> Bench<'a> {
             return Ok(());
         }
         command.current_dir(&self.folder);
+        let dumps = self.folder.join(format!("dumps-{:?}", library.vendor));
         match (setup, job.program) {
+            (_, Program::Counts) => {
+                fs::create_dir(&dumps)?;
+                let program = job.program.build(Some(library), &self.folder)?;
+                counts::add_ranks(&mut command, &program, &dumps);
+            }
             (Setup::OursInRust, _) => _ = command.arg(rust_solver()?),
             (_, Program::Packaged(application)) => application.add_to(&mut command, library)?,
             (_, program) => _ = command.arg(program.build(Some(library), &self.folder)?),
@@ -151,6 +158,11 @@ impl<'a> Bench<'a> {
         };
         let deadline = self.deadline(seconds, job.cases.len());
         let outcome = run_into(samples, setup, job.program, &mut command, deadline);
+        if job.program == Program::Counts {
+            for (id, count) in counts::read(&dumps)? {
+                samples.add(setup, id, count, None);
+            }
+        }
         self.ours_failed |= is_ours && samples.dropped.contains_key(&setup);
 
         if let Some(version) = outcome

@@ -15,7 +15,7 @@ use crate::library::Vendor;
 #[command(bin_name = "cargo xtask bench")]
 pub struct Options {
     /// Only these sets: sm, tcp, crowded, wide-sm, wide-tcp, wide-crowded, applications, overlap,
-    /// startup, solver, idle, scale, sweep, imb, csum, joined, threads, and as root rails and hosts
+    /// instructions, startup, solver, idle, scale, sweep, imb, csum, joined, threads, and as root rails and hosts
     #[arg(long = "set", value_name = "SET", value_delimiter = ',')]
     pub sets: Vec<String>,
 
@@ -48,6 +48,10 @@ pub struct Options {
     /// Measure this installation instead of building one
     #[arg(long, value_name = "DIR")]
     pub prefix: Option<PathBuf>,
+
+    /// Fail if a call takes more instructions than docs/performance.md records
+    #[arg(long)]
+    pub check: bool,
 
     /// Where to write results.md, latency.svg and bandwidth.svg
     #[arg(long, value_name = "DIR", default_value_os_t = target().join("bench"))]

@@ -37,6 +37,8 @@ pub enum Program {
     ThreadedCalls,
     /// Times the partner of a rank that computes.
     Overlap,
+    /// Runs under callgrind.
+    Counts,
     Packaged(Application),
     Footprint,
     Joined,
@@ -63,6 +65,7 @@ impl Program {
     pub fn build(self, library: Option<&Library>, folder: &Path) -> Result<PathBuf> {
         let sources: &[&str] = match self {
             Self::Calls | Self::ThreadedCalls => CALLS,
+            Self::Counts => &["tests/bench/c/counts.c"],
             Self::Overlap => &["tests/bench/c/overlap.c"],
             Self::Packaged(_) => unreachable!("it is installed, not built"),
             Self::Footprint => &["tests/bench/c/footprint.c"],
@@ -116,7 +119,7 @@ impl Program {
             }
             Self::Footprint => ids.filter(|id| id != WALL_TIME).collect(),
             Self::Joined | Self::Threads => vec![milliseconds.to_string()],
-            Self::Solver | Self::Overlap | Self::Packaged(_) => Vec::new(),
+            Self::Solver | Self::Counts | Self::Overlap | Self::Packaged(_) => Vec::new(),
             Self::Stream => vec!["stream".to_owned(), "192".to_owned()],
             Self::Imb => {
                 let arguments = "PingPong Allreduce -msglog 3:20 -iter 1000,10 -time 2";

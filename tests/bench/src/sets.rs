@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 
 use crate::applications::APPLICATIONS;
 use crate::cases::{self, Case};
+use crate::counts;
 use crate::library::Transport;
 use crate::network::{Network, RAILS};
 use crate::options::Options;
@@ -158,6 +159,13 @@ fn overlap(title: &'static str, transport: Transport) -> Set {
     Set::new("overlap", title, [job]).rounds(3)
 }
 
+fn instructions() -> Set {
+    let cases = counts::CASES.map(|(id, label)| Case::named(id, label));
+    let job = Job::new(Program::Counts, 1, Transport::Sm, cases.into());
+    let title = "Instructions of small calls over shared memory";
+    Set::new(counts::SET, title, [job.peers_within(60)]).rounds(1)
+}
+
 fn imb(title: &'static str, transport: Transport) -> Set {
     let job = Job::new(Program::Imb, 2, transport, Case::list(cases::IMB));
     Set::new("imb", title, [job]).rounds(3)
@@ -267,6 +275,7 @@ fn all(options: &Options) -> Vec<Set> {
         )
         .summarised(),
         Set::new("crowded", "Basic set with eight ranks (µs)", [crowded]).summarised(),
+        instructions(),
         overlap("While the partner computes, shared memory (µs)", Sm),
         overlap("While the partner computes, TCP loopback (µs)", Tcp),
         Set::new(
