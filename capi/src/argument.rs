@@ -270,6 +270,26 @@ impl<K: Kind> Array<K> {
         Ok((0..length).map(|index| self.slot(index)))
     }
 
+    /// Element `index`, unconverted.
+    ///
+    /// # Safety
+    /// `index` must be within a length that [`elements`](Self::elements) has accepted.
+    #[inline(always)]
+    pub unsafe fn element(&self, index: usize) -> Arg {
+        // SAFETY: the caller's promise, and the contract of `Arg`.
+        unsafe { self.0.load::<K>(index) }
+    }
+
+    /// The values of its elements, unconverted.
+    #[inline(always)]
+    pub fn elements(&self, length: usize) -> Result<impl Iterator<Item = Arg>> {
+        if length > 0 {
+            self.0.require_address()?;
+        }
+        // SAFETY: the index is within the length, and the address has just been checked.
+        Ok((0..length).map(|index| unsafe { self.element(index) }))
+    }
+
     pub fn read(&self, length: usize) -> Result<Vec<K::Value>>
     where
         K: Input,

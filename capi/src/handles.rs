@@ -10,7 +10,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use trunkline::raw::{Class, Error, Result};
+use trunkline::raw::{Class, Error, Guarded, Result};
 
 use crate::abi::{Abi, Constant, Word};
 use crate::argument::{Arg, Null, Output, Slot};
@@ -36,7 +36,7 @@ const fn first_handle(null: Constant) -> Word {
 /// All objects of one type.
 pub struct Table<T> {
     slots: Slots<AtomicPtr<T>>,
-    vacancies: Mutex<Vacancies>,
+    vacancies: Guarded<Vacancies>,
     owned: PhantomData<T>,
 }
 
@@ -55,7 +55,7 @@ impl<T: Object> Table<T> {
     pub const fn new() -> Self {
         Self {
             slots: Slots::new([const { AtomicPtr::new(ptr::null_mut()) }; INLINE]),
-            vacancies: Mutex::new(Vacancies::ALL),
+            vacancies: Guarded::new(Vacancies::ALL),
             owned: PhantomData,
         }
     }
@@ -93,7 +93,7 @@ impl<T: Object> Table<T> {
 
     /// A handle that names nothing until it is filled.
     pub fn reserve(&self) -> Result<Reserved> {
-        let index = lock(&self.vacancies).take().ok_or_else(|| {
+        let index = self.vacancies.with(Vacancies::take).ok_or_else(|| {
             let advice = format!("{CAPACITY} {}s exist already; free some", T::NOUN);
             Error::new(Class::NoMem, advice)
         })?;
@@ -132,7 +132,7 @@ impl<T: Object> Table<T> {
 
     /// Lets a handle that names nothing be given out again.
     pub fn release(&self, Reserved(handle): Reserved) {
-        lock(&self.vacancies).give_back((handle - Self::FIRST) as usize);
+        (self.vacancies).with(|it| it.give_back((handle - Self::FIRST) as usize));
     }
 
     /// Takes the object, but keeps its handle from being given out again.

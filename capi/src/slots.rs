@@ -1,6 +1,7 @@
 //! The storage behind handle tables: an array that grows without moving or locking out readers.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::sync::OnceLock;
 
 /// How many slots there can be.
@@ -70,23 +71,23 @@ impl<T: Default> Slots<T> {
 
 /// The unused ones of [`CAPACITY`] slots. The lowest is taken first.
 pub struct Vacancies {
-    freed: BTreeSet<usize>,
+    freed: BinaryHeap<Reverse<usize>>,
     /// No slot from here on was ever used.
     frontier: usize,
 }
 
 impl Vacancies {
     pub const ALL: Self = Self {
-        freed: BTreeSet::new(),
+        freed: BinaryHeap::new(),
         frontier: 0,
     };
 
     pub fn give_back(&mut self, index: usize) {
-        self.freed.insert(index);
+        self.freed.push(Reverse(index));
     }
 
     pub fn take(&mut self) -> Option<usize> {
-        self.freed.pop_first().or_else(|| {
+        self.freed.pop().map(|lowest| lowest.0).or_else(|| {
             let index = self.frontier;
             self.frontier = CAPACITY.min(index + 1);
             (index < CAPACITY).then_some(index)

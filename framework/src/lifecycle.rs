@@ -203,7 +203,7 @@ fn idle_policy(job: &Job, host: &Host, parameters: &Parameters) -> IdlePolicy {
     IdlePolicy {
         spins,
         yielding,
-        place: place.filter(|_| job.oversubscribed),
+        place: place.zip(job.oversubscribed.then_some(job.local_size as usize)),
     }
 }
 

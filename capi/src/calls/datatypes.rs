@@ -15,7 +15,7 @@ use crate::handles::lock;
 use crate::kinds::{self, Null};
 
 pub fn derive(call: Call, old: &Datatype, constructor: Constructor) -> Result<Datatype> {
-    Ok(Datatype::new(constructor, vec![old.clone()], call.large)?)
+    Ok(old.derive_as(constructor, call.large)?)
 }
 
 fn zip(lengths: Vec<usize>, displacements: Vec<isize>) -> Vec<(usize, isize)> {

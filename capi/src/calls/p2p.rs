@@ -12,6 +12,7 @@ pub fn probe(from: i32, tag: i32, comm: &Arc<Comm>, status: Status) -> Result<()
     status.report(comm.clone().probe(from, tag))
 }
 
+#[inline(always)]
 pub fn iprobe(from: i32, tag: i32, comm: &Comm, status: Status) -> Result<bool> {
     Ok(comm
         .iprobe(from, tag)?
@@ -25,6 +26,7 @@ pub fn mprobe(from: i32, tag: i32, comm: &Arc<Comm>, status: Status) -> Result<O
     Ok(Some(message))
 }
 
+#[inline(always)]
 pub fn improbe(
     from: i32,
     tag: i32,

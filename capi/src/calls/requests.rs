@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use trunkline::raw::{self, Error, RequestList, Result, Selected, is_threaded, progress};
+use trunkline::raw::{self, Error, Glance, RequestList, Result, Selected, is_threaded, progress};
 
 use crate::abi::Word;
 use crate::abi::constants::F_ERROR;
@@ -67,15 +67,24 @@ struct Handles(Array<Request>, usize);
 impl Handles {
     #[inline(always)]
     fn new(count: usize, handles: Array<Request>) -> Result<Self> {
-        for slot in handles.slots(count)? {
-            Request::check(slot.current()?)?;
+        // A pass without branches is vectorised, and most lists need no other.
+        let is_other = |handle| Request::glance(handle) == Glance::Other;
+        if (handles.elements(count)?).fold(false, |any, handle| any | is_other(handle)) {
+            handles.elements(count)?.try_for_each(Request::check)?;
         }
         Ok(Self(handles, count))
     }
 
     #[inline(always)]
     fn word(&self, index: usize) -> Word {
-        self.0.slot(index).current().map_or(0, |handle| handle.word)
+        self.element(index).word
+    }
+
+    #[inline(always)]
+    fn element(&self, index: usize) -> Arg {
+        assert!(index < self.1);
+        // SAFETY: `new` has checked the address of an array of that length.
+        unsafe { self.0.element(index) }
     }
 }
 
@@ -93,6 +102,11 @@ impl RequestList for Handles {
             let _ = self.0.slot(index).set(Null);
         }
         result
+    }
+
+    #[inline(always)]
+    fn glance(&self, index: usize) -> Glance {
+        Request::glance(self.element(index))
     }
 }
 
@@ -175,6 +189,7 @@ fn report_one(
     status.report(outcome.unwrap_or(Ok(raw::Status::EMPTY)))
 }
 
+#[inline(always)]
 pub fn wait_any(
     count: usize,
     handles: Array<Request>,
@@ -185,6 +200,7 @@ pub fn wait_any(
     report_one(Handles::new(count, handles)?.wait_any(), index, status)
 }
 
+#[inline(always)]
 pub fn test_any<const KEEP: bool>(
     count: usize,
     handles: Array<Request>,

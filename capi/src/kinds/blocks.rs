@@ -186,12 +186,15 @@ impl<const TYPED: bool> Varied<TYPED> {
         })
     }
 
+    #[inline(always)]
+    fn displacement(self, rank: usize) -> Result<isize> {
+        Array::<Displacement>::new(self.displacements).slot(rank).get()
+    }
+
     /// The datatype of a rank's block, and its displacement in bytes.
     #[inline(always)]
     fn place(self, rank: usize) -> Result<(Arg, isize)> {
-        let offset = Array::<Displacement>::new(self.displacements)
-            .slot(rank)
-            .get()?;
+        let offset = self.displacement(rank)?;
         if TYPED {
             let datatype = Array::<Datatype>::new(self.datatypes).slot(rank);
             return Ok((datatype.current()?, offset));
@@ -200,13 +203,9 @@ impl<const TYPED: bool> Varied<TYPED> {
         Ok((self.datatypes, offset.wrapping_mul(extent)))
     }
 
-    fn block(self, rank: usize) -> Result<Buffer> {
-        let count = Array::<Count>::new(self.counts).slot(rank).get()?;
-        if count == 0 {
-            return Ok(Buffer::empty());
-        }
-        let (datatype, offset) = self.place(rank)?;
-        let datatype = committed(datatype)?;
+    /// The block of `count` elements, not zero, at `offset` bytes.
+    #[inline(always)]
+    fn block(self, count: usize, datatype: &raw::Datatype, offset: isize) -> Result<Buffer> {
         // With `MPI_BOTTOM`, the displacement may be what makes the address.
         let start = match self.address.word {
             0 if offset != 0 => ptr::null_mut(),
@@ -231,10 +230,24 @@ impl<const TYPED: bool> PerRank for Varied<TYPED> {
             self.displacements.require_address()?;
             self.datatypes.require_address()?;
         }
-        (0..ranks)
-            .map(|rank| self.block(rank))
-            .collect::<Result<_>>()
-            .map(Blocks::Listed)
+        let mut blocks = Vec::with_capacity(ranks);
+        // The one datatype of a `v` call need be valid only if some block has elements.
+        let mut common = None;
+        for rank in 0..ranks {
+            let count = Array::<Count>::new(self.counts).slot(rank).get()?;
+            blocks.push(if count == 0 {
+                Buffer::empty()
+            } else if TYPED {
+                let (datatype, offset) = self.place(rank)?;
+                self.block(count, committed(datatype)?, offset)?
+            } else {
+                let datatype = common.map_or_else(|| committed(self.datatypes), Ok)?;
+                common = Some(datatype);
+                let offset = self.displacement(rank)?.wrapping_mul(datatype.extent());
+                self.block(count, datatype, offset)?
+            });
+        }
+        Ok(Blocks::Listed(blocks))
     }
 
     fn ignored() -> Blocks {

@@ -8,7 +8,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use trunkline::raw::{
-    self, Class, Completer, Guarded, Partitioned, Result, is_threaded, progress, wait_as,
+    self, Class, Completer, Glance, Guarded, Partitioned, Result, is_threaded, progress, wait_as,
 };
 
 use super::Null;
@@ -170,10 +170,23 @@ impl Request {
     /// Whether the request is complete, after a round of progress if need be.
     #[inline(always)]
     pub fn poll(handle: Word) -> bool {
-        let is_complete = || Self::lend(handle, |request| request.is_complete()).0;
+        if is_plain(handle) {
+            return Self::lend(handle, #[inline(always)] |request| request.poll()).0;
+        }
+        let is_complete = || Self::lend_other(handle, |request| request.is_complete()).0;
         is_complete() || {
             progress();
             is_complete()
+        }
+    }
+
+    /// What the handle itself tells.
+    #[inline(always)]
+    pub fn glance(handle: Arg) -> Glance {
+        match handle.word {
+            word if is_plain(word) => Glance::Plain(word as u32 & ((1 << NUMBER_BITS) - 1)),
+            _ if handle.is(REQUEST_NULL) => Glance::Null,
+            _ => Glance::Other,
         }
     }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use trunkline::raw::{Attributes, Class, Result};
+use trunkline::raw::{Attributes, Class, Guarded, Result};
 
 use super::{DATATYPES, Datatype};
 use crate::abi::Word;
@@ -12,7 +12,7 @@ use crate::argument::{Arg, Input};
 use crate::handles::lock;
 
 /// Few datatypes have any, so they are kept apart, by handle.
-static NOTES: Mutex<BTreeMap<Word, Arc<TypeNotes>>> = Mutex::new(BTreeMap::new());
+static NOTES: Guarded<BTreeMap<Word, Arc<TypeNotes>>> = Guarded::new(BTreeMap::new());
 
 #[derive(Default)]
 pub struct TypeNotes {
@@ -31,7 +31,7 @@ struct Usage {
 impl TypeNotes {
     pub fn of(datatype: Arg) -> Result<Arc<Self>> {
         Datatype::read(datatype)?;
-        Ok(lock(&NOTES).entry(datatype.word).or_default().clone())
+        Ok(NOTES.with(|all| all.entry(datatype.word).or_default().clone()))
     }
 
     /// Gives a new datatype the attributes that were copied for it.
@@ -40,12 +40,12 @@ impl TypeNotes {
             attributes,
             ..Self::default()
         };
-        lock(&NOTES).insert(datatype.word, Arc::new(notes));
+        NOTES.with(|all| all.insert(datatype.word, Arc::new(notes)));
     }
 
     fn destroy(&self, handle: Word) -> Result<()> {
         self.attributes.clear(handle as usize)?;
-        lock(&NOTES).remove(&handle);
+        NOTES.with(|all| all.remove(&handle));
         DATATYPES.take(handle);
         Ok(())
     }
@@ -53,7 +53,7 @@ impl TypeNotes {
 
 /// Frees the handle of a derived datatype, with its attributes, once nothing holds it.
 pub fn free_datatype(datatype: Arg) -> Result<()> {
-    let Some(notes) = lock(&NOTES).get(&datatype.word).cloned() else {
+    let Some(notes) = NOTES.with(|all| all.get(&datatype.word).cloned()) else {
         return DATATYPES.remove(datatype).map(drop);
     };
     match &mut *lock(&notes.usage) {

@@ -23,6 +23,16 @@ pub(crate) fn narrow(value: i128) -> Result<isize> {
     isize::try_from(value).map_err(|_| Error::Overflow)
 }
 
+#[inline(always)]
+fn add(left: isize, right: isize) -> Result<isize> {
+    left.checked_add(right).map_or_else(|| Err(Error::Overflow), Ok)
+}
+
+#[inline(always)]
+fn multiply(left: isize, right: isize) -> Result<isize> {
+    left.checked_mul(right).map_or_else(|| Err(Error::Overflow), Ok)
+}
+
 impl Bounds {
     pub const EMPTY: Self = Self::dense(0, 1);
 
@@ -54,16 +64,16 @@ impl Bounds {
         if count == 0 || self.is_void() {
             return Ok(Self::EMPTY);
         }
-        let count = narrow(count as i128)? as i128;
-        let (first, last) = (
-            offset as i128,
-            offset as i128 + (count - 1) * stride as i128,
-        );
-        let down = |bound: isize| narrow(bound as i128 + first.min(last));
-        let up = |bound: isize| narrow(bound as i128 + first.max(last));
+        if count == 1 && offset == 0 {
+            return Ok(self);
+        }
+        let count = isize::try_from(count).map_err(|_| Error::Overflow)?;
+        let (first, last) = (offset, add(offset, multiply(count - 1, stride)?)?);
+        let down = |bound: isize| add(bound, first.min(last));
+        let up = |bound: isize| add(bound, first.max(last));
         let has_data = self.size > 0;
         Self {
-            size: narrow(self.size as i128 * count)? as usize,
+            size: multiply(self.size as isize, count)? as usize,
             lower: down(self.lower)?,
             upper: up(self.upper)?,
             true_lower: if has_data { down(self.true_lower)? } else { 0 },
@@ -91,7 +101,7 @@ impl Bounds {
                 _ => outer(bound(&self), bound(&other)),
             };
         Self {
-            size: narrow(self.size as i128 + other.size as i128)? as usize,
+            size: add(self.size as isize, other.size as isize)? as usize,
             lower: pick(|b| b.lower_marked, |b| b.lower, isize::min),
             upper: pick(|b| b.upper_marked, |b| b.upper, isize::max),
             true_lower: pick(|b| b.size > 0, |b| b.true_lower, isize::min),
@@ -109,7 +119,7 @@ impl Bounds {
     pub fn resized(self, lower: isize, extent: isize) -> Result<Self> {
         Ok(Self {
             lower,
-            upper: lower.checked_add(extent).ok_or(Error::Overflow)?,
+            upper: add(lower, extent)?,
             lower_marked: true,
             upper_marked: true,
             ..self
@@ -119,15 +129,17 @@ impl Bounds {
     /// Rounds the extent up to the strictest alignment, as a compiler pads a structure.
     pub fn padded(mut self) -> Result<Self> {
         if !self.upper_marked {
-            let padding = (-(self.extent() as i128)).rem_euclid(self.align as i128);
-            self.upper = narrow(self.upper as i128 + padding)?;
+            let padding = self.extent().wrapping_neg().rem_euclid(self.align as isize);
+            self.upper = add(self.upper, padding)?;
         }
         self.checked()
     }
 
     fn checked(self) -> Result<Self> {
-        narrow(self.upper as i128 - self.lower as i128)?;
-        narrow(self.true_upper as i128 - self.true_lower as i128)?;
-        Ok(self)
+        let extents = [(self.upper, self.lower), (self.true_upper, self.true_lower)];
+        match extents.iter().all(|(upper, lower)| upper.checked_sub(*lower).is_some()) {
+            true => Ok(self),
+            false => Err(Error::Overflow),
+        }
     }
 }

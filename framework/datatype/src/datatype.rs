@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::layout::Piece;
 use crate::predefined::{self, Kind, Summary, with_predefined};
 use crate::typemap::TypeMap;
@@ -24,19 +26,23 @@ pub(crate) enum Repr {
 pub(crate) struct Derived {
     summary: Summary,
     layout: Arc<Layout>,
-    pub definition: Arc<Definition>,
+    pub definition: Definition,
     // Both are plain values that publish nothing else, so relaxed ordering is enough.
     committed: AtomicBool,
     tag: AtomicUsize,
 }
 
 /// So many elements of each type, in order. No entry is empty.
-type Signature = Vec<(usize, Datatype)>;
+type Signature = SmallVec<[(usize, Datatype); 2]>;
+
+/// The types that a constructor is applied to, which are mostly one.
+type Types = SmallVec<[Datatype; 1]>;
 
 /// How a derived type was made.
+#[derive(Clone)]
 pub(crate) struct Definition {
     pub constructor: Constructor,
-    pub types: Vec<Datatype>,
+    pub types: Types,
     pub signature: Signature,
     /// Whether a large-count (`_c`) call made it.
     pub large: bool,
@@ -47,6 +53,11 @@ impl Datatype {
     /// for the Fortran 90 constructors, and otherwise one. `large` records that a large-count
     /// call asked, which decides the form of the type's contents.
     pub fn new(constructor: Constructor, types: Vec<Datatype>, large: bool) -> Result<Self> {
+        Self::make(constructor, types.into(), large)
+    }
+
+    #[inline(always)]
+    fn make(constructor: Constructor, types: Types, large: bool) -> Result<Self> {
         let nested = types.iter().map(|of| of.summary().depth).max();
         let depth = nested.unwrap_or(0) + constructor.levels();
         if depth > MAX_NESTING {
@@ -76,12 +87,12 @@ impl Datatype {
         Ok(Self(Repr::Derived(Arc::new(Derived {
             summary,
             layout: Arc::new(layout),
-            definition: Arc::new(Definition {
+            definition: Definition {
                 constructor,
                 types,
                 signature,
                 large,
-            }),
+            },
             committed: committed.into(),
             tag: 0.into(),
         }))))
@@ -89,7 +100,12 @@ impl Datatype {
 
     /// The type that a constructor of one old type makes of this one.
     pub fn derive(&self, constructor: Constructor) -> Result<Self> {
-        Self::new(constructor, vec![self.clone()], false)
+        self.derive_as(constructor, false)
+    }
+
+    /// Like [`derive`](Self::derive), for a call that may be a `large`-count one.
+    pub fn derive_as(&self, constructor: Constructor, large: bool) -> Result<Self> {
+        Self::make(constructor, Types::from_buf([self.clone()]), large)
     }
 
     /// `count` successive elements.
@@ -204,6 +220,9 @@ impl Datatype {
         if count == 0 || self.size() == 0 {
             return (0, 0);
         }
+        if self.is_contiguous() {
+            return (self.true_lower_bound(), self.size().saturating_mul(count));
+        }
         let steps = isize::try_from(count - 1).unwrap_or(isize::MAX);
         let last = self.extent().saturating_mul(steps);
         let len = last
@@ -295,7 +314,7 @@ impl Datatype {
     /// The basic elements and bytes of the longest start of the stream that costs at most `budget`.
     pub(crate) fn prefix(&self, budget: usize, cost: fn(&Summary) -> usize) -> (usize, usize) {
         let (mut left, mut elements, mut bytes) = (budget, 0, 0usize);
-        let mut parts = vec![(usize::MAX, self.clone())];
+        let mut parts: Signature = smallvec![(usize::MAX, self.clone())];
         'deeper: while left > 0 {
             for (count, of) in std::mem::take(&mut parts) {
                 let summary = of.summary();
@@ -321,17 +340,18 @@ impl Datatype {
     }
 
     /// One level of the type signature; empty for a basic type.
-    fn parts(&self) -> Vec<(usize, Datatype)> {
+    fn parts(&self) -> Signature {
         match &self.0 {
             Repr::Derived(derived) => derived.definition.signature.clone(),
             Repr::Named(named) => match named.kind() {
-                Kind::Pair(value, index) => vec![(1, value.into()), (1, index.into())],
-                _ => Vec::new(),
+                Kind::Pair(value, index) => [(1, value.into()), (1, index.into())].into(),
+                _ => Signature::new(),
             },
         }
     }
 }
 
+#[inline(always)]
 fn build(constructor: &Constructor, types: &[Datatype]) -> Result<(TypeMap, Signature)> {
     let of = match (constructor, types) {
         (Constructor::Struct { blocks }, _) if blocks.len() == types.len() => {
@@ -351,11 +371,11 @@ fn build(constructor: &Constructor, types: &[Datatype]) -> Result<(TypeMap, Sign
         }
     };
     let map = constructor.apply(of.type_map())?;
-    let count = map.bounds.size.checked_div(of.size());
-    let signature = count
-        .filter(|&count| count > 0)
-        .map(|count| (count, of.clone()));
-    Ok((map, signature.into_iter().collect()))
+    let mut signature = Signature::new();
+    if let Some(count @ 1..) = map.bounds.size.checked_div(of.size()) {
+        signature.push((count, of.clone()));
+    }
+    Ok((map, signature))
 }
 
 fn structure(blocks: &[(usize, isize)], types: &[Datatype]) -> Result<(TypeMap, Signature)> {

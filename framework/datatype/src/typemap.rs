@@ -32,7 +32,8 @@ impl TypeMap {
 
     /// All of `maps`, in order.
     pub fn join(maps: impl IntoIterator<Item = Result<Self>>) -> Result<Self> {
-        let (mut bounds, mut pieces) = (Bounds::EMPTY, Vec::new());
+        let maps = maps.into_iter();
+        let (mut bounds, mut pieces) = (Bounds::EMPTY, Vec::with_capacity(maps.size_hint().0));
         for map in maps {
             let map = map?;
             bounds = bounds.joined(map.bounds)?;

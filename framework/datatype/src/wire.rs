@@ -43,7 +43,10 @@ impl Datatype {
     /// A description from which another process can rebuild this type.
     pub fn serialize(&self) -> Vec<u8> {
         let mut steps = Vec::new();
-        record(self, &mut steps, &mut HashMap::new());
+        match self.as_predefined() {
+            Some(named) => steps.push(Step::Named(named)),
+            None => _ = record(self, &mut steps, &mut HashMap::new()),
+        }
         postcard::to_allocvec(&steps).expect("steps hold only numbers and sequences")
     }
 

@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::lock::is_shared;
 use crate::pml::{Awaited, Envelope, Fault, Pattern, Pml, Status, WaitReason};
 use crate::proc::Peer;
-use crate::progress::{poll_if_overdue, spin, wait_on_pml};
+use crate::progress::{await_pml, poll_if_overdue, spin, test, wait_on_pml};
 use crate::runtime::{Runtime, with_worker};
 use std::sync::Arc;
 use trunkline_datatype::Buffer;
@@ -233,16 +233,32 @@ impl PmlComm {
     }
 
     /// Describes the message that a receive would get, if it is here. Makes no progress.
+    #[inline]
     pub fn peek(&self, subcontext: Subcontext, from: i32, tag: i32) -> Option<Status> {
         with_worker(|worker| worker.pml.probe(self.pattern(subcontext, from, tag), false))
             .map(|(_, status)| status)
     }
 
     /// Like [`peek`](Self::peek), but no other receive can get the message.
+    #[inline]
     pub fn claim(&self, subcontext: Subcontext, from: i32, tag: i32) -> Option<(Message, Status)> {
         let (message, status) =
             with_worker(|worker| worker.pml.probe(self.pattern(subcontext, from, tag), true))?;
         Some((message.map_or(Message::NONE, Message), status))
+    }
+
+    /// Whether [`peek`](Self::peek) finds something, after a round of progress if need be.
+    #[inline(always)]
+    pub fn poll_message(&self, subcontext: Subcontext, from: i32, tag: i32) -> bool {
+        let pattern = self.pattern(subcontext, from, tag);
+        test(Runtime::current(), |pml| pml.has_message(pattern))
+    }
+
+    /// Makes progress until [`peek`](Self::peek) finds something, which another thread may then take.
+    pub fn await_message(&self, subcontext: Subcontext, from: i32, tag: i32) {
+        let pattern = self.pattern(subcontext, from, tag);
+        let has_come = |pml: &mut Pml| pml.has_message(pattern);
+        await_pml(Runtime::current(), Awaited::Probe(pattern), has_come);
     }
 
     /// The reason of a wait for [`peek`](Self::peek) or [`claim`](Self::claim) to find something.

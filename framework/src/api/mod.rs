@@ -16,4 +16,4 @@ pub use process::{
     abort, check_parameters, generation, is_counting, is_process_runtime, job, notice,
     with_parameters,
 };
-pub use request::{Message, Request};
+pub use request::{Endings, Message, Request, with_requests};

@@ -1,7 +1,7 @@
 //! Operations that are under way, and messages that a probe has claimed.
 
-use crate::pml::{Awaited, Pml, RequestId, Status, WaitReason};
-use crate::progress::{poll_if_overdue, spin, tick, wait_on_pml};
+use crate::pml::{Awaited, Pml, RequestId, Requests, Status, WaitReason};
+use crate::progress::{await_pml, poll_if_overdue, test, tick};
 use crate::runtime::{Runtime, with_worker};
 use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
@@ -38,6 +38,18 @@ impl Request {
             .then(|| collect(runtime, mem::take(&mut self.0)))
     }
 
+    /// Whether it has ended, after a round of progress if need be.
+    #[inline(always)]
+    pub fn poll_end(&self) -> bool {
+        test(Runtime::current(), |pml| pml.base.requests.has_ended(self.0))
+    }
+
+    /// What [`into_raw`](Self::into_raw) would give.
+    #[inline(always)]
+    pub fn as_raw(&self) -> u32 {
+        self.0
+    }
+
     /// Makes progress until it ends.
     #[inline(always)]
     pub fn wait(self) -> Status {
@@ -47,19 +59,24 @@ impl Request {
             return Status::EMPTY;
         }
         let runtime = Runtime::current();
+        let mut status = Status::EMPTY;
         let (has_ended, is_due) = runtime.with_worker(
             #[inline(always)]
             |worker| {
-                let is_due = worker.flush_and_count();
-                (worker.pml.base.requests.has_ended(id), is_due)
+                let has_ended = worker.pml.base.requests.has_ended(id);
+                if has_ended {
+                    status = worker.pml.base.requests.collect(id);
+                }
+                (has_ended, has_ended && worker.flush_and_count())
             },
         );
         if is_due {
             poll_if_overdue(runtime);
         }
-        if !has_ended {
-            await_end(runtime, id);
+        if has_ended {
+            return status;
         }
+        await_end(runtime, id);
         collect(runtime, id)
     }
 
@@ -134,13 +151,29 @@ fn collect(runtime: &Runtime, id: RequestId) -> Status {
 #[inline(never)]
 fn await_end(runtime: &Runtime, id: RequestId) {
     let has_ended = |pml: &mut Pml| pml.base.requests.has_ended(id);
-    let (is_due, is_done) =
-        runtime.with_worker(|worker| (worker.flush_and_count(), spin(runtime, worker, has_ended)));
-    if is_due {
-        poll_if_overdue(runtime);
+    await_pml(runtime, Awaited::Request(id), has_ended);
+}
+
+/// Looks at many requests under one lock. `body` must make no other call of this crate.
+#[inline(always)]
+pub fn with_requests<R>(body: impl FnOnce(Endings<'_>) -> R) -> R {
+    with_worker(|worker| body(Endings(&worker.pml.base.requests)))
+}
+
+/// Which requests have ended.
+pub struct Endings<'a>(&'a Requests);
+
+impl Endings<'_> {
+    /// Whether the request with this [raw](Request::into_raw) number has.
+    #[inline(always)]
+    pub fn include(&self, raw: u32) -> bool {
+        self.0.has_ended(raw)
     }
-    if !is_done {
-        wait_on_pml(runtime, Awaited::Request(id), &has_ended);
+
+    /// Changes whenever a pending request ends.
+    #[inline(always)]
+    pub fn count(&self) -> u32 {
+        self.0.endings()
     }
 }
 

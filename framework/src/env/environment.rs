@@ -52,8 +52,9 @@ pub trait Environment: Clock {
     /// Lets other ranks have the processor.
     fn yield_now(&self);
 
-    /// Moves the calling thread to the `place`th of its processors, without binding it there.
-    fn move_to_processor(&self, _place: usize) {}
+    /// Moves the calling thread to the processor of the `place`th among so many ranks, without
+    /// binding it there. Neighbours share a processor, and so its cache.
+    fn move_to_processor(&self, _place: usize, _ranks: usize) {}
 
     /// Blocks until one of `fds` is ready, which it then shows, until `timeout` has passed, or until
     /// [`end_sleep`](Self::end_sleep). It may return earlier, and may add to `fds`.

@@ -53,9 +53,9 @@ impl Environment for ProcessEnvironment {
         std::thread::yield_now();
     }
 
-    fn move_to_processor(&self, place: usize) {
+    fn move_to_processor(&self, place: usize, ranks: usize) {
         // A refusal costs only speed.
-        let _ = move_to_processor(place);
+        let _ = move_to_processor(place, ranks);
     }
 
     fn sleep<'a>(&'a self, fds: &mut Vec<PollFd<'a>>, mut timeout: Option<Duration>) {
@@ -77,11 +77,11 @@ impl Environment for ProcessEnvironment {
     }
 }
 
-fn move_to_processor(place: usize) -> std::io::Result<()> {
+fn move_to_processor(place: usize, ranks: usize) -> std::io::Result<()> {
     let allowed = CpuMask::own()?;
     let mut processors = allowed.cpus();
     let count = processors.clone().count().max(1);
-    let target = processors.nth(place % count).unwrap_or_default();
+    let target = processors.nth(place % ranks * count / ranks).unwrap_or_default();
     if sched_getcpu()? != target {
         CpuMask::of([target]).apply()?;
         allowed.apply()?;
@@ -98,7 +98,7 @@ mod tests {
         let mask = || CpuMask::own().unwrap();
         let before = mask();
         for place in 0..4 {
-            move_to_processor(place).unwrap();
+            move_to_processor(place, 4).unwrap();
             assert_eq!(mask(), before);
         }
     }

@@ -235,10 +235,27 @@ impl Pml {
                 Some((message, status)) => return Some((Some(message), status)),
                 None => ob1.credits.note_probe(pattern),
             },
-            Component::Cm(cm) => return cm.probe(&self.base, pattern, claim),
+            Component::Cm(cm) => {
+                if let found @ Some(_) = cm.probe(&self.base, pattern, claim) {
+                    return found;
+                }
+            }
             Component::Stopped => {}
         }
         Some((None, Status::failed(self.base.failed_sender(pattern)?)))
+    }
+
+    /// Whether [`Self::probe`] finds something.
+    #[inline(always)]
+    pub fn has_message(&mut self, pattern: Pattern) -> bool {
+        if let Some((ob1, base)) = self.ob1()
+            && !ob1.receiver.has_messages(pattern.context)
+            && !base.procs.has_failures()
+        {
+            ob1.credits.note_probe(pattern);
+            return false;
+        }
+        self.probe(pattern, false).is_some()
     }
 
     /// Withdraws a request, unless its data is moving already.

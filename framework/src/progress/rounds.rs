@@ -2,8 +2,9 @@
 
 use super::sleep::Sleep;
 use super::tasks;
+use crate::pml::Pml;
 use crate::runtime::{Runtime, with_worker};
-use crate::worker::Worker;
+use crate::worker::{Pause, Worker};
 use std::time::Duration;
 
 /// What a return to the program counts for, in idle polls.
@@ -12,10 +13,46 @@ pub(super) const ABSENCE_COST: i32 = 1 << 12;
 /// event ends the sleep, and one that the program has yet to notice is late by no more than this.
 const SHORT_SLEEP: Duration = Duration::from_micros(200);
 
+/// What the round of a test or a probe counts for, so that every sixteenth polls all modules.
+const TEST_COST: i32 = 64;
+
 /// One round of progress. Never blocks, but an idle one yields if ranks share processors, and now
 /// and then if the program does nothing else, since they may share one without knowing.
+#[inline]
 pub fn progress() {
-    poll_for_calls(Runtime::current(), 1, true);
+    test(Runtime::current(), |_| false);
+}
+
+/// Whether the PML is `done`, after a round of [`progress`] if need be.
+#[inline(always)]
+pub(crate) fn test(runtime: &Runtime, done: impl Fn(&mut Pml) -> bool) -> bool {
+    let (is_done, pause) = runtime.with_worker(
+        #[inline(always)]
+        |worker| {
+            if done(&mut worker.pml) {
+                return (true, None);
+            }
+            // A send since the last round may have been to this process, or over a cold module.
+            let has_sent = worker.take_activity();
+            let is_due = worker.flush_and_count() && worker.overdue_calls().is_some();
+            let mut busy = worker.poll(TEST_COST);
+            if has_sent || is_due {
+                busy |= worker.poll_all(false);
+            }
+            if busy {
+                worker.take_activity();
+            }
+            let pause = worker.pause_after(1, busy || has_sent, !busy);
+            (busy && done(&mut worker.pml), Some(pause))
+        },
+    );
+    if let Some(pause) = pause {
+        tasks::run(runtime);
+        if pause != Pause::None {
+            take_pause(runtime, pause, true);
+        }
+    }
+    is_done
 }
 
 /// Up to one round of progress for every few `requests`, while there is work.
@@ -62,34 +99,35 @@ pub fn tick_in_burst() {
 #[cold]
 pub(crate) fn poll_if_overdue(runtime: &Runtime) {
     match runtime.with_worker(Worker::overdue_calls) {
-        Some(calls) => poll_for_calls(runtime, calls, false),
+        Some(calls) => poll_for_calls(runtime, calls),
         None => tasks::run(runtime),
     }
 }
 
-/// A round on behalf of so many `calls`, which were made `to_poll` or for work of their own.
-fn poll_for_calls(runtime: &Runtime, calls: u32, to_poll: bool) {
-    let (is_spinning, may_yield, is_crowded, now) = runtime.with_worker(|worker| {
+/// A round on behalf of so many `calls`, which were made for work of their own.
+fn poll_for_calls(runtime: &Runtime, calls: u32) {
+    let pause = runtime.with_worker(|worker| {
         worker.pml.base.bml.flush();
-        let polled = worker.poll(ABSENCE_COST);
-        let busy = polled | worker.take_activity();
-        let now = worker.pacing.polled_at;
-        let is_crowded = to_poll && !polled && worker.idle.spins == 0;
-        (
-            worker.pacing.is_spinning(calls, busy),
-            worker.yields.are_allowed(now),
-            is_crowded,
-            now,
-        )
+        let busy = worker.poll(ABSENCE_COST) | worker.take_activity();
+        worker.pause_after(calls, busy, false)
     });
     tasks::run(runtime);
-    if is_spinning && may_yield {
-        runtime.yield_now();
-        runtime.with_worker(|worker| worker.yields.note(now, runtime.env.now()));
-    } else if is_spinning && to_poll {
-        sleep_briefly(runtime);
-    } else if is_crowded {
-        runtime.yield_now();
+    take_pause(runtime, pause, false);
+}
+
+/// Only a call that was made `to_poll` may sleep.
+#[inline(never)]
+fn take_pause(runtime: &Runtime, pause: Pause, to_poll: bool) {
+    match pause {
+        Pause::None => {}
+        Pause::Yield => runtime.yield_now(),
+        Pause::TimedYield => {
+            let before = runtime.env.now();
+            runtime.yield_now();
+            runtime.with_worker(|worker| worker.yields.note(before, runtime.env.now()));
+        }
+        Pause::Sleep if to_poll => sleep_briefly(runtime),
+        Pause::Sleep => {}
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A wait that ends at once still counts towards a round of progress, as a [`tick`] does.
 
-use super::rounds::{note_activity, tick};
+use super::rounds::{note_activity, poll_if_overdue, tick};
 use super::sleep::{Sleep, poll_fd};
 use super::tasks;
 use super::timer::WaitTimer;
@@ -126,6 +126,21 @@ pub(crate) fn spin(
 }
 
 /// Makes progress until the PML is `done`.
+#[inline(always)]
+pub(crate) fn await_pml(runtime: &Runtime, awaited: Awaited, done: impl Fn(&mut Pml) -> bool) {
+    let (is_due, is_done) = runtime.with_worker(|worker| {
+        let is_due = worker.flush_and_count();
+        (is_due, done(&mut worker.pml) || spin(runtime, worker, &done))
+    });
+    if is_due {
+        poll_if_overdue(runtime);
+    }
+    if !is_done {
+        wait_on_pml(runtime, awaited, &done);
+    }
+}
+
+/// The rest of a wait for the PML, after [`spin`].
 #[inline(never)]
 pub(crate) fn wait_on_pml(runtime: &Runtime, awaited: Awaited, done: &dyn Fn(&mut Pml) -> bool) {
     let ready = || {
@@ -160,8 +175,8 @@ fn wait_after_first_look<R>(
 enum Stage {
     /// With the number of idle rounds so far.
     Spinning(u32),
-    /// With the time of the first yield, once there has been one.
-    GivingWay(Option<Duration>),
+    /// With the times of the first yield and of the end of the latest, once there has been one.
+    GivingWay(Option<(Duration, Duration)>),
 }
 
 struct Waiter<'a> {
@@ -189,7 +204,7 @@ impl Waiter<'_> {
     fn step(&mut self, reason: &impl Fn() -> WaitReason) {
         let idle_rounds = match self.stage {
             Stage::Spinning(idle_rounds) => idle_rounds,
-            Stage::GivingWay(since) => return self.give_way(since, reason),
+            Stage::GivingWay(times) => return self.give_way(times, reason),
         };
         let (busy, spins) = self.runtime.with_worker(|worker| {
             worker.pml.base.bml.flush();
@@ -207,11 +222,12 @@ impl Waiter<'_> {
 
     /// Yields or sleeps, then polls.
     #[inline(never)]
-    fn give_way(&mut self, since: Option<Duration>, reason: &dyn Fn() -> WaitReason) {
+    fn give_way(&mut self, times: Option<(Duration, Duration)>, reason: &dyn Fn() -> WaitReason) {
         let runtime = self.runtime;
-        let before = runtime.env.now();
-        let since = since.unwrap_or(before);
-        self.stage = Stage::GivingWay(Some(since));
+        let (since, before) = times.unwrap_or_else(|| {
+            let now = runtime.env.now();
+            (now, now)
+        });
         let (yields, place) = runtime.with_worker(
             |Worker {
                  watchdog,
@@ -237,18 +253,20 @@ impl Waiter<'_> {
             self.listed = Some(ListedWait(runtime, number));
         }
         if yields {
-            place.inspect(|&place| runtime.env.move_to_processor(place));
+            place.inspect(|&(rank, ranks)| runtime.env.move_to_processor(rank, ranks));
             self.timer.time(runtime, || runtime.yield_now());
         } else if let Some(sleep) = self.sleep.take() {
             self.timer.time(runtime, || sleep.sleep(None));
         } else {
             self.sleep = Sleep::prepare(runtime).map(Box::new);
         }
+        let after = runtime.env.now();
+        self.stage = Stage::GivingWay(Some((since, after)));
         // A poll after the arming could swallow the event that should end the sleep.
         let busy = self.sleep.is_none()
             && runtime.with_worker(|worker| {
                 if yields {
-                    worker.yields.note(before, runtime.env.now());
+                    worker.yields.note(before, after);
                 }
                 worker.pml.base.bml.flush();
                 worker.poll(YIELD_COST) | worker.take_activity()

@@ -11,6 +11,20 @@ const SLOW_YIELDS_BEFORE_PAUSE: u32 = 6;
 /// This many quick yields in a row make up for the slow ones.
 const QUICK_YIELDS_TO_RECOVER: u32 = 8;
 
+/// A loop of tests yields in so many idle calls in a row, and then ever more seldom.
+const EAGER_YIELDS: u32 = 16;
+
+/// How a call that need not wait gives way to other processes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pause {
+    None,
+    Yield,
+    /// The program spins, and [`Yields`] must hear how long the yield took.
+    TimedYield,
+    /// The program spins, and a yield would lose a whole time slice.
+    Sleep,
+}
+
 /// How long an idle wait keeps the processor. The default is to sleep at once.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct IdlePolicy {
@@ -18,8 +32,8 @@ pub(crate) struct IdlePolicy {
     pub spins: u32,
     /// How long it yields before it sleeps.
     pub yielding: Duration,
-    /// This rank's place among those of its host, if they outnumber its processors.
-    pub place: Option<usize>,
+    /// This rank's place among those of its host, and their number, if they outnumber its processors.
+    pub place: Option<(usize, usize)>,
 }
 
 /// Notices when yielding gives whole time slices away.
@@ -33,11 +47,20 @@ pub(crate) struct Yields {
     slow: u32,
     quick: u32,
     paused_until: Duration,
+    /// The tests in a row that have found nothing.
+    idle_tests: u32,
 }
 
 impl Yields {
     pub fn are_allowed(&self, now: Duration) -> bool {
         now >= self.paused_until
+    }
+
+    /// Counts a test among ranks that share processors. Returns whether it should yield if it has
+    /// found nothing: a rank that has yielded often in vain may not be waiting at all.
+    pub fn is_due_in_loop(&mut self, busy: bool) -> bool {
+        self.idle_tests = if busy { 0 } else { self.idle_tests.saturating_add(1) };
+        self.idle_tests <= EAGER_YIELDS || self.idle_tests.is_power_of_two()
     }
 
     /// Counts a wait's yield. Returns whether the rank should first move to the processor of its place.

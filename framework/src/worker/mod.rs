@@ -8,7 +8,7 @@ mod pacing;
 mod poller;
 mod presence;
 
-pub(crate) use idle::IdlePolicy;
+pub(crate) use idle::{IdlePolicy, Pause};
 pub(crate) use poller::WakeSources;
 pub(crate) use presence::Presence;
 
@@ -125,10 +125,25 @@ impl Worker {
 
     /// Reads the clock for a counted call. If a round is due, about how many calls have gone
     /// without one.
+    #[inline(never)]
     pub fn overdue_calls(&mut self) -> Option<u32> {
         let now = self.now();
         self.note_presence(now);
         self.pacing.overdue_calls(now)
+    }
+
+    /// How to give way after a round that stood for so many `calls`, and was `busy` or followed
+    /// activity. It was `in_vain` if it was made for a test or a probe, and found nothing.
+    #[inline(always)]
+    pub fn pause_after(&mut self, calls: u32, busy: bool, in_vain: bool) -> Pause {
+        let busy = busy | std::mem::take(&mut self.pacing.has_worked);
+        let is_crowded = self.idle.spins == 0 && self.yields.is_due_in_loop(busy);
+        match self.pacing.is_spinning(calls, busy) {
+            true if self.yields.are_allowed(self.pacing.polled_at) => Pause::TimedYield,
+            true => Pause::Sleep,
+            false if is_crowded && in_vain => Pause::Yield,
+            false => Pause::None,
+        }
     }
 
     /// One round over the hot modules, and now and then over all. `cost` is how long the caller has

@@ -9,7 +9,7 @@ const INTERVAL: Duration = Duration::from_micros(50);
 /// In a tight loop only every so many calls read the clock.
 const LONGEST_STRIDE: u32 = 64;
 /// So many calls in a row that find nothing may be a loop that waits for another process.
-const IDLE_CALLS: u32 = 256;
+const IDLE_CALLS: u32 = 1024;
 /// It is one if they took less than this, and so had no computation between them.
 const TIGHT_LOOP: Duration = Duration::from_micros(2 * IDLE_CALLS as u64);
 
@@ -21,7 +21,7 @@ pub(crate) struct Pacing {
     read_at: Duration,
     /// When every module was last polled.
     pub polled_at: Duration,
-    /// Something has happened, or the program has really waited, since [`Self::is_spinning`].
+    /// Something has happened, or the program has really waited, since the last round of a call.
     pub has_worked: bool,
     idle_calls: u32,
     idle_since: Duration,
@@ -50,8 +50,8 @@ impl Pacing {
     }
 
     /// Notes a round that stands for so many `calls`. Returns whether the program is spinning.
+    #[inline(always)]
     pub fn is_spinning(&mut self, calls: u32, busy: bool) -> bool {
-        let busy = busy | std::mem::take(&mut self.has_worked);
         self.idle_calls += calls;
         if !busy && self.idle_calls < IDLE_CALLS {
             return false;

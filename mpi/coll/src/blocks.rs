@@ -58,6 +58,17 @@ impl Blocks {
         }
     }
 
+    /// The packed size of the block of rank `index`.
+    #[inline]
+    pub(crate) fn len_of(&self, index: usize) -> usize {
+        match self {
+            Self::Uniform {
+                count, datatype, ..
+            } => count * datatype.size(),
+            Self::Listed(buffers) => buffers[index].len(),
+        }
+    }
+
     /// The packed size of every block, if they are uniform.
     #[inline]
     pub(crate) fn uniform_len(&self) -> Option<usize> {

@@ -44,6 +44,8 @@ pub(crate) struct Query<'a> {
     pub remote: Option<&'a Arc<PmlComm>>,
     /// The tag for messages that set the module up.
     pub tag: i32,
+    /// Whether all ranks belong to one job, and so run the same release.
+    pub is_one_job: bool,
     /// This rank's host, if the ranks belong to one job and are on several hosts.
     pub host: Option<u64>,
     /// Whether the parameter `coll` selects the component of this name on every rank.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use trunkline_datatype::{Buffer, Reducer};
 
 use crate::scratch::{ALIGNMENT, Scratch};
+use crate::state::tuning;
 
 /// The buffers and operation of a reduction.
 #[derive(Clone, Debug)]
@@ -73,11 +74,23 @@ impl<'a> Reduction<'a> {
         self.count * self.unit()
     }
 
+    /// The memory that the input spans, if its elements start at their address and follow each other.
+    #[inline]
+    pub(crate) fn footprint(&self) -> usize {
+        self.count * self.reducer.datatype().extent() as usize
+    }
+
     /// Whether the elements are their own packed form.
     #[inline]
     pub(crate) fn is_dense(&self) -> bool {
         let datatype = self.reducer.datatype();
         datatype.is_contiguous() && datatype.true_lower_bound() == 0
+    }
+
+    /// Whether a reduce-scatter among so many `ranks` combines them as an allreduce does, rather than
+    /// round a ring.
+    pub(crate) fn is_scattered_whole(&self, ranks: usize) -> bool {
+        ranks > 2 && self.len() <= tuning().reduce_whole_limit || !self.reducer.is_commutative()
     }
 
     #[inline]

@@ -71,6 +71,9 @@ const LIKE_BASE: &str = "accelerator adapt basic cuda ftagree libnbc monitoring 
 /// Its components that follow the machine's hierarchy, which all of ours together stand for.
 const LIKE_ALL: &str = "acoll fca hcoll hierarch ml portals4 ucc xhc";
 
+/// The context id of `MPI_COMM_WORLD`.
+const WORLD: u32 = 0;
+
 /// The priority of a component that the parameter `coll` leaves out, and the reason to show.
 const LEFT_OUT: i64 = i64::MIN;
 const WHY_LEFT_OUT: &str = "the parameter coll leaves it out";
@@ -173,7 +176,9 @@ pub(crate) fn at_creation(local: &Arc<PmlComm>, remote: Option<&Arc<PmlComm>>) -
         _ if remote.is_some() || local.size() == 1 => NEVER,
         // Two levels change a reduction's order, so they must hold from the first call.
         Some(_) => 0,
-        None => tuning().sm_setup_after as u64,
+        // The world lasts, and another job may run the first release.
+        None if local.context_id() == WORLD || joins_jobs(local) => tuning().sm_setup_after as u64,
+        None => (tuning().sm_setup_after).saturating_mul(tuning().sm_setup_factor) as u64,
     };
     match pin!(choose(local, remote, None)).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(Ok(mut modules)) => (modules.remove(0), setup_call),
@@ -203,6 +208,7 @@ pub(crate) async fn choose(
         local,
         remote,
         tag: tag.unwrap_or(0),
+        is_one_job: owed_vote.is_none(),
         host,
         is_selected: &|name| {
             ranked

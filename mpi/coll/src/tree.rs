@@ -49,7 +49,7 @@ impl Tree {
         (rank < 2 * self.pairs).then_some(rank ^ 1)
     }
 
-    /// Combines the dense operands of the ranks of `leaves`, and returns where the value is: at
+    /// Combines the operands of the ranks of `leaves`, and returns where the value is: at
     /// `out`, or in a lone rank's operand. `spare` has room for one operand per level.
     pub fn fold(
         self,
@@ -66,7 +66,7 @@ impl Tree {
             2 => (operand(rank), operand(rank + 1)),
             _ => {
                 let middle = leaves.start + leaves.len() / 2;
-                let deeper = spare.wrapping_add(reduction.len());
+                let deeper = spare.wrapping_add(reduction.footprint());
                 (
                     self.fold(leaves.start..middle, reduction, operand, spare, deeper),
                     self.fold(middle..leaves.end, reduction, operand, out, deeper),

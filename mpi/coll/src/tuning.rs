@@ -45,6 +45,8 @@ tuning! {
         "Most communicators of a process that use shared memory; 0 leaves only messages";
     sm_setup_after = "4", ANY,
         "Collectives that a communicator runs by messages before it sets up shared memory";
+    sm_setup_factor = "32", POSITIVE,
+        "How many times as many that is for a communicator that the program has made";
     sm_buffer_size = "128k", 256..=1 << 26,
         "Size of each of a rank's eight shared buffers";
     sm_piece_size = "8k", POSITIVE,

@@ -89,14 +89,14 @@ impl Piece {
     }
 
     /// All of `pieces` in order, with adjacent blocks merged and even spacing made a loop.
-    pub fn list(pieces: impl IntoIterator<Item = Self>) -> Self {
-        let mut merged: Vec<Self> = Vec::new();
-        for piece in pieces.into_iter().filter(|piece| piece.size > 0) {
-            match merged.last_mut() {
-                Some(last) if last.adjoins(&piece) => last.size += piece.size,
-                _ => merged.push(piece),
-            }
-        }
+    pub fn list(pieces: impl Into<Vec<Self>>) -> Self {
+        let mut merged: Vec<Self> = pieces.into();
+        merged.retain(|piece| piece.size > 0);
+        merged.dedup_by(|next, last| {
+            let adjoins = last.adjoins(next);
+            last.size += if adjoins { next.size } else { 0 };
+            adjoins
+        });
         match &merged[..] {
             [] => return Self::block(0, 0),
             [only] => return only.clone(),

@@ -37,6 +37,7 @@ struct Slot {
 pub(crate) struct Requests {
     slots: Vec<Slot>,
     free: Vec<RequestId>,
+    endings: u32,
 }
 
 impl Requests {
@@ -44,6 +45,7 @@ impl Requests {
         let mut requests = Self {
             slots: Vec::new(),
             free: Vec::new(),
+            endings: 0,
         };
         requests.start_bare(Phase::Done);
         requests
@@ -109,6 +111,12 @@ impl Requests {
         matches!(self.phase(id), Phase::Done)
     }
 
+    /// Counts the calls of `complete`.
+    #[inline(always)]
+    pub fn endings(&self) -> u32 {
+        self.endings
+    }
+
     /// Whether a request has ended. If not, it will wake `waker` when it does.
     #[inline]
     pub fn has_ended_or_wake(&mut self, id: RequestId, waker: &Waker) -> bool {
@@ -134,6 +142,7 @@ impl Requests {
 
     #[inline(always)]
     pub fn complete(&mut self, id: RequestId, status: Status) {
+        self.endings = self.endings.wrapping_add(1);
         let slot = self.slot(id);
         (slot.phase, slot.status) = (Phase::Done, status);
         if let Some(waker) = slot.waker.take() {

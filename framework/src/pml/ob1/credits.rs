@@ -103,14 +103,19 @@ impl Credits {
     }
 
     /// Hears of a probe that has found nothing.
-    #[inline]
+    #[inline(always)]
     pub fn note_probe(&mut self, pattern: Pattern) {
         if !self.starved.is_empty() {
-            if self.probed.len() == PROBES {
-                self.probed.clear();
-            }
-            self.probed.insert(pattern);
+            self.remember_probe(pattern);
         }
+    }
+
+    #[cold]
+    fn remember_probe(&mut self, pattern: Pattern) {
+        if self.probed.len() == PROBES {
+            self.probed.clear();
+        }
+        self.probed.insert(pattern);
     }
 
     pub fn forget(&mut self, peer: u32) {

@@ -147,6 +147,11 @@ impl Receiver {
         request
     }
 
+    #[inline(always)]
+    pub fn has_messages(&self, context: u32) -> bool {
+        self.matcher.has_messages(context)
+    }
+
     /// Describes the oldest message that a pattern accepts, and takes it out of the queue if `claim`.
     pub fn probe(&mut self, pattern: Pattern, claim: bool) -> Option<(u32, Status)> {
         let id = match claim {

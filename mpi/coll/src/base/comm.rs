@@ -196,8 +196,13 @@ impl<'a> RequestSet<'a> {
         }
     }
 
+    #[inline]
     pub fn add(&mut self, request: Request) {
         self.pending.push(request);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pending.is_empty()
     }
 
     /// Finishes all requests after every so many rounds. Ranks that count rounds alike therefore

@@ -12,7 +12,7 @@ mod neighbors;
 mod reduce;
 mod scan;
 
-pub(crate) use comm::{CollComm, Subgroup, TAGS_PER_CALL};
+pub(crate) use comm::{CollComm, RequestSet, Subgroup, TAGS_PER_CALL};
 
 use std::sync::Arc;
 

@@ -172,8 +172,7 @@ impl<'a> CollComm<'a> {
         share: impl Fn(usize) -> Range<usize>,
     ) -> Result {
         let (mut result, mut scratch) = (Scratch::default(), Scratch::default());
-        let small = self.size > 2 && all.len() <= tuning().reduce_whole_limit;
-        if small || !all.reducer.is_commutative() {
+        if all.is_scattered_whole(self.size) {
             let whole = Reduction {
                 output: all.room(&mut result),
                 ..*all

@@ -30,7 +30,7 @@ fn unpack(data: &Buffer, range: &Range<usize>, place: *const u8) {
 impl Sm {
     /// Packs as much of `range` as `data` has.
     #[inline]
-    fn pack(&self, data: &Buffer, range: &Range<usize>, place: *mut u8) {
+    pub(super) fn pack(&self, data: &Buffer, range: &Range<usize>, place: *mut u8) {
         if range.start >= data.len() {
             return;
         }
@@ -131,10 +131,10 @@ impl Sm {
         }
     }
 
-    /// For blocks of `len` bytes.
+    /// For blocks of which the longest has `len` bytes.
     pub async fn allgather(&self, own: Option<&Buffer>, all: &Blocks, len: usize) -> Result {
-        self.count(None, len);
         let own_block = all.get(self.rank);
+        self.count(None, own_block.len());
         let mut copied = Ok(());
         for part in ranges(len, self.capacity()) {
             let step = self.step(len, Buffering::Lockstep);

@@ -1,23 +1,25 @@
 //! The `sm` component, which runs collectives among the ranks of one host through shared memory.
 //!
 //! `region` maps the memory, `protocol` says how ranks post data there and wait for each other,
-//! and `copy` and `reduce` build the collectives from those steps.
+//! and `copy`, `blocks`, `reduce` and `scan` build the collectives from those steps.
 //!
 //! The algorithms are flat: a rank posts once per step and reads the others' posts. With a core
 //! each, a step costs one trip of a cache line; with fewer cores than ranks, each rank has to run
 //! only once per step.
 
+mod blocks;
 mod bounce;
 mod copy;
 mod protocol;
 mod reduce;
 mod region;
+mod scan;
 
 pub(crate) use protocol::Sm;
 
 use crate::base::CollComm;
 use crate::component::{Answer, Component, Query, require};
-use crate::{Collective, Result};
+use crate::{Blocks, Collective, Result};
 
 impl Component for Sm {
     const NAME: &str = "sm";
@@ -25,20 +27,22 @@ impl Component for Sm {
 
     async fn query(query: &Query<'_>) -> Answer<Self> {
         require(query.host.is_none(), "the ranks are on several hosts")?;
-        Self::create(query.local, &CollComm::new(query.local, query.tag)).await
+        let mut module = Self::create(query.local, &CollComm::new(query.local, query.tag)).await?;
+        module.is_one_job = query.is_one_job;
+        Ok(module)
     }
 
     #[inline]
-    async fn run(&self, _: i32, collective: &Collective) -> Option<Result> {
+    async fn run(&self, tag: i32, collective: &Collective) -> Option<Result> {
         use Collective::*;
         let outcome = match collective {
             Barrier => self.barrier().await,
             Bcast(data, root) => self.bcast(data, root.or(self.rank)).await,
-            Allgather(own, all) => self.allgather(own.as_ref(), all, all.uniform_len()?).await,
-            Alltoall(sent, received) => {
-                let len = received
-                    .uniform_len()
-                    .filter(|&len| self.suits_alltoall(len))?;
+            Allgather(own, all @ Blocks::Uniform { .. }) => {
+                self.allgather(own.as_ref(), all, all.len_of(0)).await
+            }
+            Alltoall(sent, received @ Blocks::Uniform { .. }) => {
+                let len = Some(received.len_of(0)).filter(|&len| self.suits_alltoall(len))?;
                 self.alltoall(sent.as_ref(), received, len).await
             }
             Reduce(all, root) if self.suits_reduction(&all.reduction()) => {
@@ -47,6 +51,36 @@ impl Component for Sm {
             }
             Allreduce(all) if self.suits_reduction(&all.reduction()) => {
                 self.reduce(&all.reduction(), None).await
+            }
+            // Another job may run the first release, which has the rest go by messages.
+            _ if !self.is_one_job => return None,
+            Allgather(own, all) => {
+                let longest = (0..self.size).map(|rank| all.len_of(rank)).max()?;
+                self.allgather(own.as_ref(), all, longest).await
+            }
+            Gather(own, all, root) => {
+                let (comm, root) = (self.messages(tag), root.or(self.rank));
+                self.gather(&comm, own.as_ref(), all, root).await
+            }
+            Scatter(all, own, root) => {
+                let (comm, root) = (self.messages(tag), root.or(self.rank));
+                self.scatter(&comm, all, own.as_ref(), root).await
+            }
+            Alltoall(Some(sent), received) if self.size <= self.tuning.max_requests => {
+                (self.alltoall_listed(&self.messages(tag), sent, received)).await
+            }
+            Allreduce(all) if self.suits_padded(&all.reduction()) => {
+                self.allreduce_padded(&all.reduction()).await
+            }
+            ReduceScatterBlock(all, _) | ReduceScatter(all, _)
+                if self.suits_reduce_scatter(&all.reduction()) =>
+            {
+                let share = collective.share(self.rank);
+                self.reduce_scatter(&all.reduction(), share).await
+            }
+            Scan(all) | Exscan(all) if self.suits_scan(&all.reduction()) => {
+                let is_inclusive = matches!(collective, Scan(_));
+                self.scan(&all.reduction(), is_inclusive).await
             }
             _ => return None,
         };

@@ -10,7 +10,7 @@ use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
-use std::task::{Poll, Waker};
+use std::task::{Poll, Waker, ready};
 
 use trunkline_copier::{Copier, LEAST_TIMED, prefetch_to_write};
 use trunkline_framework::{Fault, Peer, PmlComm, about_to_sleep, job, note_activity};
@@ -32,6 +32,7 @@ pub(crate) struct Sm {
     pub(super) tuning: &'static Tuning,
     pub(super) rank: usize,
     pub(super) size: usize,
+    pub(super) is_one_job: bool,
     spins: usize,
     last_step: Cell<u64>,
     /// A step that all other ranks are known to have finished.
@@ -80,6 +81,7 @@ impl Sm {
             tuning: tuning(),
             rank: comm.rank,
             size: comm.size,
+            is_one_job: false,
             spins: if oversubscribed { 0 } else { tuning().sm_spins },
             last_step: Cell::new(0),
             all_finished: Cell::new(0),
@@ -97,6 +99,12 @@ impl Sm {
         }
     }
 
+    /// The same ranks, for data that goes as messages. It is not for the module of a subgroup.
+    #[inline]
+    pub(super) fn messages(&self, tag: i32) -> CollComm<'_> {
+        CollComm::new(&self.pml, tag)
+    }
+
     /// The most that a rank can post in a step.
     #[inline]
     pub(super) fn capacity(&self) -> usize {
@@ -105,13 +113,13 @@ impl Sm {
 
     /// The other ranks, starting above this one so that readers spread out.
     #[inline]
-    pub(super) fn others(&self) -> impl Iterator<Item = usize> + use<> {
+    pub(super) fn others(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
         let (rank, size) = (self.rank, self.size);
         (rank + 1..rank + size).map(move |other| if other < size { other } else { other - size })
     }
 
     /// Begins a step in which posts have at most `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn step(&self, len: usize, buffering: Buffering) -> Step {
         let number = self.last_step.get() + 1;
         self.last_step.set(number);
@@ -128,8 +136,16 @@ impl Sm {
         }
     }
 
-    /// The same step, in which each of the `writers` of a pair posts and the other rank reads that.
+    /// Begins a step in which each post is [`sized`](Step::sized) by its writer. Of a pair, the
+    /// `writers` post.
     #[inline]
+    pub(super) fn step_of_any_size(&self, buffering: Buffering, writers: [bool; 2]) -> Step {
+        let step = self.step(0, Buffering::RunAhead);
+        self.handing_over(step.holding(usize::MAX, buffering), writers)
+    }
+
+    /// The same step, in which each of the `writers` of a pair posts and the other rank reads that.
+    #[inline(always)]
     pub(super) fn handing_over(&self, mut step: Step, writers: [bool; 2]) -> Step {
         if !step.is_inline()
             && let Some(mut bounce) = self.bounce.get()
@@ -152,22 +168,43 @@ impl Sm {
     }
 
     /// Waits until nobody reads this rank's place any more, and returns it.
-    #[inline]
-    pub(super) async fn claim(&self, step: Step) -> Result<*mut u8> {
+    #[inline(always)]
+    pub(super) fn claim(&self, step: Step) -> impl Future<Output = Result<*mut u8>> {
         let buffer_used = step
             .buffer
             .filter(|_| step.bounce_buffer(self.rank).is_none())
             .map_or(0, |index| self.last_use[index].replace(step.number));
         let needed = buffer_used.max(step.number.saturating_sub(POSTS as u64));
-        if self.all_finished.get() < needed {
-            let mut least = u64::MAX;
-            for rank in self.others() {
-                let finished = self.region.finished(rank);
-                least = least.min(self.wait_until(rank, finished, needed).await?);
-            }
-            self.all_finished.set(least);
+        let (place, mut waited) = (self.place(self.rank, step), false);
+        poll_fn(
+            #[inline(always)]
+            move |context| {
+                if self.all_finished.get() < needed {
+                    ready!(self.poll_finished(needed, &mut waited, context.waker()))?;
+                }
+                Poll::Ready(Ok(place))
+            },
+        )
+    }
+
+    /// Looks whether all other ranks have finished the step `needed`.
+    #[inline(never)]
+    fn poll_finished(&self, needed: u64, waited: &mut bool, waker: &Waker) -> Poll<Result> {
+        let mut least = u64::MAX;
+        for rank in self.others() {
+            let finished = self.region.finished(rank);
+            // Pairs with the store in `finish`. Ranks that are done must not count as activity.
+            let seen = match finished.load(Acquire) {
+                seen if seen >= needed => seen,
+                _ => ready!(self.poll_word(rank, finished, needed, waited, waker))?,
+            };
+            least = least.min(seen);
         }
-        Ok(self.place(self.rank, step))
+        if *waited {
+            self.end_wait();
+        }
+        self.all_finished.set(least);
+        Poll::Ready(Ok(()))
     }
 
     /// Copies `len` bytes into this rank's place.
@@ -242,8 +279,14 @@ impl Sm {
                 outcome = Err(Fault::Truncated);
             }
         }
-        self.all_finished.set(step.number - 1);
+        self.note_all_posted(step);
         outcome
+    }
+
+    /// Whoever has posted in `step` has finished all before it.
+    #[inline]
+    pub(super) fn note_all_posted(&self, step: Step) {
+        self.all_finished.set(step.number - 1);
     }
 
     /// Says that this rank has read all that it wants of `step`.
@@ -267,37 +310,47 @@ impl Sm {
     }
 
     /// Waits until `word`, which `writer` raises, is at least `target`, and returns it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait_until<'a>(
         &'a self,
         writer: usize,
         word: &'a AtomicU64,
         target: u64,
     ) -> impl Future<Output = Result<u64>> {
+        let mut waited = false;
+        poll_fn(
+            #[inline(always)]
+            move |context| self.poll_word(writer, word, target, &mut waited, context.waker()),
+        )
+    }
+
+    /// `waited` says whether an earlier poll of this wait was in vain.
+    #[inline(always)]
+    fn poll_word(
+        &self,
+        writer: usize,
+        word: &AtomicU64,
+        target: u64,
+        waited: &mut bool,
+        waker: &Waker,
+    ) -> Poll<Result<u64>> {
         // Pairs with the writer's release store.
         let look = move || Some(word.load(Acquire)).filter(|&value| value >= target);
-        let mut waited = false;
-        poll_fn(move |context| {
-            if waited {
-                return self.look_again(writer, look, context.waker());
-            }
-            let mut timer = WaitTimer::default();
-            for _ in 0..self.spins {
-                if let Some(value) = look() {
-                    return Poll::Ready(Ok(value));
-                }
-                timer.note_poll(false);
-                std::hint::spin_loop();
-            }
+        let mut timer = WaitTimer::default();
+        for _ in 0..if *waited { 0 } else { self.spins + 1 } {
             if let Some(value) = look() {
                 return Poll::Ready(Ok(value));
             }
-            waited = true;
+            timer.note_poll(false);
+            std::hint::spin_loop();
+        }
+        if !std::mem::replace(waited, true) {
             self.wake_sleepers();
-            self.look_again(writer, look, context.waker())
-        })
+        }
+        self.look_again(writer, look, waker)
     }
 
+    #[inline(never)]
     fn look_again(
         &self,
         writer: usize,
@@ -315,11 +368,16 @@ impl Sm {
             waker.wake_by_ref();
             return Poll::Pending;
         };
+        self.end_wait();
+        Poll::Ready(outcome)
+    }
+
+    fn end_wait(&self) {
+        let mark = self.region.sleeper(self.rank);
         if mark.load(Relaxed) != 0 {
             mark.store(0, Relaxed);
         }
         note_activity();
-        Poll::Ready(outcome)
     }
 }
 
@@ -328,6 +386,13 @@ impl Step {
     #[inline]
     pub fn holding(self, len: usize, buffering: Buffering) -> Self {
         let buffer = (len > INLINE).then_some(self.number as usize & (buffering as usize - 1));
+        Self { buffer, ..self }
+    }
+
+    /// A step of any size, for a post of `len` bytes.
+    #[inline]
+    pub fn sized(self, len: usize) -> Self {
+        let buffer = self.buffer.filter(|_| len > INLINE);
         Self { buffer, ..self }
     }
 

@@ -1,5 +1,6 @@
-//! Reduce and allreduce through shared memory.
+//! Reduce, allreduce and reduce-scatter through shared memory.
 
+use std::ops::Range;
 use std::ptr;
 
 use super::protocol::{Buffering, Sm, Step};
@@ -18,7 +19,7 @@ fn copy(part: &Reduction, from: *const u8, to: *mut u8) {
 impl Sm {
     /// Copies the elements of a dense reduction into this rank's place.
     #[inline]
-    fn offer(&self, part: &Reduction, from: *const u8, place: *mut u8) {
+    pub(super) fn offer(&self, part: &Reduction, from: *const u8, place: *mut u8) {
         // SAFETY: `from` is the collective's buffer (the crate's contract), and callers give a
         // claimed place with room for the part.
         unsafe { self.write(place, from, part.len()) }
@@ -58,6 +59,61 @@ impl Sm {
                 all.input
             };
             self.fold(all, own, step, 0, all.output);
+        }
+        self.finish(step);
+        outcome
+    }
+
+    /// Whether this is a short reduction of elements with padding, as `MPI_MAXLOC` takes. A program's
+    /// function might write the padding.
+    pub fn suits_padded(&self, all: &Reduction) -> bool {
+        let (datatype, limit) = (all.reducer.datatype(), self.tuning.reduce_whole_limit);
+        datatype.as_predefined().is_some()
+            && all.reducer.is_predefined()
+            && all.footprint().saturating_mul(self.size) <= limit.min(self.capacity())
+    }
+
+    /// The posts hold the elements as they lie in memory.
+    pub async fn allreduce_padded(&self, all: &Reduction<'_>) -> Result {
+        let step = self.step(all.footprint(), Buffering::Lockstep);
+        let place = self.claim(step).await?;
+        all.copy(all.input, place);
+        self.post(step, all.footprint());
+        self.count(None, all.len());
+        let outcome = self.arrivals(step, all.footprint(), |_| {}).await;
+        if outcome.is_ok() {
+            let own = if self.size > 2 { place } else { all.input };
+            self.fold(all, own, step, 0, all.output);
+        }
+        self.finish(step);
+        outcome
+    }
+
+    /// Whether all operands fit in one post.
+    pub fn suits_reduce_scatter(&self, all: &Reduction) -> bool {
+        all.is_dense() && all.len() <= self.capacity() && self.size > 2
+    }
+
+    /// Leaves the elements `share` of the result at the start of the output. It combines the ranks
+    /// in the same order as `base`.
+    pub async fn reduce_scatter(&self, all: &Reduction<'_>, share: Range<usize>) -> Result {
+        let step = self.step(all.len(), Buffering::Lockstep);
+        let place = self.claim(step).await?;
+        self.offer(all, all.input, place);
+        self.post(step, all.len());
+        self.count(None, all.len() / self.size);
+        let outcome = self.arrivals(step, all.len(), |_| {}).await;
+        if outcome.is_ok() && !share.is_empty() {
+            let (offset, part) = (share.start * all.unit(), all.part(share));
+            let operand = |rank| self.place(rank, step).wrapping_add(offset).cast_const();
+            if all.is_scattered_whole(self.size) {
+                self.fold(&part, operand(self.rank), step, offset, all.output);
+            } else {
+                self.others().rev().fold(operand(self.rank), |held, rank| {
+                    part.combine(operand(rank), held, all.output);
+                    all.output
+                });
+            }
         }
         self.finish(step);
         outcome
@@ -129,7 +185,7 @@ impl Sm {
             return part.combine(operand(0), operand(1), out);
         }
         let mut scratch = Scratch::default();
-        let spare = scratch.reserve(tree.levels() * part.len());
+        let spare = scratch.reserve(tree.levels() * part.footprint());
         tree.fold(0..tree.width, part, &operand, out, spare);
     }
 }

@@ -213,6 +213,11 @@ impl Comm {
         self.remote.is_some()
     }
 
+    /// Whether some of the processes that it addresses belong to another job.
+    pub(super) fn joins_jobs(&self) -> bool {
+        self.pml.peers().iter().any(|peer| peer.is_in_other_job())
+    }
+
     /// The other group of an intercommunicator.
     pub fn remote_group(&self) -> Result<&Group> {
         match &self.remote {

@@ -1,6 +1,6 @@
 //! Looking at messages before receiving them.
 
-use trunkline_framework::{self as framework, Subcontext::User, progress, tick, wait_as};
+use trunkline_framework::{self as framework, Subcontext::User, tick};
 
 use crate::raw::{Buffer, Comm, PROC_NULL, Request, Result, Status};
 
@@ -38,65 +38,73 @@ impl Message {
     }
 }
 
-/// Looks, and if there is nothing, looks again after one round of progress.
-fn poll<T>(mut look: impl FnMut() -> Option<Result<T>>) -> Result<Option<T>> {
-    let found = look().inspect(|_| tick()).or_else(|| {
-        progress();
-        look()
-    });
-    found.transpose()
-}
-
 impl Comm {
     /// Waits for a message that a receive would match, and describes it.
     pub fn probe(&self, from: i32, tag: i32) -> Result<Status> {
-        self.receives_from(from, tag)?;
-        let subject = || self.pml.probing(User, from, tag);
-        wait_as(subject, || self.peek(from, tag))
+        self.await_message(from, tag, || self.peek(from, tag))
     }
 
     /// Like [`probe`](Self::probe), without waiting.
+    #[inline(always)]
     pub fn iprobe(&self, from: i32, tag: i32) -> Result<Option<Status>> {
-        self.receives_from(from, tag)?;
-        poll(|| self.peek(from, tag))
+        self.poll_message(from, tag, || self.peek(from, tag))
     }
 
     /// Like [`probe`](Self::probe), and takes the message so that no other receive can.
     pub fn mprobe(&self, from: i32, tag: i32) -> Result<(Message, Status)> {
-        self.receives_from(from, tag)?;
-        let subject = || self.pml.probing(User, from, tag);
-        wait_as(subject, || self.claim(from, tag))
+        self.await_message(from, tag, || self.claim(from, tag))
     }
 
     /// Like [`mprobe`](Self::mprobe), without waiting.
+    #[inline(always)]
     pub fn improbe(&self, from: i32, tag: i32) -> Result<Option<(Message, Status)>> {
-        self.receives_from(from, tag)?;
-        poll(|| self.claim(from, tag))
+        self.poll_message(from, tag, || self.claim(from, tag))
+    }
+
+    #[inline(always)]
+    fn await_message<T>(
+        &self,
+        from: i32,
+        tag: i32,
+        look: impl Fn() -> Option<Result<T>>,
+    ) -> Result<T> {
+        let names_process = self.receives_from(from, tag)?;
+        loop {
+            match names_process {
+                true => self.pml.await_message(User, from, tag),
+                false => tick(),
+            }
+            if let Some(found) = look() {
+                return found;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn poll_message<T>(
+        &self,
+        from: i32,
+        tag: i32,
+        look: impl FnOnce() -> Option<Result<T>>,
+    ) -> Result<Option<T>> {
+        if self.receives_from(from, tag)? && !self.pml.poll_message(User, from, tag) {
+            return Ok(None);
+        }
+        look().inspect(|_| tick()).transpose()
     }
 
     fn peek(&self, from: i32, tag: i32) -> Option<Result<Status>> {
         if from == PROC_NULL {
             return Some(Ok(Status::FROM_NOBODY));
         }
-        let found = self.pml.peek(User, from, tag).map(Status::check);
-        found.or_else(|| self.lost(from))
+        self.pml.peek(User, from, tag).map(Status::check)
     }
 
     fn claim(&self, from: i32, tag: i32) -> Option<Result<(Message, Status)>> {
         if from == PROC_NULL {
             return Some(Ok((Message::FROM_NOBODY, Status::FROM_NOBODY)));
         }
-        let Some((message, status)) = self.pml.claim(User, from, tag) else {
-            return self.lost(from);
-        };
+        let (message, status) = self.pml.claim(User, from, tag)?;
         Some(Status::check(status).map(|status| (Message(Some((message, self.id()))), status)))
-    }
-
-    /// The error of a probe whose sender may have failed.
-    fn lost<T>(&self, from: i32) -> Option<Result<T>> {
-        let fault = self.pml.fault()?;
-        let awaited = self.pml.peers().get(from as usize);
-        let concerned = |&peer| matches!(fault, framework::Fault::Peer(failed) if failed == peer);
-        awaited.is_none_or(concerned).then(|| Err(fault.into()))
     }
 }

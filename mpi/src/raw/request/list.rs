@@ -1,9 +1,12 @@
 //! Completing several requests at once.
 
-use trunkline_framework::{about_to_sleep, progress, progress_for, tick, wait_for};
+use trunkline_framework::{about_to_sleep, progress, progress_for, tick, wait_for, with_requests};
 
 use super::Request;
 use crate::raw::{Result, Status};
+
+/// A search passes about this many times as many requests as a round of progress in the same time.
+const SEARCHED_PER_POLLED: usize = 4;
 
 /// What a test of several requests found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,6 +17,17 @@ pub enum Selected<T> {
     Pending,
     /// What completed.
     Ready(T),
+}
+
+/// What can be told of a request without any lock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Glance {
+    /// It is the null request.
+    Null,
+    /// It is a send or a receive with this number; see [`Request::into_plain`].
+    Plain(u32),
+    /// It is anything else.
+    Other,
 }
 
 /// An array of requests, which a binding can implement on its handles without copying them.
@@ -27,6 +41,13 @@ pub trait RequestList {
     /// Lends the request at `index`.
     fn with<R>(&mut self, index: usize, body: impl FnOnce(&mut Request) -> R) -> R;
 
+    /// What the request at `index` is. This must make no MPI call. Lists that say more than
+    /// [`Glance::Other`] are searched much faster.
+    #[inline]
+    fn glance(&self, _index: usize) -> Glance {
+        Glance::Other
+    }
+
     /// Waits for every request.
     #[inline]
     fn wait_all(&mut self, mut report: impl FnMut(usize, Result<Status>)) {
@@ -34,7 +55,12 @@ pub trait RequestList {
             tick();
         }
         for index in 0..self.count() {
-            report(index, self.with(index, Request::wait));
+            let outcome = self.with(
+                index,
+                #[inline(always)]
+                |request| request.wait(),
+            );
+            report(index, outcome);
         }
     }
 
@@ -73,7 +99,7 @@ pub trait RequestList {
     /// Completes one request if that takes no waiting.
     fn test_any(&mut self, keep: bool) -> Selected<(usize, Result<Status>)> {
         progress();
-        first_complete(self).map(|index| (index, collect(self, index, keep)))
+        first_complete(self, &mut Passed::default()).map(|index| (index, collect(self, index, keep)))
     }
 
     /// Completes the requests that take no waiting, and returns how many.
@@ -84,7 +110,7 @@ pub trait RequestList {
     ) -> Selected<usize> {
         progress();
         progress_for(self.count());
-        first_complete(self).map(|first| collect_from(self, first, keep, report))
+        first_complete(self, &mut Passed::default()).map(|first| collect_from(self, first, keep, report))
     }
 
     /// Starts every request, in order.
@@ -102,6 +128,11 @@ impl RequestList for [Request] {
     #[inline]
     fn with<R>(&mut self, index: usize, body: impl FnOnce(&mut Request) -> R) -> R {
         body(&mut self[index])
+    }
+
+    #[inline]
+    fn glance(&self, index: usize) -> Glance {
+        self[index].state()
     }
 }
 
@@ -121,29 +152,76 @@ fn completeness(list: &mut (impl RequestList + ?Sized), index: usize) -> Option<
     list.with(index, |it| it.is_active().then(|| it.is_complete()))
 }
 
-fn first_complete(list: &mut (impl RequestList + ?Sized)) -> Selected<usize> {
-    let mut found = Selected::Inactive;
-    for index in 0..list.count() {
-        match completeness(list, index) {
-            Some(true) => return Selected::Ready(index),
-            Some(false) => found = Selected::Pending,
+/// What a search for a complete request has passed.
+#[derive(Default)]
+struct Passed {
+    any_active: bool,
+    /// Some active request is no plain send or receive.
+    any_other: bool,
+}
+
+/// The first complete request from `start` on.
+#[inline(always)]
+fn find_complete(
+    list: &mut (impl RequestList + ?Sized),
+    mut start: usize,
+    passed: &mut Passed,
+) -> Option<usize> {
+    loop {
+        // It runs over the sends and receives under one lock, and stops at any other request.
+        let (index, any_active) = with_requests(|endings| {
+            let mut any_active = false;
+            let index = (start..list.count()).find(|&index| match list.glance(index) {
+                Glance::Null => false,
+                Glance::Plain(number) => {
+                    any_active = true;
+                    endings.include(number)
+                }
+                Glance::Other => true,
+            });
+            (index, any_active)
+        });
+        passed.any_active |= any_active;
+        match completeness(list, index?) {
+            Some(true) => return index,
+            Some(false) => (passed.any_active, passed.any_other) = (true, true),
             None => {}
         }
+        start = index? + 1;
     }
-    found
+}
+
+#[inline(always)]
+fn first_complete(list: &mut (impl RequestList + ?Sized), passed: &mut Passed) -> Selected<usize> {
+    match find_complete(list, 0, passed) {
+        Some(index) => Selected::Ready(index),
+        None if passed.any_active => Selected::Pending,
+        None => Selected::Inactive,
+    }
 }
 
 fn wait_for_first(list: &mut (impl RequestList + ?Sized)) -> Option<usize> {
-    wait_for(|| match first_complete(list) {
-        Selected::Inactive => Some(None),
-        Selected::Pending => {
-            // The last look before a sleep must not poll.
-            if !about_to_sleep() {
-                progress_for(list.count());
-            }
-            None
+    // The count of endings at the last search, if nothing else can complete a request of the list.
+    let mut searched_at = None;
+    let mut has_waited = false;
+    wait_for(|| {
+        let count = || Some(with_requests(|endings| endings.count()));
+        if searched_at == count() {
+            return None;
         }
-        Selected::Ready(index) => Some(Some(index)),
+        // The last look before a sleep must not poll.
+        if std::mem::replace(&mut has_waited, true) && !about_to_sleep() {
+            progress_for(list.count() / SEARCHED_PER_POLLED);
+        }
+        let (before, mut passed) = (count(), Passed::default());
+        match first_complete(list, &mut passed) {
+            Selected::Inactive => Some(None),
+            Selected::Pending => {
+                searched_at = before.filter(|_| !passed.any_other);
+                None
+            }
+            Selected::Ready(index) => Some(Some(index)),
+        }
     })
 }
 
@@ -160,12 +238,10 @@ fn collect_from(
     keep: bool,
     mut report: impl FnMut(usize, Result<Status>),
 ) -> usize {
-    let mut completed = 0;
-    for index in first..list.count() {
-        if completeness(list, index) == Some(true) {
-            report(index, collect(list, index, keep));
-            completed += 1;
-        }
+    let (mut completed, mut start) = (0, first);
+    while let Some(index) = find_complete(list, start, &mut Passed::default()) {
+        report(index, collect(list, index, keep));
+        (completed, start) = (completed + 1, index + 1);
     }
     completed
 }

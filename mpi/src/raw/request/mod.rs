@@ -15,7 +15,7 @@ use trunkline_framework::watchdog::WaitReason;
 use trunkline_framework::{self as framework, progress, tick, wait_as};
 
 pub use generalized::{Callbacks, Completer};
-pub use list::{RequestList, Selected};
+pub use list::{Glance, RequestList, Selected};
 
 use super::error::fail;
 use super::{Comm, Result, Status};
@@ -230,11 +230,26 @@ impl Request {
         })
     }
 
-    #[inline]
-    fn poll(&self) -> bool {
-        self.is_complete() || {
-            progress();
-            self.is_complete()
+    /// Whether it is complete, after a round of progress if need be.
+    #[inline(always)]
+    pub fn poll(&self) -> bool {
+        match &self.0 {
+            State::Plain(request, _) => request.poll_end(),
+            _ => {
+                self.is_complete() || {
+                    progress();
+                    self.is_complete()
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn state(&self) -> Glance {
+        match &self.0 {
+            State::Null => Glance::Null,
+            State::Plain(request, _) => Glance::Plain(request.as_raw()),
+            _ => Glance::Other,
         }
     }
 

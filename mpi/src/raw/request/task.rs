@@ -1,23 +1,39 @@
 //! Requests for futures that the progress engine drives, such as non-blocking collectives and
 //! `MPI_Comm_idup`.
 
+use std::future::poll_fn;
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 
 use trunkline_framework::{self as framework, on_program_threads, watchdog::WaitReason};
 
 use super::{Operation, Request};
 use crate::raw::{Comm, Info, Result, SendBuffer, Status};
 
+/// A future's outcome.
+enum Outcome {
+    Known(Result<Status>),
+    Awaited(Arc<OnceLock<Result<Status>>>),
+}
+
 struct Task {
-    outcome: Arc<OnceLock<Result<Status>>>,
+    outcome: Outcome,
     comm: u32,
     subject: WaitReason,
 }
 
+impl Task {
+    fn outcome(&self) -> Option<&Result<Status>> {
+        match &self.outcome {
+            Outcome::Known(outcome) => Some(outcome),
+            Outcome::Awaited(outcome) => outcome.get(),
+        }
+    }
+}
+
 impl Operation for Task {
     fn is_complete(&self) -> bool {
-        self.outcome.get().is_some()
+        self.outcome().is_some()
     }
 
     fn subject(&self) -> WaitReason {
@@ -25,7 +41,7 @@ impl Operation for Task {
     }
 
     fn status(&self) -> Result<Status> {
-        let outcome = self.outcome.get().cloned().unwrap_or(Ok(Status::EMPTY));
+        let outcome = self.outcome().cloned().unwrap_or(Ok(Status::EMPTY));
         outcome.map_err(|error| error.on(self.comm))
     }
 }
@@ -61,23 +77,27 @@ impl Request {
     ///
     /// # Safety
     /// As for `spawn`, and it may run the program's callbacks only inside `on_program_threads`.
+    #[inline(always)]
     pub(crate) unsafe fn spawn_async(
         subject: WaitReason,
         comm: u32,
         future: impl Future<Output = Result<Status>> + 'static,
     ) -> Self {
-        let outcome = Arc::new(OnceLock::new());
-        let report = outcome.clone();
-        let mut task = Box::pin(async move {
-            let result = future.await;
-            report.get_or_init(|| result);
-        });
-        let mut context = Context::from_waker(Waker::noop());
-        if task.as_mut().poll(&mut context).is_pending() {
-            // SAFETY: the caller's promise.
-            unsafe { framework::spawn_async(task) };
-            framework::flush();
-        }
+        let mut future = Box::pin(future);
+        let outcome = match (future.as_mut()).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(outcome) => Outcome::Known(outcome),
+            Poll::Pending => {
+                let outcome = Arc::new(OnceLock::new());
+                let report = outcome.clone();
+                let task = poll_fn(move |context| {
+                    (future.as_mut().poll(context)).map(|result| _ = report.set(result))
+                });
+                // SAFETY: the caller's promise.
+                unsafe { framework::spawn_async(Box::pin(task)) };
+                framework::flush();
+                Outcome::Awaited(outcome)
+            }
+        };
         Self::new(Task {
             outcome,
             comm,

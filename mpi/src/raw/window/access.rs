@@ -53,6 +53,26 @@ impl Place<'_> {
         }
     }
 
+    /// Issues a put or a get of `len` bytes.
+    ///
+    /// # Safety
+    /// `local` must stay valid until the access is complete here.
+    #[inline(never)]
+    unsafe fn transfer(&self, origin: &Arc<Origin>, opcode: Opcode, local: &Buffer, len: usize) {
+        let mut local = local.clone();
+        local.truncate(len);
+        let mut header = self.header(opcode, Builtin::Replace);
+        let mut description = Vec::new();
+        match self.buffer.as_contiguous() {
+            Some(start) => (header.address, header.count) = (start as usize, len),
+            None => description = self.target.datatype.serialize(),
+        }
+        // SAFETY: the caller's promise.
+        origin.access(self.rank, |queue| unsafe {
+            queue.transfer(header, description, &local)
+        });
+    }
+
     /// Issues an update.
     ///
     /// # Safety
@@ -109,7 +129,7 @@ impl Window {
     ///
     /// # Safety
     /// `data` must stay readable until the access is complete here.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn put(&self, data: &Buffer, target: &Target) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.transfer(Opcode::Put, data, target) }
@@ -119,7 +139,7 @@ impl Window {
     ///
     /// # Safety
     /// `result` must stay writable until the access is complete here.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn get(&self, result: &Buffer, target: &Target) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.transfer(Opcode::Get, result, target) }
@@ -127,7 +147,7 @@ impl Window {
 
     /// # Safety
     /// See the module's contract.
-    #[inline]
+    #[inline(always)]
     unsafe fn transfer(&self, opcode: Opcode, local: &Buffer, target: &Target) -> Result<()> {
         let Some(place) = self.locate(target)? else {
             return Ok(());
@@ -137,26 +157,17 @@ impl Window {
             _ => (&place.buffer, local),
         };
         require_room(from, to)?;
-        let Some(origin) = self.origin_to(place.rank) else {
-            // SAFETY: the caller vouches for `local`, and the place lies in the window.
-            unsafe { from.copy_to(to) };
-            self.count(place.rank, from.len(), opcode == Opcode::Get);
-            tick();
-            return Ok(());
-        };
-
-        let mut local = local.clone();
-        local.truncate(from.len());
-        let mut header = place.header(opcode, Builtin::Replace);
-        let mut description = Vec::new();
-        match place.buffer.as_contiguous() {
-            Some(start) => (header.address, header.count) = (start as usize, from.len()),
-            None => description = target.datatype.serialize(),
+        // SAFETY: the caller vouches for `local`, and the place lies in the window.
+        unsafe {
+            match self.origin_to(place.rank) {
+                Some(origin) => place.transfer(origin, opcode, local, from.len()),
+                None => {
+                    from.copy_to(to);
+                    self.count(place.rank, from.len(), opcode == Opcode::Get);
+                    tick();
+                }
+            }
         }
-        // SAFETY: the caller's promise.
-        origin.access(place.rank, |queue| unsafe {
-            queue.transfer(header, description, &local)
-        });
         Ok(())
     }
 
@@ -242,7 +253,7 @@ impl Window {
     ///
     /// # Safety
     /// `result` must be writable, and the operands must be no longer than the place.
-    #[inline]
+    #[inline(always)]
     unsafe fn update_here(
         &self,
         place: &Place,
@@ -283,7 +294,7 @@ impl Window {
     }
 
     /// Checks a target. `None` means that there is nothing to do.
-    #[inline]
+    #[inline(always)]
     fn locate<'a>(&self, target: &'a Target) -> Result<Option<Place<'a>>> {
         if target.rank == PROC_NULL {
             return Ok(None);

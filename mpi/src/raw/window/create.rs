@@ -11,6 +11,7 @@ use super::memory::{Memory, unanimous};
 use super::origin::Origin;
 use super::target::TargetSide;
 use super::win::{Backend, Flavor, Segment, Window};
+use super::wire::{MAX_BATCH, MAX_JOINED_BATCH};
 use crate::raw::error::fail;
 use crate::raw::{Blocks, Buffer, Collective, Comm, Errhandler, Error, Info, Result};
 
@@ -121,9 +122,13 @@ impl Window {
         if own.len > 0 {
             attached.insert(own.base..own.base + own.len);
         }
+        let (pml, max_batch) = match comm.joins_jobs() {
+            true => (comm.pml.clone(), MAX_JOINED_BATCH),
+            false => (comm.pml.clone(), MAX_BATCH),
+        };
         let backend = Backend::Remote {
-            target_side: TargetSide::start(comm.pml.clone(), attached, registration, memory),
-            origin: Origin::new(comm.pml.clone(), keys),
+            target_side: TargetSide::start(pml.clone(), max_batch, attached, registration, memory),
+            origin: Origin::new(pml, max_batch, keys),
         };
         Ok(Self::new(comm, flavor, segments, backend))
     }

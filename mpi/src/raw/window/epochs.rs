@@ -18,6 +18,7 @@ impl Epochs {
         self.all_locked.is_some() || !self.locked.is_empty()
     }
 
+    #[inline(always)]
     fn locks(&self, rank: usize) -> bool {
         self.all_locked.is_some() || self.locked.contains_key(&rank)
     }
@@ -167,6 +168,7 @@ impl Window {
     }
 
     /// Completes the accesses to `rank`, or to all ranks, both here and there.
+    #[inline(always)]
     pub fn flush(&self, rank: Option<i32>) -> Result<()> {
         self.confirm(self.locked_ranks(rank)?)
     }
@@ -202,12 +204,12 @@ impl Window {
     }
 
     /// Runs `body` on the epochs, unless the window can no longer be used.
-    #[inline]
+    #[inline(always)]
     fn with_epochs<R>(&self, body: impl FnOnce(&mut Epochs) -> R) -> Result<R> {
         self.require_open().map(|()| self.epochs.with(body))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn require_access(&self, rank: usize) -> Result<()> {
         let started = |targets: &Vec<usize>| targets.binary_search(&rank).is_ok();
         let reaches = |it: &mut Epochs| {
@@ -273,15 +275,16 @@ impl Window {
                 tick();
                 Ok(())
             }
-            // Direct copies, and replies that the target still reads from its memory, do not keep
-            // their order with the release.
             (Backend::Remote { origin, .. }, Some(_)) => {
-                (origin.drain(ranks.clone())).and(origin.confirm(ranks, Opcode::Unlock))
+                let is_unordered = |&rank: &usize| !origin.with_queue(rank, |it| it.is_in_order());
+                let drained = origin.drain(ranks.clone().filter(is_unordered));
+                drained.and(origin.confirm(ranks, Opcode::Unlock))
             }
         }
     }
 
     /// Completes the accesses to `ranks`, both here and there.
+    #[inline(always)]
     fn confirm(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<()> {
         let Backend::Remote { origin, .. } = &self.backend else {
             // Pairs with the same fence, or that in `sync`, on other ranks.
@@ -300,6 +303,7 @@ impl Window {
         origin.drain(ranks)
     }
 
+    #[inline(always)]
     fn locked_ranks(&self, rank: Option<i32>) -> Result<Range<usize>> {
         let ranks = match rank {
             Some(PROC_NULL) => return Ok(0..0),

@@ -16,8 +16,8 @@ use crate::raw::error::fail;
 
 /// Below this size, a message costs less than a direct copy.
 const SMALLEST_RDMA: usize = 8 << 10;
-/// After so many operations with no wait between them, further ones share messages.
-const UNBATCHED: u32 = 16;
+/// A batch of this length leaves at once, so that the target can work while the next is made.
+const FULL_BATCH: usize = 8 << 10;
 /// About the bytes that a pending request takes, here and in the PML.
 const REQUEST_COST: usize = 512;
 
@@ -44,12 +44,11 @@ enum OnCompletion {
 pub(super) struct OpQueue {
     pml: Arc<PmlComm>,
     rank: u32,
+    max_batch: usize,
     /// The target's keys for RDMA.
     keys: Vec<u8>,
     /// Operations that have yet to be sent.
     batch: Vec<u8>,
-    /// The operations since the last sequence number.
-    run: u32,
     pending: VecDeque<Pending>,
     /// The cost of all that is pending.
     cost: usize,
@@ -65,13 +64,13 @@ pub(super) struct OpQueue {
 }
 
 impl OpQueue {
-    pub fn new(pml: Arc<PmlComm>, rank: u32, keys: Vec<u8>) -> Self {
+    pub fn new(pml: Arc<PmlComm>, rank: u32, max_batch: usize, keys: Vec<u8>) -> Self {
         Self {
             pml,
             rank,
+            max_batch,
             keys,
             batch: Vec::new(),
-            run: 0,
             pending: VecDeque::new(),
             cost: 0,
             retired: 0,
@@ -117,7 +116,8 @@ impl OpQueue {
         }
     }
 
-    /// Issues an operation, whose reply goes to `result`. One without any may stay in the batch.
+    /// Issues an operation, whose reply goes to `result`. One without any stays in the batch, so
+    /// that a flush can share its message.
     ///
     /// # Safety
     /// `result`, and `data` unless the operation is inline, must stay valid until the access is
@@ -131,16 +131,15 @@ impl OpQueue {
     ) {
         (header.type_len, header.data_len) = (description.len(), data.len());
         self.begin(header);
-        self.run = self.run.saturating_add(1);
         // SAFETY: the caller's promise. Packing initialises the bytes that the batch gains, and the
         // description is kept with the request that reads it.
         unsafe {
-            if header.is_inline() {
+            if header.is_inline(self.max_batch) {
                 self.batch.extend(description);
                 let room = &mut self.batch.spare_capacity_mut()[..data.len()];
                 data.pack_raw(0, room.as_mut_ptr().cast(), data.len());
                 self.batch.set_len(self.batch.len() + data.len());
-                if result.is_some() || self.run <= UNBATCHED {
+                if result.is_some() {
                     self.send_batch();
                 }
             } else {
@@ -173,11 +172,12 @@ impl OpQueue {
 
     /// Adds a header to the batch, where the rest of its operation will fit too.
     fn begin(&mut self, header: Header) {
-        let len = HEADER_LEN + header.inline_len();
-        if self.batch.len() + len > MAX_BATCH {
+        let len = HEADER_LEN + header.inline_len(self.max_batch);
+        let is_full = self.batch.len() >= FULL_BATCH && len > HEADER_LEN;
+        if is_full || self.batch.len() + len > self.max_batch {
             self.send_batch();
         }
-        self.batch.reserve(len);
+        self.batch.reserve(len + HEADER_LEN);
         self.batch.extend_from_slice(bytemuck::bytes_of(&header));
     }
 
@@ -194,13 +194,14 @@ impl OpQueue {
         let len = self.batch.len();
         if sent.peek().is_some_and(|status| status.fault.is_none()) {
             self.batch.clear();
+            self.batch.shrink_to(2 * FULL_BATCH);
             // The target keeps it for as long as it waits for an earlier operation's payload.
             if let Some(last) = self.pending.back_mut() {
                 last.cost += len;
                 self.cost += len;
             }
         } else {
-            let message = mem::replace(&mut self.batch, Vec::with_capacity(len));
+            let message = mem::take(&mut self.batch);
             let bytes = message.capacity();
             self.keep(sent, OnCompletion::Sent(message), bytes);
         }
@@ -244,7 +245,6 @@ impl OpQueue {
     /// The point after all operations so far, none of which then stays behind.
     pub fn sequence(&mut self) -> Sequence {
         self.send_batch();
-        self.run = 0;
         self.retired + self.pending.len() as Sequence
     }
 
@@ -252,6 +252,12 @@ impl OpQueue {
     pub fn has_reached(&mut self, sequence: Sequence) -> bool {
         self.retire();
         self.retired >= sequence.max(self.redone)
+    }
+
+    /// Whether the target will execute an unlock after all that was asked so far. Direct copies, and
+    /// replies that it reads from its memory, do not keep their order with it.
+    pub fn is_in_order(&self) -> bool {
+        (self.pending.iter()).all(|it| matches!(it.on_completion, OnCompletion::Sent(_)))
     }
 
     /// The memory that the pending requests take.

@@ -37,9 +37,9 @@ struct PerTarget {
 
 impl Origin {
     /// `keys` are each rank's for RDMA.
-    pub fn new(pml: Arc<PmlComm>, keys: Vec<Vec<u8>>) -> Arc<Self> {
+    pub fn new(pml: Arc<PmlComm>, max_batch: usize, keys: Vec<Vec<u8>>) -> Arc<Self> {
         let target = |(rank, keys)| PerTarget {
-            queue: OpQueue::new(pml.clone(), rank, keys),
+            queue: OpQueue::new(pml.clone(), rank, max_batch, keys),
             shares: 1,
             is_scheduled: false,
         };
@@ -120,6 +120,7 @@ impl Origin {
     }
 
     /// Sends `ranks` a flush or an unlock, and waits until all that they were asked is done.
+    #[inline(never)]
     pub fn confirm(
         &self,
         ranks: impl Iterator<Item = usize> + Clone,

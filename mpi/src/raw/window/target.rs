@@ -31,6 +31,7 @@ use super::wire::*;
 /// a window that was dropped without being freed.
 pub(super) struct TargetSide {
     pml: Arc<PmlComm>,
+    max_batch: usize,
     pub attached: Guarded<Attachments>,
     pub updates: UpdateLock,
     lock: Guarded<LockQueue>,
@@ -49,12 +50,14 @@ pub(super) struct TargetSide {
 impl TargetSide {
     pub fn start(
         pml: Arc<PmlComm>,
+        max_batch: usize,
         attached: Attachments,
         registration: Option<RegisteredMemory>,
         memory: Option<Memory>,
     ) -> Arc<Self> {
         let target_side = Arc::new(Self {
             pml,
+            max_batch,
             attached: Guarded::new(attached),
             updates: UpdateLock::default(),
             lock: Guarded::default(),
@@ -96,7 +99,7 @@ impl TargetSide {
     async fn listen(self: Arc<Self>, source: i32) {
         let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
         self.listeners.with(|listeners| listeners.push(waker));
-        let mut message = vec![0; MAX_BATCH];
+        let mut message = vec![0; self.max_batch];
         while let Some(status) = self.next_message(source, &mut message).await {
             match status.fault {
                 None => self.take(status.source as u32, &message[..status.bytes]),
@@ -161,9 +164,9 @@ impl TargetSide {
 
     /// Executes the operations in a message. The last is returned instead if it has payloads.
     fn execute_inline(self: &Arc<Self>, origin: u32, message: &[u8]) -> Option<Header> {
-        for (header, description, data) in operations(message) {
+        for (header, description, data) in operations(message, self.max_batch) {
             match header.opcode {
-                _ if !header.is_inline() => return Some(header),
+                _ if !header.is_inline(self.max_batch) => return Some(header),
                 Opcode::LockShared => self.request_lock(origin, LockKind::Shared),
                 Opcode::LockExclusive => self.request_lock(origin, LockKind::Exclusive),
                 Opcode::StillWaiting => {
@@ -203,7 +206,7 @@ impl TargetSide {
     }
 
     fn confirm(self: &Arc<Self>, origin: u32) {
-        let executed = !self.refused.with(|refused| refused.remove(&origin));
+        let executed = (self.refused).with(|refused| refused.is_empty() || !refused.remove(&origin));
         let reply = Buffer::of(&ACK[..usize::from(executed)]);
         self.reply(origin, REPLY, &reply, Vec::new());
     }
@@ -314,7 +317,7 @@ pub fn fuzz_operations(message: &[u8]) {
     for area in [1..64, 64..256, 512..END] {
         attached.insert(area);
     }
-    for (header, description, _) in operations(message) {
+    for (header, description, _) in operations(message, MAX_JOINED_BATCH) {
         let datatype = Datatype::deserialize(description).map_or(Datatype::BYTE, |(it, _)| it);
         let target = Buffer::typed(header.address as *mut u8, header.count, &datatype);
         if (1..1 << 16).contains(&target.len())

@@ -103,7 +103,7 @@ impl Window {
         backend: Backend,
     ) -> Self {
         Self {
-            joins_jobs: comm.pml.peers().iter().any(|peer| peer.is_in_other_job()),
+            joins_jobs: comm.joins_jobs(),
             comm,
             flavor,
             segments,

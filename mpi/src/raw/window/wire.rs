@@ -21,8 +21,10 @@ pub(super) const FREEING: i32 = 6;
 /// The first of the tags that say that a mapped window's lock is free, one for each rank.
 pub(super) const RELEASED: i32 = 7;
 
-/// The longest message of operations.
-pub(super) const MAX_BATCH: usize = 2048;
+/// The longest message of operations. It is within the eager limits of sm and tcp.
+pub(super) const MAX_BATCH: usize = 60 << 10;
+/// The same in a window that joins jobs, of which one may run the first release.
+pub(super) const MAX_JOINED_BATCH: usize = 2048;
 pub(super) const HEADER_LEN: usize = size_of::<Header>();
 
 /// The reply that confirms a flush. A refusal is empty.
@@ -81,14 +83,14 @@ impl Header {
         }
     }
 
-    /// Whether the datatype and the data are in the same message.
-    pub fn is_inline(&self) -> bool {
-        self.type_len.saturating_add(self.data_len) <= MAX_BATCH - HEADER_LEN
+    /// Whether the datatype and the data are in the same message, which has at most `max_batch` bytes.
+    pub fn is_inline(&self, max_batch: usize) -> bool {
+        self.type_len.saturating_add(self.data_len) <= max_batch - HEADER_LEN
     }
 
     /// How many bytes follow it in its own message.
-    pub fn inline_len(&self) -> usize {
-        match self.is_inline() {
+    pub fn inline_len(&self, max_batch: usize) -> usize {
+        match self.is_inline(max_batch) {
             true => self.type_len + self.data_len,
             false => 0,
         }
@@ -96,12 +98,12 @@ impl Header {
 }
 
 /// The operations in a message, each with its datatype and data unless those are payloads.
-pub(super) fn operations(mut message: &[u8]) -> impl Iterator<Item = (Header, &[u8], &[u8])> {
+pub(super) fn operations(mut message: &[u8], max_batch: usize) -> impl Iterator<Item = (Header, &[u8], &[u8])> {
     std::iter::from_fn(move || {
         let (header, rest) = message.split_at_checked(HEADER_LEN)?;
         let header: Header = bytemuck::checked::try_pod_read_unaligned(header).ok()?;
         let inline;
-        (inline, message) = rest.split_at_checked(header.inline_len())?;
+        (inline, message) = rest.split_at_checked(header.inline_len(max_batch))?;
         let (description, data) = inline.split_at(header.type_len.min(inline.len()));
         Some((header, description, data))
     })

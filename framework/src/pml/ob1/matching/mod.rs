@@ -42,15 +42,16 @@ impl Queue {
             .position(|entry| accepts(entry.key))
     }
 
-    /// Takes the oldest entry, if it is the first recent one and acceptable.
+    /// The oldest entry, if it is the first recent one and acceptable.
+    #[inline(always)]
+    fn head(&self, accepts: impl Fn(u64) -> bool) -> Option<u32> {
+        let head = self.recent.front()?;
+        (self.indexed == 0 && accepts(head.key)).then_some(head.id)
+    }
+
     #[inline(always)]
     fn take_head(&mut self, accepts: impl Fn(u64) -> bool) -> Option<u32> {
-        let head = *self
-            .recent
-            .front()
-            .filter(|head| self.indexed == 0 && accepts(head.key))?;
-        self.recent.pop_front();
-        Some(head.id)
+        self.head(accepts).inspect(|_| _ = self.recent.pop_front())
     }
 }
 
@@ -96,6 +97,11 @@ impl Matcher {
     #[inline(always)]
     pub fn knows(&self, context: u32) -> bool {
         (context as usize) < self.contexts.len()
+    }
+
+    #[inline(always)]
+    pub fn has_messages(&self, context: u32) -> bool {
+        !self.contexts[context as usize].messages.is_empty()
     }
 
     /// Whether a context has neither receives nor messages.
@@ -149,8 +155,11 @@ impl Matcher {
     }
 
     /// The oldest message that a pattern accepts.
+    #[inline]
     pub fn peek_message(&mut self, pattern: Pattern) -> Option<u32> {
-        self.search_messages(pattern, false)
+        let queue = &self.contexts[pattern.context as usize].messages;
+        let head = queue.head(|key| pattern.accepts(key));
+        head.or_else(|| self.search_messages(pattern, false))
     }
 
     pub fn withdraw_receive(&mut self, pattern: Pattern, id: RequestId) {
