@@ -112,6 +112,7 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
     };
     let settings = Settings {
         checked: pml == "csum",
+        compares_rdma: parameters.compares_rdma,
         window,
         reconnect_timeout: parameters.reconnect_timeout,
     };

@@ -88,6 +88,18 @@ fn membarrier(command: libc::c_int) -> libc::c_long {
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }
 }
 
+/// Lets [`fence_host`] reach this process. Returns whether the kernel offers that.
+pub fn allow_host_fences() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED) == 0
+}
+
+/// Runs a full fence on every thread of the host's processes that have allowed it. That is slow, but
+/// lets them leave out the fence that would pair with this one.
+pub fn fence_host() {
+    let fenced = membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED) == 0;
+    assert!(fenced, "the kernel offers membarrier but refuses it");
+}
+
 /// Runs a barrier on every thread, which stands in for the fence that `try_biased` omits.
 fn fence_owner() {
     let fenced = membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0

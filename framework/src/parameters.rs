@@ -13,6 +13,7 @@ pub(crate) struct Parameters {
     pub pml: &'static str,
     pub allows_cm: bool,
     pub budget: u64,
+    pub compares_rdma: bool,
     pub reconnect_timeout: Duration,
     pub explain: bool,
     pub yield_when_idle: bool,
@@ -39,6 +40,11 @@ impl Parameters {
                 64 << 20,
                 64 << 10,
                 "Bytes of messages without a receive above which their senders wait",
+            )?,
+            compares_rdma: registry.boolean(
+                "pml_ob1_compare_rdma",
+                "true",
+                "Within a host, move long messages through shared memory while that measures faster than one copy",
             )?,
             reconnect_timeout: Duration::from_secs(at_least(
                 registry,

@@ -188,7 +188,9 @@ impl<const TYPED: bool> Varied<TYPED> {
 
     #[inline(always)]
     fn displacement(self, rank: usize) -> Result<isize> {
-        Array::<Displacement>::new(self.displacements).slot(rank).get()
+        Array::<Displacement>::new(self.displacements)
+            .slot(rank)
+            .get()
     }
 
     /// The datatype of a rank's block, and its displacement in bytes.

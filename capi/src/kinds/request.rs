@@ -171,7 +171,12 @@ impl Request {
     #[inline(always)]
     pub fn poll(handle: Word) -> bool {
         if is_plain(handle) {
-            return Self::lend(handle, #[inline(always)] |request| request.poll()).0;
+            return Self::lend(
+                handle,
+                #[inline(always)]
+                |request| request.poll(),
+            )
+            .0;
         }
         let is_complete = || Self::lend_other(handle, |request| request.is_complete()).0;
         is_complete() || {

@@ -25,12 +25,14 @@ pub(crate) fn narrow(value: i128) -> Result<isize> {
 
 #[inline(always)]
 fn add(left: isize, right: isize) -> Result<isize> {
-    left.checked_add(right).map_or_else(|| Err(Error::Overflow), Ok)
+    left.checked_add(right)
+        .map_or_else(|| Err(Error::Overflow), Ok)
 }
 
 #[inline(always)]
 fn multiply(left: isize, right: isize) -> Result<isize> {
-    left.checked_mul(right).map_or_else(|| Err(Error::Overflow), Ok)
+    left.checked_mul(right)
+        .map_or_else(|| Err(Error::Overflow), Ok)
 }
 
 impl Bounds {
@@ -137,7 +139,10 @@ impl Bounds {
 
     fn checked(self) -> Result<Self> {
         let extents = [(self.upper, self.lower), (self.true_upper, self.true_lower)];
-        match extents.iter().all(|(upper, lower)| upper.checked_sub(*lower).is_some()) {
+        match extents
+            .iter()
+            .all(|(upper, lower)| upper.checked_sub(*lower).is_some())
+        {
             true => Ok(self),
             false => Err(Error::Overflow),
         }

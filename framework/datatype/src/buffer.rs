@@ -4,6 +4,8 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
+use trunkline_copier::copy_raw;
+
 use crate::{Datatype, Layout};
 
 /// How much is staged on the stack between two layouts.
@@ -118,7 +120,7 @@ impl Buffer {
         // SAFETY: the caller's promise.
         unsafe {
             match &self.layout {
-                None => ptr::copy_nonoverlapping(self.base.add(offset), out, len),
+                None => copy_raw(self.base.add(offset), out, len),
                 Some(layout) => layout.transfer::<true>(self.base, offset, out, len),
             }
         }
@@ -144,7 +146,7 @@ impl Buffer {
         // SAFETY: the caller's promise; unpacking only reads from `data`.
         unsafe {
             match &self.layout {
-                None => ptr::copy_nonoverlapping(data, self.base.add(offset), len),
+                None => copy_raw(data, self.base.add(offset), len),
                 Some(layout) => layout.transfer::<false>(self.base, offset, data.cast_mut(), len),
             }
         }
@@ -175,6 +177,9 @@ impl Buffer {
         // SAFETY: the caller's promise, for a length within both buffers.
         unsafe {
             match (self.as_contiguous(), target.as_contiguous()) {
+                (Some(from), Some(to)) if from.addr().abs_diff(to.addr()) >= len => {
+                    copy_raw(from, to, len)
+                }
                 (Some(from), Some(to)) => ptr::copy(from, to, len),
                 (Some(from), None) => target.unpack_raw(0, from, len),
                 (None, Some(to)) => self.pack_raw(0, to, len),

@@ -41,7 +41,9 @@ impl Request {
     /// Whether it has ended, after a round of progress if need be.
     #[inline(always)]
     pub fn poll_end(&self) -> bool {
-        test(Runtime::current(), |pml| pml.base.requests.has_ended(self.0))
+        test(Runtime::current(), |pml| {
+            pml.base.requests.has_ended(self.0)
+        })
     }
 
     /// What [`into_raw`](Self::into_raw) would give.

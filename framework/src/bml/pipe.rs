@@ -360,6 +360,16 @@ impl Pipe<'_> {
         is_acknowledged && self.state.control.is_empty() && !self.state.is_backlogged
     }
 
+    /// Whether chunks may beat RDMA, which is so where both are copies by the processor.
+    pub fn compares_rdma(&self) -> bool {
+        let shares_memory = |links: &Links| links.primary().module.has_regions();
+        self.shared.wire.settings.compares_rdma && self.links().is_some_and(shares_memory)
+    }
+
+    pub fn now(&self) -> Duration {
+        self.shared.wire.clock.now()
+    }
+
     pub fn is_checked(&self) -> bool {
         self.shared.wire.settings.checked
     }

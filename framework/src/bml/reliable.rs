@@ -23,6 +23,8 @@ const REPEAT: Duration = Duration::from_millis(20);
 pub(crate) struct Settings {
     /// The policy `csum`: every frame and every RDMA read carries a checksum.
     pub checked: bool,
+    /// Whether a receiver may take a message in chunks that it could read by RDMA, if that is faster.
+    pub compares_rdma: bool,
     /// How many bytes each peer may send before this process grants more.
     pub window: u32,
     /// How long a peer may have no working link before it is given up.

@@ -81,7 +81,9 @@ fn move_to_processor(place: usize, ranks: usize) -> std::io::Result<()> {
     let allowed = CpuMask::own()?;
     let mut processors = allowed.cpus();
     let count = processors.clone().count().max(1);
-    let target = processors.nth(place % ranks * count / ranks).unwrap_or_default();
+    let target = processors
+        .nth(place % ranks * count / ranks)
+        .unwrap_or_default();
     if sched_getcpu()? != target {
         CpuMask::of([target]).apply()?;
         allowed.apply()?;

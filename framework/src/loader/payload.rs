@@ -1,6 +1,6 @@
 //! The body of a frame on its way to a module.
 
-use std::slice;
+use trunkline_copier::copy_raw;
 use trunkline_datatype::Buffer;
 use trunkline_plugin_host::Pack;
 use trunkline_plugin_sdk::abi::Bytes;
@@ -48,20 +48,19 @@ impl<'a> Payload<'a> {
         }
     }
 
+    #[inline]
     pub fn append_to(&self, out: &mut Vec<u8>) {
-        match *self {
-            Self::Bytes(bytes) => out.extend_from_slice(bytes),
-            Self::Packed { len, .. } => {
-                out.reserve(len);
-                // SAFETY: `len` bytes are reserved, and `pack` writes them all.
-                unsafe {
-                    self.pack(slice::from_raw_parts_mut(
-                        out.as_mut_ptr().add(out.len()),
-                        len,
-                    ));
-                    out.set_len(out.len() + len);
-                }
+        let len = self.len();
+        out.reserve(len);
+        // SAFETY: `len` bytes are reserved, and both arms write them all. `Payload::of` has vouched
+        // for the range of the buffer.
+        unsafe {
+            let end = out.as_mut_ptr().add(out.len());
+            match *self {
+                Self::Bytes(bytes) => copy_raw(bytes.as_ptr(), end, len),
+                Self::Packed { buffer, offset, .. } => buffer.pack_raw(offset, end, len),
             }
+            out.set_len(out.len() + len);
         }
     }
 }

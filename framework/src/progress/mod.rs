@@ -12,8 +12,8 @@ pub(crate) mod thread;
 mod timer;
 mod wait;
 
-pub(crate) use rounds::{poll_if_overdue, test};
 pub use rounds::{flush, note_activity, progress, progress_for, tick, tick_in_burst, yield_now};
+pub(crate) use rounds::{poll_if_overdue, test};
 pub use sleep::about_to_sleep;
 pub use tasks::{on_program_threads, polled_always, spawn, spawn_async, spawn_woken};
 pub use timer::WaitTimer;

@@ -130,7 +130,10 @@ pub(crate) fn spin(
 pub(crate) fn await_pml(runtime: &Runtime, awaited: Awaited, done: impl Fn(&mut Pml) -> bool) {
     let (is_due, is_done) = runtime.with_worker(|worker| {
         let is_due = worker.flush_and_count();
-        (is_due, done(&mut worker.pml) || spin(runtime, worker, &done))
+        (
+            is_due,
+            done(&mut worker.pml) || spin(runtime, worker, &done),
+        )
     });
     if is_due {
         poll_if_overdue(runtime);

@@ -59,7 +59,11 @@ impl Yields {
     /// Counts a test among ranks that share processors. Returns whether it should yield if it has
     /// found nothing: a rank that has yielded often in vain may not be waiting at all.
     pub fn is_due_in_loop(&mut self, busy: bool) -> bool {
-        self.idle_tests = if busy { 0 } else { self.idle_tests.saturating_add(1) };
+        self.idle_tests = if busy {
+            0
+        } else {
+            self.idle_tests.saturating_add(1)
+        };
         self.idle_tests <= EAGER_YIELDS || self.idle_tests.is_power_of_two()
     }
 

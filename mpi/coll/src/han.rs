@@ -45,7 +45,7 @@ impl Component for Han {
         let local = comm.subgroup(|rank| hosts[rank as usize] == host);
         let leaders = comm.subgroup(|rank| leader_of[rank as usize] == rank);
         let sm = match (query.is_selected)(Sm::NAME) {
-            true => match Sm::create(query.local, &comm.among(&local)).await {
+            true => match Sm::create(query, &comm.among(&local)).await {
                 Err(Refusal::Failed(fault)) => return Err(fault.into()),
                 answer => answer.ok(),
             },

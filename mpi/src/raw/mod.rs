@@ -58,7 +58,7 @@ pub use group::{Comparison, Group};
 pub use hardware::hardware_info;
 pub use info::Info;
 pub use p2p::{Message, Partitioned, SendMode};
-pub use request::{Callbacks, Completer, Operation, Request, Glance, RequestList, Selected};
+pub use request::{Callbacks, Completer, Glance, Operation, Request, RequestList, Selected};
 pub use runtime::{Config, ThreadLevel, is_finalized, job};
 pub use send_buffer::{Attachment, SendBuffer};
 pub use session::Session;

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use trunkline_copier::{LEAST_TIMED, copy_short};
+use trunkline_copier::{LEAST_TIMED, copy, copy_short};
 use trunkline_plugin_sdk::abi::{PROCESS_OVERSUBSCRIBED, Region};
 use trunkline_plugin_sdk::{
     Btl, Endpoint, Error, Extensions, Figures, Header, Link, ModuleInfo, Packing, Peer, PeerId,
@@ -118,7 +118,7 @@ impl Sm {
 
     #[inline(never)]
     fn push_long(&mut self, endpoint: Endpoint, header: Header, payload: &[u8]) -> Result<Sent> {
-        let fill = |to: &mut [u8]| to.copy_from_slice(payload);
+        let fill = |to: &mut [u8]| copy(to, payload);
         if self
             .push_bounced(endpoint, header, payload.len(), fill)
             .is_none()

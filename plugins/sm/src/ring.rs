@@ -7,7 +7,7 @@
 use crate::sync::{AtomicU64, Padded, Witness};
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use trunkline_copier::prefetch_to_write;
+use trunkline_copier::{prefetch, prefetch_to_write};
 use trunkline_plugin_sdk::{Header, PeerId};
 
 const LINE: usize = 64;
@@ -18,6 +18,9 @@ const SHARED_INLINE: usize = INLINE - size_of::<PeerId>();
 const NOTED: u32 = 1 << 31;
 /// A writer takes the slot this far ahead from the reader's cache, so that a burst never waits for it.
 const WRITE_AHEAD: u32 = 8;
+/// After a payload of at most so many lines, the reader polls those of the next together with its
+/// slot, so that the two arrive at once. With more, it would get in the writer's way.
+const POLLED_LINES: u32 = 2;
 
 #[repr(C, align(64))]
 struct Slot {
@@ -122,6 +125,11 @@ impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
     #[inline(always)]
     fn slot(&self, position: u32) -> &Slot {
         &self.slots[position as usize % SLOTS]
+    }
+
+    #[inline(always)]
+    fn line(&self, position: u32) -> *const u8 {
+        (self.lines.get().cast::<u8>()).wrapping_add(position as usize % LINES * LINE)
     }
 
     /// The `lines` lines before `end`.
@@ -289,12 +297,18 @@ impl<'a, const SLOTS: usize, const LINES: usize> Writer<'a, SLOTS, LINES> {
     /// Adds a frame. Returns false if there is no room.
     #[inline(always)]
     pub fn push(&mut self, outgoing: Outgoing, fill: impl FnOnce(&mut [u8])) -> bool {
-        let Some(end) = self.room_for(lines_for(outgoing.len, false)) else {
+        let lines = lines_for(outgoing.len, false);
+        let Some(end) = self.room_for(lines) else {
             return false;
         };
         self.next = end;
         self.ring.write(end, outgoing, None, fill);
         prefetch_to_write(self.ring.slot(end.slot.wrapping_add(WRITE_AHEAD)));
+        if let lines @ ..=WRITE_AHEAD = lines as u32 {
+            let after_next = end.line.wrapping_add(lines);
+            (0..lines)
+                .for_each(|it| prefetch_to_write(self.ring.line(after_next.wrapping_add(it))));
+        }
         true
     }
 
@@ -331,6 +345,8 @@ pub struct Reader<'a, const SLOTS: usize, const LINES: usize> {
     ring: &'a Ring<SLOTS, LINES>,
     next: Position,
     published: Position,
+    /// How many lines the last frame had.
+    lines: u32,
 }
 
 impl<'a, const SLOTS: usize, const LINES: usize> Reader<'a, SLOTS, LINES> {
@@ -340,6 +356,7 @@ impl<'a, const SLOTS: usize, const LINES: usize> Reader<'a, SLOTS, LINES> {
             ring,
             next: ring.consumed(),
             published: ring.consumed(),
+            lines: 0,
         }
     }
 
@@ -358,6 +375,10 @@ impl<'a, const SLOTS: usize, const LINES: usize> Reader<'a, SLOTS, LINES> {
     /// The next frame. It is valid until it is passed to [`Self::release`].
     #[inline(always)]
     pub fn peek(&self, shared: bool) -> Option<Frame<'a>> {
+        if (1..=POLLED_LINES).contains(&self.lines) {
+            prefetch(self.ring.line(self.next.line));
+            prefetch(self.ring.line(self.next.line.wrapping_add(self.lines - 1)));
+        }
         let stamp = self.stamp()?;
         let slot = self.ring.slot(self.next.slot);
         let len =
@@ -391,6 +412,7 @@ impl<'a, const SLOTS: usize, const LINES: usize> Reader<'a, SLOTS, LINES> {
     /// Moves past a frame. Returns whether writers were told of new room, and so may need waking.
     #[inline(always)]
     pub fn release(&mut self, frame: Frame<'_>) -> bool {
+        self.lines = frame.end.line.wrapping_sub(self.next.line);
         self.next = frame.end;
         let due = self.next.slot.wrapping_sub(self.published.slot) as usize > SLOTS / 8
             || self.next.line.wrapping_sub(self.published.line) as usize > LINES / 8;

@@ -10,6 +10,7 @@ mod matching;
 mod receiver;
 mod rts;
 mod sender;
+mod trials;
 mod unexpected;
 mod wants;
 

@@ -7,13 +7,16 @@
 use super::blocking::BlockingReceive;
 use super::matching::Matcher;
 use super::rts::Rts;
+use super::trials::{Contest, Way};
 use super::unexpected::{Unexpected, UnexpectedStore};
 use crate::bml::{Delivery, Endpoint, Rdma, RdmaOwner};
 use crate::frame::{Kind, pair};
+use crate::loader::Payload;
 use crate::pml::base::{Base, Pattern, Pending, Phase, RequestId, Requests, Status};
 use crate::proc::Peer;
 use rustc_hash::FxHashMap;
 use slab::Slab;
+use std::time::Duration;
 use std::{mem, slice};
 use trunkline_copier::copy_short;
 use trunkline_datatype::Buffer;
@@ -51,6 +54,8 @@ struct Incoming {
     eager_received: usize,
     /// What became of the rest; `None` while the BML is moving it.
     rest: Option<Delivery>,
+    /// When the rest began to move and how, if its [`Contest`] wants to know.
+    timing: Option<(Duration, Way)>,
     status: Status,
 }
 
@@ -68,6 +73,8 @@ pub(crate) struct Receiver {
     unexpected: UnexpectedStore,
     incoming: Slab<Incoming>,
     frag_targets: FxHashMap<u32, FragTarget>,
+    /// By peer, and by the power of two of the size.
+    contests: FxHashMap<(u32, u32), Contest>,
     has_matched: bool,
 }
 
@@ -227,7 +234,7 @@ impl Receiver {
             self.has_matched = true;
         } else {
             let mut data = self.unexpected.buffer(payload.len());
-            data.extend_from_slice(payload);
+            Payload::Bytes(payload).append_to(&mut data);
             self.keep(peer, header, data, None);
         }
     }
@@ -297,7 +304,7 @@ impl Receiver {
             Some(&FragTarget::Unexpected(id)) => {
                 let Unexpected { data, rts, .. } = self.unexpected.get(id);
                 let left = rts.as_ref().map_or(0, |rts| rts.eager - data.len());
-                data.extend_from_slice(&payload[..payload.len().min(left)]);
+                Payload::Bytes(&payload[..payload.len().min(left)]).append_to(data);
                 if payload.len() >= left {
                     self.frag_targets.remove(&endpoint.pipe.peer);
                 }
@@ -346,14 +353,20 @@ impl Receiver {
             owes_fin: rts.may_resend || is_all_eager,
             eager_received: 0,
             rest: is_all_eager.then_some(Delivery::Chunks),
+            timing: None,
             status,
             rts,
         };
         let rts = &incoming.rts;
-        match buffer
-            .as_contiguous()
-            .filter(|_| !rts.keys.is_empty() && status.fault.is_none())
-        {
+        let mut readable =
+            (buffer.as_contiguous()).filter(|_| !rts.keys.is_empty() && status.fault.is_none());
+        if readable.is_some() && !is_all_eager && endpoint.pipe.compares_rdma() {
+            let contest = self.contests.entry((incoming.peer, rts.total.ilog2()));
+            let way = contest.or_default().choose();
+            incoming.timing = Some((endpoint.pipe.now(), way));
+            readable.take_if(|_| way == Way::Chunks);
+        }
+        match readable {
             _ if is_all_eager => {}
             // SAFETY: the message fits the buffer, and the request does not end before the event.
             Some(data) => unsafe {
@@ -402,6 +415,11 @@ impl Receiver {
             incoming.send_cts(endpoint, requests.buffer(incoming.request), receive);
         } else {
             incoming.rest = Some(how);
+            if let Some((start, way)) = incoming.timing {
+                let bytes = incoming.rts.total;
+                let contest = self.contests.entry((incoming.peer, bytes.ilog2()));
+                (contest.or_default()).record(way, bytes, start, endpoint.pipe.now());
+            }
             incoming.owes_fin |= how == Delivery::Rdma;
         }
         self.settle(endpoint, requests, receive);
@@ -461,6 +479,7 @@ impl Receiver {
 
     /// Drops the unexpected messages of a peer whose number is to be used again.
     pub fn forget(&mut self, peer: u32) {
+        self.contests.retain(|&(sender, _), _| sender != peer);
         let unread = self.unexpected.iter().filter(|(_, it)| it.peer == peer);
         for (id, context) in unread.map(|(id, it)| (id, it.context)).collect::<Vec<_>>() {
             self.matcher.withdraw_message(context, id);

@@ -90,7 +90,8 @@ impl Sm {
         let step = self.step_of_any_size(Buffering::Lockstep, [true; 2]);
         let mut requests = RequestSet::new(comm);
         if !(self.offer_all(step, outgoing, self.tuning.sm_alltoall_limit)).await? {
-            (self.others()).for_each(|to| requests.add(comm.start_send_block(to, &outgoing.get(to))));
+            (self.others())
+                .for_each(|to| requests.add(comm.start_send_block(to, &outgoing.get(to))));
         }
         let copied = copy(&outgoing.get(self.rank), &incoming.get(self.rank));
         let taken = self.take_all(comm, step, true, incoming, requests);
@@ -149,7 +150,10 @@ impl Sm {
         if len == BY_MESSAGES {
             return None;
         }
-        let (place, len) = (self.place(writer, step.sized(len)), len.min(self.capacity()));
+        let (place, len) = (
+            self.place(writer, step.sized(len)),
+            len.min(self.capacity()),
+        );
         // SAFETY: such a post starts with an end for every rank, and is not finished yet.
         let end = |rank| len.min(unsafe { place.cast::<End>().add(rank).read() } as usize);
         let block: Range<usize> = match has_table && self.size > 2 {
@@ -159,7 +163,11 @@ impl Sm {
         let fitting = block.len().min(room.len());
         // SAFETY: the room is the collective's (the crate's contract), and the block lies in the post.
         unsafe { room.unpack_raw(0, place.wrapping_add(block.start), fitting) };
-        Some((fitting == block.len()).then_some(()).ok_or(Fault::Truncated))
+        Some(
+            (fitting == block.len())
+                .then_some(())
+                .ok_or(Fault::Truncated),
+        )
     }
 
     /// Takes every other rank's block, and finishes the step and the `requests`.

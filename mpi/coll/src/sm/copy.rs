@@ -123,7 +123,7 @@ impl Sm {
                 unpack(data, &range, place.wrapping_add(copied));
                 copied = filled;
             }
-            self.finish(step);
+            self.finish_lazily(step);
             start += part_len;
             if start == len {
                 return (len <= data.len()).then_some(()).ok_or(Fault::Truncated);

@@ -27,9 +27,7 @@ impl Component for Sm {
 
     async fn query(query: &Query<'_>) -> Answer<Self> {
         require(query.host.is_none(), "the ranks are on several hosts")?;
-        let mut module = Self::create(query.local, &CollComm::new(query.local, query.tag)).await?;
-        module.is_one_job = query.is_one_job;
-        Ok(module)
+        Self::create(query, &CollComm::new(query.local, query.tag)).await
     }
 
     #[inline]

@@ -9,18 +9,18 @@ use std::future::poll_fn;
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 use std::task::{Poll, Waker, ready};
 
-use trunkline_copier::{Copier, LEAST_TIMED, prefetch_to_write};
+use trunkline_copier::{Copier, LEAST_TIMED, copy_raw, prefetch_to_write};
 use trunkline_framework::{Fault, Peer, PmlComm, about_to_sleep, job, note_activity};
-use trunkline_framework::{WaitTimer, is_counting};
+use trunkline_framework::{WaitTimer, fence_host, is_counting};
 
 use super::bounce::BounceBuffers;
 use super::region::{BUFFERS, INLINE, POSTS, Region};
 use crate::Result;
 use crate::base::CollComm;
-use crate::component::{Answer, Refusal, require};
+use crate::component::{Answer, Query, Refusal, require};
 use crate::state::tuning;
 use crate::tuning::Tuning;
 
@@ -71,17 +71,17 @@ pub(super) enum Buffering {
 
 impl Sm {
     /// Sets up a module on all ranks of `comm`, or on none.
-    pub async fn create(pml: &Arc<PmlComm>, comm: &CollComm<'_>) -> Answer<Self> {
+    pub async fn create(query: &Query<'_>, comm: &CollComm<'_>) -> Answer<Self> {
         require(comm.size > 1, "there is only one rank")?;
         let oversubscribed = job().is_some_and(|job| job.oversubscribed);
         Ok(Self {
-            region: Region::agree(comm, true).await?,
-            pml: pml.clone(),
+            region: Region::agree(comm, true, query.is_one_job && !oversubscribed).await?,
+            pml: query.local.clone(),
             peers: (0..comm.size).map(|rank| comm.peer(rank)).collect(),
             tuning: tuning(),
             rank: comm.rank,
             size: comm.size,
-            is_one_job: false,
+            is_one_job: query.is_one_job,
             spins: if oversubscribed { 0 } else { tuning().sm_spins },
             last_step: Cell::new(0),
             all_finished: Cell::new(0),
@@ -93,7 +93,7 @@ impl Sm {
 
     /// Votes no in the [`create`](Self::create) that the other ranks may be calling.
     pub async fn veto(comm: &CollComm<'_>) -> Result {
-        match Region::agree(comm, false).await {
+        match Region::agree(comm, false, false).await {
             Err(Refusal::Failed(fault)) => Err(fault),
             _ => Ok(()),
         }
@@ -216,7 +216,7 @@ impl Sm {
         // A bounce buffer is in this core's cache, where streaming would not leave it.
         if len < LEAST_TIMED || place >= self.region.bounce_buffer(0) {
             // SAFETY: the caller vouches for both ranges, and only one is in the region.
-            return unsafe { place.copy_from_nonoverlapping(from, len) };
+            return unsafe { copy_raw(from, place, len) };
         }
         // SAFETY: likewise; the claim keeps others from the place.
         let to = unsafe { slice::from_raw_parts_mut(place, len) };
@@ -296,12 +296,25 @@ impl Sm {
         self.region.finished(self.rank).store(step.number, Release);
     }
 
+    /// Like [`finish`](Self::finish), for a rank that knows how large every post of the step was. A
+    /// writer that is far ahead keeps looking at that word, so most short steps leave it alone.
+    #[inline]
+    pub(super) fn finish_lazily(&self, step: Step) {
+        if !step.is_inline() || step.number.is_multiple_of(POSTS as u64 / 4) {
+            self.finish(step);
+        }
+    }
+
     /// Wakes the ranks that sleep waiting for this one. It must follow this rank's stores before it
     /// waits or leaves the collective; putting it off that long keeps the fence off the fast path.
     #[inline]
     pub(super) fn wake_sleepers(&self) {
         // Pairs with the fence in `look_again`: a sleeper sees the store, or this sees the sleeper.
-        fence(SeqCst);
+        // A real fence would wait until the post's line has come from its reader.
+        match self.region.sleepers_fence_all() {
+            true => compiler_fence(SeqCst),
+            false => fence(SeqCst),
+        }
         for (rank, peer) in self.peers.iter().enumerate() {
             if self.region.sleeper(rank).load(Relaxed) == self.rank as u32 + 1 {
                 peer.wake();
@@ -358,10 +371,13 @@ impl Sm {
         waker: &Waker,
     ) -> Poll<Result<u64>> {
         let mark = self.region.sleeper(self.rank);
-        if about_to_sleep() {
-            mark.store(writer as u32 + 1, Relaxed);
+        // A mark that stands has been fenced already.
+        if about_to_sleep() && mark.swap(writer as u32 + 1, Relaxed) != writer as u32 + 1 {
             // Pairs with the fence in `wake_sleepers`.
             fence(SeqCst);
+            if self.region.sleepers_fence_all() {
+                fence_host();
+            }
         }
         let Some(outcome) = look().map(Ok).or_else(|| self.pml.fault().map(Err)) else {
             // A store into shared memory wakes no task.

@@ -1,7 +1,8 @@
 //! Reduce, allreduce and reduce-scatter through shared memory.
 
 use std::ops::Range;
-use std::ptr;
+
+use trunkline_copier::copy_raw;
 
 use super::protocol::{Buffering, Sm, Step};
 use crate::scratch::{ALIGNMENT, Scratch};
@@ -13,7 +14,7 @@ use crate::{Reduction, Result};
 fn copy(part: &Reduction, from: *const u8, to: *mut u8) {
     // SAFETY: one side is the collective's buffer (the crate's contract), and the other a place in
     // the region with room for the part, which is posted or this rank's own.
-    unsafe { ptr::copy_nonoverlapping(from, to, part.len()) }
+    unsafe { copy_raw(from, to, part.len()) }
 }
 
 impl Sm {
@@ -59,8 +60,10 @@ impl Sm {
                 all.input
             };
             self.fold(all, own, step, 0, all.output);
+            self.finish_lazily(step);
+        } else {
+            self.finish(step);
         }
-        self.finish(step);
         outcome
     }
 

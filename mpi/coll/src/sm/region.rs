@@ -2,10 +2,11 @@
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use trunkline_datatype::Buffer;
-use trunkline_framework::SharedRegion;
+use trunkline_framework::{SharedRegion, allow_host_fences};
 
 use crate::base::CollComm;
 use crate::component::{Answer, Refusal, require};
@@ -29,9 +30,13 @@ pub(super) struct Post {
     pub inline: UnsafeCell<[u8; INLINE]>,
 }
 
-/// The last step that a rank will not read again.
 #[repr(C, align(128))]
-struct Finished(AtomicU64);
+struct Finished {
+    /// The last step that the rank will not read again.
+    step: AtomicU64,
+    /// Whether the rank takes part in `fence_host`.
+    fences_host: AtomicBool,
+}
 
 /// Byte offsets of the arrays that follow the posts.
 #[derive(Clone, Copy)]
@@ -64,13 +69,15 @@ pub(super) struct Region {
     memory: SharedRegion,
     layout: Layout,
     ranks: usize,
+    sleepers_fence_all: bool,
     /// Counts it against `coll_sm_max_regions`.
     _counted: Arc<()>,
 }
 
 impl Region {
     /// Gives all ranks of `comm`, at least two, the same region, or gives none of them any.
-    pub async fn agree(comm: &CollComm<'_>, is_wanted: bool) -> Answer<Self> {
+    /// A rank that `seldom_sleeps` offers to fence the others when it does.
+    pub async fn agree(comm: &CollComm<'_>, is_wanted: bool, seldom_sleeps: bool) -> Answer<Self> {
         const REASON: &str = "a rank cannot share memory, or has reached coll_sm_max_regions";
         let layout = Layout::new(comm.size);
         let owns = comm.rank == 0;
@@ -96,16 +103,37 @@ impl Region {
             memory = SharedRegion::attach(partner, key, layout.len).await.ok();
         }
 
-        let all_mapped = comm.all_agree(memory.is_some()).await?;
-        memory.iter().for_each(SharedRegion::withdraw);
-        let parts = memory.zip(counted).filter(|_| all_mapped);
-        let (memory, _counted) = parts.ok_or(Refusal::Declined(REASON))?;
-        Ok(Self {
+        let region = memory.zip(counted).map(|(memory, _counted)| Self {
             memory,
             layout,
             ranks: comm.size,
+            sleepers_fence_all: false,
             _counted,
-        })
+        });
+        if let Some(region) = region
+            .as_ref()
+            .filter(|_| seldom_sleeps && allow_host_fences())
+        {
+            // The vote below orders this.
+            region
+                .finished_line(comm.rank)
+                .fences_host
+                .store(true, Relaxed);
+        }
+        let all_mapped = comm.all_agree(region.is_some()).await?;
+        region.iter().for_each(|region| region.memory.withdraw());
+        let mut region = region
+            .filter(|_| all_mapped)
+            .ok_or(Refusal::Declined(REASON))?;
+        let fences = |rank| region.finished_line(rank).fences_host.load(Relaxed);
+        region.sleepers_fence_all = (0..comm.size).all(fences);
+        Ok(region)
+    }
+
+    /// Whether a rank makes all others fence before it sleeps, so that they need not do so themselves.
+    #[inline]
+    pub fn sleepers_fence_all(&self) -> bool {
+        self.sleepers_fence_all
     }
 
     #[inline]
@@ -120,7 +148,12 @@ impl Region {
 
     #[inline]
     pub fn finished(&self, rank: usize) -> &AtomicU64 {
-        &self.element::<Finished>(self.layout.finished, rank).0
+        &self.finished_line(rank).step
+    }
+
+    #[inline]
+    fn finished_line(&self, rank: usize) -> &Finished {
+        self.element(self.layout.finished, rank)
     }
 
     /// One more than the rank that `rank` waits for in its sleep; zero while it is awake.
@@ -145,7 +178,7 @@ impl Region {
     fn element<T>(&self, array: usize, index: usize) -> &T {
         debug_assert!(array + (index + 1) * size_of::<T>() <= self.layout.buffers);
         // SAFETY: the layout has an aligned array of `T` there with an element for every rank, and
-        // these types are cells for which any bytes are valid.
+        // these types are cells for which zero, and whatever ranks store, is valid.
         unsafe { &*self.memory.base().add(array).cast::<T>().add(index) }
     }
 }

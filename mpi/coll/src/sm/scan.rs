@@ -47,7 +47,10 @@ impl Sm {
             }
             covered.inspect(|&covered| all.copy(covered, all.output));
         }
-        self.finish(step);
+        match outcome {
+            Ok(()) if self.rank + 1 == self.size => self.finish_lazily(step),
+            _ => self.finish(step),
+        }
         outcome
     }
 

@@ -99,7 +99,8 @@ pub trait RequestList {
     /// Completes one request if that takes no waiting.
     fn test_any(&mut self, keep: bool) -> Selected<(usize, Result<Status>)> {
         progress();
-        first_complete(self, &mut Passed::default()).map(|index| (index, collect(self, index, keep)))
+        first_complete(self, &mut Passed::default())
+            .map(|index| (index, collect(self, index, keep)))
     }
 
     /// Completes the requests that take no waiting, and returns how many.
@@ -110,7 +111,8 @@ pub trait RequestList {
     ) -> Selected<usize> {
         progress();
         progress_for(self.count());
-        first_complete(self, &mut Passed::default()).map(|first| collect_from(self, first, keep, report))
+        first_complete(self, &mut Passed::default())
+            .map(|first| collect_from(self, first, keep, report))
     }
 
     /// Starts every request, in order.

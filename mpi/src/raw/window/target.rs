@@ -206,7 +206,8 @@ impl TargetSide {
     }
 
     fn confirm(self: &Arc<Self>, origin: u32) {
-        let executed = (self.refused).with(|refused| refused.is_empty() || !refused.remove(&origin));
+        let executed =
+            (self.refused).with(|refused| refused.is_empty() || !refused.remove(&origin));
         let reply = Buffer::of(&ACK[..usize::from(executed)]);
         self.reply(origin, REPLY, &reply, Vec::new());
     }

@@ -98,7 +98,10 @@ impl Header {
 }
 
 /// The operations in a message, each with its datatype and data unless those are payloads.
-pub(super) fn operations(mut message: &[u8], max_batch: usize) -> impl Iterator<Item = (Header, &[u8], &[u8])> {
+pub(super) fn operations(
+    mut message: &[u8],
+    max_batch: usize,
+) -> impl Iterator<Item = (Header, &[u8], &[u8])> {
     std::iter::from_fn(move || {
         let (header, rest) = message.split_at_checked(HEADER_LEN)?;
         let header: Header = bytemuck::checked::try_pod_read_unaligned(header).ok()?;

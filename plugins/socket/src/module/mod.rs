@@ -122,8 +122,8 @@ impl<P: Protocol> Module<P> {
             },
             bandwidth_mbps,
             exclusivity: P::EXCLUSIVITY,
-            eager_limit: 64 << 10,
-            max_inline: 32 << 10,
+            eager_limit: 128 << 10,
+            max_inline: 64 << 10,
             max_send: 1 << 20,
             rdma_threshold: 0,
         }
