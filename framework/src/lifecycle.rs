@@ -110,7 +110,12 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
         modules,
         absent: btl.absent.clone(),
     };
+    let ranks_per_processor = match job.oversubscribed {
+        true => (job.local_size).div_ceil(host.processors.unwrap_or(1).max(1) as u32),
+        false => 1,
+    };
     let settings = Settings {
+        ranks_per_processor,
         checked: pml == "csum",
         compares_rdma: parameters.compares_rdma,
         window,
@@ -136,18 +141,12 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
         explain(runtime, job.size)?;
     }
     if parameters.async_progress && runtime.is_of_process() {
-        start_progress_thread(runtime, &job, &host);
+        start_progress_thread(runtime, ranks_per_processor);
     }
     Ok(job)
 }
 
-fn start_progress_thread(runtime: &'static Runtime, job: &Job, host: &Host) {
-    let ranks_per_processor = match job.oversubscribed {
-        true => job
-            .local_size
-            .div_ceil(host.processors.unwrap_or(1).max(1) as u32),
-        false => 1,
-    };
+fn start_progress_thread(runtime: &'static Runtime, ranks_per_processor: u32) {
     if let Err(cause) = thread::start(runtime, ranks_per_processor) {
         let text = format!(
             "cannot start the progress thread ({cause}), so transfers advance only during MPI \

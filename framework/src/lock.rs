@@ -107,16 +107,19 @@ fn fence_owner() {
     assert!(fenced, "the kernel offers membarrier but refuses it");
 }
 
-/// Lets the progress thread take locks inside `body`, without ending the bias.
-pub(crate) fn with_bias_suspended<R>(body: impl FnOnce() -> R) -> R {
+/// Lets the progress thread take locks until [`return_bias`], without ending the bias.
+pub(crate) fn suspend_bias() {
     let suspend = |owner| (owner != NOBODY).then_some(SUSPENDED);
     if (OWNER.fetch_update(SeqCst, SeqCst, suspend)).is_ok_and(|owner| owner != RETURNED) {
         fence_owner();
     }
-    let result = body();
+}
+
+/// # Safety
+/// The progress thread, which calls it, must hold no lock.
+pub(crate) unsafe fn return_bias() {
     // Pairs with the exchange in `settle_bias`.
     let _unless_ended = OWNER.compare_exchange(SUSPENDED, RETURNED, Release, Relaxed);
-    result
 }
 
 /// Prepares for taking a lock without the bias: this thread claims it, takes it back, or ends it.
@@ -279,7 +282,12 @@ mod tests {
         let mut own = 1;
         std::thread::scope(|threads| {
             threads.spawn(|| {
-                let step_in = |_| with_bias_suspended(|| (0..10).for_each(|_| add()));
+                let step_in = |_| {
+                    suspend_bias();
+                    (0..10).for_each(|_| add());
+                    // SAFETY: `add` has released its lock.
+                    unsafe { return_bias() };
+                };
                 as_progress_thread(|| (0..2000).for_each(step_in));
                 is_over.store(true, Release);
             });

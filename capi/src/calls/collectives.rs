@@ -219,6 +219,7 @@ pub unsafe fn reduce_scatter(
     form.run(comm, Collective::reduce_scatter(operands, &shares))
 }
 
+#[inline(always)]
 pub unsafe fn scan(form: Form, operands: Operands, op: &Op, comm: &Arc<Comm>) -> Result<Request> {
     let count = Count::read(operands.count)?;
     form.run(
@@ -227,6 +228,7 @@ pub unsafe fn scan(form: Form, operands: Operands, op: &Op, comm: &Arc<Comm>) ->
     )
 }
 
+#[inline(always)]
 pub unsafe fn exscan(form: Form, operands: Operands, op: &Op, comm: &Arc<Comm>) -> Result<Request> {
     let count = Count::read(operands.count)?;
     // Rank 0 gets nothing, but would be left alone in the call if only the others refused.

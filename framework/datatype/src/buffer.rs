@@ -171,8 +171,25 @@ impl Buffer {
     /// # Safety
     /// This buffer must be readable and `target` writable. They may overlap only if both are
     /// contiguous or they are the same.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn copy_to(&self, target: &Buffer) {
+        let len = self.len.min(target.len);
+        // SAFETY: the caller's promise. Both words lie within the length, and are read first.
+        unsafe {
+            match (self.as_contiguous(), target.as_contiguous(), len) {
+                (Some(from), Some(to), 8..=16) => {
+                    let word = |base: *mut u8, at| base.add(at).cast::<MaybeUninit<u64>>();
+                    let words = [0, len - 8].map(|at| word(from, at).read_unaligned());
+                    word(to, 0).write_unaligned(words[0]);
+                    word(to, len - 8).write_unaligned(words[1]);
+                }
+                _ => self.copy_any_to(target),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn copy_any_to(&self, target: &Buffer) {
         let len = self.len.min(target.len);
         // SAFETY: the caller's promise, for a length within both buffers.
         unsafe {

@@ -215,7 +215,7 @@ impl Datatype {
     }
 
     /// The memory that `count` elements touch: its displacement from their base, and its length.
-    #[inline]
+    #[inline(always)]
     pub fn span(&self, count: usize) -> (isize, usize) {
         if count == 0 || self.size() == 0 {
             return (0, 0);

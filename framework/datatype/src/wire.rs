@@ -42,16 +42,25 @@ fn record(
 impl Datatype {
     /// A description from which another process can rebuild this type.
     pub fn serialize(&self) -> Vec<u8> {
-        let mut steps = Vec::new();
-        match self.as_predefined() {
-            Some(named) => steps.push(Step::Named(named)),
-            None => _ = record(self, &mut steps, &mut HashMap::new()),
-        }
-        postcard::to_allocvec(&steps).expect("steps hold only numbers and sequences")
+        let bytes = match self.as_predefined() {
+            Some(named) => postcard::to_allocvec(&[Step::Named(named)][..]),
+            None => {
+                let mut steps = Vec::new();
+                record(self, &mut steps, &mut HashMap::new());
+                postcard::to_allocvec(&steps)
+            }
+        };
+        bytes.expect("steps hold only numbers and sequences")
     }
 
     /// Rebuilds a committed type from the start of `bytes`, and returns the bytes that follow it.
     pub fn deserialize(bytes: &[u8]) -> Result<(Self, &[u8])> {
+        // Most are one step that names a type, which needs no memory.
+        if let [1, step @ ..] = bytes
+            && let Ok((Step::Named(named), rest)) = postcard::take_from_bytes(step)
+        {
+            return Ok((named.into(), rest));
+        }
         let (steps, rest): (Vec<Step>, _) =
             postcard::take_from_bytes(bytes).map_err(|_| Error::Malformed)?;
         let mut built: Vec<Self> = Vec::with_capacity(steps.len());

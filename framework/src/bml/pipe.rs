@@ -366,6 +366,10 @@ impl Pipe<'_> {
         self.shared.wire.settings.compares_rdma && self.links().is_some_and(shares_memory)
     }
 
+    pub fn ranks_per_processor(&self) -> u32 {
+        self.shared.wire.settings.ranks_per_processor
+    }
+
     pub fn now(&self) -> Duration {
         self.shared.wire.clock.now()
     }

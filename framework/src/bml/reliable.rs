@@ -25,6 +25,8 @@ pub(crate) struct Settings {
     pub checked: bool,
     /// Whether a receiver may take a message in chunks that it could read by RDMA, if that is faster.
     pub compares_rdma: bool,
+    /// How many ranks take turns on a processor, which stretches the times that are compared.
+    pub ranks_per_processor: u32,
     /// How many bytes each peer may send before this process grants more.
     pub window: u32,
     /// How long a peer may have no working link before it is given up.

@@ -133,7 +133,7 @@ fn take_pause(runtime: &Runtime, pause: Pause, to_poll: bool) {
 
 #[cold]
 fn sleep_briefly(runtime: &Runtime) {
-    if let Some(sleep) = Sleep::prepare(runtime) {
+    if let Some(mut sleep) = Sleep::prepare(runtime) {
         tasks::run(runtime);
         sleep.sleep(Some(SHORT_SLEEP));
     }

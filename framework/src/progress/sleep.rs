@@ -55,7 +55,7 @@ impl<'a> Sleep<'a> {
 
     /// Sleeps for at most `limit`. A thread that would park, which has no end of its own, then
     /// returns at once.
-    pub fn sleep(mut self, limit: Option<Duration>) {
+    pub fn sleep(&mut self, limit: Option<Duration>) {
         match &mut self.role {
             Role::Sleeper(sources) => {
                 sources.limit(limit);

@@ -111,18 +111,19 @@ fn ask_for_short_slices() {
 fn replace_program(runtime: &Runtime, seen_at: Duration) -> bool {
     let is_away = || runtime.presence.seen_at() == seen_at && !IS_STOPPING.load(SeqCst);
     runtime.presence.set_replaced(true);
-    let was_needed = is_away()
-        && lock::with_bias_suspended(|| {
-            // The program holds the lock during a long copy.
-            if runtime.is_locked() {
-                return false;
-            }
-            let mut was_needed = work_off(runtime, is_away);
+    let mut was_needed = false;
+    if is_away() {
+        lock::suspend_bias();
+        // The program holds the lock during a long copy.
+        if !runtime.is_locked() {
+            was_needed = work_off(runtime, is_away);
             while is_away() && await_event(runtime, is_away) && work_off(runtime, is_away) {
                 was_needed = true;
             }
-            was_needed
-        });
+        }
+        // SAFETY: this function holds no lock.
+        unsafe { lock::return_bias() };
+    }
     runtime.presence.set_replaced(false);
     was_needed
 }
@@ -151,13 +152,16 @@ fn work_off(runtime: &Runtime, is_away: impl Fn() -> bool) -> bool {
 
 /// Returns false if it could not sleep.
 fn await_event(runtime: &Runtime, is_away: impl Fn() -> bool) -> bool {
-    let Some(sleep) = Sleep::prepare(runtime) else {
+    let Some(mut sleep) = Sleep::prepare(runtime) else {
         return false;
     };
     // Tasks must have had their own last look before anybody sleeps.
     let may_sleep = tasks::run_surely(runtime) && is_away();
     if may_sleep {
+        // SAFETY: this function holds no lock, and the sleep takes none on this thread.
+        unsafe { lock::return_bias() };
         sleep.sleep(Some(LONGEST_SLEEP));
+        lock::suspend_bias();
     }
     may_sleep
 }

@@ -258,7 +258,7 @@ impl Waiter<'_> {
         if yields {
             place.inspect(|&(rank, ranks)| runtime.env.move_to_processor(rank, ranks));
             self.timer.time(runtime, || runtime.yield_now());
-        } else if let Some(sleep) = self.sleep.take() {
+        } else if let Some(mut sleep) = self.sleep.take() {
             self.timer.time(runtime, || sleep.sleep(None));
         } else {
             self.sleep = Sleep::prepare(runtime).map(Box::new);

@@ -170,14 +170,20 @@ async fn agree(local: &PmlComm, tag: i32, priorities: &mut [i64]) -> crate::Resu
     Ok(host.filter(|_| ranges.any(|(low, high)| low != high)))
 }
 
+/// A region costs about as much as it saves in a few hundred small calls, so most communicators must
+/// first show that they last. The world does, and ranks that share processors save much more. Another
+/// job may run the first release, which waits for nothing.
+fn is_region_urgent(local: &PmlComm) -> bool {
+    local.context_id() == WORLD || joins_jobs(local) || job().is_some_and(|job| job.oversubscribed)
+}
+
 /// The module that serves every call, and the number of the call that is to set up the others.
 pub(crate) fn at_creation(local: &Arc<PmlComm>, remote: Option<&Arc<PmlComm>>) -> (Module, u64) {
     let setup_call = match host_among_many(local) {
         _ if remote.is_some() || local.size() == 1 => NEVER,
         // Two levels change a reduction's order, so they must hold from the first call.
         Some(_) => 0,
-        // The world lasts, and another job may run the first release.
-        None if local.context_id() == WORLD || joins_jobs(local) => tuning().sm_setup_after as u64,
+        None if is_region_urgent(local) => tuning().sm_setup_after as u64,
         None => (tuning().sm_setup_after).saturating_mul(tuning().sm_setup_factor) as u64,
     };
     match pin!(choose(local, remote, None)).poll(&mut Context::from_waker(Waker::noop())) {

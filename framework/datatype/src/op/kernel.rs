@@ -1,73 +1,18 @@
-//! Loops over packed operands, and the table of which operation is defined on which type.
+//! The table of which operation is defined on which type, and by which kernel.
+
+use std::sync::OnceLock;
 
 use super::Builtin;
+use super::loops::{Kernel, grouped, scalar};
 use super::number::{self, *};
 use crate::Predefined;
-use crate::predefined::{Float, Kind};
+use crate::predefined::{COUNT, Float, Kind};
 
-/// Sets `out = a op b` over `len` bytes of packed elements, at any alignment. `out` may be
-/// exactly `a` or `b`, but may not otherwise overlap them.
-pub(super) type Kernel = unsafe fn(a: *const u8, b: *const u8, out: *mut u8, len: usize);
-
-#[inline(always)]
-unsafe fn scalar<T, R: Rule<T>>(a: *const u8, b: *const u8, out: *mut u8, len: usize) {
-    let (a, b, out) = (a.cast::<T>(), b.cast::<T>(), out.cast::<T>());
-    for index in 0..len / size_of::<T>() {
-        // SAFETY: the element lies within the `len` bytes of a `Kernel`'s operands.
-        unsafe {
-            let result = R::apply(a.add(index).read_unaligned(), b.add(index).read_unaligned());
-            out.add(index).write_unaligned(result);
-        }
-    }
-}
-
-/// Reads a whole group before writing it, so that it vectorises even when `out` is an operand.
-#[inline(always)]
-unsafe fn grouped<T: Copy, R: Rule<T>, const N: usize>(
-    a: *const u8,
-    b: *const u8,
-    out: *mut u8,
-    len: usize,
-) {
-    let mut done = 0;
-    // SAFETY: the groups and the remainder divide the `len` bytes of a `Kernel`'s operands.
-    unsafe {
-        while len - done >= size_of::<[T; N]>() {
-            let left = a.add(done).cast::<[T; N]>().read_unaligned();
-            let mut right = b.add(done).cast::<[T; N]>().read_unaligned();
-            for lane in 0..N {
-                right[lane] = R::apply(left[lane], right[lane]);
-            }
-            out.add(done).cast::<[T; N]>().write_unaligned(right);
-            done += size_of::<[T; N]>();
-        }
-        scalar::<T, R>(a.add(done), b.add(done), out.add(done), len - done);
-    }
-}
-
-/// The widest build of a kernel that this processor runs. NEON is part of every aarch64 build.
-fn widest<T: Copy, R: Rule<T>, const N: usize>() -> Kernel {
+/// The fastest build of a kernel on this processor. NEON is part of every aarch64 build.
+fn fastest<T: Copy, R: Rule<T>, const N: usize>() -> Kernel {
     #[cfg(target_arch = "x86_64")]
-    {
-        macro_rules! offer {
-            ($feature:tt) => {
-                if is_x86_feature_detected!($feature) {
-                    #[target_feature(enable = $feature)]
-                    unsafe fn build<T: Copy, R: Rule<T>, const N: usize>(
-                        a: *const u8,
-                        b: *const u8,
-                        out: *mut u8,
-                        len: usize,
-                    ) {
-                        // SAFETY: the same contract.
-                        unsafe { grouped::<T, R, N>(a, b, out, len) }
-                    }
-                    return build::<T, R, N>;
-                }
-            };
-        }
-        offer!("avx512bw");
-        offer!("avx2");
+    if let Some(kernel) = super::x86::fastest::<T, R, N>() {
+        return kernel;
     }
     grouped::<T, R, N>
 }
@@ -75,7 +20,7 @@ fn widest<T: Copy, R: Rule<T>, const N: usize>() -> Kernel {
 /// A kernel that takes a cache line at a time.
 macro_rules! vector {
     ($rule:ty, $number:ty) => {
-        widest::<$number, $rule, { 64 / size_of::<$number>() }>()
+        fastest::<$number, $rule, { 64 / size_of::<$number>() }>()
     };
 }
 
@@ -153,7 +98,14 @@ pub(super) unsafe fn second(_: *const u8, b: *const u8, out: *mut u8, len: usize
 }
 
 /// The kernel of an arithmetic operation on a type, if it is defined there.
+#[inline(always)]
 pub(super) fn select(op: Builtin, named: Predefined) -> Option<Kernel> {
+    static KNOWN: [[OnceLock<Option<Kernel>>; COUNT]; Builtin::ALL.len()] =
+        [const { [const { OnceLock::new() }; COUNT] }; Builtin::ALL.len()];
+    *KNOWN[op as usize][named as usize].get_or_init(|| look_up(op, named))
+}
+
+fn look_up(op: Builtin, named: Predefined) -> Option<Kernel> {
     use Builtin as B;
     use Kind::{Bits, Complex, Logical, Pair, Real, Signed, Unsigned};
     Some(match (op, named.kind()) {

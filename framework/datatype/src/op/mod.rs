@@ -2,8 +2,11 @@
 //! and then applies the resulting [`Reducer`] to the data.
 
 mod kernel;
+mod loops;
 mod number;
 mod reducer;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use std::fmt;
 use std::sync::Arc;

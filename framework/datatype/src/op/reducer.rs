@@ -3,7 +3,8 @@
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use super::kernel::{self, Kernel};
+use super::kernel;
+use super::loops::Kernel;
 use super::{Builtin, Op, Repr, UserFunction};
 use crate::buffer::STAGE;
 use crate::{Buffer, Datatype, Error, Predefined, Result};
@@ -43,7 +44,7 @@ impl Op {
 impl Reducer {
     /// Resolves `op`. A predefined operation accepts a derived type whose data all has one
     /// predefined type on which it is defined.
-    #[inline]
+    #[inline(always)]
     pub fn new(op: &Op, datatype: &Datatype) -> Result<Self> {
         let action = match &op.0 {
             Repr::User { function, .. } => Action::User(function.clone()),

@@ -418,7 +418,11 @@ impl Receiver {
             if let Some((start, way)) = incoming.timing {
                 let bytes = incoming.rts.total;
                 let contest = self.contests.entry((incoming.peer, bytes.ilog2()));
-                (contest.or_default()).record(way, bytes, start, endpoint.pipe.now());
+                let (time, ranks) = (
+                    start..endpoint.pipe.now(),
+                    endpoint.pipe.ranks_per_processor(),
+                );
+                contest.or_default().record(way, bytes, time, ranks);
             }
             incoming.owes_fin |= how == Delivery::Rdma;
         }

@@ -5,15 +5,17 @@
 //! trial now and then. A message costs the time since the one before it ended, which includes what the
 //! program pays for finding its data in the wrong cache.
 
+use std::ops::Range;
 use std::time::Duration;
 
 /// How many messages a trial takes, and how many of those only warm the caches.
 const TRIAL: u32 = 6;
 const WARM_UP: u32 = 2;
 /// The messages between two trials double from the first figure to the second while nothing changes.
-const SHORTEST_REIGN: u32 = 12;
+const SHORTEST_REIGN: u32 = 8;
 const LONGEST_REIGN: u32 = 768;
-/// A gap that is many times as long as its transfer was the program's own work.
+/// A gap that is many times as long as its transfer, for each rank on the processor, was the
+/// program's own work.
 const LONGEST_GAP: u32 = 4;
 /// Chunks need the sender's help, so they must win by this factor.
 const CHUNKS_HANDICAP: f64 = 1.05;
@@ -54,10 +56,11 @@ impl Contest {
         }
     }
 
-    /// Hears of a message that has come by `way`, and took from `start` until `end`.
-    pub fn record(&mut self, way: Way, bytes: usize, start: Duration, end: Duration) {
+    /// Hears of a message that has come by `way` during `time`, while so many `ranks` shared a processor.
+    pub fn record(&mut self, way: Way, bytes: usize, time: Range<Duration>, ranks: u32) {
+        let Range { start, end } = time;
         let gap = end.saturating_sub(std::mem::replace(&mut self.last_end, end));
-        let mut cost = gap.min((end - start) * LONGEST_GAP).as_secs_f64() / bytes as f64;
+        let mut cost = gap.min((end - start) * LONGEST_GAP * ranks).as_secs_f64() / bytes as f64;
         if way == Way::Chunks {
             cost *= CHUNKS_HANDICAP;
         }
@@ -114,7 +117,7 @@ mod tests {
             let time = if way == Way::Chunks { chunks } else { rdma } * random.u64(900..1100);
             let interruption = if random.u32(..200) == 0 { 1_000_000 } else { 0 };
             let end = start + Duration::from_nanos(time + interruption);
-            contest.record(way, 1 << 20, start, end);
+            contest.record(way, 1 << 20, start..end, 1);
         }
         f64::from(in_chunks) / f64::from(messages)
     }

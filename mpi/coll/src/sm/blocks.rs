@@ -20,6 +20,13 @@ const BY_MESSAGES: usize = usize::MAX;
 type End = u32;
 
 impl Sm {
+    /// The longest block that a gather or a scatter posts. A longer one arrives sooner as a message,
+    /// whose first fragments the reader copies while the writer fills the next.
+    #[inline]
+    fn rooted_limit(&self) -> usize {
+        2 * self.tuning.sm_piece_size
+    }
+
     pub async fn gather(
         &self,
         comm: &CollComm<'_>,
@@ -34,7 +41,7 @@ impl Sm {
             return taken.await.and(copied);
         }
         let own = own.cloned().unwrap_or_default();
-        let len = self.len_if_fitting(own.len(), 2 * self.tuning.sm_piece_size, own.len());
+        let len = self.len_if_fitting(own.len(), self.rooted_limit(), own.len());
         let place = self.claim(step.sized(len.unwrap_or(0))).await?;
         if len.is_some() {
             self.pack(&own, &(0..own.len()), place);
@@ -58,9 +65,7 @@ impl Sm {
     ) -> Result {
         let step = self.step_of_any_size(Buffering::RunAhead, [root == 0, root == 1]);
         if self.rank == root {
-            // A longer block arrives sooner in fragments, which the reader copies as they come.
-            let is_posted = self.offer_all(step, all, 2 * self.tuning.sm_piece_size);
-            let is_posted = is_posted.await?;
+            let is_posted = self.offer_all(step, all, self.rooted_limit()).await?;
             self.finish(step);
             if !is_posted {
                 comm.send_each(all, Some(root)).await?;

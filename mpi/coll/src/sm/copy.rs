@@ -29,7 +29,7 @@ fn unpack(data: &Buffer, range: &Range<usize>, place: *const u8) {
 
 impl Sm {
     /// Packs as much of `range` as `data` has.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pack(&self, data: &Buffer, range: &Range<usize>, place: *mut u8) {
         if range.start >= data.len() {
             return;

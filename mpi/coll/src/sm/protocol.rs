@@ -138,7 +138,7 @@ impl Sm {
 
     /// Begins a step in which each post is [`sized`](Step::sized) by its writer. Of a pair, the
     /// `writers` post.
-    #[inline]
+    #[inline(always)]
     pub(super) fn step_of_any_size(&self, buffering: Buffering, writers: [bool; 2]) -> Step {
         let step = self.step(0, Buffering::RunAhead);
         self.handing_over(step.holding(usize::MAX, buffering), writers)
@@ -239,12 +239,19 @@ impl Sm {
     }
 
     /// Counts a message to `reader`, or to every other rank, for the traffic report.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count(&self, reader: Option<usize>, bytes: usize) {
         if is_counting() {
-            for rank in self.others().filter(|&rank| reader.unwrap_or(rank) == rank) {
-                self.peers[rank].count_sent(bytes);
-            }
+            self.count_for_report(reader, bytes);
+        }
+    }
+
+    #[cold]
+    fn count_for_report(&self, reader: Option<usize>, bytes: usize) {
+        match reader {
+            Some(rank) if rank != self.rank => self.peers[rank].count_sent(bytes),
+            Some(_) => {}
+            None => (self.others()).for_each(|rank| self.peers[rank].count_sent(bytes)),
         }
     }
 

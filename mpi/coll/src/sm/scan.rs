@@ -30,7 +30,7 @@ impl Sm {
             }
         }
         let mut covered = is_inclusive.then_some(all.input);
-        if outcome.is_ok() {
+        if outcome.is_ok() && (is_inclusive || self.rank > 0) {
             let mut scratch = Scratch::default();
             let spare = match self.rank {
                 0..=2 => std::ptr::null_mut(),

@@ -77,6 +77,7 @@ impl Place<'_> {
     ///
     /// # Safety
     /// Both buffers must stay valid until the access is complete here.
+    #[inline(never)]
     unsafe fn issue(
         &self,
         origin: &Arc<Origin>,
@@ -175,6 +176,7 @@ impl Window {
     ///
     /// # Safety
     /// Both buffers must stay valid until the access is complete here.
+    #[inline(always)]
     pub unsafe fn accumulate(
         &self,
         data: &Buffer,
@@ -308,16 +310,12 @@ impl Window {
         let segment = &self.segments[rank];
         let address = (displacement.checked_mul(segment.unit as isize))
             .and_then(|offset| segment.base.checked_add_signed(offset));
-        let inside = address.is_some_and(|address| {
-            span(address, count, datatype).is_some_and(|span| match &self.backend {
-                // Other ranks check their own attachments.
-                Backend::Remote { target_side, .. } if self.flavor == Flavor::Dynamic => {
-                    let attached = &target_side.attached;
-                    rank != self.rank() || attached.with(|it| it.cover(address, count, datatype))
-                }
-                _ => segment.base <= span.start && span.end <= segment.base + segment.len,
-            })
-        });
+        let inside = match (address, self.flavor) {
+            (None, _) => false,
+            (Some(address), Flavor::Dynamic) => self.may_be_attached(rank, address, target),
+            (Some(address), _) => matches!(span(address, count, datatype),
+                Some(span) if segment.base <= span.start && span.end <= segment.base + segment.len),
+        };
         let Some(address) = address.filter(|_| inside) else {
             fail!(
                 RmaRange,
@@ -331,6 +329,17 @@ impl Window {
             target,
             buffer,
         }))
+    }
+
+    /// Other ranks check their own attachments.
+    #[inline(never)]
+    fn may_be_attached(&self, rank: usize, address: usize, target: &Target) -> bool {
+        match &self.backend {
+            Backend::Remote { target_side, .. } if rank == self.rank() => {
+                (target_side.attached).with(|it| it.cover(address, target.count, target.datatype))
+            }
+            _ => span(address, target.count, target.datatype).is_some(),
+        }
     }
 
     /// Counts a direct access for the traffic report.

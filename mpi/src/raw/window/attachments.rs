@@ -62,7 +62,7 @@ impl Attachments {
 }
 
 /// The addresses from the first to the last that `count` elements at `address` touch.
-#[inline]
+#[inline(always)]
 pub(super) fn span(address: usize, count: usize, datatype: &Datatype) -> Option<Range<usize>> {
     let (start, len) = datatype.span(count);
     let start = address.checked_add_signed(start)?;

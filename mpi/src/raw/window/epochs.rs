@@ -4,12 +4,14 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
-use trunkline_framework::{Request, block_on, progress, tick, wait_for};
+use trunkline_framework::{block_on, progress, tick, wait_for};
 
 use super::LockKind;
 use super::mapped_locks::MappedLock;
-use super::win::{Backend, Epochs, Held, Window};
-use super::wire::{COMPLETED, FREEING, Opcode, POSTED};
+use super::origin::Origin;
+use super::target::TargetSide;
+use super::win::{Backend, Epochs, Flavor, Held, Notice, Window};
+use super::wire::{COMPLETED, FREEING, Header, Opcode, POSTED};
 use crate::raw::error::fail;
 use crate::raw::{Collective, Group, PROC_NULL, Result, Status};
 
@@ -46,7 +48,10 @@ impl Window {
         if self.with_epochs(|epochs| epochs.posted.is_some())? {
             fail!(RmaSync, "the last MPI_Win_post has not been waited for");
         }
-        let expect = |&origin| self.expect(origin as i32, COMPLETED);
+        let expect = |&origin| match self.completes_in_line(origin) {
+            Some(_) => Notice::Operation(origin),
+            None => Notice::Message(self.expect(origin as i32, COMPLETED)),
+        };
         let notices = origins.iter().map(expect).collect();
         self.epochs.with(|epochs| epochs.posted = Some(notices));
         if !unchecked {
@@ -68,7 +73,7 @@ impl Window {
         }
         if !unchecked && let Err(error) = self.hear_from(targets.iter().copied(), POSTED) {
             // No epoch begins, so the other targets must not wait for its end.
-            let _told = self.notify(targets, COMPLETED);
+            let _told = self.end_access(&targets);
             return Err(error);
         }
         targets.sort_unstable();
@@ -81,8 +86,36 @@ impl Window {
         let Some(targets) = self.with_epochs(|epochs| epochs.started.take())? else {
             fail!(RmaSync, "MPI_Win_complete was called without MPI_Win_start");
         };
-        let flushed = self.confirm(targets.iter().copied());
-        flushed.and(self.notify(targets, COMPLETED))
+        self.end_access(&targets)
+    }
+
+    /// The two sides, if the end of an epoch with `rank` is an operation. That saves the round trip
+    /// of a flush, which only a dynamic window needs for its errors, and the first release expects.
+    fn completes_in_line(&self, rank: usize) -> Option<(&Origin, &TargetSide)> {
+        match &self.backend {
+            Backend::Remote {
+                origin,
+                target_side,
+            } if rank != self.rank() && self.flavor != Flavor::Dynamic && !self.joins_jobs => {
+                Some((origin, target_side))
+            }
+            _ => None,
+        }
+    }
+
+    fn end_access(&self, targets: &[usize]) -> Result<()> {
+        let mut outcome = Ok(());
+        for &target in targets {
+            if let Some((origin, _)) = self.completes_in_line(target) {
+                outcome = outcome.and(origin.drain_unordered([target].into_iter()));
+                origin.with_queue(target, |queue| queue.signal(Header::new(Opcode::Complete)));
+            }
+        }
+        let others = targets.iter().copied();
+        let others = others.filter(|&target| self.completes_in_line(target).is_none());
+        outcome = outcome.and(self.confirm(others.clone()));
+        outcome = outcome.and(self.notify(others, COMPLETED));
+        outcome.and(self.drain(targets.iter().copied()))
     }
 
     /// Ends the epoch of [`post`](Self::post), once all origins have completed.
@@ -97,15 +130,30 @@ impl Window {
     }
 
     fn end_exposure(&self) -> Result<Option<()>> {
-        let have_come = |notices: &mut Vec<Request>| notices.iter().all(|it| it.peek().is_some());
-        let notices = self.with_epochs(|epochs| match epochs.posted {
-            Some(_) => Ok(epochs.posted.take_if(have_come)),
+        let has_come = |notice: &Notice| match notice {
+            Notice::Message(request) => request.peek().is_some(),
+            Notice::Operation(origin) => self.has_failed(*origin),
+        };
+        let is_executed = |notice: &mut Notice| {
+            matches!(*notice, Notice::Operation(origin)
+                if self.completes_in_line(origin).is_some_and(|(_, it)| it.take_completion(origin)))
+        };
+        let notices = self.with_epochs(|epochs| match &mut epochs.posted {
+            Some(notices) => {
+                notices.retain_mut(|notice| !is_executed(notice));
+                Ok(epochs
+                    .posted
+                    .take_if(|notices| notices.iter().all(has_come)))
+            }
             None => fail!(RmaSync, "there is no MPI_Win_post to wait for"),
         })??;
         let Some(notices) = notices else {
             return Ok(None);
         };
-        let fault = notices.into_iter().find_map(|mut it| it.take()?.fault);
+        let fault = notices.into_iter().find_map(|notice| match notice {
+            Notice::Message(mut request) => request.take()?.fault,
+            Notice::Operation(origin) => self.comm.pml.peers()[origin].fault(),
+        });
         fault.map_or(Ok(Some(())), |fault| Err(fault.into()))
     }
 
@@ -276,8 +324,7 @@ impl Window {
                 Ok(())
             }
             (Backend::Remote { origin, .. }, Some(_)) => {
-                let is_unordered = |&rank: &usize| !origin.with_queue(rank, |it| it.is_in_order());
-                let drained = origin.drain(ranks.clone().filter(is_unordered));
+                let drained = origin.drain_unordered(ranks.clone());
                 drained.and(origin.confirm(ranks, Opcode::Unlock))
             }
         }

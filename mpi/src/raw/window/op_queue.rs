@@ -31,11 +31,11 @@ struct Pending {
 }
 
 /// What must outlive a request, or be looked at when it ends.
-#[expect(dead_code, reason = "the requests read and write the vectors")]
+#[expect(dead_code, reason = "the request reads the vector")]
 enum OnCompletion {
     Sent(Vec<u8>),
     /// A reply of this length is due.
-    Reply(usize, Vec<u8>),
+    Reply(usize),
     /// If the direct copy fails, this operation does its work.
     Rdma(Header, Buffer),
 }
@@ -50,6 +50,8 @@ pub(super) struct OpQueue {
     /// Operations that have yet to be sent.
     batch: Vec<u8>,
     pending: VecDeque<Pending>,
+    /// Takes every acknowledgement, of which only the length counts. It is dropped after `pending`.
+    ack: Vec<u8>,
     /// The cost of all that is pending.
     cost: usize,
     retired: Sequence,
@@ -72,6 +74,7 @@ impl OpQueue {
             keys,
             batch: Vec::new(),
             pending: VecDeque::new(),
+            ack: Vec::new(),
             cost: 0,
             retired: 0,
             redone: 0,
@@ -148,7 +151,7 @@ impl OpQueue {
                 self.send_payload(data, Vec::new());
             }
             match result {
-                Some(result) => self.expect(result, Vec::new()),
+                Some(result) => self.expect(result),
                 None => self.unconfirmed = true,
             }
         }
@@ -164,9 +167,10 @@ impl OpQueue {
     pub fn request(&mut self, opcode: Opcode) {
         if mem::take(&mut self.unconfirmed) || opcode != Opcode::Flush {
             self.signal(Header::new(opcode));
-            let mut reply = vec![0; ACK.len()];
-            // SAFETY: the vector is kept with its request.
-            unsafe { self.expect(&Buffer::of_mut(&mut reply), reply) }
+            self.ack.reserve(ACK.len());
+            let room = Buffer::contiguous(self.ack.as_mut_ptr(), ACK.len());
+            // SAFETY: the vector outlives the requests, and the PML completes one at a time.
+            unsafe { self.expect(&room) }
         }
     }
 
@@ -225,11 +229,11 @@ impl OpQueue {
     }
 
     /// # Safety
-    /// As for [`send_payload`](Self::send_payload).
-    unsafe fn expect(&mut self, room: &Buffer, kept: Vec<u8>) {
+    /// `room` must stay valid until the access is complete here.
+    unsafe fn expect(&mut self, room: &Buffer) {
         // SAFETY: the caller's promise.
         let request = unsafe { self.pml.irecv(User, self.rank as i32, REPLY, room) };
-        self.keep(request, OnCompletion::Reply(room.len(), kept), 0);
+        self.keep(request, OnCompletion::Reply(room.len()), 0);
     }
 
     fn keep(&mut self, request: Request, on_completion: OnCompletion, bytes: usize) {
@@ -254,7 +258,7 @@ impl OpQueue {
         self.retired >= sequence.max(self.redone)
     }
 
-    /// Whether the target will execute an unlock after all that was asked so far. Direct copies, and
+    /// Whether the target will execute the end of an epoch after all that was asked so far. Direct copies, and
     /// replies that it reads from its memory, do not keep their order with it.
     pub fn is_in_order(&self) -> bool {
         (self.pending.iter()).all(|it| matches!(it.on_completion, OnCompletion::Sent(_)))
@@ -288,7 +292,7 @@ impl OpQueue {
                 self.request(Opcode::Flush);
                 self.redone = self.sequence();
             }
-            (OnCompletion::Reply(len, _), _) if status.bytes < len => {
+            (OnCompletion::Reply(len), _) if status.bytes < len => {
                 self.refusals.insert(self.retired);
             }
             _ => {}

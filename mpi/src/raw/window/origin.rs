@@ -1,7 +1,9 @@
 //! The origin's side of a window whose memory is not mapped. It keeps an [`OpQueue`] for each
 //! target, bounds the memory that they take, and does all the waiting for flushes and locks.
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use trunkline_framework::{
@@ -25,13 +27,22 @@ pub(super) struct Origin {
     pml: Arc<PmlComm>,
     share: usize,
     targets: Guarded<Vec<PerTarget>>,
+    unsent: Guarded<Unsent>,
+}
+
+/// The work of the task that sends batches.
+#[derive(Default)]
+struct Unsent {
+    ranks: Vec<usize>,
+    /// `None` while it is about to run.
+    waker: Option<Waker>,
 }
 
 struct PerTarget {
     queue: OpQueue,
     /// How many shares it may fill.
     shares: u32,
-    /// Whether a task will send the queue's batch.
+    /// Whether the task will send the queue's batch.
     is_scheduled: bool,
 }
 
@@ -43,11 +54,23 @@ impl Origin {
             shares: 1,
             is_scheduled: false,
         };
-        Arc::new(Self {
+        let origin = Arc::new(Self {
+            unsent: Guarded::default(),
             share: (BUDGET / keys.len()).max(SMALLEST_SHARE),
             targets: Guarded::new((0..).zip(keys).map(target).collect()),
             pml,
-        })
+        });
+        let weak = Arc::downgrade(&origin);
+        let task = poll_fn(move |context| match weak.upgrade() {
+            Some(origin) => {
+                origin.send_batches(context.waker());
+                Poll::Pending
+            }
+            None => Poll::Ready(()),
+        });
+        // SAFETY: the task never waits, and runs nothing of the program's.
+        unsafe { spawn_async(Box::pin(task)) };
+        origin
     }
 
     pub fn with_queue<R>(&self, rank: usize, body: impl FnOnce(&mut OpQueue) -> R) -> R {
@@ -55,7 +78,7 @@ impl Origin {
     }
 
     /// Lets `body` start an access, and waits if too many are then queued.
-    pub fn access(self: &Arc<Self>, rank: usize, body: impl FnOnce(&mut OpQueue)) {
+    pub fn access(&self, rank: usize, body: impl FnOnce(&mut OpQueue)) {
         let (is_full, needs_task) = self.targets.with(|targets| {
             let target = &mut targets[rank];
             if target.queue.retire() == 0 {
@@ -80,16 +103,23 @@ impl Origin {
     }
 
     /// A batch leaves with the next round of progress, even if no call completes its accesses.
-    fn send_batch_soon(self: &Arc<Self>, rank: usize) {
-        let origin = self.clone();
-        let task = async move {
-            origin.targets.with(|targets| {
+    fn send_batch_soon(&self, rank: usize) {
+        let waker = self.unsent.with(|unsent| {
+            unsent.ranks.push(rank);
+            unsent.waker.take()
+        });
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    fn send_batches(&self, waker: &Waker) {
+        self.unsent
+            .with(|unsent| unsent.waker = Some(waker.clone()));
+        while let Some(rank) = self.unsent.with(|unsent| unsent.ranks.pop()) {
+            self.targets.with(|targets| {
                 targets[rank].is_scheduled = false;
                 targets[rank].queue.send_batch();
             });
-        };
-        // SAFETY: the task owns its state and never waits.
-        unsafe { spawn_async(Box::pin(task)) }
+        }
     }
 
     #[cold]
@@ -117,6 +147,11 @@ impl Origin {
             })
         };
         ranks.map(drain).fold(Ok(()), Result::and)
+    }
+
+    /// Waits for the accesses to `ranks` that the end of an epoch would overtake.
+    pub fn drain_unordered(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
+        self.drain(ranks.filter(|&rank| !self.with_queue(rank, |queue| queue.is_in_order())))
     }
 
     /// Sends `ranks` a flush or an unlock, and waits until all that they were asked is done.
@@ -174,5 +209,12 @@ impl Origin {
                 self.with_queue(rank, |queue| queue.signal(reminder));
             }
         }
+    }
+}
+
+impl Drop for Origin {
+    /// Lets the task end.
+    fn drop(&mut self) {
+        (self.unsent.with(|unsent| unsent.waker.take()).into_iter()).for_each(Waker::wake);
     }
 }

@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use trunkline_datatype::{Buffer, Builtin, Datatype};
 use trunkline_framework::{
     ANY, Fault, Guarded, Mode, PmlComm, RegisteredMemory, Status, Subcontext::User, flush,
-    spawn_async, wait_for,
+    note_activity, spawn_async, wait_for,
 };
 
 use super::LockKind;
@@ -39,6 +39,8 @@ pub(super) struct TargetSide {
     refused: Guarded<FxHashSet<u32>>,
     /// The later messages of each origin that has yet to deliver a payload.
     backlogs: Guarded<FxHashMap<u32, VecDeque<Vec<u8>>>>,
+    /// How many epochs of `MPI_Win_start` each origin has ended that no wait has seen.
+    completions: Guarded<FxHashMap<usize, u32>>,
     listeners: Guarded<Vec<Waker>>,
     /// The lock of `listeners` orders it.
     closing: AtomicBool,
@@ -63,6 +65,7 @@ impl TargetSide {
             lock: Guarded::default(),
             refused: Guarded::default(),
             backlogs: Guarded::default(),
+            completions: Guarded::default(),
             listeners: Guarded::default(),
             closing: AtomicBool::new(false),
             tasks: AtomicUsize::new(0),
@@ -79,6 +82,14 @@ impl TargetSide {
         (self.listeners.with(std::mem::take).into_iter()).for_each(Waker::wake);
         // Pairs with the subtraction in `spawn`.
         wait_for(|| (self.tasks.load(Acquire) == 0).then_some(()));
+    }
+
+    /// Takes the end of one of `origin`'s epochs, if that has been executed.
+    pub fn take_completion(&self, origin: usize) -> bool {
+        self.completions.with(|all| {
+            let count = all.get_mut(&origin).filter(|count| **count > 0);
+            count.map(|count| *count -= 1).is_some()
+        })
     }
 
     fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + 'static) {
@@ -172,6 +183,10 @@ impl TargetSide {
                 Opcode::StillWaiting => {
                     let waited = Duration::from_millis(header.count as u64);
                     self.change_lock(|lock| lock.remind(origin, waited));
+                }
+                Opcode::Complete => {
+                    (self.completions).with(|all| *all.entry(origin as usize).or_default() += 1);
+                    note_activity();
                 }
                 Opcode::Flush => self.confirm(origin),
                 Opcode::Unlock => {

@@ -87,6 +87,7 @@ impl UpdateLock {
 
 /// # Safety
 /// `data` must be readable while the result is used.
+#[inline]
 pub(super) unsafe fn packed(data: &Buffer) -> Cow<'_, [u8]> {
     // SAFETY: the caller's promise.
     unsafe {

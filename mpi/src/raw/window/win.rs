@@ -70,9 +70,17 @@ pub(super) struct Epochs {
     /// The targets of `start`, ascending.
     pub started: Option<Vec<usize>>,
     /// The notices due from the origins of `post`.
-    pub posted: Option<Vec<Request>>,
+    pub posted: Option<Vec<Notice>>,
     pub locked: FxHashMap<usize, Held>,
     pub all_locked: Option<Held>,
+}
+
+/// The end of an origin's epoch of `start`.
+pub(super) enum Notice {
+    /// A message, which the origin sends after a flush.
+    Message(Request),
+    /// An operation of this origin's, which follows its accesses.
+    Operation(usize),
 }
 
 /// How ranks reach each other's memory.

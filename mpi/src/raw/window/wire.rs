@@ -46,6 +46,8 @@ pub(super) enum Opcode {
     Unlock,
     /// The origin has waited `count` milliseconds for a shared lock.
     StillWaiting,
+    /// Ends an epoch of `MPI_Win_start`, in place of a flush and a `COMPLETED`.
+    Complete,
 }
 
 impl Opcode {
