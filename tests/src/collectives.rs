@@ -32,7 +32,8 @@ pub fn check_collectives(ranks: usize, configure: impl Fn(Job) -> Job) {
     for job in [
         job("data").args(counts.map(usize::to_string)),
         lowered.args(FEW.map(|count| count.to_string())),
-        job("order"),
+        // Its short-lived communicators reach the call that sets up shared memory.
+        job("order").mca("coll_sm_setup_factor", "1"),
         job("shapes"),
     ] {
         assert_eq!(job.run().success().stdout.lines().last(), Some("ok"));

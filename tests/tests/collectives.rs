@@ -26,11 +26,13 @@ fn many_ranks_relay_small_blocks() {
 
 #[test]
 fn sums_have_the_same_bits_on_every_transport() {
-    let sums = |btl| {
-        let job = Job::compiled("collectives/order").ranks(7);
+    let sums = |btl, ranks| {
+        let job = Job::compiled("collectives/order").ranks(ranks);
         job.mca("btl", btl).run().success().stdout
     };
-    assert_eq!(sums("self,sm"), sums("self,tcp"));
+    for ranks in [2, 7] {
+        assert_eq!(sums("self,sm", ranks), sums("self,tcp", ranks));
+    }
 }
 
 #[test]

@@ -174,10 +174,10 @@ fn trunkline_info_leaves_no_gap_for_a_module_without_a_name() {
 fn trunkline_info_lists_a_figure_that_is_set_for_a_component_without_modules() {
     let mut info = tool("trunkline-info");
     info.args(["--changed", "--mca", "btl_tcp_if_include", "nowhere0"]);
-    info.args(["--mca", "btl_tcp_eager_limit", "128k"]);
+    info.args(["--mca", "btl_tcp_eager_limit", "96k"]);
     let listing = run(&mut info).stdout;
     assert!(
-        listing.contains("btl_tcp_eager_limit = \"131072\""),
+        listing.contains("btl_tcp_eager_limit = \"98304\""),
         "{listing}"
     );
 }

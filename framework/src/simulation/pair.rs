@@ -94,6 +94,8 @@ impl Pair {
                     checked,
                     window: WINDOW,
                     reconnect_timeout,
+                    compares_rdma: true,
+                    ranks_per_processor: 1,
                 };
                 Bml::new(
                     clock.clone(),

@@ -105,6 +105,42 @@ static void sums_have_the_same_bits(void)
         printf("%a\n", first[i]);
 }
 
+/* Prints the last rank's partial sums, for comparison between transports. */
+static void partial_sums_have_the_same_bits(void)
+{
+    enum { MOST = 3000, SHOWN = 4 };
+    double input[ranks * MOST], sums[3][MOST];
+    for (int i = 0; i < ranks * MOST; i++)
+        input[i] = (rank % 3 - 1.1) * (1 << rank * (i % SHOWN + 3) % 29) / (3 + rank);
+    for (int count = SHOWN; count <= MOST; count *= 9) {
+        MPI_Scan(input, sums[0], count, MPI_DOUBLE, MPI_SUM, WORLD);
+        MPI_Exscan(input, sums[1], count, MPI_DOUBLE, MPI_SUM, WORLD);
+        MPI_Reduce_scatter_block(input, sums[2], count, MPI_DOUBLE, MPI_SUM, WORLD);
+        MPI_Bcast(sums, 3 * MOST, MPI_DOUBLE, ranks - 1, WORLD);
+        for (int i = 0; rank == 0 && ranks > 1 && i < SHOWN; i++)
+            printf("%a %a %a\n", sums[0][i], sums[1][i], sums[2][i]);
+    }
+}
+
+/* The pairs have a gap, which the shared region carries along. Ties go to the lowest rank. */
+static void extremes_are_located(void)
+{
+    enum { MOST = 2500 };
+    struct {
+        double value;
+        int rank;
+    } mine[MOST], found[MOST];
+    for (int count = 1; count <= MOST; count *= 7) {
+        for (int i = 0; i < count; i++) {
+            mine[i].value = rank >= i % ranks ? count + i : -1;
+            mine[i].rank = rank;
+        }
+        MPI_Allreduce(mine, found, count, MPI_DOUBLE_INT, MPI_MAXLOC, WORLD);
+        for (int i = 0; i < count; i++)
+            CHECK(found[i].value == count + i && found[i].rank == i % ranks);
+    }
+}
+
 /* The standard forbids this, but other libraries allow it. */
 static void blocking_and_nonblocking_calls_may_cross(void)
 {
@@ -157,6 +193,8 @@ int main(void)
     persistent_calls_start_in_any_order();
     blocking_and_nonblocking_calls_may_cross();
     sums_have_the_same_bits();
+    partial_sums_have_the_same_bits();
+    extremes_are_located();
     barrier_holds_ranks();
     sleepers_wake();
     bad_roots_are_refused();

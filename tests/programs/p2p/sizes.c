@@ -65,6 +65,27 @@ static void volleys(void)
     }
 }
 
+/* A run of long messages, during which the receiver tries both one copy and chunks. */
+static void long_run(int size)
+{
+    enum { MESSAGES = 48, IN_FLIGHT = 3 };
+    for (int first = 0; first < MESSAGES; first += IN_FLIGHT) {
+        unsigned char *data[IN_FLIGHT], *room[IN_FLIGHT];
+        MPI_Request requests[2 * IN_FLIGHT];
+        for (int i = 0; i < IN_FLIGHT; i++) {
+            data[i] = patterned(size, rank + first + i);
+            room[i] = blank(size);
+            MPI_Irecv(room[i], size, MPI_BYTE, previous, 4, WORLD, &requests[2 * i]);
+            MPI_Isend(data[i], size, MPI_BYTE, next, 4, WORLD, &requests[2 * i + 1]);
+        }
+        MPI_Waitall(2 * IN_FLIGHT, requests, MPI_STATUSES_IGNORE);
+        for (int i = 0; i < IN_FLIGHT; i++) {
+            expect(room[i], size, previous + first + i);
+            free(data[i]);
+        }
+    }
+}
+
 int main(int argc, char **argv)
 {
     int largest = argc > 1 ? atoi(argv[1]) : LARGEST;
@@ -74,5 +95,6 @@ int main(int argc, char **argv)
         around(size);
     around(LEAST_BOUNCED);
     volleys();
+    long_run(largest / 16 + 5);
     return end();
 }
