@@ -52,9 +52,9 @@ pub use lock::{Guarded, allow_host_fences, fence_host, is_threaded};
 pub use pml::{Fault, Status};
 pub use proc::Peer;
 pub use progress::{
-    WaitTimer, about_to_sleep, block_on, block_on_as, flush, note_activity, on_program_threads,
-    polled_always, progress, progress_for, spawn, spawn_async, spawn_woken, tick, tick_in_burst,
-    wait_as, wait_at_most, wait_for, yield_now,
+    WaitTimer, about_to_sleep, block_on, block_on_as, flush, has_progress_thread, note_activity,
+    on_program_threads, polled_always, progress, progress_for, spawn, spawn_async, spawn_woken,
+    tick, tick_in_burst, wait_as, wait_at_most, wait_for, yield_now,
 };
 pub use released::*;
 pub use runtime::{Job, Runtime};

@@ -110,14 +110,15 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
         modules,
         absent: btl.absent.clone(),
     };
-    let ranks_per_processor = match job.oversubscribed {
-        true => (job.local_size).div_ceil(host.processors.unwrap_or(1).max(1) as u32),
-        false => 1,
+    let ranks_per_processor = match host.processors {
+        Some(processors) => job.local_size.div_ceil(processors.max(1) as u32),
+        None => 1 + u32::from(job.oversubscribed),
     };
     let settings = Settings {
         ranks_per_processor,
         checked: pml == "csum",
-        compares_rdma: parameters.compares_rdma,
+        // Chunks would wait for a sender that computes.
+        compares_rdma: parameters.compares_rdma && parameters.async_progress,
         window,
         reconnect_timeout: parameters.reconnect_timeout,
     };

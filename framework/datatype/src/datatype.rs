@@ -221,6 +221,7 @@ impl Datatype {
             return (0, 0);
         }
         if self.is_contiguous() {
+            let count = count.min(1 << (usize::BITS - 1));
             return (self.true_lower_bound(), self.size().saturating_mul(count));
         }
         let steps = isize::try_from(count - 1).unwrap_or(isize::MAX);

@@ -16,6 +16,7 @@ pub use rounds::{flush, note_activity, progress, progress_for, tick, tick_in_bur
 pub(crate) use rounds::{poll_if_overdue, test};
 pub use sleep::about_to_sleep;
 pub use tasks::{on_program_threads, polled_always, spawn, spawn_async, spawn_woken};
+pub use thread::has_progress_thread;
 pub use timer::WaitTimer;
 pub(crate) use wait::{await_pml, await_sockets, spin, wait_on_pml};
 pub use wait::{block_on, block_on_as, wait_as, wait_at_most, wait_for};

@@ -10,13 +10,15 @@ use super::sleep::Sleep;
 use super::tasks;
 use crate::lock::{self, lock};
 use crate::runtime::Runtime;
+use nix::sys::signal::Signal::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
 use nix::sys::signal::{SigSet, SigmaskHow};
+use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{io, process};
+use std::{io, process, slice};
 
 /// How long the program may be away before the thread steps in. Each look takes the processor from
 /// the program for some microseconds, so this is long unless the last absence held a peer up.
@@ -28,6 +30,7 @@ const LINGER: Duration = Duration::from_micros(30);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 /// How long an exit without `MPI_Finalize` waits for it to leave the modules.
 const EXIT_GRACE: Duration = Duration::from_millis(200);
+const STACK: usize = 2 << 20;
 
 /// The thread, and the process that has it; a forked child has none. Like the locks' bias, it
 /// belongs to the process.
@@ -38,9 +41,14 @@ static IS_STOPPING: AtomicBool = AtomicBool::new(false);
 /// Starts the thread of the process's runtime, in which so many ranks share a processor.
 pub(crate) fn start(runtime: &'static Runtime, ranks_per_processor: u32) -> io::Result<()> {
     IS_STOPPING.store(false, SeqCst);
-    // The thread inherits this mask, so the program's signals never land on it.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    // The thread inherits this mask, so the program's signals never land on it. A blocked fault
+    // would bypass the program's handler, which may be there to unprotect the buffer.
+    let mut blocked = SigSet::all();
+    ([SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS].into_iter())
+        .for_each(|it| blocked.remove(it));
+    let mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let builder = thread::Builder::new().name("trunkline-async".into());
+    let builder = builder.stack_size(STACK + thread_local_bytes());
     let patience = LONGEST_PATIENCE * ranks_per_processor;
     let thread = builder.spawn(move || lock::as_progress_thread(|| run(runtime, patience)));
     mask.thread_set_mask()?;
@@ -49,6 +57,28 @@ pub(crate) fn start(runtime: &'static Runtime, ranks_per_processor: u32) -> io::
     // unloaded. Each start registers it, so that it precedes the handlers of the plugins.
     unsafe { libc::atexit(stop_at_exit) };
     Ok(())
+}
+
+/// Whether this process has a progress thread.
+pub fn has_progress_thread() -> bool {
+    lock(&THREAD).is_some()
+}
+
+/// The C library takes the thread-local variables of the program and its libraries out of each stack.
+fn thread_local_bytes() -> usize {
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, sum: *mut c_void) -> c_int {
+        // SAFETY: the C library describes a loaded object, and `sum` is the variable below.
+        unsafe {
+            let segments = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
+            let local = segments.iter().filter(|it| it.p_type == libc::PT_TLS);
+            *sum.cast::<usize>() += local.map(|it| it.p_memsz as usize).sum::<usize>();
+        }
+        0
+    }
+    let mut sum = 0usize;
+    // SAFETY: `add` expects a pointer to a `usize`.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut sum).cast()) };
+    sum
 }
 
 pub(crate) fn stop(runtime: &Runtime) {

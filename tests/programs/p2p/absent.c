@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -14,6 +15,8 @@ enum { LARGE = 3 << 20, WORDS = 50000, MANY = 40000 };
 
 static _Atomic int *arrivals;
 static int absent;
+/* Every thread's stack must hold this too. */
+__thread char private_arrays[4 << 20];
 
 /* A barrier that makes no MPI call. */
 static void meet(void)
@@ -44,6 +47,27 @@ static void transfer(int from, int to, int bytes, MPI_Datatype type, int count)
         MPI_Irecv(data, count, type, from, 0, WORLD, &request);
     finish(&request);
     rank == to ? expect(data, bytes, 5) : free(data);
+}
+
+static void unprotect(int signal, siginfo_t *fault, void *context)
+{
+    mprotect(fault->si_addr, 1, PROT_READ | PROT_WRITE);
+}
+
+/* Checkpointers and garbage collectors find the written pages in this way. */
+static void protected_buffer(void)
+{
+    MPI_Request request = MPI_REQUEST_NULL;
+    char *page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct sigaction action = {.sa_sigaction = unprotect, .sa_flags = SA_SIGINFO | SA_RESETHAND};
+    sigaction(SIGSEGV, &action, NULL);
+    if (rank == absent)
+        MPI_Irecv(page, 1, MPI_CHAR, 0, 0, WORLD, &request);
+    meet();
+    if (rank == 0)
+        MPI_Issend("x", 1, MPI_CHAR, absent, 0, WORLD, &request);
+    finish(&request);
+    CHECK(rank != absent || *page == 'x');
 }
 
 static void messages(void)
@@ -200,6 +224,7 @@ int main(int argc, char **argv)
         compute(0.05);
         MPI_Recv(NULL, 0, MPI_BYTE, next, 1, WORLD, MPI_STATUS_IGNORE);
     }
+    run(protected_buffer);
     run(backlog);
     run(collectives);
     run(window);

@@ -1,5 +1,7 @@
 /* Data arrives whole at sizes on both sides of every protocol switch. An argument caps them. */
+#define _GNU_SOURCE
 #include "check.h"
+#include <fenv.h>
 
 enum { LARGEST = 4 << 20, INLINE_PAYLOAD = 40, LEAST_BOUNCED = 192, VOLLEY = 80 };
 
@@ -89,6 +91,8 @@ static void long_run(int size)
 int main(int argc, char **argv)
 {
     int largest = argc > 1 ? atoi(argv[1]) : LARGEST;
+    /* Many solvers trap these, so the library's own arithmetic must not raise them. */
+    feenableexcept(FE_DIVBYZERO | FE_INVALID | FE_OVERFLOW);
     begin(MPI_THREAD_SINGLE);
     around(INLINE_PAYLOAD);
     for (int size = 1; size <= largest; size *= 2)

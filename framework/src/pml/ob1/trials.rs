@@ -79,7 +79,8 @@ impl Contest {
             // One interruption must not look like a change.
             _ => self.cost + (cost.min(2.0 * self.cost) - self.cost) / 4.0,
         };
-        if !(1.0 / CHANGE..CHANGE).contains(&(self.cost / self.cost_at_trial)) {
+        // Dividing by the old cost, which starts at zero, would end programs that trap on that.
+        if !(self.cost_at_trial / CHANGE..self.cost_at_trial * CHANGE).contains(&self.cost) {
             self.extra_reign = 0;
         }
     }

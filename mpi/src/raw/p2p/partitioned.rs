@@ -105,6 +105,11 @@ impl Shared {
                     state.pml = Some(pml);
                     shared.launch(state);
                 });
+                // Dropping the last owner of the communicator may call the program.
+                if let Some(last) = Arc::into_inner(shared) {
+                    framework::on_program_threads(std::future::ready(())).await;
+                    drop(last);
+                }
             }
         };
         // SAFETY: the task owns what it uses, and does not block.

@@ -11,7 +11,7 @@ use super::memory::{Memory, unanimous};
 use super::origin::Origin;
 use super::target::TargetSide;
 use super::win::{Backend, Flavor, Segment, Window};
-use super::wire::{MAX_BATCH, MAX_JOINED_BATCH};
+use super::wire::{LONG_BATCH, SHORT_BATCH};
 use crate::raw::error::fail;
 use crate::raw::{Blocks, Buffer, Collective, Comm, Errhandler, Error, Info, Result};
 
@@ -109,7 +109,7 @@ impl Window {
         let registration = (own.len > 0).then(register);
         let own_keys = (registration.as_ref()).map_or(Vec::new(), RegisteredMemory::keys);
 
-        let all = comm.allgather_value([own.base, own.len, own.unit, own_keys.len()])?;
+        let (all, max_batch) = introduce(&comm, [own.base, own.len, own.unit, own_keys.len()])?;
         let split = |[base, len, unit, keys]: [_; 4]| (Segment { base, len, unit }, vec![0; keys]);
         let (segments, mut keys): (Vec<_>, Vec<_>) = all.into_iter().map(split).unzip();
         keys[comm.rank() as usize] = own_keys;
@@ -122,16 +122,29 @@ impl Window {
         if own.len > 0 {
             attached.insert(own.base..own.base + own.len);
         }
-        let (pml, max_batch) = match comm.joins_jobs() {
-            true => (comm.pml.clone(), MAX_JOINED_BATCH),
-            false => (comm.pml.clone(), MAX_BATCH),
-        };
+        let pml = comm.pml.clone();
         let backend = Backend::Remote {
             target_side: TargetSide::start(pml.clone(), max_batch, attached, registration, memory),
             origin: Origin::new(pml, max_batch, keys),
         };
         Ok(Self::new(comm, flavor, segments, backend))
     }
+}
+
+/// Gathers every rank's `own`, and agrees on the longest batch.
+fn introduce(comm: &Comm, own: [usize; 4]) -> Result<(Vec<[usize; 4]>, usize)> {
+    if comm.joins_jobs() {
+        return Ok((comm.allgather_value(own)?, SHORT_BATCH));
+    }
+    let [base, len, unit, keys] = own;
+    let max_batch = match trunkline_framework::has_progress_thread() {
+        true => LONG_BATCH,
+        false => SHORT_BATCH,
+    };
+    let all = comm.allgather_value([base, len, unit, keys, max_batch])?;
+    let max_batch = all.iter().map(|&[.., it]| it).fold(max_batch, usize::min);
+    let all = all.into_iter().map(|[own @ .., _]| own).collect();
+    Ok((all, max_batch))
 }
 
 fn checked_unit(unit: usize) -> Result<usize> {

@@ -333,7 +333,7 @@ pub fn fuzz_operations(message: &[u8]) {
     for area in [1..64, 64..256, 512..END] {
         attached.insert(area);
     }
-    for (header, description, _) in operations(message, MAX_JOINED_BATCH) {
+    for (header, description, _) in operations(message, SHORT_BATCH) {
         let datatype = Datatype::deserialize(description).map_or(Datatype::BYTE, |(it, _)| it);
         let target = Buffer::typed(header.address as *mut u8, header.count, &datatype);
         if (1..1 << 16).contains(&target.len())

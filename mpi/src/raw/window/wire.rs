@@ -21,10 +21,11 @@ pub(super) const FREEING: i32 = 6;
 /// The first of the tags that say that a mapped window's lock is free, one for each rank.
 pub(super) const RELEASED: i32 = 7;
 
-/// The longest message of operations. It is within the eager limits of sm and tcp.
-pub(super) const MAX_BATCH: usize = 60 << 10;
-/// The same in a window that joins jobs, of which one may run the first release.
-pub(super) const MAX_JOINED_BATCH: usize = 2048;
+/// The longest message of operations. A target takes one at a time, so an origin that stopped in
+/// the middle of one would hold up all others; its progress thread prevents that.
+pub(super) const LONG_BATCH: usize = 60 << 10;
+/// The same if some rank has no progress thread, or belongs to a job that may run the first release.
+pub(super) const SHORT_BATCH: usize = 2048;
 pub(super) const HEADER_LEN: usize = size_of::<Header>();
 
 /// The reply that confirms a flush. A refusal is empty.
