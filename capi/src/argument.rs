@@ -294,7 +294,13 @@ impl<K: Kind> Array<K> {
     where
         K: Input,
     {
-        self.slots(length)?.map(|slot| slot.get()).collect()
+        let slots = self.slots(length)?;
+        // A length that is nonsense must reach the check of an element before it takes memory.
+        let mut values = Vec::with_capacity(length.min(1 << 16));
+        for slot in slots {
+            values.push(slot.get()?);
+        }
+        Ok(values)
     }
 
     /// Stores `values`, but no more than `capacity` of them.
@@ -302,8 +308,9 @@ impl<K: Kind> Array<K> {
     where
         K: Output<T>,
     {
-        let values: Vec<T> = values.into_iter().take(capacity).collect();
-        let mut pairs = self.slots(values.len())?.zip(values);
-        pairs.try_for_each(|(slot, value)| slot.set(value))
+        (0..capacity).zip(values).try_for_each(|(index, value)| {
+            self.0.require_address()?;
+            self.slot(index).set(value)
+        })
     }
 }

@@ -50,6 +50,12 @@ pub(crate) fn is_concurrent() -> bool {
     is_threaded() || OWNER.load(Relaxed) == SUSPENDED || is_progress_thread()
 }
 
+/// Whether this thread was the first to take a lock.
+#[inline]
+pub(crate) fn is_first_thread() -> bool {
+    FIRST.load(Relaxed) == this_thread()
+}
+
 /// Runs `body` as the progress thread. Its address may be another thread's afterwards.
 pub(crate) fn as_progress_thread(body: impl FnOnce()) {
     PROGRESS_THREAD.store(this_thread(), Relaxed);

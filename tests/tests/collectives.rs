@@ -25,6 +25,13 @@ fn many_ranks_relay_small_blocks() {
 }
 
 #[test]
+fn every_form_can_share_memory_from_its_first_call() {
+    let job = Job::compiled("collectives/data").ranks(3);
+    let job = job.mca("coll_sm_setup_after", "0");
+    job.args(["1", "100"]).assert_prints("ok\n");
+}
+
+#[test]
 fn sums_have_the_same_bits_on_every_transport() {
     let sums = |btl, ranks| {
         let job = Job::compiled("collectives/order").ranks(ranks);

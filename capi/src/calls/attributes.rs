@@ -29,7 +29,7 @@ pub fn delete(family: Family, comm: &Comm, key: KeyNumber) -> Result<()> {
 pub fn get_from_comm(comm: &Comm, key: KeyNumber, value: AttributeOut) -> Result<bool> {
     let found = match predefined(key.0)? {
         Some(address) => Some(address),
-        None => comm.attributes().get(&key.of(Family::Comm)?),
+        None => key.get(Family::Comm, comm.attributes())?,
     };
     Ok(found.map(|found| value.set(found)).is_some())
 }
@@ -72,9 +72,7 @@ pub fn set_on_type(datatype: Arg, key: KeyNumber, value: Arg) -> Result<()> {
 }
 
 pub fn get_from_type(datatype: Arg, key: KeyNumber, value: AttributeOut) -> Result<bool> {
-    let found = TypeNotes::of(datatype)?
-        .attributes
-        .get(&key.of(Family::Type)?);
+    let found = key.get(Family::Type, &TypeNotes::of(datatype)?.attributes)?;
     Ok(found.map(|found| value.set(found)).is_some())
 }
 

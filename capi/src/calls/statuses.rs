@@ -5,6 +5,7 @@ use trunkline::raw::{self, Result};
 
 use crate::kinds::Status;
 
+#[inline]
 pub fn count(status: Status, datatype: &Datatype) -> Option<usize> {
     let (bytes, _) = status.private();
     raw::Status {

@@ -151,12 +151,23 @@ impl Input for Keyval {
 impl KeyNumber {
     /// The key, which the program must have made for `family`.
     pub fn of(self, family: Family) -> Result<Arc<dyn raw::Keyval>> {
+        (self.callbacks(family)?.upgrade()).ok_or_else(|| invalid::<Key>(self.0))
+    }
+
+    /// The value under this key among the `attributes`.
+    #[inline]
+    pub fn get(self, family: Family, attributes: &Attributes) -> Result<Option<usize>> {
+        Ok(attributes.get_at(self.callbacks(family)?.as_ptr()))
+    }
+
+    #[inline]
+    fn callbacks(self, family: Family) -> Result<&'static Weak<dyn raw::Keyval>> {
         let key = KEYS.get(self.0)?;
         if key.family != family {
             let complaint = format!("came from MPI_{:?}_create_keyval", key.family);
             return Err(self.0.refuse(Class::Keyval, complaint));
         }
-        (key.callbacks.upgrade()).ok_or_else(|| invalid::<Key>(self.0))
+        Ok(&key.callbacks)
     }
 
     /// Stores `value` under this key, among the `attributes` of the object `owner`.

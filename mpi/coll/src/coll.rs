@@ -69,7 +69,8 @@ impl Coll {
     }
 
     fn of_kind(kind: Kind, local: Arc<PmlComm>, remote: Option<Arc<PmlComm>>) -> Self {
-        let (fallback, setup_call) = select::at_creation(&local, remote.as_ref());
+        let is_request = matches!(kind, Kind::Persistent);
+        let (fallback, setup_call) = select::at_creation(&local, remote.as_ref(), is_request);
         Self {
             local,
             remote,
@@ -90,6 +91,21 @@ impl Coll {
         self.nonblocking.get_or_init(|| Box::new(make()))
     }
 
+    /// The state for one persistent collective. Ranks may start these in different orders, so each
+    /// has its own turns and modules.
+    pub fn for_persistent(&self) -> Self {
+        Self::of_kind(Kind::Persistent, self.local.clone(), self.remote.clone())
+    }
+
+    /// The id for the next start of the collective that has this state and that [`persistent_id`](Self::persistent_id).
+    #[inline]
+    pub fn next_start(&self, CallId { tag, .. }: CallId) -> CallId {
+        CallId {
+            tag,
+            ..self.next_id()
+        }
+    }
+
     /// Takes the next place in the order, to pass to [`resume`](Self::resume) once.
     #[inline]
     pub fn next_id(&self) -> CallId {
@@ -102,8 +118,7 @@ impl Coll {
         self.count(Kind::Neighbor, false)
     }
 
-    /// The id for every start of a persistent collective. Ranks may start these in different
-    /// orders, so they take no turns and use only messages.
+    /// The id of a persistent collective. A start that runs under it takes no turn, and uses only messages.
     pub fn persistent_id(&self) -> CallId {
         self.count(Kind::Persistent, false)
     }

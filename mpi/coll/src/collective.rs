@@ -107,6 +107,23 @@ impl Collective {
         }
     }
 
+    /// Runs the commonest collectives at once, on an intracommunicator of one rank. Returns whether
+    /// this was one of them.
+    ///
+    /// # Safety
+    /// See the [crate's contract](crate#safety).
+    #[inline(always)]
+    pub unsafe fn run_alone(&self) -> bool {
+        match self {
+            Self::Barrier | Self::Bcast(..) => {}
+            Self::Reduce(all, _) | Self::Allreduce(all) => {
+                all.reduction().copy(all.input, all.output)
+            }
+            _ => return false,
+        }
+        true
+    }
+
     /// Whether every rank can tell that there is no data to move.
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {

@@ -177,13 +177,19 @@ fn is_region_urgent(local: &PmlComm) -> bool {
     local.context_id() == WORLD || joins_jobs(local) || job().is_some_and(|job| job.oversubscribed)
 }
 
-/// The module that serves every call, and the number of the call that is to set up the others.
-pub(crate) fn at_creation(local: &Arc<PmlComm>, remote: Option<&Arc<PmlComm>>) -> (Module, u64) {
+/// The module that serves every call, and the number of the call that is to set up the others,
+/// for a communicator or for a persistent request on it.
+pub(crate) fn at_creation(
+    local: &Arc<PmlComm>,
+    remote: Option<&Arc<PmlComm>>,
+    is_request: bool,
+) -> (Module, u64) {
     let setup_call = match host_among_many(local) {
         _ if remote.is_some() || local.size() == 1 => NEVER,
+        host if is_request && (host.is_some() || joins_jobs(local)) => NEVER,
         // Two levels change a reduction's order, so they must hold from the first call.
         Some(_) => 0,
-        None if is_region_urgent(local) => tuning().sm_setup_after as u64,
+        None if !is_request && is_region_urgent(local) => tuning().sm_setup_after as u64,
         None => (tuning().sm_setup_after).saturating_mul(tuning().sm_setup_factor) as u64,
     };
     match pin!(choose(local, remote, None)).poll(&mut Context::from_waker(Waker::noop())) {

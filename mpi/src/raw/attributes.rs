@@ -24,8 +24,8 @@ pub struct Attributes(Guarded<Entries>);
 struct Entries {
     /// Keys and values by a serial number, so oldest first.
     by_serial: BTreeMap<u64, (Arc<dyn Keyval>, usize)>,
-    /// The serial numbers, by the address of the key.
-    serials: BTreeMap<usize, u64>,
+    /// The serial numbers and the values again, by the address of the key.
+    serials: BTreeMap<usize, (u64, usize)>,
 }
 
 fn address(key: &Arc<dyn Keyval>) -> usize {
@@ -37,12 +37,12 @@ impl Entries {
         // A callback, or another thread, may have set the key since it was deleted.
         self.remove(&key);
         let serial = (self.by_serial.last_key_value()).map_or(0, |(last, _)| last + 1);
-        self.serials.insert(address(&key), serial);
+        self.serials.insert(address(&key), (serial, value));
         self.by_serial.insert(serial, (key, value));
     }
 
     fn remove(&mut self, key: &Arc<dyn Keyval>) {
-        if let Some(serial) = self.serials.remove(&address(key)) {
+        if let Some((serial, _)) = self.serials.remove(&address(key)) {
             self.by_serial.remove(&serial);
         }
     }
@@ -63,7 +63,13 @@ impl Attributes {
 
     /// The value under `key`.
     pub fn get(&self, key: &Arc<dyn Keyval>) -> Option<usize> {
-        (self.0).with(|all| Some(all.by_serial[all.serials.get(&address(key))?].1))
+        self.get_at(Arc::as_ptr(key))
+    }
+
+    /// The value under the key at this address, for a caller that holds no reference to it.
+    #[inline]
+    pub fn get_at(&self, key: *const dyn Keyval) -> Option<usize> {
+        self.0.with(|all| Some(all.serials.get(&key.addr())?.1))
     }
 
     /// Sets a value, after deleting the previous one.

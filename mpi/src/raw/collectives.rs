@@ -7,11 +7,11 @@ use std::future::ready;
 use std::pin::pin;
 use std::sync::Arc;
 
-use trunkline_coll::CallId;
 use trunkline_coll::Collective::*;
 pub use trunkline_coll::{Blocks, Collective, Neighbors, Operands, Root};
+use trunkline_coll::{CallId, Coll};
 use trunkline_framework::watchdog::{Entry, Kind, WaitReason};
-use trunkline_framework::{block_on_as, on_program_threads};
+use trunkline_framework::{block_on_as, on_program_threads, tick};
 
 use super::error::fail;
 use super::{Class, Comm, Error, Request, Result, Status, Topology};
@@ -43,11 +43,16 @@ fn root(collective: &Collective) -> Option<Root> {
     }
 }
 
+#[inline(always)]
+fn is_among_neighbors(kind: Kind) -> bool {
+    matches!(kind, Kind::NeighborAllgather | Kind::NeighborAlltoall)
+}
+
 /// Gives the call its id, and logs it for the report of a stuck job under an [`Entry::number`].
 #[inline(always)]
 fn begin(collective: &Collective, comm: &Comm, blocking: bool) -> (CallId, u64) {
     let (coll, kind) = (&comm.coll, kind(collective));
-    if matches!(kind, Kind::NeighborAllgather | Kind::NeighborAlltoall) {
+    if is_among_neighbors(kind) {
         return (coll.neighbor_id(), 0);
     }
     let coll = if blocking { coll } else { coll.nonblocking() };
@@ -122,6 +127,11 @@ impl Comm {
     #[inline(always)]
     pub unsafe fn collective(&self, collective: &Collective) -> Result<()> {
         check(collective, self)?;
+        // SAFETY: the caller's promise.
+        if self.pml.size() == 1 && !self.is_inter() && unsafe { collective.run_alone() } {
+            tick();
+            return Ok(());
+        }
         let (id, number) = begin(collective, self, true);
         let subject = move || subject(collective, self, true, number);
         let call = self.coll.resume(id);
@@ -137,7 +147,7 @@ impl Comm {
         check(&collective, self)?;
         let (id, number) = begin(&collective, self, false);
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.clone().spawn_collective(collective, id, number) })
+        Ok(unsafe { self.clone().spawn_collective(collective, None, id, number) })
     }
 
     /// Makes an inactive persistent request for `collective`.
@@ -151,23 +161,32 @@ impl Comm {
         check(&collective, self)?;
         let (comm, collective) = (self.clone(), Arc::new(collective));
         let id = self.coll.persistent_id();
-        // SAFETY: the caller's promise.
-        let start = move || Ok(unsafe { comm.clone().spawn_collective(collective.clone(), id, 0) });
+        let own =
+            (!is_among_neighbors(kind(&collective))).then(|| Arc::new(self.coll.for_persistent()));
+        let start = move || {
+            let id = own.as_ref().map_or(id, |own| own.next_start(id));
+            // SAFETY: the caller's promise.
+            Ok(unsafe { (comm.clone()).spawn_collective(collective.clone(), own.clone(), id, 0) })
+        };
         Ok(Request::persistent(start))
     }
 
+    /// A persistent collective may have its `own` state.
+    ///
     /// # Safety
     /// As for [`start_collective`](Self::start_collective).
     unsafe fn spawn_collective(
         self: Arc<Self>,
         collective: impl Borrow<Collective> + 'static,
+        own: Option<Arc<Coll>>,
         id: CallId,
         number: u64,
     ) -> Request {
         let subject = subject(collective.borrow(), &self, false, number);
         let comm = self.id();
         let task = async move {
-            let (call, collective) = (self.coll.nonblocking().resume(id), collective.borrow());
+            let coll = own.as_deref().unwrap_or_else(|| self.coll.nonblocking());
+            let (call, collective) = (coll.resume(id), collective.borrow());
             // SAFETY: the caller vouches for the buffers.
             let run = pin!(unsafe { call.run(collective) });
             let outcome = match collective.calls_program() {

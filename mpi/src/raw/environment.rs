@@ -3,9 +3,6 @@
 use std::env;
 use std::sync::LazyLock;
 
-use nix::sys::time::TimeSpec;
-use nix::time::ClockId;
-
 use super::{Info, job, thread_level};
 
 /// The version of the standard that is implemented.
@@ -63,22 +60,4 @@ fn world_size() -> Option<u32> {
         Some(told) => told.parse().ok(),
         None => env::var_os("PMIX_NAMESPACE").is_none().then_some(1),
     }
-}
-
-/// Seconds on a clock that never steps, and that the ranks of one host share.
-#[inline]
-pub fn wtime() -> f64 {
-    seconds(ClockId::CLOCK_MONOTONIC.now())
-}
-
-/// The resolution of [`wtime`], in seconds.
-pub fn wtick() -> f64 {
-    seconds(ClockId::CLOCK_MONOTONIC.res())
-}
-
-#[inline]
-fn seconds(time: nix::Result<TimeSpec>) -> f64 {
-    time.map_or(f64::NAN, |time| {
-        time.tv_sec() as f64 + time.tv_nsec() as f64 * 1e-9
-    })
 }

@@ -39,6 +39,8 @@ mod runtime;
 mod send_buffer;
 mod session;
 mod status;
+#[allow(unsafe_code)]
+mod timer;
 mod topology;
 pub mod user_errors;
 #[allow(unsafe_code)]
@@ -50,7 +52,7 @@ pub use attributes::{Attributes, Keyval};
 pub use collectives::{Blocks, Collective, Neighbors, Operands, Root};
 pub use comm::{Comm, SplitType, parent};
 pub use dpm::{Program, close_port, look_up_name, open_port, publish_name, unpublish_name};
-pub use environment::{VERSION, library_version, processor_name, wtick, wtime};
+pub use environment::{VERSION, library_version, processor_name};
 pub use errhandler::{Errhandler, UserHandler};
 pub use error::{Class, Error, Result};
 pub use file::{Elements, File};
@@ -63,6 +65,7 @@ pub use runtime::{Config, ThreadLevel, is_finalized, job};
 pub use send_buffer::{Attachment, SendBuffer};
 pub use session::Session;
 pub use status::{ANY_SOURCE, ANY_TAG, PROC_NULL, Status, TAG_UB};
+pub use timer::{wtick, wtime};
 pub use topology::{Cartesian, DistGraph, Edges, Graph, Topology, dims_create};
 pub use trunkline_datatype as datatype;
 pub use trunkline_datatype::{Buffer, Datatype, Op};

@@ -39,6 +39,7 @@ impl Status {
     };
 
     /// How many whole `datatype`s arrived; `None` if the last is incomplete.
+    #[inline]
     pub fn count(&self, datatype: &Datatype) -> Option<usize> {
         match datatype.size() {
             0 => (self.bytes == 0).then_some(0),

@@ -28,7 +28,7 @@ struct benchmark {
 };
 
 /* The families of cases, each ended by one with no name. */
-extern const struct benchmark messages[], datatypes[], collectives[], windows[], files[];
+extern const struct benchmark messages[], datatypes[], collectives[], windows[], files[], local_calls[];
 
 /* Each even rank is paired with the next, and sends first. */
 static inline int peer_of(const struct run *run) { return run->rank ^ 1; }

@@ -72,7 +72,7 @@ static double measure(const struct benchmark *benchmark, struct run *run, double
 
 static const struct benchmark *parse_case(const char *text, struct run *run)
 {
-    static const struct benchmark *const families[] = {messages, datatypes, collectives,
+    static const struct benchmark *const families[] = {local_calls, messages, datatypes, collectives,
                                                        windows,  files,     NULL};
     static char name[64];
     if (sscanf(text, "%63[^:]:%zu", name, &run->bytes) != 2 || run->bytes % 8 ||

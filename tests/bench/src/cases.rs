@@ -33,6 +33,8 @@ pub const PRIVATE_WINDOWS: &str = "put/create:8 put/create:400k get/create:3000 
     accumulate/create:8 accumulate/create:24k fetch/create:8 putflush/dynamic:200 window/create:4k";
 pub const MAPPED_WINDOWS: &str = "put:8 put:1m get:8 get:96k pscw:64 lock:8 putflush:8 puts:8 \
     getflush:8 accumulate:8 accumulate:24k fetch:8 swap:8 putflush/shared:3000 window:4k";
+/// These use no transport, so they run only once.
+pub const LOCAL: &str = "wtime:0 sizes:8 attribute:8 shift:8 alone:8";
 /// These run again under `MPI_THREAD_MULTIPLE`.
 pub const THREADED: &str = "pingpong:8 stream:8 mprobe:200 exchange:6k allreduce:8 bcast:200";
 
@@ -96,6 +98,11 @@ const LABELS: &[(&str, &str)] = &[
     ("fetch", "Fetch-and-add and flush"),
     ("swap", "Compare-and-swap and flush"),
     ("window", "Making and freeing a window"),
+    ("wtime", "`MPI_Wtime`"),
+    ("sizes", "Asking for a rank, a size or a count"),
+    ("attribute", "`MPI_Comm_get_attr`"),
+    ("shift", "`MPI_Cart_shift`"),
+    ("alone", "Allreduce of {} on `MPI_COMM_SELF`"),
 ];
 const VARIANTS: &[(&str, &str)] = &[
     ("i", "non-blocking"),

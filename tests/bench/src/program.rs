@@ -21,6 +21,7 @@ pub const RATE: &str = "rate";
 const CALLS: &[&str] = &[
     "tests/bench/c/driver.c",
     "tests/bench/c/distance.c",
+    "tests/bench/c/local.c",
     "tests/bench/c/messages.c",
     "tests/bench/c/datatypes.c",
     "tests/bench/c/collectives.c",

@@ -118,6 +118,7 @@ fn pair(name: &'static str, title: &'static str, transport: Transport, cases: &s
 fn wide(name: &'static str, title: &'static str, ranks: usize, transport: Transport) -> Set {
     let mut lists = vec![cases::MESSAGES, cases::COLLECTIVES, cases::PRIVATE_WINDOWS];
     lists.extend((transport != Transport::Tcp).then_some(cases::MAPPED_WINDOWS));
+    lists.extend((transport == Transport::Sm).then_some(cases::LOCAL));
     let mut threaded = Case::list(cases::THREADED);
     (threaded.iter_mut()).for_each(|case| case.label += ", `MPI_THREAD_MULTIPLE`");
     let jobs = (lists.into_iter().map(|it| Job::calls(ranks, transport, it))).chain([Job::new(

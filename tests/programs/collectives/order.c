@@ -32,7 +32,8 @@ static void persistent_calls_start_in_any_order(void)
     MPI_Request requests[2];
     MPI_Allreduce_init(&mine, &results[0], 1, MPI_INT, MPI_MIN, WORLD, MPI_INFO_NULL, &requests[0]);
     MPI_Allreduce_init(&mine, &results[1], 1, MPI_INT, MPI_MAX, WORLD, MPI_INFO_NULL, &requests[1]);
-    for (int round = 0; round < 5; round++) {
+    /* Enough for each to set up its own shared memory. */
+    for (int round = 0; round < 140; round++) {
         mine = rank + round;
         MPI_Start(&requests[rank % 2]);
         MPI_Start(&requests[1 - rank % 2]);

@@ -47,10 +47,8 @@ impl Cartesian {
 
     /// The coordinates of a rank.
     pub fn coords(&self, rank: i32) -> Result<Vec<i32>> {
-        if rank as usize >= self.size() {
-            fail!(Rank, "there is no rank {rank} in a grid of {}", self.size());
-        }
-        let along = |axis| rank / self.stride(axis) % self.dims[axis];
+        self.check(rank)?;
+        let along = |axis| self.coord(rank, axis);
         Ok((0..self.dims.len()).map(along).collect())
     }
 
@@ -71,12 +69,14 @@ impl Cartesian {
 
     /// The source and destination of `rank` when all shift `by` steps along `axis`.
     pub fn shift(&self, rank: i32, axis: usize, by: i32) -> Result<(i32, i32)> {
-        let Some(&own) = self.coords(rank)?.get(axis) else {
-            let count = self.dims.len();
+        self.check(rank)?;
+        let count = self.dims.len();
+        if axis >= count {
             fail!(Arg, "there is no dimension {axis} in a grid of {count}");
-        };
+        }
+        let (own, stride) = (self.coord(rank, axis), self.stride(axis));
         let step = |by: i64| match self.wrap(axis, i64::from(own) + by) {
-            Some(other) => rank + (other - own) * self.stride(axis),
+            Some(other) => rank + (other - own) * stride,
             None => PROC_NULL,
         };
         Ok((step(-i64::from(by)), step(by.into())))
@@ -103,12 +103,27 @@ impl Cartesian {
         Ok((slice, self.rank(&origin)?))
     }
 
+    #[inline]
+    fn check(&self, rank: i32) -> Result<()> {
+        if rank as usize >= self.size() {
+            fail!(Rank, "there is no rank {rank} in a grid of {}", self.size());
+        }
+        Ok(())
+    }
+
+    fn coord(&self, rank: i32, axis: usize) -> i32 {
+        rank / self.stride(axis) % self.dims[axis]
+    }
+
     fn stride(&self, axis: usize) -> i32 {
         self.dims[axis + 1..].iter().product()
     }
 
     fn wrap(&self, axis: usize, at: i64) -> Option<i32> {
-        let wrapped = at.rem_euclid(self.dims[axis].into());
-        (self.periods[axis] || wrapped == at).then_some(wrapped as i32)
+        let len = i64::from(self.dims[axis]);
+        match (0..len).contains(&at) {
+            true => Some(at as i32),
+            false => self.periods[axis].then(|| at.rem_euclid(len) as i32),
+        }
     }
 }
