@@ -42,33 +42,32 @@ pub(crate) fn publish(server: &mut dyn Server, rank: u32) -> Result<()> {
     server.put_bytes(&key(rank), &Mask::own().unwrap_or_default().0)
 }
 
-/// Counts the processors in the masks of `ranks`, until there is one for each rank. All ranks of the
-/// host must find the same, since collectives choose by it.
+/// Counts the processors in `own` and in the masks of `ranks`, until there is one for each rank.
 fn count_union(
+    mut own: Mask,
     ranks: &[u32],
     online: u32,
     mut mask_of: impl FnMut(u32) -> Result<Vec<u8>>,
 ) -> Result<u32> {
-    let (mut union, mut first_width) = (Mask::default(), None);
+    let width = own.count();
     // Ranks are bound in blocks or in turn, so the last ones are the likeliest to add something.
-    for (read, &rank) in (1..).zip(ranks.iter().rev()) {
-        union.add(&mask_of(rank)?);
-        let width = *first_width.get_or_insert(union.count());
-        if union.count() as usize >= ranks.len() {
+    for (read, &rank) in (0..).zip(ranks.iter().rev()) {
+        if own.count() as usize >= ranks.len() {
             break;
         }
-        if read == SAMPLE && union.count() >= width * SAMPLE {
+        if read == SAMPLE && own.count() >= width * SAMPLE {
             return Ok(online);
         }
+        own.add(&mask_of(rank)?);
     }
-    Ok(union.count())
+    Ok(own.count())
 }
 
 /// Whether the host's ranks outnumber their processors. `server` is `None` under our own launcher.
 pub fn is_oversubscribed(place: &Place, server: Option<&mut Box<dyn Server>>) -> Result<bool> {
-    if Mask::own().is_none_or(|own| own.count() >= place.local_size) {
+    let Some(own) = Mask::own().filter(|own| own.count() < place.local_size) else {
         return Ok(false);
-    }
+    };
     let Some(server) = server else {
         return Ok(true);
     };
@@ -76,7 +75,9 @@ pub fn is_oversubscribed(place: &Place, server: Option<&mut Box<dyn Server>>) ->
     let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) as u32 };
     let processors = match server.local_ranks(place.rank, place.size) {
         Some(ranks) if ranks.len() == place.local_size as usize => {
-            count_union(&ranks, online, |rank| server.get_bytes(rank, &key(rank)))?
+            count_union(own, &ranks, online, |rank| {
+                server.get_bytes(rank, &key(rank))
+            })?
         }
         // A launcher that binds ranks spreads them over the host.
         _ => online,
@@ -91,7 +92,7 @@ mod tests {
     #[test]
     fn ranks_bound_to_sockets_have_the_processors_of_all_sockets() {
         let socket = |rank: u32| [vec![0xff], vec![0, 0xff]][rank as usize % 2].clone();
-        let count = |ranks: Vec<u32>| count_union(&ranks, 64, |it| Ok(socket(it)));
+        let count = |ranks: Vec<u32>| count_union(Mask(socket(0)), &ranks, 64, |it| Ok(socket(it)));
         assert_eq!(count((0..12).collect()).unwrap(), 16);
         assert_eq!(count((0..20).collect()).unwrap(), 16);
         assert_eq!(count((0..24).step_by(2).collect()).unwrap(), 8);
@@ -101,7 +102,7 @@ mod tests {
     fn few_masks_are_read_when_each_rank_has_a_core() {
         let core = |rank: u32| (1u128 << rank).to_le_bytes().to_vec();
         let (ranks, mut read): (Vec<u32>, _) = ((0..128).collect(), 0);
-        let count = count_union(&ranks, 128, |rank| {
+        let count = count_union(Mask(core(0)), &ranks, 128, |rank| {
             read += 1;
             Ok(core(rank))
         });

@@ -170,11 +170,10 @@ async fn agree(local: &PmlComm, tag: i32, priorities: &mut [i64]) -> crate::Resu
     Ok(host.filter(|_| ranges.any(|(low, high)| low != high)))
 }
 
-/// A region costs about as much as it saves in a few hundred small calls, so most communicators must
-/// first show that they last. The world does, and ranks that share processors save much more. Another
-/// job may run the first release, which waits for nothing.
+/// A region costs about as much as it saves in a hundred small calls, so most communicators must first
+/// show that they last. The world does. Another job may run the first release, which waits for nothing.
 fn is_region_urgent(local: &PmlComm) -> bool {
-    local.context_id() == WORLD || joins_jobs(local) || job().is_some_and(|job| job.oversubscribed)
+    local.context_id() == WORLD || joins_jobs(local)
 }
 
 /// The module that serves every call, and the number of the call that is to set up the others,

@@ -46,7 +46,7 @@ tuning! {
     sm_setup_after = "4", ANY,
         "Collectives that a communicator runs by messages before it sets up shared memory";
     sm_setup_factor = "32", POSITIVE,
-        "How many times as many that is for a communicator that the program has made, if each rank has a core";
+        "How many times as many that is for a communicator that the program has made, or for a persistent request";
     sm_buffer_size = "128k", 256..=1 << 26,
         "Size of each of a rank's eight shared buffers";
     sm_piece_size = "8k", POSITIVE,
