@@ -14,12 +14,13 @@
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
-enum { WARM_UP = 80, BATCHES = 5, CALLS = 64, PENDING = 256, HEAD_START_US = 100 };
+enum { WARM_UP = 80, BATCHES = 5, CALLS = 64, PENDING = 256, HEAD_START_US = 50 };
 
 static int rank, flag;
 static double word, result, pair[2];
 static MPI_Request pending[PENDING];
 static MPI_Win window;
+/* Shared: the arrivals at all meetings, and the calls that rank 1 has begun. */
 static _Atomic unsigned *steps;
 static bool is_clock_stopped;
 
@@ -45,12 +46,26 @@ static void meet(bool serves)
             MPI_Iprobe(MPI_ANY_SOURCE, 1, MPI_COMM_WORLD, &flag, MPI_STATUS_IGNORE);
 }
 
+/* On a busy machine, rank 1 may leave the last meeting late. */
+static void give_head_start(void)
+{
+    static unsigned calls;
+    calls++;
+    if (rank == 1) {
+        steps[1] = calls;
+        return;
+    }
+    do
+        usleep(HEAD_START_US);
+    while (steps[1] < calls);
+    usleep(HEAD_START_US);
+}
+
 /* Rank 0 counts `call`, which rank 1 has had time to begin. */
 #define COUNTED(call)                                                                              \
     do {                                                                                           \
         meet(true), meet(false);                                                                   \
-        if (rank == 0)                                                                             \
-            usleep(HEAD_START_US);                                                                 \
+        give_head_start();                                                                         \
         CALLGRIND_TOGGLE_COLLECT;                                                                  \
         call;                                                                                      \
         CALLGRIND_TOGGLE_COLLECT;                                                                  \
@@ -156,9 +171,9 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     int file = open("counts.steps", O_RDWR | O_CREAT, 0600);
-    if (file < 0 || ftruncate(file, sizeof *steps) != 0)
+    if (file < 0 || ftruncate(file, 2 * sizeof *steps) != 0)
         MPI_Abort(MPI_COMM_WORLD, 1);
-    steps = mmap(NULL, sizeof *steps, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    steps = mmap(NULL, 2 * sizeof *steps, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     MPI_Comm_dup(MPI_COMM_WORLD, &idle);
     for (int i = 0; i < PENDING; i++)
         MPI_Irecv(NULL, 0, MPI_BYTE, 1 - rank, i, idle, &pending[i]);
