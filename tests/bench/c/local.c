@@ -68,6 +68,6 @@ const struct benchmark local_calls[] = {
     {"sizes", ask_sizes, .operations = 4, .buffers = 1, .prepare = make_grid, .finish = free_grid},
     {"attribute", get_attribute, .operations = 1, .buffers = 1, .prepare = make_grid, .finish = free_grid},
     {"shift", shift, .operations = 1, .buffers = 1, .prepare = make_grid, .finish = free_grid},
-    {"alone", reduce_alone, .operations = 1},
+    {"alone", reduce_alone, .operations = 1, .buffers = 1},
     {0},
 };

@@ -20,7 +20,6 @@ pub const CASES: [(&str, &str); 17] = [
     ("test", "`MPI_Test` in vain"),
     ("testany", "`MPI_Testany` of 256 in vain"),
     ("barrier", "`MPI_Barrier`"),
-    ("bcast", "`MPI_Bcast`, receiving"),
     ("allreduce", "`MPI_Allreduce`"),
     ("iallreduce", "`MPI_Iallreduce` and `MPI_Wait`"),
     ("gather", "`MPI_Gather` at the root"),
@@ -29,6 +28,8 @@ pub const CASES: [(&str, &str); 17] = [
     ("commit", "`MPI_Type_vector`, commit and free"),
     ("put", "`MPI_Put` and `MPI_Win_flush`"),
     ("fetch", "`MPI_Fetch_and_op` and `MPI_Win_flush`"),
+    // Intel MPI hangs in this one when only one rank runs under callgrind.
+    ("bcast", "`MPI_Bcast`, receiving"),
 ];
 
 /// The page whose table holds the figures.
