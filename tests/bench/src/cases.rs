@@ -38,6 +38,29 @@ pub const LOCAL: &str = "wtime:0 sizes:8 attribute:8 shift:8 alone:8";
 /// These run again under `MPI_THREAD_MULTIPLE`.
 pub const THREADED: &str = "pingpong:8 stream:8 mprobe:200 exchange:6k allreduce:8 bcast:200";
 
+/// The set whose instructions are counted, and the names and labels of its cases.
+pub const COUNTED_SET: &str = "instructions";
+pub const COUNTED: [(&str, &str); 17] = [
+    ("send", "`MPI_Send`"),
+    ("receive", "`MPI_Recv`"),
+    ("exchange", "`MPI_Irecv`, `MPI_Isend` and `MPI_Waitall`"),
+    ("mprobe", "`MPI_Mprobe` and `MPI_Mrecv`"),
+    ("iprobe", "`MPI_Iprobe` in vain"),
+    ("test", "`MPI_Test` in vain"),
+    ("testany", "`MPI_Testany` of 256 in vain"),
+    ("barrier", "`MPI_Barrier`"),
+    ("allreduce", "`MPI_Allreduce`"),
+    ("iallreduce", "`MPI_Iallreduce` and `MPI_Wait`"),
+    ("gather", "`MPI_Gather` at the root"),
+    ("scatterv", "`MPI_Scatterv` at the root"),
+    ("exscan", "`MPI_Exscan` on the first rank"),
+    ("commit", "`MPI_Type_vector`, commit and free"),
+    ("put", "`MPI_Put` and `MPI_Win_flush`"),
+    ("fetch", "`MPI_Fetch_and_op` and `MPI_Win_flush`"),
+    // Intel MPI hangs in this one when only one rank runs under callgrind.
+    ("bcast", "`MPI_Bcast`, receiving"),
+];
+
 /// The label of each name. `{}` stands for the size.
 const LABELS: &[(&str, &str)] = &[
     ("pingpong", "{} one way"),

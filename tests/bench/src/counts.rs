@@ -8,29 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use trunkline_tests::root;
 
+use crate::cases::{COUNTED, COUNTED_SET};
 use crate::results::{Measured, OURS};
-
-pub const SET: &str = "instructions";
-pub const CASES: [(&str, &str); 17] = [
-    ("send", "`MPI_Send`"),
-    ("receive", "`MPI_Recv`"),
-    ("exchange", "`MPI_Irecv`, `MPI_Isend` and `MPI_Waitall`"),
-    ("mprobe", "`MPI_Mprobe` and `MPI_Mrecv`"),
-    ("iprobe", "`MPI_Iprobe` in vain"),
-    ("test", "`MPI_Test` in vain"),
-    ("testany", "`MPI_Testany` of 256 in vain"),
-    ("barrier", "`MPI_Barrier`"),
-    ("allreduce", "`MPI_Allreduce`"),
-    ("iallreduce", "`MPI_Iallreduce` and `MPI_Wait`"),
-    ("gather", "`MPI_Gather` at the root"),
-    ("scatterv", "`MPI_Scatterv` at the root"),
-    ("exscan", "`MPI_Exscan` on the first rank"),
-    ("commit", "`MPI_Type_vector`, commit and free"),
-    ("put", "`MPI_Put` and `MPI_Win_flush`"),
-    ("fetch", "`MPI_Fetch_and_op` and `MPI_Win_flush`"),
-    // Intel MPI hangs in this one when only one rank runs under callgrind.
-    ("bcast", "`MPI_Bcast`, receiving"),
-];
 
 /// The page whose table holds the figures.
 const RECORD: &str = "docs/performance.md";
@@ -39,7 +18,7 @@ const TOLERANCE: f64 = 1.05;
 
 /// Completes a launcher's command for one rank so that it runs two, the first under callgrind.
 pub fn add_ranks(launcher: &mut Command, program: &Path, folder: &Path) {
-    let names = CASES.map(|(name, _)| name);
+    let names = COUNTED.map(|(name, _)| name);
     // With the clock stopped, the thread would take the program for absent, and the peer would sleep.
     launcher.env("TRUNKLINE_MCA_mpi_async_progress", "0");
     launcher.env("TRUNKLINE_MCA_mpi_spin_time", "10000000");
@@ -68,7 +47,7 @@ pub fn read(folder: &Path) -> Result<BTreeMap<String, f64>> {
 /// Fails if some call of Trunkline's takes more instructions than are recorded.
 pub fn check(results: &[Measured]) -> Result<()> {
     let page = fs::read_to_string(root().join(RECORD))?;
-    let sets = results.iter().filter(|it| it.set.name == SET);
+    let sets = results.iter().filter(|it| it.set.name == COUNTED_SET);
     let mut risen = Vec::new();
     for (case, samples) in sets.flat_map(Measured::rows) {
         let recorded = page.lines().find_map(|row| {

@@ -5,7 +5,6 @@ use anyhow::{Result, ensure};
 
 use crate::applications::APPLICATIONS;
 use crate::cases::{self, Case};
-use crate::counts;
 use crate::library::Transport;
 use crate::network::{Network, RAILS};
 use crate::options::Options;
@@ -161,10 +160,10 @@ fn overlap(title: &'static str, transport: Transport) -> Set {
 }
 
 fn instructions() -> Set {
-    let cases = counts::CASES.map(|(id, label)| Case::named(id, label));
+    let cases = cases::COUNTED.map(|(id, label)| Case::named(id, label));
     let job = Job::new(Program::Counts, 1, Transport::Sm, cases.into());
     let title = "Instructions of small calls over shared memory";
-    Set::new(counts::SET, title, [job.peers_within(60)]).rounds(1)
+    Set::new(cases::COUNTED_SET, title, [job.peers_within(60)]).rounds(1)
 }
 
 fn imb(title: &'static str, transport: Transport) -> Set {

@@ -2,7 +2,7 @@
 
 use trunkline_framework::{about_to_sleep, progress, progress_for, tick, wait_for, with_requests};
 
-use super::Request;
+use super::{Glance, Request};
 use crate::raw::{Result, Status};
 
 /// A search passes about this many times as many requests as a round of progress in the same time.
@@ -17,17 +17,6 @@ pub enum Selected<T> {
     Pending,
     /// What completed.
     Ready(T),
-}
-
-/// What can be told of a request without any lock.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Glance {
-    /// It is the null request.
-    Null,
-    /// It is a send or a receive with this number; see [`Request::into_plain`].
-    Plain(u32),
-    /// It is anything else.
-    Other,
 }
 
 /// An array of requests, which a binding can implement on its handles without copying them.

@@ -15,10 +15,21 @@ use trunkline_framework::watchdog::WaitReason;
 use trunkline_framework::{self as framework, progress, tick, wait_as};
 
 pub use generalized::{Callbacks, Completer};
-pub use list::{Glance, RequestList, Selected};
+pub use list::{RequestList, Selected};
 
 use super::error::fail;
 use super::{Comm, Result, Status};
+
+/// What can be told of a request without any lock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Glance {
+    /// It is the null request.
+    Null,
+    /// It is a send or a receive with this number; see [`Request::into_plain`].
+    Plain(u32),
+    /// It is anything else.
+    Other,
+}
 
 /// Whatever a request stands for, other than a plain send or receive. No method makes progress.
 pub trait Operation: Any + Send {
