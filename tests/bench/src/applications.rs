@@ -40,7 +40,7 @@ const LAMMPS: Application = Application {
 const PETSC: Application = Application {
     label: "PETSc, built for Open MPI",
     command: &["python3"],
-    input: "poisson.py",
+    input: "timed_poisson.py",
     ..LAMMPS
 };
 const PETSC_FOR_MPICH: Application = Application {
@@ -56,7 +56,7 @@ pub const APPLICATIONS: [Application; 4] = [
     PETSC_FOR_MPICH,
     Application {
         label: "Meep, built for MPICH",
-        input: "pulse.py",
+        input: "timed_pulse.py",
         ..PETSC_FOR_MPICH
     },
 ];
