@@ -93,12 +93,14 @@ fn with_failures(guest: Guest, exchange: &str) -> Guest {
     };
     // A slow guest could outlast the notice's default.
     let quietly = "export TRUNKLINE_MCA_btl_openib_connect_notice=0";
+    // The progress thread would answer for the rank that is late.
+    let unserved = "export TRUNKLINE_MCA_mpi_async_progress=0";
     let silence = "ip link set fabric0 nomaster";
     let cut = "'ip link set roce0 down; ip link set roce1 down'";
     guest
         .step_ending(across("self,openib"), "ok over openib")
         .step(
-            format!("{MPIRUN} --mca btl_openib_connect_notice 1 {traffic} late 9"),
+            format!("{unserved}; {MPIRUN} --mca btl_openib_connect_notice 1 {traffic} late 9"),
             |outcome| {
                 assert!(outcome.stdout.ends_with("ok over openib\n"), "{outcome}");
                 assert_notice(outcome, "has had no answer from RoCE")
