@@ -83,7 +83,8 @@ fn traffic_that_bypasses_messages_is_counted_too() {
             .map(|it| (it.from, it.to, it.bytes / MIB));
         assert_eq!(volumes.collect::<Vec<_>>(), [(0, 1, 100), (1, 0, 50)]);
     }
-    let (_, report) = report_of(counted("memory").ranks(8));
+    // The window's fences are few, and must get their shared region early.
+    let (_, report) = report_of(counted("memory").ranks(8).mca("coll_sm_setup_factor", "1"));
     assert_eq!(report.pairs.len(), 8 * 7);
     assert!(pairs(&report).iter().all(|pair| pair.4 == "sm"));
 }
