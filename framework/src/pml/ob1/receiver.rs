@@ -7,7 +7,7 @@
 use super::blocking::BlockingReceive;
 use super::matching::Matcher;
 use super::rts::Rts;
-use super::trials::{Contest, Way};
+use super::trials::{Comparison, Way};
 use super::unexpected::{Unexpected, UnexpectedStore};
 use crate::bml::{Delivery, Endpoint, Rdma, RdmaOwner};
 use crate::frame::{Kind, pair};
@@ -54,7 +54,7 @@ struct Incoming {
     eager_received: usize,
     /// What became of the rest; `None` while the BML is moving it.
     rest: Option<Delivery>,
-    /// When the rest began to move and how, if its [`Contest`] wants to know.
+    /// When the rest began to move and how, if its [`Comparison`] wants to know.
     timing: Option<(Duration, Way)>,
     status: Status,
 }
@@ -74,7 +74,7 @@ pub(crate) struct Receiver {
     incoming: Slab<Incoming>,
     frag_targets: FxHashMap<u32, FragTarget>,
     /// By peer, and by the power of two of the size.
-    contests: FxHashMap<(u32, u32), Contest>,
+    comparisons: FxHashMap<(u32, u32), Comparison>,
     has_matched: bool,
 }
 
@@ -361,8 +361,8 @@ impl Receiver {
         let mut readable =
             (buffer.as_contiguous()).filter(|_| !rts.keys.is_empty() && status.fault.is_none());
         if readable.is_some() && !is_all_eager && endpoint.pipe.compares_rdma() {
-            let contest = self.contests.entry((incoming.peer, rts.total.ilog2()));
-            let way = contest.or_default().choose();
+            let comparison = self.comparisons.entry((incoming.peer, rts.total.ilog2()));
+            let way = comparison.or_default().choose();
             incoming.timing = Some((endpoint.pipe.now(), way));
             readable.take_if(|_| way == Way::Chunks);
         }
@@ -417,12 +417,12 @@ impl Receiver {
             incoming.rest = Some(how);
             if let Some((start, way)) = incoming.timing {
                 let bytes = incoming.rts.total;
-                let contest = self.contests.entry((incoming.peer, bytes.ilog2()));
+                let comparison = self.comparisons.entry((incoming.peer, bytes.ilog2()));
                 let (time, ranks) = (
                     start..endpoint.pipe.now(),
                     endpoint.pipe.ranks_per_processor(),
                 );
-                contest.or_default().record(way, bytes, time, ranks);
+                comparison.or_default().record(way, bytes, time, ranks);
             }
             incoming.owes_fin |= how == Delivery::Rdma;
         }
@@ -483,7 +483,7 @@ impl Receiver {
 
     /// Drops the unexpected messages of a peer whose number is to be used again.
     pub fn forget(&mut self, peer: u32) {
-        self.contests.retain(|&(sender, _), _| sender != peer);
+        self.comparisons.retain(|&(sender, _), _| sender != peer);
         let unread = self.unexpected.iter().filter(|(_, it)| it.peer == peer);
         for (id, context) in unread.map(|(id, it)| (id, it.context)).collect::<Vec<_>>() {
             self.matcher.withdraw_message(context, id);

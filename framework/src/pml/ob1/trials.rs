@@ -1,7 +1,7 @@
 //! Finds out whether long messages from a peer on this host come sooner by one copy or in chunks.
 //!
 //! That depends on the processor, on where the two ranks run, and on whether the program touches its
-//! buffers. So each peer and size has a [`Contest`], in which the way that is not in use gets a short
+//! buffers. So each peer and size has a [`Comparison`], in which the way that is not in use gets a short
 //! trial now and then. A message costs the time since the one before it ended, which includes what the
 //! program pays for finding its data in the wrong cache.
 
@@ -12,8 +12,8 @@ use std::time::Duration;
 const TRIAL: u32 = 6;
 const WARM_UP: u32 = 2;
 /// The messages between two trials double from the first figure to the second while nothing changes.
-const SHORTEST_REIGN: u32 = 8;
-const LONGEST_REIGN: u32 = 768;
+const SHORTEST_INTERVAL: u32 = 8;
+const LONGEST_INTERVAL: u32 = 768;
 /// A gap that is many times as long as its transfer, for each rank on the processor, was the
 /// program's own work.
 const LONGEST_GAP: u32 = 4;
@@ -30,14 +30,14 @@ pub(super) enum Way {
 }
 
 #[derive(Default)]
-pub(super) struct Contest {
-    leader: Way,
-    /// The leader's recent seconds per byte, and what they were at the end of the last trial.
+pub(super) struct Comparison {
+    preferred: Way,
+    /// The preferred way's recent seconds per byte, and what they were at the end of the last trial.
     cost: f64,
     cost_at_trial: f64,
-    /// The leader's messages since the last trial, and how many more than the least it may have.
-    reigned: u32,
-    extra_reign: u32,
+    /// The preferred way's messages since the last trial, and how many more than the least it may have.
+    since_trial: u32,
+    extra_interval: u32,
     /// The messages of the trial that have begun and that have ended, and their summed cost.
     begun: u32,
     ended: u32,
@@ -45,12 +45,13 @@ pub(super) struct Contest {
     last_end: Duration,
 }
 
-impl Contest {
+impl Comparison {
     /// The way for the next message.
     pub fn choose(&mut self) -> Way {
-        let is_on_trial = self.reigned >= SHORTEST_REIGN + self.extra_reign && self.begun < TRIAL;
+        let is_on_trial =
+            self.since_trial >= SHORTEST_INTERVAL + self.extra_interval && self.begun < TRIAL;
         self.begun += u32::from(is_on_trial);
-        match (self.leader, is_on_trial) {
+        match (self.preferred, is_on_trial) {
             (Way::Rdma, false) | (Way::Chunks, true) => Way::Rdma,
             _ => Way::Chunks,
         }
@@ -64,16 +65,16 @@ impl Contest {
         if way == Way::Chunks {
             cost *= CHUNKS_HANDICAP;
         }
-        if way == self.leader {
-            self.record_leader(cost);
+        if way == self.preferred {
+            self.record_preferred(cost);
         } else if self.ended < self.begun {
             self.record_trial(way, cost);
         }
     }
 
-    fn record_leader(&mut self, cost: f64) {
-        self.reigned = self.reigned.saturating_add(1);
-        self.cost = match self.reigned {
+    fn record_preferred(&mut self, cost: f64) {
+        self.since_trial = self.since_trial.saturating_add(1);
+        self.cost = match self.since_trial {
             ..=WARM_UP if self.cost > 0.0 => return,
             ..=WARM_UP => cost,
             // One interruption must not look like a change.
@@ -81,7 +82,7 @@ impl Contest {
         };
         // Dividing by the old cost, which starts at zero, would end programs that trap on that.
         if !(self.cost_at_trial / CHANGE..self.cost_at_trial * CHANGE).contains(&self.cost) {
-            self.extra_reign = 0;
+            self.extra_interval = 0;
         }
     }
 
@@ -96,11 +97,11 @@ impl Contest {
             return;
         }
         if !is_hopeless && self.trial_cost < self.cost {
-            (self.leader, self.cost) = (way, self.trial_cost);
+            (self.preferred, self.cost) = (way, self.trial_cost);
         }
-        self.extra_reign = (2 * self.extra_reign + SHORTEST_REIGN).min(LONGEST_REIGN);
+        self.extra_interval = (2 * self.extra_interval + SHORTEST_INTERVAL).min(LONGEST_INTERVAL);
         self.cost_at_trial = self.cost;
-        (self.reigned, self.begun, self.ended, self.trial_cost) = (0, 0, 0, 0.0);
+        (self.since_trial, self.begun, self.ended, self.trial_cost) = (0, 0, 0, 0.0);
     }
 }
 
@@ -110,15 +111,15 @@ mod tests {
 
     /// Runs so many messages, which take the given microseconds by RDMA and in chunks, give or take a
     /// tenth and with an interruption now and then. Returns the share that went in chunks.
-    fn run(contest: &mut Contest, messages: u32, [rdma, chunks]: [u64; 2], seed: u64) -> f64 {
+    fn run(comparison: &mut Comparison, messages: u32, [rdma, chunks]: [u64; 2], seed: u64) -> f64 {
         let (mut random, mut in_chunks) = (fastrand::Rng::with_seed(seed), 0);
         for _ in 0..messages {
-            let (way, start) = (contest.choose(), contest.last_end);
+            let (way, start) = (comparison.choose(), comparison.last_end);
             in_chunks += u32::from(way == Way::Chunks);
             let time = if way == Way::Chunks { chunks } else { rdma } * random.u64(900..1100);
             let interruption = if random.u32(..200) == 0 { 1_000_000 } else { 0 };
             let end = start + Duration::from_nanos(time + interruption);
-            contest.record(way, 1 << 20, start..end, 1);
+            comparison.record(way, 1 << 20, start..end, 1);
         }
         f64::from(in_chunks) / f64::from(messages)
     }
@@ -126,11 +127,17 @@ mod tests {
     #[test]
     fn the_faster_way_carries_nearly_all_and_a_change_is_followed() {
         for seed in 0..50 {
-            let contest = &mut Contest::default();
-            assert!(run(contest, 20_000, [100, 140], seed) < 0.03, "seed {seed}");
-            assert!(run(contest, 20_000, [200, 100], seed) > 0.9, "seed {seed}");
+            let comparison = &mut Comparison::default();
+            assert!(
+                run(comparison, 20_000, [100, 140], seed) < 0.03,
+                "seed {seed}"
+            );
+            assert!(
+                run(comparison, 20_000, [200, 100], seed) > 0.9,
+                "seed {seed}"
+            );
             // The sender now computes while its message waits.
-            assert!(run(contest, 400, [200, 5000], seed) < 0.1, "seed {seed}");
+            assert!(run(comparison, 400, [200, 5000], seed) < 0.1, "seed {seed}");
         }
     }
 }
