@@ -72,12 +72,7 @@ impl Blocks {
     /// The packed size of every block, if they are uniform.
     #[inline]
     pub(crate) fn uniform_len(&self) -> Option<usize> {
-        match self {
-            Self::Uniform {
-                count, datatype, ..
-            } => Some(count * datatype.size()),
-            Self::Listed(_) => None,
-        }
+        matches!(self, Self::Uniform { .. }).then(|| self.len_of(0))
     }
 }
 
