@@ -159,7 +159,7 @@ impl Server for Rank {
         Ok(())
     }
 
-    fn local_ranks(&mut self, _: u32, _: u32) -> Option<Vec<u32>> {
+    fn process_mapping(&mut self) -> Option<bootstrap::ProcessMapping> {
         None
     }
 

@@ -14,7 +14,7 @@ use crate::snapshot::Snapshot;
 use crate::spawn::{self, Spawn};
 use crate::traffic::TrafficCounters;
 use crate::wire::Message;
-use crate::{Error, Identity, MAX_MODEX_ENTRY, NameTable, Result};
+use crate::{Error, Identity, MAX_MODEX_ENTRY, NameTable, ProcessMapping, Result};
 use crate::{affinity, pmi, pmix, private_mpirun, ranges};
 
 /// A rank that wants several modex entries from a block of this many probably wants them all.
@@ -106,6 +106,11 @@ impl Bootstrap {
     /// Whether every rank of the world is on this host.
     pub fn single_host(&self) -> bool {
         self.place.local_size == self.place.size
+    }
+
+    /// Which ranks share a host, if the launcher says. It tells all ranks or none.
+    pub fn process_mapping(&mut self) -> Option<ProcessMapping> {
+        self.server.as_mut()?.process_mapping()
     }
 
     /// The job's random 40-bit name. Valid after [`Self::agree_on_identity`].

@@ -46,6 +46,7 @@ pub use names::{NameError, NameTable};
 #[cfg(fuzzing)]
 pub use pmi::fuzz_replies;
 pub use private_mpirun::PRIVATE_MPIRUN_FLAG;
+pub use process_mapping::ProcessMapping;
 pub use released::*;
 pub use server::{Place, Server};
 pub use spawn::Spawn;

@@ -12,7 +12,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, recv, send, sendmsg};
 
 use crate::server::{Place, Server, piece_key};
 use crate::wire::{Decoder, Message};
-use crate::{Error, Result, detect, process_mapping};
+use crate::{Error, ProcessMapping, Result, detect};
 
 /// Slurm limits whole lines to 1024 bytes, whatever it says about values.
 const FOREIGN_PIECE: usize = 320;
@@ -222,8 +222,8 @@ impl Server for Client {
         Ok(())
     }
 
-    fn local_ranks(&mut self, rank: u32, size: u32) -> Option<Vec<u32>> {
-        process_mapping::local_ranks(&self.get(0, "PMI_process_mapping").ok()?, rank, size)
+    fn process_mapping(&mut self) -> Option<ProcessMapping> {
+        ProcessMapping::parse(&self.get(0, "PMI_process_mapping").ok()?)
     }
 
     fn begin_fence(&mut self) -> Result<()> {
@@ -314,7 +314,7 @@ pub fn fuzz_replies(replies: &[u8]) {
     use std::io::Write;
     let text = String::from_utf8_lossy(replies);
     let _ = text.parse::<crate::Identity>();
-    process_mapping::local_ranks(&format!("(vector,{text}"), 3, 64);
+    ProcessMapping::parse(&format!("(vector,{text}")).map(|it| it.local_ranks(3, 64));
     crate::processes::parse_stat(replies);
 
     let (socket, mut launcher) = UnixStream::pair().unwrap();

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use libloading::Library;
 
 use crate::server::{Place, Server};
-use crate::{Error, Result, ranges};
+use crate::{Error, ProcessMapping, Result, ranges};
 
 /// Names the library to load instead of the system's.
 const LIBRARY_VARIABLE: &str = "TRUNKLINE_LIBPMIX";
@@ -256,6 +256,10 @@ impl Server for Client {
             libc::free(data.string.cast_mut().cast());
             Ok(text)
         }
+    }
+
+    fn process_mapping(&mut self) -> Option<ProcessMapping> {
+        ProcessMapping::parse(&self.get(WHOLE_JOB, "pmix.anlmap").ok()?)
     }
 
     fn local_ranks(&mut self, _rank: u32, size: u32) -> Option<Vec<u32>> {

@@ -4,7 +4,7 @@
 use std::os::fd::{BorrowedFd, RawFd};
 
 use crate::wire::Message;
-use crate::{Error, Identity, Result};
+use crate::{Error, Identity, ProcessMapping, Result};
 
 /// Where a rank stands in its job.
 pub struct Place {
@@ -68,8 +68,13 @@ pub trait Server: Send {
     /// Says that the rank may exit.
     fn finalize(&mut self) -> Result<()>;
 
+    /// Which ranks share a host, if the launcher says. It tells all ranks or none.
+    fn process_mapping(&mut self) -> Option<ProcessMapping>;
+
     /// The ranks on the host of `rank`, in a world of `size`, if the launcher says.
-    fn local_ranks(&mut self, rank: u32, size: u32) -> Option<Vec<u32>>;
+    fn local_ranks(&mut self, rank: u32, size: u32) -> Option<Vec<u32>> {
+        Some(self.process_mapping()?.local_ranks(rank, size))
+    }
 
     /// Whether a fence fails if ranks enter it far apart in time.
     fn fence_times_out(&self) -> bool {
