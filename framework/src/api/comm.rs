@@ -123,6 +123,12 @@ impl PmlComm {
         self.peers.len() as u32
     }
 
+    /// The process behind `rank`.
+    #[inline]
+    pub fn peer(&self, rank: u32) -> Peer {
+        self.peers[rank as usize]
+    }
+
     /// The process behind each rank.
     #[inline]
     pub fn peers(&self) -> &Arc<[Peer]> {
