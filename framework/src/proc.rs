@@ -1,8 +1,8 @@
 //! The one table of processes: who they are, where they are, and which of them have failed.
 //!
 //! Everything else names a process by its number in this table, a [`Peer`]. The ranks of the job
-//! have their world rank as their number, and an entry only once their modex has been fetched.
-//! Processes of other jobs get the numbers above those while they are connected.
+//! have their world rank as their number, and an entry only from the fetch of their modex until
+//! their links are ranked. Processes of other jobs get the numbers above those while they are connected.
 
 use crate::error::Error;
 use crate::modex::ModexEntry;
@@ -47,7 +47,7 @@ pub(crate) struct ProcTable {
     first_id: PeerId,
     rank: u32,
     size: u32,
-    known: BTreeMap<u32, Proc>,
+    known: BTreeMap<u32, Box<Proc>>,
     /// The number of each process of another job.
     remote: FxHashMap<PeerId, u32>,
     freed: VecDeque<u32>,
@@ -65,7 +65,7 @@ impl ProcTable {
             first_id: own.id - u64::from(rank),
             rank,
             size,
-            known: [(rank, own)].into(),
+            known: [(rank, own.into())].into(),
             ..Self::default()
         }
     }
@@ -80,7 +80,7 @@ impl ProcTable {
     }
 
     pub fn get(&self, peer: u32) -> Option<&Proc> {
-        self.known.get(&peer)
+        self.known.get(&peer).map(Box::as_ref)
     }
 
     pub fn own(&self) -> Result<&Proc, Error> {
@@ -98,8 +98,15 @@ impl ProcTable {
             )));
         }
         let secret = own.secret;
-        self.known.insert(rank, Proc { id, secret, modex });
+        self.known.insert(rank, Proc { id, secret, modex }.into());
         Ok(())
+    }
+
+    /// Drops the entry of another rank of this job, for which only the modules had a use.
+    pub fn drop_modex(&mut self, peer: u32) {
+        if peer < self.size && peer != self.rank {
+            self.known.remove(&peer);
+        }
     }
 
     /// Enters a process of another job, and returns its number.
@@ -116,7 +123,7 @@ impl ProcTable {
         }
         self.failures.retain(|&(failed, _)| failed != peer);
         self.remote.insert(proc.id, peer);
-        self.known.insert(peer, proc);
+        self.known.insert(peer, proc.into());
         Ok(peer)
     }
 

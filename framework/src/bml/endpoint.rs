@@ -21,15 +21,31 @@ struct Transfers {
     rdma: RdmaQueue,
 }
 
+/// Most peers never have a large transfer, so the state for those is made at the first.
+#[derive(Default)]
+struct LazyTransfers(Option<Box<Transfers>>);
+
+impl LazyTransfers {
+    #[inline]
+    fn get(&mut self) -> &mut Transfers {
+        self.0.get_or_insert_default()
+    }
+
+    #[inline]
+    fn are(&self, test: impl FnOnce(&Transfers) -> bool) -> bool {
+        self.0.as_deref().is_some_and(test)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct EndpointState {
     pub pipe: PipeState,
-    transfers: Transfers,
+    transfers: LazyTransfers,
 }
 
 pub(crate) struct Endpoint<'a> {
     pub pipe: Pipe<'a>,
-    transfers: &'a mut Transfers,
+    transfers: &'a mut LazyTransfers,
 }
 
 impl<'a> Endpoint<'a> {
@@ -44,19 +60,25 @@ impl<'a> Endpoint<'a> {
     /// Sends whatever waits, until a link refuses a frame or the credit runs out. `push_backlog`
     /// sends the PML's messages, and returns false if one of its frames was refused.
     pub fn pump(&mut self, push_backlog: impl FnOnce(&mut Pipe<'_>) -> bool) {
-        let (pipe, Transfers { sends, rdma, .. }) = (&mut self.pipe, &mut *self.transfers);
+        let (pipe, mut transfers) = (&mut self.pipe, self.transfers.0.as_deref_mut());
         pipe.connect();
         let Some(context) = pipe.send_context() else {
             return;
         };
-        let has_started =
-            rdma.is_empty() || rdma.push(context.peer, &context.channel.links, context.deferred);
-        while let Some(flight) = context.channel.lost.pop() {
-            sends.requeue(flight);
+        let mut has_started = true;
+        if let Some(Transfers { sends, rdma, .. }) = &mut transfers {
+            has_started = rdma.is_empty()
+                || rdma.push(context.peer, &context.channel.links, context.deferred);
+            while let Some(flight) = context.channel.lost.pop() {
+                sends.requeue(flight);
+            }
         }
+        let sends = transfers
+            .map(|it| &mut it.sends)
+            .filter(|it| it.has_chunks());
         let has_sent = pipe.push_queued()
             && push_backlog(pipe)
-                & (!sends.has_chunks() || pipe.send_context().is_none_or(|it| sends.push(it)));
+                & sends.is_none_or(|sends| pipe.send_context().is_none_or(|it| sends.push(it)));
         if !(has_started && has_sent) {
             pipe.set_ready();
         }
@@ -69,7 +91,7 @@ impl<'a> Endpoint<'a> {
     pub fn accept(&mut self, header: Header, payload: &[u8]) -> bool {
         let is_new = self.pipe.accept(header, payload);
         if is_new && Kind::of(header) == Kind::Chunk {
-            self.transfers.receives.copy(header, payload);
+            self.transfers.get().receives.copy(header, payload);
             self.book_chunk(header, payload.len());
         }
         is_new
@@ -77,7 +99,7 @@ impl<'a> Endpoint<'a> {
 
     /// Whether a frame has left something to do that should not wait for further frames.
     pub fn has_urgent_work(&self) -> bool {
-        self.pipe.has_urgent_work() || self.transfers.rdma.has_unstarted()
+        self.pipe.has_urgent_work() || self.transfers.are(|it| it.rdma.has_unstarted())
     }
 
     /// Starts to send `range` of a buffer, and returns the number that `end_send` takes.
@@ -93,7 +115,12 @@ impl<'a> Endpoint<'a> {
     ) -> u32 {
         self.pipe.set_ready();
         // SAFETY: the caller's promise is the same.
-        unsafe { self.transfers.sends.start(send, buffer, range, target) }
+        unsafe {
+            self.transfers
+                .get()
+                .sends
+                .start(send, buffer, range, target)
+        }
     }
 
     /// Hears that the receiver needs no more of a send. `Event::Sent(send)` follows.
@@ -102,7 +129,7 @@ impl<'a> Endpoint<'a> {
             return self.pipe.shared.deferred.report(Event::Sent(send));
         };
         (context.channel.links.all.iter_mut()).for_each(|link| link.meter.forget(bulk));
-        self.transfers.sends.end(bulk, context.deferred);
+        self.transfers.get().sends.end(bulk, context.deferred);
     }
 
     /// Prepares to receive `range` of a buffer, unless the peer has failed.
@@ -115,8 +142,9 @@ impl<'a> Endpoint<'a> {
         buffer: Buffer,
         range: Range<usize>,
     ) -> Option<BulkTarget> {
+        let receives = &mut self.transfers.get().receives;
         // SAFETY: the caller's promise is the same.
-        let expect = || unsafe { self.transfers.receives.expect(receive, buffer, range) };
+        let expect = || unsafe { receives.expect(receive, buffer, range) };
         (!self.pipe.has_failed()).then(expect)
     }
 
@@ -127,7 +155,7 @@ impl<'a> Endpoint<'a> {
     /// the remote memory.
     pub unsafe fn start_rdma(&mut self, operation: Rdma) {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.transfers.rdma.add(operation) };
+        unsafe { self.transfers.get().rdma.add(operation) };
         match self.pipe.has_failed() {
             true => self.pipe.shared.deferred.add(self.pipe.peer, Work::Abort),
             false => self.pipe.set_ready(),
@@ -136,12 +164,17 @@ impl<'a> Endpoint<'a> {
 
     /// Where a module may write a chunk itself. Under `csum` chunks are verified first.
     pub fn place(&mut self, module: u8, header: Header, len: usize) -> Option<*mut u8> {
-        (!self.pipe.is_checked()).then(|| self.transfers.receives.place(module, header, len))?
+        let transfers = self
+            .transfers
+            .0
+            .as_mut()
+            .filter(|_| !self.pipe.is_checked());
+        transfers?.receives.place(module, header, len)
     }
 
     /// Hears that a module has written a chunk where `place` said.
     pub fn placed(&mut self, module: u8, header: Header, len: usize) {
-        self.transfers.receives.end_placement(module, header);
+        self.transfers.get().receives.end_placement(module, header);
         self.book_chunk(header, len);
     }
 
@@ -151,7 +184,7 @@ impl<'a> Endpoint<'a> {
             let stamp = frame::sequence(header).into();
             pipe.post_with(Kind::Receipt.header(0, header.high), Some(stamp));
         }
-        if let Some(is_last) = self.transfers.receives.book(header, len) {
+        if let Some(is_last) = self.transfers.get().receives.book(header, len) {
             pipe.note_progress();
             if is_last {
                 (pipe.shared.deferred).add(pipe.peer, Work::AllReceived(frame::slot(header)));
@@ -161,13 +194,13 @@ impl<'a> Endpoint<'a> {
 
     /// Hears in an upcall that a module's link has broken.
     pub fn note_broken_link(&mut self, module: u8, cause: Error) {
-        self.transfers.receives.end_placements(module);
+        self.transfers.get().receives.end_placements(module);
         (self.pipe.shared.deferred).add(self.pipe.peer, Work::LinkBroke(module, cause));
     }
 
     /// Stops a module from writing anything more for this peer.
     pub(super) fn fence(&mut self, module: u8) {
-        self.transfers.receives.end_placements(module);
+        self.transfers.get().receives.end_placements(module);
         if let Some(link) = (self.pipe.links()).and_then(|it| it.all.get(it.index_of(module)?)) {
             link.module.fence(link.endpoint);
             (self.pipe).link_broke(module, Error::new(Scope::Rail, "it stalled in mid-message"));
@@ -183,7 +216,7 @@ impl<'a> Endpoint<'a> {
                 rdma,
             },
             deferred,
-        ) = (&mut *self.transfers, &mut self.pipe.shared.deferred);
+        ) = (self.transfers.get(), &mut self.pipe.shared.deferred);
         match work {
             Work::LoanEnded(send) => sends.end_loan(send, deferred),
             Work::RdmaEnded(id, succeeded) => {
@@ -193,10 +226,10 @@ impl<'a> Endpoint<'a> {
             }
             Work::AllReceived(slot) => {
                 // A link that was given up may be halfway through a chunk that has come another way.
-                while let Some(module) = self.transfers.receives.writer_of(slot) {
+                while let Some(module) = self.transfers.get().receives.writer_of(slot) {
                     self.fence(module);
                 }
-                if let Some(receive) = self.transfers.receives.remove(slot) {
+                if let Some(receive) = self.transfers.get().receives.remove(slot) {
                     (self.pipe.shared.deferred).report(Event::Received(receive, Delivery::Chunks));
                 }
             }
@@ -212,11 +245,13 @@ impl<'a> Endpoint<'a> {
 
     /// Whether a bulk send has yet to end.
     pub(super) fn is_sending(&self) -> bool {
-        !self.transfers.sends.is_empty()
+        self.transfers.are(|it| !it.sends.is_empty())
     }
 
     /// Whether nothing is under way that could end without another ordered frame.
     pub fn is_at_rest(&self) -> bool {
-        !self.is_sending() && self.transfers.rdma.is_empty() && self.pipe.is_settled()
+        !self.is_sending()
+            && !self.transfers.are(|it| !it.rdma.is_empty())
+            && self.pipe.is_settled()
     }
 }

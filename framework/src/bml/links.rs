@@ -8,7 +8,9 @@ use super::route::{Rail, Route};
 use super::stripe::{Flight, LEAST_DELAY, Meter};
 use crate::loader::Module;
 use crate::modex::ModexEntry;
+use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Duration;
 use trunkline_plugin_sdk::abi::Bytes;
 use trunkline_plugin_sdk::{Endpoint, Error, Figures, Process, Scope};
@@ -27,6 +29,27 @@ const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Transports {
     pub modules: Vec<&'static Module>,
     pub absent: Vec<(String, String)>,
+}
+
+/// The modules and components that do not reach a peer, each with the reason.
+type Rejected = Arc<[(String, String)]>;
+
+/// The different lists of rejections. There are few, and the peers share them.
+#[derive(Default)]
+pub(super) struct Rejections(FxHashSet<Rejected>);
+
+impl Rejections {
+    fn share(&mut self, list: Vec<(String, String)>) -> Rejected {
+        self.0.get(&*list).cloned().unwrap_or_else(|| {
+            let list = Rejected::from(list);
+            self.0.insert(list.clone());
+            list
+        })
+    }
+
+    pub fn drop_unused(&mut self) {
+        self.0.retain(|list| Arc::strong_count(list) > 1);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -51,7 +74,7 @@ pub(crate) struct Link {
     pub meter: Meter,
     worked: bool,
     /// The latest failure since the link last worked.
-    failure: Option<Failure>,
+    failure: Option<Box<Failure>>,
 }
 
 struct Failure {
@@ -89,7 +112,7 @@ pub(crate) struct Links {
     pub max_inline: usize,
     /// Set once no link can be expected to work again.
     pub is_unreachable: bool,
-    rejected: Vec<(String, String)>,
+    rejected: Rejected,
     /// Whether anything ever crossed, in either direction.
     established: bool,
     cut_off_since: Option<Duration>,
@@ -100,7 +123,12 @@ pub(crate) struct Links {
 
 impl Links {
     /// Asks every module whether it reaches the peer, and ranks those that do.
-    pub fn new(transports: &Transports, process: &Process, modex: &ModexEntry) -> Self {
+    pub(super) fn new(
+        transports: &Transports,
+        rejections: &mut Rejections,
+        process: &Process,
+        modex: &ModexEntry,
+    ) -> Self {
         let (mut links, mut rejected) = (Vec::new(), Vec::new());
         for &module in &transports.modules {
             match link_over(module, process, modex) {
@@ -109,6 +137,7 @@ impl Links {
             }
         }
         rejected.extend_from_slice(&transports.absent);
+        links.shrink_to_fit();
         links.sort_by_key(|Link { figures, .. }| {
             (
                 Reverse(figures.exclusivity),
@@ -119,7 +148,7 @@ impl Links {
         let mut ranked = Self {
             is_unreachable: links.is_empty(),
             all: links,
-            rejected,
+            rejected: rejections.share(rejected),
             ..Self::default()
         };
         ranked.choose_primary();
@@ -183,11 +212,11 @@ impl Links {
             }
         };
         link.health = Health::Down { retry_at };
-        link.failure = Some(Failure {
+        link.failure = Some(Box::new(Failure {
             cause,
             at: now,
             count,
-        });
+        }));
         // Nothing keeps the frames of a module that claims never to fail.
         self.is_unreachable |=
             scope == Scope::Settings || (was_connected && !link.module.can_fail());

@@ -5,7 +5,7 @@
 
 use super::deferred::{Deferred, Event, Item};
 use super::endpoint::{Endpoint, EndpointState};
-use super::links::{Links, Transports};
+use super::links::{Links, Rejections, Transports};
 use super::pipe::{Pipe, Shared};
 use super::reliable::{Settings, Wire};
 use crate::env::{Clock, Notices};
@@ -22,6 +22,7 @@ pub(crate) struct Bml {
     endpoints: PeerMap<EndpointState>,
     shared: Shared,
     transports: Transports,
+    rejections: Rejections,
     answers: u32,
 }
 
@@ -52,6 +53,7 @@ impl Bml {
                 is_closing: false,
             },
             transports,
+            rejections: Rejections::default(),
             answers: 0,
         }
     }
@@ -94,7 +96,14 @@ impl Bml {
         Pipe::new(peer, &mut state.pipe, shared).open(
             format!("{name} on {}", proc.modex.host_name),
             proc.modex.window,
-            || Links::new(&self.transports, &proc.process(), &proc.modex),
+            || {
+                Links::new(
+                    &self.transports,
+                    &mut self.rejections,
+                    &proc.process(),
+                    &proc.modex,
+                )
+            },
         );
     }
 
@@ -102,6 +111,7 @@ impl Bml {
     pub fn remove_proc(&mut self, peer: u32) {
         self.pipe(peer).remove_from_modules();
         self.endpoints.remove(peer);
+        self.rejections.drop_unused();
         let deferred = &mut self.shared.deferred;
         deferred.ready.retain(|&listed| listed != peer);
         deferred.timed.retain(|&listed| listed != peer);
@@ -280,6 +290,7 @@ impl Bml {
     /// Forgets every endpoint. No module may touch the buffers of their transfers any more.
     pub fn clear(&mut self) {
         (self.endpoints, self.shared.deferred) = (PeerMap::default(), Deferred::default());
+        self.rejections = Rejections::default();
         self.mark_changed();
     }
 }

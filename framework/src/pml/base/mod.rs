@@ -34,10 +34,13 @@ impl Base {
         (self.procs.has_failures()).then(|| self.procs.failed_among(senders()))?
     }
 
-    /// Ranks the modules for a peer, if its modex entry is known. Returns whether it is.
+    /// Ranks the modules for a peer, unless that is done. Returns false if its modex entry is missing.
     pub fn add_proc(&mut self, peer: u32) -> bool {
-        let proc = self.procs.get(peer);
-        proc.inspect(|proc| self.bml.add_proc(peer, proc, &self.procs.name_of(peer)))
-            .is_some()
+        let Some(proc) = self.procs.get(peer) else {
+            return self.bml.pipe(peer).ranking().is_some();
+        };
+        self.bml.add_proc(peer, proc, &self.procs.name_of(peer));
+        self.procs.drop_modex(peer);
+        true
     }
 }

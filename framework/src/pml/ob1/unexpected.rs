@@ -3,6 +3,7 @@
 //! The matcher queues them by the numbers that `insert` gives. Flow control reads their size.
 
 use super::rts::Rts;
+use crate::peer_map::PeerMap;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
@@ -48,7 +49,7 @@ pub(super) struct UnexpectedStore {
     /// The memory that they take.
     bytes: usize,
     /// The same for each sender.
-    bytes_by_peer: Vec<usize>,
+    bytes_by_peer: PeerMap<usize>,
     /// The messages by their handles, from the first cancellation until none is left.
     by_handle: Option<FxHashMap<(u32, u32), u32>>,
     pool: [Vec<Vec<u8>>; CLASSES],
@@ -86,12 +87,9 @@ impl UnexpectedStore {
 
     #[inline]
     pub fn insert(&mut self, message: Unexpected) -> u32 {
-        let (peer, id) = (message.peer as usize, self.all.vacant_key() as u32);
-        if self.bytes_by_peer.len() <= peer {
-            self.bytes_by_peer.resize(peer + 1, 0);
-        }
+        let id = self.all.vacant_key() as u32;
         self.bytes += message.footprint();
-        self.bytes_by_peer[peer] += message.footprint();
+        *self.bytes_by_peer.get(message.peer) += message.footprint();
         if let Some(index) = &mut self.by_handle {
             index.extend(message.handle().map(|handle| (handle, id)));
         }
@@ -103,7 +101,7 @@ impl UnexpectedStore {
     pub fn remove(&mut self, id: u32) -> Unexpected {
         let message = self.all.remove(id as usize);
         self.bytes -= message.footprint();
-        self.bytes_by_peer[message.peer as usize] -= message.footprint();
+        *self.bytes_by_peer.get(message.peer) -= message.footprint();
         if self.by_handle.is_some() {
             self.unindex(&message);
         }
@@ -120,7 +118,7 @@ impl UnexpectedStore {
 
     /// The memory that one sender's messages take.
     pub fn bytes_from(&self, peer: u32) -> usize {
-        self.bytes_by_peer.get(peer as usize).map_or(0, |&it| it)
+        self.bytes_by_peer.peek(peer).map_or(0, |&it| it)
     }
 
     /// The message that `peer` announced as `send`, unless a receive or a probe has matched it.
