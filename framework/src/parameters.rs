@@ -31,6 +31,9 @@ impl Parameters {
             .into_iter()
             .find(|name| is_known && selection.allows(name)))
         .ok_or_else(|| registry.invalid("pml", format!("choose from {}", PMLS.join(", "))))?;
+        // Windows read it from the registry.
+        let help = "Let MPI_Win_lock_all lock memory that is not mapped only at the first access";
+        registry.boolean("mpi_lazy_locks", "true", help)?;
         Ok(Self {
             pml,
             allows_cm: selection.allows("cm"),

@@ -1,5 +1,6 @@
 //! One-sided communication in whole jobs.
 
+use trunkline_tests::hosts::Hosts;
 use trunkline_tests::{Job, TRANSPORTS};
 
 #[test]
@@ -38,6 +39,34 @@ trunkline_tests::tests! {
     queued_accesses_are_bounded_and_all_arrive: check("queues", 2);
     memory_follows_the_hints_and_the_attachments: check("memory", 3);
     threads_lock_update_and_flush_side_by_side: check("threads", 3);
+    origins_exclude_each_other_on_one_host: check("contention", 4);
+    segments_may_differ_on_one_host: check("uneven", 4);
+    every_synchronisation_works_across_hosts: check_across("collectives/windows", &["apart"]);
+    origins_of_all_hosts_exclude_each_other: check_across("windows/contention", &[]);
+    segments_may_differ_across_hosts: check_across("windows/uneven", &[]);
+    threads_work_across_hosts: check_across("windows/threads", &[]);
+}
+
+/// Runs five ranks that are dealt out in turn, and five of which one has a host to itself.
+fn check_across(program: &str, arguments: &[&str]) {
+    let Some(hosts) = Hosts::new(2) else { return };
+    for (slots, policy) in [("host0:3,host1:2", "node"), ("host0:4,host1:1", "slot")] {
+        let job = Job::compiled(program).args(arguments).ranks(5);
+        let job = job.on(&hosts[0]).options(["-H", slots, "--map-by", policy]);
+        job.assert_prints("ok\n");
+    }
+}
+
+#[test]
+fn locking_all_sends_nothing_to_targets_that_are_not_accessed() {
+    let Some(hosts) = Hosts::new(2) else { return };
+    let job = || {
+        let job = Job::compiled("windows/lazy").ranks(6).across(&hosts);
+        job.options(["--map-by", "node"])
+    };
+    job().assert_prints("ok\n");
+    let eager = job().mca("mpi_lazy_locks", "false").args(["eager"]);
+    eager.assert_prints("ok\n");
 }
 
 #[test]

@@ -150,12 +150,16 @@ static void mistakes_are_errors(void)
     CHECK(class_of(early ? early : late) == MPI_ERR_RMA_RANGE);
 }
 
-int main(void)
+/* With an argument, the ranks are on several hosts and can have no shared window. */
+int main(int argc, char **argv)
 {
     const int counts[] = {1, 500, 501, 2047, 2048, MOST};
+    (void)argv;
     begin(MPI_THREAD_SINGLE);
     starts = malloc(ranks * sizeof *starts);
     for (enum kind kind = 0; kind < KINDS; kind++) {
+        if (kind == SHARED && argc > 1)
+            continue;
         snprintf(situation, sizeof situation, "(window kind %d)", kind);
         open_window(kind);
         for (enum sync sync = 0; sync < SYNCS; sync++)

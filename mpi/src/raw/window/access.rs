@@ -13,7 +13,7 @@ use super::attachments::span;
 use super::origin::Origin;
 use super::shared_lock::{Holders, SharedLock, died_holding};
 use super::update::{Update, packed};
-use super::win::{Backend, Flavor, Window};
+use super::win::{Backend, Flavor, Route, Window};
 use super::wire::{Header, Opcode};
 use crate::raw::error::fail;
 use crate::raw::{PROC_NULL, Result};
@@ -37,6 +37,7 @@ pub struct Target<'a> {
 /// A target that was checked, and is not empty.
 struct Place<'a> {
     rank: usize,
+    route: Route<'a>,
     address: usize,
     target: &'a Target<'a>,
     /// The elements, if the rank's memory is addressable here.
@@ -160,9 +161,9 @@ impl Window {
         require_room(from, to)?;
         // SAFETY: the caller vouches for `local`, and the place lies in the window.
         unsafe {
-            match self.origin_to(place.rank) {
-                Some(origin) => place.transfer(origin, opcode, local, from.len()),
-                None => {
+            match place.route {
+                Route::Remote(origin) => place.transfer(origin, opcode, local, from.len()),
+                _ => {
                     from.copy_to(to);
                     self.count(place.rank, from.len(), opcode == Opcode::Get);
                     tick();
@@ -200,7 +201,7 @@ impl Window {
         let opcode = result.map_or(Opcode::Accumulate, |_| Opcode::FetchAndAccumulate);
         // SAFETY: the caller vouches for the buffers; the place lies in the window and is as long.
         unsafe {
-            let Some(origin) = self.origin_to(place.rank) else {
+            let Route::Remote(origin) = place.route else {
                 let update = Update::Accumulate(&reducer, &packed(data));
                 return self.update_here(&place, &update, result);
             };
@@ -240,7 +241,7 @@ impl Window {
         unsafe {
             new.copy_to(operands.as_mut_ptr(), len);
             expected.copy_to(operands[len..].as_mut_ptr(), len);
-            let Some(origin) = self.origin_to(place.rank) else {
+            let Route::Remote(origin) = place.route else {
                 let (new, expected) = operands.split_at(len);
                 let update = Update::CompareAndSwap { new, expected };
                 return self.update_here(&place, &update, Some(&result));
@@ -264,20 +265,24 @@ impl Window {
     ) -> Result<()> {
         self.count(place.rank, place.buffer.len(), false);
         match &self.backend {
-            Backend::Mapped(memory) => {
-                let lock = &memory.locks(place.rank).updates;
+            Backend::Mapped(mapped) => {
+                let lock = &mapped.locks(place.rank).updates;
                 let check = |lock: &SharedLock| self.require_live_holder(lock, place.rank);
                 // SAFETY: the caller's promise, and the place lies in the window.
                 unsafe { lock.apply(update, &place.buffer, result, self.rank(), check) }?;
                 tick();
             }
             Backend::Remote { target_side, .. } => {
-                let lock = &target_side.updates;
+                let lock = match place.route {
+                    Route::Mapped(mapped, slot) => &mapped.locks(slot).updates,
+                    _ => target_side.updates(),
+                };
+                // The wait must make no progress: a task could want a lock that this rank has claimed.
                 // SAFETY: as above.
-                unsafe { lock.apply_locally(update, &place.buffer, result) };
+                unsafe { lock.apply_locally(update, &place.buffer, result, self.rank()) };
                 // An atomic read of one's own memory is most likely a wait for another's update.
                 match update {
-                    Update::Accumulate(_, []) => progress(),
+                    Update::Accumulate(_, []) if place.rank == self.rank() => progress(),
                     _ => tick(),
                 }
             }
@@ -297,7 +302,7 @@ impl Window {
 
     /// Checks a target. `None` means that there is nothing to do.
     #[inline(always)]
-    fn locate<'a>(&self, target: &'a Target) -> Result<Option<Place<'a>>> {
+    fn locate<'a>(&'a self, target: &'a Target) -> Result<Option<Place<'a>>> {
         if target.rank == PROC_NULL {
             return Ok(None);
         }
@@ -307,7 +312,12 @@ impl Window {
         if count == 0 || datatype.size() == 0 {
             return Ok(None);
         }
-        let segment = &self.segments[rank];
+        let route = self.route(rank);
+        let segment = match route {
+            Route::Mapped(mapped, slot) => mapped.segment(slot),
+            Route::Own => self.own,
+            Route::Remote(origin) => origin.segment(rank)?,
+        };
         let address = (displacement.checked_mul(segment.unit as isize))
             .and_then(|offset| segment.base.checked_add_signed(offset));
         let inside = match (address, self.flavor) {
@@ -325,6 +335,7 @@ impl Window {
         let buffer = Buffer::typed(address as *mut u8, count, datatype);
         Ok(Some(Place {
             rank,
+            route,
             address,
             target,
             buffer,
@@ -346,7 +357,7 @@ impl Window {
     #[inline]
     fn count(&self, rank: usize, bytes: usize, fetched: bool) {
         if is_counting() {
-            let peer = self.comm.pml.peers()[rank];
+            let peer = self.comm.pml.peer(rank as u32);
             if fetched {
                 peer.count_fetched(bytes)
             } else {

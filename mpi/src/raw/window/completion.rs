@@ -48,7 +48,7 @@ impl Window {
     /// its kin return.
     pub fn completion(self: &Arc<Self>, rank: i32) -> Request {
         let member = usize::try_from(rank).ok();
-        let member = member.filter(|rank| self.everyone().contains(rank));
+        let member = member.filter(|&rank| rank < self.size);
         let Some((rank, origin)) = member.and_then(|rank| Some((rank, self.origin_to(rank)?)))
         else {
             return Request::DONE;
@@ -61,6 +61,8 @@ impl Window {
         };
         if !completion.is_complete() {
             flush();
+            // Whoever waits for the request has no timer for that.
+            origin.remind_of_lock(rank, completion.sequence);
         }
         Request::new(completion)
     }

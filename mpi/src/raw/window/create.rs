@@ -1,19 +1,20 @@
-//! The collective constructors of windows. They choose the backend: mapped memory if all ranks can
-//! share it, and otherwise messages and RDMA.
+//! The collective constructors of windows. They map the memory that the ranks of a host can share,
+//! and leave the rest to messages and RDMA.
 
 use std::sync::Arc;
 
-use trunkline_framework::{RegisteredMemory, block_on};
+use trunkline_framework::RegisteredMemory;
 
-use super::attachments::Attachments;
 use super::layout::{ALIGNMENT, Layout, NONCONTIGUOUS, Part};
-use super::memory::{Memory, unanimous};
+use super::mapped::Mapped;
+use super::memory::Memory;
 use super::origin::Origin;
-use super::target::TargetSide;
-use super::win::{Backend, Flavor, Segment, Window};
-use super::wire::{LONG_BATCH, SHORT_BATCH};
+use super::reduce::unanimous;
+use super::segment::{Description, Directory, Segment, is_listed};
+use super::target::{Exposed, TargetSide};
+use super::win::{Backend, Flavor, Window};
 use crate::raw::error::fail;
-use crate::raw::{Blocks, Buffer, Collective, Comm, Errhandler, Error, Info, Result};
+use crate::raw::{Comm, Errhandler, Info, Result, SplitType, job};
 
 impl Window {
     /// Opens `len` bytes at `base`, addressed in steps of `unit` bytes.
@@ -26,7 +27,7 @@ impl Window {
             len,
             unit: checked_unit(unit)?,
         };
-        Self::remote(private_comm(comm)?, Flavor::Create, own, None)
+        Self::remote(private_comm(comm)?, Flavor::Create, own, None, None)
     }
 
     /// A window with no memory until some is attached; displacements are addresses.
@@ -35,7 +36,7 @@ impl Window {
             unit: 1,
             ..Segment::default()
         };
-        Self::remote(private_comm(comm)?, Flavor::Dynamic, own, None)
+        Self::remote(private_comm(comm)?, Flavor::Dynamic, own, None, None)
     }
 
     /// Opens `len` new, zeroed bytes.
@@ -48,22 +49,39 @@ impl Window {
         let mut part = Part::new(len, checked_unit(unit)?, info);
         part.apart = true;
         let comm = private_comm(comm)?;
-        let layout = Layout::agree(&comm, part)?;
-        if let Some(memory) = Memory::through_transport(&comm, layout.len)? {
-            let segments = layout.place(&comm, &memory)?;
-            let window = Self::new(comm, Flavor::Allocate, segments, Backend::Mapped(memory));
-            return Ok(window.reporting_alignment(part));
+        let host = host_part(&comm)?;
+        // A rank that has no other on its host needs no shared memory.
+        let layout = match host.size() > 1 || comm.size() == 1 {
+            true => Layout::agree(&host, part)?,
+            false => None,
+        };
+        let rank = comm.rank() as usize;
+        let share = |layout| Mapped::share(&host, rank, &layout, Memory::through_transport);
+        let window = match layout.map(share).transpose()?.flatten() {
+            Some(mapped) if mapped.slots == comm.size() => {
+                let own = mapped.segment(rank);
+                Self::new(comm, Flavor::Allocate, own, Backend::Mapped(mapped))
+            }
+            mapped => Self::allocate_remote(comm, part, mapped)?,
+        };
+        Ok(window.reporting_alignment(part))
+    }
+
+    /// Other hosts may have `mapped` their memory although this one has not.
+    fn allocate_remote(comm: Arc<Comm>, part: Part, mapped: Option<Mapped>) -> Result<Self> {
+        let private = mapped.is_none().then(|| Memory::private(part.room()));
+        let private = private.transpose();
+        if !unanimous(&comm, private.is_ok())? && private.is_ok() {
+            fail!(NoMem, "another rank cannot allocate its part of the window");
         }
-        let memory = Memory::private(len + part.slack());
-        if !unanimous(&comm, memory.is_ok())? && memory.is_ok() {
-            let total = layout.len;
-            let text = format!("another rank cannot allocate its part of {total} bytes of window");
-            return Err(Error::no_memory(text));
-        }
-        let memory = memory?;
-        let base = (memory.base() as usize).next_multiple_of(part.alignment);
+        let (private, Part { len, unit, .. }) = (private?, part);
+        let base = match &mapped {
+            Some(mapped) => mapped.segment(mapped.own_slot).base,
+            None => (private.as_ref().map_or(0, |it| it.base() as usize))
+                .next_multiple_of(part.alignment),
+        };
         let own = Segment { base, len, unit };
-        Ok(Self::remote(comm, Flavor::Allocate, own, Some(memory))?.reporting_alignment(part))
+        Self::remote(comm, Flavor::Allocate, own, mapped, private)
     }
 
     /// Opens `len` new, zeroed bytes that all ranks map, each rank's right after the last's.
@@ -76,17 +94,27 @@ impl Window {
     pub fn allocate_shared_with(comm: &Comm, len: usize, unit: usize, info: &Info) -> Result<Self> {
         let part = Part::new(len, checked_unit(unit)?, info);
         let comm = private_comm(comm)?;
-        let layout = Layout::agree(&comm, part)?;
-        let memory = match Memory::through_transport(&comm, layout.len)? {
-            Some(memory) => memory,
-            None => Memory::through_proc(&comm, layout.len)?,
+        let Some(layout) = Layout::agree(&comm, part)? else {
+            fail!(
+                NoMem,
+                "the window's parts together exceed the address space"
+            );
         };
-        let (mut segments, apart) = (layout.place(&comm, &memory)?, !layout.is_contiguous());
-        // Programs written for MPICH expect a null address there.
-        for empty in segments.iter_mut().filter(|it| apart && it.len == 0) {
-            empty.base = 0;
+        let (rank, apart) = (comm.rank() as usize, !layout.is_contiguous);
+        let share = |map| Mapped::share(&comm, rank, &layout, map).transpose();
+        let mapped = share(Memory::through_transport).or_else(|| share(Memory::through_proc));
+        let Some(mapped) = mapped.transpose()? else {
+            fail!(
+                RmaShared,
+                "the ranks cannot share memory; split the communicator by MPI_COMM_TYPE_SHARED, \
+                 and allow the sm transport"
+            );
+        };
+        let own = mapped.segment(rank);
+        let mut window = Self::new(comm, Flavor::Shared, own, Backend::Mapped(mapped));
+        if apart {
+            window.hide_empty_segments();
         }
-        let mut window = Self::new(comm, Flavor::Shared, segments, Backend::Mapped(memory));
         window.hints.push((NONCONTIGUOUS, apart.to_string()));
         Ok(window.reporting_alignment(part))
     }
@@ -102,49 +130,43 @@ impl Window {
         comm: Arc<Comm>,
         flavor: Flavor,
         own: Segment,
-        memory: Option<Memory>,
+        mapped: Option<Mapped>,
+        private: Option<Memory>,
     ) -> Result<Self> {
         // SAFETY: the memory is lent until the window is freed, or outlives the registration.
         let register = || unsafe { RegisteredMemory::new(own.base as *mut u8, own.len) };
         let registration = (own.len > 0).then(register);
-        let own_keys = (registration.as_ref()).map_or(Vec::new(), RegisteredMemory::keys);
-
-        let (all, max_batch) = introduce(&comm, [own.base, own.len, own.unit, own_keys.len()])?;
-        let split = |[base, len, unit, keys]: [_; 4]| (Segment { base, len, unit }, vec![0; keys]);
-        let (segments, mut keys): (Vec<_>, Vec<_>) = all.into_iter().map(split).unzip();
-        keys[comm.rank() as usize] = own_keys;
-        let blocks = Blocks::Listed(keys.iter_mut().map(|keys| Buffer::of_mut(keys)).collect());
-        // SAFETY: the blocks are the vectors in `keys`, which outlive the call.
-        unsafe { block_on(comm.coll.call().run(&Collective::Allgather(None, blocks))) }?;
-
-        comm.record.set_internal();
-        let mut attached = Attachments::default();
-        if own.len > 0 {
-            attached.insert(own.base..own.base + own.len);
-        }
-        let pml = comm.pml.clone();
-        let backend = Backend::Remote {
-            target_side: TargetSide::start(pml.clone(), max_batch, attached, registration, memory),
-            origin: Origin::new(pml, max_batch, keys),
+        let mut description = Description {
+            segment: own,
+            address: own.base,
+            keys: (registration.as_ref()).map_or(Vec::new(), RegisteredMemory::keys),
         };
-        Ok(Self::new(comm, flavor, segments, backend))
+        let (directory, max_batch) = Directory::exchange(&comm, &mut description)?;
+        comm.record.set_internal();
+        let exposed = Exposed {
+            description,
+            _registration: registration,
+            mapped,
+            _private: private,
+        };
+        let backend = Backend::Remote {
+            target_side: TargetSide::start(comm.pml.clone(), max_batch, exposed),
+            origin: Origin::new(comm.pml.clone(), max_batch, directory),
+        };
+        Ok(Self::new(comm, flavor, own, backend))
     }
 }
 
-/// Gathers every rank's `own`, and agrees on the longest batch.
-fn introduce(comm: &Comm, own: [usize; 4]) -> Result<(Vec<[usize; 4]>, usize)> {
-    if comm.joins_jobs() {
-        return Ok((comm.allgather_value(own)?, SHORT_BATCH));
+/// The ranks of `comm` that may share memory with this one. Collective.
+///
+/// Joined jobs share it all together or not at all, since no lock that is held in both ways is
+/// ready for a holder's death.
+fn host_part(comm: &Arc<Comm>) -> Result<Arc<Comm>> {
+    if job()?.single_host || is_listed(comm) {
+        return Ok(comm.clone());
     }
-    let [base, len, unit, keys] = own;
-    let max_batch = match trunkline_framework::has_progress_thread() {
-        true => LONG_BATCH,
-        false => SHORT_BATCH,
-    };
-    let all = comm.allgather_value([base, len, unit, keys, max_batch])?;
-    let max_batch = all.iter().map(|&[.., it]| it).fold(max_batch, usize::min);
-    let all = all.into_iter().map(|[own @ .., _]| own).collect();
-    Ok((all, max_batch))
+    let part = comm.split_type(Some(SplitType::Shared), 0, &Info::default())?;
+    Ok(part.expect("every rank is on some host"))
 }
 
 fn checked_unit(unit: usize) -> Result<usize> {

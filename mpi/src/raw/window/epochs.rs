@@ -1,19 +1,27 @@
 //! Synchronisation: fences, post-start-complete-wait, locks and flushes.
 
-use std::ops::Range;
+use std::iter::once;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
-use trunkline_framework::{block_on, progress, tick, wait_for};
+use mca_params::{Parameter, Value};
+use trunkline_framework::{RuntimeLocal, block_on, progress, tick, wait_for, with_parameters};
 
 use super::LockKind;
 use super::mapped_locks::MappedLock;
 use super::origin::Origin;
+use super::segment::is_listed;
 use super::target::TargetSide;
-use super::win::{Backend, Epochs, Flavor, Held, Notice, Window};
-use super::wire::{COMPLETED, FREEING, Header, Opcode, POSTED};
+use super::win::{Backend, Epochs, Flavor, Notice, Route, Window};
+use super::wire::{COMPLETED, FREEING, POSTED};
 use crate::raw::error::fail;
 use crate::raw::{Collective, Group, PROC_NULL, Result, Status};
+
+/// The parameter `mpi_lazy_locks`.
+static LAZY_LOCKS: RuntimeLocal<bool> = RuntimeLocal::new(|| {
+    let is_off = |it: &Parameter| matches!(it.value, Value::Bool(false));
+    !with_parameters(|registry| registry.get("mpi_lazy_locks").is_some_and(is_off))
+});
 
 impl Epochs {
     fn is_passive(&self) -> bool {
@@ -31,11 +39,8 @@ impl Window {
     pub fn fence(&self, last: bool) -> Result<()> {
         self.require_no_epoch("there can be no fence")?;
         self.epochs.with(|epochs| epochs.fenced = !last);
-        let flushed = match &self.backend {
-            // The barrier alone orders loads and stores.
-            Backend::Mapped(_) => Ok(()),
-            Backend::Remote { origin, .. } => origin.confirm(self.everyone(), Opcode::Flush),
-        };
+        // The barrier alone orders loads and stores.
+        let flushed = self.origin().map_or(Ok(()), Origin::flush_all);
         // SAFETY: a barrier has no buffers.
         block_on(unsafe { self.comm.coll.call().run(&Collective::Barrier) })?;
         flushed
@@ -93,11 +98,10 @@ impl Window {
     /// of a flush, which only a dynamic window needs for its errors, and the first release expects.
     fn completes_in_line(&self, rank: usize) -> Option<(&Origin, &TargetSide)> {
         match &self.backend {
-            Backend::Remote {
-                origin,
-                target_side,
-            } if rank != self.rank() && self.flavor != Flavor::Dynamic && !self.joins_jobs => {
-                Some((origin, target_side))
+            Backend::Remote { target_side, .. }
+                if self.flavor != Flavor::Dynamic && !self.joins_jobs =>
+            {
+                Some((self.origin_to(rank)?, target_side))
             }
             _ => None,
         }
@@ -107,15 +111,21 @@ impl Window {
         let mut outcome = Ok(());
         for &target in targets {
             if let Some((origin, _)) = self.completes_in_line(target) {
-                outcome = outcome.and(origin.drain_unordered([target].into_iter()));
-                origin.with_queue(target, |queue| queue.signal(Header::new(Opcode::Complete)));
+                outcome = outcome.and(origin.complete(target));
             }
         }
         let others = targets.iter().copied();
         let others = others.filter(|&target| self.completes_in_line(target).is_none());
-        outcome = outcome.and(self.confirm(others.clone()));
+        outcome = outcome.and(match self.origin() {
+            Some(origin) => origin.flush(others.clone()),
+            None => Ok(()),
+        });
+        if others.clone().next().is_some() {
+            order_accesses();
+        }
         outcome = outcome.and(self.notify(others, COMPLETED));
-        outcome.and(self.drain(targets.iter().copied()))
+        let drain = |origin: &Origin| origin.drain(targets.iter().copied());
+        outcome.and(self.origin().map_or(Ok(()), drain))
     }
 
     /// Ends the epoch of [`post`](Self::post), once all origins have completed.
@@ -152,7 +162,7 @@ impl Window {
         };
         let fault = notices.into_iter().find_map(|notice| match notice {
             Notice::Message(mut request) => request.take()?.fault,
-            Notice::Operation(origin) => self.comm.pml.peers()[origin].fault(),
+            Notice::Operation(origin) => self.comm.pml.peer(origin as u32).fault(),
         });
         fault.map_or(Ok(Some(())), |fault| Err(fault.into()))
     }
@@ -170,7 +180,7 @@ impl Window {
             );
         }
         let held = (!unchecked).then_some(kind);
-        self.acquire(rank..rank + 1, held)?;
+        held.map_or(Ok(()), |kind| self.acquire(rank, kind))?;
         self.epochs.with(|epochs| {
             epochs.fenced = false;
             epochs.locked.insert(rank, held)
@@ -187,10 +197,11 @@ impl Window {
         let Some(held) = self.with_epochs(|epochs| epochs.locked.remove(&rank))? else {
             fail!(RmaSync, "rank {rank} was not locked with MPI_Win_lock");
         };
-        self.release(rank..rank + 1, held)
+        held.map_or_else(|| self.confirm(rank), |kind| self.release(rank, kind))
     }
 
-    /// Takes a shared lock on every rank.
+    /// Takes a shared lock on every rank: at once if its memory is addressable here, and otherwise
+    /// with the first access to it.
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
         if self.with_epochs(|epochs| epochs.is_passive() || epochs.started.is_some())? {
             fail!(
@@ -199,7 +210,9 @@ impl Window {
             );
         }
         let held = (!unchecked).then_some(LockKind::Shared);
-        self.acquire(self.everyone(), held)?;
+        if !unchecked {
+            self.acquire_all()?;
+        }
         (self.epochs).with(|epochs| (epochs.fenced, epochs.all_locked) = (false, Some(held)));
         Ok(())
     }
@@ -212,31 +225,52 @@ impl Window {
                 "MPI_Win_unlock_all was called without MPI_Win_lock_all"
             );
         };
-        self.release(self.everyone(), held)
+        match held {
+            Some(_) => self.release_all(self.locked_at_once()),
+            None => self.confirm_all(),
+        }
     }
 
     /// Completes the accesses to `rank`, or to all ranks, both here and there.
     #[inline(always)]
     pub fn flush(&self, rank: Option<i32>) -> Result<()> {
-        self.confirm(self.locked_ranks(rank)?)
+        match rank {
+            Some(PROC_NULL) => {
+                tick();
+                Ok(())
+            }
+            Some(rank) => self.confirm(self.locked_rank(rank)?),
+            None => self
+                .require_lock(Epochs::is_passive)
+                .and_then(|()| self.confirm_all()),
+        }
     }
 
     /// Completes the accesses to `rank`, or to all ranks, so that their buffers are free.
     pub fn flush_local(&self, rank: Option<i32>) -> Result<()> {
-        self.drain(self.locked_ranks(rank)?)
+        match rank {
+            Some(PROC_NULL) => {}
+            Some(rank) => return self.drain(self.locked_rank(rank)?),
+            None => {
+                self.require_lock(Epochs::is_passive)?;
+                self.origin().map_or(Ok(()), Origin::drain_all)?;
+            }
+        }
+        tick();
+        Ok(())
     }
 
     /// Like [`flush_local`](Self::flush_local) for one rank, in any kind of epoch.
     pub fn await_accesses(&self, rank: i32) -> Result<()> {
         self.require_open()?;
-        self.drain(std::iter::once(self.member(rank)?))
+        self.drain(self.member(rank)?)
     }
 
     /// Orders this rank's own loads and stores against the accesses of others.
     pub fn sync(&self) {
         // A program may poll its memory with this call, waiting for an operation to be executed.
         progress();
-        // Pairs with the same fence, or that in `confirm`, on other ranks.
+        // Pairs with the same fence, or that in `order_accesses`, on other ranks.
         fence(SeqCst);
     }
 
@@ -283,99 +317,128 @@ impl Window {
     }
 
     /// Returns once all ranks that live have called it, and so will never access the window again.
-    ///
-    /// A barrier would not do: it could meet another rank's fence, and it ends when a rank dies.
     fn quiesce(&self) -> Result<()> {
-        let (rank, size) = (self.rank(), self.segments.len());
-        // The dead pass nothing on, so where ranks may die each hears from all.
-        let distances = (1..size).filter(|it| self.joins_jobs || it.is_power_of_two());
+        let flushed = self.origin().map_or(Ok(()), Origin::settle);
+        if !is_listed(&self.comm) {
+            // Among the blocking collectives, it could meet another rank's fence.
+            let call = self.comm.coll.nonblocking().call();
+            // SAFETY: a barrier has no buffers.
+            block_on(unsafe { call.run(&Collective::Barrier) })?;
+            return flushed;
+        }
+        // A barrier ends when a rank dies, and the dead pass nothing on, so each hears from all.
+        let (rank, size) = (self.rank(), self.size);
         let round = |distance| {
             let told = self.notify([(rank + distance) % size], FREEING);
             told.and(self.hear_from([(rank + size - distance) % size], FREEING))
         };
-        let flushed = self.confirm(self.everyone());
-        distances.map(round).fold(flushed, Result::and)
+        (1..size).map(round).fold(flushed, Result::and)
     }
 
-    /// Takes all of these locks or none.
-    fn acquire(&self, ranks: Range<usize>, held: Held) -> Result<()> {
-        let Some(kind) = held else {
+    #[inline]
+    fn acquire(&self, rank: usize, kind: LockKind) -> Result<()> {
+        match (self.route(rank), self.origin()) {
+            (Route::Mapped(mapped, slot), _) => MappedLock::new(self, mapped, slot, kind).acquire(),
+            (_, origin) => origin.map_or(Ok(()), |origin| origin.lock(rank, kind)),
+        }
+    }
+
+    #[inline]
+    fn release(&self, rank: usize, kind: LockKind) -> Result<()> {
+        if let Route::Mapped(mapped, slot) = self.route(rank) {
+            MappedLock::new(self, mapped, slot, kind).release();
+            tick();
             return Ok(());
+        }
+        (self.origin()).map_or(Ok(()), |origin| origin.unlock(once(rank)))
+    }
+
+    /// The origin, if it takes the locks of `lock_all` when it needs them. Between jobs it does
+    /// not, so that the call can report a lock that a dead rank holds.
+    fn lazy_origin(&self) -> Option<&Origin> {
+        (self.origin()).filter(|_| !self.joins_jobs && *LAZY_LOCKS.get())
+    }
+
+    /// The ranks whose locks `lock_all` takes itself, ascending.
+    fn locked_at_once(&self) -> impl Iterator<Item = usize> + Clone {
+        let (range, mapped) = match (self.lazy_origin(), self.route(self.rank())) {
+            (None, _) => (0..self.size, None),
+            (_, Route::Mapped(mapped, _)) => (0..mapped.slots, Some(mapped)),
+            _ => (self.rank()..self.rank() + 1, None),
         };
+        range.map(move |index| mapped.map_or(index, |mapped| mapped.rank(index)))
+    }
+
+    /// Takes all of the shared locks or none.
+    fn acquire_all(&self) -> Result<()> {
         // Taking them in order cannot deadlock with another rank that does so.
-        for target in ranks.clone() {
-            let taken = match &self.backend {
-                Backend::Mapped(memory) => MappedLock::new(self, memory, target, kind).acquire(),
-                Backend::Remote { origin, .. } => origin.lock(target, kind),
-            };
-            if taken.is_err() {
-                return taken.and(self.release(ranks.start..target, held));
+        for (count, rank) in self.locked_at_once().enumerate() {
+            if let Err(error) = self.acquire(rank, LockKind::Shared) {
+                let _released = self.release_all(self.locked_at_once().take(count));
+                return Err(error);
             }
         }
+        self.lazy_origin().into_iter().for_each(Origin::lock_lazily);
         Ok(())
     }
 
-    fn release(&self, ranks: Range<usize>, held: Held) -> Result<()> {
-        match (&self.backend, held) {
-            (_, None) => self.confirm(ranks),
-            (Backend::Mapped(memory), Some(kind)) => {
-                ranks.for_each(|target| MappedLock::new(self, memory, target, kind).release());
-                tick();
-                Ok(())
-            }
-            (Backend::Remote { origin, .. }, Some(_)) => {
-                let drained = origin.drain_unordered(ranks.clone());
-                drained.and(origin.confirm(ranks, Opcode::Unlock))
-            }
-        }
+    /// Releases the shared locks of `ranks`, and all that were taken lazily.
+    fn release_all(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<()> {
+        let is_mapped = |rank| matches!(self.route(rank), Route::Mapped(..));
+        let unmapped = ranks.clone().filter(|&rank| !is_mapped(rank));
+        // The buffers of the accesses may lie in the window, so the locks on this host go last.
+        let outcome = (self.origin()).map_or(Ok(()), |origin| origin.unlock_all(unmapped));
+        let release = |rank| self.release(rank, LockKind::Shared);
+        (ranks.filter(|&rank| is_mapped(rank)).map(release)).fold(outcome, Result::and)
     }
 
-    /// Completes the accesses to `ranks`, both here and there.
+    /// Completes the accesses to `rank`, both here and there.
     #[inline(always)]
-    fn confirm(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<()> {
-        let Backend::Remote { origin, .. } = &self.backend else {
-            // Pairs with the same fence, or that in `sync`, on other ranks.
-            fence(SeqCst);
+    fn confirm(&self, rank: usize) -> Result<()> {
+        let Some(origin) = self.origin_to(rank) else {
+            order_accesses();
+            return Ok(());
+        };
+        origin.flush(once(rank))
+    }
+
+    fn confirm_all(&self) -> Result<()> {
+        let flushed = self.origin().map_or(Ok(()), Origin::flush_all);
+        order_accesses();
+        flushed
+    }
+
+    fn drain(&self, rank: usize) -> Result<()> {
+        let Some(origin) = self.origin_to(rank) else {
             tick();
             return Ok(());
         };
-        origin.confirm(ranks, Opcode::Flush)
-    }
-
-    fn drain(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
-        let Backend::Remote { origin, .. } = &self.backend else {
-            tick();
-            return Ok(());
-        };
-        origin.drain(ranks)
+        origin.drain(once(rank))
     }
 
     #[inline(always)]
-    fn locked_ranks(&self, rank: Option<i32>) -> Result<Range<usize>> {
-        let ranks = match rank {
-            Some(PROC_NULL) => return Ok(0..0),
-            Some(rank) => self.member(rank).map(|rank| rank..rank + 1)?,
-            None => self.everyone(),
-        };
-        let is_locked = |epochs: &mut Epochs| match rank {
-            Some(_) => epochs.locks(ranks.start),
-            None => epochs.is_passive(),
-        };
-        if !self.with_epochs(is_locked)? {
+    fn locked_rank(&self, rank: i32) -> Result<usize> {
+        let rank = self.member(rank)?;
+        self.require_lock(|it| it.locks(rank)).map(|()| rank)
+    }
+
+    #[inline(always)]
+    fn require_lock(&self, is_locked: impl FnOnce(&Epochs) -> bool) -> Result<()> {
+        if !self.with_epochs(|epochs| is_locked(epochs))? {
             fail!(
                 RmaSync,
                 "a flush needs the epoch of MPI_Win_lock or MPI_Win_lock_all"
             );
         }
-        Ok(ranks)
+        Ok(())
     }
 
     fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
-        let rank_of = |&peer| match self.comm.group().rank_of(peer) {
+        let rank_of = |peer| match self.comm.group().rank_of(peer) {
             Some(rank) => Ok(rank as usize),
             None => fail!(Group, "the group has a process that is not in the window"),
         };
-        group.peers().iter().map(rank_of).collect()
+        group.members().map(rank_of).collect()
     }
 
     /// Waits for a notice from all of `ranks`, even if some have failed.
@@ -383,4 +446,12 @@ impl Window {
         let hear = |rank| Status::check(self.expect(rank as i32, tag).wait()).map(drop);
         ranks.into_iter().map(hear).fold(Ok(()), Result::and)
     }
+}
+
+/// Completes this rank's loads and stores.
+#[inline(always)]
+fn order_accesses() {
+    // Pairs with the same fence, or that in `sync`, on other ranks.
+    fence(SeqCst);
+    tick();
 }

@@ -1,9 +1,10 @@
-//! Where the ranks' parts lie in the memory that a window allocates.
+//! Where a rank's part lies in the memory that a window shares among several.
 
-use super::Segment;
-use super::mapped_locks::Locks;
-use super::memory::{Memory, PAGE};
-use crate::raw::error::fail;
+use trunkline_datatype::Op;
+
+use super::memory::PAGE;
+use super::reduce::reduce;
+use crate::raw::Collective::{Allreduce, Scan};
 use crate::raw::{Comm, Info, Result};
 
 pub(super) const ALIGNMENT: &str = "mpi_minimum_memory_alignment";
@@ -33,82 +34,47 @@ impl Part {
         }
     }
 
-    /// The room that it needs for a shift to its alignment, since mappings are only page-aligned.
-    pub fn slack(&self) -> usize {
-        self.alignment.saturating_sub(PAGE)
+    /// Its length, and the room for a shift to its alignment, since mappings are only page-aligned.
+    pub fn room(&self) -> usize {
+        self.len.saturating_add(self.alignment.saturating_sub(PAGE))
     }
 }
 
-/// All ranks' parts in one memory, after their locks.
+/// One rank's view of all ranks' parts.
 pub(super) struct Layout {
-    parts: Vec<Part>,
-    offsets: Vec<usize>,
-    /// If the parts are contiguous, the one rank whose alignment counts: the first that has bytes.
-    leader: Option<usize>,
+    pub own: Part,
+    /// Of its own part, before any shift to an alignment.
+    pub offset: usize,
+    /// The room for all parts.
     pub len: usize,
+    /// Otherwise each part has pages of its own.
+    pub is_contiguous: bool,
 }
 
 impl Layout {
-    /// Parts are contiguous unless all may lie apart. Each run of them begins a page.
-    pub fn agree(comm: &Comm, own: Part) -> Result<Self> {
-        let words = [own.len, own.unit, own.alignment, own.apart.into()];
-        let part = |[len, unit, alignment, apart]: [usize; 4]| Part {
-            len,
-            unit,
-            alignment,
-            apart: apart != 0,
-        };
-        let parts: Vec<_> = comm.allgather_value(words)?.into_iter().map(part).collect();
-        let leader = (!parts.iter().all(|part| part.apart))
-            .then(|| parts.iter().position(|part| part.len > 0).unwrap_or(0));
-
-        let mut end = (comm.size() * size_of::<Locks>()).next_multiple_of(PAGE);
-        let mut offsets = Vec::new();
-        for part in &parts {
-            let (offset, slack) = match leader {
-                Some(_) => (end, 0),
-                None => (end.next_multiple_of(PAGE), part.slack()),
-            };
-            offsets.push(offset);
-            end = checked_len(offset, part.len.saturating_add(slack))?;
+    /// Parts are contiguous unless all may lie apart. `None` if they exceed the address space.
+    /// Collective.
+    pub fn agree(comm: &Comm, own: Part) -> Result<Option<Self>> {
+        // No sum can overflow then.
+        let limit = isize::MAX as usize / 2 / comm.size();
+        let room = own.room().min(limit);
+        let pages = room.next_multiple_of(PAGE);
+        let words = [room, pages, (!own.apart).into(), (room == limit).into()];
+        let [rooms, all_pages, joined, excessive] = reduce(comm, Allreduce, &Op::SUM, words)?;
+        if excessive > 0 {
+            return Ok(None);
         }
-        let len = checked_len(end, leader.map_or(0, |leader| parts[leader].slack()))?;
-        Ok(Self {
-            parts,
-            offsets,
-            leader,
+        let is_contiguous = joined > 0;
+        let (step, len) = match is_contiguous {
+            true => (own.len, rooms),
+            false => (pages, all_pages),
+        };
+        let [end] = reduce(comm, Scan, &Op::SUM, [step])?;
+        Ok(Some(Self {
+            own,
+            offset: end - step,
             len,
-        })
+            is_contiguous,
+        }))
     }
-
-    pub fn is_contiguous(&self) -> bool {
-        self.leader.is_some()
-    }
-
-    /// Every rank's part in `memory`. Each is aligned where its owner has mapped it. Collective.
-    pub fn place(&self, comm: &Comm, memory: &Memory) -> Result<Vec<Segment>> {
-        let start = |rank: usize| memory.base() as usize + self.offsets[rank];
-        let own = comm.rank() as usize;
-        let shift = start(own).wrapping_neg() % self.parts[own].alignment;
-        let shifts = match self.parts.iter().any(|part| part.slack() > 0) {
-            true => comm.allgather_value(shift)?,
-            false => vec![0; self.parts.len()],
-        };
-        let segment = |(rank, &Part { len, unit, .. })| {
-            let base = start(rank) + shifts[self.leader.unwrap_or(rank)];
-            Segment { base, len, unit }
-        };
-        Ok(self.parts.iter().enumerate().map(segment).collect())
-    }
-}
-
-fn checked_len(start: usize, len: usize) -> Result<usize> {
-    let end = start.saturating_add(len);
-    if end > isize::MAX as usize {
-        fail!(
-            NoMem,
-            "the window's parts together exceed the address space"
-        );
-    }
-    Ok(end)
 }

@@ -1,27 +1,27 @@
-//! The lock of a window that is reached by messages, as its target keeps it.
+//! The requests for a lock that come as messages, as their target keeps them.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
 use super::LockKind;
-use super::shared_lock::patience;
+use super::shared_lock::{SharedLock, Waiter};
 
-/// Grants the lock in the order of the requests, but lets a reader that is out of [`patience`] join
+/// Grants the lock in the order of the requests, but lets a reader that is out of patience join
 /// other readers.
 #[derive(Default)]
 pub(super) struct LockQueue {
-    holders: FxHashSet<u32>,
+    holders: FxHashSet<usize>,
     exclusive: bool,
     waiting: VecDeque<Waiting>,
-    failed: Vec<u32>,
+    failed: Vec<usize>,
 }
 
 struct Waiting {
-    origin: u32,
+    /// The origin, since its request arrived.
+    waiter: Waiter,
     kind: LockKind,
-    arrived: Instant,
     /// By the origin's own report.
     waited: Duration,
 }
@@ -35,73 +35,117 @@ pub(super) enum LockReply {
 }
 
 impl LockQueue {
-    pub fn request(&mut self, origin: u32, kind: LockKind, now: Instant) {
-        if !self.failed.contains(&origin) {
+    pub fn request(&mut self, waiter: Waiter, kind: LockKind) {
+        if !self.failed.contains(&waiter.rank) {
             self.waiting.push_back(Waiting {
-                origin,
+                waiter,
                 kind,
-                arrived: now,
                 waited: Duration::ZERO,
             });
         }
     }
 
-    pub fn remind(&mut self, origin: u32, waited: Duration) {
-        if let Some(waiting) = self.waiting.iter_mut().find(|it| it.origin == origin) {
+    pub fn remind(&mut self, origin: usize, waited: Duration) {
+        if let Some(waiting) = self.waiting.iter_mut().find(|it| it.waiter.rank == origin) {
             waiting.waited = waited;
         }
     }
 
-    pub fn release(&mut self, origin: u32) {
-        self.holders.remove(&origin);
+    /// Returns how `origin` held the lock, if it did.
+    pub fn release(&mut self, origin: usize) -> Option<LockKind> {
+        self.holders
+            .remove(&origin)
+            .then_some(match self.exclusive {
+                true => LockKind::Exclusive,
+                false => LockKind::Shared,
+            })
     }
 
     /// What it held stays locked, since it may have left the memory half changed.
-    pub fn note_failure(&mut self, origin: u32) {
-        self.waiting.retain(|waiting| waiting.origin != origin);
+    pub fn note_failure(&mut self, origin: usize) {
+        self.waiting.retain(|it| it.waiter.rank != origin);
         self.failed.push(origin);
     }
 
-    /// Takes out an origin whose wait is over.
-    pub fn next_reply(&mut self) -> Option<(u32, LockReply)> {
+    pub fn is_held_by(&self, origin: usize) -> bool {
+        self.holders.contains(&origin)
+    }
+
+    pub fn is_awaited_by(&self, origin: usize) -> bool {
+        self.waiting.iter().any(|it| it.waiter.rank == origin)
+    }
+
+    pub fn first_waiter(&self) -> Option<Waiter> {
+        self.waiting.front().map(|it| it.waiter)
+    }
+
+    /// Takes out an origin whose wait is over. If the ranks of this host take the lock in `mapped`
+    /// memory, each grant takes it there too.
+    pub fn next_reply(&mut self, mapped: Option<&SharedLock>) -> Option<(Waiter, LockReply)> {
         let first = self.waiting.front()?;
-        let may_join = |waiting: &Waiting| !self.exclusive && waiting.kind == LockKind::Shared;
-        let place = if self.holders.is_empty() || may_join(first) {
-            0
-        } else if let Some(&holder) = self.failed.iter().find(|it| self.holders.contains(it)) {
+        let is_shared = |it: &Waiting| it.kind == LockKind::Shared;
+        let fits = |it: &Waiting| self.holders.is_empty() || !self.exclusive && is_shared(it);
+        if !fits(first)
+            && let Some(&holder) = self.failed.iter().find(|&&it| self.is_held_by(it))
+        {
             let refused = self.waiting.pop_front()?;
-            return Some((refused.origin, LockReply::HeldByFailed(holder)));
-        } else {
-            let overtakes =
-                |it: &Waiting| may_join(it) && it.waited >= patience(it.arrived - first.arrived);
-            self.waiting.iter().position(overtakes)?
-        };
-        let Waiting { origin, kind, .. } = self.waiting.remove(place)?;
-        self.holders.insert(origin);
+            return Some((refused.waiter, LockReply::HeldByFailed(holder as u32)));
+        }
+        let overtakes =
+            |it: &Waiting| is_shared(it) && it.waited >= it.waiter.patience_with(first.waiter);
+        let place = self.waiting.iter().enumerate().position(|(place, it)| {
+            (fits(it) && (place == 0 || overtakes(it)))
+                && mapped.is_none_or(|lock| lock.retry_after(it.kind, it.waiter, it.waited))
+        })?;
+        let Waiting { waiter, kind, .. } = self.waiting.remove(place)?;
+        self.holders.insert(waiter.rank);
         self.exclusive = kind == LockKind::Exclusive;
-        Some((origin, LockReply::Granted))
+        Some((waiter, LockReply::Granted))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::shared_lock::Holders;
     use super::*;
     use LockKind::{Exclusive, Shared};
     use LockReply::{Granted, HeldByFailed};
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn replies(queue: &mut LockQueue) -> Vec<(u32, LockReply)> {
-        std::iter::from_fn(|| queue.next_reply()).collect()
+    fn replies_with(queue: &mut LockQueue, mapped: Option<&SharedLock>) -> Vec<(usize, LockReply)> {
+        let replies = std::iter::from_fn(|| queue.next_reply(mapped));
+        replies.map(|(it, reply)| (it.rank, reply)).collect()
+    }
+
+    fn replies(queue: &mut LockQueue) -> Vec<(usize, LockReply)> {
+        replies_with(queue, None)
     }
 
     /// Ranks 0, 1 and so on ask, a second apart.
     fn queue_of(kinds: &[LockKind]) -> LockQueue {
-        let (mut queue, start) = (LockQueue::default(), Instant::now());
-        for (origin, &kind) in (0..).zip(kinds) {
-            queue.request(origin, kind, start + origin * SECOND);
+        let (mut queue, start) = (LockQueue::default(), Waiter::new(0).since);
+        for (rank, &kind) in kinds.iter().enumerate() {
+            let since = start + rank as u32 * SECOND;
+            queue.request(Waiter { rank, since }, kind);
         }
         queue
+    }
+
+    #[test]
+    fn a_reader_joins_one_of_the_host_although_a_writer_has_claimed_the_lock() {
+        let (mut queue, mapped) = (queue_of(&[Exclusive, Shared]), SharedLock::default());
+        let replies = |queue: &mut _| replies_with(queue, Some(&mapped));
+        assert!(mapped.try_lock(Shared, 7));
+        mapped.claim(queue.first_waiter().unwrap());
+        assert_eq!(replies(&mut queue), []);
+        queue.remind(1, 2 * SECOND);
+        assert_eq!(replies(&mut queue), [(1, Granted)]);
+        assert!(!mapped.unlock(queue.release(1).unwrap()));
+        assert_eq!(replies(&mut queue), []);
+        assert!(mapped.unlock(Shared));
+        assert_eq!(replies(&mut queue), [(0, Granted)]);
+        assert!(matches!(mapped.holders(), Holders::Writer(0)));
     }
 
     #[test]

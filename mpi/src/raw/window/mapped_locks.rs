@@ -1,100 +1,37 @@
-//! The locks of a window whose memory every rank maps.
+//! The locks of the targets whose memory is mapped here.
 //!
 //! A rank that has waited long enough to sleep registers as a waiter, and waits for a message from
 //! whoever releases the lock. A message wakes it under any transport, even one that shares no
 //! memory.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use trunkline_framework::{ANY, about_to_sleep, wait_at_most, wait_for};
 
-use super::memory::Memory;
+use super::mapped::{Mapped, released_tag};
 use super::shared_lock::{Holders, SharedLock, Waiter, died_holding};
-use super::update::UpdateLock;
-use super::wire::RELEASED;
 use super::{LockKind, Window};
 use crate::raw::Result;
 
 /// How often a waiter looks once a rank has failed, when no receive from any rank can wake it.
 const NAP: Duration = Duration::from_millis(1);
 
-const SEVERAL: u64 = u32::MAX as u64;
-
-/// A rank's locks, at the start of shared memory. Zero is unlocked.
-///
-/// A waiter writes `awaits` and `wanted` and then reads `epoch`; a holder does the reverse. All of
-/// that is `SeqCst`, so one of them sees the other.
-#[repr(C, align(128))]
-pub(super) struct Locks {
-    /// The lock of `MPI_Win_lock`.
-    epoch: SharedLock,
-    /// Whether some rank may have registered as a waiter for this lock.
-    wanted: AtomicBool,
-    /// One more than the rank for whose lock this rank has registered as a waiter.
-    awaits: AtomicU32,
-    /// The shared locks that this rank holds or wants, if its death could leave survivors. The lower
-    /// half counts them, and the upper one names their target or is `SEVERAL`.
-    reads: AtomicU64,
-    pub updates: UpdateLock,
-}
-
-impl Locks {
-    /// Fails if another thread of this rank has registered as a waiter.
-    fn register_waiter(&self, target: usize) -> bool {
-        let mark = target as u32 + 1;
-        self.awaits
-            .compare_exchange(0, mark, SeqCst, Relaxed)
-            .is_ok()
-    }
-
-    fn count_read(&self, target: usize, change: i32) {
-        let counted = |reads: u64| {
-            let is_alone = reads as u32 == 0 || reads >> 32 == target as u64;
-            let mark = if is_alone { target as u64 } else { SEVERAL };
-            Some(mark << 32 | u64::from((reads as u32).wrapping_add_signed(change)))
-        };
-        let _always = self.reads.fetch_update(SeqCst, SeqCst, counted);
-    }
-
-    fn may_be_reading(&self, target: usize) -> bool {
-        let reads = self.reads.load(SeqCst);
-        reads as u32 > 0 && [target as u64, SEVERAL].contains(&(reads >> 32))
-    }
-
-    /// Only one caller succeeds. Unless that is the waiter itself, it owes the waiter a message.
-    fn unregister_waiter(&self, target: usize) -> bool {
-        let mark = target as u32 + 1;
-        self.awaits
-            .compare_exchange(mark, 0, SeqCst, SeqCst)
-            .is_ok()
-    }
-}
-
-impl Memory {
-    /// The locks of `rank` in the memory of a mapped window.
-    pub(super) fn locks(&self, rank: usize) -> &Locks {
-        // SAFETY: such memory begins with zeroed locks for every rank, which only they write.
-        unsafe { &*self.base().cast::<Locks>().add(rank) }
-    }
-}
-
-/// One rank's lock in a mapped window, as this rank wants it.
+/// The lock of one slot, as this rank wants it.
 pub(super) struct MappedLock<'a> {
     window: &'a Window,
-    memory: &'a Memory,
-    target: usize,
+    mapped: &'a Mapped,
+    slot: usize,
     kind: LockKind,
 }
 
 impl<'a> MappedLock<'a> {
     #[inline]
-    pub fn new(window: &'a Window, memory: &'a Memory, target: usize, kind: LockKind) -> Self {
+    pub fn new(window: &'a Window, mapped: &'a Mapped, slot: usize, kind: LockKind) -> Self {
         Self {
             window,
-            memory,
-            target,
+            mapped,
+            slot,
             kind,
         }
     }
@@ -154,12 +91,12 @@ impl<'a> MappedLock<'a> {
 
     /// Waits until the lock may have become available. Returns whether a last attempt took it.
     fn sleep(&self, waiter: Waiter) -> bool {
-        let own = self.memory.locks(self.window.rank());
-        if !own.register_waiter(self.target) {
+        let own = self.mapped.own_locks();
+        if !own.register_waiter(self.slot) {
             return false;
         }
         self.lock().claim(waiter);
-        self.memory.locks(self.target).wanted.store(true, SeqCst);
+        self.mapped.locks(self.slot).wanted.store(true, SeqCst);
         let was_patient = self.lock().patience_left(self.kind, waiter) != Some(Duration::ZERO);
         let taken = self.lock().retry(self.kind, waiter);
         let timeout = match taken {
@@ -167,12 +104,12 @@ impl<'a> MappedLock<'a> {
             false => (self.lock().patience_left(self.kind, waiter))
                 .filter(|left| was_patient || !left.is_zero()),
         };
-        let mut notice = self.window.expect(ANY, self.tag());
+        let mut notice = self.window.expect(ANY, released_tag(self.slot));
         let timed_out = timeout.is_some_and(|it| wait_at_most(it, || notice.take()).is_none());
-        if !(timed_out && own.unregister_waiter(self.target)) {
+        if !(timed_out && own.unregister_waiter(self.slot)) {
             // It fails if a rank has, which the caller sees for itself.
             notice.wait();
-            own.unregister_waiter(self.target);
+            own.unregister_waiter(self.slot);
         }
         taken
     }
@@ -180,8 +117,10 @@ impl<'a> MappedLock<'a> {
     /// Goes on waiting unless the lock may be with a rank that has failed.
     fn wait_after_failure(&self, waiter: Waiter) -> Result<()> {
         let has_failed = |rank| self.window.has_failed(rank);
-        let is_failed_reader =
-            |&rank: &usize| self.memory.locks(rank).may_be_reading(self.target) && has_failed(rank);
+        let failed_reader = |slot| {
+            let is_reading = self.mapped.locks(slot).may_be_reading(self.slot);
+            Some(self.mapped.rank(slot)).filter(|&rank| is_reading && has_failed(rank))
+        };
         while wait_at_most(NAP, || self.retry(waiter).then_some(())).is_none() {
             if !self.window.joins_jobs
                 && let Some(fault) = self.window.comm.pml.fault()
@@ -192,12 +131,12 @@ impl<'a> MappedLock<'a> {
             let failed_holder = match (self.lock().holders(), self.kind) {
                 (Holders::Writer(rank), _) => Some(rank).filter(|&rank| has_failed(rank)),
                 (Holders::Readers, LockKind::Exclusive) => {
-                    self.window.everyone().find(is_failed_reader)
+                    (0..self.mapped.slots).find_map(failed_reader)
                 }
                 _ => None,
             };
             if let Some(holder) = failed_holder {
-                return Err(died_holding(holder, self.target));
+                return Err(died_holding(holder, self.mapped.rank(self.slot)));
             }
         }
         Ok(())
@@ -205,32 +144,21 @@ impl<'a> MappedLock<'a> {
 
     #[inline]
     fn wake_waiters(&self) {
-        let wanted = &self.memory.locks(self.target).wanted;
-        if wanted.load(SeqCst) {
-            wanted.store(false, SeqCst);
-            let everyone = self.window.everyone();
-            let waiters =
-                everyone.filter(|&rank| self.memory.locks(rank).unregister_waiter(self.target));
-            // A waiter that has failed needs no message.
-            let _told = self.window.notify(waiters, self.tag());
-        }
+        // A waiter that has failed needs no message.
+        let tell = |rank, tag| drop(self.window.notify([rank], tag));
+        self.mapped.wake_waiters(self.slot, tell);
     }
 
     #[inline]
     fn count_read(&self, change: i32) {
         if self.window.joins_jobs && self.kind == LockKind::Shared {
-            let own = self.memory.locks(self.window.rank());
-            own.count_read(self.target, change);
+            let own = self.mapped.own_locks();
+            own.count_read(self.slot, change);
         }
     }
 
     #[inline]
     fn lock(&self) -> &SharedLock {
-        &self.memory.locks(self.target).epoch
-    }
-
-    /// Each lock has a tag, so that threads which wait for different ones get their own messages.
-    fn tag(&self) -> i32 {
-        RELEASED + self.target as i32
+        &self.mapped.locks(self.slot).epoch
     }
 }

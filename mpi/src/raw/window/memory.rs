@@ -8,13 +8,15 @@ use memmap2::{MmapMut, MmapRaw};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use trunkline_framework::{SharedRegion, block_on, job};
 
-use crate::raw::{Class, Comm, Error, Result};
+use super::reduce::broadcast;
+use crate::raw::{Comm, Error, Result};
 
 pub(super) const PAGE: usize = 4096;
 
 /// Zeroed, page-aligned memory.
 pub(super) enum Memory {
-    Mapped(MmapRaw),
+    /// With the file through which other ranks may map it.
+    Mapped(MmapRaw, Option<File>),
     Region(SharedRegion),
 }
 
@@ -23,30 +25,30 @@ impl Memory {
         let mapping = MmapMut::map_anon(len.max(1)).map_err(|cause| {
             Error::no_memory(format!("cannot allocate a window of {len} bytes: {cause}"))
         })?;
-        Ok(Self::Mapped(mapping.into()))
+        Ok(Self::Mapped(mapping.into(), None))
     }
 
-    /// Gives every rank the same memory if their transport shares any, and otherwise none.
+    /// Maps the same memory in the ranks whose transport shares any with rank 0. That rank must
+    /// make progress until all have returned. Collective.
     pub fn through_transport(comm: &Comm, len: usize) -> Result<Option<Self>> {
-        let owns = comm.rank() == 0;
-        let Some(&partner) = comm.pml.peers().get(usize::from(owns)) else {
+        if comm.size() == 1 {
             return Self::private(len).map(Some);
-        };
+        }
+        let owns = comm.rank() == 0;
+        let partner = comm.pml.peer(owns.into());
         let made = (owns && partner.shares_memory()).then(|| SharedRegion::create(partner, len));
         let mut region = made.and_then(Result::ok);
         let offer = region.as_ref().map_or([0, 0], |region| [1, region.key()]);
-        let [offered, key] = comm.allgather_value(offer)?[0];
+        let [offered, key] = broadcast(comm, offer)?;
         if offered != 0 && !owns && partner.shares_memory() {
             region = block_on(SharedRegion::attach(partner, key, len)).ok();
         }
-        let agreed = unanimous(comm, region.is_some())?;
-        region.iter().for_each(SharedRegion::withdraw);
-        Ok(region.filter(|_| agreed).map(Self::Region))
+        Ok(region.map(Self::Region))
     }
 
-    /// Shares memory among ranks of one host that talk through a network transport.
-    pub fn through_proc(comm: &Comm, len: usize) -> Result<Self> {
-        let owner = comm.pml.peers()[0].id();
+    /// The same for ranks of one host that talk through a network transport.
+    pub fn through_proc(comm: &Comm, len: usize) -> Result<Option<Self>> {
+        let owner = comm.pml.peer(0).id();
         let name = format!("trunkline-window-{owner:x}-{:x}", comm.identity);
         let create = || -> io::Result<File> {
             let file = File::from(memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC)?);
@@ -57,7 +59,7 @@ impl Memory {
         let host = job().map_or(0, |job| job.host);
         let descriptor = made.as_ref().map_or(-1, File::as_raw_fd);
         let [owner_host, process, descriptor] =
-            comm.allgather_value([host, std::process::id().into(), descriptor as u64])?[0];
+            broadcast(comm, [host, std::process::id().into(), descriptor as u64])?;
         let open = || -> io::Result<MmapRaw> {
             let path = format!("/proc/{process}/fd/{descriptor}");
             // In another pid namespace it may be a stranger's file, which we must not even open.
@@ -68,23 +70,21 @@ impl Memory {
         };
         let mapping = (owner_host == host).then(open).and_then(Result::ok);
         let mapping = mapping.filter(|mapping| mapping.len() == len);
-        let agreed = unanimous(comm, mapping.is_some())?;
-        mapping.filter(|_| agreed).map(Self::Mapped).ok_or_else(|| {
-            let text = "the ranks cannot share memory; split the communicator by \
-                        MPI_COMM_TYPE_SHARED, and allow the sm transport";
-            Error::new(Class::RmaShared, text)
-        })
+        Ok(mapping.map(|mapping| Self::Mapped(mapping, made)))
+    }
+
+    /// Closes what other ranks need to map it.
+    pub fn withdraw(&mut self) {
+        match self {
+            Self::Mapped(_, file) => *file = None,
+            Self::Region(region) => region.withdraw(),
+        }
     }
 
     pub fn base(&self) -> *mut u8 {
         match self {
-            Self::Mapped(mapping) => mapping.as_mut_ptr(),
+            Self::Mapped(mapping, _) => mapping.as_mut_ptr(),
             Self::Region(region) => region.base(),
         }
     }
-}
-
-/// Whether every rank votes yes. Collective.
-pub(super) fn unanimous(comm: &Comm, vote: bool) -> Result<bool> {
-    Ok(!comm.allgather_value(u64::from(vote))?.contains(&0))
 }

@@ -6,10 +6,14 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use trunkline_datatype::Buffer;
 use trunkline_framework::{Fault, Mode, PmlComm, Request, Status, Subcontext::User};
 
+use super::inquiry::Inquiry;
+use super::segment::{Description, Segment};
+use super::shared_lock::died_holding;
 use super::wire::*;
 use crate::raw::Result;
 use crate::raw::error::fail;
@@ -40,19 +44,43 @@ enum OnCompletion {
     Rdma(Header, Buffer),
 }
 
+/// What is known of the target.
+pub(super) enum Knowledge {
+    /// Its description would have at most this many bytes of keys.
+    Unasked(usize),
+    Asked(Inquiry),
+    Known(Description),
+    /// It has failed.
+    Unavailable,
+}
+
+/// The shared lock that the first access of an epoch of `MPI_Win_lock_all` asks for.
+enum LazyLock {
+    /// None was asked for, or it was granted.
+    Open,
+    /// With the bytes of the batches since, which the target may have to keep until the grant.
+    Requested(Inquiry, usize),
+    /// This rank has failed while it held the lock. The target refuses all until the epoch ends.
+    Denied(usize),
+}
+
 /// Its user holds a lock, which keeps an operation's messages together.
 pub(super) struct OpQueue {
     pml: Arc<PmlComm>,
     rank: u32,
     max_batch: usize,
-    /// The target's keys for RDMA.
-    keys: Vec<u8>,
+    knowledge: Knowledge,
+    lazy_lock: LazyLock,
+    /// How long this rank has waited for the lock, by its last reminder.
+    pub waited: Duration,
+    /// Whether an access since the last flush may lie outside the target's segment.
+    pub has_unchecked: bool,
     /// Operations that have yet to be sent.
     batch: Vec<u8>,
     pending: VecDeque<Pending>,
     /// Takes every acknowledgement, of which only the length counts. It is dropped after `pending`.
     ack: Vec<u8>,
-    /// The cost of all that is pending.
+    /// The cost of all that is pending, here or behind the lazy lock.
     cost: usize,
     retired: Sequence,
     /// The end of the operations that replace failed direct copies. Every wait includes them.
@@ -66,12 +94,15 @@ pub(super) struct OpQueue {
 }
 
 impl OpQueue {
-    pub fn new(pml: Arc<PmlComm>, rank: u32, max_batch: usize, keys: Vec<u8>) -> Self {
+    pub fn new(pml: Arc<PmlComm>, rank: u32, max_batch: usize, knowledge: Knowledge) -> Self {
         Self {
             pml,
             rank,
             max_batch,
-            keys,
+            knowledge,
+            lazy_lock: LazyLock::Open,
+            waited: Duration::ZERO,
+            has_unchecked: false,
             batch: Vec::new(),
             pending: VecDeque::new(),
             ack: Vec::new(),
@@ -84,19 +115,99 @@ impl OpQueue {
         }
     }
 
+    /// The target's description. If that is not here yet, it is asked for.
+    fn description(&mut self) -> Option<&Description> {
+        if let Knowledge::Unasked(keys) = self.knowledge {
+            self.signal(Header::new(Opcode::Describe));
+            let len = Description::HEAD_LEN + keys;
+            self.knowledge = Knowledge::Asked(Inquiry::new(&self.pml, self.rank, DESCRIPTION, len));
+        }
+        self.awaits_description();
+        match &self.knowledge {
+            Knowledge::Known(description) => Some(description),
+            _ => None,
+        }
+    }
+
+    /// The target's segment, which is asked for like its [`description`](Self::description).
+    pub fn segment(&mut self) -> Option<Segment> {
+        self.description().map(|it| it.segment)
+    }
+
+    pub fn awaits_description(&mut self) -> bool {
+        if let Knowledge::Asked(inquiry) = &self.knowledge {
+            let Some(reply) = inquiry.reply() else {
+                return true;
+            };
+            let description = reply.ok().and_then(Description::decode);
+            self.knowledge = description.map_or(Knowledge::Unavailable, Knowledge::Known);
+        }
+        false
+    }
+
+    /// Asks for the shared lock in the message of the next access.
+    pub fn lock_lazily(&mut self) {
+        self.begin(Header::new(Opcode::LockLazily));
+        let grant = Inquiry::new(&self.pml, self.rank, GRANT, size_of::<u32>());
+        (self.lazy_lock, self.waited) = (LazyLock::Requested(grant, 0), Duration::ZERO);
+    }
+
+    #[inline]
+    pub fn awaits_lock(&mut self) -> bool {
+        matches!(self.lazy_lock, LazyLock::Requested(..)) && self.awaits_grant()
+    }
+
+    #[inline(never)]
+    fn awaits_grant(&mut self) -> bool {
+        if let LazyLock::Requested(grant, kept) = &self.lazy_lock {
+            let Some(reply) = grant.reply() else {
+                return true;
+            };
+            self.cost -= kept;
+            // The accesses report a failure of the target.
+            let holder = reply.ok().and_then(|it| it.try_into().ok());
+            let denied = |holder| LazyLock::Denied(u32::from_le_bytes(holder) as usize);
+            self.lazy_lock = holder.map_or(LazyLock::Open, denied);
+        }
+        false
+    }
+
+    /// Forgets a lock that was denied. It must not be awaited any more.
+    pub fn end_lazy_lock(&mut self) {
+        self.lazy_lock = LazyLock::Open;
+    }
+
+    /// Tells the target that this reader has `waited` so long.
+    pub fn remind(&mut self, waited: Duration) {
+        // Only a message of its own passes the operations that wait for the lock.
+        self.send_batch();
+        self.signal(Header {
+            count: waited.as_millis() as usize,
+            ..Header::new(Opcode::StillWaiting)
+        });
+        // It may follow the unlock, but must arrive before the window is freed.
+        (self.waited, self.unconfirmed) = (waited, true);
+    }
+
     /// Puts or gets, directly if the transport can.
     ///
     /// # Safety
     /// `local` must stay valid until the access is complete here.
     pub unsafe fn transfer(&mut self, header: Header, description: Vec<u8>, local: &Buffer) {
-        let suits = description.is_empty() && local.len() >= SMALLEST_RDMA && !self.keys.is_empty();
+        let suits = description.is_empty() && local.len() >= SMALLEST_RDMA;
         let direct = local.as_contiguous().filter(|_| suits).and_then(|start| {
-            let (peer, address) = (self.pml.peers()[self.rank as usize], header.address as u64);
-            // SAFETY: the caller's promise, and the window has checked the target's range.
+            let is_locked = !self.awaits_lock() && matches!(self.lazy_lock, LazyLock::Open);
+            if matches!(self.knowledge, Knowledge::Unasked(0)) {
+                return None;
+            }
+            let (peer, len) = (self.pml.peer(self.rank), local.len());
+            let target = (self.description()).filter(|it| is_locked && !it.keys.is_empty())?;
+            let address = target.resolve(header.address, len)? as u64;
+            // SAFETY: the caller's promise, and the target has registered its segment.
             unsafe {
                 match header.opcode {
-                    Opcode::Put => peer.put(start, address, local.len(), &self.keys),
-                    _ => peer.get(start, address, local.len(), &self.keys),
+                    Opcode::Put => peer.put(start, address, len, &target.keys),
+                    _ => peer.get(start, address, len, &target.keys),
                 }
             }
         });
@@ -165,6 +276,7 @@ impl OpQueue {
 
     /// Asks for a flush, or a lock's release, whose acknowledgement the next wait includes.
     pub fn request(&mut self, opcode: Opcode) {
+        self.has_unchecked = false;
         if mem::take(&mut self.unconfirmed) || opcode != Opcode::Flush {
             self.signal(Header::new(opcode));
             self.ack.reserve(ACK.len());
@@ -196,6 +308,10 @@ impl OpQueue {
         // SAFETY: the batch is kept with the request, unless that has ended.
         let sent = unsafe { self.send(BATCH, &Buffer::of(&self.batch)) };
         let len = self.batch.len();
+        if let LazyLock::Requested(_, kept) = &mut self.lazy_lock {
+            *kept += len;
+            self.cost += len;
+        }
         if sent.peek().is_some_and(|status| status.fault.is_none()) {
             self.batch.clear();
             self.batch.shrink_to(2 * FULL_BATCH);
@@ -264,6 +380,12 @@ impl OpQueue {
         (self.pending.iter()).all(|it| matches!(it.on_completion, OnCompletion::Sent(_)))
     }
 
+    /// Whether a flush would have nothing to do or to report.
+    pub fn is_settled(&mut self) -> bool {
+        let is_sent = !self.has_batch() && self.pending.is_empty() && !self.unconfirmed;
+        is_sent && self.fault.is_none() && self.refusals.is_empty() && !self.awaits_description()
+    }
+
     /// The memory that the pending requests take.
     pub fn cost(&self) -> usize {
         self.cost
@@ -271,6 +393,7 @@ impl OpQueue {
 
     /// Lets go of the oldest requests, as far as they have ended. Returns the cost of the rest.
     pub fn retire(&mut self) -> usize {
+        self.awaits_lock();
         while let Some(status) = self.pending.front_mut().and_then(|it| it.request.take())
             && let Some(ended) = self.pending.pop_front()
         {
@@ -285,7 +408,9 @@ impl OpQueue {
         match (on_completion, status.fault) {
             (_, Some(fault)) => _ = self.fault.get_or_insert((self.retired, fault)),
             (OnCompletion::Rdma(header, local), _) if status.cancelled => {
-                self.keys.clear();
+                if let Knowledge::Known(target) = &mut self.knowledge {
+                    target.keys.clear();
+                }
                 // SAFETY: no wait for the copy has ended, nor will one before these operations.
                 unsafe { self.transfer_by_message(header, Vec::new(), &local) };
                 // A flush that was asked for meanwhile has gone ahead of them.
@@ -317,15 +442,23 @@ impl OpQueue {
         self.result(sequence, is_refused)
     }
 
-    fn result(&self, sequence: Sequence, is_refused: bool) -> Result<()> {
+    fn result(&mut self, sequence: Sequence, is_refused: bool) -> Result<()> {
         match self.fault {
             Some((first, fault)) if first <= sequence.max(self.redone) => Err(fault.into()),
-            _ if is_refused => fail!(
-                RmaRange,
-                "rank {} has not attached the memory that was named",
-                self.rank
-            ),
+            _ if is_refused => self.refusal(),
             _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn refusal(&mut self) -> Result<()> {
+        let rank = self.rank;
+        match (self.awaits_lock(), &self.lazy_lock) {
+            (_, &LazyLock::Denied(holder)) => Err(died_holding(holder, rank as usize)),
+            _ => fail!(
+                RmaRange,
+                "an access lies outside the memory that rank {rank} has given to the window"
+            ),
         }
     }
 }

@@ -1,19 +1,25 @@
-//! The origin's side of a window whose memory is not mapped. It keeps an [`OpQueue`] for each
-//! target, bounds the memory that they take, and does all the waiting for flushes and locks.
+//! The origin's side of a window, for the targets whose memory is not mapped. It keeps an
+//! [`OpQueue`] for each that it has used, bounds the memory that they take, and does all the waiting
+//! for flushes and locks.
 
 use std::future::poll_fn;
+use std::iter::once;
+use std::mem::{replace, take};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use trunkline_framework::{
-    Guarded, PmlComm, Request, Subcontext, about_to_sleep, spawn_async, tick_in_burst,
-    wait_at_most, wait_for,
+    Guarded, PmlComm, Subcontext, about_to_sleep, spawn_async, tick, tick_in_burst, wait_at_most,
+    wait_for,
 };
 
-use super::op_queue::OpQueue;
+use super::op_queue::{Knowledge, OpQueue, Sequence};
+use super::segment::{Directory, Segment};
 use super::shared_lock::{LONGEST_PATIENCE, LockKind, SHORTEST_PATIENCE, died_holding};
 use super::wire::{GRANT, Header, Opcode};
+use crate::raw::error::fail;
 use crate::raw::{Buffer, Result, Status};
 
 /// The memory that a window's queued accesses may take, in equal shares for its ranks.
@@ -25,8 +31,10 @@ const STALL: Duration = Duration::from_secs(1);
 
 pub(super) struct Origin {
     pml: Arc<PmlComm>,
+    max_batch: usize,
+    pub directory: Directory,
     share: usize,
-    targets: Guarded<Vec<PerTarget>>,
+    targets: Guarded<Targets>,
     unsent: Guarded<Unsent>,
 }
 
@@ -38,27 +46,54 @@ struct Unsent {
     waker: Option<Waker>,
 }
 
+#[derive(Default)]
+struct Targets {
+    used: Vec<PerTarget>,
+    /// Each rank's place in `used`.
+    places: FxHashMap<usize, usize>,
+    /// The place that was looked up last, which spares most lookups their hash.
+    recent: usize,
+    /// The ranks whose queues may be unsettled. Only they concern a call for all ranks.
+    active: Vec<usize>,
+    /// Room for a copy of `active`.
+    spare: Vec<usize>,
+    /// Whether the first access to a rank asks for its shared lock.
+    is_lazy: bool,
+    /// The ranks that were so asked in this epoch.
+    locked: Vec<usize>,
+}
+
+impl Targets {
+    #[inline]
+    fn find(&mut self, rank: usize) -> Option<&mut PerTarget> {
+        if self.used.get(self.recent)?.rank != rank {
+            self.recent = *self.places.get(&rank)?;
+        }
+        self.used.get_mut(self.recent)
+    }
+}
+
 struct PerTarget {
+    rank: usize,
     queue: OpQueue,
     /// How many shares it may fill.
     shares: u32,
     /// Whether the task will send the queue's batch.
     is_scheduled: bool,
+    /// Whether it is listed in `active`, and in `locked`.
+    is_active: bool,
+    is_locked: bool,
 }
 
 impl Origin {
-    /// `keys` are each rank's for RDMA.
-    pub fn new(pml: Arc<PmlComm>, max_batch: usize, keys: Vec<Vec<u8>>) -> Arc<Self> {
-        let target = |(rank, keys)| PerTarget {
-            queue: OpQueue::new(pml.clone(), rank, max_batch, keys),
-            shares: 1,
-            is_scheduled: false,
-        };
+    pub fn new(pml: Arc<PmlComm>, max_batch: usize, directory: Directory) -> Arc<Self> {
         let origin = Arc::new(Self {
-            unsent: Guarded::default(),
-            share: (BUDGET / keys.len()).max(SMALLEST_SHARE),
-            targets: Guarded::new((0..).zip(keys).map(target).collect()),
+            share: (BUDGET / pml.size() as usize).max(SMALLEST_SHARE),
             pml,
+            max_batch,
+            directory,
+            targets: Guarded::default(),
+            unsent: Guarded::default(),
         });
         let weak = Arc::downgrade(&origin);
         let task = poll_fn(move |context| match weak.upgrade() {
@@ -73,14 +108,116 @@ impl Origin {
         origin
     }
 
+    /// Makes `rank` active, and returns its place.
+    #[inline]
+    fn activate(&self, targets: &mut Targets, rank: usize) -> usize {
+        if targets.find(rank).is_none() {
+            self.add(targets, rank);
+        }
+        if !replace(&mut targets.used[targets.recent].is_active, true) {
+            targets.active.push(rank);
+        }
+        targets.recent
+    }
+
+    #[cold]
+    fn add(&self, targets: &mut Targets, rank: usize) {
+        let knowledge = match &self.directory {
+            Directory::Listed(all) => Knowledge::Known(all[rank].clone()),
+            Directory::Summary(summary) => Knowledge::Unasked(summary.longest_keys),
+        };
+        targets.recent = targets.used.len();
+        targets.places.insert(rank, targets.recent);
+        targets.used.push(PerTarget {
+            rank,
+            queue: OpQueue::new(self.pml.clone(), rank as u32, self.max_batch, knowledge),
+            shares: 1,
+            is_scheduled: false,
+            is_active: false,
+            is_locked: false,
+        });
+    }
+
+    #[inline]
+    fn with_target<R>(&self, rank: usize, body: impl FnOnce(&mut PerTarget) -> R) -> R {
+        self.targets.with(|targets| {
+            let place = self.activate(targets, rank);
+            body(&mut targets.used[place])
+        })
+    }
+
     pub fn with_queue<R>(&self, rank: usize, body: impl FnOnce(&mut OpQueue) -> R) -> R {
-        self.targets.with(|targets| body(&mut targets[rank].queue))
+        self.with_target(rank, |target| body(&mut target.queue))
+    }
+
+    /// `None` if `rank` has never been used.
+    fn with_used<R>(&self, rank: usize, body: impl FnOnce(&mut OpQueue) -> R) -> Option<R> {
+        (self.targets).with(|targets| Some(body(&mut targets.find(rank)?.queue)))
+    }
+
+    /// Runs `body` on the active ranks, and then lets go of those that have settled.
+    fn with_active<R>(&self, body: impl FnOnce(&[usize]) -> R) -> R {
+        let mut ranks = self.targets.with(|targets| {
+            targets.spare.clone_from(&targets.active);
+            take(&mut targets.spare)
+        });
+        let outcome = body(&ranks);
+        self.targets.with(|targets| {
+            ranks.clone_from(&targets.active);
+            ranks.retain(|&rank| {
+                targets.find(rank).is_some_and(|target| {
+                    target.is_active = !target.queue.is_settled();
+                    target.is_active
+                })
+            });
+            targets.spare = replace(&mut targets.active, ranks);
+        });
+        outcome
+    }
+
+    /// The segment against which to check an access to `rank`. Until that rank has described its own,
+    /// it is the longest, and the target's check comes later.
+    #[inline(never)]
+    pub fn segment(&self, rank: usize) -> Result<Segment> {
+        let summary = match &self.directory {
+            Directory::Summary(it) if !(it.has_one_len && it.has_one_unit) => it,
+            exact => return Ok(exact.estimate(rank)),
+        };
+        let described = self.with_queue(rank, |queue| {
+            let segment = queue.segment();
+            queue.has_unchecked |= segment.is_none();
+            segment
+        });
+        if let Some(segment) = described.or(summary.has_one_unit.then_some(summary.common)) {
+            return Ok(segment);
+        }
+        // Without its unit, the access has no address.
+        self.await_description(rank);
+        match self.with_queue(rank, OpQueue::segment) {
+            Some(segment) => Ok(segment),
+            None => match self.pml.peer(rank as u32).fault() {
+                Some(fault) => Err(fault.into()),
+                None => fail!(
+                    Intern,
+                    "rank {rank} has not described its part of the window"
+                ),
+            },
+        }
+    }
+
+    fn await_description(&self, rank: usize) {
+        wait_for(|| (!self.with_queue(rank, OpQueue::awaits_description)).then_some(()));
     }
 
     /// Lets `body` start an access, and waits if too many are then queued.
     pub fn access(&self, rank: usize, body: impl FnOnce(&mut OpQueue)) {
         let (is_full, needs_task) = self.targets.with(|targets| {
-            let target = &mut targets[rank];
+            let place = self.activate(targets, rank);
+            let target = &mut targets.used[place];
+            if targets.is_lazy && !replace(&mut target.is_locked, true) {
+                targets.locked.push(rank);
+                target.queue.lock_lazily();
+            }
             if target.queue.retire() == 0 {
                 target.shares = 1;
             }
@@ -115,56 +252,127 @@ impl Origin {
         self.unsent
             .with(|unsent| unsent.waker = Some(waker.clone()));
         while let Some(rank) = self.unsent.with(|unsent| unsent.ranks.pop()) {
-            self.targets.with(|targets| {
-                targets[rank].is_scheduled = false;
-                targets[rank].queue.send_batch();
+            self.with_target(rank, |target| {
+                target.is_scheduled = false;
+                target.queue.send_batch();
             });
         }
     }
 
     #[cold]
     fn make_room(&self, rank: usize) {
-        let (before, shares) =
-            (self.targets).with(|targets| (targets[rank].queue.cost(), targets[rank].shares));
+        if self.with_queue(rank, OpQueue::awaits_lock) {
+            self.remind_until(rank, || !self.with_queue(rank, OpQueue::awaits_lock));
+        }
+        let (before, shares) = self.with_target(rank, |it| (it.queue.cost(), it.shares));
         let enough = self.share * shares as usize - self.share / 8;
         let cost = || self.with_queue(rank, OpQueue::retire);
         let drained = wait_at_most(STALL * shares, || (cost() <= enough).then_some(()));
         if drained.is_none() && cost() >= before {
-            self.targets
-                .with(|targets| targets[rank].shares = shares + 1);
+            self.with_target(rank, |target| target.shares = shares + 1);
         }
     }
 
     /// Waits until the accesses to `ranks` so far are complete here, whatever other threads add.
     pub fn drain(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
         let drain = |rank| {
-            let mut sequence = None;
-            wait_for(|| {
-                self.with_queue(rank, |queue| {
-                    let sequence = *sequence.get_or_insert_with(|| queue.sequence());
-                    queue.has_reached(sequence).then(|| queue.outcome(sequence))
-                })
-            })
+            let begun = self.with_used(rank, |queue| (queue.sequence(), queue.awaits_lock()));
+            let Some((sequence, awaits_lock)) = begun else {
+                tick();
+                return Ok(());
+            };
+            if awaits_lock {
+                self.remind_of_lock(rank, sequence);
+            }
+            let outcome = |it: &mut OpQueue| it.has_reached(sequence).then(|| it.outcome(sequence));
+            wait_for(|| self.with_used(rank, outcome)?)
         };
         ranks.map(drain).fold(Ok(()), Result::and)
     }
 
-    /// Waits for the accesses to `ranks` that the end of an epoch would overtake.
-    pub fn drain_unordered(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
-        self.drain(ranks.filter(|&rank| !self.with_queue(rank, |queue| queue.is_in_order())))
+    pub fn drain_all(&self) -> Result<()> {
+        self.with_active(|ranks| {
+            // No target's batch should wait for another target.
+            (ranks.iter()).for_each(|&rank| self.with_queue(rank, OpQueue::send_batch));
+            self.drain(ranks.iter().copied())
+        })
     }
 
-    /// Sends `ranks` a flush or an unlock, and waits until all that they were asked is done.
+    /// Waits for the accesses to `ranks` that the end of an epoch would overtake.
+    fn drain_unordered(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
+        self.drain(ranks.filter(|&rank| self.with_used(rank, |it| it.is_in_order()) == Some(false)))
+    }
+
+    /// Waits until all that `ranks` were asked is done.
     #[inline(never)]
-    pub fn confirm(
-        &self,
-        ranks: impl Iterator<Item = usize> + Clone,
-        opcode: Opcode,
-    ) -> Result<()> {
+    pub fn flush(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<()> {
         for rank in ranks.clone() {
-            self.with_queue(rank, |queue| queue.request(opcode));
+            self.with_used(rank, |queue| queue.request(Opcode::Flush));
         }
         self.drain(ranks)
+    }
+
+    pub fn flush_all(&self) -> Result<()> {
+        self.with_active(|ranks| self.flush(ranks.iter().copied()))
+    }
+
+    /// Waits until no message of this origin's, or for it, is on its way.
+    pub fn settle(&self) -> Result<()> {
+        self.with_active(|ranks| {
+            ranks.iter().for_each(|&rank| self.await_description(rank));
+            self.flush(ranks.iter().copied())
+        })
+    }
+
+    /// Ends an epoch of `MPI_Win_start` with an operation. A [`drain`](Self::drain) must follow.
+    pub fn complete(&self, rank: usize) -> Result<()> {
+        let drained = self.drain_unordered(once(rank));
+        self.with_queue(rank, |queue| {
+            queue.signal(Header::new(Opcode::Complete));
+            if queue.has_unchecked {
+                queue.request(Opcode::Flush);
+            }
+        });
+        drained
+    }
+
+    /// Releases the locks of `ranks`, and waits until all that they were asked is done.
+    pub fn unlock(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<()> {
+        let drained = self.drain_unordered(ranks.clone());
+        for rank in ranks.clone() {
+            self.with_queue(rank, |queue| queue.request(Opcode::Unlock));
+        }
+        drained.and(self.drain(ranks))
+    }
+
+    /// Until [`unlock_all`](Self::unlock_all), the first access to a rank asks for its shared lock.
+    pub fn lock_lazily(&self) {
+        self.targets.with(|targets| targets.is_lazy = true);
+    }
+
+    /// Releases the locks that were taken lazily, and then those of `others`.
+    pub fn unlock_all(&self, others: impl Iterator<Item = usize> + Clone) -> Result<()> {
+        let mut locked = self.targets.with(|targets| {
+            targets.is_lazy = false;
+            take(&mut targets.locked)
+        });
+        let outcome = self.unlock(locked.iter().copied());
+        for rank in locked.drain(..) {
+            wait_for(|| (!self.with_queue(rank, OpQueue::awaits_lock)).then_some(()));
+            self.with_target(rank, |target| {
+                target.is_locked = false;
+                target.queue.end_lazy_lock();
+            });
+        }
+        self.targets.with(|targets| targets.locked = locked);
+        outcome.and(self.unlock(others))
+    }
+
+    /// Waits, for as long as reminders can help, while the accesses to `rank` before `sequence` are
+    /// held up by a lazy lock.
+    pub fn remind_of_lock(&self, rank: usize, sequence: Sequence) {
+        let is_over = |queue: &mut OpQueue| !queue.awaits_lock() || queue.has_reached(sequence);
+        self.remind_until(rank, || self.with_queue(rank, is_over));
     }
 
     /// Waits for `rank`'s lock. That is no part of the queue, so other threads' flushes pass it.
@@ -173,13 +381,16 @@ impl Origin {
             LockKind::Shared => Opcode::LockShared,
             LockKind::Exclusive => Opcode::LockExclusive,
         };
-        self.with_queue(rank, |queue| queue.signal(Header::new(opcode)));
+        self.with_queue(rank, |queue| {
+            queue.waited = Duration::ZERO;
+            queue.signal(Header::new(opcode));
+        });
         let mut holder = [0; size_of::<u32>()];
         let room = Buffer::of_mut(&mut holder);
         // SAFETY: the request is waited for, or dropped, before the array.
         let grant = unsafe { self.pml.irecv(Subcontext::User, rank as i32, GRANT, &room) };
         if kind == LockKind::Shared {
-            self.remind_until_granted(rank, &grant);
+            self.remind_until(rank, || grant.peek().is_some());
         }
         match Status::check(grant.wait())?.bytes {
             0 => Ok(()),
@@ -188,25 +399,20 @@ impl Origin {
     }
 
     /// Tells the target now and then how long this reader has waited, since that has no timer.
-    fn remind_until_granted(&self, rank: usize, grant: &Request) {
+    fn remind_until(&self, rank: usize, is_over: impl Fn() -> bool) {
         // Most grants come so soon that a timer would add to their cost.
         const UNTIMED_LOOKS: usize = 1000;
         let mut looks = 0..UNTIMED_LOOKS;
-        wait_for(|| {
-            (grant.peek().is_some() || about_to_sleep() || looks.next().is_none()).then_some(())
-        });
-        let mut waited = Duration::ZERO;
-        while grant.peek().is_none() && waited < LONGEST_PATIENCE {
+        wait_for(|| (is_over() || about_to_sleep() || looks.next().is_none()).then_some(()));
+        while !is_over()
+            && let waited = self.with_queue(rank, |queue| queue.waited)
+            && waited < LONGEST_PATIENCE
+        {
             let pause = (waited / 2)
                 .max(SHORTEST_PATIENCE)
                 .min(LONGEST_PATIENCE - waited);
-            if wait_at_most(pause, || grant.peek()).is_none() {
-                waited += pause;
-                let reminder = Header {
-                    count: waited.as_millis() as usize,
-                    ..Header::new(Opcode::StillWaiting)
-                };
-                self.with_queue(rank, |queue| queue.signal(reminder));
+            if wait_at_most(pause, || is_over().then_some(())).is_none() {
+                self.with_queue(rank, |queue| queue.remind(waited + pause));
             }
         }
     }

@@ -33,22 +33,14 @@ const RANK_BITS: u32 = 24;
 /// Handing the lock to a certain waiter may cost a switch of processes, so it must be rare.
 const CLAIM_AFTER: Duration = Duration::from_millis(1);
 
-/// How long a reader stays behind a writer that came `lead` earlier and waits for other readers.
-///
-/// Those readers may be waiting for this one, so it must join them in the end. Its patience grows
-/// with the writer's wait, so that the writer is not passed for ever.
-pub(super) fn patience(lead: Duration) -> Duration {
-    lead.clamp(SHORTEST_PATIENCE, LONGEST_PATIENCE)
-}
-
 pub(super) const SHORTEST_PATIENCE: Duration = Duration::from_millis(20);
 pub(super) const LONGEST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A rank that waits, and since when by its host's clock.
 #[derive(Clone, Copy)]
 pub(super) struct Waiter {
-    rank: usize,
-    since: Duration,
+    pub rank: usize,
+    pub since: Duration,
 }
 
 impl Waiter {
@@ -58,6 +50,14 @@ impl Waiter {
 
     pub fn is_late(self) -> bool {
         now() >= self.since + CLAIM_AFTER
+    }
+
+    /// How long this reader stays behind a `writer` that came earlier and waits for other readers.
+    ///
+    /// Those readers may be waiting for this one, so it must join them in the end. Its patience
+    /// grows with the writer's wait, so that the writer is not passed for ever.
+    pub fn patience_with(self, writer: Self) -> Duration {
+        (self.since.saturating_sub(writer.since)).clamp(SHORTEST_PATIENCE, LONGEST_PATIENCE)
     }
 
     /// Greater for those who came earlier, and never zero.
@@ -106,6 +106,13 @@ impl SharedLock {
         let may_pass = self.claim.load(SeqCst) <= waiter.claim()
             || self.patience_left(kind, waiter) == Some(Duration::ZERO);
         may_pass && self.take(kind, waiter.rank)
+    }
+
+    /// Like [`retry`](Self::retry), for a rank of another host that says how long it has `waited`.
+    pub fn retry_after(&self, kind: LockKind, waiter: Waiter, waited: Duration) -> bool {
+        let passes = |claimant: Waiter| waited >= waiter.patience_with(claimant);
+        let may_pass = kind == LockKind::Shared && self.claimant().is_some_and(passes);
+        self.retry(kind, waiter) || may_pass && self.take(kind, waiter.rank)
     }
 
     #[inline]
@@ -157,7 +164,7 @@ impl SharedLock {
     /// For how much longer a reader respects the present claim.
     pub fn patience_left(&self, kind: LockKind, waiter: Waiter) -> Option<Duration> {
         let claimant = self.claimant().filter(|_| kind == LockKind::Shared)?;
-        let until = waiter.since + patience(waiter.since.saturating_sub(claimant.since));
+        let until = waiter.since + waiter.patience_with(claimant);
         Some(until.saturating_sub(now()))
     }
 

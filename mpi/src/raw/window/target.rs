@@ -1,31 +1,47 @@
-//! The target's side of a window whose memory is not mapped: tasks that execute the origins'
+//! The target's side of a window, for origins that do not map it: tasks that execute the origins'
 //! operations whenever this rank makes progress.
 //!
-//! One task listens to all origins, and never waits for anything else. An operation with payloads
-//! gets a task of its own, behind which only its origin's later operations queue.
+//! One task listens to all origins, and never waits for anything else. An operation that waits for
+//! payloads or for the lock gets a task of its own, behind which only its origin's later operations
+//! queue.
+//!
+//! If the ranks of this host share their memory, the tasks take the locks in it for the other origins.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use trunkline_datatype::{Buffer, Builtin, Datatype};
 use trunkline_framework::{
     ANY, Fault, Guarded, Mode, PmlComm, RegisteredMemory, Status, Subcontext::User, flush,
-    note_activity, spawn_async, wait_for,
+    note_activity, polled_always, spawn_async, wait_for,
 };
 
 use super::LockKind;
 use super::attachments::Attachments;
 use super::lock_queue::{LockQueue, LockReply};
+use super::mapped::Mapped;
 use super::memory::Memory;
+use super::segment::Description;
+use super::shared_lock::{SharedLock, Waiter};
 use super::update::{Update, UpdateLock};
 use super::wire::*;
+
+/// This rank's segment.
+pub(super) struct Exposed {
+    pub description: Description,
+    /// It is dropped before the memory.
+    pub _registration: Option<RegisteredMemory>,
+    /// If the window has allocated the memory, it is one of these.
+    pub mapped: Option<Mapped>,
+    pub _private: Option<Memory>,
+}
 
 /// Its tasks keep it, and so the window's memory, until it is stopped. Peers may thus go on using
 /// a window that was dropped without being freed.
@@ -33,55 +49,83 @@ pub(super) struct TargetSide {
     pml: Arc<PmlComm>,
     max_batch: usize,
     pub attached: Guarded<Attachments>,
-    pub updates: UpdateLock,
+    /// For private memory.
+    updates: UpdateLock,
     lock: Guarded<LockQueue>,
+    /// The tasks that wait for the end of an origin's lazy request for the lock.
+    lock_waiters: Guarded<FxHashMap<u32, Waker>>,
+    /// Origins whose lazy request has failed. Their accesses are refused until they unlock.
+    denied: Guarded<Vec<u32>>,
     /// Origins whose next flush must report an operation that was not executed.
     refused: Guarded<FxHashSet<u32>>,
-    /// The later messages of each origin that has yet to deliver a payload.
+    /// The later messages of each origin that has yet to deliver a payload, or to get the lock.
     backlogs: Guarded<FxHashMap<u32, VecDeque<Vec<u8>>>>,
     /// How many epochs of `MPI_Win_start` each origin has ended that no wait has seen.
     completions: Guarded<FxHashMap<usize, u32>>,
     listeners: Guarded<Vec<Waker>>,
-    /// The lock of `listeners` orders it.
+    /// The locks of `listeners` and `lock_waiters` order it.
     closing: AtomicBool,
     tasks: AtomicUsize,
-    _registration: Option<RegisteredMemory>,
-    _memory: Option<Memory>,
+    exposed: Exposed,
 }
 
 impl TargetSide {
-    pub fn start(
-        pml: Arc<PmlComm>,
-        max_batch: usize,
-        attached: Attachments,
-        registration: Option<RegisteredMemory>,
-        memory: Option<Memory>,
-    ) -> Arc<Self> {
+    pub fn start(pml: Arc<PmlComm>, max_batch: usize, exposed: Exposed) -> Arc<Self> {
+        let mut attached = Attachments::default();
+        let (start, len) = (exposed.description.address, exposed.description.segment.len);
+        if len > 0 {
+            attached.insert(start..start + len);
+        }
         let target_side = Arc::new(Self {
             pml,
             max_batch,
             attached: Guarded::new(attached),
             updates: UpdateLock::default(),
             lock: Guarded::default(),
+            lock_waiters: Guarded::default(),
+            denied: Guarded::default(),
             refused: Guarded::default(),
             backlogs: Guarded::default(),
             completions: Guarded::default(),
             listeners: Guarded::default(),
             closing: AtomicBool::new(false),
             tasks: AtomicUsize::new(0),
-            _registration: registration,
-            _memory: memory,
+            exposed,
         });
         target_side.start_listening(ANY);
         target_side
     }
 
+    /// Where `rank`'s memory is mapped here, if it is.
+    #[inline]
+    pub fn slot_of(&self, rank: usize) -> Option<(&Mapped, usize)> {
+        let mapped = self.exposed.mapped.as_ref()?;
+        Some((mapped, mapped.slot_of(rank)?))
+    }
+
+    /// What makes the updates of this rank's memory atomic.
+    pub fn updates(&self) -> &UpdateLock {
+        (self.exposed.mapped.as_ref()).map_or(&self.updates, |it| &it.own_locks().updates)
+    }
+
+    fn mapped_lock(&self) -> Option<&SharedLock> {
+        (self.exposed.mapped.as_ref()).map(|it| &it.own_locks().epoch)
+    }
+
     /// Ends the tasks. No operation may be on its way.
-    pub fn stop(&self) {
+    pub fn stop(self: &Arc<Self>) {
         self.closing.store(true, Relaxed);
         (self.listeners.with(std::mem::take).into_iter()).for_each(Waker::wake);
-        // Pairs with the subtraction in `spawn`.
-        wait_for(|| (self.tasks.load(Acquire) == 0).then_some(()));
+        (self.lock_waiters.with(std::mem::take).into_values()).for_each(Waker::wake);
+        wait_for(|| {
+            if let Some(mapped) = &self.exposed.mapped
+                && mapped.own_locks().serves_waiters.swap(false, SeqCst)
+            {
+                self.tell(self.pml.rank() as usize, LOCK_FREED);
+            }
+            // Pairs with the subtraction in `spawn`.
+            (self.tasks.load(Acquire) == 0).then_some(())
+        });
     }
 
     /// Takes the end of one of `origin`'s epochs, if that has been executed.
@@ -120,7 +164,10 @@ impl TargetSide {
                     return (0..self.pml.size()).for_each(|rank| self.start_listening(rank as i32));
                 }
                 Some(Fault::Peer(_)) => {
-                    return self.change_lock(|lock| lock.note_failure(source as u32));
+                    let origin = source as usize;
+                    (self.mapped_lock().iter()).for_each(|it| it.forget_failed(|it| it == origin));
+                    self.change_lock(|lock| lock.note_failure(origin));
+                    return self.end_lock_wait(source as u32);
                 }
             }
         }
@@ -141,26 +188,35 @@ impl TargetSide {
     }
 
     fn take(self: &Arc<Self>, origin: u32, message: &[u8]) {
-        let queue = |backlog: &mut VecDeque<_>| backlog.push_back(message.to_vec());
-        let queued = self.backlogs.with(|all| all.get_mut(&origin).map(queue));
+        let queued = self.backlogs.with(|all| {
+            let backlog = all.get_mut(&origin)?;
+            (!self.is_due_reminder(origin, message)).then(|| backlog.push_back(message.to_vec()))
+        });
         if queued.is_none()
             && let Some(header) = self.execute_inline(origin, message)
         {
             // Short payloads are often here already, and then need no task.
             let mut rest = Box::pin(self.clone().drain_backlog(origin, header));
             if (rest.as_mut().poll(&mut Context::from_waker(Waker::noop()))).is_pending() {
-                self.backlogs
-                    .with(|all| all.insert(origin, VecDeque::new()));
+                self.backlogs.with(|all| _ = all.entry(origin).or_default());
                 self.spawn(rest);
             }
         }
     }
 
-    /// Executes an operation that has payloads, and then the messages that have queued behind it.
+    /// Whether `message` only reminds of the request that holds up the origin's others.
+    fn is_due_reminder(&self, origin: u32, message: &[u8]) -> bool {
+        operations(message, self.max_batch).all(|(it, ..)| it.opcode == Opcode::StillWaiting)
+            && self.lock.with(|lock| lock.is_awaited_by(origin as usize))
+    }
+
+    /// Ends an operation that has to wait, and then executes the messages that have queued behind it.
     async fn drain_backlog(self: Arc<Self>, origin: u32, first: Header) {
         let mut waiting = Some(first);
         loop {
-            if let Some(header) = waiting
+            if waiting.is_some_and(|header| header.opcode == Opcode::LockLazily) {
+                self.await_lock(origin).await;
+            } else if let Some(header) = waiting
                 && self.access_with_payloads(origin, header).await.is_none()
             {
                 self.refuse(origin, header.opcode);
@@ -173,16 +229,30 @@ impl TargetSide {
         }
     }
 
-    /// Executes the operations in a message. The last is returned instead if it has payloads.
+    /// Executes the operations in a message. One that has to wait is returned instead, and what
+    /// follows it goes to the front of the backlog.
     fn execute_inline(self: &Arc<Self>, origin: u32, message: &[u8]) -> Option<Header> {
         for (header, description, data) in operations(message, self.max_batch) {
             match header.opcode {
                 _ if !header.is_inline(self.max_batch) => return Some(header),
                 Opcode::LockShared => self.request_lock(origin, LockKind::Shared),
                 Opcode::LockExclusive => self.request_lock(origin, LockKind::Exclusive),
+                Opcode::LockLazily => {
+                    self.request_lock(origin, LockKind::Shared);
+                    if !self.lock.with(|lock| lock.is_held_by(origin as usize)) {
+                        let end = data.as_ptr_range().end.addr() - message.as_ptr().addr();
+                        let rest = message[end..].to_vec();
+                        (self.backlogs).with(|all| all.entry(origin).or_default().push_front(rest));
+                        return Some(header);
+                    }
+                }
+                Opcode::Describe => {
+                    let bytes = self.exposed.description.encode();
+                    self.reply(origin, DESCRIPTION, &Buffer::of(&bytes), bytes);
+                }
                 Opcode::StillWaiting => {
                     let waited = Duration::from_millis(header.count as u64);
-                    self.change_lock(|lock| lock.remind(origin, waited));
+                    self.change_lock(|lock| lock.remind(origin as usize, waited));
                 }
                 Opcode::Complete => {
                     (self.completions).with(|all| *all.entry(origin as usize).or_default() += 1);
@@ -191,10 +261,10 @@ impl TargetSide {
                 Opcode::Flush => self.confirm(origin),
                 Opcode::Unlock => {
                     self.confirm(origin);
-                    self.change_lock(|lock| lock.release(origin));
+                    self.release_lock(origin);
                 }
                 opcode => {
-                    let located = self.locate(&header, description);
+                    let located = self.locate(origin, &header, description);
                     if (located.and_then(|it| self.access(origin, header, it, data))).is_none() {
                         self.refuse(origin, opcode);
                     }
@@ -205,19 +275,105 @@ impl TargetSide {
     }
 
     fn request_lock(self: &Arc<Self>, origin: u32, kind: LockKind) {
-        self.change_lock(|lock| lock.request(origin, kind, Instant::now()));
+        self.change_lock(|lock| lock.request(Waiter::new(origin as usize), kind));
+    }
+
+    fn release_lock(self: &Arc<Self>, origin: u32) {
+        self.denied.with(|all| all.retain(|&it| it != origin));
+        if let Some(kind) = self.lock.with(|lock| lock.release(origin as usize))
+            && self.mapped_lock().is_some_and(|lock| lock.unlock(kind))
+        {
+            self.wake_host();
+        }
+        self.change_lock(|_| ());
+    }
+
+    /// Waits for the reply to a lazy request.
+    async fn await_lock(&self, origin: u32) {
+        let rank = origin as usize;
+        poll_fn(|context| {
+            (self.lock_waiters).with(|all| all.insert(origin, context.waker().clone()));
+            let is_awaited = self.lock.with(|lock| lock.is_awaited_by(rank));
+            match is_awaited && !self.closing.load(Relaxed) {
+                true => Poll::Pending,
+                false => Poll::Ready(()),
+            }
+        })
+        .await;
+        self.lock_waiters.with(|all| all.remove(&origin));
+        if !self.lock.with(|lock| lock.is_held_by(rank)) {
+            self.denied.with(|all| all.push(origin));
+        }
+    }
+
+    fn end_lock_wait(&self, origin: u32) {
+        let waiter = self.lock_waiters.with(|all| all.remove(&origin));
+        waiter.into_iter().for_each(Waker::wake);
     }
 
     /// Replies to the origins whose wait the change ends.
     fn change_lock(self: &Arc<Self>, change: impl FnOnce(&mut LockQueue)) {
         self.lock.with(change);
-        while let Some((origin, reply)) = self.lock.with(LockQueue::next_reply) {
+        self.reply_to_waiters();
+        // The first origin waits for a mapped lock as a rank of this host would before it sleeps.
+        while let Some(mapped) = &self.exposed.mapped
+            && let Some(first) = self.lock.with(|lock| lock.first_waiter())
+            && !self.closing.load(Relaxed)
+        {
+            let locks = mapped.own_locks();
+            locks.epoch.claim(first);
+            if !locks.serves_waiters.swap(true, SeqCst) {
+                self.spawn(self.clone().await_host(mapped.clone()));
+            }
+            locks.wanted.store(true, SeqCst);
+            if !self.reply_to_waiters() {
+                break;
+            }
+        }
+    }
+
+    /// Returns whether there was any reply.
+    fn reply_to_waiters(self: &Arc<Self>) -> bool {
+        let (mapped, mut has_replied) = (self.mapped_lock(), false);
+        while let Some((waiter, reply)) = self.lock.with(|lock| lock.next_reply(mapped)) {
+            if mapped.is_some_and(|lock| lock.withdraw(waiter)) {
+                self.wake_host();
+            }
             let bytes = match reply {
                 LockReply::Granted => Vec::new(),
                 LockReply::HeldByFailed(holder) => holder.to_le_bytes().to_vec(),
             };
-            self.reply(origin, GRANT, &Buffer::of(&bytes), bytes);
+            self.reply(waiter.rank as u32, GRANT, &Buffer::of(&bytes), bytes);
+            self.end_lock_wait(waiter.rank as u32);
+            has_replied = true;
         }
+        has_replied
+    }
+
+    /// Takes the one message that is owed once `serves_waiters` has been set.
+    async fn await_host(self: Arc<Self>, mapped: Mapped) {
+        // SAFETY: there is no data.
+        let status = unsafe { self.pml.irecv(User, ANY, LOCK_FREED, &Buffer::empty()) }.await;
+        // Once a rank has failed, no receive from any rank waits.
+        let is_waiting =
+            || status.fault.is_some() && mapped.own_locks().serves_waiters.load(SeqCst);
+        polled_always(poll_fn(|_| match is_waiting() {
+            true => Poll::Pending,
+            false => Poll::Ready(()),
+        }))
+        .await;
+        self.change_lock(|_| ());
+    }
+
+    /// Wakes the ranks of this host that wait for this rank's lock.
+    fn wake_host(self: &Arc<Self>) {
+        if let Some(mapped) = &self.exposed.mapped {
+            mapped.wake_waiters(mapped.own_slot, |rank, tag| self.tell(rank, tag));
+        }
+    }
+
+    fn tell(self: &Arc<Self>, rank: usize, tag: i32) {
+        self.reply(rank as u32, tag, &Buffer::empty(), Vec::new());
     }
 
     fn confirm(self: &Arc<Self>, origin: u32) {
@@ -236,7 +392,8 @@ impl TargetSide {
 
     /// The payloads are received even if the operation is refused.
     async fn access_with_payloads(self: &Arc<Self>, origin: u32, header: Header) -> Option<()> {
-        let located = self.locate(&header, &self.payload(origin, header.type_len).await?);
+        let description = self.payload(origin, header.type_len).await?;
+        let located = self.locate(origin, &header, &description);
         if let (Opcode::Put, Some((target, _)), 1..) = (header.opcode, &located, header.data_len) {
             return self.receive(origin, target).await;
         }
@@ -277,7 +434,9 @@ impl TargetSide {
         let mut previous = vec![0; if fetches { target.len() } else { 0 }];
         let fetched = Buffer::of_mut(&mut previous);
         // SAFETY: the target is attached memory, and no operand is longer.
-        unsafe { self.updates.apply_locally(&update, &target, Some(&fetched)) };
+        unsafe {
+            (self.updates()).apply_locally(&update, &target, Some(&fetched), origin as usize)
+        };
         if fetches {
             self.reply(origin, REPLY, &fetched, previous);
         }
@@ -285,12 +444,21 @@ impl TargetSide {
     }
 
     /// The memory that an operation names, if it is attached.
-    fn locate(&self, header: &Header, description: &[u8]) -> Option<(Buffer, Datatype)> {
+    fn locate(
+        &self,
+        origin: u32,
+        header: &Header,
+        description: &[u8],
+    ) -> Option<(Buffer, Datatype)> {
+        if self.denied.with(|all| all.contains(&origin)) {
+            return None;
+        }
         let datatype = match description {
             [] => Datatype::BYTE,
             _ => Datatype::deserialize(description).ok()?.0,
         };
-        let &Header { address, count, .. } = header;
+        let (own, count) = (&self.exposed.description, header.count);
+        let address = (header.address.wrapping_sub(own.segment.base)).wrapping_add(own.address);
         let is_attached = self.attached.with(|it| it.cover(address, count, &datatype));
         let target = is_attached.then(|| Buffer::typed(address as *mut u8, count, &datatype))?;
         Some((target, datatype))

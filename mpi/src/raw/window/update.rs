@@ -55,7 +55,7 @@ impl UpdateLock {
         Ok(())
     }
 
-    /// Like [`apply`](Self::apply), for a lock that only this process's threads take.
+    /// Like [`apply`](Self::apply), for a lock whose holders do not die without this process.
     ///
     /// # Safety
     /// As for `apply`.
@@ -65,9 +65,10 @@ impl UpdateLock {
         update: &Update,
         target: &Buffer,
         previous: Option<&Buffer>,
+        rank: usize,
     ) {
         // SAFETY: the caller's promise.
-        let _never_fails = unsafe { self.apply(update, target, previous, 0, |_| Ok(())) };
+        let _never_fails = unsafe { self.apply(update, target, previous, rank, |_| Ok(())) };
     }
 
     #[cold]

@@ -1,7 +1,6 @@
 //! The [`Window`] type: its state, the queries on it, and the checks and empty messages that the
 //! calls in `access` and `epochs` share.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,8 +9,9 @@ use rustc_hash::FxHashMap;
 use trunkline_framework::{Mode, Request, Subcontext::User, generation};
 
 use super::LockKind;
-use super::memory::Memory;
+use super::mapped::Mapped;
 use super::origin::Origin;
+use super::segment::Segment;
 use super::target::TargetSide;
 use crate::raw::error::fail;
 use crate::raw::{Buffer, Class, Comm, Error, Guarded, Info, Result};
@@ -29,24 +29,17 @@ pub enum Flavor {
     Dynamic,
 }
 
-/// One rank's part of a window.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Segment {
-    /// Its address: in this process if the window is mapped here, and otherwise in its owner.
-    pub base: usize,
-    /// Its length in bytes.
-    pub len: usize,
-    /// The bytes that one step of a displacement stands for.
-    pub unit: usize,
-}
-
 /// Memory that the ranks of a communicator have opened to each other. Its memory model is unified.
 ///
 /// If it is dropped without being [freed](Self::free), the other ranks can still use its memory.
 pub struct Window {
     pub(super) comm: Arc<Comm>,
     pub(super) flavor: Flavor,
-    pub(super) segments: Vec<Segment>,
+    /// How many ranks it has.
+    pub(super) size: usize,
+    pub(super) own: Segment,
+    /// Whether an empty segment shows the null address.
+    hides_empty: bool,
     pub(super) backend: Backend,
     pub(super) epochs: Guarded<Epochs>,
     /// Those that shaped its memory.
@@ -85,12 +78,23 @@ pub(super) enum Notice {
 
 /// How ranks reach each other's memory.
 pub(super) enum Backend {
-    /// The memory begins with every rank's `mapped_locks::Locks`.
-    Mapped(Memory),
+    /// All share it, and each one's slot is its rank.
+    Mapped(Mapped),
+    /// Some do not, though those of this host may share theirs.
     Remote {
         target_side: Arc<TargetSide>,
         origin: Arc<Origin>,
     },
+}
+
+/// How this rank reaches one target.
+#[derive(Clone, Copy)]
+pub(super) enum Route<'a> {
+    /// In this slot of memory that it shares.
+    Mapped(&'a Mapped, usize),
+    /// The target is this rank, whose memory is private.
+    Own,
+    Remote(&'a Arc<Origin>),
 }
 
 /// The hints that a window reports. It relies on none of the assertions among them.
@@ -104,23 +108,33 @@ const HINTS: [(&str, &str); 6] = [
 ];
 
 impl Window {
-    pub(super) fn new(
-        comm: Arc<Comm>,
-        flavor: Flavor,
-        segments: Vec<Segment>,
-        backend: Backend,
-    ) -> Self {
+    pub(super) fn new(comm: Arc<Comm>, flavor: Flavor, own: Segment, backend: Backend) -> Self {
         Self {
             joins_jobs: comm.joins_jobs(),
+            size: comm.size(),
             comm,
             flavor,
-            segments,
+            own,
+            hides_empty: false,
             backend,
             epochs: Guarded::default(),
             hints: Vec::new(),
             generation: generation(),
             freed: AtomicBool::new(false),
         }
+    }
+
+    /// Programs written for MPICH expect that of segments that lie apart.
+    pub(super) fn hide_empty_segments(&mut self) {
+        self.hides_empty = true;
+        self.own = self.shown(self.own);
+    }
+
+    fn shown(&self, mut segment: Segment) -> Segment {
+        if self.hides_empty && segment.len == 0 {
+            segment.base = 0;
+        }
+        segment
     }
 
     /// The window's own communicator, which holds its group, name, error handler, attributes and
@@ -136,7 +150,7 @@ impl Window {
 
     /// This rank's part.
     pub fn local(&self) -> &Segment {
-        &self.segments[self.rank()]
+        &self.own
     }
 
     /// The hints in effect.
@@ -152,13 +166,23 @@ impl Window {
         }
         let rank = match rank {
             Some(rank) => self.member(rank)?,
-            None => self.segments.iter().position(|it| it.len > 0).unwrap_or(0),
+            None => self.first_not_empty().unwrap_or(0),
         };
-        let mut segment = self.segments[rank];
-        if self.origin_to(rank).is_some() {
-            (segment.base, segment.len) = (0, 0);
+        Ok(match self.route(rank) {
+            Route::Mapped(mapped, slot) => self.shown(mapped.segment(slot)),
+            Route::Own => self.own,
+            Route::Remote(origin) => Segment {
+                unit: origin.directory.estimate(rank).unit,
+                ..Segment::default()
+            },
+        })
+    }
+
+    fn first_not_empty(&self) -> Option<usize> {
+        match &self.backend {
+            Backend::Mapped(mapped) => (0..self.size).find(|&it| mapped.segment(it).len > 0),
+            Backend::Remote { origin, .. } => origin.directory.first_not_empty(),
         }
-        Ok(segment)
     }
 
     /// Opens `len` bytes at `base` through a dynamic window.
@@ -216,8 +240,7 @@ impl Window {
     }
 
     pub(super) fn has_failed(&self, rank: usize) -> bool {
-        let peer = self.comm.pml.peers().get(rank);
-        peer.is_some_and(|peer| peer.fault().is_some())
+        self.comm.pml.peer(rank as u32).fault().is_some()
     }
 
     fn dynamic_target(&self) -> Result<&TargetSide> {
@@ -240,17 +263,13 @@ impl Window {
     #[inline]
     pub(super) fn member(&self, rank: i32) -> Result<usize> {
         match usize::try_from(rank) {
-            Ok(member) if member < self.segments.len() => Ok(member),
+            Ok(member) if member < self.size => Ok(member),
             _ => fail!(
                 Rank,
                 "there is no rank {rank} among the window's {}",
-                self.segments.len()
+                self.size
             ),
         }
-    }
-
-    pub(super) fn everyone(&self) -> Range<usize> {
-        0..self.segments.len()
     }
 
     /// Tells all of `ranks`, even if some have failed.
@@ -266,12 +285,37 @@ impl Window {
         unsafe { self.comm.pml.irecv(User, rank, tag, &Buffer::empty()) }
     }
 
-    /// The way to `rank`'s memory, unless that is addressable here.
-    #[inline]
-    pub(super) fn origin_to(&self, rank: usize) -> Option<&Arc<Origin>> {
+    /// `rank` must be a member.
+    #[inline(always)]
+    pub(super) fn route(&self, rank: usize) -> Route<'_> {
         match &self.backend {
-            Backend::Remote { origin, .. } if rank != self.rank() => Some(origin),
+            Backend::Mapped(mapped) => Route::Mapped(mapped, rank),
+            Backend::Remote {
+                target_side,
+                origin,
+            } => match target_side.slot_of(rank) {
+                Some((mapped, slot)) => Route::Mapped(mapped, slot),
+                None if rank == self.rank() => Route::Own,
+                None => Route::Remote(origin),
+            },
+        }
+    }
+
+    /// The way to `rank`'s memory, unless that is addressable here.
+    #[inline(always)]
+    pub(super) fn origin_to(&self, rank: usize) -> Option<&Arc<Origin>> {
+        match self.route(rank) {
+            Route::Remote(origin) => Some(origin),
             _ => None,
+        }
+    }
+
+    /// The way to the ranks whose memory is not addressable here, if there can be any.
+    #[inline(always)]
+    pub(super) fn origin(&self) -> Option<&Origin> {
+        match &self.backend {
+            Backend::Mapped(_) => None,
+            Backend::Remote { origin, .. } => Some(origin),
         }
     }
 }

@@ -18,8 +18,12 @@ pub(super) const COMPLETED: i32 = 4;
 pub(super) const GRANT: i32 = 5;
 /// The rounds of `MPI_Win_free`.
 pub(super) const FREEING: i32 = 6;
-/// The first of the tags that say that a mapped window's lock is free, one for each rank.
-pub(super) const RELEASED: i32 = 7;
+/// Replies to [`Opcode::Describe`].
+pub(super) const DESCRIPTION: i32 = 7;
+/// Tells a target that the ranks of its host have left its lock free.
+pub(super) const LOCK_FREED: i32 = 8;
+/// The first of the tags that say that a lock in mapped memory is free, one for each slot.
+pub(super) const RELEASED: i32 = 9;
 
 /// The longest message of operations. A target takes one at a time, so an origin that stopped in
 /// the middle of one would hold up all others; its progress thread prevents that.
@@ -49,6 +53,10 @@ pub(super) enum Opcode {
     StillWaiting,
     /// Ends an epoch of `MPI_Win_start`, in place of a flush and a `COMPLETED`.
     Complete,
+    /// Asks for a shared lock. The origin's later operations wait at the target until it is granted.
+    LockLazily,
+    /// Asks for the target's `Description`.
+    Describe,
 }
 
 impl Opcode {
@@ -66,7 +74,7 @@ pub(super) struct Header {
     pub opcode: Opcode,
     /// An index in [`Builtin::ALL`].
     pub op: usize,
-    /// In the target's address space.
+    /// It counts from the base in the target's `Description`.
     pub address: usize,
     /// Elements of the datatype; bytes if there is none.
     pub count: usize,
