@@ -82,3 +82,12 @@ fn only_what_depends_on_a_dead_client_fails() {
         assert!(server.wait().success().stdout.ends_with("\nok\n"));
     }
 }
+
+#[test]
+fn a_fence_does_not_let_other_ranks_free_the_window() {
+    // After many fences, the window's collectives go through shared memory.
+    for fences in ["0", "300"] {
+        let job = Job::compiled("windows/mismatch").ranks(4).args([fences]);
+        assert_eq!(job.assert_fails(&["MPI_Win_f"]).stdout, "");
+    }
+}

@@ -10,6 +10,7 @@ use trunkline_framework::{RuntimeLocal, block_on, progress, tick, wait_for, with
 use super::LockKind;
 use super::mapped_locks::MappedLock;
 use super::origin::Origin;
+use super::reduce::roll_call;
 use super::segment::is_listed;
 use super::target::TargetSide;
 use super::win::{Backend, Epochs, Flavor, Notice, Route, Window};
@@ -210,8 +211,13 @@ impl Window {
             );
         }
         let held = (!unchecked).then_some(LockKind::Shared);
-        if !unchecked {
-            self.acquire_all()?;
+        match self.lazy_origin() {
+            _ if unchecked => {}
+            None => self.acquire_all(0..self.size)?,
+            Some(origin) => {
+                self.acquire_all(self.addressable())?;
+                origin.lock_lazily();
+            }
         }
         (self.epochs).with(|epochs| (epochs.fenced, epochs.all_locked) = (false, Some(held)));
         Ok(())
@@ -225,9 +231,10 @@ impl Window {
                 "MPI_Win_unlock_all was called without MPI_Win_lock_all"
             );
         };
-        match held {
-            Some(_) => self.release_all(self.locked_at_once()),
-            None => self.confirm_all(),
+        match (held, self.lazy_origin()) {
+            (None, _) => self.confirm_all(),
+            (_, None) => self.release_all(0..self.size),
+            (_, Some(_)) => self.release_all(self.addressable()),
         }
     }
 
@@ -280,9 +287,13 @@ impl Window {
     pub fn free(&self) -> Result<()> {
         self.require_no_epoch("the window cannot be freed")?;
         self.comm.free()?;
-        let quiet = self.quiesce();
+        let flushed = self.origin().map_or(Ok(()), Origin::settle);
+        let quiet = match is_listed(&self.comm) {
+            true => self.hear_from_all(),
+            false => self.meet_all()?,
+        };
         self.close();
-        quiet.map_err(|error| error.on(self.comm.id()))
+        flushed.and(quiet).map_err(|error| error.on(self.comm.id()))
     }
 
     /// Runs `body` on the epochs, unless the window can no longer be used.
@@ -316,26 +327,30 @@ impl Window {
         Ok(())
     }
 
-    /// Returns once all ranks that live have called it, and so will never access the window again.
-    fn quiesce(&self) -> Result<()> {
-        let flushed = self.origin().map_or(Ok(()), Origin::settle);
-        if !is_listed(&self.comm) {
-            // Among the blocking collectives, it could meet another rank's fence.
-            let call = self.comm.coll.nonblocking().call();
-            // SAFETY: a barrier has no buffers.
-            block_on(unsafe { call.run(&Collective::Barrier) })?;
-            return flushed;
+    /// Waits until all ranks are freeing the window, and so will never access it again. The outer
+    /// error means that some may go on; the inner one, that a rank has failed.
+    fn meet_all(&self) -> Result<Result<()>> {
+        match roll_call(&self.comm) {
+            Ok(true) => Ok(Ok(())),
+            Err(error) if self.comm.pml.fault().is_some() => Ok(Err(error)),
+            _ => fail!(
+                RmaSync,
+                "another rank is in a fence instead; make the same calls on all ranks"
+            ),
         }
-        // A barrier ends when a rank dies, and the dead pass nothing on, so each hears from all.
+    }
+
+    /// The same for all ranks that live. The dead pass nothing on, so each hears from all.
+    fn hear_from_all(&self) -> Result<()> {
         let (rank, size) = (self.rank(), self.size);
         let round = |distance| {
             let told = self.notify([(rank + distance) % size], FREEING);
             told.and(self.hear_from([(rank + size - distance) % size], FREEING))
         };
-        (1..size).map(round).fold(flushed, Result::and)
+        (1..size).map(round).fold(Ok(()), Result::and)
     }
 
-    #[inline]
+    #[inline(always)]
     fn acquire(&self, rank: usize, kind: LockKind) -> Result<()> {
         match (self.route(rank), self.origin()) {
             (Route::Mapped(mapped, slot), _) => MappedLock::new(self, mapped, slot, kind).acquire(),
@@ -355,41 +370,45 @@ impl Window {
 
     /// The origin, if it takes the locks of `lock_all` when it needs them. Between jobs it does
     /// not, so that the call can report a lock that a dead rank holds.
+    #[inline]
     fn lazy_origin(&self) -> Option<&Origin> {
         (self.origin()).filter(|_| !self.joins_jobs && *LAZY_LOCKS.get())
     }
 
-    /// The ranks whose locks `lock_all` takes itself, ascending.
-    fn locked_at_once(&self) -> impl Iterator<Item = usize> + Clone {
-        let (range, mapped) = match (self.lazy_origin(), self.route(self.rank())) {
-            (None, _) => (0..self.size, None),
-            (_, Route::Mapped(mapped, _)) => (0..mapped.slots, Some(mapped)),
+    /// The ranks whose memory is addressable here, ascending.
+    fn addressable(&self) -> impl Iterator<Item = usize> + Clone {
+        let (range, mapped) = match self.route(self.rank()) {
+            Route::Mapped(mapped, _) => (0..mapped.slots, Some(mapped)),
             _ => (self.rank()..self.rank() + 1, None),
         };
         range.map(move |index| mapped.map_or(index, |mapped| mapped.rank(index)))
     }
 
-    /// Takes all of the shared locks or none.
-    fn acquire_all(&self) -> Result<()> {
+    /// Takes all of these shared locks or none.
+    fn acquire_all(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<()> {
         // Taking them in order cannot deadlock with another rank that does so.
-        for (count, rank) in self.locked_at_once().enumerate() {
+        for (count, rank) in ranks.clone().enumerate() {
             if let Err(error) = self.acquire(rank, LockKind::Shared) {
-                let _released = self.release_all(self.locked_at_once().take(count));
+                let _released = self.release_all(ranks.take(count));
                 return Err(error);
             }
         }
-        self.lazy_origin().into_iter().for_each(Origin::lock_lazily);
         Ok(())
     }
 
     /// Releases the shared locks of `ranks`, and all that were taken lazily.
     fn release_all(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<()> {
-        let is_mapped = |rank| matches!(self.route(rank), Route::Mapped(..));
-        let unmapped = ranks.clone().filter(|&rank| !is_mapped(rank));
+        let is_unmapped = |&rank: &usize| !matches!(self.route(rank), Route::Mapped(..));
         // The buffers of the accesses may lie in the window, so the locks on this host go last.
-        let outcome = (self.origin()).map_or(Ok(()), |origin| origin.unlock_all(unmapped));
-        let release = |rank| self.release(rank, LockKind::Shared);
-        (ranks.filter(|&rank| is_mapped(rank)).map(release)).fold(outcome, Result::and)
+        let unlock = |origin: &Origin| origin.unlock_all(ranks.clone().filter(is_unmapped));
+        let outcome = self.origin().map_or(Ok(()), unlock);
+        for rank in ranks {
+            if let Route::Mapped(mapped, slot) = self.route(rank) {
+                MappedLock::new(self, mapped, slot, LockKind::Shared).release();
+            }
+        }
+        tick();
+        outcome
     }
 
     /// Completes the accesses to `rank`, both here and there.
@@ -402,10 +421,10 @@ impl Window {
         origin.flush(once(rank))
     }
 
+    #[inline(always)]
     fn confirm_all(&self) -> Result<()> {
-        let flushed = self.origin().map_or(Ok(()), Origin::flush_all);
         order_accesses();
-        flushed
+        self.origin().map_or(Ok(()), Origin::flush_all)
     }
 
     fn drain(&self, rank: usize) -> Result<()> {

@@ -442,6 +442,7 @@ impl OpQueue {
         self.result(sequence, is_refused)
     }
 
+    #[inline]
     fn result(&mut self, sequence: Sequence, is_refused: bool) -> Result<()> {
         match self.fault {
             Some((first, fault)) if first <= sequence.max(self.redone) => Err(fault.into()),

@@ -5,18 +5,19 @@
 use std::future::poll_fn;
 use std::iter::once;
 use std::mem::{replace, take};
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use trunkline_framework::{
-    Guarded, PmlComm, Subcontext, about_to_sleep, spawn_async, tick, tick_in_burst, wait_at_most,
+    Guarded, PmlComm, Subcontext, about_to_sleep, spawn_async, tick_in_burst, wait_at_most,
     wait_for,
 };
 
 use super::op_queue::{Knowledge, OpQueue, Sequence};
-use super::segment::{Directory, Segment};
+use super::segment::{Directory, Segment, Summary};
 use super::shared_lock::{LONGEST_PATIENCE, LockKind, SHORTEST_PATIENCE, died_holding};
 use super::wire::{GRANT, Header, Opcode};
 use crate::raw::error::fail;
@@ -64,12 +65,20 @@ struct Targets {
 }
 
 impl Targets {
-    #[inline]
+    /// Makes `rank` the recent one, if it has been used.
+    #[inline(always)]
+    fn select(&mut self, rank: usize) -> bool {
+        self.used.get(self.recent).is_some_and(|it| it.rank == rank) || self.look_up(rank)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, rank: usize) -> bool {
+        (self.places.get(&rank).map(|&place| self.recent = place)).is_some()
+    }
+
+    #[inline(always)]
     fn find(&mut self, rank: usize) -> Option<&mut PerTarget> {
-        if self.used.get(self.recent)?.rank != rank {
-            self.recent = *self.places.get(&rank)?;
-        }
-        self.used.get_mut(self.recent)
+        self.select(rank).then(|| &mut self.used[self.recent])
     }
 }
 
@@ -109,9 +118,9 @@ impl Origin {
     }
 
     /// Makes `rank` active, and returns its place.
-    #[inline]
+    #[inline(always)]
     fn activate(&self, targets: &mut Targets, rank: usize) -> usize {
-        if targets.find(rank).is_none() {
+        if !targets.select(rank) {
             self.add(targets, rank);
         }
         if !replace(&mut targets.used[targets.recent].is_active, true) {
@@ -177,12 +186,18 @@ impl Origin {
 
     /// The segment against which to check an access to `rank`. Until that rank has described its own,
     /// it is the longest, and the target's check comes later.
-    #[inline(never)]
+    #[inline(always)]
     pub fn segment(&self, rank: usize) -> Result<Segment> {
-        let summary = match &self.directory {
-            Directory::Summary(it) if !(it.has_one_len && it.has_one_unit) => it,
-            exact => return Ok(exact.estimate(rank)),
-        };
+        match &self.directory {
+            Directory::Summary(it) if !(it.has_one_len && it.has_one_unit) => {
+                self.uneven_segment(rank, it)
+            }
+            exact => Ok(exact.estimate(rank)),
+        }
+    }
+
+    #[inline(never)]
+    fn uneven_segment(&self, rank: usize, summary: &Summary) -> Result<Segment> {
         let described = self.with_queue(rank, |queue| {
             let segment = queue.segment();
             queue.has_unchecked |= segment.is_none();
@@ -275,19 +290,29 @@ impl Origin {
 
     /// Waits until the accesses to `ranks` so far are complete here, whatever other threads add.
     pub fn drain(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
-        let drain = |rank| {
-            let begun = self.with_used(rank, |queue| (queue.sequence(), queue.awaits_lock()));
-            let Some((sequence, awaits_lock)) = begun else {
-                tick();
-                return Ok(());
+        ranks
+            .map(|rank| self.drain_one(rank))
+            .fold(Ok(()), Result::and)
+    }
+
+    #[inline]
+    fn drain_one(&self, rank: usize) -> Result<()> {
+        let (mut sequence, mut has_reminded) = (None, false);
+        loop {
+            // It breaks with the outcome, or goes on to remind the target of a lazy lock.
+            let mut look = |queue: &mut OpQueue| {
+                let sequence = *sequence.get_or_insert_with(|| queue.sequence());
+                match queue.has_reached(sequence) {
+                    true => Some(Break(queue.outcome(sequence))),
+                    false => (queue.awaits_lock() && !has_reminded).then_some(Continue(sequence)),
+                }
             };
-            if awaits_lock {
-                self.remind_of_lock(rank, sequence);
+            match wait_for(|| (self.with_used(rank, &mut look)).unwrap_or(Some(Break(Ok(()))))) {
+                Break(outcome) => return outcome,
+                Continue(sequence) => self.remind_of_lock(rank, sequence),
             }
-            let outcome = |it: &mut OpQueue| it.has_reached(sequence).then(|| it.outcome(sequence));
-            wait_for(|| self.with_used(rank, outcome)?)
-        };
-        ranks.map(drain).fold(Ok(()), Result::and)
+            has_reminded = true;
+        }
     }
 
     pub fn drain_all(&self) -> Result<()> {
@@ -312,6 +337,7 @@ impl Origin {
         self.drain(ranks)
     }
 
+    #[inline(never)]
     pub fn flush_all(&self) -> Result<()> {
         self.with_active(|ranks| self.flush(ranks.iter().copied()))
     }
@@ -351,6 +377,7 @@ impl Origin {
     }
 
     /// Releases the locks that were taken lazily, and then those of `others`.
+    #[inline(never)]
     pub fn unlock_all(&self, others: impl Iterator<Item = usize> + Clone) -> Result<()> {
         let mut locked = self.targets.with(|targets| {
             targets.is_lazy = false;

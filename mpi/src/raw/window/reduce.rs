@@ -1,4 +1,4 @@
-//! The reductions by which the ranks of a new window agree. Every call here is collective.
+//! The reductions by which the ranks of a window agree. Every call here is collective.
 
 use trunkline_datatype::{Datatype, Op};
 use trunkline_framework::block_on;
@@ -28,6 +28,15 @@ pub(super) fn reduce<const N: usize>(
 /// Whether every rank votes yes.
 pub(super) fn unanimous(comm: &Comm, vote: bool) -> Result<bool> {
     Ok(reduce(comm, Collective::Allreduce, &Op::MIN, [vote.into()])? == [1])
+}
+
+/// Whether all ranks have made this call. Unlike a barrier, it notices if one is in another collective.
+pub(super) fn roll_call(comm: &Comm) -> Result<bool> {
+    // Nothing that is left in a buffer from another call adds up to the same.
+    let token = (comm.identity as u32 | 1) as usize;
+    let (rank, size) = (comm.rank() as usize, comm.size());
+    let [sum] = reduce(comm, Collective::Allreduce, &Op::SUM, [token + rank])?;
+    Ok(sum == size * token + size * (size - 1) / 2)
 }
 
 /// Rank 0's `values`.

@@ -146,6 +146,7 @@ impl Directory {
     }
 
     /// `rank`'s segment, or one that stands for all.
+    #[inline(always)]
     pub fn estimate(&self, rank: usize) -> Segment {
         match self {
             Self::Listed(all) => all[rank].segment,
