@@ -48,7 +48,7 @@ pub use env::{Clock, Environment, Host};
 pub use error::Error;
 pub use inventory::{ComponentEntry, Inventory, inventory};
 pub use lifecycle::{Options, finalize, init, leave, stop};
-pub use lock::{Guarded, allow_host_fences, fence_host, is_threaded};
+pub use lock::{Guarded, is_threaded};
 pub use pml::{Fault, Status};
 pub use proc::Peer;
 pub use progress::{

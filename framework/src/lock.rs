@@ -89,21 +89,9 @@ pub(crate) fn this_thread() -> usize {
     thread
 }
 
-fn membarrier(command: libc::c_int) -> libc::c_long {
+pub(crate) fn membarrier(command: libc::c_int) -> libc::c_long {
     // SAFETY: the call takes no pointer.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }
-}
-
-/// Lets [`fence_host`] reach this process. Returns whether the kernel offers that.
-pub fn allow_host_fences() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED) == 0
-}
-
-/// Runs a full fence on every thread of the host's processes that have allowed it. That is slow, but
-/// lets them leave out the fence that would pair with this one.
-pub fn fence_host() {
-    let fenced = membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED) == 0;
-    assert!(fenced, "the kernel offers membarrier but refuses it");
 }
 
 /// Runs a barrier on every thread, which stands in for the fence that `try_biased` omits.

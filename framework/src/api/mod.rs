@@ -1,6 +1,7 @@
 //! What the MPI layer calls. Every function here acts on the current [`Runtime`](crate::Runtime).
 
 mod comm;
+mod host_fence;
 mod local;
 mod memory;
 mod peer;
@@ -9,6 +10,7 @@ mod process;
 mod request;
 
 pub use comm::{ANY, Context, Mode, PmlComm, Subcontext};
+pub use host_fence::{allow_host_fences, fence_host};
 pub use local::RuntimeLocal;
 pub use memory::{RegisteredMemory, SharedRegion};
 pub use proc_refs::ProcRefs;
