@@ -19,6 +19,7 @@
 
 mod api;
 mod bml;
+mod buffer_pool;
 pub mod dpm;
 mod env;
 mod error;

@@ -115,6 +115,10 @@ impl BulkReceives {
         Some(self.all.try_remove(slot as usize)?.receive)
     }
 
+    pub fn shrink(&mut self) {
+        self.all.shrink_to_fit();
+    }
+
     /// Frees every slot, once every module is fenced.
     pub fn abort(&mut self, deferred: &mut Deferred) {
         self.placements.clear();

@@ -91,6 +91,12 @@ impl Deferred {
         (self.has_work, self.has_changed) = (true, true);
     }
 
+    pub fn shrink(&mut self) {
+        self.items.shrink_to_fit();
+        self.ready.shrink_to_fit();
+        self.pending.shrink_to_fit();
+    }
+
     pub fn next(&mut self) -> Option<Item> {
         self.items.pop_front()
     }

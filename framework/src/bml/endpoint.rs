@@ -243,6 +243,18 @@ impl<'a> Endpoint<'a> {
         }
     }
 
+    /// Gives back its memory if it has been idle since the last call. Returns whether it has.
+    pub(super) fn trim(&mut self) -> bool {
+        let is_idle = self.pipe.trim();
+        if let Some(transfers) = self.transfers.0.as_mut().filter(|_| is_idle) {
+            transfers.receives.shrink();
+            if transfers.sends.is_empty() && transfers.rdma.is_empty() {
+                (transfers.sends, transfers.rdma) = Default::default();
+            }
+        }
+        is_idle
+    }
+
     /// Whether a bulk send has yet to end.
     pub(super) fn is_sending(&self) -> bool {
         self.transfers.are(|it| !it.sends.is_empty())

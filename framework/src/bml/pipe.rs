@@ -35,6 +35,8 @@ pub(super) struct Shared {
     pub rank: u32,
     /// Everybody has drained, so a connection that ends is no fault.
     pub is_closing: bool,
+    /// The last trim has left some pipe with copies that a later one can free.
+    pub has_more_to_trim: bool,
 }
 
 /// All that a small send needs, while nothing is queued and frames need not be kept.
@@ -267,7 +269,7 @@ impl<'a> Pipe<'a> {
         let (granted, expected) = halves(header.high);
         self.state.window.add_credit(granted);
         if let Some(channel) = self.state.phase.channel() {
-            channel.acknowledge(expected);
+            channel.acknowledge(&mut self.shared.wire, expected);
         }
         if self.state.is_backlogged {
             self.set_ready();
@@ -293,7 +295,7 @@ impl<'a> Pipe<'a> {
     fn take_ack(&mut self, header: Header) {
         let reports_damage = self.state.inbound.take_reports(header);
         if let Some(channel) = self.state.phase.channel() {
-            channel.acknowledge(frame::sequence(header));
+            channel.acknowledge(&mut self.shared.wire, frame::sequence(header));
             if reports_damage {
                 channel.rewind();
             }
@@ -358,6 +360,23 @@ impl Pipe<'_> {
             self.set_timed();
         }
         is_acknowledged && self.state.control.is_empty() && !self.state.is_backlogged
+    }
+
+    /// Gives back its memory if no ordered frame has gone either way since the last call. Returns
+    /// whether that is so.
+    pub(super) fn trim(&mut self) -> bool {
+        let (state, shared) = (&mut *self.state, &mut *self.shared);
+        let is_idle = !state.window.take_activity();
+        if is_idle {
+            state.control.shrink_to_fit();
+        }
+        if let Some(channel) = state.phase.channel().filter(|_| !shared.is_closing) {
+            shared.has_more_to_trim |= channel.trim(&mut state.inbound, is_idle);
+            if state.inbound.ack_due {
+                self.set_ready();
+            }
+        }
+        is_idle
     }
 
     /// Whether chunks may beat RDMA, which is so where both are copies by the processor.

@@ -7,6 +7,7 @@
 use super::links::{Health, Links};
 use super::replay::Replay;
 use super::stripe::Flight;
+use crate::buffer_pool::{BufferPool, WORTH_TRIMMING};
 use crate::env::Clock;
 use crate::frame::{self, CHECKSUM_LEN, Kind, SEQUENCED, WANTS_ANSWER, halves, pair};
 use crate::loader::{Outcome, Payload};
@@ -41,6 +42,8 @@ pub(super) struct Wire {
     pub needs_flush: bool,
     /// Where scattered data is packed for a module that cannot do that itself.
     pub scratch: Vec<u8>,
+    /// The blocks for the copies of unacknowledged frames.
+    pub pool: BufferPool,
 }
 
 /// The receiving half, which exists before the peer's address is known.
@@ -127,6 +130,15 @@ pub(super) struct Channel {
     /// Keep asking until everything is acknowledged.
     draining: bool,
     repeat_at: Duration,
+    last_question: LastQuestion,
+}
+
+/// The one request for an acknowledgement with which a channel frees its copies when it goes idle.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LastQuestion {
+    NotDue,
+    Due,
+    Asked,
 }
 
 impl Channel {
@@ -139,6 +151,7 @@ impl Channel {
             changed: false,
             draining: false,
             repeat_at: Duration::ZERO,
+            last_question: LastQuestion::NotDue,
         };
         channel.follow_primary(0);
         channel
@@ -191,7 +204,7 @@ impl Channel {
                 let header = replay.number(header);
                 let outcome = offer(header, payload);
                 if matches!(outcome, Outcome::Done) {
-                    replay.keep(header, payload, false);
+                    replay.keep(&mut wire.pool, header, payload, false);
                 }
                 outcome
             }
@@ -199,7 +212,12 @@ impl Channel {
                 let header = replay.number(header);
                 let outcome = offer(
                     header,
-                    Payload::Bytes(replay.keep(header, payload, wire.settings.checked)),
+                    Payload::Bytes(replay.keep(
+                        &mut wire.pool,
+                        header,
+                        payload,
+                        wire.settings.checked,
+                    )),
                 );
                 if !matches!(outcome, Outcome::Done) {
                     replay.retract();
@@ -302,10 +320,37 @@ impl Channel {
         }
     }
 
-    pub fn acknowledge(&mut self, next: u32) {
+    pub fn acknowledge(&mut self, wire: &mut Wire, next: u32) {
         if let Some(replay) = &mut self.replay {
-            replay.acknowledge(next);
+            replay.acknowledge(&mut wire.pool, next);
         }
+    }
+
+    /// The memory that the copies of its frames take.
+    pub fn replay_bytes(&self) -> usize {
+        self.replay.as_ref().map_or(0, Replay::bytes)
+    }
+
+    /// Gives back the memory of a channel that `is_idle`, or has its peer asked for the
+    /// acknowledgement that this needs. Returns whether a later call may have more to do.
+    pub fn trim(&mut self, inbound: &mut Inbound, is_idle: bool) -> bool {
+        if is_idle {
+            self.lost.shrink_to_fit();
+            self.links
+                .all
+                .iter_mut()
+                .for_each(|link| link.meter.shrink());
+            self.replay.iter_mut().for_each(Replay::shrink);
+        } else {
+            self.last_question = LastQuestion::NotDue;
+        }
+        let may_ask = self.replay_bytes() >= WORTH_TRIMMING
+            && self.last_question == LastQuestion::NotDue
+            && self.links.primary().health == Health::Up;
+        if may_ask && is_idle {
+            (self.last_question, inbound.ack_due) = (LastQuestion::Due, true);
+        }
+        may_ask
     }
 
     /// Whether it works, and has nothing to repeat or to ask.
@@ -354,14 +399,19 @@ impl Channel {
     }
 
     fn send_ack(&mut self, wire: &mut Wire, index: usize, inbound: &Inbound) -> bool {
-        let asking = self.draining || inbound.awaits_answer();
+        let is_last = self.last_question == LastQuestion::Due;
+        let asking = self.draining || inbound.awaits_answer() || is_last;
         let header = Kind::Ack.header(0, pair(inbound.reported, inbound.seen));
         let header = frame::stamped(
             header,
             if asking { WANTS_ANSWER } else { 0 },
             inbound.expected,
         );
-        self.send_unordered(wire, index, header, Payload::Bytes(&[]))
+        let is_taken = self.send_unordered(wire, index, header, Payload::Bytes(&[]));
+        if is_taken && is_last {
+            self.last_question = LastQuestion::Asked;
+        }
+        is_taken
     }
 
     /// Tries the links that are connecting and repeats unanswered questions. Returns when to look

@@ -1,19 +1,34 @@
 //! Ordered frames that the peer has not acknowledged yet.
+//!
+//! Their payloads lie in blocks from a pool that all peers share, so a peer holds memory only for
+//! what is unacknowledged.
 
-use crate::frame::{self, SEQUENCED};
+use crate::buffer_pool::BufferPool;
+use crate::frame::{self, CHECKSUM_LEN, SEQUENCED};
 use crate::loader::Payload;
 use std::collections::VecDeque;
 use std::ops::Range;
 use trunkline_plugin_sdk::Header;
 
+/// Short payloads share blocks. A peer's first has this size, and the next ones double so often.
+const LEAST_BLOCK: usize = 256;
+const DOUBLINGS: usize = 6;
+
+struct Frame {
+    header: Header,
+    /// The number of its payload's block, and its place in that.
+    block: u32,
+    place: Range<u32>,
+}
+
 /// A copy of each frame, to send again when its link breaks.
 #[derive(Default)]
 pub(super) struct Replay {
-    /// Each frame's header, and its payload's place in the stream of all payloads.
-    frames: VecDeque<(Header, Range<usize>)>,
-    bytes: Vec<u8>,
-    /// The place in that stream of `bytes[0]`.
-    base: usize,
+    frames: VecDeque<Frame>,
+    /// The newest block, which is block number `first_block + full.len()`.
+    open: Vec<u8>,
+    full: VecDeque<Vec<u8>>,
+    first_block: u32,
     /// The sequence number of `frames[0]`.
     first: u32,
     /// How many of the last frames the primary link has yet to take.
@@ -23,6 +38,12 @@ pub(super) struct Replay {
 impl Replay {
     pub fn is_empty(&self) -> bool {
         self.frames.is_empty()
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        let blocks = self.full.iter().chain([&self.open]).map(Vec::capacity);
+        blocks.sum::<usize>() + self.frames.capacity() * size_of::<Frame>()
     }
 
     /// Gives `header` the next sequence number.
@@ -37,27 +58,47 @@ impl Replay {
 
     /// Keeps a numbered frame, with a checksum if `checked`, and returns its payload.
     #[inline]
-    pub fn keep(&mut self, header: Header, payload: Payload<'_>, checked: bool) -> &[u8] {
-        let start = self.bytes.len();
-        payload.append_to(&mut self.bytes);
-        if checked {
-            let sum = frame::checksum(header, &self.bytes[start..]);
-            self.bytes.extend_from_slice(&sum);
+    pub fn keep(
+        &mut self,
+        pool: &mut BufferPool,
+        header: Header,
+        payload: Payload<'_>,
+        checked: bool,
+    ) -> &[u8] {
+        let len = payload.len() + if checked { CHECKSUM_LEN } else { 0 };
+        if self.open.capacity() - self.open.len() < len {
+            self.open_block(pool, len);
         }
-        self.frames
-            .push_back((header, self.base + start..self.base + self.bytes.len()));
-        &self.bytes[start..]
+        let start = self.open.len();
+        payload.append_to(&mut self.open);
+        if checked {
+            let sum = frame::checksum(header, &self.open[start..]);
+            self.open.extend_from_slice(&sum);
+        }
+        self.frames.push_back(Frame {
+            header,
+            block: self.first_block.wrapping_add(self.full.len() as u32),
+            place: start as u32..self.open.len() as u32,
+        });
+        &self.open[start..]
+    }
+
+    #[inline(never)]
+    fn open_block(&mut self, pool: &mut BufferPool, len: usize) {
+        let least = LEAST_BLOCK << self.full.len().min(DOUBLINGS);
+        let former = std::mem::replace(&mut self.open, pool.take(len.max(least)));
+        self.full.extend((former.capacity() > 0).then_some(former));
     }
 
     /// Undoes [`Self::keep`].
     pub fn retract(&mut self) {
-        if let Some((_, place)) = self.frames.pop_back() {
-            self.bytes.truncate(place.start - self.base);
+        if let Some(frame) = self.frames.pop_back() {
+            self.open.truncate(frame.place.start as usize);
         }
     }
 
     /// Drops the frames before the sequence number `next`.
-    pub fn acknowledge(&mut self, next: u32) {
+    pub fn acknowledge(&mut self, pool: &mut BufferPool, next: u32) {
         let count = next.wrapping_sub(self.first) as usize;
         if count > self.frames.len() {
             return;
@@ -65,14 +106,19 @@ impl Replay {
         self.frames.drain(..count);
         self.first = next;
         self.unsent = self.unsent.min(self.frames.len());
-        let kept_from = self
-            .frames
-            .front()
-            .map_or(self.bytes.len(), |(_, place)| place.start - self.base);
-        if kept_from >= self.bytes.len() / 2 {
-            self.bytes.drain(..kept_from);
-            self.base += kept_from;
+        let unused = (self.frames.front()).map_or(self.full.len(), |oldest| {
+            oldest.block.wrapping_sub(self.first_block) as usize
+        });
+        self.full.drain(..unused).for_each(|block| pool.put(block));
+        self.first_block = self.first_block.wrapping_add(unused as u32);
+        if self.frames.is_empty() && self.open.capacity() > 0 {
+            pool.put(std::mem::take(&mut self.open));
         }
+    }
+
+    pub fn shrink(&mut self) {
+        self.frames.shrink_to_fit();
+        self.full.shrink_to_fit();
     }
 
     /// Starts again from the oldest frame.
@@ -83,11 +129,11 @@ impl Replay {
     /// The next frame to send again.
     #[inline]
     pub fn next_unsent(&self) -> Option<(Header, &[u8])> {
-        let (header, place) = self.frames.get(self.frames.len() - self.unsent)?;
-        Some((
-            *header,
-            &self.bytes[place.start - self.base..place.end - self.base],
-        ))
+        let frame = self.frames.get(self.frames.len() - self.unsent)?;
+        let index = frame.block.wrapping_sub(self.first_block) as usize;
+        let block = self.full.get(index).unwrap_or(&self.open);
+        let Range { start, end } = frame.place;
+        Some((frame.header, &block[start as usize..end as usize]))
     }
 
     pub fn advance(&mut self) {

@@ -114,6 +114,10 @@ impl Meter {
         }
     }
 
+    pub fn shrink(&mut self) {
+        self.flights.shrink_to_fit();
+    }
+
     pub fn is_idle(&self) -> bool {
         self.flights.is_empty()
     }

@@ -8,6 +8,7 @@ use super::endpoint::{Endpoint, EndpointState};
 use super::links::{Links, Rejections, Transports};
 use super::pipe::{Pipe, Shared};
 use super::reliable::{Settings, Wire};
+use crate::buffer_pool::BufferPool;
 use crate::env::{Clock, Notices};
 use crate::loader::Module;
 use crate::peer_map::PeerMap;
@@ -40,6 +41,7 @@ impl Bml {
             settings,
             needs_flush: false,
             scratch: Vec::new(),
+            pool: BufferPool::default(),
         };
         let (deferred, bursts) = Default::default();
         Self {
@@ -51,6 +53,7 @@ impl Bml {
                 notices,
                 rank,
                 is_closing: false,
+                has_more_to_trim: false,
             },
             transports,
             rejections: Rejections::default(),
@@ -236,6 +239,38 @@ impl Bml {
         next.filter(|&next| next != Duration::MAX)
     }
 
+    /// Gives back the memory of the peers that have been idle since the last call, and passes each
+    /// to `on_idle`. Returns whether all have been.
+    pub fn trim(&mut self, mut on_idle: impl FnMut(u32)) -> bool {
+        let mut are_all_idle = true;
+        self.shared.has_more_to_trim = false;
+        self.for_each_endpoint(|endpoint| match endpoint.trim() {
+            true => on_idle(endpoint.pipe.peer),
+            false => are_all_idle = false,
+        });
+        self.shared.wire.pool.trim();
+        if are_all_idle {
+            self.shared.wire.scratch = Vec::new();
+            self.shared.deferred.shrink();
+        }
+        are_all_idle
+    }
+
+    /// Whether a later [`Self::trim`] is worth waking for.
+    pub fn needs_trim(&self) -> bool {
+        self.shared.has_more_to_trim || self.shared.wire.pool.needs_trim()
+    }
+
+    /// The memory for the copies of frames, whether or not it is in use.
+    #[cfg(test)]
+    pub fn replay_bytes(&mut self) -> usize {
+        let mut bytes = self.shared.wire.pool.bytes();
+        self.for_each_endpoint(|endpoint| {
+            bytes += (endpoint.pipe.send_context()).map_or(0, |it| it.channel.replay_bytes());
+        });
+        bytes
+    }
+
     /// Takes a lost module out of use, and fails what it will never complete.
     #[cold]
     pub fn retire(&mut self, module: &Module, cause: &Error) {
@@ -290,7 +325,7 @@ impl Bml {
     /// Forgets every endpoint. No module may touch the buffers of their transfers any more.
     pub fn clear(&mut self) {
         (self.endpoints, self.shared.deferred) = (PeerMap::default(), Deferred::default());
-        self.rejections = Rejections::default();
+        (self.rejections, self.shared.wire.pool) = Default::default();
         self.mark_changed();
     }
 }

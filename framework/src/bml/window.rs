@@ -14,6 +14,10 @@ pub(super) struct Window {
     used: usize,
     /// All credit that the peer has granted us, less all that we have granted it.
     granted: i64,
+    /// How often either side has granted credit.
+    grants: u32,
+    /// Those grants, and the credit spent either way, at the last look for activity.
+    seen: (u32, u32),
 }
 
 impl Window {
@@ -30,6 +34,7 @@ impl Window {
     pub fn add_credit(&mut self, bytes: u32) {
         self.credit += bytes as isize;
         self.granted += i64::from(bytes);
+        self.grants = self.grants.wrapping_add(1);
     }
 
     /// Books a frame from the peer.
@@ -48,7 +53,14 @@ impl Window {
         let granted = self.used.min(u32::MAX as usize);
         self.used -= granted;
         self.granted -= granted as i64;
+        self.grants = self.grants.wrapping_add(1);
         granted as u32
+    }
+
+    /// Whether an ordered frame has gone either way since the last call.
+    pub fn take_activity(&mut self) -> bool {
+        let state = (self.grants, (self.used as isize - self.credit) as u32);
+        std::mem::replace(&mut self.seen, state) != state
     }
 
     /// The credit that we have spent, less what the peer has spent on the frames that have come.

@@ -368,9 +368,8 @@ impl Pml {
 
     /// Runs the timers. Returns when they need to run again.
     pub fn tick(&mut self, now: Duration) -> Option<Duration> {
-        let credits =
-            (self.ob1()).and_then(|(ob1, base)| ob1.credits.tick(base, &mut ob1.receiver, now));
-        let next = credits.into_iter().chain(self.base.bml.tick(now)).min();
+        let own = self.ob1().and_then(|(ob1, base)| ob1.tick(base, now));
+        let next = own.into_iter().chain(self.base.bml.tick(now)).min();
         self.work();
         next
     }

@@ -6,6 +6,7 @@ pub mod junk;
 mod network;
 mod pair;
 
+use crate::buffer_pool::WORTH_TRIMMING;
 use network::RailSpec;
 use pair::{Pair, SETTINGS, Settings, WINDOW};
 use std::time::Duration;
@@ -278,6 +279,29 @@ fn a_receive_that_the_flood_cannot_serve_gets_no_room() {
             pair.receive(1, -1, (tag, 250), 250);
         }
         pair.finish();
+    }
+}
+
+#[test]
+fn an_idle_pair_gives_back_its_copies_and_then_needs_no_timer() {
+    for (seed, checked) in [(0, false), (1, true)] {
+        // The receiver withholds the credit that would acknowledge the frames.
+        let settings = Settings { checked, budget: 0 };
+        let mut pair = Pair::new(seed, &[STREAM, STREAM], settings);
+        for round in 0..2 {
+            (0..18).for_each(|tag| _ = pair.send(0, tag, 250, false));
+            pair.run();
+            (0..100).for_each(|_| pair.step());
+            assert!(pair.ranks[0].base.bml.replay_bytes() >= WORTH_TRIMMING);
+            assert!(pair.ranks[0].base.bml.needs_trim());
+            (0..25_000).for_each(|_| pair.step());
+            assert_eq!(pair.ranks[0].base.bml.replay_bytes(), 0);
+            assert!(!pair.ranks[0].base.bml.needs_trim());
+
+            pair.network.lock().cut(round, Duration::from_millis(50));
+            (0..18).for_each(|tag| _ = pair.receive(1, tag, (tag, 250), 250));
+            pair.finish();
+        }
     }
 }
 

@@ -31,6 +31,10 @@ const WANT_DELAY: Duration = Duration::from_millis(10);
 const PAUSE_PER_REQUEST: Duration = Duration::from_nanos(200);
 /// How many different probes are remembered. A loop repeats its probes, so losing some is no harm.
 const PROBES: usize = 4096;
+/// A sender keeps a copy of its frames until their credit returns. Each peer returns it often enough
+/// that those copies add up to about this, but for no less than the second figure.
+const UNACKNOWLEDGED: usize = 1 << 20;
+const LEAST_BATCH: usize = 16 << 10;
 
 /// A sender whose credit is withheld.
 #[derive(Default)]
@@ -48,7 +52,7 @@ pub(crate) struct Credits {
     loan: usize,
     /// Each sender's whole credit.
     window: usize,
-    /// Credit is returned once a sender has used this much. It is also the least allowance.
+    /// Credit is returned once a sender has used this much.
     batch: usize,
     /// How many bytes of a peer's unexpected messages are kept even over the budget.
     allowances: FxHashMap<u32, usize>,
@@ -63,11 +67,12 @@ pub(crate) struct Credits {
 }
 
 impl Credits {
-    pub fn new(budget: usize, window: usize) -> Self {
+    pub fn new(budget: usize, window: usize, ranks: u32) -> Self {
+        let share = UNACKNOWLEDGED / ranks.saturating_sub(1).max(1) as usize;
         Self {
             budget,
             window,
-            batch: window / 4,
+            batch: share.max(LEAST_BATCH).min(window / 4),
             ..Self::default()
         }
     }
@@ -91,7 +96,7 @@ impl Credits {
     }
 
     fn has_room(&self, peer: u32, unexpected: &UnexpectedStore) -> bool {
-        let allowance = || self.batch.max(*self.allowances.get(&peer).unwrap_or(&0));
+        let allowance = || (self.window / 4).max(*self.allowances.get(&peer).unwrap_or(&0));
         unexpected.bytes() <= self.budget + self.loan || unexpected.bytes_from(peer) <= allowance()
     }
 

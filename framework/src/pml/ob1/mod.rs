@@ -16,16 +16,20 @@ mod wants;
 
 use super::base::{Base, Pattern, Requests};
 use crate::bml::Endpoint;
+use crate::buffer_pool::TRIM_PERIOD;
 use crate::frame::Kind;
 use credits::Credits;
 use receiver::Receiver;
 use sender::Sender;
+use std::time::Duration;
 use trunkline_plugin_sdk::Header;
 
 pub(crate) struct Ob1 {
     pub sender: Sender,
     pub receiver: Receiver,
     pub credits: Credits,
+    /// When idle memory is next looked for.
+    trim_at: Duration,
 }
 
 impl Ob1 {
@@ -36,7 +40,35 @@ impl Ob1 {
         Self {
             sender: Sender::default(),
             receiver,
-            credits: Credits::new(budget, base.bml.settings().window as usize),
+            credits: Credits::new(
+                budget,
+                base.bml.settings().window as usize,
+                base.procs.job_size(),
+            ),
+            trim_at: base.bml.now() + TRIM_PERIOD,
+        }
+    }
+
+    /// Runs the timers. Returns when they need to run again.
+    pub fn tick(&mut self, base: &mut Base, now: Duration) -> Option<Duration> {
+        if now >= self.trim_at {
+            self.trim_at = now + TRIM_PERIOD;
+            self.trim(base);
+        }
+        let needs_trim = self.receiver.pool().needs_trim() || base.bml.needs_trim();
+        let next = self.credits.tick(base, &mut self.receiver, now);
+        next.into_iter()
+            .chain(needs_trim.then_some(self.trim_at))
+            .min()
+    }
+
+    /// Gives back the memory that has been idle since the last call.
+    #[cold]
+    fn trim(&mut self, base: &mut Base) {
+        self.receiver.pool().trim();
+        if base.bml.trim(|peer| self.sender.shrink_queue(peer)) {
+            self.sender.shrink();
+            self.receiver.shrink();
         }
     }
 
@@ -78,6 +110,7 @@ impl Ob1 {
             sender,
             receiver,
             credits,
+            ..
         } = self;
         if credits.is_renewal_due(endpoint.pipe.used_credit()) {
             credits.grant_or_starve(&mut endpoint.pipe, receiver.unexpected());

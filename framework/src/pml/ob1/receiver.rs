@@ -10,6 +10,7 @@ use super::rts::Rts;
 use super::trials::{Comparison, Way};
 use super::unexpected::{Unexpected, UnexpectedStore};
 use crate::bml::{Delivery, Endpoint, Rdma, RdmaOwner};
+use crate::buffer_pool::BufferPool;
 use crate::frame::{Kind, pair};
 use crate::loader::Payload;
 use crate::pml::base::{Base, Pattern, Pending, Phase, RequestId, Requests, Status};
@@ -150,7 +151,7 @@ impl Receiver {
                 request
             }
         };
-        self.unexpected.recycle(data);
+        self.unexpected.pool.put(data);
         request
     }
 
@@ -233,7 +234,7 @@ impl Receiver {
             requests.complete(request, status);
             self.has_matched = true;
         } else {
-            let mut data = self.unexpected.buffer(payload.len());
+            let mut data = self.unexpected.pool.take(payload.len());
             Payload::Bytes(payload).append_to(&mut data);
             self.keep(peer, header, data, None);
         }
@@ -282,7 +283,7 @@ impl Receiver {
             self.settle(endpoint, requests, receive);
             FragTarget::Receive(receive)
         } else {
-            let data = self.unexpected.buffer(eager);
+            let data = self.unexpected.pool.take(eager);
             FragTarget::Unexpected(self.keep(peer, header, data, Some(rts)))
         };
         if eager > 0 {
@@ -489,6 +490,19 @@ impl Receiver {
             self.matcher.withdraw_message(context, id);
             self.discard(id);
         }
+    }
+}
+
+/// Giving memory back.
+impl Receiver {
+    pub(super) fn pool(&mut self) -> &mut BufferPool {
+        &mut self.unexpected.pool
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.unexpected.shrink();
+        self.incoming.shrink_to_fit();
+        self.matcher.shrink_all();
     }
 }
 

@@ -220,6 +220,18 @@ impl Sender {
         (failed.into_iter()).for_each(|send| _ = settle(&mut self.sends, send, requests));
     }
 
+    /// Gives back the memory of an idle peer's queue.
+    pub(super) fn shrink_queue(&mut self, peer: u32) {
+        let is_unused = |queue: &SendQueue| queue.backlog.is_empty() && queue.wants.is_none();
+        if self.queues.peek(peer).is_some_and(is_unused) {
+            self.queues.remove(peer);
+        }
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.sends.shrink_to_fit();
+    }
+
     /// Whether some send has frames to go.
     pub fn has_backlog(&self) -> bool {
         self.sends.iter().any(|(_, outgoing)| outgoing.is_queued)

@@ -3,15 +3,11 @@
 //! The matcher queues them by the numbers that `insert` gives. Flow control reads their size.
 
 use super::rts::Rts;
+use crate::buffer_pool::BufferPool;
 use crate::peer_map::PeerMap;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-/// The smallest buffer, as a power of two.
-const LEAST_CLASS: u32 = 6;
-const CLASSES: usize = 14;
-/// How many bytes of emptied buffers are kept for reuse.
-const POOL_BYTES: usize = 4 << 20;
 /// What the bookkeeping of one message takes, indexes included.
 const OVERHEAD: usize = size_of::<Unexpected>() + 96;
 
@@ -52,8 +48,7 @@ pub(super) struct UnexpectedStore {
     bytes_by_peer: PeerMap<usize>,
     /// The messages by their handles, from the first cancellation until none is left.
     by_handle: Option<FxHashMap<(u32, u32), u32>>,
-    pool: [Vec<Vec<u8>>; CLASSES],
-    pooled_bytes: usize,
+    pub pool: BufferPool,
 }
 
 impl UnexpectedStore {
@@ -71,20 +66,6 @@ impl UnexpectedStore {
         self.all.iter().map(|(id, message)| (id as u32, message))
     }
 
-    /// An empty buffer with room for `len` bytes.
-    #[inline]
-    pub fn buffer(&mut self, len: usize) -> Vec<u8> {
-        let class = class_of(len);
-        match self.pool.get_mut(class).map(Vec::pop) {
-            Some(Some(buffer)) => {
-                self.pooled_bytes -= buffer.capacity();
-                buffer
-            }
-            Some(None) => Vec::with_capacity(1 << (class as u32 + LEAST_CLASS)),
-            None => Vec::with_capacity(len),
-        }
-    }
-
     #[inline]
     pub fn insert(&mut self, message: Unexpected) -> u32 {
         let id = self.all.vacant_key() as u32;
@@ -97,7 +78,7 @@ impl UnexpectedStore {
         id
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: u32) -> Unexpected {
         let message = self.all.remove(id as usize);
         self.bytes -= message.footprint();
@@ -135,19 +116,10 @@ impl UnexpectedStore {
         (!self.all[id as usize].claimed).then_some(id)
     }
 
-    #[inline]
-    pub fn recycle(&mut self, mut buffer: Vec<u8>) {
-        if let Some(class) = self.pool.get_mut(class_of(buffer.capacity()))
-            && self.pooled_bytes < POOL_BYTES
-        {
-            buffer.clear();
-            self.pooled_bytes += buffer.capacity();
-            class.push(buffer);
+    /// Gives back the memory of its tables, if it has no message.
+    pub fn shrink(&mut self) {
+        if self.all.is_empty() {
+            (self.all, self.bytes_by_peer) = Default::default();
         }
     }
-}
-
-#[inline]
-fn class_of(len: usize) -> usize {
-    (len.max(1 << LEAST_CLASS).next_power_of_two().ilog2() - LEAST_CLASS) as usize
 }

@@ -89,6 +89,10 @@ impl Matcher {
         }
     }
 
+    pub fn shrink_all(&mut self) {
+        (0..self.contexts.len() as u32 / 2).for_each(|id| self.shrink(id));
+    }
+
     /// Whether a receive waits on a context id.
     pub fn has_receives(&self, id: u32) -> bool {
         (self.contexts[2 * id as usize..][..2].iter()).any(|context| !context.receives.is_empty())
