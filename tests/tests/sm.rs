@@ -1,8 +1,9 @@
-//! Shared memory where its quickest ways are closed.
+//! Shared memory where its quickest ways are closed, and on hosts with many ranks.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use trunkline_tests::{
@@ -61,4 +62,39 @@ fn an_unprivileged_user_needs_no_flags() {
     }
     let outcome = run(mpirun.args(["-n", "3"]).arg(program));
     assert_eq!(outcome.quiet_success().stdout, SUCCESS);
+}
+
+fn host(case: &str) -> Job {
+    Job::compiled("network/host")
+        .mca("btl", "self,sm")
+        .args([case])
+}
+
+#[test]
+fn a_segment_prefers_its_readers_node_unless_the_user_has_a_policy() {
+    if !Path::new("/proc/self/numa_maps").exists() {
+        return eprintln!("skipped: the kernel has no NUMA");
+    }
+    let stdout = host("default").ranks(2).run().quiet_success().stdout;
+    let preferring = stdout.lines().filter(|it| it.starts_with("prefer:"));
+    assert_eq!(preferring.count(), 2, "{stdout}");
+    (host("interleaved").ranks(2)).assert_prints("interleave:0\ninterleave:0\nok\n");
+}
+
+#[test]
+fn only_the_ranks_of_a_small_host_interrupt_each_other_to_sleep() {
+    let host = compile("network/host");
+    for (ranks, expected) in [(8, "yes\nok\n"), (9, "no\nok\n")] {
+        // Ranks that know of their shared processors would never do so.
+        let job = Job::new("env")
+            .args(["TRUNKLINE_LOCAL_CPUS=64"])
+            .args([&host]);
+        let stdout = job.args(["fences"]).ranks(ranks).run().success().stdout;
+        assert!([expected, "unknown\nok\n"].contains(&&*stdout), "{stdout}");
+    }
+}
+
+#[test]
+fn a_hundred_blocked_senders_deliver_in_order() {
+    host("flood").ranks(101).assert_prints("ok\n");
 }

@@ -1,4 +1,4 @@
-//! Floods of small messages, and messages whose length needs 64 bits.
+//! Floods of small messages, messages whose length needs 64 bits, and the memory that traffic takes.
 
 use std::time::Duration;
 
@@ -64,4 +64,27 @@ fn a_started_send_overcomes_a_flood_although_the_receiver_never_stalls() {
 fn the_budget_grows_once_every_rank_waits() {
     let outcome = uneven("third", "self,sm").success();
     assert!(outcome.stderr.contains("pml_ob1_unexpected_budget"));
+}
+
+/// The KiB of a rank with 26 neighbours at its peak and when idle, and the same for its sm segment.
+fn memory(btl: &str, halos: &str) -> [u32; 4] {
+    let job = job("network/memory", btl).ranks(27).args([halos]);
+    let stdout = job.run().success().stdout;
+    let figures = stdout.split_whitespace().map(|it| it.parse().unwrap());
+    figures.collect::<Vec<_>>().try_into().unwrap()
+}
+
+#[test]
+fn halos_over_sm_take_under_10_mib_and_the_fast_boxes_are_given_back() {
+    let figures @ [peak, _, segment, idle_segment] = memory("self,sm", "grid");
+    assert!(peak < 10 << 10, "{figures:?}");
+    // What stays is the FIFO, and a page for each box.
+    assert!(segment > 1 << 10 && idle_segment < 512, "{figures:?}");
+}
+
+#[test]
+fn halos_over_tcp_take_under_10_mib_and_the_copies_are_given_back() {
+    let figures @ [peak, idle, ..] = memory("self,tcp", "grid");
+    // Six faces of 128 KiB are copied at once.
+    assert!(peak < 10 << 10 && idle + 6 * 128 < peak, "{figures:?}");
 }

@@ -26,6 +26,8 @@ pub struct Exchange {
     serial: u32,
     offered: FxHashMap<Key, File>,
     requests: FxHashMap<(PeerId, Key), Request>,
+    /// Set when a peer has announced a recall.
+    pub has_recall: bool,
 }
 
 impl Exchange {
@@ -36,6 +38,7 @@ impl Exchange {
             serial: 0,
             offered: FxHashMap::default(),
             requests: FxHashMap::default(),
+            has_recall: false,
         })
     }
 
@@ -95,13 +98,14 @@ impl Exchange {
         !self.requests.is_empty()
     }
 
-    /// Reads the doorbell and answers it. Returns how many datagrams there were.
+    /// Reads the doorbell and answers it. Returns how many datagrams may have ended a wait.
     pub fn serve(&mut self) -> u32 {
         let mut count = 0;
         for datagram in std::iter::from_fn(|| self.doorbell.receive()).take(DATAGRAMS_AT_ONCE) {
-            count += 1;
+            count += u32::from(!matches!(datagram, Datagram::Recall));
             match datagram {
                 Datagram::Wake => {}
+                Datagram::Recall => self.has_recall = true,
                 Datagram::Ask(peer, key) => self.doorbell.answer(peer, key, self.offered.get(&key)),
                 Datagram::Answer(peer, key, file) => {
                     self.requests

@@ -5,9 +5,10 @@
 //! and so crosses once. Where traffic goes one way the buffers gather at its end, and the ring
 //! serves.
 //!
-//! Whoever holds a buffer has it to itself. It changes hands with the frame that names it.
+//! Whoever holds a buffer has it to itself. It changes hands with the frame that names it. A fast box
+//! is given back only when its reader and its writer hold all of its buffers between them.
 
-use crate::segment::{BOUNCE_BUFFERS, BOUNCE_LEN, FAST_BOXES, Segment};
+use crate::segment::{BOUNCE_BUFFERS, BOUNCE_LEN, BOX_PLACES, Segment};
 
 /// The payloads that take a bounce buffer. Shorter ones are too few lines to gain.
 pub const LENGTHS: std::ops::RangeInclusive<usize> = 192..=BOUNCE_LEN;
@@ -43,7 +44,7 @@ impl BounceId {
     }
 
     pub fn start(self, segment: &Segment) -> *mut u8 {
-        let buffers = &segment.bounce_buffers[usize::from(self.fast_box) % FAST_BOXES];
+        let buffers = &segment.bounce_buffers[usize::from(self.fast_box) % BOX_PLACES];
         buffers[usize::from(self.index) % BOUNCE_BUFFERS].start()
     }
 }

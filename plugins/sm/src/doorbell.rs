@@ -15,6 +15,7 @@ use trunkline_plugin_sdk::{Error, PeerId, Result, Scope};
 const WAKE: u64 = 0;
 const ASK: u64 = 1;
 const ANSWER: u64 = 2;
+const RECALL: u64 = 3;
 
 /// What came in.
 pub enum Datagram {
@@ -24,6 +25,8 @@ pub enum Datagram {
     Ask(PeerId, Key),
     /// A peer's memory with this key, unless it has none such.
     Answer(PeerId, Key, Option<File>),
+    /// Some peer has recalled our fast box in its segment.
+    Recall,
 }
 
 pub struct Doorbell {
@@ -69,6 +72,11 @@ impl Doorbell {
     #[cold]
     pub fn ring(&self, peer: PeerId) {
         let _full_or_gone = self.send(peer, WAKE, 0, &[]);
+    }
+
+    /// Makes a peer look for recalls. If that is lost, a later one is not.
+    pub fn announce_recall(&self, peer: PeerId) {
+        let _full_or_gone = self.send(peer, RECALL, 0, &[]);
     }
 
     /// Keeps those of `peers` whose doorbell is gone. Unlike a pid, it is the same in every
@@ -156,6 +164,7 @@ impl Doorbell {
         Some(match words.map(u64::from_ne_bytes) {
             [ASK, peer, key] if trusted => Datagram::Ask(peer, key),
             [ANSWER, peer, key] if trusted => Datagram::Answer(peer, key, file),
+            [RECALL, ..] if trusted => Datagram::Recall,
             _ => Datagram::Wake,
         })
     }

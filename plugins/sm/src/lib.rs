@@ -1,7 +1,7 @@
 //! The shared-memory transport.
 //!
 //! Each process owns one nameless segment, into which its peers write frames. All peers share its
-//! FIFO, and up to 16 busy ones each get a fast box, which is a ring with a single writer. Medium
+//! FIFO, and up to 15 busy ones each borrow a fast box, which is a ring with a single writer. Medium
 //! payloads travel in bounce buffers, and large ones are copied once, between the processes' own
 //! memory. A process that sleeps is woken through its doorbell, a datagram socket.
 //!
@@ -12,9 +12,11 @@ mod attach;
 mod bounce;
 mod component;
 mod doorbell;
+mod fast_box;
 mod fifo_lock;
 mod memory;
 mod module;
+mod numa;
 mod peers;
 mod ptracer;
 mod receiver;

@@ -5,9 +5,11 @@ use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{SysconfVar, sysconf};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::ptr;
 use trunkline_plugin_sdk::{Error, PeerId, Result, Scope};
 
 pub type Mapping = MmapRaw;
@@ -61,6 +63,26 @@ pub fn map(file: &File, len: usize) -> Result<Mapping> {
         .len(len)
         .map_raw(file)
         .map_err(|cause| shortage("cannot map shared memory", len, cause))
+}
+
+/// Zeroes a value. Its whole pages go back to the system, in every process that maps them.
+///
+/// # Safety
+/// The value must lie in a [`Mapping`], allow shared mutation throughout, and be valid as all-zero.
+/// Nobody may use it meanwhile.
+pub unsafe fn clear<T>(value: &T) {
+    let (start, len) = (ptr::from_ref(value).cast::<u8>().cast_mut(), size_of::<T>());
+    let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
+    let page = page.map_or(len, |page| page as usize);
+    let head = (start.addr().next_multiple_of(page) - start.addr()).min(len);
+    let whole = (len - head) / page * page;
+    // SAFETY: every range lies within the value, which the caller lets us overwrite.
+    unsafe {
+        let is_removed = libc::madvise(start.add(head).cast(), whole, libc::MADV_REMOVE) == 0;
+        let rest = head + if is_removed { whole } else { 0 };
+        start.write_bytes(0, head);
+        start.add(rest).write_bytes(0, len - rest);
+    }
 }
 
 /// Opens a peer's memory without its help, where `/proc` allows that.

@@ -1,9 +1,13 @@
-//! Model checks of the rings and the sleep protocol. A missed wake-up shows as a deadlock.
+//! Model checks of the rings, the sleep protocol and the recall of fast boxes. A missed
+//! wake-up shows as a deadlock.
 
+use crate::fast_box::Taken;
 use crate::ring::{Outgoing, Reader, Ring, Writer};
+use crate::segment::kind;
 use crate::sleep::{Sleeper, Waiters};
 use loom::sync::{Arc, Condvar, Mutex};
 use loom::thread;
+use std::sync::atomic::Ordering::Relaxed;
 use trunkline_plugin_sdk::Header;
 
 type SmallRing = Ring<2, 8>;
@@ -46,7 +50,7 @@ impl Segment {
 
     /// Sends frames of these lengths, and sleeps when there is no room.
     fn send(&self, id: u64, lengths: &[usize], shared: bool) {
-        let mut writer = Writer::new(&self.ring);
+        let mut writer = Writer::new(&self.ring, false);
         for (number, &len) in (0..).zip(lengths) {
             let (low, high) = (id, number);
             let frame = Outgoing::new(0, Header { low, high }, len);
@@ -73,7 +77,7 @@ impl Segment {
 
     /// Receives `count` frames, checks their order and data, and sleeps when there is none.
     fn receive(&self, count: usize, shared: bool) {
-        let mut reader = Reader::new(&self.ring);
+        let mut reader = Reader::new(&self.ring, false);
         let mut expected = [0; 3];
         while expected.iter().sum::<u64>() < count as u64 {
             let Some(frame) = reader.peek(shared) else {
@@ -141,4 +145,119 @@ fn two_writers_share_a_fifo() {
 #[test]
 fn two_writers_wait_for_room_in_a_fifo() {
     check(1, &[&[8, 100], &[33, 0]]);
+}
+
+/// A segment with one fast box, and rings that never fill.
+struct Lender {
+    fifo: Ring<8, 8>,
+    fast_box: Ring<4, 8>,
+    taken: Taken,
+    sleeper: Sleeper,
+    doorbell: Doorbell,
+}
+
+impl Lender {
+    /// Sends so many frames. Before each it takes the box if it can, or answers a recall.
+    fn send(&self, id: u64, frames: u64) {
+        let mut writer = None::<Writer<'_, 4, 8>>;
+        let push = |writer: &mut Option<Writer<'_, 4, 8>>, kind, high| {
+            let frame = Outgoing::new(kind, Header { low: id, high }, 0);
+            assert!(match writer {
+                Some(writer) => writer.push(frame, |_| {}),
+                None => self.fifo.push_shared(id, frame, |_| {}),
+            });
+        };
+        for number in 0..frames {
+            if writer.as_ref().is_some_and(|it| it.recall().is_some()) {
+                push(&mut writer.take(), kind::LEAVE, 0);
+            } else if writer.is_none() && self.taken.take(1).is_some() {
+                push(&mut None, kind::JOIN, 0);
+                writer = Some(Writer::new(&self.fast_box, false));
+            }
+            push(&mut writer, kind::DATA, number);
+            if self.sleeper.take(false) {
+                self.doorbell.ring();
+            }
+        }
+    }
+
+    /// Receives `count` frames in order, and recalls the box at every chance. Returns how often a
+    /// writer took it.
+    fn receive(&self, count: u64) -> u32 {
+        let (mut fifo, mut fast_box) = (Reader::new(&self.fifo, false), None);
+        let (mut expected, mut joins) = ([0; 3], 0);
+        while expected.iter().sum::<u64>() < count {
+            let from_fifo = fifo.peek(true).map(|it| {
+                let read = (it.kind, it.header);
+                fifo.release(it);
+                read
+            });
+            let read = from_fifo.or_else(|| {
+                let reader: &mut Reader<'_, 4, 8> = fast_box.as_mut()?;
+                reader.recall(0);
+                let frame = reader.peek(false)?;
+                let read = (frame.kind, frame.header);
+                reader.release(frame);
+                Some(read)
+            });
+            match read {
+                Some((kind::JOIN, _)) => {
+                    assert!(fast_box.is_none());
+                    (fast_box, joins) = (Some(Reader::new(&self.fast_box, false)), joins + 1);
+                }
+                Some((kind::LEAVE, _)) => {
+                    fast_box = None;
+                    self.fast_box.clear();
+                    self.taken.free(0);
+                }
+                Some((_, Header { low: id, high })) => {
+                    assert_eq!(high, expected[id as usize]);
+                    expected[id as usize] += 1;
+                }
+                None => {
+                    self.sleeper.announce();
+                    if fifo.is_empty() && fast_box.as_ref().is_none_or(Reader::is_empty) {
+                        self.doorbell.wait();
+                    }
+                    self.sleeper.withdraw();
+                }
+            }
+        }
+        joins
+    }
+}
+
+/// Also checks that in some order of events the box is taken a second time.
+fn check_recalls(preemptions: usize, writers: &'static [u64]) {
+    let most_joins = std::sync::Arc::new(std::sync::atomic::AtomicU32::new(0));
+    let seen = most_joins.clone();
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(preemptions);
+    model.check(move || {
+        let lender = Arc::new(Lender {
+            fifo: Ring::new(),
+            fast_box: Ring::new(),
+            taken: Taken::default(),
+            sleeper: Sleeper::default(),
+            doorbell: Doorbell::default(),
+        });
+        let start = |(id, &frames)| {
+            let lender = lender.clone();
+            thread::spawn(move || lender.send(id, frames))
+        };
+        let threads: Vec<_> = (1..).zip(writers).map(start).collect();
+        seen.fetch_max(lender.receive(writers.iter().sum()), Relaxed);
+        threads.into_iter().for_each(|it| it.join().unwrap());
+    });
+    assert_eq!(most_joins.load(Relaxed), 2);
+}
+
+#[test]
+fn frames_stay_in_order_when_a_recall_races_with_the_writer() {
+    check_recalls(3, &[3]);
+}
+
+#[test]
+fn a_recalled_fast_box_passes_to_another_writer() {
+    check_recalls(1, &[2, 1]);
 }

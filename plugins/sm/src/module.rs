@@ -5,15 +5,17 @@ use crate::address::Address;
 use crate::attach::{ASK_AGAIN, Exchange};
 use crate::bounce;
 use crate::memory::{Key, Mapping};
+use crate::numa;
 use crate::peers::{LocalPeer, Peers};
 use crate::ptracer;
 use crate::receiver::Receiver;
 use crate::ring::Outgoing;
-use crate::segment::{LAYOUT_VERSION, Ring, Segment, kind};
+use crate::segment::{FAST_BOXES, LAYOUT_VERSION, REVISION, Ring, Segment, kind};
+use crate::sender::Policy;
 use crate::single_copy::{self, SingleCopy};
 use nix::unistd::{getpid, getuid};
 use rustc_hash::FxHashMap;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use trunkline_copier::{LEAST_TIMED, copy, copy_short};
@@ -27,6 +29,11 @@ use trunkline_plugin_sdk::{
 const NAP: Duration = Duration::from_millis(10);
 /// How often the peers of other jobs are checked for life.
 const LIVENESS_PERIOD: Duration = Duration::from_millis(250);
+/// A fast box that has carried nothing for so long is recalled.
+const IDLE_PERIOD: Duration = Duration::from_secs(1);
+/// A `membarrier` interrupts every rank of the host, and every rank makes one when it sleeps. So its
+/// cost grows with the square of their number, while the fence that it saves a sender stays the same.
+const MOST_RANKS_WITH_MEMBARRIER: u32 = 8;
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -35,12 +42,19 @@ pub struct Settings {
     pub fragment: usize,
 }
 
+impl Settings {
+    fn max_payload(self) -> usize {
+        self.fragment.clamp(256, Ring::MAX_PAYLOAD)
+    }
+}
+
 pub struct Sm {
     receiver: Receiver,
     peers: Peers,
     single_copy: SingleCopy,
     segment: &'static Segment,
     next_liveness_check: Instant,
+    idle_period_ends: Instant,
     /// The memory that the host uses directly, by its address, with its key while peers can attach
     /// it from here. It outlives the module unless it is released, since the host may point into it.
     regions: FxHashMap<usize, (Option<Key>, ManuallyDrop<Mapping>)>,
@@ -62,25 +76,38 @@ impl Sm {
     pub fn new(process: &Process, settings: Settings) -> Result<Self> {
         let mut exchange = Exchange::new(process.id, settings.use_proc)?;
         let (key, mapping) = exchange.offer(size_of::<Segment>())?;
+        if let Err(cause) = numa::place(&mapping) {
+            log::info!("cannot choose the NUMA node of shared memory ({cause})");
+        }
         // SAFETY: the module owns the mapping, and every view of it.
         let segment = unsafe { Segment::view(&mapping) };
         // Ranks that share processors sleep too often to interrupt all the others each time.
         let dedicated = process.flags & PROCESS_OVERSUBSCRIBED == 0;
-        let membarrier = dedicated && membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
+        let membarrier = dedicated
+            && process.local_size <= MOST_RANKS_WITH_MEMBARRIER
+            && membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
         // Peers learn of the segment through the launcher, which orders these stores.
         let owner = &segment.owner;
         owner.id.store(process.id, Relaxed);
         owner.address.store(mapping.as_ptr() as u64, Relaxed);
         owner.fences_for_peers.store(membarrier.into(), Relaxed);
+        owner.revision.store(REVISION, Relaxed);
+        segment.taken.0.reserve(FAST_BOXES);
+        let policy = Policy {
+            membarrier,
+            ranks: process.local_size,
+            max_payload: settings.max_payload(),
+        };
         if settings.single_copy && process.local_size > 1 {
             ptracer::declare_launcher();
         }
         Ok(Self {
             receiver: Receiver::new(segment),
-            peers: Peers::new(process.id, exchange, membarrier),
+            peers: Peers::new(process.id, exchange, policy),
             single_copy: SingleCopy::new(segment, dedicated),
             segment,
             next_liveness_check: Instant::now(),
+            idle_period_ends: Instant::now() + IDLE_PERIOD,
             regions: FxHashMap::default(),
             process: *process,
             settings,
@@ -142,11 +169,25 @@ impl Sm {
         (self.peers.of_other_jobs()).chain(self.receiver.writers_of_other_jobs())
     }
 
+    /// Does what is too costly for every poll. Returns how many things happened.
+    #[inline(never)]
+    fn poll_thoroughly(&mut self, sink: &mut Sink<'_>) -> u32 {
+        let (events, now) = (self.peers.exchange.serve(), Instant::now());
+        if mem::take(&mut self.peers.exchange.has_recall) {
+            (self.peers).write_to_all(|sender, &peer| self.receiver.answer_recall(sender, peer));
+        }
+        let doorbell = &self.peers.exchange.doorbell;
+        self.receiver.recall_for_busier_peer(doorbell);
+        if now >= self.idle_period_ends {
+            self.idle_period_ends = now + IDLE_PERIOD;
+            self.receiver.recall_idle(doorbell);
+        }
+        events + self.check_liveness(now, sink)
+    }
+
     /// Clears up after the watched processes that have ended, if a look is due. Returns how many
     /// there were.
-    #[inline(never)]
-    fn check_liveness(&mut self, sink: &mut Sink<'_>) -> u32 {
-        let now = Instant::now();
+    fn check_liveness(&mut self, now: Instant, sink: &mut Sink<'_>) -> u32 {
         if now < self.next_liveness_check {
             return 0;
         }
@@ -157,7 +198,7 @@ impl Sm {
         ended.dedup();
         self.peers.exchange.doorbell.retain_ended(&mut ended);
         for &id in &ended {
-            self.receiver.recover_from(id);
+            self.receiver.recover_from(id, &mut self.peers);
             if let Some(peer) = self.peers.by_id(id).filter(|peer| !peer.has_ended) {
                 peer.has_ended = true;
                 self.single_copy.abandon(peer.pid, sink);
@@ -181,7 +222,7 @@ impl Btl for Sm {
             bandwidth_mbps: 80_000,
             exclusivity: 65536,
             eager_limit: 256 << 10,
-            max_inline: self.settings.fragment.clamp(256, Ring::MAX_PAYLOAD) as u64,
+            max_inline: self.settings.max_payload() as u64,
             max_send: 0,
             rdma_threshold: 256 << 10,
         };
@@ -261,7 +302,7 @@ impl Btl for Sm {
     fn progress(&mut self, sink: &mut Sink<'_>, thorough: bool) -> Result<u32> {
         let mut events = 0;
         if thorough || self.peers.exchange.has_requests() {
-            events += self.peers.exchange.serve() + self.check_liveness(sink);
+            events += self.poll_thoroughly(sink);
         }
         if self.single_copy.any_pending() {
             events += self.single_copy.finish(sink);
@@ -283,7 +324,12 @@ impl Btl for Sm {
         }
         let timeout = if certain {
             let asking = self.peers.exchange.has_requests().then_some(ASK_AGAIN);
-            asking.or(self.watched().next().map(|_| LIVENESS_PERIOD))
+            let watching = self.watched().next().map(|_| LIVENESS_PERIOD);
+            let period_left = || {
+                self.idle_period_ends
+                    .saturating_duration_since(Instant::now())
+            };
+            (asking.or(watching)).or_else(|| self.receiver.has_recallable_boxes().then(period_left))
         } else {
             Some(NAP)
         };
@@ -379,3 +425,7 @@ impl Regions for Sm {
         }
     }
 }
+
+#[cfg(all(test, not(loom)))]
+#[path = "module_tests.rs"]
+mod tests;

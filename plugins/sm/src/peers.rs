@@ -6,8 +6,9 @@ use crate::attach::Exchange;
 use crate::memory::Key;
 use crate::ring::Outgoing;
 use crate::segment::{Ring, Segment};
-use crate::sender::Sender;
+use crate::sender::{Policy, Sender};
 use rustc_hash::FxHashMap;
+use std::mem;
 use trunkline_copier::Copier;
 use trunkline_plugin_sdk::{Endpoint, Error, PeerId, Result, Scope, Sent};
 
@@ -25,6 +26,8 @@ pub struct LocalPeer {
     /// Whether it belongs to another job, and so may die while we live on.
     pub other_job: bool,
     pub has_ended: bool,
+    /// Whether it is listed as having had no room.
+    pub is_blocked: bool,
     pub copier: Copier,
 }
 
@@ -36,8 +39,9 @@ pub struct Peers {
     blocked: Vec<Endpoint>,
     pub exchange: Exchange,
     own: PeerId,
-    /// Whether a peer's `membarrier` reaches this process.
-    membarrier: bool,
+    policy: Policy,
+    /// Whether a peer of another job has ever been added.
+    knows_other_jobs: bool,
 }
 
 fn at(table: &mut [Option<LocalPeer>], endpoint: Endpoint) -> Result<&mut LocalPeer> {
@@ -46,19 +50,21 @@ fn at(table: &mut [Option<LocalPeer>], endpoint: Endpoint) -> Result<&mut LocalP
 }
 
 impl Peers {
-    pub fn new(own: PeerId, exchange: Exchange, membarrier: bool) -> Self {
+    pub fn new(own: PeerId, exchange: Exchange, policy: Policy) -> Self {
         Self {
             table: Vec::new(),
             endpoints: FxHashMap::default(),
             blocked: Vec::new(),
             exchange,
             own,
-            membarrier,
+            policy,
+            knows_other_jobs: false,
         }
     }
 
     /// Returns the peer's endpoint, which it keeps if it is known already.
     pub fn add(&mut self, peer: LocalPeer) -> Endpoint {
+        self.knows_other_jobs |= peer.other_job;
         *self.endpoints.entry(peer.id).or_insert_with(|| {
             let free = self.table.iter().position(Option::is_none);
             let free = free.unwrap_or_else(|| {
@@ -74,7 +80,8 @@ impl Peers {
         if let Some(peer) = self.table.get_mut(endpoint as usize).and_then(Option::take) {
             self.endpoints.remove(&peer.id);
             self.exchange.forget(peer.id);
-            peer.sender.into_iter().for_each(Sender::leave);
+            // A box that stays taken only costs other peers some speed.
+            let _has_left = peer.sender.map(|mut sender| sender.leave(0));
         }
     }
 
@@ -88,7 +95,11 @@ impl Peers {
 
     /// The peers of other jobs that were alive at the last look.
     pub fn of_other_jobs(&self) -> impl Iterator<Item = PeerId> {
-        let peers = self.table.iter().flatten();
+        let peers = self
+            .table
+            .iter()
+            .take_while(|_| self.knows_other_jobs)
+            .flatten();
         peers.filter_map(|peer| (peer.other_job && !peer.has_ended).then_some(peer.id))
     }
 
@@ -98,7 +109,7 @@ impl Peers {
         if peer.sender.is_none()
             && let Some(mapping) = self.exchange.attach(peer.id, peer.pid, peer.key, len)?
         {
-            peer.sender = Some(Sender::new(mapping, self.membarrier, peer.other_job));
+            peer.sender = Some(Sender::new(mapping, self.policy, peer.other_job));
         }
         Ok(peer)
     }
@@ -140,7 +151,7 @@ impl Peers {
             return Ok(Sent::Again);
         };
         if !sender.push(own, frame, fill) {
-            if !self.blocked.contains(&endpoint) {
+            if !mem::replace(&mut peer.is_blocked, true) {
                 self.blocked.push(endpoint);
             }
             return Ok(Sent::Again);
@@ -155,13 +166,23 @@ impl Peers {
     /// Asks for a wake-up from every peer that had no room. `None` if one has room now; otherwise
     /// whether all will wake us.
     pub fn await_room(&mut self) -> Option<bool> {
-        let mut certain = true;
-        for endpoint in std::mem::take(&mut self.blocked) {
-            let peer = self.table[endpoint as usize].as_ref();
-            if let Some(sender) = peer.and_then(|peer| peer.sender.as_ref()) {
-                certain &= sender.await_room(self.own)?;
+        let mut certain = Some(true);
+        for endpoint in self.blocked.drain(..) {
+            if let Some(peer) = &mut self.table[endpoint as usize] {
+                peer.is_blocked = false;
+                if let Some(sender) = &peer.sender {
+                    certain =
+                        certain.and_then(|so_far| Some(so_far & sender.await_room(self.own)?));
+                }
             }
         }
-        Some(certain)
+        certain
+    }
+
+    /// Like [`Self::write`], for every peer.
+    pub fn write_to_all(&mut self, mut write: impl FnMut(&mut Sender, &PeerId) -> bool) {
+        for endpoint in 0..self.table.len() {
+            self.write(endpoint as Endpoint, &mut write);
+        }
     }
 }

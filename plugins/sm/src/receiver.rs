@@ -4,14 +4,20 @@
 //! the transport's own are handled here.
 
 use crate::bounce::BounceId;
+use crate::doorbell::Doorbell;
+use crate::fast_box::Join;
 use crate::peers::Peers;
 use crate::segment::{BOUNCE_BUFFERS, FAST_BOXES, Reader, Segment, kind};
+use crate::sender::Sender;
 use crate::single_copy;
-use std::sync::atomic::Ordering::Release;
+use std::mem;
 use trunkline_plugin_sdk::{Flow, Header, PeerId, Sink};
 
 /// How many frames one call takes from one ring, so that the others get their turn.
 const FRAMES_AT_ONCE: u32 = 64;
+/// While no fast box is free, one that has been idle for so many frames of the FIFO is recalled.
+/// Handing it on costs page faults, which these frames must outweigh.
+const FIFO_FRAMES_PER_RECALL: u32 = 8192;
 
 /// A ring of our segment that one peer writes.
 struct FastBox {
@@ -22,11 +28,35 @@ struct FastBox {
     number: usize,
     /// The bounce buffers that have come from the peer, the latest last.
     held: Vec<BounceId>,
+    is_recallable: bool,
+    /// The count of its frames at the latest recall.
+    recalled_at: Option<u32>,
+    /// That count at the end of the last period, and when a box was last sought for a busier peer.
+    frames_at_period: u32,
+    frames_at_search: Option<u32>,
+    idle_periods: u32,
+}
+
+impl FastBox {
+    /// Whether the writer may leave at any moment, trusting that the buffers in `held` stay there.
+    #[inline(always)]
+    fn is_recalled(&self) -> bool {
+        self.recalled_at == Some(self.reader.frames())
+    }
+
+    fn recall(&mut self, doorbell: &Doorbell) {
+        let held = self.held.iter().filter(|buffer| buffer.is_local);
+        self.reader.recall(held.count() as u8);
+        self.recalled_at = Some(self.reader.frames());
+        doorbell.announce_recall(self.from);
+    }
 }
 
 pub struct Receiver {
     fast_boxes: Vec<FastBox>,
     fifo: Reader,
+    /// The count of the FIFO's frames when a box was last sought for a busier peer.
+    fifo_frames_at_search: u32,
     segment: &'static Segment,
 }
 
@@ -34,7 +64,8 @@ impl Receiver {
     pub fn new(segment: &'static Segment) -> Self {
         Self {
             fast_boxes: Vec::with_capacity(FAST_BOXES),
-            fifo: Reader::new(&segment.fifo),
+            fifo: Reader::new(&segment.fifo, false),
+            fifo_frames_at_search: 0,
             segment,
         }
     }
@@ -93,7 +124,7 @@ impl Receiver {
                 }
             };
             if made_room {
-                self.wake_writers(peers);
+                self.wake_writers(fast_box.is_none(), peers);
             }
             if flow == Flow::Enough {
                 // The next call starts elsewhere, so that a busy peer starves no other.
@@ -119,9 +150,12 @@ impl Receiver {
     }
 
     #[inline(always)]
-    fn wake_writers(&self, peers: &Peers) {
-        let waiters = &self.segment.waiters.0;
-        waiters.wake_all(|peer| peers.exchange.doorbell.ring(peer));
+    fn wake_writers(&self, of_fifo: bool, peers: &Peers) {
+        let wake = |peer| peers.exchange.doorbell.ring(peer);
+        self.segment.waiters.0.wake_all(wake);
+        if of_fifo {
+            self.segment.fifo_waiters.wake_all(wake);
+        }
     }
 
     /// Delivers the bounce buffer that the writer of a fast box has handed over, and keeps it.
@@ -151,11 +185,11 @@ impl Receiver {
         sink.deliver(*from, header, payload)
     }
 
-    /// The bounce buffers that have come from a peer, if it has a fast box here.
+    /// The bounce buffers that have come from a peer and may go back, if it has a fast box here.
     #[inline]
     pub fn held_from(&mut self, peer: PeerId) -> Option<&mut Vec<BounceId>> {
         let found = self.fast_boxes.iter_mut().find(|it| it.from == peer);
-        found.map(|fast_box| &mut fast_box.held)
+        (found.filter(|it| !it.is_recalled())).map(|fast_box| &mut fast_box.held)
     }
 
     /// Handles the next frame of a ring, which is not the host's.
@@ -167,33 +201,110 @@ impl Receiver {
         };
         let (kind, header, from) = (frame.kind, frame.header, writer.unwrap_or(frame.from));
         let words = frame.payload.first_chunk::<24>().copied();
-        reader.release(frame);
+        if reader.release(frame) {
+            self.wake_writers(fast_box.is_none(), peers);
+        }
         match (kind, fast_box, words) {
-            (kind::JOIN, None, _) => {
-                let number = header.low as usize % FAST_BOXES;
-                self.fast_boxes.push(FastBox {
-                    reader: Reader::new(&self.segment.fast_boxes[number]),
-                    from,
-                    other_job: header.high != 0,
-                    number,
-                    held: Vec::with_capacity(2 * BOUNCE_BUFFERS),
-                });
-            }
-            (kind::LEAVE, Some(index), _) => self.close_fast_box(index),
+            (kind::JOIN, None, _) => self.open_fast_box(from, Join::decode(header)),
+            (kind::LEAVE, Some(index), _) => self.close_fast_box(index, peers),
             (kind::HELP, _, Some(words)) => single_copy::help(peers, from, header, words),
             _ => {}
         }
-        self.wake_writers(peers);
+    }
+
+    fn open_fast_box(&mut self, from: PeerId, join: Join) {
+        let number = usize::from(join.number) % FAST_BOXES;
+        let reader = Reader::new(&self.segment.fast_boxes[number], join.is_small);
+        self.fast_boxes.push(FastBox {
+            // Its first period is not a whole one, and must not count as idle.
+            frames_at_period: reader.frames().wrapping_sub(1),
+            reader,
+            from,
+            other_job: join.other_job,
+            number,
+            held: Vec::with_capacity(2 * BOUNCE_BUFFERS),
+            is_recallable: join.is_recallable,
+            recalled_at: None,
+            frames_at_search: None,
+            idle_periods: 0,
+        });
     }
 
     /// Frees a fast box whose writer has left.
-    fn close_fast_box(&mut self, index: usize) {
+    fn close_fast_box(&mut self, index: usize, peers: &mut Peers) {
         let FastBox {
-            mut reader, number, ..
+            from, number, held, ..
         } = self.fast_boxes.remove(index);
-        reader.publish();
-        // Pairs with the claim in `Sender::take_fast_box`.
-        self.segment.taken.0.fetch_and(!(1 << number), Release);
+        if let Some(sender) = peers.by_id(from).and_then(|peer| peer.sender.as_mut()) {
+            held.into_iter().for_each(|buffer| sender.take_back(buffer));
+        }
+        // SAFETY: a writer leaves only when no buffer is on its way, and drops those that it holds, as
+        // we just have. A writer of another job, which may also die, uses none.
+        unsafe { self.segment.free_fast_box(number) };
+    }
+
+    /// Whether [`Self::recall_idle`] may have something to do.
+    pub fn has_recallable_boxes(&self) -> bool {
+        self.fast_boxes.iter().any(|it| it.is_recallable)
+    }
+
+    /// Recalls the fast boxes that have carried nothing since the last call, which was a period ago.
+    pub fn recall_idle(&mut self, doorbell: &Doorbell) {
+        for fast_box in self.fast_boxes.iter_mut().filter(|it| it.is_recallable) {
+            let frames = fast_box.reader.frames();
+            let before = mem::replace(&mut fast_box.frames_at_period, frames);
+            if before == frames && fast_box.reader.is_empty() {
+                fast_box.idle_periods = fast_box.idle_periods.wrapping_add(1);
+            } else {
+                fast_box.idle_periods = 0;
+            }
+            if !fast_box.is_recalled() && fast_box.recalled_at.take().is_some() {
+                fast_box.reader.erase_recall();
+            }
+            // A writer that does not answer is asked ever more seldom.
+            if fast_box.idle_periods.is_power_of_two() {
+                fast_box.recall(doorbell);
+            }
+        }
+    }
+
+    /// Recalls one fast box, if none is free and it has been idle while the FIFO was busy.
+    pub fn recall_for_busier_peer(&mut self, doorbell: &Doorbell) {
+        let fifo_frames = self.fifo.frames();
+        if fifo_frames.wrapping_sub(self.fifo_frames_at_search) < FIFO_FRAMES_PER_RECALL {
+            return;
+        }
+        self.fifo_frames_at_search = fifo_frames;
+        let mut is_needed = self.fast_boxes.len() == FAST_BOXES;
+        for fast_box in self.fast_boxes.iter_mut().filter(|it| it.is_recallable) {
+            let frames = fast_box.reader.frames();
+            let is_idle = fast_box.frames_at_search.replace(frames) == Some(frames);
+            if is_idle && !fast_box.is_recalled() && mem::take(&mut is_needed) {
+                fast_box.recall(doorbell);
+            }
+        }
+    }
+
+    /// Gives back our fast box in a peer's segment, if the peer has recalled it and none of its
+    /// bounce buffers is on its way. Returns whether it did.
+    pub fn answer_recall(&mut self, sender: &mut Sender, peer: PeerId) -> bool {
+        let Some(held_there) = sender.recall() else {
+            return false;
+        };
+        let boxes = self.fast_boxes.iter().filter(|it| it.from == peer);
+        let held_here = boxes.flat_map(|it| &it.held).filter(|&&it| sender.owns(it));
+        let at_rest = usize::from(held_there) + held_here.count();
+        let has_left = sender.leave(at_rest);
+        for fast_box in (self.fast_boxes.iter_mut()).filter(|it| has_left && it.from == peer) {
+            fast_box.held.retain(|buffer| buffer.is_local);
+        }
+        has_left
+    }
+
+    /// The peers that have a fast box here.
+    #[cfg(all(test, not(loom)))]
+    pub fn writers(&self) -> impl Iterator<Item = PeerId> {
+        self.fast_boxes.iter().map(|it| it.from)
     }
 
     pub fn has_frames(&self) -> bool {
@@ -207,7 +318,7 @@ impl Receiver {
     }
 
     /// Takes back what a dead process held. A fast box that still has frames waits for a later call.
-    pub fn recover_from(&mut self, dead: PeerId) {
+    pub fn recover_from(&mut self, dead: PeerId, peers: &mut Peers) {
         let Segment {
             fifo_lock, fifo, ..
         } = self.segment;
@@ -216,7 +327,7 @@ impl Receiver {
         }
         let drained = |it: &FastBox| it.from == dead && it.reader.is_empty();
         if let Some(index) = self.fast_boxes.iter().position(drained) {
-            self.close_fast_box(index);
+            self.close_fast_box(index, peers);
         }
     }
 }

@@ -16,6 +16,8 @@ const INLINE: usize = 40;
 const SHARED_INLINE: usize = INLINE - size_of::<PeerId>();
 /// Each noted claim flips this bit of the claimed line count, which so tells whether it succeeded.
 const NOTED: u32 = 1 << 31;
+/// Marks a recall, whose word has the reader's note and its slot below this.
+const RECALLED: u64 = 1 << 63;
 /// A writer takes the slot this far ahead from the reader's cache, so that a burst never waits for it.
 const WRITE_AHEAD: u32 = 8;
 /// After a payload of at most so many lines, the reader polls those of the next together with its
@@ -34,7 +36,7 @@ struct Slot {
 /// `SLOTS` and `LINES` are powers of two. All-zero memory is an empty ring.
 #[repr(C)]
 pub struct Ring<const SLOTS: usize, const LINES: usize> {
-    /// How far writers have claimed. Only a shared ring uses it.
+    /// How far the writers of a shared ring have claimed. In any other, the reader's recall.
     claimed: Padded<AtomicU64>,
     /// How far the reader has finished, published in batches.
     consumed: Padded<AtomicU64>,
@@ -68,6 +70,31 @@ impl Position {
     }
 }
 
+/// How many of a ring's lines are in use. Its reader and its writer must agree on that.
+#[derive(Clone, Copy)]
+struct Extent {
+    /// A power of two, with room for the largest payload.
+    lines: u32,
+    mask: u32,
+}
+
+impl Extent {
+    const fn of(lines: usize) -> Self {
+        let (lines, mask) = (lines as u32, lines as u32 - 1);
+        Self { lines, mask }
+    }
+
+    #[inline(always)]
+    fn lines(self) -> usize {
+        self.lines as usize
+    }
+
+    #[inline(always)]
+    fn index(self, position: u32) -> usize {
+        (position & self.mask) as usize
+    }
+}
+
 /// A frame that the reader has not released yet.
 pub struct Frame<'a> {
     pub kind: u8,
@@ -81,6 +108,13 @@ pub struct Frame<'a> {
 impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
     /// The largest payload. With it, a writer that finds no room is owed a publication.
     pub const MAX_PAYLOAD: usize = LINES * LINE / 4;
+    /// The same for a small ring, which uses a quarter of its lines and so touches fewer pages.
+    pub const MAX_SMALL_PAYLOAD: usize = Self::MAX_PAYLOAD / 4;
+    const WHOLE: Extent = Extent::of(LINES);
+
+    fn extent(is_small: bool) -> Extent {
+        Extent::of(if is_small { LINES / 4 } else { LINES })
+    }
 
     #[cfg(loom)]
     pub fn new() -> Self {
@@ -99,10 +133,19 @@ impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
         }
     }
 
+    /// Stands in for zeroing its memory.
+    #[cfg(loom)]
+    pub fn clear(&self) {
+        let stamps = self.slots.iter().map(|slot| &slot.stamp);
+        (stamps.chain([&self.claimed.0, &self.consumed.0])).for_each(|it| it.store(0, Relaxed));
+        let slots = self.slots.iter().map(|slot| &slot.witness);
+        slots.chain(&self.witnesses).for_each(Witness::write);
+    }
+
     /// Where a frame at `at` ends, if it has `lines` lines. They never wrap around.
     #[inline(always)]
-    fn after(at: Position, lines: usize) -> Position {
-        let left = LINES - at.line as usize % LINES;
+    fn after(at: Position, lines: usize, extent: Extent) -> Position {
+        let left = extent.lines() - extent.index(at.line);
         let skipped = if lines > left { left } else { 0 };
         Position {
             slot: at.slot.wrapping_add(1),
@@ -111,9 +154,9 @@ impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
     }
 
     #[inline(always)]
-    fn fits(end: Position, consumed: Position) -> bool {
+    fn fits(end: Position, consumed: Position, extent: Extent) -> bool {
         end.slot.wrapping_sub(consumed.slot) as usize <= SLOTS
-            && end.line.wrapping_sub(consumed.line) as usize <= LINES
+            && end.line.wrapping_sub(consumed.line) <= extent.lines
     }
 
     #[inline(always)]
@@ -128,14 +171,20 @@ impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
     }
 
     #[inline(always)]
-    fn line(&self, position: u32) -> *const u8 {
-        (self.lines.get().cast::<u8>()).wrapping_add(position as usize % LINES * LINE)
+    fn line(&self, position: u32, extent: Extent) -> *const u8 {
+        (self.lines.get().cast::<u8>()).wrapping_add(extent.index(position) * LINE)
     }
 
     /// The `lines` lines before `end`.
     #[inline(always)]
-    fn lines_before(&self, end: Position, lines: usize, touch: fn(&Witness)) -> *mut u8 {
-        let first = end.line.wrapping_sub(lines as u32) as usize % LINES;
+    fn lines_before(
+        &self,
+        end: Position,
+        lines: usize,
+        extent: Extent,
+        touch: fn(&Witness),
+    ) -> *mut u8 {
+        let first = extent.index(end.line.wrapping_sub(lines as u32));
         self.witnesses
             .iter()
             .skip(first)
@@ -149,6 +198,7 @@ impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
     fn write(
         &self,
         end: Position,
+        extent: Extent,
         outgoing: Outgoing,
         from: Option<PeerId>,
         fill: impl FnOnce(&mut [u8]),
@@ -158,7 +208,7 @@ impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
         let inline = slot.inline.get().cast::<u8>();
         let payload = match lines_for(len, from.is_some()) {
             0 => inline,
-            lines => self.lines_before(end, lines, Witness::write),
+            lines => self.lines_before(end, lines, extent, Witness::write),
         };
         slot.witness.write();
         // SAFETY: the claim makes the slot and its lines ours until the stamp is stored, and
@@ -185,7 +235,7 @@ impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
         let end = self.claim(outgoing.len, |end| end);
-        end.map(|end| self.write(end, outgoing, Some(from), fill))
+        end.map(|end| self.write(end, Self::WHOLE, outgoing, Some(from), fill))
             .is_some()
     }
 
@@ -203,7 +253,7 @@ impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
             note(end.word());
             end
         });
-        end.map(|end| self.write(end, outgoing, Some(from), fill))
+        end.map(|end| self.write(end, Self::WHOLE, outgoing, Some(from), fill))
             .is_some()
     }
 
@@ -217,7 +267,13 @@ impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
         let unread = (slot.wrapping_sub(self.consumed().slot) as usize) < SLOTS;
         if succeeded && unread && self.slot(slot).stamp.load(Relaxed) as u32 != end.slot {
             let (header, len) = (Header::default(), len.min(Self::MAX_PAYLOAD));
-            self.write(end, Outgoing { kind, header, len }, Some(0), |_| {});
+            self.write(
+                end,
+                Self::WHOLE,
+                Outgoing { kind, header, len },
+                Some(0),
+                |_| {},
+            );
         }
     }
 
@@ -237,11 +293,11 @@ impl<const SLOTS: usize, const LINES: usize> Ring<SLOTS, LINES> {
     #[inline(always)]
     fn room_after(&self, claimed: u64, lines: usize) -> Option<Position> {
         let (end, mut consumed) = (
-            Self::after(Position::from_word(claimed), lines),
+            Self::after(Position::from_word(claimed), lines, Self::WHOLE),
             self.consumed(),
         );
         consumed.line ^= end.line.wrapping_sub(consumed.line) & NOTED;
-        Self::fits(end, consumed).then_some(end)
+        Self::fits(end, consumed, Self::WHOLE).then_some(end)
     }
 
     /// Whether a ring that has several writers would take any frame.
@@ -282,15 +338,17 @@ pub struct Writer<'a, const SLOTS: usize, const LINES: usize> {
     next: Position,
     /// The reader's position when we last looked.
     consumed: Position,
+    extent: Extent,
 }
 
 impl<'a, const SLOTS: usize, const LINES: usize> Writer<'a, SLOTS, LINES> {
     /// Takes over a ring whose reader has published everything.
-    pub fn new(ring: &'a Ring<SLOTS, LINES>) -> Self {
+    pub fn new(ring: &'a Ring<SLOTS, LINES>, is_small: bool) -> Self {
         Self {
             ring,
             next: ring.consumed(),
             consumed: ring.consumed(),
+            extent: Ring::<SLOTS, LINES>::extent(is_small),
         }
     }
 
@@ -302,12 +360,13 @@ impl<'a, const SLOTS: usize, const LINES: usize> Writer<'a, SLOTS, LINES> {
             return false;
         };
         self.next = end;
-        self.ring.write(end, outgoing, None, fill);
+        self.ring.write(end, self.extent, outgoing, None, fill);
         prefetch_to_write(self.ring.slot(end.slot.wrapping_add(WRITE_AHEAD)));
         if let lines @ ..=WRITE_AHEAD = lines as u32 {
             let after_next = end.line.wrapping_add(lines);
-            (0..lines)
-                .for_each(|it| prefetch_to_write(self.ring.line(after_next.wrapping_add(it))));
+            (0..lines).for_each(|it| {
+                prefetch_to_write(self.ring.line(after_next.wrapping_add(it), self.extent))
+            });
         }
         true
     }
@@ -321,10 +380,10 @@ impl<'a, const SLOTS: usize, const LINES: usize> Writer<'a, SLOTS, LINES> {
     /// Where the next frame would end, if it has `lines` lines and fits.
     #[inline(always)]
     fn room_for(&mut self, lines: usize) -> Option<Position> {
-        let end = Ring::<SLOTS, LINES>::after(self.next, lines);
-        if !Ring::<SLOTS, LINES>::fits(end, self.consumed) {
+        let end = Ring::<SLOTS, LINES>::after(self.next, lines, self.extent);
+        if !Ring::<SLOTS, LINES>::fits(end, self.consumed, self.extent) {
             self.consumed = self.ring.consumed();
-            if !Ring::<SLOTS, LINES>::fits(end, self.consumed) {
+            if !Ring::<SLOTS, LINES>::fits(end, self.consumed, self.extent) {
                 return None;
             }
         }
@@ -334,9 +393,17 @@ impl<'a, const SLOTS: usize, const LINES: usize> Writer<'a, SLOTS, LINES> {
     /// Whether the ring would take any frame.
     pub fn has_room(&self) -> bool {
         Ring::<SLOTS, LINES>::fits(
-            Ring::<SLOTS, LINES>::after(self.next, LINES / 4),
+            Ring::<SLOTS, LINES>::after(self.next, self.extent.lines() / 4, self.extent),
             self.ring.consumed(),
+            self.extent,
         )
+    }
+
+    /// The note of the reader's recall, if it made one after reading every frame so far.
+    pub fn recall(&self) -> Option<u8> {
+        // Pairs with the store in `Reader::recall`.
+        let word = self.ring.claimed.0.load(Acquire);
+        (word & RECALLED != 0 && word as u32 == self.next.slot).then_some((word >> 32) as u8)
     }
 }
 
@@ -347,17 +414,41 @@ pub struct Reader<'a, const SLOTS: usize, const LINES: usize> {
     published: Position,
     /// How many lines the last frame had.
     lines: u32,
+    extent: Extent,
+    /// It publishes once it has read more than so many lines.
+    batch: u32,
 }
 
 impl<'a, const SLOTS: usize, const LINES: usize> Reader<'a, SLOTS, LINES> {
     /// Continues where the last reader published.
-    pub fn new(ring: &'a Ring<SLOTS, LINES>) -> Self {
+    pub fn new(ring: &'a Ring<SLOTS, LINES>, is_small: bool) -> Self {
+        let extent = Ring::<SLOTS, LINES>::extent(is_small);
         Self {
             ring,
             next: ring.consumed(),
             published: ring.consumed(),
             lines: 0,
+            extent,
+            batch: extent.lines / 8,
         }
+    }
+
+    /// How many frames it has released. The count wraps around.
+    #[inline(always)]
+    pub fn frames(&self) -> u32 {
+        self.next.slot
+    }
+
+    /// Asks the only writer to leave, unless it has written more than has been released.
+    pub fn recall(&self, note: u8) {
+        let word = RECALLED | u64::from(note) << 32 | u64::from(self.next.slot);
+        // Pairs with the load in `Writer::recall`.
+        self.ring.claimed.0.store(word, Release);
+    }
+
+    /// Erases a recall that later frames have made void, before the count comes round to it again.
+    pub fn erase_recall(&self) {
+        self.ring.claimed.0.store(0, Relaxed);
     }
 
     #[inline(always)]
@@ -376,20 +467,24 @@ impl<'a, const SLOTS: usize, const LINES: usize> Reader<'a, SLOTS, LINES> {
     #[inline(always)]
     pub fn peek(&self, shared: bool) -> Option<Frame<'a>> {
         if (1..=POLLED_LINES).contains(&self.lines) {
-            prefetch(self.ring.line(self.next.line));
-            prefetch(self.ring.line(self.next.line.wrapping_add(self.lines - 1)));
+            prefetch(self.ring.line(self.next.line, self.extent));
+            prefetch(
+                self.ring
+                    .line(self.next.line.wrapping_add(self.lines - 1), self.extent),
+            );
         }
         let stamp = self.stamp()?;
         let slot = self.ring.slot(self.next.slot);
         let len =
             ((stamp >> 32) as usize % (1 << 24)).min(Ring::<SLOTS, LINES>::MAX_PAYLOAD.max(INLINE));
         let lines = lines_for(len, shared);
-        let end = Ring::<SLOTS, LINES>::after(self.next, lines);
+        let end = Ring::<SLOTS, LINES>::after(self.next, lines, self.extent);
         let inline = slot.inline.get().cast::<u8>();
         let payload = if lines == 0 {
             inline
         } else {
-            self.ring.lines_before(end, lines, Witness::read)
+            self.ring
+                .lines_before(end, lines, self.extent, Witness::read)
         };
         slot.witness.read();
         // SAFETY: the stamp hands us the slot and its lines until we publish a later position, and
@@ -415,14 +510,14 @@ impl<'a, const SLOTS: usize, const LINES: usize> Reader<'a, SLOTS, LINES> {
         self.lines = frame.end.line.wrapping_sub(self.next.line);
         self.next = frame.end;
         let due = self.next.slot.wrapping_sub(self.published.slot) as usize > SLOTS / 8
-            || self.next.line.wrapping_sub(self.published.line) as usize > LINES / 8;
+            || self.next.line.wrapping_sub(self.published.line) > self.batch;
         if due {
             self.publish();
         }
         due
     }
 
-    pub fn publish(&mut self) {
+    fn publish(&mut self) {
         self.published = self.next;
         // Pairs with the load in `Ring::consumed`.
         self.ring.consumed.0.store(self.next.word(), Release);
@@ -433,6 +528,7 @@ impl<'a, const SLOTS: usize, const LINES: usize> Reader<'a, SLOTS, LINES> {
 mod tests {
     use super::*;
     use std::cell::Cell;
+    use std::collections::VecDeque;
     use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
     const VOID: u8 = 9;
@@ -441,13 +537,38 @@ mod tests {
         resume_unwind(Box::new(()));
     }
 
+    #[test]
+    fn a_small_ring_carries_every_length_in_a_quarter_of_its_lines() {
+        type Small = Ring<16, 256>;
+        // SAFETY: all-zero memory is an empty ring.
+        let ring: Small = unsafe { std::mem::zeroed() };
+        let (mut writer, mut reader) = (Writer::new(&ring, true), Reader::new(&ring, true));
+        let (mut random, mut unread) = (fastrand::Rng::with_seed(1), VecDeque::new());
+        for _ in 0..5000 {
+            let payload = vec![random.u8(1..); random.usize(..=Small::MAX_SMALL_PAYLOAD)];
+            let frame = Outgoing::new(0, Header::default(), payload.len());
+            while !writer.push(frame, |to| to.copy_from_slice(&payload)) {
+                assert!(!writer.has_room());
+                let frame = reader.peek(false).expect("an empty ring has room");
+                assert_eq!(Some(frame.payload), unread.pop_front().as_deref());
+                reader.release(frame);
+            }
+            unread.push_back(payload);
+        }
+        assert!(
+            ring.lines.into_inner()[64..]
+                .iter()
+                .all(|it| *it == [0; LINE])
+        );
+    }
+
     /// A noting writer dies before its claim, after it, or after publishing, while another writer
     /// is halfway through the frame behind it.
     #[test]
     fn only_a_dead_writers_slot_is_filled() {
         // SAFETY: all-zero memory is an empty ring.
         let ring: Ring<16, 64> = unsafe { std::mem::zeroed() };
-        let mut reader = Reader::new(&ring);
+        let mut reader = Reader::new(&ring, false);
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
             let mut frame = || Outgoing::new(0, Header::default(), random.usize(..600));

@@ -62,7 +62,9 @@ impl<const PLACES: usize> Waiters<PLACES> {
 
     /// The caller then looks for room once more. Returns false if the list is full.
     pub fn join(&self, id: PeerId) -> bool {
-        let listed = self.places.iter().any(|place| {
+        // Each starts at a place of its own, so that hundreds find one at the first try.
+        let (before, after) = self.places.split_at((id % PLACES as u64) as usize);
+        let listed = after.iter().chain(before).any(|place| {
             place
                 .compare_exchange(0, !id, Relaxed, Relaxed)
                 .map_or_else(|found| found == !id, |_| true)
