@@ -238,8 +238,8 @@ impl Receiver {
         if let Some(sender) = peers.by_id(from).and_then(|peer| peer.sender.as_mut()) {
             held.into_iter().for_each(|buffer| sender.take_back(buffer));
         }
-        // SAFETY: a writer leaves only when no buffer is on its way, and drops those that it holds, as
-        // we just have. A writer of another job, which may also die, uses none.
+        // SAFETY: a writer leaves only when no buffer is on its way, and drops those that it
+        // holds, as we just have. A writer of another job, which may also die, uses none.
         unsafe { self.segment.free_fast_box(number) };
     }
 
