@@ -139,7 +139,7 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
     }
     *lock(&runtime.components) = Some(btl);
     if parameters.explain && is_first {
-        explain(runtime, job.size)?;
+        explain(runtime)?;
     }
     if parameters.async_progress && runtime.is_of_process() {
         start_progress_thread(runtime, ranks_per_processor);
@@ -209,9 +209,10 @@ fn idle_policy(job: &Job, host: &Host, parameters: &Parameters) -> IdlePolicy {
 }
 
 /// Tells the launcher how each peer is reached, with equal routes grouped.
-fn explain(runtime: &Runtime, size: u32) -> Result<(), Error> {
+fn explain(runtime: &Runtime) -> Result<(), Error> {
     let mut groups: BTreeMap<String, Vec<Range<u32>>> = BTreeMap::new();
-    for rank in 0..size {
+    let peers = runtime.launcher.lock()?.peers_to_explain();
+    for rank in peers {
         let ranks = groups.entry(Peer(rank).route()?.to_string()).or_default();
         match ranks.last_mut() {
             Some(last) if last.end == rank => last.end += 1,

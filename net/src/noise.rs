@@ -9,6 +9,8 @@
 use crate::handshake::{Handshake, Interest, READ, WRITE};
 use crate::stream::{Stream, send_short, send_some};
 use nix::poll::PollFlags;
+use snow::params::{DHChoice, HashChoice};
+use snow::resolvers::{CryptoResolver, DefaultResolver};
 use snow::{Builder, HandshakeState, StatelessTransportState};
 use socket2::Socket;
 use std::io::{self, ErrorKind};
@@ -40,6 +42,11 @@ fn builder<'a>(pattern: &str) -> Result<Builder<'a>, snow::Error> {
     name.parse().map(Builder::new)
 }
 
+fn curve() -> io::Result<Box<dyn snow::types::Dh>> {
+    let curve = DefaultResolver.resolve_dh(&DHChoice::Curve25519);
+    Ok(curve.ok_or(ErrorKind::Unsupported)?)
+}
+
 /// A process's own keys.
 pub struct KeyPair {
     private: Vec<u8>,
@@ -55,6 +62,29 @@ impl KeyPair {
             pair.map_err(|it| io::Error::other(it.to_string()))?;
         let public = public[..].try_into().map_err(io::Error::other)?;
         Ok(Self { private, public })
+    }
+
+    /// The keys that follow from `seed`, which is as secret as they are.
+    pub fn from_seed(seed: &[u8; 32]) -> io::Result<Self> {
+        let mut curve = curve()?;
+        curve.set(seed);
+        let public = curve.pubkey().try_into().map_err(io::Error::other)?;
+        let private = seed.to_vec();
+        Ok(Self { private, public })
+    }
+
+    /// A seed that only the owners of these keys and of `peer` can compute. Either may give it to a
+    /// third process, which can then prove to the other that it was sent.
+    pub fn shared_seed(&self, peer: &PublicKey) -> io::Result<[u8; 32]> {
+        let (mut curve, mut seed) = (curve()?, [0; 32]);
+        curve.set(&self.private);
+        curve.dh(peer, &mut seed).map_err(invalid)?;
+        let hash = DefaultResolver.resolve_hash(&HashChoice::Blake2s);
+        let mut hash = hash.ok_or(ErrorKind::Unsupported)?;
+        hash.input(b"trunkline shared seed");
+        hash.input(&seed);
+        hash.result(&mut seed);
+        Ok(seed)
     }
 }
 

@@ -105,3 +105,12 @@ fn a_stranger_with_keys_of_its_own_is_refused() {
     );
     assert!(hindrance(&mut dialled).contains("hung up"));
 }
+
+#[test]
+fn a_shared_seed_belongs_to_one_pair_of_keys() {
+    let [starter, daemon, sibling] = [(); 3].map(|()| KeyPair::generate().unwrap());
+    let seed = |own: &KeyPair, peer: &KeyPair| own.shared_seed(&peer.public).unwrap();
+    assert_eq!(seed(&starter, &daemon), seed(&daemon, &starter));
+    assert_ne!(seed(&starter, &daemon), seed(&starter, &sibling));
+    assert_ne!(seed(&starter, &daemon), seed(&sibling, &daemon));
+}

@@ -100,13 +100,19 @@ fn ranks_end_when_their_pmix_server_dies() {
 }
 
 #[test]
-fn a_ring_round_sixty_four_hosts() {
+fn five_hundred_and_twelve_ranks_on_one_host() {
+    let job = Job::compiled("network/large_job.c").ranks(512);
+    job.deadline(4 * DEADLINE).assert_prints("ok\n");
+}
+
+#[test]
+fn sixty_four_hosts_with_two_ranks_each() {
     let Some(hosts) = Hosts::new(64) else { return };
-    let job = Job::compiled("hello.c").across(&hosts).ranks(64);
-    let outcome = job.run().quiet_success();
-    let mut expected: Vec<_> = (0..64)
-        .map(|rank| format!("{rank} of 64 on Trunkline"))
-        .collect();
-    expected.sort();
-    assert_eq!(outcome.sorted_lines(), expected);
+    let job = Job::compiled("network/large_job.c")
+        .across(&hosts)
+        .ranks(128);
+    let job = job.options(["-ppn", "2"]).mca("routed_radix", "8");
+    // So that the ranks fetch their addresses as those of a much larger job do.
+    let job = job.mca("routed_broadcast_limit", "0");
+    job.deadline(4 * DEADLINE).assert_prints("ok\n");
 }

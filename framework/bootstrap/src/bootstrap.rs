@@ -3,14 +3,14 @@
 //! A rank connects, publishes its modex entry, fetches its peers' entries as it needs them, enters
 //! a fence and finalises. Spawning, names, notices and the watchdog need Trunkline's `mpirun`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::Write;
 use std::ops::Range;
 use std::os::fd::{AsFd, RawFd};
 
 use crate::detect::{self, Launcher};
 use crate::server::{Place, Server};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{RANK_BITS, Snapshot};
 use crate::spawn::{self, Spawn};
 use crate::traffic::TrafficCounters;
 use crate::wire::Message;
@@ -20,6 +20,9 @@ use crate::{affinity, pmi, pmix, private_mpirun, ranges};
 /// A rank that wants several modex entries from a block of this many probably wants them all.
 const PREFETCH_BLOCK: u32 = 64;
 const FETCHES_BEFORE_PREFETCH: u32 = 4;
+
+/// In a larger world, a rank explains its transports to only a sample of its peers.
+pub const MAX_FULLY_EXPLAINED: u32 = 4096;
 
 const IDENTITY_KEY: &str = "trunkline-job";
 
@@ -225,6 +228,25 @@ impl Bootstrap {
         }
     }
 
+    /// The peers for [`explain`](Self::explain), ascending. Those of a large world are a sample: the
+    /// rank itself, the next on its host, and those a power of four ahead.
+    pub fn peers_to_explain(&mut self) -> Vec<u32> {
+        let (rank, size) = (self.rank(), self.size());
+        if size <= MAX_FULLY_EXPLAINED {
+            return (0..size).collect();
+        }
+        let ahead = |distance| (rank + distance) % size;
+        let on_host = self.process_mapping().and_then(|mapping| {
+            let own = mapping.locate(rank).0;
+            (1..size)
+                .map(ahead)
+                .find(|&peer| mapping.locate(peer).0 == own)
+        });
+        let distances = (0..=(size - 1).ilog(4)).map(|power| 4u32.pow(power));
+        let peers = BTreeSet::from_iter(distances.map(ahead).chain(on_host).chain([rank]));
+        peers.into_iter().collect()
+    }
+
     /// Reports which transports serve which peers: each group is some peers and a description.
     ///
     /// Every rank calls this once, or none does. `mpirun` prints equal descriptions once.
@@ -374,6 +396,8 @@ impl Bootstrap {
 
     /// Answers the launcher's request for a snapshot.
     pub fn send_snapshot(&self, snapshot: &Snapshot) {
+        let mut snapshot = snapshot.clone();
+        snapshot.keep_members_near(self.job_id() << RANK_BITS | u64::from(self.rank()));
         self.send_extension(&Message::new("snapshot").with_bytes("data", &snapshot.encode()));
     }
 

@@ -35,7 +35,7 @@ mod spawn;
 pub mod traffic;
 pub mod wire;
 
-pub use bootstrap::{Bootstrap, abort_status, describe_abort, host_name};
+pub use bootstrap::{Bootstrap, MAX_FULLY_EXPLAINED, abort_status, describe_abort, host_name};
 pub use cpu_mask::CpuMask;
 pub use detect::{
     ADDRESS_VARIABLE, F_SETSIG, LAUNCHER_VARIABLES, LIFELINE_VARIABLE, SOCKET_VARIABLE,

@@ -2,17 +2,23 @@
 
 use std::ops::Range;
 
-/// Writes the union of `ranges` as compactly as possible.
-pub fn format(ranges: impl IntoIterator<Item = Range<u32>>) -> String {
-    let mut sorted: Vec<_> = ranges.into_iter().filter(|r| !r.is_empty()).collect();
-    sorted.sort_by_key(|range| range.start);
-    sorted.dedup_by(|next, kept| {
+/// Replaces `ranges` with the fewest that have the same union, in ascending order.
+pub fn merge<T: Copy + Ord>(ranges: &mut Vec<Range<T>>) {
+    ranges.retain(|range| !range.is_empty());
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
         let touches = next.start <= kept.end;
         if touches {
             kept.end = kept.end.max(next.end);
         }
         touches
     });
+}
+
+/// Writes the union of `ranges` as compactly as possible.
+pub fn format(ranges: impl IntoIterator<Item = Range<u32>>) -> String {
+    let mut sorted = Vec::from_iter(ranges);
+    merge(&mut sorted);
     let words = sorted.iter().map(|range| match range.len() {
         1 => range.start.to_string(),
         _ => format!("{}-{}", range.start, range.end - 1),

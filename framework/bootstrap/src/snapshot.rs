@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 /// How many low bits of a process's id are its rank.
 pub const RANK_BITS: u32 = 24;
 
+/// How many runs of a communicator's members a rank sends, besides one for each job.
+const MOST_RUNS: usize = 32;
+
 /// One rank at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -146,7 +149,7 @@ pub struct NearMiss {
 pub struct Collective {
     /// Where.
     pub communicator: Communicator,
-    /// The ids of all its members.
+    /// The ids of its members, ascending. Of a scattered group, each rank sends only a part.
     pub members: Vec<Range<u64>>,
     /// Which.
     pub entry: Entry,
@@ -244,6 +247,22 @@ impl History {
 }
 
 impl Snapshot {
+    /// Keeps of each collective's members the runs from the rank with `id` on, and one for each
+    /// job. The launcher puts the parts of all ranks together.
+    pub(crate) fn keep_members_near(&mut self, id: u64) {
+        for wait in &mut self.waits {
+            if let Cause::Collective(Collective { members, .. }) = &mut wait.cause {
+                let (count, own) = (members.len(), members.partition_point(|run| run.end <= id));
+                let (mut places, mut last_job) = (count - own.., None);
+                members.retain(|run| {
+                    let is_near = places.next().is_some_and(|it| it % count < MOST_RUNS);
+                    let job = Some(run.start >> RANK_BITS);
+                    std::mem::replace(&mut last_job, job) != job || is_near
+                });
+            }
+        }
+    }
+
     /// The form in which it travels.
     pub fn encode(&self) -> Vec<u8> {
         postcard::to_stdvec(self).unwrap_or_default()
@@ -252,5 +271,46 @@ impl Snapshot {
     /// The inverse of [`encode`](Self::encode).
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         postcard::from_bytes(bytes).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_sends_the_members_after_it_and_one_of_each_job() {
+        let (own, other) = (1 << RANK_BITS, 2 << RANK_BITS);
+        let even = (0..50_000).map(|at| own + 2 * at);
+        let collective = Collective {
+            communicator: Communicator {
+                identity: 1,
+                name: String::new(),
+                size: 50_002,
+            },
+            members: even
+                .chain([other, other + 2])
+                .map(|id| id..id + 1)
+                .collect(),
+            entry: Entry {
+                kind: Kind::Barrier,
+                blocking: true,
+                number: 1,
+                root: None,
+            },
+        };
+        let mut snapshot = Snapshot::default();
+        snapshot.waits.push(Wait {
+            call: None,
+            seconds: 1.0,
+            cause: Cause::Collective(collective),
+        });
+        snapshot.keep_members_near(own + 500);
+        let Cause::Collective(kept) = &snapshot.waits[0].cause else {
+            unreachable!()
+        };
+        let near = (0..MOST_RUNS as u64).map(|at| own + 500 + 2 * at);
+        let expected = [own].into_iter().chain(near).chain([other]);
+        assert!(kept.members.iter().map(|run| run.start).eq(expected));
     }
 }

@@ -2,17 +2,21 @@
 //! host's launcher holds too and reads into [`TrafficTotals`].
 //!
 //! The launcher does so once the rank has ended, so the figures survive any kind of death. The file
-//! is an array of words, which the rank maps, followed by a journal of [`Record`]s.
+//! is an array of words, which the rank maps, followed by a journal of [`Record`]s. It is sparse:
+//! only the pages of peers that the rank deals with take memory.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use mca_params::Registry;
-use memmap2::MmapRaw;
+use memmap2::{Advice, MmapRaw};
+use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::time::{ClockId, clock_gettime};
+use nix::unistd::{Whence, lseek};
 use serde::{Deserialize, Serialize};
 
 /// Size class `n` holds the messages of at most `2^n / 2` bytes that no lower class does.
@@ -159,6 +163,8 @@ impl TrafficCounters {
             file,
             world_size,
         };
+        // A kernel without huge pages refuses, which is as good.
+        let _ = counters.words.advise(Advice::NoHugePage);
         counters.head().started.store(clock(), Relaxed);
         Ok(counters)
     }
@@ -243,13 +249,13 @@ pub struct PeerTotals {
 impl TrafficTotals {
     /// Reads the counters of a rank in a world of `world_size`.
     pub fn read(mut file: &File, world_size: u32) -> io::Result<Self> {
-        let mut bytes = vec![0; words_len(world_size)];
-        file.rewind()?;
-        file.read_exact(&mut bytes)?;
-        let words = bytes.as_chunks().0.iter();
-        let words: Vec<_> = words.map(|&word| u64::from_ne_bytes(word)).collect();
-        let (head, cells) = words.split_at(size_of::<RankCounters>() / 8);
-        let &[started, ended, asleep_since, waited, ref sizes @ ..] = head else {
+        if file.metadata()?.len() < words_len(world_size) as u64 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let head = read_words(file, 0, size_of::<RankCounters>())?;
+        let peers = read_peers(file, world_size)?;
+        file.seek(io::SeekFrom::Start(words_len(world_size) as u64))?;
+        let &[started, ended, asleep_since, waited, ref sizes @ ..] = &head[..] else {
             return Err(io::ErrorKind::InvalidData.into());
         };
         let until = if ended == 0 { clock() } else { ended };
@@ -257,23 +263,49 @@ impl TrafficTotals {
         let last_sleep = last_sleep.map_or(0, |since| until.saturating_sub(since));
 
         let sizes = (0..).zip(sizes.as_chunks().0);
-        let cells = (0..).zip(cells.as_chunks::<{ size_of::<PeerCounters>() / 8 }>().0);
-        let peer = |(peer, &[a, b, c, d, route]): (u32, &[u64; 5])| PeerTotals {
-            peer,
-            sent: [a, b],
-            fetched: [c, d],
-            route,
-        };
         Ok(Self {
             seconds: seconds(until.saturating_sub(started)),
             waiting_seconds: seconds(waited.saturating_add(last_sleep)),
             sizes: (sizes.map(|(class, &volume)| ((1 << class) / 2, volume)))
                 .filter(|(_, [messages, _])| *messages > 0)
                 .collect(),
-            peers: (cells.filter(|(_, cell)| **cell != [0; 5]).map(peer)).collect(),
+            peers,
             records: read_journal(file)?,
         })
     }
+}
+
+fn read_words(file: &File, offset: usize, length: usize) -> io::Result<Vec<u64>> {
+    let mut bytes = vec![0; length];
+    file.read_exact_at(&mut bytes, offset as u64)?;
+    let words = bytes.as_chunks().0.iter();
+    Ok(words.map(|&word| u64::from_ne_bytes(word)).collect())
+}
+
+/// Reads the cells that are not blank, and skips the file's holes.
+fn read_peers(file: &File, world_size: u32) -> io::Result<Vec<PeerTotals>> {
+    const HEAD: usize = size_of::<RankCounters>();
+    const CELL: usize = size_of::<PeerCounters>();
+    let (mut peers, mut next, end) = (Vec::new(), 0, world_size as usize + 1);
+    while next < end {
+        let data = match lseek(file, (HEAD + next * CELL) as i64, Whence::SeekData) {
+            Err(Errno::ENXIO) => break,
+            data => data?,
+        };
+        let hole = lseek(file, data, Whence::SeekHole)?;
+        let first = ((data as usize - HEAD) / CELL).min(end);
+        next = (hole as usize - HEAD).div_ceil(CELL).min(end);
+        let words = read_words(file, HEAD + first * CELL, (next - first) * CELL)?;
+        let cells = (first as u32..).zip(words.as_chunks::<{ CELL / 8 }>().0);
+        let peer = |(peer, &[a, b, c, d, route]): (u32, &[u64; 5])| PeerTotals {
+            peer,
+            sent: [a, b],
+            fetched: [c, d],
+            route,
+        };
+        peers.extend(cells.filter(|(_, cell)| **cell != [0; 5]).map(peer));
+    }
+    Ok(peers)
 }
 
 /// A rank may die halfway through its last record.
@@ -290,7 +322,22 @@ fn read_journal(file: &File) -> io::Result<Vec<Record>> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::MetadataExt;
+
     use super::*;
+
+    #[test]
+    fn only_the_cells_of_peers_take_memory() {
+        let counters = TrafficCounters::create(100_000).unwrap();
+        // The cell of rank 76 lies on two pages of 4 KiB.
+        let peers = Vec::from_iter((0..26).map(|at| 76 + at * 3800).chain([100_000]));
+        (peers.iter()).for_each(|&peer| counters.cell(peer).route.store(1, Relaxed));
+        let totals = TrafficTotals::read(counters.file(), 100_000).unwrap();
+        assert_eq!(Vec::from_iter(totals.peers.iter().map(|it| it.peer)), peers);
+
+        let file = counters.file().metadata().unwrap();
+        assert!(file.blocks() * 512 <= 30 * file.blksize(), "{file:?}");
+    }
 
     #[test]
     fn the_launcher_reads_what_the_rank_wrote() {

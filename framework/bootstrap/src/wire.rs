@@ -10,6 +10,9 @@ use crate::{Error, Result};
 /// The longest line, in bytes.
 pub const MAX_LINE: usize = 4 << 20;
 
+/// A decoder keeps this much room after a longer line.
+const USUAL_LINE: usize = 4096;
+
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 /// One request or reply.
@@ -123,6 +126,9 @@ impl Decoder {
         Ok(newline.map(|_| {
             let line = String::from_utf8_lossy(&self.bytes[..self.searched]).into_owned();
             self.bytes.drain(..=std::mem::take(&mut self.searched));
+            if self.bytes.is_empty() {
+                self.bytes.shrink_to(USUAL_LINE);
+            }
             Message(line)
         }))
     }

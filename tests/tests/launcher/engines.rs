@@ -5,10 +5,10 @@ use std::process::Command;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
-use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{DEADLINE, await_text, prefix, run, suites};
+use trunkline_tests::hosts::{Host, Hosts};
+use trunkline_tests::{DEADLINE, Running, Signal, await_text, prefix, run, suites, wait_until};
 
-use crate::RANK;
+use crate::{RANK, SOON};
 
 /// `launcher` returns a command that starts ranks on this host, and takes their number as `-n`.
 fn assert_serves(launcher: impl Fn() -> Command) {
@@ -101,6 +101,45 @@ fn slurm() {
         "2/4 on host1 with 1",
         "3/4 on host2 with 1",
     ]);
+}
+
+#[test]
+fn the_daemons_of_one_srun_form_a_tree() {
+    let Some(hosts) = Hosts::new(7).filter(Hosts::start_slurm) else {
+        return;
+    };
+    let mpirun = |radix| {
+        let mut salloc = hosts.slurm("salloc");
+        salloc.args(["-N7", "-n7"]).arg(prefix().join("bin/mpirun"));
+        salloc.args(["--mca", "routed_radix", radix]);
+        salloc
+    };
+    // The hosts with which the launcher on a host has a connection.
+    let linked = |index: usize| {
+        let sockets = hosts[index].sh("ss -Htnp state established").stdout;
+        let ours = sockets.lines().filter(|line| line.contains("\"mpirun\""));
+        let peers = ours.map(|line| line.split_whitespace().nth(3).unwrap());
+        let is_on = |peer: &str, host: usize| {
+            peer.contains(&format!("10.77.0.{}:", host + 1))
+                || peer.contains(&format!("10.77.0.{}]", host + 1))
+        };
+        Vec::from_iter((0..7).filter(|&host| peers.clone().any(|peer| is_on(peer, host))))
+    };
+    let script = format!("echo step $SLURM_STEP_ID; exec {RANK} wait");
+    let mut job = Running::start(mpirun("2").args(["sh", "-c", &script]), b"", DEADLINE);
+    (0..7).for_each(|rank| drop(job.wait_for_line(&format!("rank {rank} is"))));
+    assert_eq!(job.stdout().matches("step 0\n").count(), 6);
+    let tree: [&[usize]; 7] = [&[1, 4], &[0, 2, 3], &[1], &[1], &[0, 5, 6], &[4], &[4]];
+    assert_eq!(Vec::from_iter((0..7).map(linked)), tree);
+
+    assert!(hosts[4].signal("--daemon", Signal::SIGKILL) > 0);
+    job.wait()
+        .failure(&["lost rank 4: the daemon on host host4 died"]);
+    let is_clean =
+        |host: &Host| host.processes(RANK).is_empty() && host.processes("--daemon").is_empty();
+    assert!(wait_until(SOON, || hosts.iter().all(is_clean)));
+
+    run(mpirun("1").args([RANK, "all-modex-entries"])).quiet_success();
 }
 
 /// Runs `script` as a batch job, with `mpirun` as `$MPIRUN`, and returns the sorted lines of its log.

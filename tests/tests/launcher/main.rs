@@ -6,6 +6,7 @@ mod networks;
 mod one_host;
 mod output;
 mod remote;
+mod store;
 mod wrappers;
 
 use std::time::Duration;

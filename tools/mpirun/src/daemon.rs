@@ -32,16 +32,17 @@ const CLOSED_GRACE: Duration = Duration::from_millis(1200);
 const MAX_PENDING: usize = 128;
 
 /// Runs this host's part of a job.
-pub fn serve(parent_key: &OsStr) -> Result<()> {
-    let parent_key = hex::FromHex::from_hex(parent_key.as_encoded_bytes()).ok();
-    let parent_key = parent_key.context("--daemon is for mpirun's own use")?;
+pub fn serve(starter_key: &OsStr) -> Result<()> {
+    let starter_key = hex::FromHex::from_hex(starter_key.as_encoded_bytes()).ok();
+    let starter_key = starter_key.context("--daemon is for mpirun's own use")?;
     let mut node = Node::new()?;
     let listener = Listener::on_network(None, 0, new_socket)
         .map_err(with_limit)
         .context("cannot listen for mpirun")?;
+    let keys = KeyPair::generate()?;
     let parent = Arc::new(Parent {
-        keys: KeyPair::generate()?,
-        key: parent_key,
+        key: KeyPair::from_seed(&keys.shared_seed(&starter_key)?)?.public,
+        keys,
         channel: OobChannel::default(),
         events: node.events.clone(),
         link_timeout: Mutex::new(FIRST_CONTACT),
@@ -134,7 +135,7 @@ impl Parent {
 
     fn serve(&self, stream: NoiseStream, generation: u64) {
         let deliver = |addressed| self.deliver(addressed);
-        match self.channel.run(stream, generation, deliver) {
+        match self.channel.run(stream, generation, || (), deliver) {
             Ok(()) => self.events.post(Event::ParentGone),
             Err(error) if error.kind() == NO_THREAD => self.give_up(error),
             Err(error) => self.await_return(generation, self.channel.ending(&error)),

@@ -3,12 +3,15 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::Signal;
 
 use crate::protocol::{Addressed, HostId, Order, Report};
+
+/// With this many events waiting, the threads that read from daemons pause.
+const BACKLOG: usize = 1024;
 
 pub enum Event {
     /// On its way down.
@@ -27,12 +30,12 @@ pub enum Event {
 
 /// A queue of events whose descriptor is readable while it holds any.
 #[derive(Clone)]
-pub struct EventQueue(Arc<(Mutex<Vec<Event>>, EventFd)>);
+pub struct EventQueue(Arc<(Mutex<Vec<Event>>, EventFd, Condvar)>);
 
 impl EventQueue {
     pub fn new() -> nix::Result<Self> {
         let wake_up = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        Ok(Self(Arc::new((Mutex::default(), wake_up))))
+        Ok(Self(Arc::new((Mutex::default(), wake_up, Condvar::new()))))
     }
 
     pub fn post(&self, event: Event) {
@@ -52,7 +55,16 @@ impl EventQueue {
 
     pub fn take(&self) -> Vec<Event> {
         let _ = self.0.1.read();
-        std::mem::take(&mut lock(&self.0.0))
+        let events = std::mem::take(&mut *lock(&self.0.0));
+        if events.len() >= BACKLOG {
+            self.0.2.notify_all();
+        }
+        events
+    }
+
+    /// Returns once the main loop is not far behind. The caller must hold no lock.
+    pub fn await_room(&self) {
+        drop((self.0.2).wait_while(lock(&self.0.0), |events| events.len() >= BACKLOG));
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! Every host of a job runs a `node`: `mpirun` itself, or the same executable as a `daemon`. A node
 //! runs its host's ranks (`local`) and starts further daemons (`remote`). Orders travel down this
-//! tree and reports travel up (`protocol`); all decisions are taken at the root (`job`).
+//! tree and reports travel up (`protocol`); all decisions are taken at the root (`job`). Each node
+//! also has a part of the ranks' key-value `store`.
 
 mod cli;
 mod cpu_list;
@@ -11,6 +12,8 @@ mod deadlock;
 mod events;
 pub mod hosts;
 mod job;
+#[cfg(test)]
+mod large_job;
 mod local;
 mod node;
 mod params;
@@ -18,6 +21,7 @@ mod pattern;
 mod placement;
 mod private_mpirun;
 mod protocol;
+mod range_set;
 mod redirect;
 mod remote;
 mod resources;
@@ -26,6 +30,7 @@ mod scheduler;
 mod signals;
 pub mod slurm;
 mod status;
+mod store;
 mod terminal;
 
 use std::ffi::OsString;
@@ -65,10 +70,12 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     resources::share_one_heap();
     let arguments: Vec<OsString> = arguments.skip(1).collect();
     let outcome = match arguments.as_slice() {
-        [flag, parent_key] if flag == remote::DAEMON_FLAG => daemon::serve(parent_key).map(|()| 0),
-        [flag, parent_key, file] if flag == remote::DAEMON_FLAG => {
+        [flag, starter_key] if flag == remote::DAEMON_FLAG => {
+            daemon::serve(starter_key).map(|()| 0)
+        }
+        [flag, starter_key, file] if flag == remote::DAEMON_FLAG => {
             let redirected = remote::redirect_output(file.as_ref());
-            redirected.and_then(|()| daemon::serve(parent_key).map(|()| 0))
+            redirected.and_then(|()| daemon::serve(starter_key).map(|()| 0))
         }
         [flag] if flag == PRIVATE_MPIRUN_FLAG => {
             private_mpirun::arguments().and_then(|words| run_job(&words))

@@ -43,6 +43,13 @@ pub const RADIX: Declaration = Declaration::new(
     "Most daemons that one host starts and talks to",
 );
 
+pub const BROADCAST_LIMIT: Declaration = Declaration::new(
+    "routed_broadcast_limit",
+    Kind::Integer,
+    "262144",
+    "Most bytes of addresses that are sent to every host at start-up; more are fetched on demand",
+);
+
 pub const START_TIMEOUT: Declaration = Declaration::new(
     "plm_start_timeout",
     Kind::Integer,
@@ -133,6 +140,7 @@ pub const PARAMETERS: &[Declaration] = &[
     AGENT_ARGUMENTS,
     NO_TREE,
     RADIX,
+    BROADCAST_LIMIT,
     START_TIMEOUT,
     LINK_TIMEOUT,
     KILL_DELAY,

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, Write};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use trunkline_bootstrap::snapshot::Snapshot;
-use trunkline_bootstrap::traffic::TrafficTotals;
+use trunkline_bootstrap::traffic::{TrafficTotals, Volume};
 
 use crate::cpu_list::{CpuList, Unit};
 use crate::redirect::Redirect;
@@ -23,6 +24,8 @@ pub type WorldId = u32;
 pub type Round = u32;
 /// Keys and values of a world's store.
 pub type Values = Vec<(String, String)>;
+/// Keys that were asked for, with their values if they have any.
+pub type Answers = Vec<(String, Option<String>)>;
 pub type Variables = Vec<(OsString, OsString)>;
 
 pub const ROOT: HostId = 0;
@@ -82,7 +85,7 @@ pub enum Rule {
     InTurn(CpuList),
     /// A list for each of a host's first ranks.
     ByLocalRank(Vec<CpuList>),
-    /// A list for each rank of the world that is bound.
+    /// A list for each rank that is bound: of the world in the plan, and of the host in a [`Share`].
     ByRank(Vec<Option<CpuList>>),
 }
 
@@ -106,18 +109,20 @@ pub struct Program {
     pub variables: Variables,
 }
 
-/// One `MPI_COMM_WORLD`.
+/// One `MPI_COMM_WORLD`. Every host gets this, so nothing in it is per rank or per host.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct World {
     pub id: WorldId,
     /// A `trunkline_bootstrap::Identity`, with the secret.
     pub identity: String,
     pub programs: Vec<Program>,
-    /// Each rank's host.
-    pub hosts: Vec<HostId>,
+    pub size: u32,
+    /// `PMI_process_mapping`, unless that would be too long.
+    pub process_mapping: Option<String>,
+    /// A fence broadcasts at most this many bytes. Each host's part is in proportion to its ranks.
+    pub broadcast_limit: u64,
     pub universe_size: u32,
     pub binding: Binding,
-    pub host_settings: BTreeMap<HostId, HostSettings>,
     pub report_bindings: bool,
     pub input: Option<Input>,
     /// Set if a person reads the output, so that ranks should write to terminals.
@@ -139,6 +144,30 @@ impl World {
         });
         before.count()
     }
+}
+
+/// One host's part of a world.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Share {
+    pub ranks: Vec<u32>,
+    pub settings: HostSettings,
+}
+
+/// What a host's ranks have put before a fence.
+#[derive(Serialize, Deserialize)]
+pub enum Published {
+    /// It is little enough to go to every host.
+    Values(Values),
+    /// The values stay on the host until somebody asks.
+    Keys(Vec<String>),
+}
+
+/// What every host learns at the end of a fence.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Commit {
+    pub values: Values,
+    /// The keys that had a value before, and the hosts that have their new ones.
+    pub replaced: BTreeMap<String, HostId>,
 }
 
 /// Where `mpirun`'s standard input goes.
@@ -187,6 +216,17 @@ pub struct RemoteSettings {
     pub link_timeout: Duration,
 }
 
+/// What a parent needs to connect to a daemon that has started.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Introduction {
+    pub port: u16,
+    pub addresses: Vec<IpAddr>,
+    /// The daemon's public key.
+    pub key: [u8; 32],
+    /// The seed of the keys that this daemon, and no other, takes for its parent's.
+    pub seed: [u8; 32],
+}
+
 /// An order on its way down the tree, to one host or to all.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Addressed {
@@ -207,14 +247,24 @@ impl Order {
 pub enum Order {
     /// The first order to a daemon: who it is, and which daemons it starts.
     Configure(HostId, Vec<RemoteHost>, RemoteSettings),
+    /// The host's daemon has started. This goes no further than its parent.
+    Introduce(Introduction),
     /// Asks how many of each unit the host has.
     Count {
         units: [Unit; 2],
         within: Option<CpuList>,
     },
+    /// The host has ranks in the world that starts next.
+    Assign(Box<Share>),
     Start(Box<World>),
-    /// Ends a world's barrier, with everything that was put before it.
-    Release(WorldId, Values),
+    /// Ends a world's fence.
+    Release(WorldId, Commit),
+    /// Asks for values that the host has put.
+    LookUp(WorldId, Vec<String>),
+    /// Answers all or part of a [`Report::Fetch`].
+    Answers(WorldId, Answers),
+    /// All ranks of the world have ended, so nobody needs its values.
+    Forget(WorldId),
     /// A PMI line that answers a [`Report::Request`].
     Reply(RankId, String),
     /// Standard input; empty at its end.
@@ -323,7 +373,11 @@ pub enum Report {
     /// The rank has started MPI again, after finalising it.
     Rejoined(RankId),
     /// All of the host's ranks in this world are in the barrier.
-    Arrived(WorldId, Values),
+    Arrived(HostId, WorldId, Published),
+    /// The host lacks these values. Its parent answers, instead of passing this on.
+    Fetch(HostId, WorldId, Vec<String>),
+    /// The answer to [`Order::LookUp`].
+    Found(HostId, WorldId, Answers),
     /// A PMI line that only the root can handle.
     Request(RankId, String),
     Output(Output),
@@ -334,8 +388,8 @@ pub enum Report {
     /// The host's own answer to a round of snapshots, which precedes its ranks'.
     ProcStates(Round, Vec<(RankId, ProcState)>),
     Snapshot(Round, RankId, Box<Snapshot>),
-    /// What an MPI process that has ended counted.
-    Traffic(RankId, Box<TrafficTotals>),
+    /// What an MPI process that has ended counted, and the sum for the peers left out of that.
+    Traffic(RankId, Box<TrafficTotals>, Volume),
     /// A line for the user.
     Note(String),
     /// A daemon did not start, died, or can no longer be reached, and the cause.

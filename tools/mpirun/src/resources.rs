@@ -1,4 +1,4 @@
-//! Starts threads, and explains the errors by which the user's limits refuse a resource.
+//! Starts threads, tends the heap, and explains the errors by which the user's limits refuse a resource.
 
 use std::io::{self, ErrorKind};
 use std::thread;
@@ -17,6 +17,15 @@ pub fn share_one_heap() {
     // SAFETY: the call takes plain integers.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}
+
+/// Gives back the pages of the heap that hold nothing, which the C library does only at its end.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes a plain integer.
+    unsafe {
+        libc::malloc_trim(0)
     };
 }
 

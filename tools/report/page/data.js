@@ -4,7 +4,7 @@
 /**
  * @typedef {{messages: number, bytes: number}} Volume
  * @typedef {{world: number, rank: number, host: string, measured: boolean, seconds: number,
- *   waiting_seconds: number, to_other_worlds: Volume}} Rank
+ *   waiting_seconds: number, to_other_worlds: Volume, unlisted: Volume}} Rank
  * @typedef {{transport: string, module: string, latency_ns: number, bandwidth_mbps: number,
  *   exclusivity: number}} Rail
  * @typedef {{chosen: Rail[], standby: Rail[], rejected: {name: string, reason: string}[]}} Route
@@ -20,6 +20,7 @@
  * @property {Route[]} routes
  * @property {(Volume & {up_to: number})[]} sizes
  * @property {{seconds: number, rank: number, kind: string, text: string}[]} events
+ * @property {number} unlisted_events
  * @property {Record<"name" | "value" | "default" | "source" | "ranks", string>[]} parameters
  * @property {string[]} advice
  */
@@ -109,6 +110,14 @@ function unpack(text, visit) {
   }
 }
 
+/** @param {string} line what `write_rank` in src/page.rs wrote @returns {Rank} */
+function readRank(line) {
+  const [world, rank, host, measured, [seconds, waiting_seconds], volumes] = JSON.parse(line);
+  const volume = (/** @type {number[]} */ [messages, bytes]) => ({ messages, bytes });
+  const [to_other_worlds, unlisted] = volumes.map(volume);
+  return { world, rank, host, measured, seconds, waiting_seconds, to_other_worlds, unlisted };
+}
+
 /** @param {string} id */
 function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
@@ -121,6 +130,9 @@ function sum(items, amount) {
 
 /** @type {JobReport} */
 const report = JSON.parse(byId("report-data").textContent ?? "");
+report.ranks = (byId("rank-data").textContent ?? "").split("\n").slice(0, -1).map(readRank);
+const unlistedBytes = sum(report.ranks, (rank) => rank.unlisted.bytes);
+const hasUnlisted = report.ranks.some((rank) => rank.unlisted.messages > 0);
 const pairs = new Pairs(byId("pair-data").textContent ?? "", report);
 const hasWorlds = report.ranks.some((rank) => rank.world > 0);
 const hostCount = new Set(report.ranks.map((rank) => rank.host)).size;

@@ -6,7 +6,7 @@ const HEAVIEST_PAIRS = 10;
 /** All that was sent between ranks of one world, or to others. @param {keyof Volume} measure */
 function total(measure) {
   const within = sum(pairs.byRoute, (carried) => carried[measure]);
-  return within + sum(report.ranks, (rank) => rank.to_other_worlds[measure]);
+  return within + sum(report.ranks, (it) => it.to_other_worlds[measure] + it.unlisted[measure]);
 }
 
 function commandLine() {
@@ -97,10 +97,16 @@ function heaviestSection(heaviest, explorer) {
   });
   return [
     table(["Ranks", "Hosts", "Route", "#Messages", "#Data", "Share of all data"], rows),
-    pairs.length > rows.length
-      ? element("p.note", `In all, ${counted(pairs.length, "pair")} carried something.`)
-      : "",
+    pairs.length > rows.length ? element("p.note", pairCount()) : "",
   ];
+}
+
+function pairCount() {
+  if (!hasUnlisted) return `In all, ${counted(pairs.length, "pair")} carried something.`;
+  return (
+    `The report has room for only ${counted(pairs.length, "pair")}. The lighter ones, ` +
+    `with ${formatShare(unlistedBytes, total("bytes"))} of all data, count only in the totals.`
+  );
 }
 
 /** @returns {Content[]} */
@@ -151,7 +157,11 @@ function eventsSection() {
     text,
   ];
   const headings = ["#After MPI_Init", "#Rank", "Host", "Kind", "Warning"];
-  return [folded(report.events, 15, (some) => table(headings, some.map(row)))];
+  const later = report.unlisted_events;
+  return [
+    folded(report.events, 15, (some) => table(headings, some.map(row))),
+    later ? element("p.note", `The report has no room for ${counted(later, "later event")}.`) : "",
+  ];
 }
 
 /** @returns {Content[]} */

@@ -3,6 +3,9 @@
 
 /** @typedef {Node | string} Content */
 
+/** Opening a fold shows at most this many further items. */
+const LONGEST_UNFOLDED = 1000;
+
 /** @param {string} kind a tag and its classes, as in `p.note` @param {...Content} children */
 function element(kind, ...children) {
   const [tag, ...classes] = kind.split(".");
@@ -51,7 +54,8 @@ function table(headings, rows) {
 function folded(items, most, show) {
   if (items.length <= most) return show(items);
   const more = element("details", element("summary", `${formatCount(items.length - most)} more`));
-  more.addEventListener("toggle", () => more.append(show(items.slice(most))), { once: true });
+  const rest = () => more.append(folded(items.slice(most), LONGEST_UNFOLDED, show));
+  more.addEventListener("toggle", rest, { once: true });
   return element("div", show(items.slice(0, most)), more);
 }
 

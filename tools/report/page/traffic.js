@@ -18,8 +18,11 @@ function describePair({ from, to }) {
   const pair = pairs.find(from, to);
   if (pair === null) {
     if (!sender.measured) return [...heading, empty("The sender has no figures.")];
-    if (sender.world === receiver.world)
-      return [...heading, empty("Nothing was sent in this direction.")];
+    if (sender.world === receiver.world) {
+      const perhaps = sender.unlisted.messages || receiver.unlisted.messages;
+      const what = perhaps ? "Nothing, or too little to be listed," : "Nothing";
+      return [...heading, empty(`${what} was sent in this direction.`)];
+    }
     const all = formatVolume(sender.to_other_worlds);
     return [
       ...heading,
@@ -30,7 +33,7 @@ function describePair({ from, to }) {
   const back = pairs.find(to, from);
   const returned =
     back === null
-      ? "nothing"
+      ? `nothing${receiver.unlisted.messages ? " that is listed" : ""}`
       : formatVolume({ bytes: pairs.bytes[back], messages: pairs.messages[back] });
   return [
     ...heading,

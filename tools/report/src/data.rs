@@ -31,12 +31,16 @@ pub struct Report {
     pub ranks: Vec<Rank>,
     /// Every distinct way in which a rank reached a peer.
     pub routes: Vec<Route>,
-    /// Every direction that carried something, sorted by sender and then by receiver.
+    /// Every direction that carried something, sorted by sender and then by receiver, except for
+    /// what [`Rank::unlisted`] counts.
     pub pairs: Vec<Pair>,
     /// The messages by size, ascending, without empty classes.
     pub sizes: Vec<SizeClass>,
     /// Failovers and other warnings, in the order of time.
     pub events: Vec<Event>,
+    /// How many later events there were, for which the report has no room.
+    #[serde(default)]
+    pub unlisted_events: u64,
     /// The parameters that differ from their defaults, by name.
     pub parameters: Vec<Parameter>,
     /// What looks wrong, and what to do about it.
@@ -62,6 +66,9 @@ pub struct Rank {
     pub waiting_seconds: f64,
     /// What it sent to processes of other worlds and jobs.
     pub to_other_worlds: Volume,
+    /// Its traffic in pairs for which the report has no room.
+    #[serde(default)]
+    pub unlisted: Volume,
 }
 
 /// An amount of traffic.

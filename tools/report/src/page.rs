@@ -1,8 +1,11 @@
 //! Puts the files of `page/` and a report's data into one HTML document.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
-use crate::{Pair, Report};
+use serde::Serialize;
+
+use crate::{Pair, Rank, Report};
 
 const TEMPLATE: &str = include_str!("../page/page.html");
 const STYLE: &str = include_str!("../page/page.css");
@@ -20,23 +23,68 @@ const SCRIPT: &str = concat!(
 impl Report {
     /// Writes the report as a page that needs no other file and no network.
     pub fn write_html(&self, mut to: impl Write) -> io::Result<()> {
-        let mut report = self.clone();
-        let pairs = pack(std::mem::take(&mut report.pairs), self.ranks.len() as u64);
-        // Only `<` can end a script element or change how it is parsed.
-        let json = serde_json::to_string(&report)?.replace('<', "\\u003c");
         let mut rest = TEMPLATE;
-        for (marker, content) in [
-            ("/* STYLE */", STYLE),
-            ("/* REPORT */", &json),
-            ("/* PAIRS */", &pairs),
-            ("/* SCRIPT */", SCRIPT),
-        ] {
-            let (before, after) = (rest.split_once(marker)).expect("the template has each marker");
-            write!(to, "{before}{content}")?;
-            rest = after;
-        }
-        to.write_all(rest.as_bytes())
+        let mut skip_to = |marker, to: &mut dyn Write| {
+            let before;
+            (before, rest) = (rest.split_once(marker)).expect("the template has each marker");
+            to.write_all(before.as_bytes())
+        };
+        skip_to("/* STYLE */", &mut to)?;
+        to.write_all(STYLE.as_bytes())?;
+        skip_to("/* REPORT */", &mut to)?;
+        write_data(&mut to, &self.without_ranks_and_pairs())?;
+        skip_to("/* RANKS */", &mut to)?;
+        self.ranks
+            .iter()
+            .try_for_each(|rank| write_rank(&mut to, rank))?;
+        skip_to("/* PAIRS */", &mut to)?;
+        to.write_all(pack(&self.pairs, self.ranks.len() as u64).as_bytes())?;
+        skip_to("/* SCRIPT */", &mut to)?;
+        write!(to, "{SCRIPT}{rest}")
     }
+
+    fn without_ranks_and_pairs(&self) -> Self {
+        Self {
+            ranks: Vec::new(),
+            pairs: Vec::new(),
+            trunkline: self.trunkline.clone(),
+            programs: self.programs.clone(),
+            failure: self.failure.clone(),
+            stuck: self.stuck.clone(),
+            routes: self.routes.clone(),
+            sizes: self.sizes.clone(),
+            events: self.events.clone(),
+            parameters: self.parameters.clone(),
+            advice: self.advice.clone(),
+            ..*self
+        }
+    }
+}
+
+/// Writes a line of JSON without `<`, which alone can end a script element or change its parsing.
+fn write_data(mut to: impl Write, data: &impl Serialize) -> io::Result<()> {
+    writeln!(
+        to,
+        "{}",
+        serde_json::to_string(data)?.replace('<', "\\u003c")
+    )
+}
+
+/// Leaves out the fields' names, which `readRank` in `data.js` puts back.
+fn write_rank(to: impl Write, rank: &Rank) -> io::Result<()> {
+    let times = [rank.seconds, rank.waiting_seconds];
+    let volumes = [rank.to_other_worlds, rank.unlisted].map(|it| [it.messages, it.bytes]);
+    write_data(
+        to,
+        &(
+            rank.world,
+            rank.rank,
+            &rank.host,
+            rank.measured,
+            times,
+            volumes,
+        ),
+    )
 }
 
 /// Writes the pairs exactly, in 1 to about 10 characters each, for `unpack` in `data.js`.
@@ -44,12 +92,17 @@ impl Report {
 /// A pair is four numbers: its distance from the previous pair in the matrix, its route plus one,
 /// its messages and its bytes. It is written as a mask of those that differ from the previous
 /// pair's, and then these.
-fn pack(mut pairs: Vec<Pair>, ranks: u64) -> String {
-    pairs.retain(|pair| u64::from(pair.from.max(pair.to)) < ranks);
-    pairs.sort_by_key(|pair| (pair.from, pair.to));
+fn pack(pairs: &[Pair], ranks: u64) -> String {
+    let mut pairs = Cow::from(pairs);
+    if !pairs.is_sorted_by_key(|pair| (pair.from, pair.to)) {
+        pairs.to_mut().sort_by_key(|pair| (pair.from, pair.to));
+    }
     let mut text = String::new();
     let (mut previous_cell, mut previous) = (0, [0; 4]);
-    for pair in pairs {
+    for pair in pairs
+        .iter()
+        .filter(|it| u64::from(it.from.max(it.to)) < ranks)
+    {
         let cell = u64::from(pair.from) * ranks + u64::from(pair.to);
         let route = pair.route.map_or(0, |route| u64::from(route) + 1);
         let fields = [cell - previous_cell, route, pair.messages, pair.bytes];

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use common::{chain, event, job, rail, rejection};
 use serde_json::{Value, json};
-use trunkline_report::{Parameter, Report};
+use trunkline_report::{Pair, Parameter, Rank, Report, Volume};
 use trunkline_tests::{have, run_within, scratch};
 
 const HOSTILE: &str = "</script><!--<script><img src=x onerror=document.write(1)>\"`\\&amp;\
@@ -116,6 +116,42 @@ fn a_million_different_pairs_fit_and_stay_exact() {
     assert_shows(&map["note"], &["Each square shows the heaviest"]);
     assert!(!map["zoomed"].as_str().unwrap().contains("heaviest"));
     assert_eq!(seen["bars"], 250);
+}
+
+#[test]
+fn a_job_of_a_hundred_thousand_ranks_is_drawn() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut report = chain(4, 2);
+    let rank = |rank| Rank {
+        rank,
+        host: format!("node{:03}", rank / 256),
+        measured: true,
+        seconds: 60.0 + random.f64(),
+        waiting_seconds: random.f64(),
+        unlisted: Volume {
+            messages: 1000,
+            bytes: 1 << 20,
+        },
+        ..Rank::default()
+    };
+    report.ranks = (0..100_000).map(rank).collect();
+    let pair = |at: u32| Pair {
+        from: at / 3,
+        to: at / 3 + 46u32.pow(at % 3),
+        messages: random.u64(1..100_000),
+        bytes: random.u64(1..1 << 30),
+        route: Some(1),
+    };
+    report.pairs = (0..1 << 18).map(pair).collect();
+    (report.events, report.unlisted_events) = (vec![event(7, "failover", "lost"); 10_000], 5);
+    let page = html(&report);
+    assert!(page.len() < 16 << 20, "{} bytes", page.len());
+    let Some(seen) = browse(&page) else { return };
+    let sections = &seen["sections"];
+    assert_shows(&sections["outcome"], &["100,000", "391"]);
+    assert_shows(&sections["heaviest"], &["room for only 262,144 pairs"]);
+    assert_shows(&sections["events"], &["no room for 5 later events"]);
+    assert_eq!(seen["bars"], 256);
 }
 
 #[test]

@@ -2,75 +2,86 @@
 
 use std::collections::HashMap;
 
-use trunkline_bootstrap::snapshot::{Cause, Collective, Entry};
+use trunkline_bootstrap::snapshot::{Cause, Entry, Snapshot};
 
-use super::JobState;
-use crate::protocol::RankId;
+use super::state::{GroupKey, JobState, group_key, settled_waits};
+use crate::protocol::{RankId, WorldId};
 
 /// A longer cycle is shown by its ends.
 const LONGEST: usize = 8;
 
+/// What a rank's first wait is for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Awaited {
+    Rank(RankId),
+    Collective(GroupKey, Entry),
+    Finalize(WorldId),
+    Other,
+}
+
 /// Names one cycle of waits, if following each rank's first wait leads into one.
 pub fn find(state: &JobState) -> Option<String> {
-    let mut stragglers = Stragglers::new();
-    // The rank from which each was first reached, and in how many steps.
-    let mut visits = HashMap::<RankId, (RankId, usize)>::new();
-    for &start in state.ranks.keys() {
+    let awaited = |(rank, snapshot)| Some((rank, awaited(state, rank, &snapshot)?));
+    let waits: Vec<_> = state.snapshots().filter_map(awaited).collect();
+    let place_of = |rank| waits.binary_search_by_key(&rank, |it| it.0).ok();
+    // For each collective, and each world that finalises, a member that waits for something else.
+    let mut stragglers = HashMap::new();
+    let mut follow = |place: usize| {
+        let own = waits[place].1;
+        let is_elsewhere = |&place: &usize| waits[place].1 != own;
+        match own {
+            Awaited::Rank(rank) => place_of(rank),
+            Awaited::Collective(group, _) => *stragglers
+                .entry(own)
+                .or_insert_with(|| state.members(group).filter_map(place_of).find(is_elsewhere)),
+            Awaited::Finalize(world) => *stragglers.entry(own).or_insert_with(|| {
+                (0..waits.len()).find(|at| waits[*at].0.world == world && is_elsewhere(at))
+            }),
+            Awaited::Other => None,
+        }
+    };
+    let mut is_visited = vec![false; waits.len()];
+    for start in 0..waits.len() {
         let (mut path, mut next) = (Vec::new(), Some(start));
-        while let Some(rank) = next {
-            match visits.get(&rank) {
-                Some(&(from, steps)) if from == start => return Some(name(&path[steps..])),
-                Some(_) => break,
-                None => visits.insert(rank, (start, path.len())),
-            };
-            path.push(rank);
-            next = awaited_by(state, rank, &mut stragglers);
+        while let Some(place) = next {
+            if std::mem::replace(&mut is_visited[place], true) {
+                match path.iter().position(|&rank| rank == waits[place].0) {
+                    Some(first) => return Some(name(&path[first..])),
+                    None => break,
+                }
+            }
+            path.push(waits[place].0);
+            next = follow(place);
         }
     }
     None
 }
 
-/// A collective, or with `None` the finalising of a world.
-type Gathering = (u64, Option<Entry>);
-
-/// For each gathering, a member that waits for something else.
-type Stragglers = HashMap<Gathering, Option<RankId>>;
-
-fn awaited_by(state: &JobState, rank: RankId, stragglers: &mut Stragglers) -> Option<RankId> {
-    let cause = |rank| state.settled_waits(rank).next().map(|wait| &wait.cause);
-    let gathering = gathering_of(rank, cause(rank)?);
-    let is_elsewhere =
-        |&other: &RankId| cause(other).is_some_and(|it| gathering_of(other, it) != gathering);
-    match cause(rank)? {
-        Cause::Transfer(transfer) if !transfer.matched => state.rank_of(transfer.peer?),
-        Cause::Collective(Collective { members, .. }) => *(stragglers.entry(gathering?))
-            .or_insert_with(|| state.members(members).find(is_elsewhere)),
-        Cause::Finalize => *stragglers.entry(gathering?).or_insert_with(|| {
-            let world = state.ranks.keys().filter(|other| other.world == rank.world);
-            world.copied().find(is_elsewhere)
-        }),
-        Cause::Anything => match &state.snapshot(rank)?.pending[..] {
-            [only] if !only.matched => state.rank_of(only.peer?),
-            _ => None,
-        },
-        Cause::Transfer(_) | Cause::Outside => None,
-    }
-}
-
-fn gathering_of(rank: RankId, cause: &Cause) -> Option<Gathering> {
-    match cause {
-        Cause::Collective(it) => Some((it.communicator.identity, Some(it.entry))),
-        Cause::Finalize => Some((rank.world.into(), None)),
+fn awaited(state: &JobState, rank: RankId, snapshot: &Snapshot) -> Option<Awaited> {
+    let transfer = match (
+        &settled_waits(snapshot).next()?.cause,
+        &snapshot.pending[..],
+    ) {
+        (Cause::Collective(it), _) => {
+            return Some(Awaited::Collective(group_key(it), it.entry));
+        }
+        (Cause::Finalize, _) => return Some(Awaited::Finalize(rank.world)),
+        (Cause::Transfer(transfer), _) | (Cause::Anything, [transfer]) => Some(transfer),
         _ => None,
-    }
+    };
+    let peer = transfer
+        .filter(|it| !it.matched)
+        .and_then(|it| state.rank_of(it.peer?));
+    Some(peer.map_or(Awaited::Other, Awaited::Rank))
 }
 
 fn name(cycle: &[RankId]) -> String {
-    let round = cycle.iter().chain(cycle.first());
-    let mut steps: Vec<_> = round.map(|rank| format!("rank {rank}")).collect();
-    if cycle.len() <= LONGEST {
-        return format!("cycle of waits: {}", steps.join(" -> "));
+    let steps =
+        |ranks: &[RankId]| String::from_iter(ranks.iter().map(|rank| format!("rank {rank} -> ")));
+    let (count, first) = (cycle.len(), cycle[0]);
+    if count <= LONGEST {
+        return format!("cycle of waits: {}rank {first}", steps(cycle));
     }
-    steps.splice(3..cycle.len() - 1, ["...".to_owned()]);
-    format!("cycle of {} waits: {}", cycle.len(), steps.join(" -> "))
+    let (start, end) = (steps(&cycle[..3]), steps(&cycle[count - 1..]));
+    format!("cycle of {count} waits: {start}... -> {end}rank {first}")
 }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use trunkline_bootstrap::snapshot::{Cause, Collective, History};
+use trunkline_bootstrap::snapshot::{Cause, Collective, History, Snapshot};
 
-use super::state::{JobState, name_ranks};
+use super::abridge::most_histories;
+use super::state::{JobState, group_key, name_ranks, settled_waits};
 use super::words::{name_communicator, with_root};
 use crate::protocol::RankId;
 
@@ -13,23 +14,44 @@ const MOST: usize = 8;
 
 /// A line for each communicator on which a rank waits in a collective that others have not joined.
 pub fn find(state: &JobState) -> Vec<String> {
-    let mut earliest = BTreeMap::<_, &Collective>::new();
-    let all = state
-        .ranks
-        .keys()
-        .flat_map(|&rank| collectives(state, rank));
-    for collective in all.filter(|collective| collective.entry.number > 0) {
-        let known = earliest.entry(sequence(collective)).or_insert(collective);
-        if collective.entry.number < known.entry.number {
-            *known = collective;
+    let mut earliest = BTreeMap::<_, Collective>::new();
+    for (_, snapshot) in state.snapshots() {
+        for collective in collectives(&snapshot).filter(|it| it.entry.number > 0) {
+            let known = earliest.get(&sequence(collective));
+            if known.is_none_or(|known| collective.entry.number < known.entry.number) {
+                earliest.insert(sequence(collective), collective.clone());
+            }
+            if earliest.len() > MOST {
+                earliest.pop_last();
+            }
         }
     }
-    let awaited = earliest.into_values().take(MOST);
-    (awaited.filter_map(|it| divergence(state, it).or_else(|| absence(state, it)))).collect()
+    let judge = |awaited: &Collective| {
+        let mut members = Members::new();
+        for rank in state.members(group_key(awaited)) {
+            if let Some(position) = position(state, rank, awaited) {
+                members.entry(position).or_default().push(rank);
+            }
+        }
+        divergence(&members, awaited).or_else(|| absence(&members, awaited))
+    };
+    earliest.values().filter_map(judge).collect()
 }
 
-fn collectives(state: &JobState, rank: RankId) -> impl Iterator<Item = &Collective> {
-    (state.settled_waits(rank)).filter_map(|wait| match &wait.cause {
+/// How far a member has come among the collectives of a communicator.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    /// As in [`History`].
+    count: u64,
+    kinds: u64,
+    /// The numbers and roots of those in which it waits.
+    roots: Vec<(u64, u32)>,
+}
+
+type Members = BTreeMap<Position, Vec<RankId>>;
+
+fn collectives(snapshot: &Snapshot) -> impl Iterator<Item = &Collective> {
+    settled_waits(snapshot).filter_map(|wait| match &wait.cause {
         Cause::Collective(collective) => Some(collective),
         _ => None,
     })
@@ -40,25 +62,47 @@ fn sequence(collective: &Collective) -> (u64, bool) {
     (collective.communicator.identity, collective.entry.blocking)
 }
 
-fn history<'a>(state: &'a JobState, rank: RankId, like: &Collective) -> Option<&'a History> {
-    let mut histories = state.snapshot(rank)?.histories.iter();
-    histories.find(|history| (history.identity, history.blocking) == sequence(like))
+/// `None` if its history may have been cut off. A rank that did not answer is taken to be behind.
+fn position(state: &JobState, rank: RankId, like: &Collective) -> Option<Position> {
+    let snapshot = state.snapshot(rank).unwrap_or_default();
+    let mut histories = snapshot.histories.iter();
+    let Some(history) = histories.find(|it| (it.identity, it.blocking) == sequence(like)) else {
+        let is_whole = snapshot.histories.len() < most_histories(state.world_size(rank.world));
+        return is_whole.then(Position::default);
+    };
+    let waits = collectives(&snapshot).filter(|it| sequence(it) == sequence(like));
+    Some(Position {
+        count: history.count,
+        kinds: history.kinds,
+        roots: waits
+            .filter_map(|it| Some((it.entry.number, it.entry.root?)))
+            .collect(),
+    })
 }
 
 /// The first place, up to the one that is awaited, at which members called different things.
-fn divergence(state: &JobState, awaited: &Collective) -> Option<String> {
-    let last = awaited.entry.number;
+fn divergence(members: &Members, awaited: &Collective) -> Option<String> {
+    let (last, (identity, blocking)) = (awaited.entry.number, sequence(awaited));
     (last.saturating_sub(History::DEPTH) + 1..=last).find_map(|number| {
-        let mut calls = BTreeMap::<_, Vec<RankId>>::new();
-        for rank in state.members(&awaited.members) {
-            let is_this =
-                |it: &&Collective| sequence(it) == sequence(awaited) && it.entry.number == number;
-            let root = collectives(state, rank)
-                .find(is_this)
-                .and_then(|it| it.entry.root);
-            let function = history(state, rank, awaited).and_then(|it| it.function(number));
-            if let Some(function) = function {
-                calls.entry((function, root)).or_default().push(rank);
+        let mut calls = BTreeMap::<_, Vec<&[RankId]>>::new();
+        for (
+            &Position {
+                count,
+                kinds,
+                ref roots,
+            },
+            ranks,
+        ) in members
+        {
+            let root = roots.iter().find(|it| it.0 == number).map(|it| it.1);
+            let history = History {
+                identity,
+                blocking,
+                count,
+                kinds,
+            };
+            if let Some(function) = history.function(number) {
+                calls.entry((function, root)).or_default().push(ranks);
             }
         }
         // Only a rank that is still in the call knows its root.
@@ -67,8 +111,12 @@ fn divergence(state: &JobState, awaited: &Collective) -> Option<String> {
         if functions.len() < 2 && roots.len() < 2 {
             return None;
         }
-        let name = |((function, root), ranks)| {
-            format!("{function}{} on {}", with_root(root), name_ranks(ranks))
+        let name = |((function, root), ranks): (_, Vec<&[RankId]>)| {
+            format!(
+                "{function}{} on {}",
+                with_root(root),
+                name_ranks(ranks.concat())
+            )
         };
         let calls: Vec<_> = calls.into_iter().take(MOST).map(name).collect();
         Some(format!(
@@ -80,17 +128,27 @@ fn divergence(state: &JobState, awaited: &Collective) -> Option<String> {
 }
 
 /// The members that have not come as far as the collective, or cannot say.
-fn absence(state: &JobState, awaited: &Collective) -> Option<String> {
-    let Collective { entry, .. } = awaited;
-    let is_behind =
-        |&rank: &RankId| history(state, rank, awaited).is_none_or(|it| it.count < entry.number);
-    let behind: Vec<_> = state.members(&awaited.members).filter(is_behind).collect();
+fn absence(members: &Members, awaited: &Collective) -> Option<String> {
+    let Collective {
+        entry,
+        communicator,
+        ..
+    } = awaited;
+    let behind = members.iter().filter(|(it, _)| it.count < entry.number);
+    let behind: Vec<_> = behind.flat_map(|(_, ranks)| ranks).copied().collect();
+    let judged: usize = members.values().map(Vec::len).sum();
+    let is_partial = judged < communicator.size;
     (!behind.is_empty()).then(|| {
         format!(
-            "missing from {} on {}: {}",
+            "missing from {} on {}: {}{}",
             entry.kind.function(entry.blocking),
-            name_communicator(&awaited.communicator),
+            name_communicator(communicator),
             name_ranks(behind),
+            if is_partial {
+                ", and perhaps others"
+            } else {
+                ""
+            },
         )
     })
 }

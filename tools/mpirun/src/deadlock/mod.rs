@@ -1,12 +1,14 @@
 //! Explains a job that is stuck. From the ranks' snapshots in a [`JobState`], a [`StallHistory`]
 //! proves a deadlock, and [`describe`] says in words what each rank waits for.
 
+mod abridge;
 mod cycle;
 mod mismatch;
 mod proof;
 mod state;
 mod words;
 
+pub use abridge::abridge;
 pub use proof::{Diagnosis, StallHistory};
 pub use state::{JobState, RankState};
 
@@ -27,10 +29,8 @@ pub fn fuzz_snapshots(mut bytes: &[u8]) -> String {
             break;
         };
         bytes = rest;
-        (state.ranks).insert(
-            crate::protocol::RankId { world: 0, rank },
-            RankState::Snapshot(snapshot),
-        );
+        let packed = state.pack(snapshot);
+        (state.ranks).insert(crate::protocol::RankId { world: 0, rank }, packed);
     }
     let mut history = StallHistory::default();
     history.extend(&state);

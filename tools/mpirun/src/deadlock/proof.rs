@@ -54,16 +54,20 @@ impl StallHistory {
 
     /// The diagnosis on the latest round, once there have been enough.
     pub fn diagnosis(&self, state: &JobState) -> Option<Diagnosis> {
-        let accounts = state.snapshots().flat_map(|(_, it)| &it.evidence.accounts);
-        let own = accounts.filter(|account| state.worlds.contains_key(&account.job));
-        let overall = match own.fold(0, |sum, account| account.balance.wrapping_add(sum)) {
-            0 => Diagnosis::Deadlock,
-            _ => Diagnosis::Unproven,
-        };
-        let each = state
-            .snapshots()
-            .map(|(_, snapshot)| judge(state, snapshot));
-        (self.rounds >= ROUNDS).then(|| each.fold(overall, Diagnosis::max))
+        if self.rounds < ROUNDS {
+            return None;
+        }
+        let (mut diagnosis, mut balance) = (Diagnosis::Deadlock, 0i64);
+        for (_, snapshot) in state.snapshots() {
+            diagnosis = diagnosis.max(judge(state, &snapshot));
+            let accounts = snapshot.evidence.accounts.iter();
+            let own = accounts.filter(|account| state.worlds.contains_key(&account.job));
+            balance = own.fold(balance, |sum, account| sum.wrapping_add(account.balance));
+        }
+        Some(match balance {
+            0 => diagnosis,
+            _ => diagnosis.max(Diagnosis::Unproven),
+        })
     }
 }
 
@@ -117,7 +121,7 @@ mod tests {
             if rank == 1 {
                 change(&mut snapshot);
             }
-            let rank_state = RankState::Snapshot(Box::new(snapshot));
+            let rank_state = state.pack(snapshot);
             state.ranks.insert(RankId { world: 0, rank }, rank_state);
         }
         state

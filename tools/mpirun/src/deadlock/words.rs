@@ -1,6 +1,7 @@
 //! Describes what each rank is doing, with one line for ranks that are doing the same.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 
 use trunkline_bootstrap::snapshot::{
     Cause, Communicator, Direction, NearMiss, RANK_BITS, Snapshot, Transfer, Wait,
@@ -14,49 +15,108 @@ const MOST_GROUPS: usize = 16;
 /// Peers are named relative to the rank only if that lets this many ranks share their words.
 const LEAST_RELATIVE: usize = 4;
 
+/// One rank's description, with peers named plainly and relative to it. A large job has no room for
+/// the words, so only their hashes are kept.
+struct Description {
+    rank: RankId,
+    hashes: [u64; 2],
+    waits: bool,
+    is_relative: bool,
+}
+
+impl Description {
+    fn hash(&self) -> u64 {
+        self.hashes[usize::from(self.is_relative)]
+    }
+}
+
+fn lines(
+    state: &JobState,
+    rank: RankId,
+    snapshot: Option<&Snapshot>,
+    is_relative: bool,
+) -> Vec<String> {
+    let ring = is_relative.then(|| state.world_size(rank.world));
+    match snapshot {
+        Some(snapshot) => Speaker { state, rank, ring }.snapshot(snapshot),
+        None => vec![from_outside(&state.ranks[&rank]).to_owned()],
+    }
+}
+
+/// The ranks' descriptions, with equal ones together in the order of their ranks.
+fn descriptions(state: &JobState) -> Vec<Description> {
+    let hasher = RandomState::new();
+    let describe = |(&rank, rank_state): (&RankId, &RankState)| {
+        let snapshot = rank_state.snapshot();
+        Description {
+            rank,
+            hashes: [false, true]
+                .map(|way| hasher.hash_one(lines(state, rank, snapshot.as_ref(), way))),
+            waits: snapshot.is_some_and(|it| !it.waits.is_empty()),
+            is_relative: false,
+        }
+    };
+    let mut descriptions: Vec<_> = state.ranks.iter().map(describe).collect();
+    let shares = [0, 1].map(|way| {
+        let mut shares = HashMap::<u64, usize>::new();
+        (descriptions.iter()).for_each(|it| *shares.entry(it.hashes[way]).or_default() += 1);
+        shares
+    });
+    for description in &mut descriptions {
+        let [plain, relative] = [0, 1].map(|way| shares[way][&description.hashes[way]]);
+        description.is_relative = relative > plain.max(LEAST_RELATIVE - 1);
+    }
+    descriptions.sort_unstable_by_key(|it| (it.hash(), it.rank));
+    descriptions
+}
+
 /// A heading and further lines for each group of ranks, in the order of their first ranks.
 pub fn groups(state: &JobState) -> Vec<String> {
-    let mut sizes = HashMap::<_, u32>::new();
-    (state.ranks.keys()).for_each(|rank| _ = sizes.insert(rank.world, rank.rank + 1));
-    let both_ways = |(&rank, rank_state): (&RankId, &RankState)| {
-        let speaker = |ring| Speaker { state, rank, ring };
-        let ways = [None, Some(sizes[&rank.world])].map(|ring| speaker(ring).lines(rank_state));
-        (rank, ways)
-    };
-    let descriptions: Vec<_> = state.ranks.iter().map(both_ways).collect();
-    let mut shares = [HashMap::<&[String], usize>::new(), HashMap::new()];
-    for (_, ways) in &descriptions {
-        for (shares, lines) in shares.iter_mut().zip(ways) {
-            *shares.entry(lines).or_default() += 1;
-        }
-    }
-    let mut groups = HashMap::<&[String], Vec<RankId>>::new();
-    for (rank, [plain, relative]) in &descriptions {
-        let gains = shares[1][&relative[..]] > shares[0][&plain[..]].max(LEAST_RELATIVE - 1);
-        let lines = if gains { relative } else { plain };
-        groups.entry(lines).or_default().push(*rank);
-    }
-    let mut groups: Vec<_> = groups.into_iter().collect();
+    let descriptions = descriptions(state);
+    let mut groups: Vec<_> = descriptions.chunk_by(|a, b| a.hash() == b.hash()).collect();
     // A rank that is not waiting is the likeliest cause, so it must not be the one left out.
-    let waits = |rank| state.snapshot(rank).is_some_and(|it| !it.waits.is_empty());
-    groups.sort_by_key(|(_, ranks)| (waits(ranks[0]), ranks[0]));
-    let rest = groups.split_off(groups.len().min(MOST_GROUPS));
-    groups.sort_by_key(|(_, ranks)| ranks[0]);
+    groups.sort_unstable_by_key(|group| (group[0].waits, group[0].rank));
+    let shown = groups.len().min(MOST_GROUPS);
+    let (groups, rest) = groups.split_at_mut(shown);
+    groups.sort_by_key(|group| group[0].rank);
 
     let mut report = Vec::new();
-    for (lines, ranks) in groups {
-        let host = state.hosts.get(&ranks[0]);
-        let host = host.filter(|_| ranks.iter().all(|rank| state.hosts.get(rank) == host));
+    for group in groups {
+        let (
+            Description {
+                rank, is_relative, ..
+            },
+            ranks,
+        ) = (&group[0], group.iter().map(|it| it.rank));
+        let lines = lines(state, *rank, state.snapshot(*rank).as_ref(), *is_relative);
+        let host = state.host_name(*rank);
+        let host = host.filter(|_| ranks.clone().all(|rank| state.host_name(rank) == host));
         let host = host.map_or(String::new(), |host| format!(" on {host}"));
         report.push(format!("{}{host}: {}", name_ranks(ranks), lines[0]));
         report.extend(lines[1..].iter().map(|line| format!("    {line}")));
     }
     if !rest.is_empty() {
-        let count = rest.len();
-        let ranks = name_ranks(rest.into_iter().flat_map(|(_, ranks)| ranks));
-        report.push(format!("{ranks}: in {count} further states"));
+        let ranks = name_ranks(rest.iter().copied().flatten().map(|it| it.rank));
+        report.push(format!("{ranks}: in {} further states", rest.len()));
     }
     report
+}
+
+/// What is said of a rank that has sent no snapshot.
+fn from_outside(rank_state: &RankState) -> &'static str {
+    let RankState::Process(proc_state) = rank_state else {
+        return "unknown, since the host does not answer";
+    };
+    match proc_state {
+        ProcState::Uninitialised => "outside MPI, before MPI_Init",
+        ProcState::Initialising => "in MPI_Init, waiting for the other ranks",
+        ProcState::Running => "outside MPI, running",
+        ProcState::Sleeping => "outside MPI, asleep or in a system call",
+        ProcState::Stopped => "stopped by a signal or a debugger",
+        ProcState::Foreign => "using another MPI library",
+        ProcState::Finalized => "outside MPI, after MPI_Finalize",
+        ProcState::Ended => "ended",
+    }
 }
 
 pub fn name_communicator(communicator: &Communicator) -> String {
@@ -83,24 +143,6 @@ struct Speaker<'a> {
 
 impl Speaker<'_> {
     /// There is at least one line.
-    fn lines(&self, rank_state: &RankState) -> Vec<String> {
-        let line = match rank_state {
-            RankState::Snapshot(snapshot) => return self.snapshot(snapshot),
-            RankState::Unheard => "unknown, since the host does not answer",
-            RankState::Process(ProcState::Uninitialised) => "outside MPI, before MPI_Init",
-            RankState::Process(ProcState::Initialising) => {
-                "in MPI_Init, waiting for the other ranks"
-            }
-            RankState::Process(ProcState::Running) => "outside MPI, running",
-            RankState::Process(ProcState::Sleeping) => "outside MPI, asleep or in a system call",
-            RankState::Process(ProcState::Stopped) => "stopped by a signal or a debugger",
-            RankState::Process(ProcState::Foreign) => "using another MPI library",
-            RankState::Process(ProcState::Finalized) => "outside MPI, after MPI_Finalize",
-            RankState::Process(ProcState::Ended) => "ended",
-        };
-        vec![line.to_owned()]
-    }
-
     fn snapshot(&self, snapshot: &Snapshot) -> Vec<String> {
         let mut lines: Vec<_> = snapshot.waits.iter().map(|wait| self.wait(wait)).collect();
         lines.sort();

@@ -68,9 +68,9 @@ pub fn settings(
         Some(prefix) => prefix.join("bin/mpirun"),
         None => env::current_exe().context("cannot find mpirun's own file; give --prefix")?,
     };
-    // Schedulers take requests only from the job's first host.
-    let is_flat =
-        registry.register(params::NO_TREE)? == Value::Bool(true) || launcher != Launcher::Ssh;
+    // Schedulers take requests only from the job's first host, and only srun starts all at once.
+    let is_flat = registry.register(params::NO_TREE)? == Value::Bool(true)
+        || !matches!(launcher, Launcher::Ssh | Launcher::Slurm);
     let radix = at_least(1, params::RADIX, registry)? as usize;
     let text = executable.to_str().map(str::to_owned);
     Ok(RemoteSettings {

@@ -1,29 +1,58 @@
 //! `--explain`: merges what every rank says about its peers into a few paragraphs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::ops::Range;
 
-use trunkline_bootstrap::ranges;
+use trunkline_bootstrap::{MAX_FULLY_EXPLAINED, ranges};
 
 use crate::protocol::HostId;
+use crate::range_set::RangeSet;
 
 /// More pairs of rank sets than this under one description are only counted.
 const MAX_HEADINGS: usize = 8;
+/// Further descriptions are only counted.
+const MAX_PARAGRAPHS: usize = 32;
+/// Further descriptions are not even kept.
+const MAX_TEXTS: usize = 4096;
+/// A list of ranks is cut after this many characters.
+const LONGEST_LIST: usize = 200;
 
 type Ranks = Vec<Range<u32>>;
 
+/// The ranks that gave one description.
+struct Paragraph {
+    /// Its lowest rank and that rank's first peer, by which paragraphs are sorted.
+    first: (u32, Option<u32>),
+    /// For each name of a set of peers, the ranks that have those.
+    groups: HashMap<String, RangeSet<u32>>,
+}
+
 #[derive(Default)]
 pub struct Explanation {
-    /// For each description, each rank's peers.
-    texts: HashMap<String, BTreeMap<u32, Ranks>>,
+    paragraphs: HashMap<String, Paragraph>,
+    /// The ranks with a description that was not kept.
+    others: RangeSet<u32>,
     ranks_done: usize,
+    is_sample: bool,
 }
 
 impl Explanation {
-    pub fn add(&mut self, rank: u32, peers: Ranks, text: String) {
-        let by_rank = self.texts.entry(text).or_default();
-        by_rank.entry(rank).or_default().extend(peers);
+    /// `hosts` gives each rank's host.
+    pub fn add(&mut self, rank: u32, peers: Ranks, text: String, hosts: &[HostId]) {
+        if self.paragraphs.len() >= MAX_TEXTS && !self.paragraphs.contains_key(&text) {
+            return self.others.add(rank);
+        }
+        let first = (rank, peers.first().map(|run| run.start));
+        let groups = HashMap::new();
+        let paragraph = (self.paragraphs.entry(text)).or_insert(Paragraph { first, groups });
+        paragraph.first = paragraph.first.min(first);
+        self.is_sample = hosts.len() > MAX_FULLY_EXPLAINED as usize;
+        let name = match self.is_sample {
+            true => name_sample(rank, &peers, hosts),
+            false => name_peers(rank, &peers, hosts),
+        };
+        paragraph.groups.entry(name).or_default().add(rank);
     }
 
     /// Returns how many ranks have said everything.
@@ -32,43 +61,56 @@ impl Explanation {
         self.ranks_done
     }
 
-    /// The report so far, given each rank's host. It is then forgotten.
-    pub fn take(&mut self, hosts: &[HostId]) -> String {
-        let mut texts: Vec<_> = std::mem::take(self).texts.into_iter().collect();
-        if texts.is_empty() {
-            return String::new();
-        }
-        texts.sort_by_key(|(text, by_rank)| {
-            let first = by_rank.first_key_value();
-            (
-                first.map(|(&rank, peers)| (rank, peers.first().map(|r| r.start))),
-                text.clone(),
-            )
-        });
-        let mut neighbours = HashMap::<HostId, Ranks>::new();
-        for (rank, host) in (0..).zip(hosts) {
-            let ranks = neighbours.entry(*host).or_default();
-            match ranks.last_mut() {
-                Some(last) if last.end == rank => last.end += 1,
-                _ => ranks.push(rank..rank + 1),
-            }
-        }
+    /// The report so far, which is then forgotten.
+    pub fn take(&mut self) -> String {
+        let Self {
+            paragraphs,
+            mut others,
+            is_sample,
+            ..
+        } = std::mem::take(self);
+        let mut paragraphs = Vec::from_iter(paragraphs);
+        paragraphs.sort_by(|a, b| (a.1.first, &a.0).cmp(&(b.1.first, &b.0)));
         let mut report = String::new();
-        for (text, by_rank) in texts {
-            let mut groups = HashMap::<String, Ranks>::new();
-            for (rank, peers) in by_rank {
-                let same_host = &neighbours[&hosts[rank as usize]];
-                let peers = name_peers(rank, &peers, same_host, hosts.len());
-                groups.entry(peers).or_default().push(rank..rank + 1);
+        for (place, (text, Paragraph { groups, .. })) in paragraphs.into_iter().enumerate() {
+            if place < MAX_PARAGRAPHS {
+                write_paragraph(&mut report, groups, &text);
+            } else {
+                (groups.values().flat_map(RangeSet::runs)).for_each(|run| others.insert(run));
             }
-            write_paragraph(&mut report, groups, &text);
+        }
+        if !others.runs().is_empty() {
+            let _ = writeln!(
+                report,
+                "and further choices on {}",
+                others.label(LONGEST_LIST)
+            );
+        }
+        if is_sample {
+            report += "in a job of this size, each rank has looked at only a sample of its peers\n";
         }
         report
     }
 }
 
+/// Names the kind of `peers`, which stand for many others.
+fn name_sample(rank: u32, peers: &Ranks, hosts: &[HostId]) -> String {
+    let others = || peers.iter().cloned().flatten().filter(|&peer| peer != rank);
+    let is_near = |peer: u32| hosts.get(peer as usize) == hosts.get(rank as usize);
+    match (others().any(is_near), others().all(is_near)) {
+        (false, true) => "self",
+        (true, true) => "ranks on the same host",
+        (false, false) => "ranks on other hosts",
+        (true, false) => "ranks on any host",
+    }
+    .to_owned()
+}
+
 /// Names `peers` relative to `rank` where possible, so that different ranks give the same words.
-fn name_peers(rank: u32, peers: &Ranks, same_host: &Ranks, size: usize) -> String {
+fn name_peers(rank: u32, peers: &Ranks, hosts: &[HostId]) -> String {
+    let (size, own) = (hosts.len(), hosts.get(rank as usize));
+    let near = (0..).zip(hosts).filter(|&(_, host)| Some(host) == own);
+    let same_host = &RangeSet::from_iter(near.map(|(rank, _)| rank..rank + 1)).runs();
     let union = |more: &[Range<u32>]| ranges::format(peers.iter().chain(more).cloned());
     let count = |ranks: &Ranks| ranks.iter().map(ExactSizeIterator::len).sum::<usize>();
     let itself = rank..rank + 1;
@@ -84,16 +126,16 @@ fn name_peers(rank: u32, peers: &Ranks, same_host: &Ranks, size: usize) -> Strin
     } else if count(peers) + count(same_host) == size && union(same_host) == everybody {
         "every rank on another host".to_owned()
     } else {
-        ranges::label(&exact)
+        RangeSet::from_iter(peers.iter().cloned()).label(LONGEST_LIST)
     }
 }
 
-fn write_paragraph(report: &mut String, groups: HashMap<String, Ranks>, text: &str) {
+fn write_paragraph(report: &mut String, groups: HashMap<String, RangeSet<u32>>, text: &str) {
     let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by_key(|(_, ranks)| ranks[0].start);
+    groups.sort_by_cached_key(|(_, ranks)| ranks.runs()[0].start);
     let hidden = groups.len().saturating_sub(MAX_HEADINGS);
     for (peers, ranks) in groups.into_iter().take(MAX_HEADINGS) {
-        let ranks = ranges::label(&ranges::format(ranks));
+        let ranks = ranks.label(LONGEST_LIST);
         let _ = writeln!(report, "{ranks} to {peers}:");
     }
     if hidden > 0 {
@@ -118,15 +160,16 @@ mod tests {
                 rank,
                 std::iter::once(rank..rank + 1).collect(),
                 "self".into(),
+                &hosts,
             );
-            explanation.add(rank, vec![first..rank, rank + 1..end], "sm".into());
-            explanation.add(rank, vec![0..first, end..1000], "tcp".into());
+            explanation.add(rank, vec![first..rank, rank + 1..end], "sm".into(), &hosts);
+            explanation.add(rank, vec![0..first, end..1000], "tcp".into(), &hosts);
         }
-        let report = explanation.take(&hosts);
+        let report = explanation.take();
         assert_eq!(report.lines().count(), 6, "{report}");
         assert!(report.contains("ranks 0-999 to self:\n  self\n"));
         assert!(report.contains("ranks 0-999 to every other rank on the same host:\n  sm\n"));
         assert!(report.contains("ranks 0-999 to every rank on another host:\n  tcp\n"));
-        assert_eq!(explanation.take(&hosts), "");
+        assert_eq!(explanation.take(), "");
     }
 }

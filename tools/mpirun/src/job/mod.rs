@@ -4,6 +4,7 @@
 mod agents;
 mod cluster;
 mod console;
+mod directory;
 mod environment;
 mod explain;
 mod failure;
@@ -13,6 +14,7 @@ mod host_sources;
 mod input;
 mod interleave;
 mod mapping;
+mod pairs;
 mod plan;
 mod traffic;
 mod watchdog;
@@ -32,12 +34,13 @@ use crate::deadlock::{JobState, RankState};
 use crate::events::Event;
 use crate::node::Node;
 use crate::protocol::{
-    ExitCause, Failure, HostId, Order, ProcState, ROOT, RankId, Report, Stage, World, WorldId,
+    Addressed, ExitCause, Failure, HostId, Order, ProcState, ROOT, RankId, Report, Stage, WorldId,
 };
 use crate::{signals, status, terminal};
 use console::Console;
+use directory::Directory;
 pub use mapping::Mapping;
-use plan::Plan;
+use plan::{PlacedWorld, Plan};
 use traffic::Traffic;
 #[cfg(fuzzing)]
 pub use traffic::fuzz_traffic;
@@ -153,7 +156,7 @@ impl Job {
 
     fn conclude(&mut self) -> u8 {
         for world in self.worlds.values_mut() {
-            self.console.tell(world.explanation.take(&world.hosts));
+            self.console.tell(world.explanation.take());
         }
         if let Some(failure) = self.failure.as_ref().filter(|f| !f.message.is_empty()) {
             self.console.note(&failure.message);
@@ -207,11 +210,15 @@ impl Job {
             Report::Rejoined(rank) => {
                 self.update_world(rank.world, |world| world.on_rejoined(rank))
             }
-            Report::Arrived(world, values) => {
+            Report::Arrived(host, world, published) => {
                 let running = self.worlds.get_mut(&world);
-                if let Some(values) = running.and_then(|it| it.on_fence(values)) {
-                    self.node.broadcast(Order::Release(world, values));
+                if let Some(commit) = running.and_then(|it| it.on_fence(host, published)) {
+                    self.node.broadcast(Order::Release(world, commit));
                 }
+            }
+            Report::Fetch(_, world, keys) => self.consult_directory(world, |it| it.fetch(keys)),
+            Report::Found(host, world, answers) => {
+                self.consult_directory(world, |it| it.on_found(host, answers))
             }
             Report::Request(from, line) => self.on_request(from, &line.into()),
             Report::Output(output) => self.console.write(output),
@@ -226,12 +233,15 @@ impl Job {
                 self.consult_watchdog(|it| it.record(round, ranks.into_iter().map(state)));
             }
             Report::Snapshot(round, rank, snapshot) => {
-                let answer = (rank, RankState::Snapshot(snapshot));
-                self.consult_watchdog(|watchdog| watchdog.record(round, [answer]));
+                self.consult_watchdog(|it| it.record_snapshot(round, rank, *snapshot));
             }
-            Report::Traffic(rank, totals) => {
+            Report::Traffic(rank, totals, unlisted) => {
                 if let Some(traffic) = &mut self.traffic {
-                    traffic.add_totals(rank, *totals);
+                    traffic.add_totals(rank, *totals, unlisted);
+                }
+                // The figures of a large job take a while to arrive.
+                if let Phase::Ending(Some(at)) = &mut self.phase {
+                    *at = (Instant::now() + DAEMON_GRACE).max(*at);
                 }
             }
             Report::Note(text) => self.console.note(&text),
@@ -243,17 +253,31 @@ impl Job {
         }
     }
 
-    fn start(&mut self, mut world: World, spawner: Option<RankId>) {
+    /// Sends the orders that a `step` of a world's directory yields.
+    fn consult_directory(&mut self, id: WorldId, step: impl FnOnce(&Directory) -> Vec<Addressed>) {
+        let orders = self.worlds.get(&id).map(|world| step(&world.directory));
+        (orders.into_iter().flatten()).for_each(|order| self.node.route(order));
+    }
+
+    fn start(&mut self, placed: PlacedWorld, spawner: Option<RankId>) {
+        let PlacedWorld {
+            mut world,
+            hosts,
+            shares,
+        } = placed;
         world.id = self.next_world;
         self.next_world += 1;
         if let Some(traffic) = &mut self.traffic {
-            let names = world.hosts.iter().map(|&host| self.plan.cluster.name(host));
+            let names = hosts.iter().map(|&host| self.plan.cluster.name(host));
             traffic.add_world(world.id, names);
         }
-        self.worlds
-            .insert(world.id, RunningWorld::new(&world, spawner));
         let reader = world.input.filter(|input| !input.inherited);
-        let reader_host = reader.map(|input| world.hosts[input.rank as usize]);
+        let reader_host = reader.map(|input| hosts[input.rank as usize]);
+        self.worlds
+            .insert(world.id, RunningWorld::new(&world, hosts, spawner));
+        for (host, share) in shares {
+            self.node.send(host, Order::Assign(Box::new(share)));
+        }
         self.node.broadcast(Order::Start(Box::new(world)));
         if let Some(host) = reader_host {
             match input::start_reader(host, self.node.events.clone()) {
@@ -276,6 +300,7 @@ impl Job {
                 world.cancelled = true;
                 self.plan.cluster.vacate(&world.hosts);
                 self.node.broadcast(Order::Cancel(id));
+                self.node.broadcast(Order::Forget(id));
                 self.answer(spawner, "spawn_result", Err(failure.message));
             }
             (None, Some(spawner)) if was_last => self.answer(spawner, "spawn_result", Ok(None)),
@@ -301,7 +326,9 @@ impl Job {
         }
         if was_last && let Some(mut world) = self.worlds.remove(&rank.world) {
             self.plan.cluster.vacate(&world.hosts);
-            self.console.tell(world.explanation.take(&world.hosts));
+            self.console.tell(world.explanation.take());
+            drop(world);
+            self.node.broadcast(Order::Forget(rank.world));
             self.check_stalls();
         }
         if self.worlds.values().all(|world| world.cancelled)
@@ -376,9 +403,9 @@ impl Job {
         };
         if let Some(peers) = request.get("peers").and_then(ranges::parse) {
             let text = request.text("text");
-            world.explanation.add(from.rank, peers, text);
+            world.explanation.add(from.rank, peers, text, &world.hosts);
         } else if world.explanation.on_rank_done() == world.hosts.len() {
-            self.console.tell(world.explanation.take(&world.hosts));
+            self.console.tell(world.explanation.take());
         }
     }
 
@@ -388,16 +415,16 @@ impl Job {
     }
 
     fn collect_snapshots(&mut self, reason: Reason) {
+        // The snapshots of a large job need the room.
+        self.node.clear_caches();
         let mut state = JobState::default();
+        state.host_names = self.plan.cluster.names().to_vec();
         for (&id, world) in self.worlds.iter().filter(|(_, world)| !world.cancelled) {
             state.worlds.insert(world.job_id, id);
-            for (rank, &host) in (0..).zip(&world.hosts) {
-                let rank = RankId { world: id, rank };
-                state.ranks.insert(rank, RankState::Unheard);
-                if self.plan.remote.is_some() {
-                    let name = self.plan.cluster.name(host);
-                    state.hosts.insert(rank, name.to_owned());
-                }
+            let unheard = |rank| (RankId { world: id, rank }, RankState::Unheard);
+            (state.ranks).extend((0..world.hosts.len() as u32).map(unheard));
+            if self.plan.remote.is_some() {
+                state.hosts.insert(id, world.hosts.clone());
             }
             let ended = |&rank| (rank, RankState::Process(ProcState::Ended));
             state.ranks.extend(world.ended().iter().map(ended));

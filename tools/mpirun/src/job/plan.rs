@@ -1,7 +1,7 @@
 //! Turns the command line and the parameters into worlds that hosts can start. The job makes one
 //! [`Plan`], and asks it for the first world once every host has counted its cores.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::env;
 use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
@@ -21,10 +21,10 @@ use crate::cli::{self, CommandLine, Display, Options};
 use crate::hosts;
 use crate::params::{self, at_least};
 use crate::protocol::{
-    Binding, Input, MAX_RANKS, Program, ROOT, RemoteSettings, Rule, Variables, World,
+    Binding, HostId, Input, MAX_RANKS, Program, ROOT, RemoteSettings, Rule, Share, Variables, World,
 };
 use crate::redirect::Redirect;
-use crate::{local, scheduler, terminal};
+use crate::{local, placement, scheduler, terminal};
 
 /// A program, and the hosts that it may use.
 type Pooled = (cli::Program, Rc<Pool>);
@@ -36,6 +36,14 @@ pub enum OnDeadlock {
     End,
     Report,
     Ignore,
+}
+
+/// A world, and where its ranks go.
+pub struct PlacedWorld {
+    pub world: World,
+    /// Each rank's host.
+    pub hosts: Vec<HostId>,
+    pub shares: BTreeMap<HostId, Share>,
 }
 
 pub struct Plan {
@@ -52,6 +60,7 @@ pub struct Plan {
     programs: Vec<Pooled>,
     variables: Variables,
     redirect: Redirect,
+    broadcast_limit: u64,
 }
 
 impl Plan {
@@ -92,6 +101,7 @@ impl Plan {
             kill_delay: Duration::from_secs(at_least(0, params::KILL_DELAY, &mut registry)?),
             on_deadlock: on_deadlock(&mut registry)?,
             redirect: Redirect::new(&mut registry)?,
+            broadcast_limit: at_least(0, params::BROADCAST_LIMIT, &mut registry)?,
             changed: traffic::Parameter::changed(&registry).collect(),
             variables,
             programs: pooled,
@@ -124,19 +134,24 @@ impl Plan {
     }
 
     /// The world of the command line. Every host must have been counted.
-    pub fn first_world(&mut self) -> Result<World> {
-        let mut world = self.world(&self.programs.clone(), self.mapping.policy)?;
+    pub fn first_world(&mut self) -> Result<PlacedWorld> {
+        let mut placed = self.world(&self.programs.clone(), self.mapping.policy)?;
+        let (world, size) = (&mut placed.world, placed.hosts.len());
         world.binding = self.mapping.binding.clone();
         if let (Rule::ByRank(lists), Some(path)) = (&world.binding.rule, &self.mapping.rank_file) {
-            let (path, listed, size) = (path.display(), lists.len(), world.hosts.len());
+            let (path, listed) = (path.display(), lists.len());
             ensure!(
                 size <= listed,
                 "rank file {path} has no line for rank {listed}, and the job has {size} ranks; add lines"
             );
+            for Share { ranks, settings } in placed.shares.values_mut() {
+                let own = ranks.iter().map(|&rank| lists[rank as usize].clone());
+                (settings.rule).get_or_insert_with(|| Rule::ByRank(own.collect()));
+            }
+            world.binding.rule = Rule::None;
         }
         if let Some(rank) = self.options.io.stdin {
-            let size = world.hosts.len();
-            let host = world.hosts.get(rank as usize);
+            let host = placed.hosts.get(rank as usize);
             let host =
                 *host.with_context(|| format!("--stdin {rank}: the job has only {size} ranks"))?;
             // Ranks are in the background, where they cannot read a terminal.
@@ -146,10 +161,10 @@ impl Plan {
                 prompted: input::is_prompted(),
             });
         }
-        Ok(world)
+        Ok(placed)
     }
 
-    pub fn spawned_world(&mut self, request: &Message) -> Result<World> {
+    pub fn spawned_world(&mut self, request: &Message) -> Result<PlacedWorld> {
         let mut pooled = Vec::new();
         for spawn in Spawn::decode(request).context("the request to spawn is malformed")? {
             let variables = spawn.variables.into_iter();
@@ -170,25 +185,26 @@ impl Plan {
         }
         let mut policy = self.mapping.policy;
         policy.sequential = false;
-        let mut world = self.world(&pooled, policy)?;
-        world.binding.within = self.mapping.binding.within.clone();
-        (world.host_settings.values_mut()).for_each(|settings| settings.rule = None);
-        world.parent = Some(request.text("parent"));
-        Ok(world)
+        let mut placed = self.world(&pooled, policy)?;
+        placed.world.binding.within = self.mapping.binding.within.clone();
+        placed.world.parent = Some(request.text("parent"));
+        (placed.shares.values_mut()).for_each(|share| share.settings.rule = None);
+        Ok(placed)
     }
 
-    fn world(&mut self, programs: &[Pooled], policy: Policy) -> Result<World> {
+    fn world(&mut self, programs: &[Pooled], policy: Policy) -> Result<PlacedWorld> {
         let rooms = self.cluster.rooms(&self.programs[0].1, policy);
         let mut world = World {
             id: 0,
             identity: Identity::random()?.to_string(),
             programs: Vec::new(),
-            hosts: Vec::new(),
+            size: 0,
+            process_mapping: None,
+            broadcast_limit: self.broadcast_limit,
             universe_size: rooms
                 .iter()
                 .fold(0, |sum, room| room.slots.saturating_add(sum)),
             binding: Binding::default(),
-            host_settings: self.cluster.settings.clone(),
             report_bindings: self.options.placement.report_bindings
                 || self.options.placement.display.contains(&Display::Map),
             input: None,
@@ -198,11 +214,11 @@ impl Plan {
             redirect: self.redirect,
         };
         let here = working_directory();
-        let mut placed = HashMap::<_, usize>::new();
+        let (mut placed, mut all_hosts) = (HashMap::<_, usize>::new(), Vec::new());
         for (program, pool) in programs {
             let placed = placed.entry(Rc::as_ptr(pool)).or_default();
             let hosts = self.cluster.place(pool, *placed, program.count, policy);
-            let hosts = hosts.inspect_err(|_| self.cluster.vacate(&world.hosts))?;
+            let hosts = hosts.inspect_err(|_| self.cluster.vacate(&all_hosts))?;
             *placed += hosts.len();
             let (wdir, own) = (program.wdir.as_ref(), environment::pairs(&program.env));
             world.programs.push(Program {
@@ -213,17 +229,32 @@ impl Plan {
                 search_path: program.path.clone(),
                 variables: self.variables.iter().cloned().chain(own).collect(),
             });
-            world.hosts.extend(hosts);
+            all_hosts.extend(hosts);
             ensure!(
-                world.hosts.len() <= MAX_RANKS as usize,
+                all_hosts.len() <= MAX_RANKS as usize,
                 "a world has at most {MAX_RANKS} ranks"
             );
         }
+        world.size = all_hosts.len() as u32;
+        world.process_mapping = placement::process_mapping(&all_hosts);
         let given = self.options.placement.usize.flatten();
-        world.universe_size = given
-            .unwrap_or(world.universe_size)
-            .max(world.hosts.len() as u32);
-        Ok(world)
+        world.universe_size = given.unwrap_or(world.universe_size).max(world.size);
+        Ok(PlacedWorld {
+            world,
+            shares: self.shares(&all_hosts),
+            hosts: all_hosts,
+        })
+    }
+
+    fn shares(&self, hosts: &[HostId]) -> BTreeMap<HostId, Share> {
+        let mut shares = BTreeMap::<_, Share>::new();
+        for (rank, &host) in (0..).zip(hosts) {
+            shares.entry(host).or_default().ranks.push(rank);
+        }
+        for (host, share) in &mut shares {
+            share.settings = self.cluster.settings.get(host).cloned().unwrap_or_default();
+        }
+        shares
     }
 }
 

@@ -1,12 +1,11 @@
 //! `--report`: merges the ranks' totals into one report, and writes it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fs::Permissions;
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -17,10 +16,13 @@ use trunkline_report::{
     Event, Pair, Parameter, Rail, Rank, Rejection, Report, Route, SizeClass, VERSION, Volume,
 };
 
+use super::pairs::Pairs;
 use super::plan::Plan;
 use crate::protocol::{Failure, RankId, WorldId};
+use crate::range_set::RangeSet;
 
-type SharedRoute = Rc<traffic::Route>;
+/// The most events, routes and values of parameters in a report.
+const MOST: usize = 10_000;
 
 /// A report that is being gathered.
 #[derive(Default)]
@@ -29,10 +31,11 @@ pub struct Traffic {
     report: Report,
     /// Where each world's ranks are in the report.
     worlds: HashMap<WorldId, Range<u32>>,
-    routes: HashSet<SharedRoute>,
-    pairs: BTreeMap<(u32, u32), (Volume, Option<SharedRoute>)>,
+    /// Numbered as they appear.
+    routes: HashMap<traffic::Route, u32>,
+    pairs: Pairs,
     sizes: BTreeMap<u64, Volume>,
-    parameters: BTreeMap<traffic::Parameter, Vec<Range<u32>>>,
+    parameters: BTreeMap<traffic::Parameter, RangeSet<u32>>,
 }
 
 impl Traffic {
@@ -47,6 +50,7 @@ impl Traffic {
             draft(file).with_context(|| format!("--report {file:?}: cannot write there"))?;
         }
         let text = |word: &std::ffi::OsString| word.to_string_lossy().into_owned();
+        let of_no_rank = |it: &traffic::Parameter| (it.clone(), RangeSet::default());
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Ok((!files.is_empty()).then(|| Self {
             files,
@@ -60,7 +64,7 @@ impl Traffic {
                 started: since_1970.as_secs(),
                 ..Report::default()
             },
-            parameters: (plan.changed.iter().map(|it| (it.clone(), Vec::new()))).collect(),
+            parameters: plan.changed.iter().map(of_no_rank).collect(),
             ..Self::default()
         }))
     }
@@ -79,7 +83,7 @@ impl Traffic {
     }
 
     /// A wrapper that runs several programs in turn gives a rank several sets of totals.
-    pub fn add_totals(&mut self, id: RankId, totals: TrafficTotals) {
+    pub fn add_totals(&mut self, id: RankId, totals: TrafficTotals, unlisted: traffic::Volume) {
         let world = self.worlds.get(&id.world).cloned().unwrap_or_default();
         let place = |rank| world.clone().nth(rank as usize);
         let Some(own) = place(id.rank) else { return };
@@ -87,6 +91,7 @@ impl Traffic {
         let volume = |[messages, bytes]: traffic::Volume| Volume { messages, bytes };
         let rank = &mut self.report.ranks[own as usize];
         rank.measured = true;
+        rank.unlisted += volume(unlisted);
         rank.seconds += totals.seconds;
         rank.waiting_seconds += totals.waiting_seconds;
         for (up_to, more) in totals.sizes {
@@ -94,30 +99,40 @@ impl Traffic {
         }
         for counted in totals.peers {
             let Some(peer) = place(counted.peer) else {
-                rank.to_other_worlds += volume(counted.sent);
+                self.report.ranks[own as usize].to_other_worlds += volume(counted.sent);
                 continue;
             };
             let route = routes.get((counted.route as usize).wrapping_sub(1));
-            for (ends, more) in [((own, peer), counted.sent), ((peer, own), counted.fetched)] {
-                if more[0] > 0 {
-                    let pair = self.pairs.entry(ends).or_default();
-                    pair.0 += volume(more);
-                    pair.1 = route.cloned().or(pair.1.take());
+            let route = route.copied().flatten();
+            for (from, to, [messages, bytes]) in
+                [(own, peer, counted.sent), (peer, own, counted.fetched)]
+            {
+                if messages > 0 {
+                    let pair = Pair {
+                        from,
+                        to,
+                        messages,
+                        bytes,
+                        route,
+                    };
+                    self.pairs.add(pair, &mut self.report.ranks);
                 }
             }
         }
     }
 
-    /// Returns the rank's routes, which it shares with the ranks that have the same.
-    fn add_records(&mut self, rank: u32, records: Vec<Record>) -> Vec<SharedRoute> {
+    /// Returns the numbers of the rank's routes.
+    fn add_records(&mut self, rank: u32, records: Vec<Record>) -> Vec<Option<u32>> {
         let mut routes = Vec::new();
         for record in records {
             match record {
                 Record::Oversubscribed => self.report.ranks[rank as usize].oversubscribed = true,
                 Record::Route(route) => {
-                    let route = self.routes.take(&route).unwrap_or_else(|| route.into());
-                    self.routes.insert(route.clone());
-                    routes.push(route);
+                    let next = self.routes.len();
+                    routes.push(match next < MOST {
+                        true => Some(*self.routes.entry(route).or_insert(next as u32)),
+                        false => self.routes.get(&route).copied(),
+                    });
                 }
                 Record::Event { seconds, key, text } => {
                     let kind = match key.split('-').next().unwrap_or_default() {
@@ -131,10 +146,14 @@ impl Traffic {
                         kind,
                         text,
                     });
+                    if self.report.events.len() >= 2 * MOST {
+                        keep_earliest_events(&mut self.report);
+                    }
                 }
                 Record::Parameter(parameter) => {
-                    let ranks = self.parameters.entry(parameter).or_default();
-                    ranks.push(rank..rank + 1);
+                    if self.parameters.len() < MOST || self.parameters.contains_key(&parameter) {
+                        self.parameters.entry(parameter).or_default().add(rank);
+                    }
                 }
             }
         }
@@ -164,24 +183,15 @@ impl Traffic {
 
     fn into_report(self) -> Report {
         let mut report = self.report;
-        report
-            .events
-            .sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+        keep_earliest_events(&mut report);
+        report.pairs = self.pairs.finish(&mut report.ranks);
         // Routes that were only tried on the way to another are left out.
-        let mut places = HashMap::new();
-        for ((from, to), (Volume { messages, bytes }, route)) in self.pairs {
-            let route = route.map(|route| {
-                *places.entry(route).or_insert_with_key(|route| {
-                    report.routes.push(convert_route(route));
-                    report.routes.len() as u32 - 1
-                })
-            });
-            report.pairs.push(Pair {
-                from,
-                to,
-                messages,
-                bytes,
-                route,
+        let routes: HashMap<_, _> = self.routes.iter().map(|(route, &at)| (at, route)).collect();
+        let mut places = vec![None; routes.len()];
+        for number in report.pairs.iter_mut().flat_map(|pair| &mut pair.route) {
+            *number = *places[*number as usize].get_or_insert_with(|| {
+                report.routes.push(convert_route(routes[number]));
+                report.routes.len() as u32 - 1
             });
         }
         for (up_to, Volume { messages, bytes }) in self.sizes {
@@ -197,11 +207,17 @@ impl Traffic {
                 value: parameter.value,
                 default: parameter.default,
                 source: parameter.source,
-                ranks: ranges::format(ranks),
+                ranks: ranges::format(ranks.runs()),
             });
         }
         report
     }
+}
+
+fn keep_earliest_events(report: &mut Report) {
+    (report.events).sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+    report.unlisted_events += report.events.len().saturating_sub(MOST) as u64;
+    report.events.truncate(MOST);
 }
 
 fn convert_route(route: &traffic::Route) -> Route {
@@ -251,7 +267,8 @@ pub fn fuzz_traffic(file: &std::fs::File) -> Report {
     let mut traffic = Traffic::default();
     traffic.add_world(0, ["host"; 2].into_iter());
     if let Ok(totals) = TrafficTotals::read(file, 2) {
-        (0..2).for_each(|rank| traffic.add_totals(RankId { world: 0, rank }, totals.clone()));
+        (0..2)
+            .for_each(|rank| traffic.add_totals(RankId { world: 0, rank }, totals.clone(), [0, 0]));
     }
     traffic.into_report()
 }

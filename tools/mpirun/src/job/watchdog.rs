@@ -8,10 +8,12 @@ use std::collections::HashSet;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use trunkline_bootstrap::snapshot::Snapshot;
+
 use super::plan::OnDeadlock;
 use crate::deadlock::{self, Diagnosis, JobState, RankState, StallHistory};
 use crate::protocol::{Failure, HostId, RankId};
-use crate::{params, status};
+use crate::{params, resources, status};
 
 /// The exit status after a deadlock (`EDEADLK`).
 const DEADLOCKED: u8 = 35;
@@ -145,8 +147,25 @@ impl Watchdog {
         (round.outstanding == 0).then(|| self.close())?
     }
 
+    /// Takes a rank's own answer, as [`record`](Self::record) does.
+    pub fn record_snapshot(
+        &mut self,
+        number: u32,
+        rank: RankId,
+        snapshot: Snapshot,
+    ) -> Option<Finding> {
+        let round = self.current.as_mut().filter(|_| number == self.rounds)?;
+        let answer = round.state.pack(snapshot);
+        self.record(number, [(rank, answer)])
+    }
+
     pub fn close(&mut self) -> Option<Finding> {
-        let round = self.current.take()?;
+        let finding = self.current.take().and_then(|round| self.conclude(round));
+        resources::release_free_memory();
+        finding
+    }
+
+    fn conclude(&mut self, round: Round) -> Option<Finding> {
         if !round.is_awaited() {
             let diagnosis = self.diagnose(&round.state)?;
             return self.report(diagnosis, &round.state);

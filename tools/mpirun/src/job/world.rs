@@ -5,8 +5,9 @@ use std::collections::HashSet;
 
 use trunkline_bootstrap::Identity;
 
+use super::directory::Directory;
 use super::explain::Explanation;
-use crate::protocol::{HostId, RankId, Stage, Values, World};
+use crate::protocol::{Commit, HostId, Published, RankId, Stage, World};
 
 #[derive(Default)]
 pub struct RunningWorld {
@@ -20,10 +21,9 @@ pub struct RunningWorld {
     pub cancelled: bool,
     pub uses_mpi: bool,
     pub explanation: Explanation,
+    pub directory: Directory,
     hosts_started: usize,
     hosts_in_fence: usize,
-    /// What the hosts in the fence have put.
-    values: Values,
     ended: Vec<RankId>,
     never_joined: Option<RankId>,
     /// The ranks that have started MPI again, until all have.
@@ -31,11 +31,12 @@ pub struct RunningWorld {
 }
 
 impl RunningWorld {
-    pub fn new(world: &World, spawner: Option<RankId>) -> Self {
+    pub fn new(world: &World, hosts: Vec<HostId>, spawner: Option<RankId>) -> Self {
         Self {
             job_id: world.identity.parse().map_or(0, |it: Identity| it.job_id),
-            hosts: world.hosts.clone(),
-            distinct_hosts: world.hosts.iter().copied().collect(),
+            distinct_hosts: hosts.iter().copied().collect(),
+            hosts,
+            directory: Directory::new(world.id),
             spawner,
             uses_mpi: spawner.is_some(),
             ..Self::default()
@@ -48,11 +49,11 @@ impl RunningWorld {
         self.hosts_started == self.distinct_hosts.len()
     }
 
-    /// Returns all hosts' values if this host was the last to enter the fence.
-    pub fn on_fence(&mut self, values: Values) -> Option<Values> {
-        self.values.extend(values);
+    /// Returns what ends the fence if this host was the last to enter it.
+    pub fn on_fence(&mut self, host: HostId, published: Published) -> Option<Commit> {
+        self.directory.add(host, published);
         self.hosts_in_fence = (self.hosts_in_fence + 1) % self.distinct_hosts.len();
-        (self.hosts_in_fence == 0).then(|| std::mem::take(&mut self.values))
+        (self.hosts_in_fence == 0).then(|| self.directory.take_commit())
     }
 
     pub fn on_rejoined(&mut self, rank: RankId) {

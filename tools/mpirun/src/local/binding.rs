@@ -96,8 +96,10 @@ fn assign_on(
                 .collect();
         }
         Rule::ByRank(lists) => {
-            let list = |rank: u32| lists.get(rank as usize)?.as_ref();
-            return ranks.iter().map(|&rank| listed(rank, list(rank))).collect();
+            let each = ranks.iter().zip(lists);
+            return each
+                .map(|(&rank, list)| listed(rank, list.as_ref()))
+                .collect();
         }
     };
     Ok(match masks {

@@ -25,11 +25,13 @@ use trunkline_bootstrap::host_name;
 
 use crate::events::EventQueue;
 use crate::protocol::{
-    ExitCause, Failure, HostId, Order, ROOT, RankId, Report, Source, Stream, World, WorldId,
+    Answers, ExitCause, Failure, HostId, Order, ROOT, RankId, Report, Share, Source, Stream, World,
+    WorldId,
 };
 use foreign::LibraryCheck;
 use output::{Origin, Outputs};
 use pmi::PmiServer;
+pub use pmi::StoreRequest;
 use process::ResolvedProgram;
 pub use process::{NOT_EXECUTABLE, NOT_FOUND, Spawner, prefix, set_or_remove};
 use start::{HostPlan, describe_binding};
@@ -57,6 +59,8 @@ enum Phase {
 pub struct Local {
     pub host: HostId,
     phase: Phase,
+    /// This host's part of the world that starts next.
+    assigned: Option<Box<Share>>,
     ranks: BTreeMap<RankId, Rank>,
     /// Lifelines of ended ranks, whose helpers may live until their world ends.
     leftovers: Vec<process::Lifeline>,
@@ -74,6 +78,7 @@ impl Local {
         Ok(Self {
             host: ROOT,
             phase: Phase::Running,
+            assigned: None,
             ranks: BTreeMap::new(),
             leftovers: Vec::new(),
             spawner,
@@ -119,8 +124,8 @@ impl Local {
                 let (host, counts) = (self.host, binding::count(units, within.as_ref()));
                 self.reports.push(Report::Counted(host, counts));
             }
+            Order::Assign(share) => self.assigned = Some(share),
             Order::Start(world) if self.phase == Phase::Running => self.start(*world),
-            Order::Release(world, values) => self.pmi.release(world, values),
             Order::Reply(to, line) => self.pmi.reply(to, &line),
             Order::Input(bytes) => match &mut self.input {
                 // A rank may close its input.
@@ -145,8 +150,23 @@ impl Local {
                 let grace = if signal == 0 { OUTPUT_GRACE } else { grace };
                 self.phase = Phase::Ending(Instant::now() + grace);
             }
-            Order::Start(_) | Order::End(..) | Order::Configure(..) | Order::Exit => {}
+            // The others are the node's own, or come too late.
+            _ => {}
         }
+    }
+
+    /// What the ranks have asked of their worlds' stores, up to the last [`advance`](Self::advance).
+    pub fn take_store_requests(&mut self) -> Vec<StoreRequest> {
+        std::mem::take(&mut self.pmi.store_requests)
+    }
+
+    pub fn on_answers(&mut self, to: RankId, answers: Answers) {
+        self.pmi.on_answers(to, answers);
+    }
+
+    /// Lets a world's ranks out of their fence.
+    pub fn release(&mut self, world: WorldId) {
+        self.pmi.release(world);
     }
 
     fn signal(&self, number: i32, only: Option<WorldId>) {
@@ -198,24 +218,21 @@ impl Local {
     }
 
     fn start(&mut self, world: World) {
-        let own = (0..)
-            .zip(&world.hosts)
-            .filter(|(_, host)| **host == self.host);
-        let ranks: Vec<u32> = own.map(|(rank, _)| rank).collect();
-        if ranks.is_empty() {
+        let Some(share) = self.assigned.take() else {
             return;
-        }
-        let mut failure = self.start_ranks(&world, &ranks).err();
+        };
+        let mut failure = self.start_ranks(&world, &share).err();
         if let Some(Failure { message, .. }) = &mut failure {
             *message = format!("on {}: {message}", host_name());
         }
         self.reports.push(Report::Started(world.id, failure));
-        self.pmi.add_world(world, ranks);
+        self.pmi.add_world(world, share.ranks);
     }
 
-    fn start_ranks(&mut self, world: &World, ranks: &[u32]) -> Result<(), Failure> {
+    fn start_ranks(&mut self, world: &World, share: &Share) -> Result<(), Failure> {
+        let ranks = &share.ranks;
         self.spawner.check_room(self.ranks.len() + ranks.len())?;
-        let host_plan = HostPlan::new(world, self.host, ranks, self.pmi.address())?;
+        let host_plan = HostPlan::new(world, share, self.pmi.address())?;
         let mut local_ranks = 0..;
         for same_program in ranks.chunk_by(|&a, &b| world.appnum(a) == world.appnum(b)) {
             let first = same_program[0];
@@ -231,7 +248,7 @@ impl Local {
                     self.reports
                         .push(Report::Note(describe_binding(id, plan.cpus)));
                 }
-                let (host, is_alone) = (self.host, world.hosts.len() == 1);
+                let (host, is_alone) = (self.host, world.size == 1);
                 let prompts = plan.input.is_some_and(|input| input.prompted);
                 let process = self.spawner.spawn(&resolved, plan)?;
                 let (pid, lifeline) = (process.pid, process.lifeline);

@@ -11,7 +11,7 @@ use trunkline_bootstrap::{ADDRESS_VARIABLE, SOCKET_VARIABLE, host_name};
 
 use super::process::Plan;
 use super::{binding, topology};
-use crate::protocol::{HostId, RankId, World};
+use crate::protocol::{RankId, Share, World};
 
 /// Tells ranks how many CPUs they share, which their own masks no longer show.
 const LOCAL_CPUS: &str = "TRUNKLINE_LOCAL_CPUS";
@@ -27,13 +27,11 @@ pub struct HostPlan<'a> {
 impl<'a> HostPlan<'a> {
     pub fn new(
         world: &'a World,
-        host: HostId,
-        ranks: &[u32],
+        Share { ranks, settings }: &Share,
         pmi_address: Option<OsString>,
     ) -> Result<Self> {
-        let settings = world.host_settings.get(&host).cloned().unwrap_or_default();
         let mut binding = world.binding.clone();
-        binding.rule = settings.rule.unwrap_or(binding.rule);
+        binding.rule = settings.rule.clone().unwrap_or(binding.rule);
         let masks = binding::assign(&binding, ranks)?;
         let shared_cpus = match masks.contains(&None) {
             false => BTreeSet::from_iter(masks.iter().flatten().flatten()).len(),
@@ -55,7 +53,7 @@ impl<'a> HostPlan<'a> {
     }
 
     pub fn process(&self, rank: u32, local_rank: usize) -> Plan<'_> {
-        let (size, local_size) = (self.world.hosts.len(), self.masks.len());
+        let (size, local_size) = (self.world.size as usize, self.masks.len());
         // Programs and scripts look in these for their place in the job.
         let place = [
             ("PMI_RANK", rank as usize),

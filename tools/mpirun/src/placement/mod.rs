@@ -1,6 +1,7 @@
 //! Decides which host each rank runs on. [`place`] fills the hosts' slots, and [`renumber`] then
 //! applies `--rank-by`.
 
+mod process_mapping;
 pub mod rank_file;
 
 use std::collections::VecDeque;
@@ -8,6 +9,7 @@ use std::collections::VecDeque;
 use anyhow::{Result, ensure};
 
 use crate::protocol::{HostId, MAX_RANKS};
+pub use process_mapping::process_mapping;
 
 /// The room on one host.
 #[derive(Clone, Copy, Debug)]

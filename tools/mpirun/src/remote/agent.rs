@@ -1,6 +1,7 @@
-//! Runs the launch agent, which is ssh or a scheduler's command, and reads the contact lines of the
-//! daemons from its output.
+//! Runs the launch agent, which is ssh or a scheduler's command, reads the contact lines of the
+//! daemons from its output, and introduces each daemon to its parent.
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -9,43 +10,38 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::Pid;
-use trunkline_bootstrap::LAUNCHER_VARIABLES;
-use trunkline_net::noise::PublicKey;
+use trunkline_bootstrap::{LAUNCHER_VARIABLES, host_name};
+use trunkline_net::noise::KeyPair;
 
 use super::contact::{ContactInfo, VERSION};
 use super::contact_file::Follower;
-use crate::events::lock;
-use crate::protocol::{Agent, RemoteHost, RemoteSettings};
+use crate::events::{EventQueue, lock};
+use crate::protocol::{Agent, Introduction, Order, RemoteHost, RemoteSettings, Report};
 use crate::resources::{spawn_thread, with_limit};
 use crate::{signals, slurm};
 
-/// The first argument of a daemon. The second is its parent's public key.
+/// The first argument of a daemon. The second is its starter's public key.
 pub const DAEMON_FLAG: &str = "--daemon";
 
 /// How much of an agent's output is kept for an error message.
 const MAX_TRANSCRIPT: usize = 4096;
 
-/// A daemon that has been asked to start.
-pub struct PendingDaemon {
-    contact: Receiver<ContactInfo>,
-    agent: String,
-    /// What to check if the agent fails.
-    advice: String,
-    contact_file: Option<PathBuf>,
-    transcript: Arc<Mutex<String>>,
-}
+/// What an agent and its daemons have printed besides contact lines, each line after a newline.
+pub type Transcript = Arc<Mutex<String>>;
 
-/// Starts daemons on `hosts`: one host, or for srun any number of one `component`.
+/// Starts daemons on `hosts`: one host, or for srun any number of one `component`. Each
+/// yields an [`Order::Introduce`] in `events`, unless one yields a [`Report::Lost`].
 pub fn start(
     hosts: &[RemoteHost],
     component: Option<usize>,
     settings: &RemoteSettings,
-    key: &PublicKey,
+    keys: &Arc<KeyPair>,
     contact_file: Option<&Path>,
-) -> Result<(Pid, Vec<PendingDaemon>)> {
-    let daemon = [&settings.executable, DAEMON_FLAG, &hex::encode(key)];
+    events: &EventQueue,
+) -> Result<(Pid, Transcript)> {
+    let daemon = [&settings.executable, DAEMON_FLAG, &hex::encode(keys.public)];
     let mut command = match &settings.agent {
         Agent::Shell(agent) => ssh(agent, &hosts[0].name, &daemon)?,
         Agent::Slurm => srun(hosts, component, &daemon),
@@ -69,14 +65,12 @@ pub fn start(
         .map_err(with_limit)
         .with_context(|| format!("cannot run {agent:?} to reach host {}", hosts[0].name))?;
 
-    let transcript = Arc::<Mutex<String>>::default();
-    let (senders, receivers): (Vec<_>, Vec<_>) = hosts.iter().map(|_| channel()).unzip();
-    let names = hosts.iter().map(|host| host.name.clone());
+    let (transcript, (sender, contacts)) = (Transcript::default(), channel());
     let reader = OutputReader {
-        waiting: names.zip(senders).collect(),
+        contacts: sender,
         transcript: transcript.clone(),
     };
-    // Waiting daemons learn of a failure when all threads are done, so the transcript is whole.
+    // A failure shows when all threads are done, so the transcript is whole.
     let reader = Arc::new(reader);
     let outputs: [Option<Box<dyn Read + Send>>; 2] = [
         child.stdout.take().map(|pipe| Box::new(pipe) as _),
@@ -94,15 +88,19 @@ pub fn start(
         let follower = Follower::new(path, &running);
         spawn_thread(move || reader.read(follower))?;
     }
-    let expect = |contact| PendingDaemon {
-        contact,
-        agent: agent.clone(),
-        advice: advice.clone(),
+    let pending = PendingDaemons {
+        hosts: hosts.to_vec(),
+        contacts,
+        keys: keys.clone(),
+        patience: settings.start_timeout,
+        agent,
+        advice,
         contact_file: contact_file.map(Path::to_owned),
         transcript: transcript.clone(),
+        events: events.clone(),
     };
-    let pending = receivers.into_iter().map(expect).collect();
-    Ok((Pid::from_raw(child.id() as i32), pending))
+    spawn_thread(move || pending.introduce_all())?;
+    Ok((Pid::from_raw(child.id() as i32), transcript))
 }
 
 fn ssh(agent: &[String], host: &str, daemon: &[&str]) -> Result<Command> {
@@ -167,8 +165,8 @@ fn srun(hosts: &[RemoteHost], component: Option<usize>, daemon: &[&str]) -> Comm
 }
 
 struct OutputReader {
-    waiting: std::collections::HashMap<String, Sender<ContactInfo>>,
-    transcript: Arc<Mutex<String>>,
+    contacts: Sender<ContactInfo>,
+    transcript: Transcript,
 }
 
 impl OutputReader {
@@ -180,10 +178,7 @@ impl OutputReader {
             let line = String::from_utf8_lossy(&bytes).into_owned();
             bytes.clear();
             if let Some(contact) = ContactInfo::parse(&line) {
-                let only = (self.waiting.values().next()).filter(|_| self.waiting.len() == 1);
-                if let Some(sender) = only.or(self.waiting.get(&contact.node)) {
-                    let _ = sender.send(contact);
-                }
+                let _ = self.contacts.send(contact);
             } else if !line.trim().is_empty() {
                 let mut transcript = lock(&self.transcript);
                 if transcript.len() > MAX_TRANSCRIPT {
@@ -196,36 +191,78 @@ impl OutputReader {
     }
 }
 
-impl PendingDaemon {
-    /// What else the agent and the daemon have printed, each line after a newline.
-    pub fn transcript(&self) -> String {
-        lock(&self.transcript).clone()
+/// The daemons that one agent has been asked to start.
+struct PendingDaemons {
+    hosts: Vec<RemoteHost>,
+    contacts: Receiver<ContactInfo>,
+    keys: Arc<KeyPair>,
+    patience: Duration,
+    agent: String,
+    /// What to check if the agent fails.
+    advice: String,
+    contact_file: Option<PathBuf>,
+    transcript: Transcript,
+    events: EventQueue,
+}
+
+impl PendingDaemons {
+    fn introduce_all(self) {
+        if let Err((host, error)) = self.try_introduce_all() {
+            let (name, here) = (&host.name, host_name());
+            let cause = format!("cannot start on host {name} from {here}: {error:#}");
+            self.events.report(Report::Lost(host.id, cause));
+        }
     }
 
-    /// Waits for the daemon's contact line.
-    pub fn contact(&self, patience: Duration) -> Result<ContactInfo> {
+    fn try_introduce_all(&self) -> Result<(), (&RemoteHost, anyhow::Error)> {
         let started = Instant::now();
-        let outcome = self.contact.recv_timeout(patience);
+        let mut waiting: HashMap<_, _> = self.hosts.iter().map(|it| (&*it.name, it)).collect();
+        for first in &self.hosts {
+            while waiting.contains_key(&*first.name) {
+                let contact = self.next_contact(started).map_err(|error| (first, error))?;
+                let name = if self.hosts.len() == 1 {
+                    &first.name
+                } else {
+                    &contact.node
+                };
+                if let Some(host) = waiting.remove(name.as_str()) {
+                    let introduction = self.introduction(contact).map_err(|it| (host, it))?;
+                    self.events.order(host.id, Order::Introduce(introduction));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn next_contact(&self, started: Instant) -> Result<ContactInfo> {
+        let outcome = (self.contacts).recv_timeout(self.patience.saturating_sub(started.elapsed()));
         if let Some(path) = &self.contact_file {
             let _ = std::fs::remove_file(path);
         }
-        let (agent, advice, transcript) = (&self.agent, &self.advice, self.transcript());
-        let contact = match outcome {
-            Ok(contact) => contact,
-            Err(RecvTimeoutError::Timeout) => bail!(
+        let (agent, advice, transcript) = (&self.agent, &self.advice, lock(&self.transcript));
+        outcome.map_err(|error| match error {
+            RecvTimeoutError::Timeout => anyhow!(
                 "{agent} started no daemon within {} s (plm_start_timeout){transcript}",
                 started.elapsed().as_secs()
             ),
-            Err(RecvTimeoutError::Disconnected) => bail!(
+            RecvTimeoutError::Disconnected => anyhow!(
                 "{agent} failed; check that {advice}, and that \
                  Trunkline is installed there as it is here (or give --prefix){transcript}"
             ),
-        };
+        })
+    }
+
+    fn introduction(&self, contact: ContactInfo) -> Result<Introduction> {
         ensure!(
             contact.version == VERSION,
             "it has Trunkline {} and this is {VERSION}; install the same on both",
             contact.version
         );
-        Ok(contact)
+        Ok(Introduction {
+            seed: self.keys.shared_seed(&contact.key)?,
+            key: contact.key,
+            port: contact.port,
+            addresses: contact.addresses,
+        })
     }
 }

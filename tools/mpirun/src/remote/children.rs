@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -11,13 +12,15 @@ use tempfile::TempPath;
 use trunkline_bootstrap::host_name;
 use trunkline_net::noise::KeyPair;
 
-use super::agent::{self, PendingDaemon};
+use super::agent::{self, Transcript};
 use super::connect::{Connector, Unreachable};
 use super::contact_file;
 use super::oob::OobChannel;
-use crate::events::{Event, EventQueue};
+use crate::events::{Event, EventQueue, lock};
 use crate::local::reaper;
-use crate::protocol::{Addressed, Agent, HostId, Order, RemoteHost, RemoteSettings, Report};
+use crate::protocol::{
+    Addressed, Agent, HostId, Introduction, Order, ROOT, RemoteHost, RemoteSettings, Report,
+};
 use crate::resources::{NO_THREAD, spawn_thread};
 use crate::slurm;
 
@@ -26,43 +29,16 @@ const FIRST_CONTACT: Duration = Duration::from_secs(10);
 /// How long agents get to notice that their daemons have ended, before they die with us.
 const AGENT_GRACE: Duration = Duration::from_millis(300);
 
-/// The daemons that one agent starts.
-struct Batch<'a> {
-    started: Vec<RemoteHost>,
-    /// The hosts that its one daemon starts in turn.
-    below: &'a [RemoteHost],
-    /// Their part of a heterogeneous Slurm job.
-    component: Option<usize>,
-}
-
-fn batches<'a>(hosts: &'a [RemoteHost], settings: &RemoteSettings) -> Result<Vec<Batch<'a>>> {
-    if settings.agent != Agent::Slurm {
-        let subtree = |hosts: &'a [RemoteHost]| Batch {
-            started: hosts[..1].to_vec(),
-            below: &hosts[1..],
-            component: None,
-        };
-        let size = hosts.len().div_ceil(settings.radix);
-        return Ok(hosts.chunks(size).map(subtree).collect());
-    }
-    let components = slurm::component_of_nodes()?;
-    let mut steps = BTreeMap::<_, Vec<_>>::new();
-    for host in hosts {
-        let component = components.get(&host.name).copied();
-        steps.entry(component).or_default().push(host.clone());
-    }
-    let step = |(component, started)| Batch {
-        started,
-        below: &[],
-        component,
-    };
-    Ok(steps.into_iter().map(step).collect())
+/// A daemon that this node talks to.
+struct Child {
+    /// The last of the consecutive hosts that are reached through it.
+    last_below: HostId,
+    channel: OobChannel,
+    introduction: Sender<Introduction>,
 }
 
 pub struct Children {
-    /// For each child, the last of the consecutive hosts that are reached through it, and its
-    /// channel.
-    children: BTreeMap<HostId, (HostId, OobChannel)>,
+    children: BTreeMap<HostId, Child>,
     agents: HashSet<Pid>,
     /// Kept here too, since the threads that wait for daemons do not end with the job.
     contact_files: Vec<TempPath>,
@@ -79,43 +55,84 @@ impl Children {
         }
     }
 
-    /// Starts daemons on `hosts`, whose ids are consecutive: some from here, the rest from those.
-    pub fn start(&mut self, hosts: &[RemoteHost], settings: &RemoteSettings) {
+    /// Makes `hosts`, whose ids are consecutive, the tree below this node, which is on host `own`.
+    pub fn start(&mut self, own: HostId, hosts: &[RemoteHost], settings: &RemoteSettings) {
         if !hosts.is_empty()
-            && let Err(error) = self.try_start(hosts, settings)
+            && let Err(error) = self.try_start(own, hosts, settings)
         {
             let error = error.context(format!("on {}", host_name()));
             self.events.report(Report::Failed(error.into()));
         }
     }
 
-    fn try_start(&mut self, hosts: &[RemoteHost], settings: &RemoteSettings) -> Result<()> {
+    fn try_start(
+        &mut self,
+        own: HostId,
+        hosts: &[RemoteHost],
+        settings: &RemoteSettings,
+    ) -> Result<()> {
         let keys = Arc::new(KeyPair::generate()?);
-        for batch in batches(hosts, settings)? {
-            let (started, below) = (&batch.started, batch.below);
-            if let Agent::TaskManager { folder, .. } = &settings.agent {
-                self.contact_files.push(contact_file::create(folder)?);
-            }
-            let file = self.contact_files.last().map(|file| &**file);
-            let (agent, pending) =
-                agent::start(started, batch.component, settings, &keys.public, file)?;
-            self.agents.insert(agent);
-            for (host, pending) in started.iter().zip(pending) {
-                let channel = OobChannel::default();
-                let order = Order::Configure(host.id, below.to_vec(), settings.clone());
-                channel.send(&order.to(host.id));
-                let supervisor = Supervisor {
-                    host: host.clone(),
-                    channel: channel.clone(),
-                    settings: settings.clone(),
-                    events: self.events.clone(),
-                };
-                let keys = keys.clone();
-                spawn_thread(move || supervisor.run(pending, keys))?;
-                let last_below = below.last().unwrap_or(host).id;
-                self.children.insert(host.id, (last_below, channel));
+        let is_slurm = settings.agent == Agent::Slurm;
+        // Under Slurm the root starts every daemon. Otherwise each node starts its children.
+        let mut transcripts = BTreeMap::new();
+        if is_slurm && own == ROOT {
+            for (component, step) in slurm_steps(hosts)? {
+                let transcript = self.run_agent(&step, component, settings, &keys)?;
+                transcripts.extend(step.iter().map(|host| (host.id, transcript.clone())));
             }
         }
+        for subtree in hosts.chunks(hosts.len().div_ceil(settings.radix)) {
+            let transcript = match is_slurm {
+                true => transcripts.remove(&subtree[0].id).unwrap_or_default(),
+                false => self.run_agent(&subtree[..1], None, settings, &keys)?,
+            };
+            self.adopt(subtree, settings, transcript)?;
+        }
+        Ok(())
+    }
+
+    fn run_agent(
+        &mut self,
+        hosts: &[RemoteHost],
+        component: Option<usize>,
+        settings: &RemoteSettings,
+        keys: &Arc<KeyPair>,
+    ) -> Result<Transcript> {
+        if let Agent::TaskManager { folder, .. } = &settings.agent {
+            self.contact_files.push(contact_file::create(folder)?);
+        }
+        let file = self.contact_files.last().map(|file| &**file);
+        let (agent, transcript) =
+            agent::start(hosts, component, settings, keys, file, &self.events)?;
+        self.agents.insert(agent);
+        Ok(transcript)
+    }
+
+    /// Makes the first host of `subtree` a child, and the parent or ancestor of the others.
+    fn adopt(
+        &mut self,
+        subtree: &[RemoteHost],
+        settings: &RemoteSettings,
+        transcript: Transcript,
+    ) -> Result<()> {
+        let (host, below) = (&subtree[0], &subtree[1..]);
+        let (introduction, introduced) = channel();
+        let child = Child {
+            last_below: below.last().unwrap_or(host).id,
+            channel: OobChannel::default(),
+            introduction,
+        };
+        let order = Order::Configure(host.id, below.to_vec(), settings.clone());
+        child.channel.send(&order.to(host.id));
+        let supervisor = Supervisor {
+            host: host.clone(),
+            channel: child.channel.clone(),
+            link_timeout: settings.link_timeout,
+            transcript,
+            events: self.events.clone(),
+        };
+        spawn_thread(move || supervisor.run(&introduced))?;
+        self.children.insert(host.id, child);
         Ok(())
     }
 
@@ -124,14 +141,16 @@ impl Children {
         let Some(to) = addressed.to else {
             if matches!(addressed.order, Order::End(..)) {
                 // One that never connected has no ranks, and ends when its agent does.
-                self.children.retain(|_, (_, it)| it.generation() > 0);
+                self.children.retain(|_, it| it.channel.generation() > 0);
             }
-            return (self.children.values()).for_each(|(_, channel)| channel.send(addressed));
+            return (self.children.values()).for_each(|child| child.channel.send(addressed));
         };
-        if let Some((_, (last_below, channel))) = self.children.range(..=to).next_back()
-            && to <= *last_below
-        {
-            channel.send(addressed);
+        match (self.children.range(..=to).next_back(), &addressed.order) {
+            (Some((&id, child)), Order::Introduce(introduction)) if id == to => {
+                let _ = child.introduction.send(introduction.clone());
+            }
+            (Some((_, child)), _) if to <= child.last_below => child.channel.send(addressed),
+            _ => {}
         }
     }
 
@@ -146,6 +165,17 @@ impl Children {
     pub fn all_gone(&self) -> bool {
         self.children.is_empty()
     }
+}
+
+/// The hosts of each part of a heterogeneous job, which needs an srun of its own.
+fn slurm_steps(hosts: &[RemoteHost]) -> Result<BTreeMap<Option<usize>, Vec<RemoteHost>>> {
+    let components = slurm::component_of_nodes()?;
+    let mut steps = BTreeMap::<_, Vec<_>>::new();
+    for host in hosts {
+        let component = components.get(&host.name).copied();
+        steps.entry(component).or_default().push(host.clone());
+    }
+    Ok(steps)
 }
 
 impl Drop for Children {
@@ -165,13 +195,15 @@ impl Drop for Children {
 struct Supervisor {
     host: RemoteHost,
     channel: OobChannel,
-    settings: RemoteSettings,
+    link_timeout: Duration,
+    transcript: Transcript,
     events: EventQueue,
 }
 
 impl Supervisor {
-    fn run(self, pending: PendingDaemon, keys: Arc<KeyPair>) {
-        if let Err(error) = self.keep(pending, keys) {
+    /// If the daemon does not start, its starter says so, and the job's end closes `introduced`.
+    fn run(self, introduced: &Receiver<Introduction>) {
+        if let Ok(Err(error)) = introduced.recv().map(|daemon| self.keep(daemon)) {
             let (host, cause) = (self.host.id, format!("{error:#}"));
             self.events.report(Report::Lost(host, cause));
         }
@@ -179,22 +211,19 @@ impl Supervisor {
         self.events.post(Event::ChildGone(self.host.id));
     }
 
-    fn keep(&self, pending: PendingDaemon, keys: Arc<KeyPair>) -> Result<()> {
+    fn keep(&self, daemon: Introduction) -> Result<()> {
         let (name, here) = (&self.host.name, host_name());
-        let contact = pending.contact(self.settings.start_timeout);
-        let contact =
-            contact.with_context(|| format!("cannot start on host {name} from {here}"))?;
-        let mut connector = Connector::new(keys, contact);
-        let mut patience = self.settings.link_timeout.min(FIRST_CONTACT);
+        let mut connector = Connector::new(daemon)?;
+        let mut patience = self.link_timeout.min(FIRST_CONTACT);
         loop {
             let stream = connector.dial(patience).map_err(|cause| match cause {
-                Unreachable::Died => anyhow!("the daemon on host {name} died{}", pending.transcript()),
+                Unreachable::Died => anyhow!("the daemon on host {name} died{}", lock(&self.transcript)),
                 Unreachable::NoRoute(attempts) => anyhow!(
                     "host {name} is down, or no route leads there from {here}; tried for {} s:{attempts}",
                     patience.as_secs()
                 ),
             })?;
-            patience = self.settings.link_timeout;
+            patience = self.link_timeout;
             // A daemon's last message is `None`.
             let mut has_finished = false;
             let deliver = |report: Option<Report>| {
@@ -202,7 +231,10 @@ impl Supervisor {
                 report.map_or_else(|| self.dismiss(), |report| self.events.report(report));
                 true
             };
-            let outcome = self.channel.run(stream, self.channel.supersede(), deliver);
+            let pace = || self.events.await_room();
+            let outcome = self
+                .channel
+                .run(stream, self.channel.supersede(), pace, deliver);
             if has_finished {
                 return Ok(());
             }

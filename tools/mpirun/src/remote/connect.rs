@@ -5,7 +5,6 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
-use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -14,7 +13,8 @@ use trunkline_net::noise::{Credentials, KeyPair, NoiseHandshake, NoiseStream, Pu
 use trunkline_net::socket2::{Domain, SockAddr, Socket};
 use trunkline_net::{Dialler, keepalive_socket, wait};
 
-use super::contact::{ContactInfo, external_addresses};
+use super::contact::external_addresses;
+use crate::protocol::Introduction;
 
 /// A connection whose peer's kernel has been silent for this long is broken.
 pub const SILENCE: Duration = Duration::from_secs(4);
@@ -45,8 +45,8 @@ pub fn handshake(
 
 /// What a parent needs to reach one daemon.
 pub struct Connector {
-    keys: Arc<KeyPair>,
-    daemon: ContactInfo,
+    keys: KeyPair,
+    daemon: Introduction,
     last_used: Option<SocketAddr>,
 }
 
@@ -58,12 +58,12 @@ pub enum Unreachable {
 }
 
 impl Connector {
-    pub fn new(keys: Arc<KeyPair>, daemon: ContactInfo) -> Self {
-        Self {
-            keys,
+    pub fn new(daemon: Introduction) -> io::Result<Self> {
+        Ok(Self {
+            keys: KeyPair::from_seed(&daemon.seed)?,
             daemon,
             last_used: None,
-        }
+        })
     }
 
     fn candidates(&self) -> Vec<SocketAddr> {

@@ -1,8 +1,9 @@
 //! Starts daemons on other hosts and talks to them.
 //!
-//! A parent starts a daemon through an `agent`, with its own public key on the command line. The
+//! A node starts a daemon through an `agent`, with its own public key on the command line. The
 //! daemon prints a `contact` line with its key and addresses, and needs the agent no more. The
-//! parent then `connect`s to it, and their `oob` channel outlives any one connection.
+//! starter introduces it to its parent, which under Slurm may be another node. The parent then
+//! `connect`s to it, and their `oob` channel outlives any one connection.
 
 mod agent;
 mod children;

@@ -20,7 +20,11 @@ use crate::events::lock;
 use crate::resources::spawn_thread;
 
 /// With nothing to send, acknowledge after this many bytes.
-const ACKNOWLEDGE_AFTER: u64 = 256 << 10;
+const ACKNOWLEDGE_AFTER: u64 = 16 << 10;
+/// A buffer gives room back once it has more than this, and is at most a quarter full.
+const USUAL_CAPACITY: usize = 64 << 10;
+/// The messages of a record are delivered at once, and take far more room once decoded.
+const LONGEST_RECORD: usize = MAX_RECORD / 4;
 const POSITION: usize = size_of::<u64>();
 const LENGTH: usize = size_of::<u32>();
 /// How long the peer has to say where a new connection carries on.
@@ -28,6 +32,11 @@ const RESUME_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn block(interest: Interest<'_>) -> io::Result<()> {
     wait(&[interest], None)
+}
+
+/// The capacity to which a buffer shrinks, if it should.
+fn reduced(length: usize, capacity: usize) -> Option<usize> {
+    (capacity > USUAL_CAPACITY.max(4 * length)).then_some(2 * length)
 }
 
 /// Ends a connection when dropped, whichever threads are using it.
@@ -49,8 +58,9 @@ struct State {
     received: u64,
     /// The last value of `received` that the peer was told.
     announced: u64,
-    /// The start of the peer's next message.
-    partial: Vec<u8>,
+    /// What has come of the peer's stream. The first `delivered` bytes are done with.
+    incoming: Vec<u8>,
+    delivered: usize,
     /// Counts connections; the threads of earlier ones stop.
     generation: u64,
     connection: Option<Hangup>,
@@ -72,36 +82,47 @@ impl State {
         }
         self.kept.drain(..(position - self.acknowledged) as usize);
         self.acknowledged = position;
+        if let Some(capacity) = reduced(self.kept.len(), self.kept.capacity()) {
+            self.kept.shrink_to(capacity);
+        }
         Ok(rest)
     }
 
     fn take_in(&mut self, record: &[u8]) -> io::Result<()> {
         let bytes = self.acknowledge(record, self.sent)?;
         self.received += bytes.len() as u64;
-        self.partial.extend_from_slice(bytes);
+        self.incoming.extend_from_slice(bytes);
         Ok(())
     }
 
     fn next_record(&mut self) -> Vec<u8> {
         let start = (self.sent - self.acknowledged) as usize;
-        let length = (self.kept.len() - start).min(MAX_RECORD - POSITION);
+        let length = (self.kept.len() - start).min(LONGEST_RECORD - POSITION);
         let mut record = self.received.to_be_bytes().to_vec();
-        record.extend(self.kept.range(start..start + length));
+        let (front, back) = self.kept.as_slices();
+        let [from, to] = [start, start + length];
+        record.extend_from_slice(&front[from.min(front.len())..to.min(front.len())]);
+        let [from, to] = [from, to].map(|at| at.saturating_sub(front.len()));
+        record.extend_from_slice(&back[from..to]);
         self.sent += length as u64;
         self.announced = self.received;
         record
     }
 
     fn next_message<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
-        let Some((length, rest)) = self.partial.split_first_chunk() else {
+        let next = self.incoming[self.delivered..].split_first_chunk();
+        let body = next.and_then(|(length, rest)| rest.get(..u32::from_be_bytes(*length) as usize));
+        let Some(body) = body else {
+            self.incoming.drain(..std::mem::take(&mut self.delivered));
+            if let Some(capacity) = reduced(self.incoming.len(), self.incoming.capacity()) {
+                self.incoming.shrink_to(capacity);
+            }
             return Ok(None);
         };
-        let Some(body) = rest.get(..u32::from_be_bytes(*length) as usize) else {
-            return Ok(None);
-        };
-        let (message, length) = (postcard::from_bytes(body), body.len());
-        self.partial.drain(..LENGTH + length);
-        message.map(Some).map_err(io::Error::other)
+        self.delivered += LENGTH + body.len();
+        postcard::from_bytes(body)
+            .map(Some)
+            .map_err(io::Error::other)
     }
 }
 
@@ -191,11 +212,12 @@ impl OobChannel {
 
     /// Moves the channel to connection number `generation`. It hands over messages, in order and
     /// once each, until the connection ends or `deliver` returns false. That runs under the
-    /// channel's lock.
+    /// channel's lock. `pace` does not, and may hold up the next record.
     pub fn run<T: DeserializeOwned>(
         &self,
         stream: NoiseStream,
         generation: u64,
+        pace: impl Fn(),
         mut deliver: impl FnMut(T) -> bool,
     ) -> io::Result<()> {
         let (stream, received) = (Arc::new(stream), self.current(generation)?.received);
@@ -212,6 +234,7 @@ impl OobChannel {
         let (writer, sending) = (self.clone(), stream.clone());
         spawn_thread(move || writer.write(&sending, generation))?;
         loop {
+            pace();
             let record = stream.receive(block)?;
             let mut state = self.current(generation)?;
             state.take_in(&record)?;
@@ -237,7 +260,8 @@ pub fn fuzz_link(mut bytes: &[u8]) {
             let (channel, mut peer) = (OobChannel::default(), State::default());
             channel.send(&message);
             peer.take_in(&lock(&channel.0.0).next_record()).unwrap();
-            assert!(peer.next_message::<T>().unwrap().is_some() && peer.partial.is_empty());
+            assert!(peer.next_message::<T>().unwrap().is_some());
+            assert_eq!(peer.delivered, peer.incoming.len());
         }
     }
     pass_on::<Addressed>(bytes);
@@ -291,6 +315,23 @@ mod tests {
     }
 
     #[test]
+    fn buffers_shrink_after_a_large_message() {
+        let (channel, mut peer) = (OobChannel::default(), State::default());
+        let message = "x".repeat(4 << 20);
+        channel.send(&message);
+        let (mut state, mut received) = (lock(&channel.0.0), Vec::<String>::new());
+        while !state.kept.is_empty() {
+            peer.take_in(&state.next_record()).unwrap();
+            while let Some(message) = peer.next_message().unwrap() {
+                received.push(message);
+            }
+            state.take_in(&peer.next_record()).unwrap();
+        }
+        assert!(received == [message]);
+        assert!(state.kept.capacity().max(peer.incoming.capacity()) <= USUAL_CAPACITY);
+    }
+
+    #[test]
     fn nothing_is_lost_or_doubled_when_connections_break() {
         let mut random = fastrand::Rng::with_seed(3);
         let sent: Vec<String> = (0..60)
@@ -302,7 +343,7 @@ mod tests {
         while received.len() < sent.len() {
             let (dialled, accepted) = connect();
             let (parent, generation) = (down.clone(), down.supersede());
-            thread::spawn(move || parent.run(dialled, generation, |(): ()| true));
+            thread::spawn(move || parent.run(dialled, generation, || (), |(): ()| true));
             let cut_at = sent.len().min(received.len() + random.usize(1..20));
             // Something must arrive on each connection, even if all else is already buffered.
             down.send(&String::new());
@@ -310,7 +351,8 @@ mod tests {
                 received.push(message);
                 received.len() < cut_at
             };
-            up.run::<String>(accepted, up.supersede(), deliver).unwrap();
+            up.run::<String>(accepted, up.supersede(), || (), deliver)
+                .unwrap();
             up.hang_up();
         }
         assert_eq!(received, sent);

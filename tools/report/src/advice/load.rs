@@ -63,7 +63,7 @@ impl Report {
             return None;
         }
         let mut sent: Vec<f64> = (self.ranks.iter())
-            .map(|rank| rank.to_other_worlds.messages as f64)
+            .map(|rank| rank.to_other_worlds.messages as f64 + rank.unlisted.messages as f64)
             .collect();
         for pair in &self.pairs {
             if let Some(sent) = sent.get_mut(pair.from as usize) {

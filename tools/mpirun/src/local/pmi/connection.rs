@@ -96,6 +96,9 @@ impl Connection {
                 if error.kind() == ErrorKind::WouldBlock && self.unsent.len() <= MAX_LINE => {}
             Err(_) => self.unsent.clear(),
         }
+        if self.unsent.is_empty() {
+            self.unsent = Vec::new();
+        }
         if was_blocked == self.unsent.is_empty() {
             let mut interest = EpollFlags::EPOLLIN;
             interest.set(EpollFlags::EPOLLOUT, !was_blocked);

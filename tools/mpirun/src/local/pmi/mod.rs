@@ -1,12 +1,13 @@
 //! The PMI-1 server of one host, with Trunkline's extensions.
 //!
-//! The `server` answers each rank over its `connection`, from the world's key-value `store`. What
-//! needs the whole job becomes a report to the root.
+//! The `server` answers each rank over its `connection`, from what it knows of the `world`. A
+//! `query` goes to the node's store, and what needs the whole job becomes a report to the root.
 
 mod connection;
 mod listener;
 mod monitor;
+mod query;
 mod server;
-mod store;
+mod world;
 
-pub use server::PmiServer;
+pub use server::{PmiServer, StoreRequest};

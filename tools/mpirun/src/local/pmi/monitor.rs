@@ -1,11 +1,15 @@
 //! What the server keeps about a rank's MPI process for the watchdog and for the traffic report.
 
+use std::cmp::Reverse;
 use std::fs::File;
 
 use trunkline_bootstrap::processes;
-use trunkline_bootstrap::traffic::TrafficTotals;
+use trunkline_bootstrap::traffic::{PeerTotals, TrafficTotals, Volume};
 
 use crate::protocol::{ProcState, RankId, Report, Stage};
+
+/// The ranks of a world together send the root the traffic of at most this many peers.
+const MOST_PEERS: u32 = 1 << 24;
 
 /// What is known of one rank's MPI process.
 #[derive(Default)]
@@ -24,8 +28,9 @@ impl Monitor {
     /// What it has counted, once.
     pub fn take_traffic(&mut self, rank: RankId) -> Option<Report> {
         let (counters, world_size) = self.counters.take()?;
-        let totals = Box::new(TrafficTotals::read(&counters, world_size).ok()?);
-        Some(Report::Traffic(rank, totals))
+        let mut totals = Box::new(TrafficTotals::read(&counters, world_size).ok()?);
+        let unlisted = keep_heaviest(&mut totals.peers, world_size);
+        Some(Report::Traffic(rank, totals, unlisted))
     }
 
     pub fn proc_state(&self, stage: Stage) -> ProcState {
@@ -40,5 +45,45 @@ impl Monitor {
                 _ => ProcState::Sleeping,
             },
         }
+    }
+}
+
+/// Removes the peers for which a rank has no room, and returns their sum.
+fn keep_heaviest(peers: &mut Vec<PeerTotals>, world_size: u32) -> Volume {
+    let sum = |a: Volume, b: Volume| [0, 1].map(|at| a[at].saturating_add(b[at]));
+    // One more, for the cell of other worlds, which always stays.
+    let most = (MOST_PEERS / world_size) as usize + 1;
+    if peers.len() <= most {
+        return [0, 0];
+    }
+    peers.select_nth_unstable_by_key(most, |it| {
+        let [messages, bytes] = sum(it.sent, it.fetched);
+        Reverse((it.peer == world_size, bytes, messages))
+    });
+    let rest = peers.split_off(most);
+    peers.shrink_to_fit();
+    (rest.iter().flat_map(|it| [it.sent, it.fetched])).fold([0, 0], sum)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_that_talks_to_everybody_reports_its_heaviest_peers() {
+        let peer = |peer: u32| PeerTotals {
+            peer,
+            sent: [1, u64::from(100_000 - peer)],
+            fetched: [0, 0],
+            route: 1,
+        };
+        let mut peers = Vec::from_iter((0..=100_000).map(peer));
+        let [messages, _] = keep_heaviest(&mut peers, 100_000);
+        peers.sort_by_key(|it| it.peer);
+        assert!(peers.iter().map(|it| it.peer).eq((0..167).chain([100_000])));
+        assert_eq!(messages, 100_000 - 167);
+
+        let mut all = Vec::from_iter((0..=4096).map(peer));
+        assert_eq!(keep_heaviest(&mut all, 4096), [0, 0]);
     }
 }

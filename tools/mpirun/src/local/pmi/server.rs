@@ -20,15 +20,29 @@ use trunkline_bootstrap::{host_name, limits, processes};
 use super::connection::Connection;
 use super::listener::{self, Listener};
 use super::monitor::Monitor;
-use super::store::WorldStore;
+use super::query::{Query, get_result};
+use super::world::LocalWorld;
+use crate::deadlock;
 use crate::local::foreign::{self, LibraryCheck};
 use crate::local::token::{ready, token, untoken};
 use crate::protocol::{
-    ExitCause, Failure, HostId, ProcState, RankId, Report, Stage, Values, World, WorldId,
+    Answers, ExitCause, Failure, HostId, ProcState, RankId, Report, Stage, Values, World, WorldId,
 };
 
 /// How long a wrapper has to pass on the status of an MPI process that died.
 const WRAPPER_GRACE: Duration = Duration::from_millis(700);
+
+/// What ranks ask of their world's store.
+pub enum StoreRequest {
+    /// [`PmiServer::on_answers`] takes the answers.
+    Get(RankId, Vec<String>),
+    /// All of the host's `ranks` are in the fence, and have put these values.
+    Publish {
+        world: WorldId,
+        values: Values,
+        ranks: usize,
+    },
+}
 
 struct Client {
     /// The process that was started, which may be a wrapper.
@@ -39,6 +53,7 @@ struct Client {
     /// A caller has been given the socket, and has yet to join.
     reserved: bool,
     in_barrier: bool,
+    query: Option<Query>,
     /// A pidfd for the MPI process, if that is not the process which we started.
     wrapped: Option<OwnedFd>,
     monitor: Monitor,
@@ -47,7 +62,7 @@ struct Client {
 pub struct PmiServer {
     ranks: BTreeMap<RankId, Client>,
     by_pid: HashMap<i32, RankId>,
-    worlds: HashMap<WorldId, WorldStore>,
+    worlds: HashMap<WorldId, LocalWorld>,
     /// The ranks that have stalled since the last round of snapshots.
     stalled: HashSet<RankId>,
     /// Ranks whose MPI process has died inside a wrapper, and when to stop waiting for that.
@@ -59,6 +74,7 @@ pub struct PmiServer {
     listener: Option<Listener>,
     /// Empty between calls.
     reports: Vec<Report>,
+    pub store_requests: Vec<StoreRequest>,
 }
 
 impl PmiServer {
@@ -74,6 +90,7 @@ impl PmiServer {
             listener: Listener::new(&epoll).ok(),
             epoll,
             reports: Vec::new(),
+            store_requests: Vec::new(),
         })
     }
 
@@ -96,7 +113,7 @@ impl PmiServer {
     }
 
     pub fn add_world(&mut self, world: World, ranks: Vec<u32>) {
-        self.worlds.insert(world.id, WorldStore::new(world, ranks));
+        self.worlds.insert(world.id, LocalWorld::new(world, ranks));
     }
 
     /// The `check`, if any, lasts until the rank joins.
@@ -115,6 +132,7 @@ impl PmiServer {
             stage: Stage::Started,
             reserved: false,
             in_barrier: false,
+            query: None,
             wrapped: None,
             monitor: Monitor::default(),
         };
@@ -205,6 +223,7 @@ impl PmiServer {
         if rank.stage != Stage::Joined && !(rank.reserved && rank.connection.is_open()) {
             rank.connection = Connection::new(socket, id, &self.epoll).ok()?;
             (rank.reserved, rank.in_barrier, rank.wrapped) = (true, false, None);
+            rank.query = None;
             self.reply(id, "\n");
         }
         Some(())
@@ -300,13 +319,29 @@ impl PmiServer {
                 world.put(field("key"), field("value"));
                 (command == "put").then(|| ok("put_result"))
             }
-            "get_many" => Some(world.get_many(request)),
-            "get" => Some(world.get(&field("key"))),
+            "get" if request.get("key") == Some("PMI_process_mapping") => Some(get_result(
+                world.process_mapping(rank.monitor.pid.is_some()),
+            )),
+            "get" | "get_many" => {
+                let mut query = Query::new(request);
+                let reply = query.add(Vec::new());
+                if reply.is_none() {
+                    self.store_requests
+                        .push(StoreRequest::Get(id, query.keys()));
+                    rank.query = Some(query);
+                }
+                reply
+            }
             "barrier_in" => {
                 if !std::mem::replace(&mut rank.in_barrier, true)
                     && let Some(values) = world.enter_fence()
                 {
-                    self.reports.push(Report::Arrived(id.world, values));
+                    let (world, ranks) = (id.world, world.ranks.len());
+                    self.store_requests.push(StoreRequest::Publish {
+                        world,
+                        values,
+                        ranks,
+                    });
                 }
                 None
             }
@@ -325,7 +360,7 @@ impl PmiServer {
                 None
             }
             "ledger" => {
-                let world_size = world.world.hosts.len() as u32;
+                let world_size = world.world.size;
                 rank.monitor.counters = Some((rank.connection.enclosed.take()?.into(), world_size));
                 None
             }
@@ -348,11 +383,19 @@ impl PmiServer {
         }
     }
 
-    pub fn release(&mut self, id: WorldId, values: Values) {
-        let Some(world) = self.worlds.get_mut(&id) else {
+    pub fn on_answers(&mut self, id: RankId, answers: Answers) {
+        if let Some(rank) = self.ranks.get_mut(&id)
+            && let Some(reply) = rank.query.as_mut().and_then(|query| query.add(answers))
+        {
+            rank.query = None;
+            rank.connection.send(&reply.to_string(), id, &self.epoll);
+        }
+    }
+
+    pub fn release(&mut self, id: WorldId) {
+        let Some(world) = self.worlds.get(&id) else {
             return;
         };
-        world.end_fence(values);
         let line = Message::new("barrier_out").with("rc", 0).to_string();
         for id in world.ranks.iter().map(|&rank| RankId { world: id, rank }) {
             if let Some(rank) = self.ranks.get_mut(&id) {
@@ -385,7 +428,10 @@ impl PmiServer {
         self.stalled.remove(&id);
         let round = (self.ranks.get_mut(&id)).and_then(|rank| rank.monitor.asked.take());
         let snapshot = Snapshot::decode(&unescape(request.get("data").unwrap_or_default()));
-        if let Some((round, snapshot)) = round.zip(snapshot) {
+        if let Some((round, mut snapshot)) = round.zip(snapshot)
+            && let Some(local) = self.worlds.get(&id.world)
+        {
+            deadlock::abridge(&mut snapshot, local.world.size);
             self.reports
                 .push(Report::Snapshot(round, id, Box::new(snapshot)));
         }
