@@ -95,6 +95,6 @@ fn only_the_ranks_of_a_small_host_interrupt_each_other_to_sleep() {
 }
 
 #[test]
-fn a_hundred_blocked_senders_deliver_in_order() {
-    host("flood").ranks(101).assert_prints("ok\n");
+fn hundreds_of_blocked_senders_deliver_in_order() {
+    host("flood").ranks(256).assert_prints("ok\n");
 }

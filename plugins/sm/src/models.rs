@@ -78,9 +78,14 @@ impl Segment {
     /// Receives `count` frames, checks their order and data, and sleeps when there is none.
     fn receive(&self, count: usize, shared: bool) {
         let mut reader = Reader::new(&self.ring, false);
-        let mut expected = [0; 3];
+        let (mut expected, mut next_waiter, mut owes_wakes) = ([0; 3], 0, false);
+        let ring = |id| self.doorbells[id as usize].ring();
         while expected.iter().sum::<u64>() < count as u64 {
             let Some(frame) = reader.peek(shared) else {
+                if owes_wakes {
+                    owes_wakes = self.waiters.wake_some(&mut next_waiter, 1, ring);
+                    continue;
+                }
                 self.sleeper.announce();
                 if reader.is_empty() {
                     self.doorbells[0].wait();
@@ -102,8 +107,7 @@ impl Segment {
             );
             expected[id as usize] += 1;
             if reader.release(frame) {
-                self.waiters
-                    .wake_all(|id| self.doorbells[id as usize].ring());
+                owes_wakes = self.waiters.wake_some(&mut next_waiter, 1, ring);
             }
         }
     }

@@ -27,6 +27,8 @@ use trunkline_plugin_sdk::{
 
 /// How long to sleep when no wake-up can be arranged.
 const NAP: Duration = Duration::from_millis(10);
+/// How long to sleep before more of the writers that wait for room are woken.
+const WAKE_PAUSE: Duration = Duration::from_millis(1);
 /// How often the peers of other jobs are checked for life.
 const LIVENESS_PERIOD: Duration = Duration::from_millis(250);
 /// A fast box that has carried nothing for so long is recalled.
@@ -176,6 +178,7 @@ impl Sm {
         if mem::take(&mut self.peers.exchange.has_recall) {
             (self.peers).write_to_all(|sender, &peer| self.receiver.answer_recall(sender, peer));
         }
+        self.receiver.wake_more_writers(&self.peers);
         let doorbell = &self.peers.exchange.doorbell;
         self.receiver.recall_for_busier_peer(doorbell);
         if now >= self.idle_period_ends {
@@ -322,7 +325,9 @@ impl Btl for Sm {
             self.disarm();
             return Wait::Busy;
         }
-        let timeout = if certain {
+        let timeout = if self.receiver.owes_wakes() {
+            Some(WAKE_PAUSE)
+        } else if certain {
             let asking = self.peers.exchange.has_requests().then_some(ASK_AGAIN);
             let watching = self.watched().next().map(|_| LIVENESS_PERIOD);
             let period_left = || {

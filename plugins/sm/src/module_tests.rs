@@ -221,8 +221,24 @@ fn hundreds_of_blocked_senders_sleep_until_there_is_room() {
         );
     }
     assert!(!(1..400).any(|from| host.is_woken(from)));
+    let mut woken = 0;
+    while woken == 0 && host.poll(0) {
+        woken = (1..400).filter(|&from| host.is_woken(from)).count();
+    }
+    assert!((1..=8).contains(&woken), "{woken}");
     while host.poll(0) {}
-    assert!((1..400).all(|from| host.is_woken(from)));
+    // None of them writes again, and the reader must not sleep for good on the rest.
+    while matches!(
+        host.ranks[0].arm(),
+        Wait::Sleep {
+            timeout: Some(WAKE_PAUSE),
+            ..
+        }
+    ) {
+        host.poll(0);
+    }
+    woken += (1..400).filter(|&from| host.is_woken(from)).count();
+    assert_eq!(woken, 399);
 }
 
 #[test]

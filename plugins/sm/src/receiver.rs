@@ -18,6 +18,8 @@ const FRAMES_AT_ONCE: u32 = 64;
 /// While no fast box is free, one that has been idle for so many frames of the FIFO is recalled.
 /// Handing it on costs page faults, which these frames must outweigh.
 const FIFO_FRAMES_PER_RECALL: u32 = 8192;
+/// How many writers are woken at once for room in the FIFO. Hundreds would only find it full again.
+const WAKES_AT_ONCE: usize = 4;
 
 /// A ring of our segment that one peer writes.
 struct FastBox {
@@ -57,6 +59,9 @@ pub struct Receiver {
     fifo: Reader,
     /// The count of the FIFO's frames when a box was last sought for a busier peer.
     fifo_frames_at_search: u32,
+    /// Whose turn it is among the FIFO's sleeping writers, and whether the last waking left some.
+    next_waiter: usize,
+    owes_wakes: bool,
     segment: &'static Segment,
 }
 
@@ -66,6 +71,8 @@ impl Receiver {
             fast_boxes: Vec::with_capacity(FAST_BOXES),
             fifo: Reader::new(&segment.fifo, false),
             fifo_frames_at_search: 0,
+            next_waiter: 0,
+            owes_wakes: false,
             segment,
         }
     }
@@ -150,11 +157,24 @@ impl Receiver {
     }
 
     #[inline(always)]
-    fn wake_writers(&self, of_fifo: bool, peers: &Peers) {
+    fn wake_writers(&mut self, of_fifo: bool, peers: &Peers) {
         let wake = |peer| peers.exchange.doorbell.ring(peer);
         self.segment.waiters.0.wake_all(wake);
         if of_fifo {
-            self.segment.fifo_waiters.wake_all(wake);
+            let waiters = &self.segment.fifo_waiters;
+            self.owes_wakes = waiters.wake_some(&mut self.next_waiter, WAKES_AT_ONCE, wake);
+        }
+    }
+
+    /// Whether writers sleep that only [`Self::wake_more_writers`] may ever wake.
+    pub fn owes_wakes(&self) -> bool {
+        self.owes_wakes
+    }
+
+    /// Goes on waking the FIFO's writers if those before have left it empty.
+    pub fn wake_more_writers(&mut self, peers: &Peers) {
+        if self.owes_wakes && self.fifo.is_empty() {
+            self.wake_writers(true, peers);
         }
     }
 

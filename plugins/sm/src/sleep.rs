@@ -79,11 +79,28 @@ impl<const PLACES: usize> Waiters<PLACES> {
     /// Called after room was published.
     #[inline]
     pub fn wake_all(&self, wake: impl FnMut(PeerId)) {
+        self.wake_some(&mut 0, usize::MAX, wake);
+    }
+
+    /// Wakes at most so many, from the place `next` on, and moves that past them. Returns whether
+    /// some may be left, for whom the caller must call again.
+    #[inline]
+    pub fn wake_some(&self, next: &mut usize, most: usize, mut wake: impl FnMut(PeerId)) -> bool {
         // Pairs with the fence in `join`.
         fence(SeqCst);
-        if self.any.load(Relaxed) != 0 && self.any.swap(0, Acquire) != 0 {
-            let waiting = self.places.iter().filter(|place| place.load(Relaxed) != 0);
-            waiting.map(|place| !place.swap(0, Relaxed)).for_each(wake);
+        if self.any.load(Relaxed) == 0 || self.any.swap(0, Acquire) == 0 {
+            return false;
         }
+        let waiting = (*next..PLACES).chain(0..*next);
+        let waiting = waiting.filter(|&place| self.places[place].load(Relaxed) != 0);
+        for (woken, place) in waiting.enumerate() {
+            if woken == most {
+                *next = place;
+                self.any.swap(1, Relaxed);
+                return true;
+            }
+            wake(!self.places[place].swap(0, Relaxed));
+        }
+        false
     }
 }
