@@ -15,7 +15,7 @@
 //! | [`watchdog`], `traffic`, `remote_jobs` | Snapshots of waits; counters for reports; processes of other jobs |
 //! | `pml` | Matching and protocols, by ob1 or cm |
 //! | `bml` | Ranking, striping and failover |
-//! | `loader`, `proc`, `env` | Plugins; the table of processes; the world outside |
+//! | `loader`, `group`, `proc`, `env` | Plugins; groups; the table of processes; the world outside |
 
 mod api;
 mod bml;
@@ -24,6 +24,7 @@ pub mod dpm;
 mod env;
 mod error;
 mod frame;
+mod group;
 mod inventory;
 mod lifecycle;
 mod loader;
@@ -45,8 +46,9 @@ mod worker;
 
 pub use api::*;
 pub use bml::{Rail, Route};
-pub use env::{Clock, Environment, Host};
+pub use env::{Clock, Environment, Host, Resource};
 pub use error::Error;
+pub use group::{Members, Placement, RankList, Run};
 pub use inventory::{ComponentEntry, Inventory, inventory};
 pub use lifecycle::{Options, finalize, init, leave, stop};
 pub use lock::{Guarded, is_threaded};

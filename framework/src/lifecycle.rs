@@ -4,6 +4,7 @@ use crate::api::{Mode, PmlComm, Subcontext};
 use crate::bml::{Bml, Settings, Transports};
 use crate::env::Host;
 use crate::error::Error;
+use crate::group::RankList;
 use crate::loader::{Framework, Loader, Module};
 use crate::lock::{self, lock};
 use crate::modex::ModexEntry;
@@ -75,6 +76,12 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
     let (job, process) = find_place(&mut *runtime.launcher.lock()?, &host)?;
     if is_first && let Some(counters) = runtime.launcher.lock()?.open_traffic_counters()? {
         (runtime.traffic).get_or_init(|| Traffic::new(counters, job.oversubscribed));
+    }
+    if is_first
+        && !job.single_host
+        && let Some(mapping) = runtime.launcher.lock()?.process_mapping()
+    {
+        runtime.mapping.get_or_init(|| mapping);
     }
     let mtl = btl.choose_mtl(&process, parameters.pml == "cm", parameters.allows_cm)?;
     // Other launchers would print every rank's copy.
@@ -277,7 +284,7 @@ fn barrier(job: &Job) {
     let children = (2 * job.rank + 1..job.size).take(2).filter(is_reachable);
 
     // No other message uses this subcontext of the well-known context.
-    let comm = PmlComm::well_known(job.rank, (0..job.size).map(Peer).collect());
+    let comm = PmlComm::well_known_among(job.rank, RankList::from(0..job.size).into());
     let nothing = Buffer::empty();
     // SAFETY: an empty buffer is not read.
     let tell = |to| _ = unsafe { comm.send(Subcontext::User, to, 0, &nothing, Mode::Standard) };

@@ -179,11 +179,11 @@ impl ProcTable {
         !self.failures.is_empty()
     }
 
-    /// One of `peers` that has failed. It is cheap while none has.
+    /// A peer that has failed and `is_member`. It is cheap while none has.
     #[inline]
-    pub fn failed_among(&self, peers: &[Peer]) -> Option<u32> {
+    pub fn failed_among(&self, is_member: impl Fn(u32) -> bool) -> Option<u32> {
         let mut failed = self.failures.iter().map(|&(peer, _)| peer);
-        failed.find(|&peer| self.is_cut_off || peers.contains(&Peer(peer)))
+        failed.find(|&peer| self.is_cut_off || is_member(peer))
     }
 
     /// Why a peer was given up, if it was.

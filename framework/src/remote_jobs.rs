@@ -78,7 +78,7 @@ fn is_transferring_with(pml: &mut Pml, peer: u32) -> bool {
 
 fn is_awaiting(pml: &Pml, peer: u32) -> bool {
     let mut posted = pml.base.requests.posted();
-    posted.any(|(_, pattern)| pml.base.contexts.senders(pattern).contains(&Peer(peer)))
+    posted.any(|(_, pattern)| pml.base.contexts.may_send(peer, pattern))
 }
 
 impl RemoteJobs {

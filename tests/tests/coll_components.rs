@@ -90,7 +90,7 @@ fn ranks_with_different_limits_stop_the_job() {
 #[test]
 fn a_selection_that_cannot_work_stops_the_job() {
     let selecting = |list| route(2).mca("coll", list).run();
-    selecting("base,pigeon").failure(&["no component pigeon", "inter, sm, han, base"]);
+    selecting("base,pigeon").failure(&["no component pigeon", "inter, xhc, sm, han, base"]);
     selecting("sm,han").failure(&["\"sm,han\"", "MPI_Gather", "select base"]);
     selecting("^base").failure(&["\"^base\"", "MPI_Gather"]);
     let one_rank_fails = and_one_with(route(2), "coll", "sm").run();

@@ -63,3 +63,61 @@ fn two_levels_across_hosts() {
         assert_eq!(outcome.success().stdout.lines().last(), Some("ok"));
     }
 }
+
+#[test]
+fn a_tree_of_groups_serves_one_host() {
+    let job = |name: &str| {
+        let job = Job::compiled(format!("collectives/{name}")).ranks(7);
+        job.parameters(&[("coll_xhc_fan_in", "2"), ("coll_sm_setup_after", "0")])
+    };
+    let low = job("data").parameters(&[
+        ("coll_sm_buffer_size", "256"),
+        ("coll_reduce_whole_limit", "64"),
+    ]);
+    job("data")
+        .args(["0", "1", "29", "3000"])
+        .assert_prints("ok\n");
+    low.args(["4", "17", "203"]).assert_prints("ok\n");
+    // The first lines are an allreduce's bits.
+    let sums = |job: Job| {
+        job.run()
+            .success()
+            .stdout
+            .lines()
+            .take(16)
+            .collect::<String>()
+    };
+    assert_eq!(sums(job("order")), sums(job("order").mca("coll", "base")));
+}
+
+#[test]
+fn several_leaders_serve_uneven_hosts() {
+    let Some(hosts) = Hosts::new(3) else { return };
+    for placement in ["slot", "node"] {
+        let job = Job::compiled("collectives/data")
+            .ranks(8)
+            .options(["--map-by", placement]);
+        let job = job.across(&hosts).parameters(&[
+            ("coll_han_leaders", "2"),
+            ("coll_xhc_fan_in", "2"),
+            ("coll_sm_setup_factor", "1"),
+        ]);
+        assert_eq!(job.args(["1", "300"]).run().success().stdout, "ok\n");
+    }
+}
+
+#[test]
+fn small_calls_send_few_packets_between_two_hosts() {
+    let Some(hosts) = Hosts::new(2) else { return };
+    let job = Job::compiled("collectives/packets")
+        .across(&hosts)
+        .ranks(32);
+    let counts = job.options(["--map-by", "node"]).run().success().stdout;
+    println!("{counts}");
+    assert_eq!(counts.lines().count(), 8);
+    for (call, packets) in counts.lines().filter_map(|line| line.split_once(' ')) {
+        // It alone takes three messages: an allreduce, the lengths and the blocks.
+        let most = if call == "alltoallv" { 6.0 } else { 4.0 };
+        assert!(packets.parse::<f64>().unwrap() <= most, "{counts}");
+    }
+}

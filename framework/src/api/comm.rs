@@ -4,6 +4,7 @@ use super::proc_refs::ProcRefs;
 use super::process::job;
 use super::request::{Message, Request};
 use crate::error::Error;
+use crate::group::{Members, Placement, RankList};
 use crate::lock::is_shared;
 use crate::pml::{Awaited, Envelope, Fault, Pattern, Pml, Status, WaitReason};
 use crate::proc::Peer;
@@ -35,7 +36,7 @@ pub enum Mode {
 
 /// A matching space of this process.
 ///
-/// Each process picks its own id, so making a communicator needs no agreement, only an exchange.
+/// Each process picks its own id. A communicator whose members all have the same needs no table.
 #[derive(Debug)]
 pub struct Context(u32);
 
@@ -46,7 +47,17 @@ impl Context {
 
     /// Takes an id that is not in use.
     pub fn allocate() -> Result<Self, Error> {
-        with_worker(|worker| worker.pml.allocate_context()).map(Self)
+        with_worker(|worker| worker.pml.allocate_context(None)).map(Self)
+    }
+
+    /// Takes the lowest id from `least` up that is not in use.
+    pub fn allocate_from(least: u32) -> Result<Self, Error> {
+        with_worker(|worker| worker.pml.allocate_context(Some(least))).map(Self)
+    }
+
+    /// The id from which none has ever been in use.
+    pub fn first_unused() -> u32 {
+        with_worker(|worker| worker.pml.base.contexts.count())
     }
 
     /// What peers address it by.
@@ -67,31 +78,57 @@ impl Drop for Context {
 pub struct PmlComm {
     context: Context,
     rank: u32,
-    peers: Arc<[Peer]>,
+    size: u32,
+    members: Members,
+    /// The members of a small communicator, which a send finds sooner here. Otherwise it is empty.
+    table: Arc<[Peer]>,
     /// Each peer's context; empty if all have the same id as this process.
     contexts: Box<[u32]>,
     _remote_procs: ProcRefs,
 }
 
 impl PmlComm {
-    /// `contexts[i]` is the id that `peers[i]` allocated. Receivers see `rank` as the source.
+    /// The most members for which it keeps a table.
+    const SMALL: usize = 256;
+
+    /// Like [`of`](Self::of), from a table.
     pub fn new(context: Context, rank: u32, peers: Arc<[Peer]>, contexts: &[u32]) -> Self {
-        with_worker(|worker| worker.pml.base.contexts.bind(context.0, &peers));
-        let uniform = contexts.iter().all(|&theirs| theirs == context.0);
+        Self::of(context, rank, peers.into(), contexts)
+    }
+
+    /// `contexts[i]` is the id that member `i` allocated; without any, all have the same. Receivers
+    /// see `rank` as the source.
+    pub fn of(context: Context, rank: u32, members: Members, contexts: &[u32]) -> Self {
+        with_worker(|worker| worker.pml.base.contexts.bind(context.0, &members));
+        let mut comm = Self::unbound(context, rank, members);
+        if contexts.iter().any(|&theirs| theirs != comm.context.0) {
+            comm.contexts = contexts.into();
+        }
+        if comm.joins_jobs() {
+            comm._remote_procs = ProcRefs::to(comm.peers());
+        }
+        comm
+    }
+
+    fn unbound(context: Context, rank: u32, members: Members) -> Self {
+        let size = members.list().len();
+        let table = (size <= Self::SMALL).then(|| members.table().clone());
         Self {
             context,
             rank,
-            _remote_procs: ProcRefs::to(&peers),
-            peers,
-            contexts: if uniform { [].into() } else { contexts.into() },
+            size: size as u32,
+            table: table.unwrap_or_default(),
+            members,
+            contexts: [].into(),
+            _remote_procs: ProcRefs::default(),
         }
     }
 
     /// Every rank of the job.
     pub fn world() -> Self {
         let (rank, size) = job().map_or((0, 1), |job| (job.rank, job.size));
-        let everybody = (0..size).map(Peer).collect();
-        Self::new(Context(Context::WORLD), rank, everybody, &[])
+        let everybody = RankList::from(0..size).into();
+        Self::of(Context(Context::WORLD), rank, everybody, &[])
     }
 
     /// This process alone.
@@ -100,15 +137,14 @@ impl PmlComm {
         Self::new(Context(Context::ALONE), 0, [own].into(), &[])
     }
 
-    /// One that needs no exchange. All of these share a context, so tags must tell them apart.
+    /// Like [`well_known_among`](Self::well_known_among), from a table.
     pub fn well_known(rank: u32, peers: Arc<[Peer]>) -> Self {
-        Self {
-            context: Context(Context::WELL_KNOWN),
-            rank,
-            peers,
-            contexts: [].into(),
-            _remote_procs: ProcRefs::default(),
-        }
+        Self::well_known_among(rank, peers.into())
+    }
+
+    /// One that needs no exchange. All of these share a context, so tags must tell them apart.
+    pub fn well_known_among(rank: u32, members: Members) -> Self {
+        Self::unbound(Context(Context::WELL_KNOWN), rank, members)
     }
 
     /// What receivers see as the source.
@@ -120,19 +156,53 @@ impl PmlComm {
     /// How many peers there are.
     #[inline]
     pub fn size(&self) -> u32 {
-        self.peers.len() as u32
+        self.size
     }
 
     /// The process behind `rank`.
-    #[inline]
+    #[inline(always)]
     pub fn peer(&self, rank: u32) -> Peer {
-        self.peers[rank as usize]
+        match self.table.get(rank as usize) {
+            Some(&peer) => peer,
+            None => self.peer_among_many(rank),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn peer_among_many(&self, rank: u32) -> Peer {
+        self.members.get(rank)
     }
 
     /// The process behind each rank.
     #[inline]
+    pub fn members(&self) -> &Members {
+        &self.members
+    }
+
+    /// The [`members`](Self::members) as a table, which takes memory for each.
+    #[inline]
     pub fn peers(&self) -> &Arc<[Peer]> {
-        &self.peers
+        self.members.table()
+    }
+
+    /// Whether some member belongs to another job, which may run another release.
+    #[inline]
+    pub fn joins_jobs(&self) -> bool {
+        job().is_some_and(|job| !self.members.are_within(job.size))
+    }
+
+    /// The hosts of the members, of which this process must be one, if all belong to a job whose
+    /// launcher says where its ranks run. All members get the same answer, without a message.
+    pub fn placement(&self) -> Option<&Arc<Placement>> {
+        let mapping = Runtime::current().mapping.get()?;
+        (!self.joins_jobs()).then(|| self.members.placement_by(mapping, self.rank))
+    }
+
+    /// The same where the launcher does not say, from the [host](crate::Job::host) of each member.
+    pub fn placement_on(&self, hosts: &[u64]) -> &Arc<Placement> {
+        let segments = hosts.iter().map(|&host| (host, 1));
+        self.members.placement(segments, self.rank)
     }
 
     /// The id of this process's context.
@@ -275,7 +345,8 @@ impl PmlComm {
     /// The failure of some member, if there is one. Cheap while there is none.
     #[inline]
     pub fn fault(&self) -> Option<Fault> {
-        with_worker(|worker| worker.pml.base.procs.failed_among(&self.peers))
+        let is_member = |peer| self.members.list().position(peer).is_some();
+        with_worker(|worker| worker.pml.base.procs.failed_among(is_member))
             .map(|peer| Fault::Peer(Peer(peer)))
     }
 
@@ -346,7 +417,7 @@ impl PmlComm {
     #[inline(always)]
     fn envelope(&self, subcontext: Subcontext, to: u32, tag: i32) -> Envelope {
         Envelope {
-            peer: self.peers[to as usize].0,
+            peer: self.peer(to).0,
             context: 2 * self.contexts.get(to as usize).unwrap_or(&self.context.0)
                 + subcontext as u32,
             home: 2 * self.context.0 + subcontext as u32,

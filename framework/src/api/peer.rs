@@ -28,7 +28,7 @@ impl Peer {
 
     /// Its failure, if it has been given up. Cheap while no peer has.
     pub fn fault(self) -> Option<Fault> {
-        let failed = with_worker(|it| it.pml.base.procs.failed_among(&[self]));
+        let failed = with_worker(|it| it.pml.base.procs.failed_among(|peer| peer == self.0));
         failed.map(|_| Fault::Peer(self))
     }
 

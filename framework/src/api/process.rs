@@ -1,6 +1,8 @@
 //! What concerns the rank as a whole: its place in the job, its parameters, and words to the user.
 
+use crate::env::Resource;
 use crate::error::Error;
+use crate::group::Members;
 use crate::proc::Peer;
 use crate::runtime::{Job, Runtime};
 use crate::watchdog::CommRecord;
@@ -65,9 +67,28 @@ pub fn check_parameters() -> Result<(), Error> {
     Ok(())
 }
 
+impl Resource {
+    /// What tells this thread's instance from the host's others, if it is confined to one.
+    pub fn instance(self) -> Option<String> {
+        match self {
+            Self::Host => Some(String::new()),
+            _ => Runtime::current().env.instance_of(self),
+        }
+    }
+}
+
 impl CommRecord {
-    /// `identity` is the same in every member of the `groups`, and in no other communicator.
+    /// Like [`of`](Self::of), from tables.
     pub fn new(context: u32, identity: u64, groups: Vec<Arc<[Peer]>>) -> Self {
+        Self::of(
+            context,
+            identity,
+            groups.into_iter().map(Members::from).collect(),
+        )
+    }
+
+    /// `identity` is the same in every member of the `groups`, and in no other communicator.
+    pub fn of(context: u32, identity: u64, groups: Vec<Members>) -> Self {
         Self::listed_in(Runtime::current().comms.clone(), context, identity, groups)
     }
 }

@@ -1,5 +1,6 @@
 //! The trait behind which a runtime's surroundings lie.
 
+use super::hardware::Resource;
 use mca_params::Registry;
 use nix::poll::PollFd;
 use std::path::PathBuf;
@@ -40,6 +41,12 @@ pub trait Environment: Clock {
 
     /// Describes the host.
     fn host(&self) -> Host;
+
+    /// What tells the calling thread's instance of `resource` from the host's others, if it is confined
+    /// to one.
+    fn instance_of(&self, _resource: Resource) -> Option<String> {
+        None
+    }
 
     /// The entry points of transports that it brings itself, as a simulator does.
     fn transports(&self) -> Vec<Entry> {

@@ -4,12 +4,14 @@
 //! [`ProcessEnvironment`], and a test supplies its own.
 
 mod environment;
+mod hardware;
 mod launcher;
 mod machine;
 mod process;
 mod services;
 
 pub use environment::{Clock, Environment, Host};
+pub use hardware::Resource;
 pub(crate) use launcher::Launcher;
 #[cfg(fuzzing)]
 pub use machine::fuzz_cgroup_files;

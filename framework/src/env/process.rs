@@ -1,6 +1,7 @@
 //! The [`Environment`] of a real process.
 
 use super::environment::{Clock, Environment, Host};
+use super::hardware::Resource;
 use super::machine;
 use mca_params::Registry;
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -43,6 +44,10 @@ impl Environment for ProcessEnvironment {
 
     fn host(&self) -> Host {
         machine::describe()
+    }
+
+    fn instance_of(&self, resource: Resource) -> Option<String> {
+        resource.of_this_thread()
     }
 
     fn parameters(&self, overrides: &[(String, String)]) -> Result<Registry, mca_params::Error> {

@@ -290,12 +290,19 @@ impl Pml {
         request
     }
 
-    pub fn allocate_context(&mut self) -> Result<u32, Error> {
-        let Component::Ob1(Ob1 { receiver, .. }) = &mut self.component else {
-            return self.base.contexts.allocate(|_| true);
+    pub fn allocate_context(&mut self, least: Option<u32>) -> Result<u32, Error> {
+        let receiver = match &mut self.component {
+            Component::Ob1(Ob1 { receiver, .. }) => Some(receiver),
+            _ => None,
         };
-        let id = (self.base.contexts).allocate(|id| !receiver.is_context_in_use(id))?;
-        receiver.open_context(id, self.base.contexts.count());
+        let is_unused = |id| receiver.as_ref().is_none_or(|it| !it.is_context_in_use(id));
+        let id = match least {
+            Some(least) => self.base.contexts.allocate_from(least, is_unused)?,
+            None => self.base.contexts.allocate(is_unused)?,
+        };
+        if let Some(receiver) = receiver {
+            receiver.open_context(id, self.base.contexts.count());
+        }
         Ok(id)
     }
 

@@ -25,7 +25,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use tasks::Tasks;
-use trunkline_bootstrap::Bootstrap;
+use trunkline_bootstrap::{Bootstrap, ProcessMapping};
 
 /// The runtime of a real process. It is made at the first call, and starts with `init`.
 static PROCESS: LazyLock<Runtime> =
@@ -71,6 +71,8 @@ pub struct Runtime {
     pub(crate) locals: Locals,
     /// Set by the first start.
     pub(crate) job: OnceLock<Job>,
+    /// Which ranks share a host, if the job has several and its launcher says.
+    pub(crate) mapping: OnceLock<ProcessMapping>,
     /// The open components, while it runs.
     pub(crate) components: Mutex<Option<Framework>>,
     /// How often it has stopped.
@@ -95,6 +97,7 @@ impl Runtime {
             traffic: OnceLock::new(),
             locals: Locals::default(),
             job: OnceLock::new(),
+            mapping: OnceLock::new(),
             components: Mutex::default(),
             generation: AtomicU32::new(0),
             was_entered: AtomicBool::new(false),

@@ -116,7 +116,9 @@ impl Pair {
                 Choice::Ob1(settings.budget),
             );
             pml.base.procs.add_rank(1 - rank, modex.clone()).unwrap();
-            pml.base.contexts.bind(0, &[Peer(0), Peer(1)].into());
+            pml.base
+                .contexts
+                .bind(0, &[Peer(0), Peer(1)].into_iter().collect());
             pml
         });
         Self {

@@ -2,9 +2,9 @@
 //!
 //! Each communicator keeps a [`CommRecord`], which is listed in its runtime's [`CommRecords`].
 
+use crate::group::Members;
 use crate::lock::lock;
 use crate::pml::{Awaited, WaitReason};
-use crate::proc::Peer;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -28,7 +28,7 @@ pub struct CommRecord {
 pub(crate) struct Facts {
     identity: u64,
     /// The groups of the communicator.
-    pub groups: Vec<Arc<[Peer]>>,
+    pub groups: Vec<Members>,
     name: Mutex<String>,
     internal: AtomicBool,
     /// The non-blocking collectives, and the blocking ones.
@@ -47,7 +47,7 @@ impl CommRecord {
         list: Arc<CommRecords>,
         context: u32,
         identity: u64,
-        groups: Vec<Arc<[Peer]>>,
+        groups: Vec<Members>,
     ) -> Self {
         let facts = Arc::new(Facts {
             identity,
@@ -110,7 +110,7 @@ impl Facts {
         Communicator {
             identity: self.identity,
             name: lock(&self.name).clone(),
-            size: self.groups.iter().map(|group| group.len()).sum(),
+            size: self.groups.iter().map(|group| group.list().len()).sum(),
         }
     }
 

@@ -10,20 +10,12 @@ use trunkline_framework::{Guarded, PmlComm};
 
 use crate::base::TAGS_PER_CALL;
 use crate::component::Component;
-use crate::select::{self, Module, run_module};
+use crate::select::{self, Kind, Module, run_module};
 use crate::turns::{Turn, Turns};
 use crate::{Collective, Result};
 
 /// Each kind of call cycles through this many tags.
 const TAG_RANGE: u64 = 1 << 29;
-
-#[derive(Clone, Copy)]
-enum Kind {
-    Blocking,
-    Neighbor,
-    Persistent,
-    Nonblocking,
-}
 
 /// The collective state of one communicator. Making it communicates nothing.
 pub struct Coll {
@@ -69,8 +61,7 @@ impl Coll {
     }
 
     fn of_kind(kind: Kind, local: Arc<PmlComm>, remote: Option<Arc<PmlComm>>) -> Self {
-        let is_request = matches!(kind, Kind::Persistent);
-        let (fallback, setup_call) = select::at_creation(&local, remote.as_ref(), is_request);
+        let (fallback, setup_call) = select::at_creation(&local, remote.as_ref(), kind);
         Self {
             local,
             remote,
@@ -149,7 +140,7 @@ impl Coll {
 
     #[cold]
     async fn set_up(&self, tag: i32, turn: &mut Turn<'_>) -> Result<&[Module]> {
-        let modules = select::choose(&self.local, None, Some(tag)).await;
+        let modules = select::choose(&self.local, None, self.kind, Some(tag)).await;
         let mut modules = modules.inspect_err(|_| turn.make_last())?;
         // The last serves every call, and `fallback` does that without a turn.
         modules.pop();
@@ -193,7 +184,7 @@ impl Call<'_> {
                     turn = None;
                     &coll.fallback
                 });
-                if let Some(outcome) = run_module!(module, id.tag, collective) {
+                if let Some(outcome) = run_module!(module, id.tag, collective, &mut turn) {
                     return outcome;
                 }
             }

@@ -96,14 +96,20 @@ impl Collective {
     /// Whether it reduces with a function of the program's.
     #[inline]
     pub fn calls_program(&self) -> bool {
+        self.operands()
+            .is_some_and(|all| !all.reducer.is_predefined())
+    }
+
+    #[inline]
+    pub(crate) fn operands(&self) -> Option<&Operands> {
         match self {
             Self::Reduce(all, _)
             | Self::Allreduce(all)
             | Self::ReduceScatterBlock(all, _)
             | Self::ReduceScatter(all, _)
             | Self::Scan(all)
-            | Self::Exscan(all) => !all.reducer.is_predefined(),
-            _ => false,
+            | Self::Exscan(all) => Some(all),
+            _ => None,
         }
     }
 
@@ -134,6 +140,17 @@ impl Collective {
             | Self::ReduceScatterBlock(all, _)
             | Self::ReduceScatter(all, _) => all.reduction().len() == 0,
             _ => false,
+        }
+    }
+
+    /// The bytes that each of `size` ranks moves, as far as all of them can tell.
+    pub(crate) fn len_known_to_all(&self, size: usize) -> usize {
+        match self {
+            Self::Bcast(data, _) => data.len(),
+            Self::Allgather(_, all) | Self::Alltoall(_, all) => {
+                all.uniform_len().unwrap_or(0) * size
+            }
+            _ => self.operands().map_or(0, |all| all.reduction().len()),
         }
     }
 

@@ -4,11 +4,13 @@
 //! communicator. `coll` then offers each call to the modules with [`Component::run`], in the order
 //! of their priorities, until one of them serves it.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use trunkline_framework::{Fault, PmlComm};
 
 use crate::Collective;
+use crate::turns::Turn;
 
 /// How a collective ends.
 pub type Result<T = ()> = std::result::Result<T, Fault>;
@@ -32,8 +34,14 @@ pub(crate) trait Component: Sized {
     /// Runs `collective`, with `tag` on its messages, or leaves it to the next module with `None`.
     ///
     /// That choice may depend only on what all ranks know alike: on packed sizes, but not on
-    /// layouts, except in reductions, whose datatype is the same everywhere.
-    async fn run(&self, tag: i32, collective: &Collective) -> Option<Result>;
+    /// layouts, except in reductions, whose datatype is the same everywhere. A module that serves the
+    /// call may end its `turn` early, and the next call then begins.
+    async fn run(
+        &self,
+        tag: i32,
+        collective: &Collective,
+        turn: &mut Option<Turn<'_>>,
+    ) -> Option<Result>;
 }
 
 /// What a component is told about a communicator.
@@ -50,6 +58,24 @@ pub(crate) struct Query<'a> {
     pub host: Option<u64>,
     /// Whether the parameter `coll` selects the component of this name on every rank.
     pub is_selected: &'a dyn Fn(&str) -> bool,
+    /// The most ranks of a host that should wait for each other in one group. Where ranks share
+    /// processors that is all of them, since each level of a tree would wait for the scheduler.
+    pub fan_in: usize,
+    /// Whether several calls can be under way at once.
+    pub overlaps: bool,
+    /// How many short calls cost as much by messages as a region does.
+    pub calls_before_region: usize,
+    /// Whether a module has been made that shares memory among all ranks.
+    pub has_region: Cell<bool>,
+}
+
+impl Query<'_> {
+    /// The module that `create` makes, if the ranks are on one host and have no region yet.
+    pub async fn sharing_memory<T>(&self, create: impl Future<Output = Answer<T>>) -> Answer<T> {
+        require(self.host.is_none(), "the ranks are on several hosts")?;
+        require(!self.has_region.get(), "a higher priority shares memory")?;
+        create.await.inspect(|_| self.has_region.set(true))
+    }
 }
 
 pub(crate) enum Refusal {

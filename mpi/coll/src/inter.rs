@@ -11,6 +11,7 @@ use trunkline_framework::PmlComm;
 use crate::base::CollComm;
 use crate::component::{Answer, Component, Query, Refusal};
 use crate::scratch::Scratch;
+use crate::turns::Turn;
 use crate::{Blocks, Collective, Reduction, Result, Root};
 
 const LEADER: usize = 0;
@@ -28,7 +29,12 @@ impl Component for Inter {
         Ok(Self(query.local.clone(), remote.clone()))
     }
 
-    async fn run(&self, tag: i32, collective: &Collective) -> Option<Result> {
+    async fn run(
+        &self,
+        tag: i32,
+        collective: &Collective,
+        _: &mut Option<Turn<'_>>,
+    ) -> Option<Result> {
         let groups = Groups {
             local: CollComm::new(&self.0, tag).opposite(&self.1),
             remote: CollComm::new(&self.1, tag).opposite(&self.0),

@@ -16,7 +16,8 @@
 //! ```
 //!
 //! `component` has the trait that the components implement, and `select` lists and ranks them.
-//! They are `base` (messages), `sm` (shared memory), `han` (many hosts) and `inter` (two groups).
+//! They are `base` (messages), `sm` (shared memory), `xhc` (many cores), `han` (many hosts) and
+//! `inter` (two groups).
 //!
 //! # Safety
 //! Every buffer given to a collective must stay valid, and be left alone, until its future ends.
@@ -30,6 +31,8 @@ mod collective;
 mod component;
 mod han;
 mod inter;
+mod model;
+mod observer;
 mod reduction;
 mod released;
 mod scratch;
@@ -44,6 +47,9 @@ pub use blocks::Blocks;
 pub use coll::{Call, CallId, Coll};
 pub use collective::{Collective, Neighbors, Root};
 pub use component::Result;
+pub use han::{minimum_by_messages, run_by_messages};
+#[cfg(feature = "observed")]
+pub use observer::{Access, OBSERVER};
 pub use reduction::{Operands, Reduction};
 pub use released::*;
 pub use select::{declare_parameters, list_components};

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use trunkline_datatype::{Buffer, Reducer};
 
+use crate::observer::{Access, observe};
 use crate::scratch::{ALIGNMENT, Scratch};
 use crate::state::tuning;
 
@@ -33,6 +34,17 @@ impl Operands {
             output: self.output,
             count: self.count,
             reducer: &self.reducer,
+        }
+    }
+}
+
+impl From<&Reduction<'_>> for Operands {
+    fn from(all: &Reduction) -> Self {
+        Self {
+            input: all.input,
+            output: all.output,
+            count: all.count,
+            reducer: all.reducer.clone(),
         }
     }
 }
@@ -119,6 +131,14 @@ impl<'a> Reduction<'a> {
         }
     }
 
+    /// The elements of the `index`th of so many even `slices`. Short operands leave some empty, so
+    /// that slices seldom share a cache line.
+    pub(crate) fn slice(&self, index: usize, slices: usize) -> Range<usize> {
+        let per_line = ALIGNMENT.div_ceil(self.unit().max(1));
+        let each = self.count.div_ceil(slices).next_multiple_of(per_line);
+        self.count.min(index * each)..self.count.min((index + 1) * each)
+    }
+
     /// `count` elements at `base`.
     #[inline]
     pub(crate) fn buffer(&self, base: *const u8) -> Buffer {
@@ -136,9 +156,21 @@ impl<'a> Reduction<'a> {
             .wrapping_offset(-aligned_start)
     }
 
+    /// Room for so many `operands`, of which [`nth`](Self::nth) gives the addresses.
+    pub(crate) fn rooms(&self, operands: usize, scratch: &mut Scratch) -> *mut u8 {
+        let count = operands * self.count;
+        Self { count, ..*self }.room(scratch)
+    }
+
+    pub(crate) fn nth(&self, rooms: *mut u8, index: usize) -> *mut u8 {
+        let extent = self.reducer.datatype().extent();
+        rooms.wrapping_offset(((index * self.count) as isize).wrapping_mul(extent))
+    }
+
     /// Sets `out = left op right`.
     #[inline]
     pub(crate) fn combine(&self, left: *const u8, right: *const u8, out: *mut u8) {
+        observe(|| Access::Combine([left.addr(), right.addr()], out.addr(), self.len()));
         // SAFETY: algorithms pass the collective's buffers (the crate's contract) or room for
         // `count` elements, and these are either the same or apart.
         unsafe { self.reducer.combine(left, right, out, self.count) }
@@ -155,6 +187,7 @@ impl<'a> Reduction<'a> {
     #[inline]
     pub(crate) fn copy(&self, from: *const u8, to: *mut u8) {
         if from != to {
+            observe(|| Access::Copy(from.addr(), to.addr(), self.len()));
             // SAFETY: as in `combine`.
             unsafe { self.buffer(from).copy_to(&self.buffer(to)) }
         }

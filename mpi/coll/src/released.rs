@@ -9,7 +9,7 @@ use trunkline_datatype::Buffer;
 
 pub use crate::CallId as Ticket;
 use crate::Collective::*;
-use crate::{Blocks, Call, Coll, Neighbors, Operands, Reduction, Result, Root};
+use crate::{Blocks, Call, Coll, Neighbors, Reduction, Result, Root};
 
 pub fn declare_parameters_in(registry: &mut Registry) -> std::result::Result<(), Error> {
     crate::list_components(registry).map(drop)
@@ -47,24 +47,15 @@ impl Call<'_> {
         scatter(all: &Blocks, to: Option<&Buffer>, by: Root) Scatter(all.clone(), to.cloned(), by);
         allgather(own: Option<&Buffer>, all: &Blocks) Allgather(own.cloned(), all.clone());
         alltoall(sent: Option<&Blocks>, all: &Blocks) Alltoall(sent.cloned(), all.clone());
-        reduce(all: &Reduction<'_>, root: Root) Reduce(owned(all), root);
-        allreduce(all: &Reduction<'_>) Allreduce(owned(all));
-        scan(all: &Reduction<'_>) Scan(owned(all));
-        exscan(all: &Reduction<'_>) Exscan(owned(all));
+        reduce(all: &Reduction<'_>, root: Root) Reduce(all.into(), root);
+        allreduce(all: &Reduction<'_>) Allreduce(all.into());
+        scan(all: &Reduction<'_>) Scan(all.into());
+        exscan(all: &Reduction<'_>) Exscan(all.into());
         reduce_scatter(all: &Reduction<'_>, share: impl Fn(usize) -> Range<usize>)
-            ReduceScatter(owned(all), (0..self.local_size()).map(share).collect());
+            ReduceScatter(all.into(), (0..self.local_size()).map(share).collect());
         neighbor_exchange(edges: &Neighbors, sent: impl Fn(usize) -> Buffer, all: &Blocks) {
             let sent = Blocks::Listed((0..edges.destinations.len()).map(sent).collect());
             NeighborAlltoall(edges.clone(), sent, all.clone())
         };
-    }
-}
-
-fn owned(all: &Reduction) -> Operands {
-    Operands {
-        input: all.input,
-        output: all.output,
-        count: all.count,
-        reducer: all.reducer.clone(),
     }
 }

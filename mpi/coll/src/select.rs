@@ -4,6 +4,7 @@
 //! module that serves every call from [`at_creation`], and later the modules that outrank it from
 //! [`choose`]. A new component needs only its name in the call of `components!` below.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::fmt::Arguments;
 use std::io::{Write, stderr};
@@ -16,10 +17,12 @@ use trunkline_framework::{ComponentEntry, PmlComm, abort, job, with_parameters};
 
 use crate::base::{Base, CollComm};
 use crate::component::{Answer, Component, Query, Refusal};
-use crate::state::{STATE, tuning};
+use crate::han::{Han, minimum_by_messages};
+use crate::inter::Inter;
+use crate::sm::{Sm, Xhc};
+use crate::state::{STATE, overrides, tuning};
 use crate::tuning::Tuning;
 use crate::turns::NEVER;
-use crate::{han::Han, inter::Inter, sm::Sm};
 
 /// The constants of a [`Component`].
 struct Description {
@@ -53,9 +56,9 @@ macro_rules! components {
 
         /// Awaits a module's [`Component::run`]. An `async fn` would nest one more future.
         macro_rules! run_module {
-            ($module:expr, $tag:expr, $collective:expr) => {
+            ($module:expr, $tag:expr, $collective:expr, $turn:expr) => {
                 match $module {
-                    $(Module::$component(module) => module.run($tag, $collective).await,)*
+                    $(Module::$component(module) => module.run($tag, $collective, $turn).await,)*
                 }
             };
         }
@@ -64,7 +67,7 @@ macro_rules! components {
 }
 
 // Of two with the same priority, the earlier one is asked first.
-components!(Inter, Sm, Han, Base);
+components!(Inter, Xhc, Sm, Han, Base);
 
 /// Open MPI's components that send messages, which `base` stands for.
 const LIKE_BASE: &str = "accelerator adapt basic cuda ftagree libnbc monitoring self sync tuned";
@@ -137,26 +140,39 @@ fn read_priorities(registry: &mut Registry) -> Result<Vec<i64>, Error> {
     COMPONENTS.iter().map(read).collect()
 }
 
-fn joins_jobs(comm: &PmlComm) -> bool {
-    job().is_some_and(|job| comm.peers().iter().any(|peer| peer.0 >= job.size))
+/// The kinds of call that a communicator counts apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Blocking,
+    Neighbor,
+    Persistent,
+    Nonblocking,
 }
 
 /// This rank's host, if all ranks belong to one job that has several.
 fn host_among_many(comm: &PmlComm) -> Option<u64> {
-    let job = job().filter(|job| !job.single_host && !joins_jobs(comm))?;
+    let job = job().filter(|job| !job.single_host && !comm.joins_jobs())?;
     Some(job.host)
 }
 
 /// Lowers each of the `priorities` to the least that any rank has, and ends the job if the ranks'
-/// limits differ. Returns this rank's host if they are on several.
-async fn agree(local: &PmlComm, tag: i32, priorities: &mut [i64]) -> crate::Result<Option<u64>> {
+/// limits differ. Returns this rank's host if they are on several, and whether any shares its
+/// processor.
+async fn agree(
+    local: &PmlComm,
+    tag: i32,
+    priorities: &mut [i64],
+) -> crate::Result<(Option<u64>, bool)> {
     let (host, limits) = (host_among_many(local), tuning().limits());
     // The minimum of a value and of its complement give the lowest and the highest.
     let values = limits.iter().map(|&(_, limit)| limit as i64);
-    let compared = values.chain([host.unwrap_or(0) as i64]);
+    let compared = values.chain([
+        host.unwrap_or(0) as i64,
+        job().is_some_and(|job| job.oversubscribed).into(),
+    ]);
     let mut least = priorities.to_vec();
     least.extend(compared.flat_map(|value| [value, !value]));
-    CollComm::new(local, tag).minimum(&mut least).await?;
+    minimum_by_messages(local, tag, &mut least).await?;
 
     let (lowest, ranges) = least.split_at(priorities.len());
     priorities.copy_from_slice(lowest);
@@ -167,31 +183,42 @@ async fn agree(local: &PmlComm, tag: i32, priorities: &mut [i64]) -> crate::Resu
             abort(1, &format!("{cause}; give all ranks the same value"));
         }
     }
-    Ok(host.filter(|_| ranges.any(|(low, high)| low != high)))
+    let hosts_differ = ranges.next().is_some_and(|(low, high)| low != high);
+    Ok((
+        host.filter(|_| hosts_differ),
+        ranges.any(|(_, high)| high != 0),
+    ))
 }
 
 /// A region costs about as much as it saves in a hundred small calls, so most communicators must first
 /// show that they last. The world does. Another job may run the first release, which waits for nothing.
-fn is_region_urgent(local: &PmlComm) -> bool {
-    local.context_id() == WORLD || joins_jobs(local)
+fn calls_before_region(local: &PmlComm, kind: Kind) -> usize {
+    let is_urgent = kind != Kind::Persistent && (local.context_id() == WORLD || local.joins_jobs());
+    let factor = if is_urgent {
+        1
+    } else {
+        tuning().sm_setup_factor
+    };
+    tuning().sm_setup_after.saturating_mul(factor)
 }
 
 /// The module that serves every call, and the number of the call that is to set up the others,
-/// for a communicator or for a persistent request on it.
+/// for one `kind` of call on a communicator.
 pub(crate) fn at_creation(
     local: &Arc<PmlComm>,
     remote: Option<&Arc<PmlComm>>,
-    is_request: bool,
+    kind: Kind,
 ) -> (Module, u64) {
-    let setup_call = match host_among_many(local) {
+    let may_span_hosts =
+        || host_among_many(local).is_some() && local.placement().is_none_or(|it| it.hosts() > 1);
+    let setup_call = match () {
         _ if remote.is_some() || local.size() == 1 => NEVER,
-        host if is_request && (host.is_some() || joins_jobs(local)) => NEVER,
+        _ if kind == Kind::Persistent && local.joins_jobs() => NEVER,
         // Two levels change a reduction's order, so they must hold from the first call.
-        Some(_) => 0,
-        None if !is_request && is_region_urgent(local) => tuning().sm_setup_after as u64,
-        None => (tuning().sm_setup_after).saturating_mul(tuning().sm_setup_factor) as u64,
+        _ if may_span_hosts() => 0,
+        _ => calls_before_region(local, kind) as u64,
     };
-    match pin!(choose(local, remote, None)).poll(&mut Context::from_waker(Waker::noop())) {
+    match pin!(choose(local, remote, kind, None)).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(Ok(mut modules)) => (modules.remove(0), setup_call),
         _ => unreachable!("base and inter answer without messages"),
     }
@@ -202,15 +229,16 @@ pub(crate) fn at_creation(
 pub(crate) async fn choose(
     local: &Arc<PmlComm>,
     remote: Option<&Arc<PmlComm>>,
+    kind: Kind,
     tag: Option<i32>,
 ) -> crate::Result<Vec<Module>> {
     let read = || with_parameters(read_priorities).expect("they were checked at the start");
     let mut priorities = STATE.get().priorities.get_or_init(read).clone();
     // Another job may run an earlier release, whose only messages here are those that set up sm.
-    let mut owed_vote = tag.filter(|_| joins_jobs(local));
-    let host = match tag {
+    let mut owed_vote = tag.filter(|_| local.joins_jobs());
+    let (host, is_crowded) = match tag {
         Some(tag) if owed_vote.is_none() => agree(local, tag, &mut priorities).await?,
-        _ => None,
+        _ => (None, false),
     };
     let mut ranked: Vec<_> = priorities.into_iter().zip(COMPONENTS).collect();
     ranked.retain(|(_, component)| tag.is_some() || component.serves_all);
@@ -226,6 +254,13 @@ pub(crate) async fn choose(
                 .iter()
                 .any(|&(priority, it)| it.name == name && priority != LEFT_OUT)
         },
+        fan_in: match is_crowded {
+            true => overrides().fan_in.unwrap_or(usize::MAX),
+            false => tuning().xhc_fan_in,
+        },
+        overlaps: kind == Kind::Nonblocking,
+        calls_before_region: calls_before_region(local, kind),
+        has_region: Cell::new(false),
     };
 
     let log = |text: Arguments| log(local, tag.map_or("new", |_| "set up"), text);
@@ -258,7 +293,7 @@ pub(crate) async fn choose(
 
 fn log(comm: &PmlComm, stage: &str, text: Arguments) {
     if tuning().base_verbose >= 10 && comm.rank() == 0 {
-        let (rank, id, size) = (comm.peers()[0].0, comm.context_id(), comm.size());
+        let (rank, id, size) = (comm.peer(0).0, comm.context_id(), comm.size());
         let source = format!("[rank {rank}] coll: communicator {id} (size {size}, {stage})");
         // One write keeps the ranks' lines apart, and a closed stderr is no reason to fail.
         let _ = stderr().write_all(format!("trunkline: {source}: {text}\n").as_bytes());

@@ -4,10 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use trunkline_framework::{Guarded, RuntimeLocal, with_parameters};
 
-use crate::tuning::Tuning;
+use crate::tuning::{Overrides, Tuning};
 
 pub(crate) struct State {
     tuning: Tuning,
+    overrides: OnceLock<Overrides>,
     /// The priority of each component, which `select` reads from the parameters.
     pub priorities: OnceLock<Vec<i64>>,
     /// The memory that `scratch` keeps between calls.
@@ -21,6 +22,7 @@ pub(crate) struct CacheLine(#[expect(dead_code, reason = "reached by pointer")] 
 
 pub(crate) static STATE: RuntimeLocal<State> = RuntimeLocal::new(|| State {
     tuning: with_parameters(Tuning::read).expect("they were checked at the start"),
+    overrides: OnceLock::new(),
     priorities: OnceLock::new(),
     scratch: Guarded::default(),
     regions: Arc::default(),
@@ -29,4 +31,8 @@ pub(crate) static STATE: RuntimeLocal<State> = RuntimeLocal::new(|| State {
 #[inline]
 pub(crate) fn tuning() -> &'static Tuning {
     &STATE.get().tuning
+}
+
+pub(crate) fn overrides() -> Overrides {
+    *STATE.get().overrides.get_or_init(|| tuning().overrides())
 }

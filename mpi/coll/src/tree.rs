@@ -6,6 +6,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use crate::Reduction;
 
 #[derive(Clone, Copy)]
@@ -50,7 +52,8 @@ impl Tree {
     }
 
     /// Combines the operands of the ranks of `leaves`, and returns where the value is: at
-    /// `out`, or in a lone rank's operand. `spare` has room for one operand per level.
+    /// `out`, or in a lone rank's operand. `spare` has room for one operand per level. `out` is written
+    /// only once every operand has been read, so it may be one of them.
     pub fn fold(
         self,
         leaves: Range<usize>,
@@ -75,5 +78,30 @@ impl Tree {
         };
         reduction.combine(left, right, out);
         out
+    }
+
+    /// Combines the operands of all ranks, at least two, into the output. It overwrites the operands,
+    /// except for one that is the reduction's input.
+    pub fn fold_in_place(self, reduction: &Reduction, operand: impl Fn(usize) -> *mut u8) {
+        let merge = |left: *mut u8, right: *mut u8| {
+            let out = if reduction.input == right {
+                left
+            } else {
+                right
+            };
+            reduction.combine(left, right, out);
+            out
+        };
+        let leaf = |leaf| match leaf < self.pairs {
+            true => merge(operand(2 * leaf), operand(2 * leaf + 1)),
+            false => operand(self.rank(leaf)),
+        };
+        let mut values: SmallVec<[*mut u8; 16]> = (0..self.width).map(leaf).collect();
+        for level in (1..self.levels()).rev() {
+            for index in 0..1 << level {
+                values[index] = merge(values[2 * index], values[2 * index + 1]);
+            }
+        }
+        reduction.combine(values[0], values[1], reduction.output);
     }
 }

@@ -18,6 +18,10 @@ macro_rules! tuning {
                 let $field = bounded(registry, name, value, $range)?;)*
                 Ok(Self { $($field),* })
             }
+
+            fn defaults() -> Self {
+                Self::read(&mut Registry::isolated([("", ""); 0])).expect("they are valid")
+            }
         }
     };
 }
@@ -55,11 +59,19 @@ tuning! {
         "Largest block that an all-to-all copies through shared buffers";
     sm_spins = "32", ANY,
         "Looks at a shared flag before transports are polled too, if each rank has a core";
+    xhc_fan_in = "16", 2..=1 << 16,
+        "Most ranks of a host that wait for each other in one group; more ranks form a tree of groups";
+    han_sends_per_latency = "6", 2..=1 << 10,
+        "How many short messages a rank can send to other hosts before the first of them arrives";
+    han_radix = "0", 0..=1 << 10,
+        "Hosts that meet in each round, rounded down to a power of two; 0 lets the cost model choose";
+    han_leaders = "0", ANY,
+        "Ranks of each host that carry a reduction or an all-to-all to the others; 0 lets the cost model choose";
 }
 
 impl Tuning {
     /// The parameters that pick an algorithm, and so must be the same on all ranks.
-    pub fn limits(&self) -> [(&'static str, usize); 7] {
+    pub fn limits(&self) -> [(&'static str, usize); 11] {
         [
             ("max_requests", self.max_requests),
             ("many_ranks", self.many_ranks),
@@ -68,8 +80,49 @@ impl Tuning {
             ("reduce_whole_limit", self.reduce_whole_limit),
             ("segment_size", self.segment_size),
             ("sm_alltoall_limit", self.sm_alltoall_limit),
+            ("xhc_fan_in", self.xhc_fan_in),
+            ("han_sends_per_latency", self.han_sends_per_latency),
+            ("han_radix", self.han_radix),
+            ("han_leaders", self.han_leaders),
         ]
     }
+
+    /// The limits that differ from their defaults.
+    pub fn overrides(&self) -> Overrides {
+        let defaults = Self::defaults();
+        let changed =
+            |limit: fn(&Self) -> usize| Some(limit(self)).filter(|&it| it != limit(&defaults));
+        Overrides {
+            bcast_tree_limit: changed(|it| it.bcast_tree_limit),
+            reduce_whole_limit: changed(|it| it.reduce_whole_limit),
+            relay_limit: changed(|it| it.relay_limit),
+            radix: changed(|it| it.han_radix).map(|radix| 1 << radix.max(2).ilog2()),
+            leaders: changed(|it| it.han_leaders),
+            fan_in: changed(|it| it.xhc_fan_in),
+        }
+    }
+}
+
+/// What the user has set, and so beats the cost model.
+#[derive(Clone, Copy)]
+pub(crate) struct Overrides {
+    pub bcast_tree_limit: Option<usize>,
+    pub reduce_whole_limit: Option<usize>,
+    pub relay_limit: Option<usize>,
+    pub radix: Option<usize>,
+    pub leaders: Option<usize>,
+    pub fan_in: Option<usize>,
+}
+
+impl Overrides {
+    pub const NONE: Self = Self {
+        bcast_tree_limit: None,
+        reduce_whole_limit: None,
+        relay_limit: None,
+        radix: None,
+        leaders: None,
+        fan_in: None,
+    };
 }
 
 fn bounded(registry: &Registry, name: &str, value: usize, range: Range) -> Result<usize, Error> {

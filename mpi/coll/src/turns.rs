@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::{Poll, Waker};
 
 use trunkline_framework::{Guarded, note_activity};
@@ -18,6 +18,8 @@ pub(crate) struct Turns {
     /// The call whose turn it is. Calls before the first such take no turn.
     current: AtomicU64,
     waiting: Guarded<BTreeMap<u64, Waker>>,
+    /// How many numbers [`next_number`](Self::next_number) has given out.
+    numbered: AtomicU64,
 }
 
 pub(crate) struct Turn<'a> {
@@ -28,7 +30,16 @@ pub(crate) struct Turn<'a> {
 impl Turns {
     pub fn starting_at(first: u64) -> Self {
         let (current, waiting) = (first.into(), Guarded::default());
-        Self { current, waiting }
+        Self {
+            current,
+            waiting,
+            numbered: first.into(),
+        }
+    }
+
+    /// A number for a call that has none. Callers take turns elsewhere, which orders them.
+    pub fn next_number(&self) -> u64 {
+        self.numbered.fetch_add(1, Relaxed)
     }
 
     /// The turn of the call `number`, or `None` if it takes none.

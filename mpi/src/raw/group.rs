@@ -2,8 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
+use trunkline_framework::{Members, RankList};
+
 use super::error::fail;
 use super::{PROC_NULL, Peer, Result, SendBuffer, job};
+
+/// Searching so many runs of ranks is as quick as an index, which takes memory for each member.
+const RUNS_WITHOUT_INDEX: usize = 16;
 
 /// How alike two groups or communicators are, from most to least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +26,7 @@ pub enum Comparison {
 /// Processes, numbered from zero. Clones are cheap, and the default is the empty group.
 #[derive(Clone, Default)]
 pub struct Group {
-    peers: Arc<[Peer]>,
+    members: Members,
     ranks: Arc<Ranks>,
     /// That of the session from which the group derives.
     pub(super) send_buffer: Option<SendBuffer>,
@@ -38,8 +43,12 @@ struct Ranks {
 impl Group {
     /// The group of `peers`, which must be distinct.
     pub fn new(peers: Arc<[Peer]>) -> Self {
+        Self::of(peers.into())
+    }
+
+    pub(super) fn of(members: Members) -> Self {
         Self {
-            peers,
+            members,
             ranks: Arc::default(),
             send_buffer: None,
         }
@@ -47,36 +56,52 @@ impl Group {
 
     /// A group of other members, in the same session.
     pub(super) fn derive(&self, peers: impl IntoIterator<Item = Peer>) -> Self {
+        self.with_members(peers.into_iter().collect())
+    }
+
+    /// The members with `ranks`, which are distinct and exist, in that order.
+    pub(super) fn subgroup(&self, ranks: &RankList) -> Self {
+        self.with_members(self.members.list().select(ranks).into())
+    }
+
+    fn with_members(&self, members: Members) -> Self {
+        if members == self.members {
+            return self.clone();
+        }
         Self {
-            peers: peers.into_iter().collect(),
-            ranks: Arc::default(),
             send_buffer: self.send_buffer.clone(),
+            ..Self::of(members)
         }
     }
 
-    /// The members, by rank.
+    /// The members by rank, as a table that takes memory for each.
     pub fn peers(&self) -> &Arc<[Peer]> {
-        &self.peers
+        self.members.table()
     }
 
     /// The number of members.
+    #[inline]
     pub fn size(&self) -> usize {
-        self.peers.len()
+        self.members.list().len()
     }
 
     /// This process's rank, if it is a member.
     pub fn rank(&self) -> Option<i32> {
-        let own = Peer(trunkline_framework::job()?.rank);
-        let find = || Some(self.members().position(|member| member == own)? as i32);
+        let own = trunkline_framework::job()?.rank;
+        let find = || Some(self.members.list().position(own)? as i32);
         *self.ranks.own.get_or_init(find)
     }
 
     /// The rank of `peer`, if it is a member.
     pub fn rank_of(&self, peer: Peer) -> Option<i32> {
-        let peer_at = |&rank: &i32| self.peers[rank as usize].0;
+        let list = self.members.list();
+        if list.run_count() <= RUNS_WITHOUT_INDEX {
+            return Some(list.position(peer.0)? as i32);
+        }
+        let peer_at = |&rank: &i32| list.get(rank as usize);
         let sorted = self.ranks.sorted_by_peer.get_or_init(|| {
             let mut ranks: Box<[i32]> = (0..self.size() as i32).collect();
-            ranks.sort_unstable_by_key(peer_at);
+            ranks.sort_by_cached_key(peer_at);
             ranks
         });
         Some(sorted[sorted.binary_search_by_key(&peer.0, peer_at).ok()?])
@@ -85,10 +110,10 @@ impl Group {
     /// The member with a rank.
     pub fn peer(&self, rank: i32) -> Result<Peer> {
         let size = self.size();
-        match self.peers.get(rank as usize) {
-            Some(&peer) => Ok(peer),
-            None => fail!(Rank, "rank {rank} is not in a group of {size} processes"),
+        if rank as usize >= size {
+            fail!(Rank, "rank {rank} is not in a group of {size} processes");
         }
+        Ok(self.members.get(rank as u32))
     }
 
     /// The ranks in `other` of this group's `ranks`; `None` for those that are not members.
@@ -102,7 +127,7 @@ impl Group {
 
     /// Compares members and their order.
     pub fn compare(&self, other: &Self) -> Comparison {
-        if self.peers == other.peers {
+        if self.members == other.members {
             Comparison::Identical
         } else if self.size() == other.size() && self.is_within(other) {
             Comparison::Similar
@@ -113,7 +138,7 @@ impl Group {
 
     /// Whether every member is also in `other`.
     pub fn is_within(&self, other: &Self) -> bool {
-        self.select(other, false).next().is_none()
+        self.members == other.members || self.select(other, false).next().is_none()
     }
 
     /// This group's members, then the rest of `other`'s.
@@ -140,7 +165,7 @@ impl Group {
                 fail!(Rank, "rank {rank} is listed twice");
             }
         }
-        Ok(self.derive(ranks.iter().map(|&rank| self.peers[rank as usize])))
+        Ok(self.derive(ranks.iter().map(|&rank| self.members.get(rank as u32))))
     }
 
     /// The members without `ranks`.
@@ -173,7 +198,12 @@ impl Group {
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = Peer> + '_ {
-        self.peers.iter().copied()
+        self.members.iter()
+    }
+
+    /// The members, for a communicator to share.
+    pub(super) fn shared(&self) -> &Members {
+        &self.members
     }
 
     fn select(&self, other: &Self, inside: bool) -> impl Iterator<Item = Peer> {
@@ -194,5 +224,5 @@ pub(super) fn process_set(name: &str) -> Result<Group> {
             "there is no process set {name:?}, only {PROCESS_SETS:?}"
         ),
     };
-    Ok(Group::new(ranks.map(Peer).collect()))
+    Ok(Group::of(RankList::from(ranks).into()))
 }

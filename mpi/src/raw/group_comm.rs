@@ -4,6 +4,9 @@
 //! Each member makes a [`GroupComm`] from the group and a *call id*, a number that all of them
 //! compute alike and that tells this MPI call from others. All use the framework's well-known
 //! context, and are kept apart by a tag that is a hash of the members and the call id.
+//!
+//! Members of one job use the collectives of `trunkline_coll`. Another job may run an earlier release,
+//! so the algorithms that are written out here, and their tags, must stay as they are.
 
 use std::future::poll_fn;
 use std::hash::{Hash, Hasher};
@@ -12,17 +15,23 @@ use std::task::Poll;
 
 use bytemuck::Pod;
 use siphasher::sip::SipHasher13;
+use trunkline_coll::Collective::{Allgather, Barrier, Gather, Scatter};
+use trunkline_coll::{Blocks, Root, minimum_by_messages, run_by_messages};
 use trunkline_framework::Mode::{Standard, Synchronous};
 use trunkline_framework::{ANY, PmlComm, Request, Subcontext::Collective};
 
 use super::error::fail;
-use super::{Buffer, Group, Result, Status};
+use super::{Buffer, Group, Peer, Result, Status};
 
 /// A hash of `value` that is the same in every process, whichever compiler built it.
 pub(super) fn stable_hash(value: impl Hash) -> u64 {
     let mut hasher = SipHasher13::new();
     value.hash(&mut hasher);
     hasher.finish()
+}
+
+fn blocks<T: Pod>(records: &mut [T]) -> Blocks {
+    Blocks::bytes(records.as_mut_ptr().cast(), size_of::<T>())
 }
 
 /// The members of a group, for the length of one MPI call. All make the same calls on it, in the
@@ -38,14 +47,25 @@ impl GroupComm {
         let Some(rank) = members.rank() else {
             fail!(Group, "the calling process is not a member of the group");
         };
-        let ids: Vec<u64> = members.members().map(|peer| peer.id()).collect();
-        Ok(Self {
-            pml: PmlComm::well_known(rank as u32, members.peers().clone()),
-            tag: (stable_hash((call_id, ids)) >> 34 << 1) as i32,
-        })
+        let pml = PmlComm::well_known_among(rank as u32, members.shared().clone());
+        let hash = match pml.joins_jobs() {
+            true => stable_hash((call_id, Vec::from_iter(members.members().map(Peer::id)))),
+            false => stable_hash((call_id, members.shared().list())),
+        };
+        let tag = (hash >> 34 << 1) as i32;
+        Ok(Self { pml, tag })
     }
 
-    fn rank_and_size(&self) -> (usize, usize) {
+    /// The same in all members, and seldom in another call.
+    pub fn tag(&self) -> i32 {
+        self.tag
+    }
+
+    pub fn joins_jobs(&self) -> bool {
+        self.pml.joins_jobs()
+    }
+
+    pub fn rank_and_size(&self) -> (usize, usize) {
         (self.pml.rank() as usize, self.pml.size() as usize)
     }
 
@@ -77,6 +97,16 @@ impl GroupComm {
         .await
     }
 
+    pub async fn send<T: Pod>(&self, to: usize, words: &[T]) -> Result<()> {
+        // SAFETY: the request ends here, while `words` is borrowed.
+        self.finish(unsafe { self.isend(to, words) }).await
+    }
+
+    pub async fn receive<T: Pod>(&self, from: usize, words: &mut [T]) -> Result<()> {
+        // SAFETY: as in `send`.
+        self.finish(unsafe { self.irecv(from, words) }).await
+    }
+
     /// Sends `words` to `to` while filling `room` from `from`.
     async fn shift<T: Pod>(
         &self,
@@ -100,10 +130,44 @@ impl GroupComm {
         Ok(received)
     }
 
-    /// Every member's record, by rank (Bruck's algorithm).
+    /// Replaces each value by the least that any member has. They must belong to one job.
+    pub async fn minimum(&self, values: &mut [i64]) -> Result<()> {
+        Ok(minimum_by_messages(&self.pml, self.tag, values).await?)
+    }
+
+    /// Gives the first member every member's record, by rank. They must belong to one job.
+    pub async fn gather<T: Pod>(&self, record: T) -> Result<Vec<T>> {
+        let (rank, size) = self.rank_and_size();
+        let (own, mut records) = ([record], vec![record; if rank == 0 { size } else { 0 }]);
+        let gather = Gather(Some(Buffer::of(&own)), blocks(&mut records), Root::Rank(0));
+        // SAFETY: the buffers outlive the call, and the root's has a block for each member.
+        unsafe { run_by_messages(&self.pml, self.tag, &gather).await }?;
+        Ok(records)
+    }
+
+    /// The inverse of [`gather`](Self::gather).
+    pub async fn scatter<T: Pod>(&self, mut records: Vec<T>) -> Result<T> {
+        let (rank, size) = self.rank_and_size();
+        assert!(rank != 0 || records.len() == size);
+        let mut own = [T::zeroed()];
+        let room = Some(Buffer::of_mut(&mut own));
+        let scatter = Scatter(blocks(&mut records), room, Root::Rank(0));
+        // SAFETY: as in `gather`.
+        unsafe { run_by_messages(&self.pml, self.tag, &scatter).await }?;
+        Ok(own[0])
+    }
+
+    /// Every member's record, by rank.
     pub async fn allgather<T: Pod>(&self, record: T) -> Result<Vec<T>> {
         let (rank, size) = self.rank_and_size();
         let mut records = vec![record; size];
+        if self.pml.placement().is_some() {
+            let allgather = Allgather(None, blocks(&mut records));
+            // SAFETY: `records` has a block for each member, and outlives the call.
+            unsafe { run_by_messages(&self.pml, self.tag, &allgather).await }?;
+            return Ok(records);
+        }
+        // Bruck's algorithm.
         let mut have = 1;
         while have < size {
             let step = have.min(size - have);
@@ -118,7 +182,11 @@ impl GroupComm {
     }
 
     pub async fn barrier(&self) -> Result<()> {
-        self.allgather(()).await.map(drop)
+        match self.pml.placement() {
+            // SAFETY: a barrier has no buffers.
+            Some(_) => Ok(unsafe { run_by_messages(&self.pml, self.tag, &Barrier).await }?),
+            None => self.allgather(()).await.map(drop),
+        }
     }
 
     /// The `words` of `root`, passed down a binary tree.
@@ -134,14 +202,10 @@ impl GroupComm {
         let (rank, size) = self.rank_and_size();
         let node = (rank + size - root) % size;
         if node > 0 {
-            // SAFETY: the request ends here, while `words` is borrowed.
-            self.finish(unsafe { self.irecv(((node - 1) / 2 + root) % size, words) })
-                .await?;
+            self.receive(((node - 1) / 2 + root) % size, words).await?;
         }
         for child in (2 * node + 1..size).take(2) {
-            // SAFETY: as above.
-            self.finish(unsafe { self.isend((child + root) % size, words) })
-                .await?;
+            self.send((child + root) % size, words).await?;
         }
         Ok(())
     }

@@ -6,9 +6,8 @@
 use super::envelope::Pattern;
 use crate::error::Error;
 use crate::frame::SLOTS;
-use crate::proc::Peer;
+use crate::group::{Members, Run};
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 /// The world's, the process's own, and the well-known one.
 const RESERVED: u32 = 3;
@@ -16,7 +15,7 @@ const RESERVED: u32 = 3;
 const RESTING: usize = 64;
 
 pub(crate) struct Contexts {
-    members: Vec<Option<Arc<[Peer]>>>,
+    members: Vec<Option<Members>>,
     freed: VecDeque<u32>,
 }
 
@@ -43,18 +42,43 @@ impl Contexts {
             }
             self.freed.push_back(id);
         }
-        if self.members.len() == SLOTS / 2 {
+        self.allocate_new(0)
+    }
+
+    /// Takes the lowest id from `least` up that is new, or is freed and `is_unused`. Another process
+    /// has proposed `least`, so it has rested there.
+    pub fn allocate_from(
+        &mut self,
+        least: u32,
+        is_unused: impl Fn(u32) -> bool,
+    ) -> Result<u32, Error> {
+        let fitting =
+            (self.freed.iter().enumerate()).filter(|&(_, &id)| id >= least && is_unused(id));
+        match fitting.min_by_key(|&(_, &id)| id) {
+            Some((index, &id)) => {
+                self.freed.remove(index);
+                Ok(id)
+            }
+            None => self.allocate_new(least),
+        }
+    }
+
+    fn allocate_new(&mut self, least: u32) -> Result<u32, Error> {
+        let id = least.max(self.count());
+        if id as usize >= SLOTS / 2 {
             return Err(Error::new(format!(
                 "{} communicators exist; free some",
                 SLOTS / 2
             )));
         }
-        self.members.push(None);
-        Ok(self.count() - 1)
+        // Those that are skipped need no rest.
+        (self.count()..id).for_each(|skipped| self.freed.push_front(skipped));
+        self.members.resize(id as usize + 1, None);
+        Ok(id)
     }
 
     /// Says who the source ranks of a context are.
-    pub fn bind(&mut self, id: u32, members: &Arc<[Peer]>) {
+    pub fn bind(&mut self, id: u32, members: &Members) {
         self.members[id as usize] = Some(members.clone());
     }
 
@@ -63,14 +87,27 @@ impl Contexts {
     }
 
     /// The peers that could send what `pattern` accepts.
-    pub fn senders(&self, pattern: Pattern) -> &[Peer] {
-        let members = self.members[pattern.context as usize / 2].as_deref();
-        let members = members.unwrap_or(&[]);
-        match pattern.source() {
-            Some(source) => members
-                .get(source as usize..=source as usize)
-                .unwrap_or(&[]),
-            None => members,
-        }
+    pub fn senders(&self, pattern: Pattern) -> impl Iterator<Item = u32> {
+        let lists = self.members[pattern.context as usize / 2]
+            .iter()
+            .map(Members::list);
+        lists.flat_map(move |list| {
+            let ranks = match pattern.source() {
+                Some(source) => source as usize..source as usize + 1,
+                None => 0..list.len(),
+            };
+            list.slice(ranks).flat_map(Run::ranks)
+        })
+    }
+
+    /// Whether `peer` is one of those.
+    pub fn may_send(&self, peer: u32, pattern: Pattern) -> bool {
+        let members = self.members[pattern.context as usize / 2].as_ref();
+        let rank = members.and_then(|members| members.list().position(peer));
+        rank.is_some_and(|rank| {
+            pattern
+                .source()
+                .is_none_or(|source| source as usize == rank)
+        })
     }
 }

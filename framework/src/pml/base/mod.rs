@@ -30,8 +30,8 @@ impl Base {
     /// A failed process that could have sent what `pattern` accepts. It is cheap while none has.
     #[inline]
     pub fn failed_sender(&self, pattern: Pattern) -> Option<u32> {
-        let senders = || self.contexts.senders(pattern);
-        (self.procs.has_failures()).then(|| self.procs.failed_among(senders()))?
+        let is_sender = |peer| self.contexts.may_send(peer, pattern);
+        (self.procs.has_failures()).then(|| self.procs.failed_among(is_sender))?
     }
 
     /// Ranks the modules for a peer, unless that is done. Returns false if its modex entry is missing.

@@ -29,9 +29,9 @@ impl Pending {
 
     /// A receive that waits for `pattern`.
     pub fn receive(pattern: Pattern, contexts: &Contexts) -> Self {
-        let sender = pattern.source().and(contexts.senders(pattern).first());
+        let sender = pattern.source().and(contexts.senders(pattern).next());
         Self {
-            peer: sender.map(|peer| peer.0),
+            peer: sender,
             tag: Some(pattern.tag()).filter(|&tag| tag >= 0),
             bytes: None,
             ..Self::message(Some(pattern.context), 0, 0, 0)

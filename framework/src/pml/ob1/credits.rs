@@ -196,12 +196,7 @@ impl Credits {
         self.tell_at += PAUSE_PER_REQUEST * base.requests.capacity();
         let wanted = self.wanted(base, receiver);
         for &pattern in &wanted {
-            let mut senders: Vec<u32> = base
-                .contexts
-                .senders(pattern)
-                .iter()
-                .map(|it| it.0)
-                .collect();
+            let mut senders: Vec<u32> = base.contexts.senders(pattern).collect();
             match senders.is_empty() {
                 // Anybody may send on the well-known context.
                 true => senders.clone_from(&overdue),
@@ -273,7 +268,7 @@ impl Credits {
             None => self.wanted(base, receiver).into_iter().collect(),
         };
         let flooders = patterns.into_iter().find_map(|pattern| {
-            let senders = base.contexts.senders(pattern).iter().map(|peer| peer.0);
+            let senders = base.contexts.senders(pattern);
             let others = senders.filter(|&peer| peer != base.procs.rank());
             let flooders = others.map(|peer| held_back.binary_search(&peer).ok().map(|_| peer));
             flooders

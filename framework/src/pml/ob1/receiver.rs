@@ -14,7 +14,7 @@ use crate::buffer_pool::BufferPool;
 use crate::frame::{Kind, pair};
 use crate::loader::Payload;
 use crate::pml::base::{Base, Pattern, Pending, Phase, RequestId, Requests, Status};
-use crate::proc::Peer;
+
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::time::Duration;
@@ -472,7 +472,7 @@ impl Receiver {
         {
             self.settle(&mut base.bml.endpoint(peer), &mut base.requests, receive);
         }
-        let depends = |pattern| base.contexts.senders(pattern).contains(&Peer(peer));
+        let depends = |pattern| base.contexts.may_send(peer, pattern);
         if self.blocking.pattern().is_some_and(depends) {
             self.blocking.fail(peer);
         }

@@ -10,7 +10,7 @@ use crate::{Blocks, Result};
 
 impl CollComm<'_> {
     pub async fn alltoall(&self, outgoing: Option<&Blocks>, incoming: &Blocks) -> Result {
-        if let Some(len) = self.relayed(incoming.uniform_len()) {
+        if let Some(len) = self.relayed_to_all(incoming.uniform_len()) {
             return self
                 .alltoall_bruck(outgoing.unwrap_or(incoming), incoming, len)
                 .await;

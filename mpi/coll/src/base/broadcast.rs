@@ -1,30 +1,48 @@
-//! Barrier by dissemination, and broadcast down a binomial tree or by a scatter and a ring.
+//! Barrier by dissemination, and broadcast down a tree or by a scatter and an allgather.
 
 use trunkline_datatype::Buffer;
 
-use super::binomial::{Binomial, distances};
+use super::binomial::Knomial;
 use super::comm::{CollComm, RequestSet};
+use super::packed::Packed;
 use crate::blocks::copy;
+use crate::model::{Plan, digits};
 use crate::scratch::{Scratch, bytes};
 use crate::state::tuning;
 use crate::{Blocks, Result};
 
 impl CollComm<'_> {
-    /// Dissemination: each round doubles the ranks heard from.
+    /// Dissemination: each round multiplies the ranks heard from.
     pub async fn barrier(&self) -> Result {
-        let nothing = Buffer::empty();
-        for distance in distances(self.size) {
-            let (to, from) = (self.after(distance), self.before(distance));
-            self.exchange(to, &nothing, from, &nothing).await?;
+        let radix = self.model.map_or(2, |it| it.radix_for_whole(self.size, 0));
+        let (nothing, mut requests) = (Buffer::empty(), RequestSet::new(self));
+        for (heard, ranks) in digits(self.size, radix) {
+            for distance in (1..ranks).map(|peer| peer * heard) {
+                requests.add(self.start_send(self.after(distance), &nothing));
+                requests.add(self.start_receive(self.before(distance), &nothing));
+            }
+            requests.wait_all().await?;
         }
         Ok(())
     }
 
     pub async fn bcast(&self, data: &Buffer, root: usize) -> Result {
-        if self.size > 2 && data.len() > tuning().bcast_tree_limit {
-            return Box::pin(self.bcast_scattered(data, root)).await;
+        let plan = match self.model {
+            Some(model) => model.bcast(self.size, data.len()),
+            None => Plan::binary(data.len() > tuning().bcast_tree_limit),
+        };
+        if self.size > 2 && plan.divides {
+            let algorithm = async |base| {
+                self.bcast_scattered(base, data.len(), root, plan.radix)
+                    .await
+            };
+            return Box::pin(self.with_packed(data, root, algorithm)).await;
         }
-        let tree = Binomial::new(self, root);
+        self.bcast_whole(data, root, plan.radix).await
+    }
+
+    pub async fn bcast_whole(&self, data: &Buffer, root: usize, radix: usize) -> Result {
+        let tree = Knomial::new(self, root, radix);
         if let Some(parent) = tree.parent {
             self.receive(parent, data).await?;
         }
@@ -35,8 +53,13 @@ impl CollComm<'_> {
         requests.wait_all().await
     }
 
-    /// Scatters the bytes and passes them round a ring, so no rank sends them more than twice.
-    async fn bcast_scattered(&self, data: &Buffer, root: usize) -> Result {
+    /// Runs an `algorithm` that broadcasts bytes, on a packed copy of `data` if that has gaps.
+    pub async fn with_packed(
+        &self,
+        data: &Buffer,
+        root: usize,
+        algorithm: impl AsyncFnOnce(*mut u8) -> Result,
+    ) -> Result {
         let len = data.len();
         let mut scratch = Scratch::default();
         let base = data.as_contiguous().unwrap_or_else(|| scratch.reserve(len));
@@ -45,20 +68,33 @@ impl CollComm<'_> {
             copy(data, staged)?;
         }
 
-        let boundary = |rank: usize| len.min(rank * len.div_ceil(self.size));
-        let share = |rank| bytes(base, boundary(rank)..boundary(rank + 1));
-        let shares = Blocks::Listed((0..self.size).map(share).collect());
-        if self.rank == root {
-            self.send_each(&shares, Some(root)).await?;
-        } else {
-            self.receive_block(root, &share(self.rank)).await?;
-        }
-        // The root's memory may be read-only, and it lacks nothing.
-        self.ring(&shares, Some(root)).await?;
-
+        algorithm(base).await?;
         match staged.filter(|_| self.rank != root) {
             Some(staged) => copy(&staged, data),
             None => Ok(()),
         }
+    }
+
+    /// Scatters the bytes and gathers them everywhere, so no rank sends them more than twice.
+    async fn bcast_scattered(
+        &self,
+        base: *mut u8,
+        len: usize,
+        root: usize,
+        radix: usize,
+    ) -> Result {
+        let start = &|rank: usize| len.min(rank * len.div_ceil(self.size));
+        let shares = Packed { base, start };
+        // The root's memory may be read-only, and it lacks nothing.
+        if self.model.is_some() {
+            self.scatter_packed(shares, root, radix).await?;
+            return self.allgather_packed(shares, radix, Some(root)).await;
+        }
+        let shares = Blocks::Listed((0..self.size).map(|rank| shares.block(rank)).collect());
+        match self.rank == root {
+            true => self.send_each(&shares, Some(root)).await?,
+            false => self.receive_block(root, &shares.get(self.rank)).await?,
+        }
+        self.ring(&shares, Some(root)).await
     }
 }

@@ -1,6 +1,7 @@
 //! A communicator as one collective call sees it, with the sends and receives that algorithms use.
 //!
-//! A module makes a [`CollComm`] from the call's tag, and may narrow it to a [`Subgroup`].
+//! A module makes a [`CollComm`] from the call's tag, and may narrow it to one host, or to one rank
+//! of each host.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -8,9 +9,10 @@ use std::task::Poll;
 
 use smallvec::SmallVec;
 use trunkline_datatype::Buffer;
-use trunkline_framework::{Mode, Peer, PmlComm, Request, Subcontext::Collective};
+use trunkline_framework::{Mode, Peer, Placement, PmlComm, Request, Subcontext::Collective};
 
 use crate::Result;
+use crate::model::Model;
 use crate::state::tuning;
 
 /// Each collective has this many consecutive tags, so that two segments can be under way at once.
@@ -22,16 +24,32 @@ pub(crate) struct CollComm<'a> {
     /// The other group of an intercommunicator, without which this group's part cannot end either.
     opposite: Option<&'a PmlComm>,
     /// The ranks that take part, if not all do.
-    members: Option<&'a [u32]>,
+    members: Option<Subset<'a>>,
+    /// What chooses the algorithms. Without it the parameters do, as in every release.
+    pub model: Option<&'a Model>,
     tag: i32,
     pub rank: usize,
     pub size: usize,
 }
 
-/// Some ranks of a communicator, and this process's rank among them.
-pub(crate) struct Subgroup {
-    pub ranks: Vec<u32>,
-    pub rank: usize,
+#[derive(Clone, Copy)]
+enum Subset<'a> {
+    /// The ranks from this position on.
+    From(&'a Placement, u32),
+    /// The rank in this place on each host; but the last rank here stands for the host before it.
+    Lane(&'a Placement, u32, [u32; 2]),
+}
+
+impl Subset<'_> {
+    fn get(self, index: usize) -> u32 {
+        match self {
+            Self::From(placement, start) => placement.order().get(start as usize + index),
+            Self::Lane(_, _, [host, rank]) if host as usize == index => rank,
+            Self::Lane(placement, lane, _) => {
+                (placement.order()).get(placement.start(index) + lane as usize)
+            }
+        }
+    }
 }
 
 impl<'a> CollComm<'a> {
@@ -42,6 +60,7 @@ impl<'a> CollComm<'a> {
             pml,
             opposite: None,
             members: None,
+            model: None,
             tag,
             rank,
             size,
@@ -55,20 +74,49 @@ impl<'a> CollComm<'a> {
         }
     }
 
-    /// The ranks that are to `keep`.
-    pub fn subgroup(&self, keep: impl Fn(u32) -> bool) -> Subgroup {
-        let ranks: Vec<u32> = (0..self.pml.size()).filter(|&rank| keep(rank)).collect();
-        let rank = ranks.partition_point(|&rank| rank < self.pml.rank());
-        Subgroup { ranks, rank }
-    }
-
-    pub fn among(self, members: &'a Subgroup) -> Self {
+    pub fn modelled(self, model: &'a Model) -> Self {
         Self {
-            members: Some(&members.ranks),
-            rank: members.rank,
-            size: members.ranks.len(),
+            model: Some(model),
             ..self
         }
+    }
+
+    fn among(self, members: Subset<'a>, rank: usize, size: usize) -> Self {
+        Self {
+            members: Some(members),
+            rank,
+            size,
+            ..self
+        }
+    }
+
+    /// The ranks of this host.
+    pub fn on_host(self, placement: &'a Placement) -> Self {
+        let (host, rank) = placement.own();
+        let positions = placement.positions(host);
+        self.among(
+            Subset::From(placement, positions.start as u32),
+            rank,
+            positions.len(),
+        )
+    }
+
+    /// All ranks, numbered by their positions.
+    pub fn by_position(self, placement: &'a Placement) -> Self {
+        let (host, rank) = placement.own();
+        self.among(
+            Subset::From(placement, 0),
+            placement.start(host) + rank,
+            self.size,
+        )
+    }
+
+    /// The rank in the place `lane` of each host, of which this rank must be one. A `root`, which is
+    /// a host and a rank, stands in for its host's.
+    pub fn across(self, placement: &'a Placement, lane: usize, root: Option<[usize; 2]>) -> Self {
+        let root = root.map_or([u32::MAX; 2], |root| root.map(|it| it as u32));
+        let members = Subset::Lane(placement, lane as u32, root);
+        self.among(members, placement.own().0, placement.hosts())
     }
 
     /// The same ranks under the collective's second tag.
@@ -80,12 +128,13 @@ impl<'a> CollComm<'a> {
     }
 
     pub fn peer(&self, rank: usize) -> Peer {
-        self.pml.peers()[self.pml_rank(rank) as usize]
+        self.pml.peer(self.pml_rank(rank))
     }
 
     #[inline]
     fn pml_rank(&self, rank: usize) -> u32 {
-        self.members.map_or(rank as u32, |members| members[rank])
+        self.members
+            .map_or(rank as u32, |members| members.get(rank))
     }
 
     /// The rank `distance` places up the ring; `distance` is at most the size.
@@ -114,6 +163,11 @@ impl<'a> CollComm<'a> {
         let from = self.pml_rank(from) as i32;
         // SAFETY: as in `start_send`.
         unsafe { self.pml.irecv(Collective, from, self.tag, data) }
+    }
+
+    /// Fails if a member has.
+    pub fn check(&self) -> Result {
+        self.pml.fault().map_or(Ok(()), Err)
     }
 
     /// Waits for `request`. Once any member has failed it is cancelled, since its peer may have
@@ -203,6 +257,14 @@ impl<'a> RequestSet<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.pending.is_empty()
+    }
+
+    /// Finishes the oldest request if no more may be under way.
+    pub async fn make_room(&mut self) {
+        if self.pending.len() >= tuning().max_requests {
+            let outcome = self.comm.finish(self.pending.remove(0)).await;
+            self.outcome = self.outcome.and(outcome);
+        }
     }
 
     /// Finishes all requests after every so many rounds. Ranks that count rounds alike therefore

@@ -3,7 +3,7 @@
 use trunkline_datatype::Buffer;
 use trunkline_framework::Request;
 
-use super::binomial::{Binomial, distances};
+use super::binomial::{Knomial, distances};
 use super::comm::{CollComm, RequestSet};
 use crate::blocks::copy;
 use crate::scratch::{Scratch, bytes};
@@ -12,12 +12,20 @@ use crate::{Blocks, Result};
 
 impl CollComm<'_> {
     /// The size of uniform blocks, if relaying them costs less than a message to every rank.
-    pub(super) fn relayed(&self, len: Option<usize>) -> Option<usize> {
+    fn relayed(&self, len: Option<usize>) -> Option<usize> {
         len.filter(|&len| self.size >= tuning().many_ranks && len <= tuning().relay_limit)
     }
 
+    /// The same for the blocks of an all-to-all.
+    pub(super) fn relayed_to_all(&self, len: Option<usize>) -> Option<usize> {
+        match self.model {
+            Some(model) => len.filter(|&len| model.relays_alltoall(self.size, len)),
+            None => self.relayed(len),
+        }
+    }
+
     /// The size of every block of a gather or scatter, if they are uniform.
-    fn block_len(&self, own: Option<&Buffer>, all: &Blocks, root: usize) -> Option<usize> {
+    pub fn block_len(&self, own: Option<&Buffer>, all: &Blocks, root: usize) -> Option<usize> {
         let len = all.uniform_len()?;
         Some(own.filter(|_| self.rank != root).map_or(len, Buffer::len))
     }
@@ -42,11 +50,12 @@ impl CollComm<'_> {
 
     async fn with_each(&self, except: Option<usize>, start: impl Fn(usize) -> Request) -> Result {
         let mut requests = RequestSet::new(self);
-        for rank in 0..self.size {
-            if Some(rank) != except {
-                requests.add(start(rank));
-            }
-            requests.end_round(rank).await;
+        // The ranks that are under way together come from all parts of the ring, and so from several hosts.
+        let stride = self.size.div_ceil(tuning().max_requests);
+        let ranks = (0..stride).flat_map(|first| (first..self.size).step_by(stride).rev());
+        for rank in ranks.filter(|&rank| Some(rank) != except) {
+            requests.make_room().await;
+            requests.add(start(rank));
         }
         requests.wait_all().await
     }
@@ -68,7 +77,7 @@ impl CollComm<'_> {
     }
 
     async fn gather_relayed(&self, own: &Buffer, all: &Blocks, root: usize, len: usize) -> Result {
-        let tree = Binomial::new(self, root);
+        let tree = Knomial::new(self, root, 2);
         let mut scratch = Scratch::default();
         let base = scratch.reserve(tree.span * len);
         let blocks = |from: usize, to: usize| bytes(base, from * len..to * len);
@@ -98,7 +107,7 @@ impl CollComm<'_> {
     }
 
     async fn scatter_relayed(&self, all: &Blocks, own: &Buffer, root: usize, len: usize) -> Result {
-        let tree = Binomial::new(self, root);
+        let tree = Knomial::new(self, root, 2);
         let mut scratch = Scratch::default();
         let base = scratch.reserve(tree.span * len);
         let blocks = |from: usize, to: usize| bytes(base, from * len..to * len);
@@ -152,7 +161,7 @@ impl CollComm<'_> {
     }
 
     /// Passes every rank's block round the ring, but not to a rank that is `complete`.
-    pub(super) async fn ring(&self, all: &Blocks, complete: Option<usize>) -> Result {
+    pub async fn ring(&self, all: &Blocks, complete: Option<usize>) -> Result {
         let (next, previous) = (self.after(1), self.before(1));
         let block = |owner, receiver| match complete {
             Some(rank) if rank == receiver => Buffer::empty(),

@@ -9,16 +9,19 @@ mod broadcast;
 mod comm;
 mod gather;
 mod neighbors;
+mod packed;
 mod reduce;
 mod scan;
 
-pub(crate) use comm::{CollComm, RequestSet, Subgroup, TAGS_PER_CALL};
+pub(crate) use comm::{CollComm, RequestSet, TAGS_PER_CALL};
+pub(crate) use packed::Packed;
 
 use std::sync::Arc;
 
 use trunkline_framework::PmlComm;
 
 use crate::component::{Answer, Component, Query, require};
+use crate::turns::Turn;
 use crate::{Collective, Result};
 
 pub(crate) struct Base(Arc<PmlComm>);
@@ -34,7 +37,12 @@ impl Component for Base {
     }
 
     #[inline]
-    async fn run(&self, tag: i32, collective: &Collective) -> Option<Result> {
+    async fn run(
+        &self,
+        tag: i32,
+        collective: &Collective,
+        _: &mut Option<Turn<'_>>,
+    ) -> Option<Result> {
         Some(run(&CollComm::new(&self.0, tag), collective).await)
     }
 }

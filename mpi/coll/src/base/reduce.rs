@@ -6,7 +6,8 @@ use futures_lite::future::zip;
 use trunkline_datatype::{Datatype, Op};
 
 use super::binomial::distances;
-use super::comm::CollComm;
+use super::comm::{CollComm, RequestSet};
+use crate::model::{Plan, digits};
 use crate::scratch::Scratch;
 use crate::state::tuning;
 use crate::tree::Tree;
@@ -20,19 +21,32 @@ impl<'a> CollComm<'a> {
             2 => tuning.segment_size,
             _ => tuning.reduce_whole_limit,
         };
-        if all.len() <= limit {
-            return self.butterfly(all, false).await;
+        let plan = self.plan(all, limit);
+        if !plan.divides {
+            return self.butterfly(all, plan, None).await;
         }
         let segment = tuning.segment_size.saturating_mul(width);
-        let algorithm = async |comm: Self, part| comm.butterfly(&part, true).await;
+        let algorithm = async |comm: Self, part| comm.butterfly(&part, plan, None).await;
         Box::pin(self.pipeline(all, segment, algorithm)).await
+    }
+
+    /// Without a model, a reduction is divided above the `limit`.
+    fn plan(&self, all: &Reduction, limit: usize) -> Plan {
+        match self.model {
+            Some(model) => model.reduction(Tree::new(self.size).width, all.len()),
+            None => Plan::binary(all.len() > limit),
+        }
     }
 
     /// Replaces each value by the least that any rank has, whatever the ranks' size limits are.
     pub async fn minimum(&self, values: &mut [i64]) -> Result {
         let reducer = Op::MIN.reducer(&Datatype::INT64).expect("it is defined");
-        self.butterfly(&Reduction::of(values, &reducer), false)
-            .await
+        self.allreduce_whole(&Reduction::of(values, &reducer)).await
+    }
+
+    /// An allreduce of short operands, on which no parameter bears.
+    pub async fn allreduce_whole(&self, all: &Reduction<'_>) -> Result {
+        self.butterfly(all, self.plan(all, usize::MAX), None).await
     }
 
     /// Whether all ranks vote yes. The vote is one byte, as ranks of earlier releases expect.
@@ -44,11 +58,22 @@ impl<'a> CollComm<'a> {
     }
 
     pub async fn reduce(&self, all: &Reduction<'_>, root: usize) -> Result {
-        let segment = tuning().segment_size;
-        if all.len() <= segment {
-            return self.reduce_to(all, root).await;
+        let (segment, plan) = (tuning().segment_size, self.plan(all, usize::MAX));
+        if plan.divides {
+            let algorithm = async |comm: Self, mut part: Reduction<'_>| {
+                let mut scratch = Scratch::default();
+                if comm.rank != root {
+                    part.output = part.room(&mut scratch);
+                }
+                comm.butterfly(&part, plan, Some(root)).await
+            };
+            let segment = segment.saturating_mul(Tree::new(self.size).width);
+            return Box::pin(self.pipeline(all, segment, algorithm)).await;
         }
-        let algorithm = async |comm: Self, part| comm.reduce_to(&part, root).await;
+        if all.len() <= segment {
+            return self.reduce_to(all, root, plan.radix).await;
+        }
+        let algorithm = async |comm: Self, part| comm.reduce_to(&part, root, plan.radix).await;
         Box::pin(self.pipeline(all, segment, algorithm)).await
     }
 
@@ -71,17 +96,22 @@ impl<'a> CollComm<'a> {
         even.and(odd)
     }
 
-    /// Recursive doubling; or, if `divide`, a reduce-scatter by halving and an allgather.
-    async fn butterfly(&self, all: &Reduction<'_>, divide: bool) -> Result {
+    /// Recursive doubling; or, if the plan divides, a reduce-scatter by halving and then a gather, to
+    /// the `root` or to all. A higher radix does several doublings or halvings in one round.
+    async fn butterfly(&self, all: &Reduction<'_>, plan: Plan, root: Option<usize>) -> Result {
         let tree = Tree::new(self.size);
         let partner = tree.partner(self.rank);
+        let is_wanted_by = |rank| root.is_none_or(|root| root == rank);
         let mut scratch = Scratch::default();
         // The input is reduced into the output by the first step, and stays there.
         let mut held = *all;
         match partner {
             Some(partner) if partner < self.rank => {
                 self.send(partner, &all.buffer(all.input)).await?;
-                return self.receive(partner, &all.buffer(all.output)).await;
+                if is_wanted_by(self.rank) {
+                    self.receive(partner, &all.buffer(all.output)).await?;
+                }
+                return Ok(());
             }
             Some(partner) => {
                 self.receive_and_combine(partner, &held, &mut scratch)
@@ -91,61 +121,93 @@ impl<'a> CollComm<'a> {
             None => {}
         }
 
-        let leaf = tree.leaf(self.rank);
-        let share = |leaf, distance| match divide {
-            true => share(all.count, leaf, distance),
+        let (leaf, mut requests) = (tree.leaf(self.rank), RequestSet::new(self));
+        let share = |leaf, width| match plan.divides {
+            true => share(all.count, leaf, width),
             false => 0..all.count,
         };
-        for distance in distances(tree.width) {
-            let peer = tree.rank(leaf ^ distance);
-            let given = held.part(share(leaf ^ distance, distance));
-            let kept = held.part(share(leaf, distance));
-            let incoming = receive_address(&kept, &mut scratch);
-            let (sent, received) = (given.buffer(given.input), kept.buffer(incoming));
-            self.exchange(peer, &sent, peer, &received).await?;
-            kept.combine_ranked((self.rank, kept.input), (peer, incoming));
+        for (distance, ranks) in digits(tree.width, plan.radix) {
+            let kept = held.part(share(leaf, distance * ranks));
+            let incoming = receive_addresses(&kept, ranks, &mut scratch);
+            for other in 1..ranks {
+                let peer = leaf ^ (other * distance);
+                let given = held.part(share(peer, distance * ranks));
+                requests.add(self.start_send(tree.rank(peer), &given.buffer(given.input)));
+                requests.add(self.start_receive(tree.rank(peer), &kept.buffer(incoming(other))));
+            }
+            requests.wait_all().await?;
+            let own = leaf / distance % ranks;
+            Tree::new(ranks).fold_in_place(&kept, |digit| incoming(digit ^ own));
             held = held.in_place();
         }
         all.copy(held.input, all.output);
 
-        for distance in distances(tree.width).rev().filter(|_| divide) {
-            let peer = tree.rank(leaf ^ distance);
-            let [mine, theirs] = [leaf, leaf ^ distance].map(|leaf| {
-                let part = all.part(share(leaf, distance));
+        for (distance, ranks) in digits(tree.width, plan.radix)
+            .rev()
+            .filter(|_| plan.divides)
+        {
+            let is_gathering = |leaf| root.is_none_or(|root| (leaf ^ tree.leaf(root)) < distance);
+            let result = |leaf| {
+                let part = all.part(share(leaf, distance * ranks));
                 part.buffer(part.output)
-            });
-            self.exchange(peer, &mine, peer, &theirs).await?;
+            };
+            for peer in (1..ranks).map(|other| leaf ^ (other * distance)) {
+                if is_gathering(peer) {
+                    requests.add(self.start_send(tree.rank(peer), &result(leaf)));
+                }
+                if is_gathering(leaf) {
+                    requests.add(self.start_receive(tree.rank(peer), &result(peer)));
+                }
+            }
+            requests.wait_all().await?;
         }
-        match partner {
+        match partner.filter(|&partner| is_wanted_by(partner)) {
             Some(partner) => self.send(partner, &all.buffer(all.output)).await,
             None => Ok(()),
         }
     }
 
-    /// Climbs the tree; of two subtrees' holders, the one more like the root carries on.
-    async fn reduce_to(&self, all: &Reduction<'_>, root: usize) -> Result {
+    /// Climbs the tree; of the subtrees' holders that meet, the one most like the root carries on.
+    pub async fn reduce_to(&self, all: &Reduction<'_>, root: usize, radix: usize) -> Result {
         let tree = Tree::new(self.size);
         let (leaf, root_leaf) = (tree.leaf(self.rank), tree.leaf(root));
         let holder = |leaf| match leaf == root_leaf {
             true => root,
             false => tree.rank(leaf),
         };
-        let partner = tree
-            .partner(self.rank)
-            .map(|partner| (partner, holder(leaf) == self.rank));
-        let levels = distances(tree.width)
-            .map(|distance| (holder(leaf ^ distance), (leaf ^ root_leaf) & distance == 0));
-
         let (mut partial, mut scratch) = (Scratch::default(), Scratch::default());
         let mut held = *all;
-        for (peer, carries_on) in partner.into_iter().chain(levels) {
-            if !carries_on {
-                return self.send(peer, &held.buffer(held.input)).await;
-            }
+        let mut make_room = |held: &mut Reduction| {
             if self.rank != root {
                 held.output = held.room(&mut partial);
             }
-            self.receive_and_combine(peer, &held, &mut scratch).await?;
+        };
+        if let Some(partner) = tree.partner(self.rank) {
+            if holder(leaf) != self.rank {
+                return self.send(partner, &all.buffer(all.input)).await;
+            }
+            make_room(&mut held);
+            self.receive_and_combine(partner, &held, &mut scratch)
+                .await?;
+            held = held.in_place();
+        }
+        let mut requests = RequestSet::new(self);
+        for (distance, ranks) in digits(tree.width, radix) {
+            let away = (leaf ^ root_leaf) & ((ranks - 1) * distance);
+            if away != 0 {
+                return self
+                    .send(holder(leaf ^ away), &held.buffer(held.input))
+                    .await;
+            }
+            make_room(&mut held);
+            let incoming = receive_addresses(&held, ranks, &mut scratch);
+            for other in 1..ranks {
+                let peer = holder(leaf ^ (other * distance));
+                requests.add(self.start_receive(peer, &held.buffer(incoming(other))));
+            }
+            requests.wait_all().await?;
+            let own = leaf / distance % ranks;
+            Tree::new(ranks).fold_in_place(&held, |digit| incoming(digit ^ own));
             held = held.in_place();
         }
         all.copy(held.input, all.output);
@@ -212,9 +274,27 @@ fn receive_address(own: &Reduction, scratch: &mut Scratch) -> *mut u8 {
     }
 }
 
-/// The elements that `leaf` still holds after halving up to and including `last_distance`.
-fn share(count: usize, leaf: usize, last_distance: usize) -> Range<usize> {
-    distances(2 * last_distance).fold(0..count, |range, distance| {
+/// Where each of so many `ranks` has its operand: this rank, as number 0, and the others once they are
+/// received.
+fn receive_addresses<'r>(
+    own: &Reduction<'r>,
+    ranks: usize,
+    scratch: &mut Scratch,
+) -> impl Fn(usize) -> *mut u8 + use<'r> {
+    let own = *own;
+    let rooms = match ranks {
+        2 => receive_address(&own, scratch),
+        _ => own.rooms(ranks - 1, scratch),
+    };
+    move |index| match index.checked_sub(1) {
+        Some(other) => own.nth(rooms, other),
+        None => own.input.cast_mut(),
+    }
+}
+
+/// The elements that `leaf` still holds after halving them among a `width` of leaves.
+fn share(count: usize, leaf: usize, width: usize) -> Range<usize> {
+    distances(width).fold(0..count, |range, distance| {
         let middle = range.start + range.len() / 2;
         if leaf & distance == 0 {
             range.start..middle

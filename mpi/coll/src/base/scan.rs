@@ -1,19 +1,18 @@
-//! Prefix reductions, in log(ranks) rounds that each double the ranks covered.
+//! Prefix reductions, in log(ranks) rounds that each multiply the ranks covered.
 
-use trunkline_framework::Request;
-
-use super::binomial::distances;
-use super::comm::CollComm;
+use super::comm::{CollComm, RequestSet};
+use crate::model::digits;
 use crate::scratch::Scratch;
 use crate::{Reduction, Result};
 
 impl CollComm<'_> {
     pub async fn scan(&self, all: &Reduction<'_>) -> Result {
         let mut scratch = Scratch::default();
-        let incoming = all.room(&mut scratch);
+        let radix = self.radix_for_scan(all);
+        let incoming = all.rooms(radix - 1, &mut scratch);
         let mut covered = all.input;
-        for distance in distances(self.size) {
-            if self.shift(all, covered, incoming, distance).await? {
+        for round in digits(self.size, radix) {
+            if self.shift(all, covered, incoming, round).await? {
                 all.combine(incoming, covered, all.output);
                 covered = all.output;
             }
@@ -24,13 +23,17 @@ impl CollComm<'_> {
 
     pub async fn exscan(&self, all: &Reduction<'_>) -> Result {
         let (mut scratch, mut inclusive) = (Scratch::default(), Scratch::default());
-        let (incoming, inclusive) = (all.room(&mut scratch), all.room(&mut inclusive));
+        let radix = self.radix_for_scan(all);
+        let (incoming, inclusive) = (all.rooms(radix - 1, &mut scratch), all.room(&mut inclusive));
         let mut covered = all.input;
-        for distance in distances(self.size) {
-            if !self.shift(all, covered, incoming, distance).await? {
+        for (distance, ranks) in digits(self.size, radix) {
+            if !self
+                .shift(all, covered, incoming, (distance, ranks))
+                .await?
+            {
                 continue;
             }
-            if self.rank + 2 * distance < self.size {
+            if self.rank + ranks * distance < self.size {
                 all.combine(incoming, covered, inclusive);
                 covered = inclusive;
             }
@@ -42,23 +45,30 @@ impl CollComm<'_> {
         Ok(())
     }
 
-    /// Moves operands `distance` ranks up, without wrapping. Returns whether one arrived.
+    fn radix_for_scan(&self, all: &Reduction) -> usize {
+        (self.model).map_or(2, |model| model.radix_for_whole(self.size, all.len()))
+    }
+
+    /// Moves operands up by multiples of `distance`, without wrapping, and combines those that arrive
+    /// in the first of the `incoming` rooms. Returns whether any did.
     async fn shift(
         &self,
         all: &Reduction<'_>,
         outgoing: *const u8,
         incoming: *mut u8,
-        distance: usize,
+        (distance, ranks): (usize, usize),
     ) -> Result<bool> {
-        let sent = match self.rank + distance {
-            to if to < self.size => self.start_send(to, &all.buffer(outgoing)),
-            _ => Request::DONE,
-        };
-        let received = match self.rank.checked_sub(distance) {
-            Some(from) => self.receive(from, &all.buffer(incoming)).await,
-            None => Ok(()),
-        };
-        self.finish(sent).await.and(received)?;
-        Ok(self.rank >= distance)
+        let mut requests = RequestSet::new(self);
+        for to in (self.rank..self.size).step_by(distance).take(ranks).skip(1) {
+            requests.add(self.start_send(to, &all.buffer(outgoing)));
+        }
+        let senders = (ranks - 1).min(self.rank / distance);
+        for index in 0..senders {
+            let room = all.buffer(all.nth(incoming, index));
+            requests.add(self.start_receive(self.rank - (index + 1) * distance, &room));
+        }
+        requests.wait_all().await?;
+        (1..senders).for_each(|index| all.combine(all.nth(incoming, index), incoming, incoming));
+        Ok(senders > 0)
     }
 }

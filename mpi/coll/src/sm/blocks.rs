@@ -8,6 +8,7 @@ use std::ops::Range;
 use trunkline_datatype::Buffer;
 use trunkline_framework::Fault;
 
+use super::copy::unpack;
 use super::protocol::{Buffering, Sm, Step};
 use crate::base::{CollComm, RequestSet};
 use crate::blocks::copy;
@@ -165,11 +166,9 @@ impl Sm {
             true => self.rank.checked_sub(1).map_or(self.table_len(), end)..end(self.rank),
             false => 0..len,
         };
-        let fitting = block.len().min(room.len());
-        // SAFETY: the room is the collective's (the crate's contract), and the block lies in the post.
-        unsafe { room.unpack_raw(0, place.wrapping_add(block.start), fitting) };
+        unpack(room, &(0..block.len()), place.wrapping_add(block.start));
         Some(
-            (fitting == block.len())
+            (block.len() <= room.len())
                 .then_some(())
                 .ok_or(Fault::Truncated),
         )
@@ -186,6 +185,10 @@ impl Sm {
         mut requests: RequestSet<'_>,
     ) -> Result {
         let mut outcome = Ok(());
+        if self.size > 2 {
+            // A failure shows again below.
+            _ = self.all_posts(self.others(), step).await;
+        }
         for rank in self.others() {
             let len = match self.arrival(rank, step).await {
                 Ok(len) => len,

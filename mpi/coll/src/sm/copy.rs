@@ -1,29 +1,24 @@
 //! Barrier, broadcast, allgather and all-to-all through shared memory.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use trunkline_datatype::Buffer;
 use trunkline_framework::Fault;
 
-use super::protocol::{Buffering, Sm};
-use crate::blocks::copy;
+use super::protocol::{Buffering, Sm, raise};
+use crate::blocks::{copy, ranges};
+use crate::observer::{Access, address_of, observe};
 use crate::{Blocks, Result};
-
-/// `0..len` in ranges of at most `step`.
-#[inline]
-fn ranges(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
-    let from =
-        move |start: usize| (start < len).then(|| start..len.min(start.saturating_add(step)));
-    std::iter::successors(from(0), move |range| from(range.end))
-}
 
 /// Unpacks as much of `range` as `data` has room for.
 #[inline]
-fn unpack(data: &Buffer, range: &Range<usize>, place: *const u8) {
+pub(super) fn unpack(data: &Buffer, range: &Range<usize>, place: *const u8) {
     if range.start < data.len() {
+        let len = range.end.min(data.len()) - range.start;
+        observe(|| Access::Copy(place.addr(), address_of(data), len));
         // SAFETY: as in `pack`, from a place that was posted and is not yet finished.
-        unsafe { data.unpack_raw(range.start, place, range.end.min(data.len()) - range.start) }
+        unsafe { data.unpack_raw(range.start, place, len) }
     }
 }
 
@@ -81,8 +76,7 @@ impl Sm {
                 for piece in ranges(part.len(), self.tuning.sm_piece_size) {
                     let range = part.start + piece.start..part.start + piece.end;
                     self.pack(data, &range, place.wrapping_add(piece.start));
-                    // Pairs with the load in `wait_until`, from `bcast_read`.
-                    filled.store(piece.end as u64, Release);
+                    raise(filled, piece.end as u64);
                     if piece.start == 0 {
                         self.post(step, data.len());
                     }

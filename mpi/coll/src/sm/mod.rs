@@ -3,9 +3,9 @@
 //! `region` maps the memory, `protocol` says how ranks post data there and wait for each other,
 //! and `copy`, `blocks`, `reduce` and `scan` build the collectives from those steps.
 //!
-//! The algorithms are flat: a rank posts once per step and reads the others' posts. With a core
+//! Those algorithms are flat: a rank posts once per step and reads the others' posts. With a core
 //! each, a step costs one trip of a cache line; with fewer cores than ranks, each rank has to run
-//! only once per step.
+//! only once per step. For many ranks, the component `xhc` takes the same steps along a tree.
 
 mod blocks;
 mod bounce;
@@ -14,11 +14,13 @@ mod protocol;
 mod reduce;
 mod region;
 mod scan;
+mod xhc;
 
 pub(crate) use protocol::Sm;
+pub(crate) use xhc::Xhc;
 
-use crate::base::CollComm;
-use crate::component::{Answer, Component, Query, require};
+use crate::component::{Answer, Component, Query};
+use crate::turns::Turn;
 use crate::{Blocks, Collective, Result};
 
 impl Component for Sm {
@@ -26,12 +28,25 @@ impl Component for Sm {
     const PRIORITY: i64 = 40;
 
     async fn query(query: &Query<'_>) -> Answer<Self> {
-        require(query.host.is_none(), "the ranks are on several hosts")?;
-        Self::create(query, &CollComm::new(query.local, query.tag)).await
+        query
+            .sharing_memory(Self::create((query.local, query.tag), None, None))
+            .await
     }
 
+    #[inline(always)]
+    fn run(
+        &self,
+        tag: i32,
+        collective: &Collective,
+        _: &mut Option<Turn<'_>>,
+    ) -> impl Future<Output = Option<Result>> {
+        self.serve(tag, collective)
+    }
+}
+
+impl Sm {
     #[inline]
-    async fn run(&self, tag: i32, collective: &Collective) -> Option<Result> {
+    async fn serve(&self, tag: i32, collective: &Collective) -> Option<Result> {
         use Collective::*;
         let outcome = match collective {
             Barrier => self.barrier().await,
@@ -64,7 +79,9 @@ impl Component for Sm {
                 let (comm, root) = (self.messages(tag), root.or(self.rank));
                 self.scatter(&comm, all, own.as_ref(), root).await
             }
-            Alltoall(Some(sent), received) if self.size <= self.tuning.max_requests => {
+            Alltoall(Some(sent), received)
+                if self.size <= self.tuning.max_requests || self.region.is_tree() =>
+            {
                 (self.alltoall_listed(&self.messages(tag), sent, received)).await
             }
             Allreduce(all) if self.suits_padded(&all.reduction()) => {

@@ -13,34 +13,37 @@ use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 use std::task::{Poll, Waker, ready};
 
 use trunkline_copier::{Copier, LEAST_TIMED, copy_raw, prefetch_to_write};
-use trunkline_framework::{Fault, Peer, PmlComm, about_to_sleep, job, note_activity};
+use trunkline_framework::{Fault, Peer, Placement, PmlComm, about_to_sleep, job, note_activity};
 use trunkline_framework::{WaitTimer, fence_host, is_counting};
 
 use super::bounce::BounceBuffers;
-use super::region::{BUFFERS, INLINE, POSTS, Region};
+use super::region::{BUFFERS, INLINE, Locality, POSTS, Region};
 use crate::Result;
 use crate::base::CollComm;
-use crate::component::{Answer, Query, Refusal, require};
+use crate::component::{Answer, Refusal, require};
+use crate::observer::{Access, observe};
 use crate::state::tuning;
 use crate::tuning::Tuning;
 
 /// The `sm` module: one rank's view of a region.
 pub(crate) struct Sm {
-    region: Region,
+    pub(super) region: Region,
     pml: Arc<PmlComm>,
+    /// Present if it serves only this host's ranks of the communicator.
+    placement: Option<Arc<Placement>>,
     peers: Vec<Peer>,
     pub(super) tuning: &'static Tuning,
     pub(super) rank: usize,
     pub(super) size: usize,
     pub(super) is_one_job: bool,
     spins: usize,
-    last_step: Cell<u64>,
+    pub(super) last_step: Cell<u64>,
     /// A step that all other ranks are known to have finished.
-    all_finished: Cell<u64>,
+    pub(super) all_finished: Cell<u64>,
     /// The last step that used each of this rank's buffers.
     last_use: [Cell<u64>; BUFFERS],
     copier: Cell<Copier>,
-    /// Present if there are two ranks.
+    /// Present if there are two ranks, except in a tree.
     bounce: Cell<Option<BounceBuffers>>,
 }
 
@@ -51,7 +54,7 @@ unsafe impl Sync for Sm {}
 /// A step, and where its data lies.
 #[derive(Clone, Copy)]
 pub(super) struct Step {
-    number: u64,
+    pub number: u64,
     /// `None` if the data fits in the posts.
     buffer: Option<usize>,
     /// What the first two ranks write instead of that buffer of their own.
@@ -69,40 +72,67 @@ pub(super) enum Buffering {
     RunAhead = BUFFERS as isize,
 }
 
+/// Publishes all that this rank has written, to whoever waits for `word` to reach `value`.
+#[inline(always)]
+pub(super) fn raise(word: &AtomicU64, value: u64) {
+    observe(|| Access::store(word));
+    // Pairs with the load in `look`.
+    word.store(value, Release);
+}
+
+/// The value of `word`, if it has reached `target`.
+#[inline(always)]
+fn look(word: &AtomicU64, target: u64) -> Option<u64> {
+    // Pairs with the store in `raise`.
+    let seen = Some(word.load(Acquire)).filter(|&value| value >= target);
+    observe(|| Access::look(word, seen.is_some()));
+    seen
+}
+
 impl Sm {
-    /// Sets up a module on all ranks of `comm`, or on none.
-    pub async fn create(query: &Query<'_>, comm: &CollComm<'_>) -> Answer<Self> {
+    /// Sets up a module on all ranks, or on none. With a `placement` those are the ranks of this host.
+    /// With a `locality` the region suits a tree.
+    pub(super) async fn create(
+        (pml, tag): (&Arc<PmlComm>, i32),
+        placement: Option<&Arc<Placement>>,
+        locality: Option<Locality>,
+    ) -> Answer<Self> {
+        let all = CollComm::new(pml, tag);
+        let comm = &placement.map_or(all, |placement| all.on_host(placement));
         require(comm.size > 1, "there is only one rank")?;
         let oversubscribed = job().is_some_and(|job| job.oversubscribed);
+        let (is_one_job, is_pair) = (!pml.joins_jobs(), comm.size == 2 && locality.is_none());
         Ok(Self {
-            region: Region::agree(comm, true, query.is_one_job && !oversubscribed).await?,
-            pml: query.local.clone(),
+            region: Region::agree(comm, true, is_one_job && !oversubscribed, locality).await?,
+            pml: pml.clone(),
+            placement: placement.cloned(),
             peers: (0..comm.size).map(|rank| comm.peer(rank)).collect(),
             tuning: tuning(),
             rank: comm.rank,
             size: comm.size,
-            is_one_job: query.is_one_job,
+            is_one_job,
             spins: if oversubscribed { 0 } else { tuning().sm_spins },
             last_step: Cell::new(0),
             all_finished: Cell::new(0),
             last_use: Default::default(),
             copier: Cell::default(),
-            bounce: Cell::new((comm.size == 2).then_some(BounceBuffers::ONE_EACH)),
+            bounce: Cell::new(is_pair.then_some(BounceBuffers::ONE_EACH)),
         })
     }
 
     /// Votes no in the [`create`](Self::create) that the other ranks may be calling.
     pub async fn veto(comm: &CollComm<'_>) -> Result {
-        match Region::agree(comm, false, false).await {
+        match Region::agree(comm, false, false, None).await {
             Err(Refusal::Failed(fault)) => Err(fault),
             _ => Ok(()),
         }
     }
 
-    /// The same ranks, for data that goes as messages. It is not for the module of a subgroup.
+    /// The same ranks, for data that goes as messages.
     #[inline]
     pub(super) fn messages(&self, tag: i32) -> CollComm<'_> {
-        CollComm::new(&self.pml, tag)
+        let all = CollComm::new(&self.pml, tag);
+        (self.placement.as_ref()).map_or(all, |placement| all.on_host(placement))
     }
 
     /// The most that a rank can post in a step.
@@ -113,7 +143,7 @@ impl Sm {
 
     /// The other ranks, starting above this one so that readers spread out.
     #[inline]
-    pub(super) fn others(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
+    pub(super) fn others(&self) -> impl DoubleEndedIterator<Item = usize> + Clone + use<> {
         let (rank, size) = (self.rank, self.size);
         (rank + 1..rank + size).map(move |other| if other < size { other } else { other - size })
     }
@@ -123,13 +153,7 @@ impl Sm {
     pub(super) fn step(&self, len: usize, buffering: Buffering) -> Step {
         let number = self.last_step.get() + 1;
         self.last_step.set(number);
-        let step = Step {
-            number,
-            buffer: None,
-            bounce: [None; 2],
-            former: None,
-        }
-        .holding(len, buffering);
+        let step = Step::inline(number).holding(len, buffering);
         match buffering {
             Buffering::Lockstep => self.handing_over(step, [true; 2]),
             Buffering::RunAhead => step,
@@ -193,10 +217,10 @@ impl Sm {
         let mut least = u64::MAX;
         for rank in self.others() {
             let finished = self.region.finished(rank);
-            // Pairs with the store in `finish`. Ranks that are done must not count as activity.
-            let seen = match finished.load(Acquire) {
-                seen if seen >= needed => seen,
-                _ => ready!(self.poll_word(rank, finished, needed, waited, waker))?,
+            // Ranks that are done must not count as activity.
+            let seen = match look(finished, needed) {
+                Some(seen) => seen,
+                None => ready!(self.poll_word(rank, finished, needed, waited, waker))?,
             };
             least = least.min(seen);
         }
@@ -213,6 +237,7 @@ impl Sm {
     /// `from` must be readable, and `place` claimed, for that many bytes.
     #[inline]
     pub(super) unsafe fn write(&self, place: *mut u8, from: *const u8, len: usize) {
+        observe(|| Access::Copy(from.addr(), place.addr(), len));
         // A bounce buffer is in this core's cache, where streaming would not leave it.
         if len < LEAST_TIMED || place >= self.region.bounce_buffer(0) {
             // SAFETY: the caller vouches for both ranges, and only one is in the region.
@@ -232,8 +257,7 @@ impl Sm {
     pub(super) fn post(&self, step: Step, len: usize) {
         let post = self.region.post(self.rank, step.number);
         post.len.store(len, Relaxed);
-        // Pairs with the load in `wait_until`.
-        post.stamp.store(step.number, Release);
+        raise(&post.stamp, step.number);
         // Readers still share the posts of the last lap, and may be looking at the next already.
         prefetch_to_write(self.region.post(self.rank, step.number + 2));
     }
@@ -275,6 +299,9 @@ impl Sm {
     #[inline]
     pub(super) async fn arrivals(&self, step: Step, len: usize, read: impl Fn(usize)) -> Result {
         let mut outcome = Ok(());
+        if self.size > 2 {
+            self.all_posts(self.others(), step).await?;
+        }
         for rank in self.others() {
             let post = self.region.post(rank, step.number);
             self.wait_until(rank, &post.stamp, step.number).await?;
@@ -290,6 +317,58 @@ impl Sm {
         outcome
     }
 
+    /// Waits for the posts of all the `writers`.
+    pub(super) fn all_posts(
+        &self,
+        writers: impl Iterator<Item = usize> + Clone,
+        step: Step,
+    ) -> impl Future<Output = Result> {
+        let stamp = move |rank| (rank, &self.region.post(rank, step.number).stamp);
+        self.wait_for_all(writers.map(stamp), step.number)
+    }
+
+    /// Waits until each of the `words`, which comes with its writer, is at least `target`. It looks at
+    /// several in each round, so that their cache lines travel at the same time.
+    pub(super) fn wait_for_all<'a>(
+        &'a self,
+        words: impl Iterator<Item = (usize, &'a AtomicU64)> + Clone,
+        target: u64,
+    ) -> impl Future<Output = Result> {
+        const AT_ONCE: usize = 16;
+        let (mut late, mut waited) = (words.peekable(), false);
+        poll_fn(
+            #[inline(never)]
+            move |context| {
+                let (mut spins, mut timer) =
+                    (if waited { 0 } else { self.spins }, WaitTimer::default());
+                loop {
+                    while late
+                        .next_if(|&(_, word)| look(word, target).is_some())
+                        .is_some()
+                    {}
+                    let Some(&(writer, word)) = late.peek() else {
+                        if waited {
+                            self.end_wait();
+                        }
+                        return Poll::Ready(Ok(()));
+                    };
+                    (late.clone().skip(1).take(AT_ONCE))
+                        .for_each(|(_, word)| _ = look(word, target));
+                    if spins > 0 {
+                        spins -= 1;
+                        timer.note_poll(false);
+                        std::hint::spin_loop();
+                        continue;
+                    }
+                    if !std::mem::replace(&mut waited, true) {
+                        self.wake_sleepers();
+                    }
+                    ready!(self.look_again(writer, || look(word, target), context.waker()))?;
+                }
+            },
+        )
+    }
+
     /// Whoever has posted in `step` has finished all before it.
     #[inline]
     pub(super) fn note_all_posted(&self, step: Step) {
@@ -299,8 +378,7 @@ impl Sm {
     /// Says that this rank has read all that it wants of `step`.
     #[inline]
     pub(super) fn finish(&self, step: Step) {
-        // Pairs with the load in `wait_until`, from `claim`.
-        self.region.finished(self.rank).store(step.number, Release);
+        raise(self.region.finished(self.rank), step.number);
     }
 
     /// Like [`finish`](Self::finish), for a rank that knows how large every post of the step was. A
@@ -321,6 +399,9 @@ impl Sm {
         match self.region.sleepers_fence_all() {
             true => compiler_fence(SeqCst),
             false => fence(SeqCst),
+        }
+        if (self.region.sleeper_count()).is_some_and(|count| count.load(Relaxed) == 0) {
+            return;
         }
         for (rank, peer) in self.peers.iter().enumerate() {
             if self.region.sleeper(rank).load(Relaxed) == self.rank as u32 + 1 {
@@ -354,8 +435,7 @@ impl Sm {
         waited: &mut bool,
         waker: &Waker,
     ) -> Poll<Result<u64>> {
-        // Pairs with the writer's release store.
-        let look = move || Some(word.load(Acquire)).filter(|&value| value >= target);
+        let look = move || look(word, target);
         let mut timer = WaitTimer::default();
         for _ in 0..if *waited { 0 } else { self.spins + 1 } {
             if let Some(value) = look() {
@@ -379,7 +459,10 @@ impl Sm {
     ) -> Poll<Result<u64>> {
         let mark = self.region.sleeper(self.rank);
         // A mark that stands has been fenced already.
-        if about_to_sleep() && mark.swap(writer as u32 + 1, Relaxed) != writer as u32 + 1 {
+        if about_to_sleep() && mark.load(Relaxed) != writer as u32 + 1 {
+            if mark.swap(writer as u32 + 1, Relaxed) == 0 {
+                (self.region.sleeper_count()).map(|count| count.fetch_add(1, Relaxed));
+            }
             // Pairs with the fence in `wake_sleepers`.
             fence(SeqCst);
             if self.region.sleepers_fence_all() {
@@ -399,12 +482,23 @@ impl Sm {
         let mark = self.region.sleeper(self.rank);
         if mark.load(Relaxed) != 0 {
             mark.store(0, Relaxed);
+            (self.region.sleeper_count()).map(|count| count.fetch_sub(1, Relaxed));
         }
         note_activity();
     }
 }
 
 impl Step {
+    #[inline(always)]
+    pub fn inline(number: u64) -> Self {
+        Self {
+            number,
+            buffer: None,
+            bounce: [None; 2],
+            former: None,
+        }
+    }
+
     /// The same step with posts of at most `len` bytes.
     #[inline]
     pub fn holding(self, len: usize, buffering: Buffering) -> Self {

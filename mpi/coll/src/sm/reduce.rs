@@ -5,6 +5,7 @@ use std::ops::Range;
 use trunkline_copier::copy_raw;
 
 use super::protocol::{Buffering, Sm, Step};
+use crate::observer::{Access, observe};
 use crate::scratch::{ALIGNMENT, Scratch};
 use crate::tree::Tree;
 use crate::{Reduction, Result};
@@ -12,6 +13,7 @@ use crate::{Reduction, Result};
 /// Copies the elements of a dense reduction.
 #[inline]
 fn copy(part: &Reduction, from: *const u8, to: *mut u8) {
+    observe(|| Access::Copy(from.addr(), to.addr(), part.len()));
     // SAFETY: one side is the collective's buffer (the crate's contract), and the other a place in
     // the region with room for the part, which is posted or this rank's own.
     unsafe { copy_raw(from, to, part.len()) }

@@ -10,6 +10,7 @@ use trunkline_framework::{SharedRegion, allow_host_fences};
 
 use crate::base::CollComm;
 use crate::component::{Answer, Refusal, require};
+use crate::observer::{Access, observe};
 use crate::state::{STATE, tuning};
 
 /// How many steps a rank may post ahead of the slowest reader.
@@ -36,6 +37,25 @@ struct Finished {
     step: AtomicU64,
     /// Whether the rank takes part in `fence_host`.
     fences_host: AtomicBool,
+    locality: [AtomicU64; 3],
+}
+
+/// Numbers that are equal for the ranks of one socket, of one NUMA node, and of one last-level cache.
+pub(super) type Locality = [u64; 3];
+
+#[repr(C, align(128))]
+pub(super) struct Signal(pub AtomicU64);
+
+/// The words by which the ranks of a tree wait for each other. Like a rank's posts they have a page to
+/// themselves, which can lie on their reader's NUMA node.
+#[repr(C, align(4096))]
+pub(super) struct Signals {
+    /// How many barriers the rank and all below it have entered.
+    pub arrived: Signal,
+    /// How many of them the ranks below it may leave.
+    pub released: Signal,
+    /// On the first rank's page, how many ranks are marked as sleepers.
+    sleepers: Signal,
 }
 
 /// Byte offsets of the arrays that follow the posts.
@@ -43,21 +63,24 @@ struct Finished {
 struct Layout {
     finished: usize,
     sleepers: usize,
+    signals: usize,
     buffers: usize,
     buffer_len: usize,
     len: usize,
 }
 
 impl Layout {
-    fn new(ranks: usize) -> Self {
+    fn new(ranks: usize, is_tree: bool) -> Self {
         let buffer_len = tuning().sm_buffer_size.next_multiple_of(align_of::<Post>());
         let finished = POSTS * ranks * size_of::<Post>();
         let sleepers = finished + ranks * size_of::<Finished>();
-        let buffers = (sleepers + ranks * size_of::<AtomicU32>()).next_multiple_of(PAGE);
+        let signals = (sleepers + ranks * size_of::<AtomicU32>()).next_multiple_of(PAGE);
+        let buffers = signals + usize::from(is_tree) * ranks * size_of::<Signals>();
         let len = buffers + (ranks * BUFFERS + 2) * buffer_len;
         Self {
             finished,
             sleepers,
+            signals,
             buffers,
             buffer_len,
             len,
@@ -69,6 +92,8 @@ pub(super) struct Region {
     memory: SharedRegion,
     layout: Layout,
     ranks: usize,
+    /// How many posts lie between those of two steps, and between those of two ranks.
+    strides: [usize; 2],
     sleepers_fence_all: bool,
     /// Counts it against `coll_sm_max_regions`.
     _counted: Arc<()>,
@@ -76,10 +101,16 @@ pub(super) struct Region {
 
 impl Region {
     /// Gives all ranks of `comm`, at least two, the same region, or gives none of them any.
-    /// A rank that `seldom_sleeps` offers to fence the others when it does.
-    pub async fn agree(comm: &CollComm<'_>, is_wanted: bool, seldom_sleeps: bool) -> Answer<Self> {
+    /// A rank that `seldom_sleeps` offers to fence the others when it does. The ranks of a tree, and
+    /// only they, give their `locality`.
+    pub async fn agree(
+        comm: &CollComm<'_>,
+        is_wanted: bool,
+        seldom_sleeps: bool,
+        locality: Option<Locality>,
+    ) -> Answer<Self> {
         const REASON: &str = "a rank cannot share memory, or has reached coll_sm_max_regions";
-        let layout = Layout::new(comm.size);
+        let layout = Layout::new(comm.size, locality.is_some());
         let owns = comm.rank == 0;
         let partner = comm.peer(usize::from(owns));
         let counted = STATE.get().regions.clone();
@@ -107,18 +138,16 @@ impl Region {
             memory,
             layout,
             ranks: comm.size,
+            strides: locality.map_or([comm.size, 1], |_| [1, POSTS]),
             sleepers_fence_all: false,
             _counted,
         });
-        if let Some(region) = region
-            .as_ref()
-            .filter(|_| seldom_sleeps && allow_host_fences())
-        {
-            // The vote below orders this.
-            region
-                .finished_line(comm.rank)
-                .fences_host
-                .store(true, Relaxed);
+        if let Some(line) = region.as_ref().map(|it| it.finished_line(comm.rank)) {
+            // The vote below orders these.
+            (line.fences_host).store(seldom_sleeps && allow_host_fences(), Relaxed);
+            for (word, number) in line.locality.iter().zip(locality.unwrap_or_default()) {
+                word.store(number, Relaxed);
+            }
         }
         let all_mapped = comm.all_agree(region.is_some()).await?;
         region.iter().for_each(|region| region.memory.withdraw());
@@ -143,7 +172,40 @@ impl Region {
 
     #[inline]
     pub fn post(&self, rank: usize, step: u64) -> &Post {
-        self.element(0, step as usize % POSTS * self.ranks + rank)
+        self.element(
+            0,
+            step as usize % POSTS * self.strides[0] + rank * self.strides[1],
+        )
+    }
+
+    pub fn locality(&self, rank: usize) -> Locality {
+        (self.finished_line(rank).locality.each_ref()).map(|word| word.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn is_tree(&self) -> bool {
+        self.layout.signals != self.layout.buffers
+    }
+
+    pub fn signals(&self, rank: usize) -> &Signals {
+        assert!(self.is_tree());
+        self.element(self.layout.signals, rank)
+    }
+
+    /// In a tree, how many ranks have a mark in [`sleeper`](Self::sleeper). It spares the others a
+    /// look at each.
+    #[inline]
+    pub fn sleeper_count(&self) -> Option<&AtomicU64> {
+        self.is_tree().then(|| &self.signals(0).sleepers.0)
+    }
+
+    /// Has the kernel put the posts and the signals of `rank` on this thread's NUMA node, unless
+    /// another has touched them before.
+    pub fn touch(&self, rank: usize) {
+        for word in [&self.post(rank, 0).stamp, &self.signals(rank).arrived.0] {
+            observe(|| Access::look(word, true));
+            std::hint::black_box(word.load(Relaxed));
+        }
     }
 
     #[inline]

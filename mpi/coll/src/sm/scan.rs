@@ -24,6 +24,9 @@ impl Sm {
             (self.rank + 1..self.size).for_each(|reader| self.count(Some(reader), len));
         }
         let mut outcome = Ok(());
+        if self.rank > 1 {
+            self.all_posts(0..self.rank, step).await?;
+        }
         for rank in 0..self.rank {
             if self.arrival(rank, step).await? != len {
                 outcome = Err(Fault::Truncated);

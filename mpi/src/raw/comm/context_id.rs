@@ -1,141 +1,161 @@
 //! The agreement on context ids, with which every constructor of a communicator ends.
 //!
-//! In [`Agreement::gather`], one allgather tells all processes each one's colour, key and the
-//! context ids on which it will receive. The ids need not be the same everywhere. A split then
-//! selects its colour, and [`Agreement::into_comm`] makes the communicator.
+//! The members of a large intracommunicator settle on one id for all, usually in one allreduce. That
+//! also tells them whether their colours and keys leave the group as it is; if not, `split` sorts
+//! them. Other communicators gather a table of [`Entries`], which always takes one exchange.
 
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable, cast_slice};
 use trunkline_framework::{Context, PmlComm};
 
+use super::entries::Entries;
+use super::split::sort_by_color;
 use super::{Comm, Inherited};
-use crate::raw::error::fail;
 use crate::raw::group_comm::{GroupComm, stable_hash};
-use crate::raw::{Group, Peer, Result};
+use crate::raw::{Group, Result};
 
-/// Stands for context ids that could not be allocated, so that all processes fail together.
-const EXHAUSTED: [u32; 2] = [u32::MAX; 2];
+/// The most processes for which a table is no larger than the allreduce's operands.
+const FEW: usize = 8;
 
-/// What one process announces.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Entry {
-    /// The second is for collectives within one side of an intercommunicator.
-    context_ids: [u32; 2],
-    color: u64,
-    pub key: i32,
-    has_color: u32,
+pub(super) enum Agreement {
+    Gathered(Entries),
+    Reduced {
+        context: Context,
+        /// Those with this process's colour.
+        part: Group,
+        identity: u64,
+        colors_differ: bool,
+    },
 }
 
-impl Entry {
-    pub fn color(&self) -> Option<u64> {
-        (self.has_color != 0).then_some(self.color)
-    }
+/// Whether all members have the same of each of `values`, and the highest of each.
+async fn compare<const N: usize>(
+    members: &GroupComm,
+    values: [i64; N],
+) -> Result<([bool; N], [i64; N])> {
+    // The least complement is that of the highest value.
+    let mut least = [values, values.map(|value| !value)];
+    members.minimum(least.as_flattened_mut()).await?;
+    let highest = least[1].map(|value| !value);
+    Ok((
+        std::array::from_fn(|it| least[0][it] == highest[it]),
+        highest,
+    ))
 }
 
-/// One side's entries.
-type Side = Vec<(Peer, Entry)>;
+/// What a process that has no id left compares.
+const NO_ID: i64 = u32::MAX as i64;
 
-/// The entries of all processes, and the contexts that this one has allocated.
-pub(super) struct Agreement {
-    pub local: Side,
-    pub remote: Option<Side>,
-    /// Whether the local side leads, in an order on which both sides agree.
-    pub local_first: bool,
-    group: Group,
-    context: Context,
-    side_context: Option<Context>,
-    identity: u64,
+fn id_of(context: &Option<Context>) -> i64 {
+    context.as_ref().map_or(NO_ID, |it| it.id().into())
 }
 
 impl Agreement {
     /// Collective over `group` and `remote`.
-    pub async fn gather(
+    pub async fn reach(
         group: Group,
         remote: Option<Group>,
         call_id: u64,
         color: Option<u64>,
         key: i32,
     ) -> Result<Self> {
-        let leader = |group: &Group| group.members().next().map(Peer::id);
-        let local_first = remote
-            .as_ref()
-            .is_none_or(|remote| leader(&group) < leader(remote));
-        let everyone = match &remote {
-            None => group.clone(),
-            Some(remote) if local_first => group.union(remote),
-            Some(remote) => remote.union(&group),
-        };
-        let context = Context::allocate();
-        let side_context = remote.as_ref().map(|_| Context::allocate()).transpose();
-        let own = Entry {
-            context_ids: match (&context, &side_context) {
-                (Ok(main), Ok(side)) => [main.id(), side.as_ref().map_or(0, Context::id)],
-                _ => EXHAUSTED,
-            },
-            color: color.unwrap_or(0),
-            key,
-            has_color: color.is_some().into(),
-        };
-        let entries = GroupComm::new(&everyone, call_id)?.allgather(own).await?;
-        let (context, side_context) = (context?, side_context?);
-        if entries.iter().any(|entry| entry.context_ids == EXHAUSTED) {
-            fail!(
-                Other,
-                "another process has too many communicators; free some"
-            );
-        }
-        let identity = stable_hash((call_id, cast_slice::<_, [u64; 3]>(&entries)));
-        let mut local: Side = everyone.members().zip(entries).collect();
-        let remote = remote.map(|remote| {
-            if local_first {
-                local.split_off(group.size())
-            } else {
-                local.drain(..remote.size()).collect()
+        if remote.is_none() && group.size() > FEW {
+            let members = GroupComm::new(&group, call_id)?;
+            if !members.joins_jobs()
+                && let Some(agreement) =
+                    Box::pin(Self::reduce(&members, &group, call_id, color, key)).await?
+            {
+                return Ok(agreement);
             }
-        });
-        Ok(Self {
-            local,
-            remote,
-            local_first,
-            group,
+        }
+        let entries = Entries::gather(group, remote, call_id, color, key);
+        entries.await.map(Self::Gathered)
+    }
+
+    /// `None` if the members find no common id, as when other threads take the ones that they try.
+    async fn reduce(
+        members: &GroupComm,
+        group: &Group,
+        call_id: u64,
+        color: Option<u64>,
+        key: i32,
+    ) -> Result<Option<Self>> {
+        let mut context = Context::allocate().ok();
+        let values = [
+            id_of(&context),
+            Context::first_unused().into(),
+            color.is_some().into(),
+            color.unwrap_or(0) as i64,
+            key.into(),
+            i64::from(key) - i64::from(group.rank().unwrap_or(0)),
+        ];
+        let (are_equal, [highest_id, unused, ..]) = compare(members, values).await?;
+        let [
+            mut has_one_id,
+            _,
+            same_presence,
+            same_color,
+            same_key,
+            keys_rise,
+        ] = are_equal;
+        // An id that one member has recycled is likely to be free on the others, and a new one is sure to be.
+        for least in [highest_id, unused] {
+            if !has_one_id {
+                if id_of(&context) != least {
+                    context = Context::allocate_from(least as u32).ok();
+                }
+                ([has_one_id], _) = compare(members, [id_of(&context)]).await?;
+            }
+        }
+        let Some(context) = context.filter(|_| has_one_id) else {
+            return Ok(None);
+        };
+        let colors_differ = !(same_presence && same_color);
+        let part = match colors_differ || !(same_key || keys_rise) {
+            true => group.subgroup(&sort_by_color(members, color, key).await?),
+            false => group.clone(),
+        };
+        Ok(Some(Self::Reduced {
+            identity: stable_hash((call_id, members.tag(), context.id(), color)),
             context,
-            side_context,
-            identity,
-        })
+            part,
+            colors_differ,
+        }))
     }
 
-    /// Keeps the processes of one colour, ordered by key. `None` if a side is left empty.
-    pub fn select(mut self, color: u64) -> Option<Self> {
-        for side in std::iter::once(&mut self.local).chain(&mut self.remote) {
-            side.retain(|(_, entry)| entry.color() == Some(color));
-            side.sort_by_key(|(_, entry)| entry.key);
-            side.first()?;
-        }
-        self.identity = stable_hash((self.identity, color));
-        Some(self)
-    }
-
-    /// The communicator of the processes as they are now listed, which include this one.
-    pub fn into_comm(self, inherited: Inherited) -> Arc<Comm> {
-        let members = |side: &Side| self.group.derive(side.iter().map(|&(peer, _)| peer));
-        let mut group = members(&self.local);
-        if group.peers() == self.group.peers() {
-            group = self.group.clone();
-        }
-        let rank = group.rank().expect("this process is listed") as u32;
-        let pml = |context, group: &Group, side: &Side, which: usize| {
-            let ids: Vec<u32> = side.iter().map(|(_, it)| it.context_ids[which]).collect();
-            PmlComm::new(context, rank, group.peers().clone(), &ids)
-        };
-        let (pml, remote) = match self.remote.as_ref().zip(self.side_context) {
-            None => (pml(self.context, &group, &self.local, 0), None),
-            Some((far, side_context)) => {
-                let (remote, local) = (members(far), pml(side_context, &group, &self.local, 1));
-                (pml(self.context, &remote, far, 0), Some((remote, local)))
+    /// Whether some process has given another colour than this one's `color`.
+    pub fn has_other_than(&self, color: Option<u64>) -> bool {
+        match self {
+            Self::Gathered(entries) => {
+                let mut all = entries.local.iter().chain(entries.remote.iter().flatten());
+                all.any(|(_, entry)| entry.color() != color)
             }
-        };
-        Comm::new(pml, group, remote, self.identity, inherited)
+            Self::Reduced { colors_differ, .. } => *colors_differ,
+        }
+    }
+
+    /// Keeps the processes of this one's `color`, ordered by key. `None` if a side is left empty.
+    pub fn select(self, color: u64) -> Option<Self> {
+        match self {
+            Self::Gathered(entries) => entries.select(color).map(Self::Gathered),
+            Self::Reduced { .. } => Some(self),
+        }
+    }
+
+    /// The communicator of the processes that are left, which include this one.
+    pub fn into_comm(self, inherited: Inherited) -> Arc<Comm> {
+        match self {
+            Self::Gathered(entries) => entries.into_comm(inherited),
+            Self::Reduced {
+                context,
+                part,
+                identity,
+                ..
+            } => {
+                let rank = part.rank().expect("this process is listed") as u32;
+                let pml = PmlComm::of(context, rank, part.shared().clone(), &[]);
+                Comm::new(pml, part, None, identity, inherited)
+            }
+        }
     }
 }

@@ -3,14 +3,14 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use trunkline_framework::{block_on, on_program_threads};
+use trunkline_framework::{Resource, block_on, on_program_threads};
 
 use super::context_id::Agreement;
 use super::{Comm, Inherited};
 use crate::raw::error::fail;
 use crate::raw::group::process_set;
 use crate::raw::group_comm::stable_hash;
-use crate::raw::hardware::Resource;
+use crate::raw::hardware::{resource_named, resources};
 use crate::raw::{Errhandler, Group, Info, Result, Topology, job};
 
 /// What the processes of a new communicator have in common.
@@ -39,10 +39,10 @@ impl Comm {
         key: i32,
     ) -> impl Future<Output = Result<Agreement>> + use<> {
         let (group, remote) = (self.group.clone(), self.remote.clone());
-        Agreement::gather(group, remote, self.next_call_id(), color, key)
+        Agreement::reach(group, remote, self.next_call_id(), color, key)
     }
 
-    pub(super) fn agree(&self, color: Option<u64>, key: i32) -> Result<Agreement> {
+    fn agree(&self, color: Option<u64>, key: i32) -> Result<Agreement> {
         block_on(self.start_agreement(color, key))
     }
 
@@ -87,6 +87,19 @@ impl Comm {
         self.own_part(0, None)
     }
 
+    /// The ranks of an intracommunicator on this one's host. If the launcher has said which those are,
+    /// no message leaves the host.
+    pub(in crate::raw) fn host_part(&self) -> Result<Arc<Self>> {
+        let Some(placement) = self.pml.placement() else {
+            return self.own_part(job()?.host, None);
+        };
+        let ranks = placement
+            .order()
+            .slice(placement.positions(placement.own().0));
+        let group = self.group.subgroup(&ranks.collect());
+        Self::among(&group, None, self.next_call_id(), self.inherited())
+    }
+
     /// This rank's part of an intracommunicator in which every rank has a colour.
     pub(super) fn own_part(&self, color: u64, topology: Option<Topology>) -> Result<Arc<Self>> {
         Ok((self.divide(Some(color), 0, topology)?).expect("this rank gave a colour"))
@@ -116,7 +129,7 @@ impl Comm {
         info: &Info,
     ) -> Result<Option<Arc<Self>>> {
         use SplitType::{HardwareGuided, HardwareUnguided, ResourceGuided, Shared};
-        let named = info.get("mpi_hw_resource_type").and_then(Resource::named);
+        let named = info.get("mpi_hw_resource_type").and_then(resource_named);
         let color = match (kind, named) {
             (Some(HardwareUnguided), _) => {
                 return Ok(self.split_unguided(key, info)?.map(|(part, _)| part));
@@ -125,7 +138,7 @@ impl Comm {
             (Some(HardwareGuided | ResourceGuided), Some(resource)) => color_of(resource),
             (Some(ResourceGuided), None) => (info.get("mpi_pset_name"))
                 .and_then(|name| process_set(name).ok())
-                .map(|set| stable_hash((set.peers()[0].id(), set.size()))),
+                .map(|set| stable_hash((set.shared().get(0).id(), set.size()))),
             (Some(HardwareGuided), None) | (None, _) => None,
         };
         let part = self.divide(color, key, None)?;
@@ -139,13 +152,12 @@ impl Comm {
         key: i32,
         info: &Info,
     ) -> Result<Option<(Arc<Self>, &'static str)>> {
-        for (resource, name) in Resource::all() {
+        for (resource, name) in resources() {
             let color = color_of(resource);
             let agreement = self.agree(color, key)?;
-            // All see the same entries, and so stop at the same kind. If one has passed
+            // All get the same answer, and so stop at the same kind. If one has passed
             // `MPI_UNDEFINED`, and so takes part in one exchange only, that is the first.
-            let remote = agreement.remote.iter().flatten();
-            if (agreement.local.iter().chain(remote)).any(|(_, entry)| entry.color() != color) {
+            if agreement.has_other_than(color) {
                 let inherited = Inherited::new(self.errhandler(), info);
                 let part = color.and_then(|color| agreement.select(color));
                 return Ok(part.map(|part| (part.into_comm(inherited), name)));
@@ -161,7 +173,7 @@ impl Comm {
         // Disjoint groups of an intracommunicator differ in their first members.
         let color = rank.map(|_| match self.is_inter() {
             true => 0,
-            false => group.peers()[0].id(),
+            false => group.shared().get(0).id(),
         });
         self.divide(color, rank.unwrap_or(0), None)
     }
@@ -198,7 +210,7 @@ impl Comm {
         call_id: u64,
         inherited: Inherited,
     ) -> Result<Arc<Self>> {
-        let agreement = block_on(Agreement::gather(group.clone(), remote, call_id, None, 0))?;
+        let agreement = block_on(Agreement::reach(group.clone(), remote, call_id, None, 0))?;
         Ok(agreement.into_comm(inherited))
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use trunkline_framework::block_on;
 
+use super::entries::Entries;
 use super::{Comm, Inherited, LeaderLink, exchange_cards};
 use crate::raw::error::fail;
 use crate::raw::group_comm::{GroupComm, stable_hash};
@@ -73,8 +74,9 @@ impl Comm {
 
     /// An intracommunicator of both groups, in which the one that says `high` comes last.
     pub fn merge(&self, high: bool) -> Result<Arc<Self>> {
-        self.remote_group()?;
-        let mut agreement = self.agree(None, high.into())?;
+        let (group, remote) = (self.group.clone(), Some(self.remote_group()?.clone()));
+        let entries = Entries::gather(group, remote, self.next_call_id(), None, high.into());
+        let mut agreement = block_on(entries)?;
         let remote = agreement.remote.take().unwrap_or_default();
         let local_first = match (agreement.local[0].1.key, remote[0].1.key) {
             (own, other) if own == other => agreement.local_first,
@@ -128,8 +130,9 @@ fn exchange_groups(
         );
     };
     let peers: Option<Vec<Peer>> = told.into_iter().map(Peer::from_id).collect();
-    let in_this_job =
-        |peers: &Vec<Peer>| !(group.peers().iter().chain(peers)).any(|peer| peer.is_in_other_job());
+    let in_this_job = |peers: &Vec<Peer>| {
+        !(group.members().chain(peers.iter().copied())).any(|peer| peer.is_in_other_job())
+    };
     if let Some(peers) = peers.filter(in_this_job) {
         return join(group.derive(peers), shared);
     }

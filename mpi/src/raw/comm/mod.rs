@@ -6,7 +6,9 @@
 mod card_exchange;
 mod context_id;
 mod create;
+mod entries;
 mod inter;
+mod split;
 mod topology;
 
 use std::collections::BTreeMap;
@@ -130,12 +132,12 @@ impl Comm {
             Some(local) => Coll::inter(Arc::new(local), pml.clone()),
             None => Coll::new(pml.clone()),
         };
-        let groups = (std::iter::once(&group).chain(&remote)).map(|group| group.peers().clone());
+        let groups = (std::iter::once(&group).chain(&remote)).map(|group| group.shared().clone());
         let comm = Arc::new(Self {
-            record: CommRecord::new(pml.context_id(), identity, groups.collect()),
+            record: CommRecord::of(pml.context_id(), identity, groups.collect()),
             id: pml.context_id(),
             rank: pml.rank() as i32,
-            peer_count: pml.peers().len() as u32,
+            peer_count: pml.size(),
             pml,
             coll,
             group,
@@ -157,7 +159,7 @@ impl Comm {
     }
 
     pub(super) fn predefined(pml: PmlComm, name: &str) -> Arc<Self> {
-        let group = Group::new(pml.peers().clone());
+        let group = Group::of(pml.members().clone());
         let comm = Self::new(pml, group, None, stable_hash(name), Inherited::default());
         comm.set_name(name);
         comm
@@ -215,7 +217,7 @@ impl Comm {
 
     /// Whether some of the processes that it addresses belong to another job.
     pub(super) fn joins_jobs(&self) -> bool {
-        self.pml.peers().iter().any(|peer| peer.is_in_other_job())
+        self.pml.joins_jobs()
     }
 
     /// The other group of an intercommunicator.

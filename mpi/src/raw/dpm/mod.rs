@@ -49,7 +49,7 @@ impl Comm {
     /// What [`disconnect`](Self::disconnect) does after [`free`](Self::free).
     pub fn part(self: Arc<Self>) -> Result<()> {
         let remote = self.remote_group().cloned().unwrap_or_default();
-        let mut members = self.group().union(&remote).peers().to_vec();
+        let mut members = Vec::from_iter(self.group().union(&remote).members());
         members.sort_by_cached_key(|peer| peer.id());
         let group_comm =
             GroupComm::new(&self.group().derive(members.clone()), self.next_call_id())?;

@@ -72,7 +72,7 @@ impl Shared {
     /// Makes the pair's context; a sender does so in the background.
     fn connect(self: &Arc<Self>) -> Result<()> {
         let (rank, tag) = self.envelope;
-        let (own, other) = (Peer(job()?.rank), self.comm.pml.peers()[rank as usize]);
+        let (own, other) = (Peer(job()?.rank), self.comm.pml.peer(rank as u32));
         let (sender, receiver) = match self.sending {
             true => (own, other),
             false => (other, own),

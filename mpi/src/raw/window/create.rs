@@ -14,7 +14,7 @@ use super::segment::{Description, Directory, Segment, is_listed};
 use super::target::{Exposed, TargetSide};
 use super::win::{Backend, Flavor, Window};
 use crate::raw::error::fail;
-use crate::raw::{Comm, Errhandler, Info, Result, SplitType, job};
+use crate::raw::{Comm, Errhandler, Info, Result, job};
 
 impl Window {
     /// Opens `len` bytes at `base`, addressed in steps of `unit` bytes.
@@ -165,8 +165,7 @@ fn host_part(comm: &Arc<Comm>) -> Result<Arc<Comm>> {
     if job()?.single_host || is_listed(comm) {
         return Ok(comm.clone());
     }
-    let part = comm.split_type(Some(SplitType::Shared), 0, &Info::default())?;
-    Ok(part.expect("every rank is on some host"))
+    comm.host_part()
 }
 
 fn checked_unit(unit: usize) -> Result<usize> {

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use libc::{SYS_get_mempolicy, SYS_mbind, c_int, c_ulong, syscall};
 use trunkline_framework::{RuntimeLocal, is_process_runtime};
 
-use crate::raw::hardware::Resource;
+use trunkline_framework::Resource;
 
 /// Asks that the pages which begin in `area`, a part of shared memory, lie on this rank's node.
 pub(super) fn keep_near(area: Range<usize>) {
