@@ -83,6 +83,13 @@ enum Task {
         #[arg(long, default_value_t = 600)]
         seconds: u64,
     },
+    /// Simulate jobs of thousands of ranks, and print what collectives and communicators cost there
+    #[command(disable_help_flag = true)]
+    Scale {
+        /// See `cargo xtask scale --help`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        options: Vec<OsString>,
+    },
     /// Measure Trunkline against Open MPI, MPICH and Intel MPI
     #[command(disable_help_flag = true)]
     Bench {
@@ -120,6 +127,16 @@ fn main() -> Result<()> {
         }
         Task::Soak { seconds } => {
             test::at_length(&Build::new(Profile::Dev)?, "soak", &[("SECONDS", seconds)])
+        }
+        Task::Scale { options } => {
+            let scale = [
+                "run",
+                "--quiet",
+                "--profile=simulation",
+                "--package=trunkline-simulator",
+                "--",
+            ];
+            Err(cargo().args(scale).args(options).exec().into())
         }
         Task::Bench { options } => {
             let bench = ["run", "--quiet", "--package", "trunkline-bench", "--"];
