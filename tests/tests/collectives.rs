@@ -121,3 +121,17 @@ fn small_calls_send_few_packets_between_two_hosts() {
         assert!(packets.parse::<f64>().unwrap() <= most, "{counts}");
     }
 }
+
+#[test]
+fn operands_that_interleave_stay_apart() {
+    let Some(hosts) = Hosts::new(4) else { return };
+    for placement in ["ppr:2:node", "node"] {
+        let job = Job::compiled("collectives/interleaved")
+            .ranks(8)
+            .across(&hosts);
+        let job = job
+            .options(["--map-by", placement])
+            .mca("coll_han_radix", "4");
+        assert_eq!(job.run().success().stdout, "ok\n");
+    }
+}

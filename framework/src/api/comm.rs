@@ -50,7 +50,7 @@ impl Context {
         with_worker(|worker| worker.pml.allocate_context(None)).map(Self)
     }
 
-    /// Takes the lowest id from `least` up that is not in use.
+    /// Takes the lowest id from `least` up that can be used.
     pub fn allocate_from(least: u32) -> Result<Self, Error> {
         with_worker(|worker| worker.pml.allocate_context(Some(least))).map(Self)
     }

@@ -234,6 +234,11 @@ impl Model {
         self.overrides.relay_limit.unwrap_or(limit as usize)
     }
 
+    /// Whether a binomial tree is better for the blocks of a gather or a scatter than a message for each.
+    pub fn relays_for_root(&self, size: usize, len: usize) -> bool {
+        len <= self.relay_limit() && self.spread(size, 2, size * len) < self.round(size, len)
+    }
+
     /// The times of an all-to-all of blocks of `len` bytes: pairwise, and by Bruck's algorithm.
     fn alltoall(&self, size: usize, len: usize) -> (f64, f64) {
         let copies = (size * len) as f64 * self.copy_per_byte;
@@ -269,12 +274,19 @@ impl Model {
     }
 
     /// Whether in a reduce-scatter one leader sends each host its elements sooner than so many
-    /// `leaders` run an allreduce.
-    pub fn reduces_to_owners(&self, hosts: usize, leaders: usize, len: usize) -> bool {
-        let work = len as f64 * (self.copy_per_byte + self.combine_per_byte());
+    /// `leaders` run an allreduce. No host gets more than the `longest` share of the `len` bytes.
+    pub fn reduces_to_owners(
+        &self,
+        hosts: usize,
+        leaders: usize,
+        len: usize,
+        longest: usize,
+    ) -> bool {
+        let received = hosts * longest;
+        let work = received as f64 * (self.copy_per_byte + self.combine_per_byte());
         let is_sooner =
-            self.round(hosts, len / hosts) + work < self.sliced_reduction(hosts, leaders, len);
-        is_sooner && (leaders == 1 || self.overrides.leaders.is_none())
+            self.round(hosts, longest) + work < self.sliced_reduction(hosts, leaders, len);
+        received <= STAGING_LIMIT && is_sooner && (leaders == 1 || self.overrides.leaders.is_none())
     }
 
     /// The same for an all-to-all of blocks of `len` bytes among `ranks` on each host.

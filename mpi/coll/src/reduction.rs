@@ -147,24 +147,37 @@ impl<'a> Reduction<'a> {
 
     /// The base address of room for `count` elements in `scratch`.
     pub(crate) fn room(&self, scratch: &mut Scratch) -> *mut u8 {
-        let (start, len) = self.reducer.datatype().span(self.count);
-        // The slack keeps the elements' alignment, and covers a last structure's padding, which a
-        // user's operation may assign.
-        let aligned_start = start & !(ALIGNMENT as isize - 1);
-        scratch
-            .reserve(len + 2 * ALIGNMENT)
-            .wrapping_offset(-aligned_start)
+        self.rooms(1, scratch)
+    }
+
+    /// The distance between two rooms. Those of dense elements follow each other.
+    fn spacing(&self) -> usize {
+        match self.is_dense() {
+            true => self.len(),
+            // The slack keeps the elements' alignment, and covers a last structure's padding, which a
+            // user's operation may assign.
+            false => {
+                self.reducer
+                    .datatype()
+                    .span(self.count)
+                    .1
+                    .next_multiple_of(ALIGNMENT)
+                    + ALIGNMENT
+            }
+        }
     }
 
     /// Room for so many `operands`, of which [`nth`](Self::nth) gives the addresses.
     pub(crate) fn rooms(&self, operands: usize, scratch: &mut Scratch) -> *mut u8 {
-        let count = operands * self.count;
-        Self { count, ..*self }.room(scratch)
+        let (start, _) = self.reducer.datatype().span(self.count);
+        let aligned_start = start & !(ALIGNMENT as isize - 1);
+        scratch
+            .reserve(operands * self.spacing() + ALIGNMENT)
+            .wrapping_offset(-aligned_start)
     }
 
     pub(crate) fn nth(&self, rooms: *mut u8, index: usize) -> *mut u8 {
-        let extent = self.reducer.datatype().extent();
-        rooms.wrapping_offset(((index * self.count) as isize).wrapping_mul(extent))
+        rooms.wrapping_add(index * self.spacing())
     }
 
     /// Sets `out = left op right`.

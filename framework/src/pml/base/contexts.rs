@@ -45,15 +45,19 @@ impl Contexts {
         self.allocate_new(0)
     }
 
-    /// Takes the lowest id from `least` up that is new, or is freed and `is_unused`. Another process
-    /// has proposed `least`, so it has rested there.
+    /// Takes the lowest id from `least` up that is new, or that has rested and `is_unused`.
     pub fn allocate_from(
         &mut self,
         least: u32,
         is_unused: impl Fn(u32) -> bool,
     ) -> Result<u32, Error> {
-        let fitting =
-            (self.freed.iter().enumerate()).filter(|&(_, &id)| id >= least && is_unused(id));
+        let rested = self
+            .freed
+            .iter()
+            .take(self.freed.len().saturating_sub(RESTING));
+        let fitting = rested
+            .enumerate()
+            .filter(|&(_, &id)| id >= least && is_unused(id));
         match fitting.min_by_key(|&(_, &id)| id) {
             Some((index, &id)) => {
                 self.freed.remove(index);
@@ -109,5 +113,22 @@ impl Contexts {
                 .source()
                 .is_none_or(|source| source as usize == rank)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_that_others_propose_is_taken_only_once_it_has_rested() {
+        let mut contexts = Contexts::new();
+        let ids = Vec::from_iter((0..=RESTING).map(|_| contexts.allocate(|_| true).unwrap()));
+        ids.iter().for_each(|&id| contexts.free(id));
+        let new = contexts.count();
+        assert_eq!(contexts.allocate_from(ids[1], |_| true).unwrap(), new);
+        assert_eq!(contexts.allocate_from(0, |_| true).unwrap(), ids[0]);
+        assert_eq!(contexts.allocate_from(500, |_| true).unwrap(), 500);
+        assert!(contexts.allocate(|_| true).unwrap() > new);
     }
 }

@@ -13,7 +13,10 @@ use crate::{Blocks, Result};
 impl CollComm<'_> {
     /// The size of uniform blocks, if relaying them costs less than a message to every rank.
     fn relayed(&self, len: Option<usize>) -> Option<usize> {
-        len.filter(|&len| self.size >= tuning().many_ranks && len <= tuning().relay_limit)
+        len.filter(|&len| match self.model {
+            Some(model) => model.relays_for_root(self.size, len),
+            None => self.size >= tuning().many_ranks && len <= tuning().relay_limit,
+        })
     }
 
     /// The same for the blocks of an all-to-all.

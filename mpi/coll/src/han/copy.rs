@@ -8,7 +8,7 @@ use std::task::Poll;
 
 use futures_lite::future::{yield_now, zip};
 use trunkline_datatype::Buffer;
-use trunkline_framework::note_activity;
+use trunkline_framework::{Fault, note_activity};
 
 use super::levels::{Levels, Rooted, root_at};
 use crate::Collective::{Bcast, Gather, Scatter};
@@ -16,6 +16,15 @@ use crate::base::Packed;
 use crate::blocks::{copy, ranges};
 use crate::scratch::{Scratch, bytes};
 use crate::{Blocks, Result};
+
+/// A leader whose count is wrong must still take its step on its host, or the others there would take
+/// its next call's data for this one's.
+fn defer_truncation(outcome: Result) -> Result<Result> {
+    match outcome {
+        Err(Fault::Peer(peer)) => Err(Fault::Peer(peer)),
+        outcome => Ok(outcome),
+    }
+}
 
 impl Levels<'_> {
     pub async fn barrier(&self) -> Result {
@@ -37,10 +46,13 @@ impl Levels<'_> {
                 async |base| self.bcast_pipelined(base, data.len(), root, segments).await;
             return Box::pin(self.all.with_packed(data, root.rank, algorithm)).await;
         }
+        let mut received = Ok(());
         if let Some(leaders) = self.leaders(root) {
-            leaders.bcast(data, root.host).await?;
+            received = defer_truncation(leaders.bcast(data, root.host).await)?;
         }
-        self.lower(Bcast(data.clone(), root_at(root.leader))).await
+        self.lower(Bcast(data.clone(), root_at(root.leader)))
+            .await
+            .and(received)
     }
 
     /// Spreads each segment within the hosts while the next is between them.
@@ -159,18 +171,19 @@ impl Levels<'_> {
         len: usize,
     ) -> Result {
         let (start, mut scratch) = (&|host| self.placement.start(host) * len, Scratch::default());
-        let mut held = None;
+        let (mut held, mut received) = (None, Ok(()));
         if let Some(leaders) = self.leaders(root) {
             let (room, radix, is_staged) = self.room_of_leader(all, root, start, &mut scratch);
             if is_staged {
                 all.pack(self.placement.order().runs(), room.base);
             }
-            leaders.scatter_packed(room, root.host, radix).await?;
+            received = defer_truncation(leaders.scatter_packed(room, root.host, radix).await)?;
             held = Some(room);
         }
         let blocks = self.own_blocks(held, len);
         self.lower(Scatter(blocks, own.cloned(), root_at(root.leader)))
             .await
+            .and(received)
     }
 
     /// For blocks of `total` bytes in all.
@@ -204,13 +217,14 @@ impl Levels<'_> {
             None => Blocks::Listed(ranks.map(block).collect()),
         };
         let own = own.cloned().unwrap_or_else(|| all.get(self.all.rank));
-        let gathered = self.lower(Gather(Some(own), blocks, root_at(0))).await;
+        let mut gathered = self.lower(Gather(Some(own), blocks, root_at(0))).await;
 
         if let Some(leaders) = self.leaders(self.rooted(0)) {
             let radix = self.model.radix_for_spread(leaders.size, total);
-            leaders
+            let received = leaders
                 .allgather_packed(Packed { base, start }, radix, None)
-                .await?;
+                .await;
+            gathered = gathered.and(defer_truncation(received)?);
         }
         self.lower(Bcast(bytes(base, 0..total), root_at(0))).await?;
         if in_place.is_none() {

@@ -73,7 +73,7 @@ impl Levels<'_> {
             return self.flat(collective).await;
         }
         if !self.placement.is_consecutive() && (is_scan || !all.reducer.is_commutative()) {
-            return match self.model.centralises(hosts, most, all.len()) {
+            return match all.is_dense() && self.model.centralises(hosts, most, all.len()) {
                 true => self.centralised(all, collective).await,
                 false => self.flat(collective).await,
             };

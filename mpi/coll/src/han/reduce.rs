@@ -143,6 +143,12 @@ impl Levels<'_> {
         Ok(())
     }
 
+    /// The elements of a reduce-scatter that go to a `host`, whose ranks follow each other.
+    fn share_of_host(&self, host: usize, collective: &Collective) -> Range<usize> {
+        let ranks = self.placement.positions(host);
+        collective.share(ranks.start).start..collective.share(ranks.end - 1).end
+    }
+
     /// Gives this rank, the only leader of its host, the elements of the result that its host's ranks
     /// share. They go straight there, and replace this host's own in `part`.
     async fn reduce_to_owners(
@@ -151,10 +157,7 @@ impl Levels<'_> {
         part: &Reduction<'_>,
         collective: &Collective,
     ) -> Result {
-        let elements_of = |host| {
-            let ranks = self.placement.positions(host);
-            part.part(collective.share(ranks.start).start..collective.share(ranks.end - 1).end)
-        };
+        let elements_of = |host| part.part(self.share_of_host(host, collective));
         let (own, mut scratch) = (elements_of(leaders.rank), Scratch::default());
         let rooms = own.rooms(leaders.size, &mut scratch);
         let sent = Blocks::Listed(
@@ -176,10 +179,12 @@ impl Levels<'_> {
     pub async fn reduce_scatter(&self, all: &Reduction<'_>, collective: &Collective) -> Result {
         let (placement, share) = (self.placement, |rank| collective.share(rank));
         let (mut sliced, mut scratch) = (self.sliced(all), Scratch::default());
-        let is_direct = placement.is_consecutive()
-            && self
-                .model
-                .reduces_to_owners(placement.hosts(), sliced.leaders, all.len());
+        let is_direct = placement.is_consecutive() && {
+            let shares =
+                (0..placement.hosts()).map(|host| self.share_of_host(host, collective).len());
+            let longest = shares.max().unwrap_or(0) * all.unit();
+            (self.model).reduces_to_owners(placement.hosts(), sliced.leaders, all.len(), longest)
+        };
         if is_direct {
             sliced.leaders = 1;
         }
@@ -268,7 +273,7 @@ impl Levels<'_> {
         Ok(())
     }
 
-    /// Runs a reduction or a scan whose order the hosts would disturb: one rank gathers and combines all
+    /// Runs a reduction or a scan of dense operands whose order the hosts would disturb: one rank gathers and combines all
     /// operands.
     pub async fn centralised(&self, all: &Reduction<'_>, collective: &Collective) -> Result {
         let root = match collective {
