@@ -54,6 +54,12 @@ fn time_on_real_ranks(world: &Communicator) -> trunkline::Result<()> {
     };
     let mut times = vec![one_way(8), one_way(LONG)];
     times.push(time(&mut || black_box(&mut copy).copy_from_slice(&data)));
+    let (own, mut room) = (world.rank(), [0u8; 8]);
+    times.push(time(&mut || {
+        _ = world
+            .send_receive(&data[..8], own, &mut room, own, 0)
+            .unwrap()
+    }));
     times.extend(cases().map(|case| case.drive(world, |call| time(call))));
     times
         .iter()
@@ -92,16 +98,16 @@ fn real_times(transport: &str) -> Result<Vec<f64>> {
 }
 
 /// The job that stands for two ranks which have taken these times.
-fn fit(transport: &str, [short, long, copy]: [f64; 3]) -> Job {
+fn fit(transport: &str, [short, long, copy, to_itself]: [f64; 4]) -> Job {
     let machine = Machine {
         copy_per_byte: copy / LONG as f64,
         ..Machine::CLUSTER
     };
     if transport == "sm" {
-        // Each of the two ranks runs about as long as the message's line travels.
+        // A message to the rank itself takes the overheads alone.
         let machine = Machine {
-            handoff: [short / 2.0; 4],
-            local_overhead: short / 4.0,
+            handoff: [(short - to_itself).max(0.0); 4],
+            local_overhead: to_itself / 2.0,
             copy_per_byte: (long - short) / LONG as f64,
             ..machine
         };
@@ -133,7 +139,12 @@ pub fn compare() -> Result<()> {
             };
             Vec::from_iter(cases().map(|case| case.drive(world, time)))
         });
-        println!("\n## Two ranks over {transport}\n\n{:?}\n", job.machine);
+        let [short, long, ..] = probes.map(|time| time / 1e3);
+        println!("\n## Two ranks over {transport}\n");
+        println!(
+            "8 B take {short:.2} µs one way, and {} take {long:.2} µs.\n",
+            size(LONG)
+        );
         println!(
             "| Collective |     Each | Measured (µs) | Simulated (µs) | Ratio |\n|---|--:|--:|--:|--:|"
         );

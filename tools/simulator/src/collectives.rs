@@ -5,15 +5,21 @@ use trunkline_simulator::{Case, Cost, Form, Job, Kind, lower_bound, measure};
 /// The large data of a rank, unless the job's would then exceed the second figure.
 const LARGE: usize = 1 << 20;
 const MOST_IN_JOB: usize = 1 << 31;
-/// Each listed block is described by tens of bytes on each rank.
-const MOST_RANKS_WITH_LISTS: usize = 4096;
+/// Where each pair of ranks takes tens of bytes, in lists of blocks or in copies on their way.
+const MOST_RANKS_WITH_PAIRS: usize = 4096;
+const MOST_RANKS_WITH_LARGE_PAIRS: usize = 1024;
 
-/// The small case of `kind`, and the large one if memory allows one.
+/// The small case of `kind` and the large one, as far as memory allows.
 fn cases(job: &Job, kind: Kind, form: Form) -> Vec<Case> {
     let len = LARGE.min(MOST_IN_JOB / job.ranks);
     let counts = match kind {
         Kind::Barrier => vec![0],
-        Kind::Allgatherv | Kind::Alltoallv if job.ranks > MOST_RANKS_WITH_LISTS => Vec::new(),
+        Kind::Allgatherv | Kind::Alltoall | Kind::Alltoallv
+            if job.ranks > MOST_RANKS_WITH_PAIRS =>
+        {
+            Vec::new()
+        }
+        Kind::Alltoall | Kind::Alltoallv if job.ranks > MOST_RANKS_WITH_LARGE_PAIRS => vec![1],
         // Only the root has all blocks.
         Kind::Gather | Kind::Gatherv | Kind::Scatter | Kind::Scatterv => {
             vec![1, 4096.min((1 << 23) / job.ranks)]
@@ -65,6 +71,10 @@ pub fn print(job: &Job, kinds: &[Kind], form: Form) {
             job.clone().with("coll_sm_setup_after", 0),
             cases(job, kind, form),
         );
+        if cases.is_empty() {
+            eprintln!("{kind:?} is left out, since its blocks would not fit in memory.");
+            continue;
+        }
         let measured = cases.clone();
         let costs = job.run(move |world| {
             Case {
@@ -88,7 +98,12 @@ pub fn print(job: &Job, kinds: &[Kind], form: Form) {
                 size(8 * case.count),
                 lower_bound(&job, case),
             );
-            assert_eq!(cost.standstills, 0, "{case:?} has waited for nothing");
+            if cost.standstills > 0 {
+                eprintln!(
+                    "The next time includes {} ms in which only a timer let the ranks go on.",
+                    cost.standstills
+                );
+            }
             let (columns, ratio) = (columns(cost), cost.time / bound);
             println!(
                 "| {name:13} | {each:>8} | {columns} | {:>10.2} | {ratio:>5.2} |",

@@ -10,6 +10,8 @@ use crate::measure::{Cost, Memory, measure, memory};
 const COMMUNICATORS: usize = 100;
 /// Of which so many are the rows and columns of a grid. The others have all ranks.
 const SPLITS: usize = 2;
+/// So many run an allreduce, which sets up their components.
+const USED: usize = 10;
 
 /// What [`halo_job`] has cost.
 pub struct HaloOutcome {
@@ -46,10 +48,12 @@ fn program(world: &Communicator, keeps: bool) -> Result<(Vec<(&'static str, Cost
         let cost = measure(|| body().unwrap_or_else(|cause| panic!("{name} fails: {cause}")));
         uncounted(|| costs.extend((rank == 0).then_some((name, cost))));
     };
-    let mut kept = Vec::new();
+    let (mut kept, mut count) = (Vec::new(), 0);
     let mut keep = |comm: Communicator| -> Result<()> {
-        let members = comm.all_reduce_value(1, &Operator::SUM)?;
-        assert_eq!(members, comm.size());
+        count += 1;
+        if count <= USED {
+            assert_eq!(comm.all_reduce_value(1, &Operator::SUM)?, comm.size());
+        }
         kept.extend(keeps.then_some(comm));
         Ok(())
     };
@@ -90,8 +94,8 @@ fn program(world: &Communicator, keeps: bool) -> Result<(Vec<(&'static str, Cost
     Ok((costs, memory))
 }
 
-/// Runs the program, with an allreduce on each communicator. Only the ranks of the first host keep
-/// their communicators, so that 100,000 ranks fit in memory; the others free each after its allreduce.
+/// Runs the program. Only the ranks of the first host keep
+/// their communicators, so that 100,000 ranks fit in memory; the others free each at once.
 pub fn halo_job(job: &Job) -> HaloOutcome {
     let seats = job.seats();
     let mut results = job.run(move |world| {

@@ -47,9 +47,9 @@ fn entries(mut bundle: &[u8]) -> impl Iterator<Item = (Label, &[u8])> {
 }
 
 /// Divides a bundle into so many `parts`, by one `field` of the labels.
-fn divide(bundle: &[u8], field: usize, parts: usize) -> Vec<Vec<u8>> {
+fn divide(bundle: Vec<u8>, field: usize, parts: usize) -> Vec<Vec<u8>> {
     let mut divided = vec![Vec::new(); parts];
-    for (label, entry) in entries(bundle) {
+    for (label, entry) in entries(&bundle) {
         append(&mut divided[label[field] as usize], &Buffer::of(entry));
     }
     divided
@@ -66,7 +66,7 @@ fn append(bundle: &mut Vec<u8>, data: &Buffer) {
 async fn exchange(
     run: impl AsyncFn(Collective) -> Result,
     flow: Flow,
-    bundles: &[Vec<u8>],
+    bundles: Vec<Vec<u8>>,
     senders: usize,
 ) -> Result<Vec<u8>> {
     let collective = |sent: Blocks, received: Blocks| match flow {
@@ -237,7 +237,7 @@ impl Levels<'_> {
         };
         let mut bundle = match flow {
             Flow::FromOne(_) => bundles.swap_remove(0),
-            _ => exchange(&lower, up, &bundles, local_size).await?,
+            _ => exchange(&lower, up, bundles, local_size).await?,
         };
         let lane = if leaders > 1 {
             self.lane(leaders, &model)
@@ -248,15 +248,15 @@ impl Levels<'_> {
             let (at_root, senders) = (count_if(lane.rank == root.host, lane.size), lane.size);
             let (bundles, senders) = match flow {
                 Flow::ToOne(_) => (vec![bundle], at_root),
-                Flow::FromOne(_) => (divide(&bundle, HOST, at_root), 1),
-                Flow::AllToAll => (divide(&bundle, HOST, senders), senders),
+                Flow::FromOne(_) => (divide(bundle, HOST, at_root), 1),
+                Flow::AllToAll => (divide(bundle, HOST, senders), senders),
             };
             let upper = async |collective| base::run(&lane, &collective).await;
-            bundle = exchange(upper, flow, &bundles, senders).await?;
+            bundle = exchange(upper, flow, bundles, senders).await?;
         }
         match flow {
             Flow::ToOne(_) => Ok(bundle),
-            _ => exchange(&lower, down, &divide(&bundle, PLACE, local_size), senders).await,
+            _ => exchange(&lower, down, divide(bundle, PLACE, local_size), senders).await,
         }
     }
 }

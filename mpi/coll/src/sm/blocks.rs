@@ -185,7 +185,7 @@ impl Sm {
         mut requests: RequestSet<'_>,
     ) -> Result {
         let mut outcome = Ok(());
-        if self.size > 2 {
+        if self.looks_ahead {
             // A failure shows again below.
             _ = self.all_posts(self.others(), step).await;
         }

@@ -36,6 +36,8 @@ pub(crate) struct Sm {
     pub(super) rank: usize,
     pub(super) size: usize,
     pub(super) is_one_job: bool,
+    /// Whether it gains by looking at many posts at once, which a rank that shares its processor does not.
+    pub(super) looks_ahead: bool,
     spins: usize,
     pub(super) last_step: Cell<u64>,
     /// A step that all other ranks are known to have finished.
@@ -111,6 +113,7 @@ impl Sm {
             rank: comm.rank,
             size: comm.size,
             is_one_job,
+            looks_ahead: comm.size > 2 && !oversubscribed,
             spins: if oversubscribed { 0 } else { tuning().sm_spins },
             last_step: Cell::new(0),
             all_finished: Cell::new(0),
@@ -299,7 +302,7 @@ impl Sm {
     #[inline]
     pub(super) async fn arrivals(&self, step: Step, len: usize, read: impl Fn(usize)) -> Result {
         let mut outcome = Ok(());
-        if self.size > 2 {
+        if self.looks_ahead {
             self.all_posts(self.others(), step).await?;
         }
         for rank in self.others() {

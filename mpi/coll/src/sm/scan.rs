@@ -24,7 +24,7 @@ impl Sm {
             (self.rank + 1..self.size).for_each(|reader| self.count(Some(reader), len));
         }
         let mut outcome = Ok(());
-        if self.rank > 1 {
+        if self.looks_ahead {
             self.all_posts(0..self.rank, step).await?;
         }
         for rank in 0..self.rank {
