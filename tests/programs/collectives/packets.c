@@ -1,18 +1,8 @@
 /* Prints how many packets the first rank's host sends for each of some small calls. */
 #include "check.h"
+#include "../packets.h"
 
 enum { CALLS = 200 };
-
-static long packets_sent(void) {
-    char line[256];
-    long packets = -1;
-    FILE *devices = fopen("/proc/self/net/dev", "r");
-    while (fgets(line, sizeof line, devices))
-        sscanf(line, " eth0: %*d %*d %*d %*d %*d %*d %*d %*d %*d %ld", &packets);
-    fclose(devices);
-    CHECK(packets >= 0);
-    return packets;
-}
 
 /* The first calls make the connections. */
 #define COUNT(name, calls)                                                                         \

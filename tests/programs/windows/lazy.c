@@ -1,21 +1,9 @@
 /* MPI_Win_lock_all locks a rank of another host only at the first access. Neighbouring ranks must be
  * on different hosts. With an argument, mpi_lazy_locks is off. */
 #include "windows.h"
+#include "../packets.h"
 
 enum { EPOCHS = 100, LONG = 50000 };
-
-/* Of this host. */
-static long packets_sent(void)
-{
-    long packets = -1;
-    char line[512];
-    FILE *file = fopen("/proc/self/net/dev", "r");
-    while (fgets(line, sizeof line, file))
-        sscanf(line, " eth0: %*d %*d %*d %*d %*d %*d %*d %*d %*d %ld", &packets);
-    fclose(file);
-    CHECK(packets >= 0);
-    return packets;
-}
 
 /* Those of the barriers, and of the launcher, are far fewer than the epochs. */
 static long packets_per_epoch(int epochs, int is_accessing)
