@@ -6,6 +6,7 @@ use crate::lifecycle::{Options, configure};
 use crate::loader::Framework;
 use crate::runtime::Runtime;
 use mca_params::Registry;
+use std::collections::BTreeMap;
 use trunkline_bootstrap::Identity;
 use trunkline_plugin_host::Services;
 use trunkline_plugin_sdk::{Process, abi};
@@ -34,6 +35,14 @@ pub struct ComponentEntry {
 
 /// Opens and queries every selected component, without joining a job, and closes them again.
 pub fn inventory(options: &Options) -> Result<Inventory, Error> {
+    described_inventory(options).map(|(inventory, _)| inventory)
+}
+
+/// What each module says of itself, in lines of the form `name: value`, by its [`Rail::label`].
+pub type Descriptions = BTreeMap<String, String>;
+
+/// Like [`inventory`], with what the modules say of themselves.
+pub fn described_inventory(options: &Options) -> Result<(Inventory, Descriptions), Error> {
     let runtime = Runtime::current();
     let host = runtime.env.host();
     // It belongs to no job, and so must let nobody in.
@@ -46,21 +55,28 @@ pub fn inventory(options: &Options) -> Result<Inventory, Error> {
     };
     let (_, btl) = configure(runtime, &host, options)?;
     let mtl = Framework::open(&btl.loader, "mtl")?;
-    let mut components = list("btl", btl, &process)?;
-    components.extend(list("mtl", mtl, &process)?);
+    let mut descriptions = Descriptions::new();
+    let mut components = list("btl", btl, &process, &mut descriptions)?;
+    components.extend(list("mtl", mtl, &process, &mut descriptions)?);
     runtime.deliver_notices();
-    Ok(Inventory {
-        components,
-        parameters: runtime.services.parameters().clone(),
-    })
+    let parameters = runtime.services.parameters().clone();
+    Ok((
+        Inventory {
+            components,
+            parameters,
+        },
+        descriptions,
+    ))
 }
 
 fn list(
     framework: &'static str,
     mut opened: Framework,
     process: &Process,
+    descriptions: &mut Descriptions,
 ) -> Result<Vec<ComponentEntry>, Error> {
     let modules = opened.query(process)?;
+    descriptions.extend(modules.iter().map(|it| (it.label(), it.describe())));
     let mut names: Vec<_> = opened
         .components
         .iter()

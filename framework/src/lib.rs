@@ -49,7 +49,7 @@ pub use bml::{Rail, Route};
 pub use env::{Clock, Environment, Host, Resource};
 pub use error::Error;
 pub use group::{Members, Placement, RankList, Run};
-pub use inventory::{ComponentEntry, Inventory, inventory};
+pub use inventory::{ComponentEntry, Descriptions, Inventory, described_inventory, inventory};
 pub use lifecycle::{Options, finalize, init, leave, stop};
 pub use lock::{Guarded, is_threaded};
 pub use pml::{Fault, Status};

@@ -220,7 +220,7 @@ fn explain(runtime: &Runtime) -> Result<(), Error> {
     let mut groups: BTreeMap<String, Vec<Range<u32>>> = BTreeMap::new();
     let peers = runtime.launcher.lock()?.peers_to_explain();
     for rank in peers {
-        let ranks = groups.entry(Peer(rank).route()?.to_string()).or_default();
+        let ranks = groups.entry(Peer(rank).explain()?).or_default();
         match ranks.last_mut() {
             Some(last) if last.end == rank => last.end += 1,
             _ => ranks.push(rank..rank + 1),

@@ -148,8 +148,18 @@ pub trait Btl: Sized + Send + 'static {
     /// Whether [`send`](Self::send) is implemented.
     const LENDS: bool = false;
 
+    /// Whether it may hold frames back under [`SendFlags::more`]. If not, the host neither looks
+    /// for bursts nor calls [`flush`](Self::flush).
+    const HOLDS_BACK: bool = true;
+
     /// The module's name and figures.
     fn info(&self) -> ModuleInfo;
+
+    /// What it has chosen and why, in lines of the form `name: value`, for `trunkline-info` and
+    /// `--explain`. See [`abi::DescriptionTable`].
+    fn describe(&self) -> String {
+        String::new()
+    }
 
     /// What peers need to reach this module.
     fn address(&self) -> Vec<u8>;

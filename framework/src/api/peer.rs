@@ -39,6 +39,16 @@ impl Peer {
         Ok(route.unwrap_or_default())
     }
 
+    /// Its [`route`](Self::route) as text, with what the modules say of themselves.
+    pub fn explain(self) -> Result<String, Error> {
+        let route = self.route()?;
+        Ok(with_worker(|worker| {
+            let modules = worker.pml.base.bml.modules();
+            let module = |index| modules.iter().find(|module| module.index == index);
+            route.explain(|index| module(index).map(|it| it.describe()).unwrap_or_default())
+        }))
+    }
+
     /// Runs `body` under the lock on the module that shares memory with it, if the BML chose one.
     pub(super) fn with_region_link<R>(
         self,

@@ -94,12 +94,39 @@ pub(super) struct PipeState {
 impl PipeState {
     /// Sends a small message with one call into a module. `None` if something is in the way.
     #[inline(always)]
-    pub fn send_inline(&mut self, header: Header, payload: Bytes) -> Option<abi::Status> {
-        let path = self.fast_path?;
+    pub fn send_inline(
+        &mut self,
+        wire: &mut Wire,
+        header: Header,
+        payload: Bytes,
+    ) -> Option<abi::Status> {
+        let Some(path) = self.fast_path else {
+            return self.send_kept(wire, header, payload);
+        };
         if payload.len > path.limit || !self.window.has_credit() {
             return None;
         }
         let status = path.module.send_inline(path.endpoint, header, payload, 0);
+        if status == abi::OK {
+            self.window.spend(payload.len);
+        }
+        Some(status)
+    }
+
+    /// The same over a link that can fail.
+    #[inline(never)]
+    fn send_kept(
+        &mut self,
+        wire: &mut Wire,
+        header: Header,
+        payload: Bytes,
+    ) -> Option<abi::Status> {
+        if self.is_backlogged || !self.window.has_credit() {
+            return None;
+        }
+        // SAFETY: the PML's caller keeps the payload readable during the call.
+        let bytes = unsafe { payload.as_slice() };
+        let status = self.phase.channel()?.send_inline(wire, header, bytes)?;
         if status == abi::OK {
             self.window.spend(payload.len);
         }
@@ -164,7 +191,7 @@ impl<'a> Pipe<'a> {
             return false;
         }
         let may_be_held =
-            payload.len() <= LONGEST_HELD && self.channel().is_some_and(Channel::keeps);
+            payload.len() <= LONGEST_HELD && self.channel().is_some_and(Channel::may_hold_back);
         let Shared { bursts, wire, .. } = self.shared;
         let more = may_be_held && bursts.continues(&mut self.state.burst, wire, blocking);
         let is_taken = self.send(header, payload, more);

@@ -13,7 +13,7 @@ use crate::frame::{self, CHECKSUM_LEN, Kind, SEQUENCED, WANTS_ANSWER, halves, pa
 use crate::loader::{Outcome, Payload};
 use std::sync::Arc;
 use std::time::Duration;
-use trunkline_plugin_sdk::abi::SEND_MORE;
+use trunkline_plugin_sdk::abi::{self, Bytes, SEND_MORE, Status};
 use trunkline_plugin_sdk::{Error, Header};
 
 /// How often a damage report, or a request for an acknowledgement, is repeated until it is answered.
@@ -163,6 +163,12 @@ impl Channel {
         self.replay.is_some()
     }
 
+    /// Whether frames are worth gathering into bursts.
+    #[inline]
+    pub fn may_hold_back(&self) -> bool {
+        self.keeps() && self.links.primary().module.holds_back()
+    }
+
     /// Whether chunks are spread over several links.
     pub fn stripes(&self) -> bool {
         self.keeps() && self.links.chosen().count() > 1
@@ -198,7 +204,7 @@ impl Channel {
         };
         let outcome = match &mut self.replay {
             None => offer(header, payload),
-            Some(replay) if replay.next_unsent().is_some() => return false,
+            Some(replay) if replay.has_unsent() => return false,
             // The copy is made after the send, while the frame travels.
             Some(replay) if matches!(payload, Payload::Bytes(_)) && !wire.settings.checked => {
                 let header = replay.number(header);
@@ -227,6 +233,33 @@ impl Channel {
         };
         wire.needs_flush |= flags & SEND_MORE != 0;
         self.record(wire, primary, outcome)
+    }
+
+    /// Sends a small frame that must be kept, with one call into a module that holds nothing back.
+    /// `None` if something is in the way.
+    #[inline(always)]
+    pub fn send_inline(
+        &mut self,
+        wire: &mut Wire,
+        header: Header,
+        payload: &[u8],
+    ) -> Option<Status> {
+        let (link, replay) = (self.links.primary(), self.replay.as_mut()?);
+        if !link.module.holds_back()
+            && link.health == Health::Up
+            && payload.len() <= self.links.max_inline.min(link.figures.eager_limit as usize)
+            && !replay.has_unsent()
+            && !wire.settings.checked
+        {
+            let header = replay.number(header);
+            let status = (link.module).send_inline(link.endpoint, header, Bytes::new(payload), 0);
+            if status == abi::OK {
+                link.module.active.set(true);
+                replay.keep(&mut wire.pool, header, Payload::Bytes(payload), false);
+            }
+            return Some(status);
+        }
+        None
     }
 
     /// Offers a frame that needs no order to one link. Returns whether it was taken.

@@ -126,6 +126,11 @@ impl Replay {
         self.unsent = self.frames.len();
     }
 
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        self.unsent > 0
+    }
+
     /// The next frame to send again.
     #[inline]
     pub fn next_unsent(&self) -> Option<(Header, &[u8])> {

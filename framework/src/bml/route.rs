@@ -78,30 +78,34 @@ pub struct Route {
     pub rejected: Vec<(String, String)>,
 }
 
-impl fmt::Display for Route {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Route {
+    /// A line for each module, and under it what `describe` gives for the module of that index.
+    pub(crate) fn explain(&self, describe: impl Fn(u8) -> String) -> String {
+        let with_details = |line: String, rail: &Rail, most: usize| {
+            let description = describe(rail.index);
+            // Addresses would keep the ranks of different hosts from sharing a paragraph.
+            let details = description.lines().filter(|it| !it.starts_with("address:"));
+            (details.take(most)).fold(line, |all, detail| all + "\n            " + detail)
+        };
         let chosen = self.chosen.iter().enumerate().map(|(place, rail)| {
             let share = (rail.weight * 100.0).round();
-            match place {
+            let line = match place {
                 _ if self.chosen.len() == 1 => format!("chosen    {rail}"),
                 0 => format!("chosen    {rail}: small messages and {share}% of large ones"),
                 _ => format!("chosen    {rail}: {share}% of large messages"),
-            }
+            };
+            with_details(line, rail, usize::MAX)
         });
-        let standby = self
-            .standby
-            .iter()
-            .map(|rail| format!("standby   {rail}: lower exclusivity"));
-        let rejected = self
-            .rejected
-            .iter()
-            .map(|(name, why)| format!("rejected  {name}: {why}"));
-        formatter.write_str(
-            &chosen
-                .chain(standby)
-                .chain(rejected)
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )
+        let standby = (self.standby.iter())
+            .map(|rail| with_details(format!("standby   {rail}: lower exclusivity"), rail, 1));
+        let rejected = (self.rejected.iter()).map(|(name, why)| format!("rejected  {name}: {why}"));
+        let lines: Vec<_> = chosen.chain(standby).chain(rejected).collect();
+        lines.join("\n")
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.explain(|_| String::new()))
     }
 }

@@ -127,7 +127,10 @@ impl Bml {
         let Some(state) = self.endpoints.existing(peer) else {
             return false;
         };
-        match state.pipe.send_inline(header, payload) {
+        match state
+            .pipe
+            .send_inline(&mut self.shared.wire, header, payload)
+        {
             Some(abi::OK) => true,
             None => false,
             Some(refused) => {

@@ -233,6 +233,7 @@ impl Stream {
 
 impl Btl for Rail {
     const LENDS: bool = true;
+    const HOLDS_BACK: bool = false;
 
     fn info(&self) -> ModuleInfo {
         ModuleInfo {

@@ -25,13 +25,14 @@ const TlComponentTable *trunkline_plugin(const TlHostTable *host);
 #endif"#;
 
 const GUARD: &str = "TRUNKLINE_PLUGIN_H";
-const TABLES: [&str; 6] = [
+const TABLES: &[&str] = &[
     "ComponentTable",
     "PackingTable",
     "RdmaTable",
     "RegionTable",
     "TaggedTable",
     "WithdrawalTable",
+    "DescriptionTable",
 ];
 
 fn generate(sdk: &Path) -> String {
@@ -49,7 +50,7 @@ fn generate(sdk: &Path) -> String {
         ..Config::default()
     };
     config.export.prefix = Some("Tl".into());
-    config.export.include = TABLES.map(String::from).into();
+    config.export.include = TABLES.iter().map(|&name| name.into()).collect();
     config.export.item_types = vec![ItemType::Constants, ItemType::Structs, ItemType::Typedefs];
     let builder = Builder::new().with_config(config);
     let bindings = builder.with_src(sdk.join("src/abi/mod.rs")).generate();

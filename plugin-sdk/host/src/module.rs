@@ -153,6 +153,21 @@ impl Module {
         extension(&self.table)
     }
 
+    /// What the open module says of itself, in lines of the form `name: value`.
+    pub fn describe(&self) -> String {
+        let table = self.extension::<abi::DescriptionTable>().ok().flatten();
+        // SAFETY: see the note at the top; the text is copied before the next call.
+        table.map_or_else(String::new, |it| unsafe {
+            (it.describe)(self.state).to_text()
+        })
+    }
+
+    /// Whether it may hold frames back until a [`flush`](Self::flush).
+    #[inline]
+    pub fn holds_back(&self) -> bool {
+        self.table.flush.is_some()
+    }
+
     /// Whether a path may break while both processes live.
     #[inline]
     pub fn can_fail(&self) -> bool {

@@ -38,6 +38,9 @@
 // Selects a `WithdrawalTable`.
 #define TL_EXTENSION_WITHDRAWAL 5
 
+// Selects a `DescriptionTable`.
+#define TL_EXTENSION_DESCRIPTION 8
+
 // Memory in the host's address space; the only kind so far.
 #define TL_MEMORY_HOST 0
 
@@ -474,6 +477,15 @@ typedef struct {
   // Says that no further peer will attach a region. All its mappings stay until their `release`.
   void (*withdraw)(void *state, const TlRegion *region);
 } TlWithdrawalTable;
+
+// Lets a module tell the user what it has chosen, and why.
+typedef struct {
+  // The size of this table in bytes.
+  uint32_t size;
+  // Returns lines of the form `name: value`, valid until the next call. `--explain` shows only
+  // the first line of a module that stands by, and never a line named `address`.
+  TlBytes (*describe)(void *state);
+} TlDescriptionTable;
 
 // Done.
 #define TL_OK 0

@@ -1,6 +1,6 @@
 //! Optional capabilities of a module. Each function takes the module's `state` first.
 
-use super::{Endpoint, Header, Status, Token};
+use super::{Bytes, Endpoint, Header, Status, Token};
 use abi_stable::StableAbi;
 
 /// Selects a [`PackingTable`].
@@ -11,6 +11,8 @@ pub const EXTENSION_RDMA: u32 = 2;
 pub const EXTENSION_REGIONS: u32 = 3;
 /// Selects a [`WithdrawalTable`].
 pub const EXTENSION_WITHDRAWAL: u32 = 5;
+/// Selects a [`DescriptionTable`].
+pub const EXTENSION_DESCRIPTION: u32 = 8;
 
 /// A payload that the host writes on demand.
 #[repr(C)]
@@ -143,4 +145,15 @@ pub struct WithdrawalTable {
     pub size: u32,
     /// Says that no further peer will attach a region. All its mappings stay until their `release`.
     pub withdraw: unsafe extern "C" fn(state: *mut (), region: *const Region),
+}
+
+/// Lets a module tell the user what it has chosen, and why.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct DescriptionTable {
+    /// The size of this table in bytes.
+    pub size: u32,
+    /// Returns lines of the form `name: value`, valid until the next call. `--explain` shows only
+    /// the first line of a module that stands by, and never a line named `address`.
+    pub describe: unsafe extern "C" fn(state: *mut ()) -> Bytes,
 }

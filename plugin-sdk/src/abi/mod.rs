@@ -47,6 +47,7 @@ struct Version1 {
     regions: RegionTable,
     tagged: TaggedTable,
     withdrawal: WithdrawalTable,
+    description: DescriptionTable,
 }
 
 /// The layout of the tables as this crate defines them.

@@ -1,7 +1,9 @@
 //! Makes the table through which the host calls a [`Btl`].
 
 use super::guard::guard;
-use crate::abi::{self, Bytes, ModuleTable, PeerTable, SinkTable, Status, WaitInfo};
+use crate::abi::{
+    self, Bytes, DescriptionTable, ModuleTable, PeerTable, SinkTable, Status, WaitInfo,
+};
 use crate::{
     Btl, Endpoint, Extensions, Header, Host, Lent, Loan, ModuleInfo, Peer, Result, SendFlags, Sink,
     Token, Wait,
@@ -12,16 +14,22 @@ struct Instance<M> {
     module: M,
     host: Host,
     address: Vec<u8>,
+    description: (DescriptionTable, Vec<u8>),
     extensions: Extensions<M>,
 }
 
 /// Moves `module` to the heap and describes it. The table borrows its name from `info`.
 pub(crate) fn module_table<M: Btl>(module: M, info: &ModuleInfo, host: Host) -> ModuleTable {
     let extensions = module.extensions();
+    let description = DescriptionTable {
+        size: size_of::<DescriptionTable>() as u32,
+        describe: describe::<M>,
+    };
     let instance = Box::new(Instance {
         module,
         host,
         address: Vec::new(),
+        description: (description, Vec::new()),
         extensions,
     });
     ModuleTable {
@@ -43,7 +51,7 @@ pub(crate) fn module_table<M: Btl>(module: M, info: &ModuleInfo, host: Host) -> 
         arm: Some(arm::<M>),
         disarm: Some(disarm::<M>),
         send: M::LENDS.then_some(send::<M>),
-        flush: Some(flush::<M>),
+        flush: M::HOLDS_BACK.then_some(flush::<M>),
         fence: Some(fence::<M>),
         expose: Some(expose::<M>),
         extension: Some(extension::<M>),
@@ -86,6 +94,17 @@ unsafe extern "C" fn address<M: Btl>(state: *mut ()) -> Bytes {
         tell(state, |module: &mut M| address = module.address());
         let kept = &mut (*state.cast::<Instance<M>>()).address;
         *kept = address;
+        Bytes::new(kept)
+    }
+}
+
+unsafe extern "C" fn describe<M: Btl>(state: *mut ()) -> Bytes {
+    let mut text = String::new();
+    // SAFETY: the host passes the module's state, for one call at a time.
+    unsafe {
+        tell(state, |module: &mut M| text = module.describe());
+        let (_, kept) = &mut (*state.cast::<Instance<M>>()).description;
+        *kept = text.into_bytes();
         Bytes::new(kept)
     }
 }
@@ -166,13 +185,18 @@ unsafe extern "C" fn extension<M: Btl>(state: *mut (), id: u32) -> *const () {
             .map_or(ptr::null(), |table| ptr::from_ref(table).cast())
     }
     // SAFETY: the host passes the module's state.
-    let extensions = unsafe { &(*state.cast::<Instance<M>>()).extensions };
+    let Instance {
+        extensions,
+        description,
+        ..
+    } = unsafe { &*state.cast::<Instance<M>>() };
     match id {
         abi::EXTENSION_PACKING => or_null(&extensions.packing),
         abi::EXTENSION_RDMA => or_null(&extensions.rdma),
         abi::EXTENSION_REGIONS => or_null(&extensions.regions),
         abi::EXTENSION_WITHDRAWAL => or_null(&extensions.withdrawal),
         abi::EXTENSION_TAGGED => or_null(&extensions.tagged),
+        abi::EXTENSION_DESCRIPTION => ptr::from_ref(&description.0).cast(),
         _ => ptr::null(),
     }
 }

@@ -1,7 +1,9 @@
-//! Bindings to C libraries that are opened at run time.
+//! Bindings to C libraries that are opened at run time, and the [`locality`] of their devices.
 //!
 //! A plugin declares only what it uses of a library, so it builds without the headers. Each
 //! declaration also yields C assertions, which a test compiles against the real headers.
+
+pub mod locality;
 
 use std::ffi::{CStr, c_char};
 use std::io::Write;
@@ -60,12 +62,17 @@ macro_rules! mirror {
     };
 }
 
-/// Declares `Library`, a table of functions that `Library::open` finds in a shared object.
+/// Declares `Library`, a table of functions that `Library::open` finds in a shared object. Those
+/// after `---` are options, which older releases of it lack.
 #[macro_export]
 macro_rules! functions {
-    ($(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+    (
+        $(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)*
+        $(--- $(fn $newer:ident($($newer_argument:ty),*) -> $newer_result:ty;)*)?
+    ) => {
         pub struct Library {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            $($(pub $newer: Option<unsafe extern "C" fn($($newer_argument),*) -> $newer_result>,)*)?
         }
 
         impl Library {
@@ -75,7 +82,10 @@ macro_rules! functions {
                 // is never unloaded, so they stay valid.
                 unsafe {
                     let library = std::mem::ManuallyDrop::new($crate::libloading::Library::new(file)?);
-                    Ok(Self { $($name: *library.get(stringify!($name).as_bytes())?,)* })
+                    Ok(Self {
+                        $($name: *library.get(stringify!($name).as_bytes())?,)*
+                        $($($newer: library.get(stringify!($newer).as_bytes()).ok().map(|it| *it),)*)?
+                    })
                 }
             }
         }

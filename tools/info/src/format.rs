@@ -36,6 +36,9 @@ pub fn text(listing: &Listing, out: &mut dyn Write) -> Result<()> {
                 figures.latency_ns,
                 figures.bandwidth_mbps
             )?;
+            for line in listing.description(rail) {
+                writeln!(out, "          {line}")?;
+            }
         }
         if let Some(reason) = &component.absent {
             writeln!(out, "      no module: {reason}")?;
@@ -52,7 +55,9 @@ pub fn text(listing: &Listing, out: &mut dyn Write) -> Result<()> {
 }
 
 pub fn json(listing: &Listing, out: &mut dyn Write) -> Result<()> {
-    let components: Vec<_> = listing.components.iter().map(component_json).collect();
+    let components: Vec<_> = (listing.components.iter())
+        .map(|component| component_json(listing, component))
+        .collect();
     let parameters: Vec<_> = listing.parameters.iter().map(parameter_json).collect();
     let document = json!({
         "format": JSON_FORMAT,
@@ -63,23 +68,28 @@ pub fn json(listing: &Listing, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "{document:#}")
 }
 
-fn component_json(component: &ComponentEntry) -> serde_json::Value {
+fn component_json(listing: &Listing, component: &ComponentEntry) -> serde_json::Value {
+    let modules = component
+        .modules
+        .iter()
+        .map(|rail| module_json(listing, rail));
     json!({
         "framework": component.framework,
         "name": component.name,
         "file": component.origin,
-        "modules": component.modules.iter().map(module_json).collect::<Vec<_>>(),
+        "modules": modules.collect::<Vec<_>>(),
         "absent": component.absent,
     })
 }
 
-fn module_json(rail: &Rail) -> serde_json::Value {
+fn module_json(listing: &Listing, rail: &Rail) -> serde_json::Value {
     json!({
         "name": rail.module,
         "exclusivity": rail.figures.exclusivity,
         "latency_ns": rail.figures.latency_ns,
         "bandwidth_mbps": rail.figures.bandwidth_mbps,
         "eager_limit": rail.figures.eager_limit,
+        "description": listing.description(rail).collect::<Vec<_>>(),
     })
 }
 

@@ -4,7 +4,7 @@ use std::env;
 
 use anyhow::{Result, ensure};
 use mca_params::{FORWARD_VARIABLE, Launch, Parameter};
-use trunkline_framework::{ComponentEntry, Options, inventory};
+use trunkline_framework::{ComponentEntry, Descriptions, Options, Rail, described_inventory};
 
 /// The parameters that every module has.
 const FIGURES: [&str; 6] = [
@@ -18,6 +18,7 @@ const FIGURES: [&str; 6] = [
 
 pub struct Listing {
     pub components: Vec<ComponentEntry>,
+    pub descriptions: Descriptions,
     pub parameters: Vec<Parameter>,
 }
 
@@ -27,7 +28,7 @@ impl Listing {
         // SAFETY: the process has no other thread yet.
         unsafe { env::set_var(FORWARD_VARIABLE, launch.forwarded()?) };
 
-        let found = inventory(&Options::default())?;
+        let (found, descriptions) = described_inventory(&Options::default())?;
         let (mut components, mut registry) = (found.components, found.parameters);
         // Only a module declares its figures, but the user should see those that are set.
         let help = "Has no effect here, since the component has no module";
@@ -50,8 +51,15 @@ impl Listing {
         }
         Ok(Self {
             components,
+            descriptions,
             parameters: registry.parameters().cloned().collect(),
         })
+    }
+
+    /// The lines in which a module describes itself.
+    pub fn description(&self, module: &Rail) -> impl Iterator<Item = &str> {
+        let text = self.descriptions.get(&module.label());
+        text.into_iter().flat_map(|text| text.lines())
     }
 
     /// Leaves out the figures of interfaces and ports, whose names and defaults are this host's.
