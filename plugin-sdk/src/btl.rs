@@ -55,7 +55,7 @@ pub enum Sent {
     Done = abi::OK,
     /// Nothing was taken; the host tries again after [`Btl::progress`].
     Again = abi::AGAIN,
-    /// It is accepted, and [`Sink::complete`] will end it. Only for RDMA transfers.
+    /// It is accepted, and [`Sink::complete`] will end it. Only for RDMA transfers and operations.
     Pending = abi::PENDING,
 }
 
@@ -123,6 +123,7 @@ pub struct Extensions<M> {
     pub(crate) regions: Option<RegionTable>,
     pub(crate) tagged: Option<TaggedTable>,
     pub(crate) withdrawal: Option<WithdrawalTable>,
+    pub(crate) one_sided: Option<abi::OneSidedTable>,
     module: PhantomData<M>,
 }
 
@@ -135,6 +136,7 @@ impl<M> Extensions<M> {
             regions: None,
             tagged: None,
             withdrawal: None,
+            one_sided: None,
             module: PhantomData,
         }
     }

@@ -1,7 +1,7 @@
 //! The traits of a module's optional capabilities. A module implements one and names it in
 //! [`Btl::extensions`]. The tables in [`abi`](crate::abi) have the full rules.
 
-use crate::abi::{Bytes, Found, Label, Receive, Region};
+use crate::abi::{self, Bytes, Found, Label, Operation, Receive, Region};
 use crate::{Btl, Endpoint, Header, Registration, Result, SendFlags, Sent, Token, Transfer};
 
 /// Lets the host pack scattered data straight into the module's buffer.
@@ -44,6 +44,41 @@ pub trait Rdma: Btl {
     /// # Safety
     /// As for [`get`](Self::get).
     unsafe fn put(&mut self, endpoint: Endpoint, transfer: &Transfer) -> Result<Sent>;
+}
+
+/// What the atomic operations of a [`OneSided`] module are atomic against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Atomicity {
+    /// It has none.
+    None = abi::ATOMICITY_NONE,
+    /// Those that enter the target through the same module.
+    Module = abi::ATOMICITY_MODULE,
+    /// Also those of other modules and of processors.
+    Global = abi::ATOMICITY_GLOBAL,
+}
+
+/// Short operations that need no call in the peer. [`abi::OneSidedTable`] says how they are ordered.
+pub trait OneSided: Rdma {
+    /// Like [`Rdma::register`] for writable memory, which these operations may then reach too.
+    /// Writes to it become visible in their order.
+    ///
+    /// # Safety
+    /// The memory must stay mapped until it is deregistered.
+    unsafe fn register_window(&mut self, base: *mut u8, len: usize) -> Result<Registration>;
+
+    /// Whether operations on the endpoint need nothing more of the peer. If they do, it starts to
+    /// connect. An error means that no connection is to be had.
+    fn connect(&mut self, endpoint: Endpoint) -> Result<bool>;
+
+    /// Starts an operation. After [`Sent::Again`] or an error nothing has been started.
+    ///
+    /// # Safety
+    /// Its local memory must be valid as [`Operation`] says.
+    unsafe fn start(&mut self, endpoint: Endpoint, operation: &Operation) -> Result<Sent>;
+
+    /// The endpoint that leads back to this module, the same each time.
+    fn loopback(&mut self) -> Result<Endpoint>;
 }
 
 /// Memory that peers load and store directly.

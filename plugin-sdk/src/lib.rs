@@ -19,7 +19,7 @@ pub use abi::{Endpoint, Figures, Header, PeerId, Process, Registration, Token, T
 pub use btl::{Btl, Extensions, Lent, Link, Loan, ModuleInfo, Peer, SendFlags, Sent, Wait};
 pub use component::{Component, Offers};
 pub use error::{Error, Result, Scope};
-pub use extensions::{Packing, Rdma, Regions, Tagged};
+pub use extensions::{Atomicity, OneSided, Packing, Rdma, Regions, Tagged};
 pub use host::Host;
 pub use layout::layouts_agree;
 pub use sink::{Flow, Placement, Sink};

@@ -8,9 +8,11 @@
 mod component;
 mod context;
 mod module;
+mod one_sided;
 mod tables;
 
 pub use component::{Component, Origin, parse_file_name};
 pub use context::{NO_REASON, Services};
 pub use module::{AddedPeer, LEAST_INLINE, Module, Outcome, Pack};
+pub use one_sided::OneSided;
 pub use tables::{Extension, Table};

@@ -8,6 +8,7 @@
 //! Each `unsafe` call below passes the module its own state and arguments that outlive the call.
 
 use crate::context::Context;
+use crate::one_sided::OneSided;
 use crate::tables::{self, Extension};
 use std::cell::Cell;
 use std::{ptr, slice};
@@ -58,7 +59,7 @@ pub trait Pack {
 /// One usable instance of a transport. Calls into the modules of one component must not overlap;
 /// the runtime's lock sees to that.
 pub struct Module {
-    state: *mut (),
+    pub(crate) state: *mut (),
     /// These two are replaced when the module is lost, so that the hot paths need no check.
     send_inline: Cell<unsafe extern "C" fn(*mut (), Endpoint, Header, Bytes, u32) -> Status>,
     progress: Cell<unsafe extern "C" fn(*mut (), *const SinkTable, u32) -> i32>,
@@ -81,6 +82,7 @@ pub struct Module {
     regions: Option<RegionTable>,
     withdrawal: Option<abi::WithdrawalTable>,
     tagged: Option<abi::TaggedTable>,
+    one_sided: Option<abi::OneSidedTable>,
     context: &'static Context,
     closed: Cell<bool>,
 }
@@ -112,6 +114,14 @@ impl Module {
                 "there are over {MAX_MODULES} modules; exclude some interfaces"
             ))
         })?;
+        let one_sided = extension::<abi::OneSidedTable>(&table)?;
+        if let Some(max_len) = one_sided.map(|it| it.max_len as u64) {
+            extension::<RdmaTable>(&table)?.ok_or_else(|| lacks("RDMA beside one-sided access"))?;
+            if max_len < LEAST_INLINE {
+                let text = format!("a module's max_len is {max_len}, below {LEAST_INLINE}");
+                return Err(Error::declined(text));
+            }
+        }
         Ok(Self {
             state: table.state,
             send_inline: Cell::new(send_inline),
@@ -127,6 +137,7 @@ impl Module {
             regions: extension(&table)?,
             withdrawal: extension(&table)?,
             tagged: extension(&table)?,
+            one_sided,
             table,
             address,
             add_peer,
@@ -184,6 +195,16 @@ impl Module {
     #[inline]
     pub fn has_rdma(&self) -> bool {
         self.rdma.is_some()
+    }
+
+    /// Its short operations on a peer's memory, if it has them and still works.
+    #[inline]
+    pub fn one_sided(&self) -> Option<OneSided<'_>> {
+        let table = self.one_sided.as_ref()?;
+        (!self.lost.get() && !self.closed.get()).then_some(OneSided {
+            module: self,
+            table,
+        })
     }
 
     /// Whether its fabric matches messages, as the PML cm needs.
@@ -560,7 +581,7 @@ impl Module {
         self.context.failure(status)
     }
 
-    fn check(&self, status: Status) -> Result<()> {
+    pub(crate) fn check(&self, status: Status) -> Result<()> {
         if status == abi::OK {
             Ok(())
         } else {

@@ -5,8 +5,8 @@
 //! belongs after `optional`, where it must be an `Option`, and reads as `None` from older plugins.
 
 use trunkline_plugin_sdk::abi::{
-    self, ComponentTable, DescriptionTable, ModuleTable, PackingTable, RdmaTable, RegionTable,
-    TaggedTable, WithdrawalTable,
+    self, ComponentTable, DescriptionTable, ModuleTable, OneSidedTable, PackingTable, RdmaTable,
+    RegionTable, TaggedTable, WithdrawalTable,
 };
 use trunkline_plugin_sdk::{Error, Result};
 
@@ -69,6 +69,9 @@ table!("RDMA", RdmaTable = abi::EXTENSION_RDMA, [register_memory deregister_memo
 table!("regions", RegionTable = abi::EXTENSION_REGIONS, [create attach release wake], optional []);
 table!("tagged", TaggedTable = abi::EXTENSION_TAGGED, [send receive probe cancel], optional []);
 table!("withdrawal", WithdrawalTable = abi::EXTENSION_WITHDRAWAL, [withdraw], optional []);
+table!("one-sided", OneSidedTable = abi::EXTENSION_ONE_SIDED, [
+    atomicity max_len register_window connect start loopback
+], optional []);
 table!("description", DescriptionTable = abi::EXTENSION_DESCRIPTION, [describe], optional []);
 
 /// Copies a plugin's table, or refuses one that is cut short.

@@ -68,6 +68,30 @@
 // The result of `deliver` when the host has what it waited for; `progress` may return early.
 #define TL_FLOW_ENOUGH 1
 
+// Selects a `OneSidedTable`. The module must have an `RdmaTable`(super::RdmaTable) too.
+#define TL_EXTENSION_ONE_SIDED 6
+
+// The module has no atomic operations.
+#define TL_ATOMICITY_NONE 0
+
+// Atomic operations are atomic against those that enter the target through the same module.
+#define TL_ATOMICITY_MODULE 1
+
+// They are also atomic against those of other modules and of processors.
+#define TL_ATOMICITY_GLOBAL 2
+
+// Copies the remote bytes to `local`.
+#define TL_OPERATION_READ 0
+
+// Copies `local` to the remote bytes. The module reads `local` only during the call.
+#define TL_OPERATION_WRITE 1
+
+// Adds `operand` to an aligned word of 8 bytes, whose previous value goes to `local`.
+#define TL_OPERATION_FETCH_ADD 2
+
+// Replaces such a word by `operand` if it equals `compare`. Its previous value goes to `local`.
+#define TL_OPERATION_COMPARE_SWAP 3
+
 // Selects a `TaggedTable`.
 #define TL_EXTENSION_TAGGED 4
 

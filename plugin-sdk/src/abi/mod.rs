@@ -8,12 +8,14 @@
 mod component;
 mod extensions;
 mod module;
+mod one_sided;
 mod tagged;
 mod values;
 
 pub use component::*;
 pub use extensions::*;
 pub use module::*;
+pub use one_sided::*;
 pub use tagged::*;
 pub use values::*;
 
@@ -47,6 +49,7 @@ struct Version1 {
     regions: RegionTable,
     tagged: TaggedTable,
     withdrawal: WithdrawalTable,
+    one_sided: OneSidedTable,
     description: DescriptionTable,
 }
 

@@ -2,12 +2,12 @@
 
 use super::module::{call, entries, tell};
 use crate::abi::{
-    self, Bytes, Filler, Found, Label, PackingTable, RdmaTable, Receive, Region, RegionTable,
-    Status, TaggedTable, WithdrawalTable,
+    self, Bytes, Filler, Found, Label, OneSidedTable, Operation, PackingTable, RdmaTable, Receive,
+    Region, RegionTable, Status, TaggedTable, WithdrawalTable,
 };
 use crate::{
-    Btl, Endpoint, Error, Extensions, Header, Packing, Rdma, Regions, Registration, SendFlags,
-    Tagged, Token, Transfer,
+    Atomicity, Btl, Endpoint, Error, Extensions, Header, OneSided, Packing, Rdma, Regions,
+    Registration, SendFlags, Tagged, Token, Transfer,
 };
 
 /// A table whose entries are the functions below that have their names.
@@ -34,6 +34,23 @@ impl<M: Btl> Extensions<M> {
     {
         self.rdma = table!(RdmaTable: register_memory, deregister_memory, get, put);
         self
+    }
+
+    /// Adds [`Rdma`] and [`OneSided`], whose reads and writes have up to `max_len` bytes.
+    pub fn with_one_sided(mut self, atomicity: Atomicity, max_len: usize) -> Self
+    where
+        M: OneSided,
+    {
+        self.one_sided = Some(OneSidedTable {
+            size: size_of::<OneSidedTable>() as u32,
+            atomicity: atomicity as u32,
+            max_len,
+            register_window: register_window::<M>,
+            connect: connect::<M>,
+            start: start::<M>,
+            loopback: loopback::<M>,
+        });
+        self.with_rdma()
     }
 
     /// Adds [`Regions`].
@@ -85,6 +102,27 @@ entries! { Rdma:
 
     fn put(module, endpoint: Endpoint, transfer: *const Transfer) -> Status {
         Ok(module.put(endpoint, &*transfer)? as Status)
+    }
+}
+
+// The host passes mapped memory, writable slots, and operations whose local memory it lends.
+entries! { OneSided:
+    fn register_window(module, base: *mut u8, len: usize, slot: *mut Registration) -> Status {
+        *slot = module.register_window(base, len)?;
+        Ok(abi::OK)
+    }
+
+    fn connect(module, endpoint: Endpoint) -> Status {
+        Ok(if module.connect(endpoint)? { abi::OK } else { abi::AGAIN })
+    }
+
+    fn start(module, endpoint: Endpoint, operation: *const Operation) -> Status {
+        Ok(module.start(endpoint, &*operation)? as Status)
+    }
+
+    fn loopback(module, slot: *mut Endpoint) -> Status {
+        *slot = module.loopback()?;
+        Ok(abi::OK)
     }
 }
 
