@@ -27,6 +27,7 @@ const TlComponentTable *trunkline_plugin(const TlHostTable *host);
 const GUARD: &str = "TRUNKLINE_PLUGIN_H";
 const TABLES: &[&str] = &[
     "ComponentTable",
+    "OneSidedTable",
     "PackingTable",
     "RdmaTable",
     "RegionTable",

@@ -346,6 +346,60 @@ typedef struct {
   void (*close)(void *state);
 } TlComponentTable;
 
+// Memory made ready for transfers.
+typedef struct {
+  // The module's own handle.
+  uint64_t handle;
+  // What a peer needs to reach the memory.
+  uint64_t key;
+} TlRegistration;
+
+// A short access to a peer's memory. Words are in the byte order of the processor.
+typedef struct {
+  // An `OPERATION_` value.
+  uint32_t kind;
+  // Memory that need be neither registered nor aligned. It stays writable until the operation
+  // completes, except for a write.
+  uint8_t *local;
+  // Its length: from 1 to the table's `max_len`, and 8 for an atomic operation.
+  size_t len;
+  // The address in the peer's process.
+  uint64_t remote;
+  // The key from the peer's `register_window`.
+  uint64_t remote_key;
+  // What an atomic operation adds or stores.
+  uint64_t operand;
+  // What a compare-and-swap expects.
+  uint64_t compare;
+  // Completed if the call returns `PENDING`.
+  TlToken token;
+} TlOperation;
+
+// Short operations that need no call in the peer.
+//
+// An operation takes effect only after every write that was started on its endpoint before it, and
+// that has not completed as failed by then. Reads and atomic operations may pass each other. One
+// that completes as failed may have taken effect, wholly or in part, but takes none afterwards.
+typedef struct {
+  // The size of this table in bytes.
+  uint32_t size;
+  // An `ATOMICITY_` value.
+  uint32_t atomicity;
+  // The longest read or write; at least 256.
+  size_t max_len;
+  // Registers writable host memory for these operations and for `get` and `put`. Writes to it
+  // become visible in their order. `deregister_memory` ends the registration.
+  TlStatus (*register_window)(void *state, uint8_t *base, size_t len, TlRegistration *registration);
+  // Returns `OK` if operations on the endpoint need nothing more of the peer. Otherwise it starts
+  // to connect and returns `AGAIN`, or fails if no connection is to be had. It must be cheap.
+  TlStatus (*connect)(void *state, TlEndpoint endpoint);
+  // Starts an operation. After `AGAIN` or `FAILED` nothing has been started.
+  TlStatus (*start)(void *state, TlEndpoint endpoint, const TlOperation *operation);
+  // Gives the endpoint that leads back to this module, the same each time. It serves only for
+  // `connect` and `start`, and its failures cause no `failed` upcall.
+  TlStatus (*loopback)(void *state, TlEndpoint *endpoint);
+} TlOneSidedTable;
+
 // A payload that the host writes on demand.
 typedef struct {
   // The payload's length, at most `max_inline`.
@@ -367,14 +421,6 @@ typedef struct {
                           const TlFiller *filler,
                           uint32_t flags);
 } TlPackingTable;
-
-// Memory made ready for transfers.
-typedef struct {
-  // The module's own handle.
-  uint64_t handle;
-  // What a peer needs to reach the memory.
-  uint64_t key;
-} TlRegistration;
 
 // A copy between registered memory here and at a peer.
 typedef struct {
