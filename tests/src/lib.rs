@@ -17,6 +17,7 @@
 
 mod cargo;
 mod collectives;
+mod fabric;
 mod guest;
 pub mod hosts;
 mod imb;
@@ -34,6 +35,7 @@ mod workspace;
 
 pub use cargo::{Cargo, write_manifest, xtask};
 pub use collectives::check_collectives;
+pub use fabric::Fabric;
 pub use guest::{Guest, quoted};
 pub use imb::{check_imb, check_imb_program};
 pub use job::Job;

@@ -71,8 +71,10 @@ impl Openib {
     /// The usable ports in the order of their names, with the reasons against the others.
     fn find_ports(&self, reasons: &mut Vec<String>) -> std::result::Result<Vec<Port>, String> {
         // Loading the library and its providers takes milliseconds, which most hosts can save.
-        if fs::read_dir(SYSFS).into_iter().flatten().next().is_none() {
-            return Err(format!("there is no RDMA device in {SYSFS}"));
+        let class =
+            std::env::var("SYSFS_PATH").map_or(SYSFS.into(), |root| root + "/class/infiniband");
+        if fs::read_dir(&class).into_iter().flatten().next().is_none() {
+            return Err(format!("there is no RDMA device in {class}"));
         }
         let mut ports = Vec::new();
         let listed = verbs::for_each_device(verbs::load()?, |listed| {

@@ -1,0 +1,3 @@
+//! The openib transport on the stand-in libibverbs, and the stand-in itself.
+
+mod programs;
