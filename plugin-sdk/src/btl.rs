@@ -120,6 +120,7 @@ pub enum Lent {
 pub struct Extensions<M> {
     pub(crate) packing: Option<PackingTable>,
     pub(crate) rdma: Option<RdmaTable>,
+    pub(crate) pipeline: Option<abi::PipelineTable>,
     pub(crate) regions: Option<RegionTable>,
     pub(crate) tagged: Option<TaggedTable>,
     pub(crate) withdrawal: Option<WithdrawalTable>,
@@ -133,6 +134,7 @@ impl<M> Extensions<M> {
         Self {
             packing: None,
             rdma: None,
+            pipeline: None,
             regions: None,
             tagged: None,
             withdrawal: None,

@@ -33,6 +33,12 @@ pub trait Rdma: Btl {
     /// Ends a registration.
     fn deregister(&mut self, handle: u64);
 
+    /// The longest piece in which a transfer of `len` bytes is to be registered, or 0 to have it
+    /// registered whole. See [`abi::PipelineTable`].
+    fn piece_len(&self, _len: usize) -> usize {
+        0
+    }
+
     /// Reads the peer's memory.
     ///
     /// # Safety

@@ -34,6 +34,7 @@ const TABLES: &[&str] = &[
     "TaggedTable",
     "WithdrawalTable",
     "DescriptionTable",
+    "PipelineTable",
 ];
 
 fn generate(sdk: &Path) -> String {

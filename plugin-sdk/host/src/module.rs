@@ -79,6 +79,7 @@ pub struct Module {
     add_peer: unsafe extern "C" fn(*mut (), *mut PeerTable) -> Status,
     packing: Option<PackingTable>,
     rdma: Option<RdmaTable>,
+    pipeline: Option<abi::PipelineTable>,
     regions: Option<RegionTable>,
     withdrawal: Option<abi::WithdrawalTable>,
     tagged: Option<abi::TaggedTable>,
@@ -134,6 +135,7 @@ impl Module {
             figures: table.figures,
             packing: extension(&table)?,
             rdma: extension(&table)?,
+            pipeline: extension(&table)?,
             regions: extension(&table)?,
             withdrawal: extension(&table)?,
             tagged: extension(&table)?,
@@ -494,6 +496,14 @@ impl Module {
             // SAFETY: see the note at the top.
             unsafe { (rdma.deregister_memory)(self.state, registration.handle) }
         }
+    }
+
+    /// The longest piece in which a transfer of `len` bytes is to be registered; 0 for the whole.
+    #[inline]
+    pub fn piece_len(&self, len: usize) -> usize {
+        let pipeline = self.pipeline.filter(|_| !self.lost.get());
+        // SAFETY: see the note at the top.
+        pipeline.map_or(0, |it| unsafe { (it.piece_len)(self.state, len) })
     }
 
     /// Reads the peer's memory, or writes it if `put`.

@@ -5,8 +5,8 @@
 //! belongs after `optional`, where it must be an `Option`, and reads as `None` from older plugins.
 
 use trunkline_plugin_sdk::abi::{
-    self, ComponentTable, DescriptionTable, ModuleTable, OneSidedTable, PackingTable, RdmaTable,
-    RegionTable, TaggedTable, WithdrawalTable,
+    self, ComponentTable, DescriptionTable, ModuleTable, OneSidedTable, PackingTable,
+    PipelineTable, RdmaTable, RegionTable, TaggedTable, WithdrawalTable,
 };
 use trunkline_plugin_sdk::{Error, Result};
 
@@ -66,6 +66,7 @@ table!("module", ModuleTable, [flags state name figures], optional [
 ]);
 table!("packing", PackingTable = abi::EXTENSION_PACKING, [send_packed], optional []);
 table!("RDMA", RdmaTable = abi::EXTENSION_RDMA, [register_memory deregister_memory get put], optional []);
+table!("pipeline", PipelineTable = abi::EXTENSION_PIPELINE, [piece_len], optional []);
 table!("regions", RegionTable = abi::EXTENSION_REGIONS, [create attach release wake], optional []);
 table!("tagged", TaggedTable = abi::EXTENSION_TAGGED, [send receive probe cancel], optional []);
 table!("withdrawal", WithdrawalTable = abi::EXTENSION_WITHDRAWAL, [withdraw], optional []);

@@ -38,6 +38,9 @@
 // Selects a `WithdrawalTable`.
 #define TL_EXTENSION_WITHDRAWAL 5
 
+// Selects a `PipelineTable`.
+#define TL_EXTENSION_PIPELINE 7
+
 // Selects a `DescriptionTable`.
 #define TL_EXTENSION_DESCRIPTION 8
 
@@ -556,6 +559,17 @@ typedef struct {
   // the first line of a module that stands by, and never a line named `address`.
   TlBytes (*describe)(void *state);
 } TlDescriptionTable;
+
+// Lets a module whose registrations pin memory have long transfers registered piece by piece.
+//
+// The host then registers the next pieces while one moves, and holds at most three for each peer
+// and direction. It also registers up to four pieces in all for sends that await their receive.
+typedef struct {
+  // The size of this table in bytes.
+  uint32_t size;
+  // Returns the longest piece for a transfer of `len` bytes, or 0 to have it registered whole.
+  size_t (*piece_len)(void *state, size_t len);
+} TlPipelineTable;
 
 // Done.
 #define TL_OK 0

@@ -11,6 +11,8 @@ pub const EXTENSION_RDMA: u32 = 2;
 pub const EXTENSION_REGIONS: u32 = 3;
 /// Selects a [`WithdrawalTable`].
 pub const EXTENSION_WITHDRAWAL: u32 = 5;
+/// Selects a [`PipelineTable`].
+pub const EXTENSION_PIPELINE: u32 = 7;
 /// Selects a [`DescriptionTable`].
 pub const EXTENSION_DESCRIPTION: u32 = 8;
 
@@ -106,6 +108,19 @@ pub struct RdmaTable {
         endpoint: Endpoint,
         transfer: *const Transfer,
     ) -> Status,
+}
+
+/// Lets a module whose registrations pin memory have long transfers registered piece by piece.
+///
+/// The host then registers the next pieces while one moves, and holds at most three for each peer
+/// and direction. It also registers up to four pieces in all for sends that await their receive.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct PipelineTable {
+    /// The size of this table in bytes.
+    pub size: u32,
+    /// Returns the longest piece for a transfer of `len` bytes, or 0 to have it registered whole.
+    pub piece_len: unsafe extern "C" fn(state: *mut (), len: usize) -> usize,
 }
 
 /// One process's mapping of shared memory.

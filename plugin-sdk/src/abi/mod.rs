@@ -51,6 +51,7 @@ struct Version1 {
     withdrawal: WithdrawalTable,
     one_sided: OneSidedTable,
     description: DescriptionTable,
+    pipeline: PipelineTable,
 }
 
 /// The layout of the tables as this crate defines them.

@@ -2,8 +2,8 @@
 
 use super::module::{call, entries, tell};
 use crate::abi::{
-    self, Bytes, Filler, Found, Label, OneSidedTable, Operation, PackingTable, RdmaTable, Receive,
-    Region, RegionTable, Status, TaggedTable, WithdrawalTable,
+    self, Bytes, Filler, Found, Label, OneSidedTable, Operation, PackingTable, PipelineTable,
+    RdmaTable, Receive, Region, RegionTable, Status, TaggedTable, WithdrawalTable,
 };
 use crate::{
     Atomicity, Btl, Endpoint, Error, Extensions, Header, OneSided, Packing, Rdma, Regions,
@@ -33,6 +33,7 @@ impl<M: Btl> Extensions<M> {
         M: Rdma,
     {
         self.rdma = table!(RdmaTable: register_memory, deregister_memory, get, put);
+        self.pipeline = table!(PipelineTable: piece_len);
         self
     }
 
@@ -124,6 +125,13 @@ entries! { OneSided:
         *slot = module.loopback()?;
         Ok(abi::OK)
     }
+}
+
+unsafe extern "C" fn piece_len<M: Rdma>(state: *mut (), len: usize) -> usize {
+    let mut piece_len = 0;
+    // SAFETY: the host passes the module's state, for one call at a time.
+    unsafe { tell(state, |module: &mut M| piece_len = module.piece_len(len)) };
+    piece_len
 }
 
 // The host lends the region for the call.

@@ -193,6 +193,7 @@ unsafe extern "C" fn extension<M: Btl>(state: *mut (), id: u32) -> *const () {
     match id {
         abi::EXTENSION_PACKING => or_null(&extensions.packing),
         abi::EXTENSION_RDMA => or_null(&extensions.rdma),
+        abi::EXTENSION_PIPELINE => or_null(&extensions.pipeline),
         abi::EXTENSION_REGIONS => or_null(&extensions.regions),
         abi::EXTENSION_WITHDRAWAL => or_null(&extensions.withdrawal),
         abi::EXTENSION_ONE_SIDED => or_null(&extensions.one_sided),
