@@ -1,9 +1,9 @@
-//! The handshake by which two modules connect their reliable queue pairs. It runs over datagrams
-//! that may be lost, repeated or late. The module gives each to [`Handshake::receive`], takes the
-//! [`Step`] that it returns, and repeats [`Handshake::unanswered`] until the connection is open.
+//! The handshake by which two modules open a session. It runs over signed datagrams that may be
+//! lost, repeated or late. The module gives each to [`Handshake::receive`], takes the [`Step`] that
+//! it returns, and repeats [`Handshake::unanswered`] until the session is open.
 //!
-//! One side requests, the other accepts, and the first frame on the new queue pair confirms. Each
-//! module numbers its queue pairs with rising epochs, which tell a new attempt from an old one.
+//! One side requests, the other accepts, and the first packet of the new stream confirms. Each
+//! module numbers its ends with rising epochs, which tell a new attempt from an old one.
 
 use crate::address::Address;
 use serde::{Deserialize, Serialize};
@@ -13,39 +13,57 @@ use trunkline_plugin_sdk::PeerId;
 pub use trunkline_net::signature::Secret;
 
 /// Is signed before each datagram, and ends in the version of their format.
-const CONTEXT: &[u8] = b"trunkline openib 1";
+const CONTEXT: &[u8] = b"trunkline openib 2";
+/// Starts each datagram, as it starts no packet of a stream.
+pub const MARK: u8 = 0;
 
-/// One end of a connection.
+/// One end of a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct End {
     pub epoch: u64,
-    pub queue_pair: u32,
+    /// Where its module finds the session.
+    pub slot: u32,
+    /// Nobody can guess it, so it proves that a packet comes from the other end.
+    pub token: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
     Request(End),
+    /// In an open session, this asks whether the receiver still has it.
     Accept {
         request: End,
         with: End,
     },
     /// The receiver's end has no partner any more.
     Reset(End),
+    /// For the responder of the module at this address.
+    Ping {
+        to: Address,
+    },
+    Pong,
 }
 
-/// A message of the handshake with its sender and receiver, as it travels in one datagram.
+/// A message with its sender and receiver, as it travels in one datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ConnectPacket {
+pub struct SignedPacket {
     pub from: PeerId,
     pub to: PeerId,
     pub reply_to: Address,
     pub message: Message,
 }
 
-impl ConnectPacket {
-    /// The datagram, signed with the job secret of either process.
-    pub fn seal(&self, secret: &Secret) -> Vec<u8> {
-        let mut datagram = postcard::to_allocvec(self).expect("plain numbers always serialise");
+impl SignedPacket {
+    /// The datagram, padded to `least` bytes and signed with the job secret of either process.
+    pub fn seal(&self, secret: &Secret, least: usize) -> Vec<u8> {
+        let mut datagram =
+            postcard::to_extend(self, vec![MARK]).expect("plain numbers always serialise");
+        datagram.resize(
+            datagram
+                .len()
+                .max(least.saturating_sub(size_of::<Signature>())),
+            0,
+        );
         datagram.extend(signature::sign(secret, &[CONTEXT, &datagram]));
         datagram
     }
@@ -57,7 +75,7 @@ impl ConnectPacket {
         secret_of: impl FnOnce(&Self) -> Option<Secret>,
     ) -> Option<Self> {
         let (body, claimed) = datagram.split_last_chunk::<{ size_of::<Signature>() }>()?;
-        let packet = postcard::from_bytes(body).ok()?;
+        let packet = postcard::from_bytes(body.strip_prefix(&[MARK])?).ok()?;
         let signed_with = |secret: &Secret| signature::verify(secret, &[CONTEXT, body], claimed);
         (signed_with(own) || signed_with(&secret_of(&packet)?)).then_some(packet)
     }
@@ -70,7 +88,7 @@ pub enum Phase {
     Requested {
         own: End,
     },
-    /// The peer's queue pair may not be ready, so nothing is sent until a frame has come.
+    /// The request may be an old one, so nothing is sent until a packet has come.
     Accepted {
         own: End,
         theirs: End,
@@ -85,13 +103,13 @@ pub enum Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Ignore,
-    /// Drop any unfinished attempt, make a queue pair for this end and call [`Handshake::accept`].
+    /// Drop any unfinished attempt, make an end for this one and call [`Handshake::accept`].
     Accept(End),
-    /// Join the queue pair to this end and send a frame.
-    Open(End),
+    /// The session is open: send a packet, which confirms that.
+    Confirm,
     /// Send `Reset` for this end.
     Refuse(End),
-    /// The peer has dropped the connection.
+    /// The peer has dropped the session.
     Break,
 }
 
@@ -99,7 +117,7 @@ pub enum Step {
 #[derive(Default)]
 pub struct Handshake {
     pub phase: Phase,
-    /// The peer's epoch in the latest connection.
+    /// The peer's epoch in the latest session.
     newest: u64,
 }
 
@@ -116,12 +134,12 @@ impl Handshake {
             (Message::Accept { request, with }, Phase::Requested { own }) if request == own => {
                 self.newest = with.epoch;
                 self.phase = Phase::Open { own, theirs: with };
-                Step::Open(with)
+                Step::Confirm
             }
-            (Message::Accept { with, .. }, _) if self.theirs() == Some(with) => Step::Ignore,
+            (Message::Accept { with, .. }, _) if self.theirs() == Some(with) => Step::Confirm,
             (Message::Accept { with, .. }, _) => Step::Refuse(with),
             (Message::Reset(end), _) if self.own() == Some(end) => Step::Break,
-            (Message::Reset(_), _) => Step::Ignore,
+            (Message::Reset(_) | Message::Ping { .. } | Message::Pong, _) => Step::Ignore,
         }
     }
 
@@ -130,7 +148,7 @@ impl Handshake {
         self.phase = Phase::Accepted { own, theirs };
     }
 
-    /// A frame has come over the queue pair.
+    /// A packet of the session has come.
     #[inline]
     pub fn confirm(&mut self) {
         if let Phase::Accepted { own, theirs } = self.phase {
@@ -138,15 +156,22 @@ impl Handshake {
         }
     }
 
-    /// The message to repeat until the connection is open.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Open { .. })
+    }
+
+    /// The message to repeat while the peer does not answer.
     pub fn unanswered(&self) -> Option<Message> {
         match self.phase {
             Phase::Requested { own } => Some(Message::Request(own)),
-            Phase::Accepted { own, theirs } => Some(Message::Accept {
-                request: theirs,
-                with: own,
-            }),
-            Phase::Idle | Phase::Open { .. } => None,
+            Phase::Accepted { own, theirs } | Phase::Open { own, theirs } => {
+                Some(Message::Accept {
+                    request: theirs,
+                    with: own,
+                })
+            }
+            Phase::Idle => None,
         }
     }
 
@@ -157,7 +182,7 @@ impl Handshake {
         }
     }
 
-    fn own(&self) -> Option<End> {
+    pub fn own(&self) -> Option<End> {
         match self.phase {
             Phase::Requested { own } | Phase::Accepted { own, .. } | Phase::Open { own, .. } => {
                 Some(own)

@@ -1,27 +1,42 @@
 //! The openib transport: InfiniBand and RoCE over libibverbs, with a module per active port.
 //!
-//! Peers connect through datagrams ([`ud_queue_pair`], [`handshake`]) and then talk over a reliable
-//! queue pair ([`connection`]). [`module`] ties them to the plugin ABI.
+//! Two modules open a session through [`datagrams`] and a [`handshake`]. Its frames take a reliable
+//! [`stream`] of datagrams at first, a [`connection`] once the peer is busy, and for the smallest a
+//! polled [`ring`]. [`module`] ties these to the plugin ABI.
 
 #![deny(unsafe_code)]
 
 mod address;
 #[allow(unsafe_code)]
 mod connection;
+mod connector;
+#[allow(unsafe_code)]
+mod datagrams;
 mod handshake;
 mod module;
-mod port;
-mod settings;
 #[allow(unsafe_code)]
-mod ud_queue_pair;
+mod pool;
+mod port;
+#[allow(unsafe_code)]
+mod registration;
+mod responder;
+#[allow(unsafe_code)]
+mod ring;
+#[allow(unsafe_code)]
+mod send_queue;
+mod settings;
+mod slot;
+mod stream;
+mod timers;
 #[allow(unsafe_code)]
 mod verbs;
 mod work;
 
 use module::Module;
-use port::{Port, SYSFS};
+use port::Port;
 use settings::Settings;
-use std::fs;
+use std::path::PathBuf;
+use std::{env, fs};
 use trunkline_plugin_sdk::{Component, Error, Host, Offers, Process, Result};
 
 struct Openib {
@@ -41,26 +56,32 @@ impl Component for Openib {
 
     fn query(&mut self, process: &Process, offers: &mut Offers<'_>) -> Result<()> {
         let mut reasons = Vec::new();
-        let ports = self.find_ports(&mut reasons).unwrap_or_else(|reason| {
-            reasons.push(reason);
-            Vec::new()
-        });
+        let mut ports = self
+            .find_ports(process, &mut reasons)
+            .unwrap_or_else(|reason| {
+                reasons.push(reason);
+                Vec::new()
+            });
+        port::assign_roles(&mut ports);
+        let (count, needed) = (ports.len(), ports.iter().map(Module::pinned_bytes).sum());
         let mut modules = Vec::new();
-        let count = ports.len();
-        for (ordinal, port) in ports.into_iter().enumerate() {
+        for port in ports {
             let name = port.name.clone();
-            let still_to_pin = (count - ordinal) * Module::pinned_bytes(&self.settings);
-            match Module::new(port, modules.len(), process, self.host) {
+            match Module::new(port, count, process, self.host) {
                 Ok(module) => modules.push(module),
-                Err(cause) => match verbs::explain_lock_limit(&cause, still_to_pin) {
-                    Some(explanation) => return Err(Error::declined(explanation)),
-                    None => reasons.push(format!("{name} cannot be set up: {cause}")),
-                },
+                Err(cause) if verbs::explain_lock_limit(&cause, 0).is_some() => {
+                    // The explanation counts what is still registered.
+                    drop(modules);
+                    let explanation = verbs::explain_lock_limit(&cause, needed);
+                    return Err(Error::declined(explanation.unwrap_or_default()));
+                }
+                Err(cause) => reasons.push(format!("{name} cannot be set up: {cause}")),
             }
         }
         reasons.iter().for_each(|reason| log::info!("{reason}"));
-        if modules.is_empty() {
-            offers.none_because(reasons.join("; "));
+        match modules.first_mut() {
+            Some(first) => first.unused_ports = reasons,
+            None => offers.none_because(reasons.join("; ")),
         }
         modules.into_iter().for_each(|module| offers.add(module));
         Ok(())
@@ -68,29 +89,45 @@ impl Component for Openib {
 }
 
 impl Openib {
-    /// The usable ports in the order of their names, with the reasons against the others.
-    fn find_ports(&self, reasons: &mut Vec<String>) -> std::result::Result<Vec<Port>, String> {
+    /// The usable ports, with the reasons against the others.
+    fn find_ports(
+        &self,
+        process: &Process,
+        reasons: &mut Vec<String>,
+    ) -> std::result::Result<Vec<Port>, String> {
         // Loading the library and its providers takes milliseconds, which most hosts can save.
-        let class =
-            std::env::var("SYSFS_PATH").map_or(SYSFS.into(), |root| root + "/class/infiniband");
-        if fs::read_dir(&class).into_iter().flatten().next().is_none() {
-            return Err(format!("there is no RDMA device in {class}"));
+        let sysfs = env::var_os("SYSFS_PATH").map_or("/sys".into(), PathBuf::from);
+        let devices = sysfs.join("class/infiniband");
+        if fs::read_dir(&devices)
+            .into_iter()
+            .flatten()
+            .next()
+            .is_none()
+        {
+            return Err(format!("there is no RDMA device in {}", devices.display()));
         }
+        verbs::raise_lock_limit();
         let mut ports = Vec::new();
         let listed = verbs::for_each_device(verbs::load()?, |listed| {
             let name = listed.name();
             if !listed.has_infiniband_transport() {
                 return reasons.push(format!("{name} is neither InfiniBand nor RoCE"));
             }
-            let open = || {
-                listed
-                    .open()
-                    .map_err(|cause| format!("{name} cannot be opened: {cause}"))
-            };
-            let count = open().map_or(1, |device| device.limits.phys_port_cnt);
+            let open =
+                || (listed.open()).map_err(|cause| format!("{name} cannot be opened: {cause}"));
+            // Each port gets a context of its own, and so its own events.
+            let mut first = Some(open());
+            let count = first
+                .iter()
+                .flatten()
+                .next()
+                .map_or(1, |it| it.limits.phys_port_cnt);
             for number in 1..=count {
                 let port = (self.settings.admit(&name, number))
-                    .and_then(|()| Port::new(open()?, &name, number, &self.settings));
+                    .and_then(|()| first.take().unwrap_or_else(open))
+                    .and_then(|it| {
+                        Port::new(listed, it, number, process.local_size, &self.settings)
+                    });
                 match port {
                     Ok(port) => ports.push(port),
                     Err(reason) => reasons.push(reason),
@@ -103,7 +140,6 @@ impl Openib {
                 "libibverbs has no provider for any device; install ibverbs-providers".into(),
             );
         }
-        ports.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(ports)
     }
 }

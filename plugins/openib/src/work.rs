@@ -2,33 +2,34 @@
 
 #[derive(Clone, Copy)]
 pub enum Work {
-    /// A buffer of the shared receive queue, which is identified by its bare index.
-    Frame { buffer: u32 },
     /// Anything on a connection's send queue.
     Send,
-    /// A buffer of the UD queue pair, posted after it had been restarted this many times.
-    Datagram { buffer: u32, restarts: u16 },
+    /// This buffer of the connections' receive pool.
+    Frame(u32),
+    /// This buffer of the datagrams' receive pool.
+    Datagram(u32),
+    /// This buffer of the datagrams' send pool.
+    SentDatagram(u32),
 }
 
 impl Work {
+    #[inline(always)]
     pub fn id(self) -> u64 {
         match self {
-            Self::Frame { buffer } => buffer.into(),
-            Self::Send => 1 << 48,
-            Self::Datagram { buffer, restarts } => {
-                2 << 48 | u64::from(restarts) << 32 | u64::from(buffer)
-            }
+            Self::Send => 0,
+            Self::Frame(buffer) => 1 << 32 | u64::from(buffer),
+            Self::Datagram(buffer) => 2 << 32 | u64::from(buffer),
+            Self::SentDatagram(buffer) => 3 << 32 | u64::from(buffer),
         }
     }
 
+    #[inline]
     pub fn from_id(id: u64) -> Self {
-        match id >> 48 {
-            0 => Self::Frame { buffer: id as u32 },
-            1 => Self::Send,
-            _ => Self::Datagram {
-                buffer: id as u32,
-                restarts: (id >> 32) as u16,
-            },
+        match id >> 32 {
+            0 => Self::Send,
+            1 => Self::Frame(id as u32),
+            2 => Self::Datagram(id as u32),
+            _ => Self::SentDatagram(id as u32),
         }
     }
 }

@@ -17,7 +17,8 @@ impl Pair {
         self.epochs[side] += 1;
         End {
             epoch: self.epochs[side],
-            queue_pair: side as u32,
+            slot: 0,
+            token: side as u64,
         }
     }
 
@@ -32,8 +33,7 @@ impl Pair {
             Phase::Open { own, .. } if self.sides[1 - side].theirs() == Some(own) => {
                 self.sides[1 - side].confirm();
             }
-            // The device runs out of retries.
-            Phase::Open { .. } => self.drop_connection(side),
+
             _ => self.inboxes[1 - side].extend(self.sides[side].unanswered()),
         }
     }
@@ -46,7 +46,7 @@ impl Pair {
 
     fn deliver(&mut self, side: usize, message: Message) {
         match self.sides[side].receive(message, side == 0) {
-            Step::Ignore | Step::Open(_) => {}
+            Step::Ignore | Step::Confirm => {}
             Step::Accept(theirs) => {
                 let own = self.new_end(side);
                 self.sides[side].accept(own, theirs);
@@ -111,33 +111,35 @@ fn the_sides_reconnect_after_either_drops_at_any_moment() {
 fn only_whole_datagrams_with_a_known_secret_are_read() {
     let message = Message::Request(End {
         epoch: 1,
-        queue_pair: 2,
+        slot: 2,
+        token: 3,
     });
-    let packet = ConnectPacket {
+    let packet = SignedPacket {
         from: 1,
         to: 2,
         reply_to: at(Fabric::RoceV2, "fd00::1"),
         message,
     };
-    let datagram = packet.seal(&[1; 32]);
+    let datagram = packet.seal(&[1; 32], 256);
+    assert_eq!(datagram.len(), 256);
     assert_eq!(
-        ConnectPacket::unseal(&datagram, &[1; 32], |_| None),
+        SignedPacket::unseal(&datagram, &[1; 32], |_| None),
         Some(packet)
     );
     assert_eq!(
-        ConnectPacket::unseal(&datagram, &[2; 32], |_| Some([1; 32])),
+        SignedPacket::unseal(&datagram, &[2; 32], |_| Some([1; 32])),
         Some(packet)
     );
     assert_eq!(
-        ConnectPacket::unseal(&datagram, &[2; 32], |_| Some([3; 32])),
+        SignedPacket::unseal(&datagram, &[2; 32], |_| Some([3; 32])),
         None
     );
     for index in 0..datagram.len() {
         let mut damaged = datagram.clone();
         damaged[index] ^= 1;
-        assert_eq!(ConnectPacket::unseal(&damaged, &[1; 32], |_| None), None);
+        assert_eq!(SignedPacket::unseal(&damaged, &[1; 32], |_| None), None);
         assert_eq!(
-            ConnectPacket::unseal(&datagram[..index], &[1; 32], |_| None),
+            SignedPacket::unseal(&datagram[..index], &[1; 32], |_| None),
             None
         );
     }

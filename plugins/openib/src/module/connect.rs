@@ -1,280 +1,275 @@
-//! Making and dropping connections.
+//! Gives a busy session a connection and a ring, and closes an idle connection when room is short.
+//!
+//! The two modules agree on all this through [`Control`] records, which the session's stream
+//! delivers once and in order. So each side sends one `Connect` and later one `Disconnect`, and it
+//! does not matter who begins.
 
-use super::{Attempt, FIRST_CONNECTIONS, Module, Report, completions_for};
-use crate::connection::{Connection, Held};
-use crate::handshake::{ConnectPacket, End, Message, Phase, Step};
-use std::time::{Duration, Instant};
-use std::{fmt, io, mem};
-use trunkline_plugin_sdk::{Error, PeerId, Result, Scope};
+use super::Module;
+use crate::connection::{Connection, Joint, Stage, Totals};
+use crate::connector::{Connector, PAUSE};
+use crate::ring::{Place, Reader, Writer};
+use crate::stream::kind;
+use crate::verbs::explain_lock_limit;
+use serde::{Deserialize, Serialize};
+use std::io;
+use std::sync::Once;
+use std::time::Instant;
+use trunkline_plugin_sdk::{Error, Result};
 
-/// Packets are repeated at intervals that grow with the attempt's age, between these two.
-const FIRST_REPEAT: Duration = Duration::from_millis(20);
-const LAST_REPEAT: Duration = Duration::from_secs(1);
-/// First silence is a dead path or a peer that computes. After this long the host is told, so that
-/// it tries its other links; but only once, which never makes it give the peer up.
-const SILENT_PATH_AFTER: Duration = Duration::from_secs(5);
-/// How long an attempt gets on a path that has failed before.
-const RECONNECT_TIMEOUT: Duration = Duration::from_secs(8);
-/// On RoCE, finding that an address does not resolve blocks for a second or more. The next try
-/// waits this many times as long, which leaves time for the traffic on other links.
-const BACKOFF_FACTOR: u32 = 10;
+/// How many connections one search for an idle one examines.
+const SEARCH_LEN: usize = 16;
+/// A ring is asked for after so many small frames, and again each time that so many more have gone.
+const RING_AFTER: u32 = 16;
+const RING_RETRY: u32 = 1024;
+/// The inline size below which a ring would hold next to nothing.
+const LEAST_RING_INLINE: usize = 32;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) enum Control {
+    Connect(Joint),
+    /// The answer to `Connect` of a module that has no room.
+    Decline,
+    /// This much has gone over the connection, and no more will.
+    Disconnect(Totals),
+    /// With the writer's counters. It gets no answer if no ring is free.
+    WantRing(Place),
+    Ring(Place),
+}
 
 impl Module {
-    /// Starts to connect, unless that is under way.
+    fn send_control(&mut self, index: usize, control: Control) {
+        let mut buffer = [0; 32];
+        let record = postcard::to_slice(&control, &mut buffer).expect("the longest has 16 bytes");
+        self.push_record(index, kind::CONTROL, record);
+    }
+
+    /// The connection that transfers need. Without it, starts to make it or says why not.
+    #[inline]
+    pub(super) fn open_connection(&mut self, index: usize) -> Result<Option<&mut Connection>> {
+        if self.remotes[index].connection.is_none() {
+            self.connect_for_transfer(index)?;
+        }
+        let connection = self.remotes[index].connection.as_deref_mut();
+        Ok(connection.filter(|it| it.stage == Stage::Open))
+    }
+
     #[cold]
-    pub(super) fn connect(&mut self, index: usize) -> Result<()> {
-        if self.remotes[index].handshake.phase != Phase::Idle {
-            return Ok(());
-        }
-        if !self.port_is_up {
-            return Err(self.break_path(index, "the port is down"));
-        }
-        let started = Instant::now();
-        if let Some((until, cause)) = &self.remotes[index].backoff
-            && started < *until
-        {
-            return Err(cause.clone());
-        }
-        let requested = self.new_connection(index).and_then(|connection| {
-            let remote = &mut self.remotes[index];
-            remote.handshake.phase = Phase::Requested {
-                own: connection.end,
-            };
-            remote.connection = Some(connection);
-            self.start_attempt(index)
-        });
-        requested.map_err(|cause| {
-            let error = self.break_path(index, format!("cannot connect: {cause}"));
-            let until = started + started.elapsed() * BACKOFF_FACTOR;
-            self.remotes[index].backoff = Some((until, error.clone()));
-            error
-        })
+    fn connect_for_transfer(&mut self, index: usize) -> Result<()> {
+        let is_under_way = match &self.remotes[index] {
+            _ if self.connector.most == 0 => false,
+            remote if remote.id == self.process.id => self.connect_loopback(index),
+            remote if !remote.handshake.is_open() => return self.request_session(index),
+            _ => self.request_connection(index),
+        };
+        self.send_ready();
+        is_under_way
+            .then_some(())
+            .ok_or_else(|| Error::declined("no queue pair is to be had"))
     }
 
-    pub(super) fn receive_datagram(&mut self, datagram: &[u8]) {
-        let secret_of =
-            |packet: &ConnectPacket| self.remotes[self.find(packet.from, &packet.reply_to)?].secret;
-        let packet = ConnectPacket::unseal(datagram, &self.process.secret, secret_of);
-        let Some(packet) = packet.filter(|packet| packet.to == self.process.id) else {
-            return log::debug!("{} dropped a stranger's datagram", self.port.name);
-        };
-        let index = self.find_or_insert(packet.from, packet.reply_to);
-        let wins = self.process.id < packet.from;
-        let outcome = match self.remotes[index].handshake.receive(packet.message, wins) {
-            Step::Ignore => Ok(()),
-            Step::Accept(theirs) => self.accept(index, theirs),
-            Step::Open(theirs) => self.open(index, theirs),
-            Step::Refuse(end) => return self.reset(index, end),
-            Step::Break => Err(io::Error::other("the peer dropped the connection")),
-        };
-        if let Err(cause) = outcome {
-            self.fail(index, cause);
-        }
+    /// Asks the peer of an open session for a connection. Returns false if none is to be had now.
+    pub(super) fn request_connection(&mut self, index: usize) -> bool {
+        let remote = &mut self.remotes[index];
+        remote.datagrams = 0;
+        remote
+            .declines_until
+            .take_if(|until| *until <= Instant::now());
+        remote.declines_until.is_none() && self.offer_connection(index)
     }
 
-    /// Repeats the packets that are due, and gives up those that are out of time.
-    pub(super) fn repeat_packets(&mut self, now: Instant) {
-        self.attempts
-            .retain(|&index, _| self.remotes[index].handshake.unanswered().is_some());
-        let due = self
-            .attempts
-            .iter_mut()
-            .filter(|(_, attempt)| attempt.repeat_at <= now);
-        let due = due.map(|(&index, attempt)| {
-            let age = now - attempt.started;
-            attempt.repeat_at = now + age.clamp(FIRST_REPEAT, LAST_REPEAT);
-            (index, age)
-        });
-        for (index, age) in due.collect::<Vec<_>>() {
-            let remote = &self.remotes[index];
-            let timeout = remote.has_failed.then_some(RECONNECT_TIMEOUT);
-            let timeout = self.port.settings.connect_timeout.or(timeout);
-            let is_request = matches!(remote.handshake.phase, Phase::Requested { .. });
-            if is_request && timeout.is_some_and(|timeout| age > timeout) {
-                self.fail(index, format!("no answer for {} s", age.as_secs()));
-            } else if let Err(cause) = self.repeat(index) {
-                self.fail(index, format!("cannot connect: {cause}"));
-            } else {
-                if age > SILENT_PATH_AFTER {
-                    self.report_silent_path(index);
-                }
-                if is_request && timeout.is_none() {
-                    self.warn_of_silence(index, age);
-                }
+    fn offer_connection(&mut self, index: usize) -> bool {
+        let joint = self
+            .connector
+            .has_room()
+            .then(|| self.create(index, true))
+            .flatten();
+        match joint {
+            Some(joint) => self.send_control(index, Control::Connect(joint)),
+            None => {
+                let candidates = std::iter::from_fn(|| self.connector.next_in_circle());
+                let candidates: Vec<_> = candidates.take(SEARCH_LEN).collect();
+                self.close_one_idle(&candidates);
+            }
+        }
+        joint.is_some()
+    }
+
+    fn connect_loopback(&mut self, index: usize) -> bool {
+        let joint = self.port_is_up.then(|| self.create(index, false)).flatten();
+        let Some((joint, connection)) = joint.zip(self.remotes[index].connection.as_mut()) else {
+            return false;
+        };
+        let joined = connection.join(&self.port, &self.address, joint);
+        connection.stage = Stage::Open;
+        joined.map_err(|cause| self.fail(index, cause)).is_ok()
+    }
+
+    fn create(&mut self, index: usize, is_peer: bool) -> Option<Joint> {
+        let (_, random) = self.next_epoch();
+        match (self.connector).create(&self.port, &mut self.completions, index, is_peer, random) {
+            Ok(connection) => Some(self.remotes[index].connection.insert(connection).joint),
+            Err(cause) => {
+                self.note_refusal(&cause);
+                None
             }
         }
     }
 
-    /// Says once that a request which has no time limit is still unanswered.
-    fn warn_of_silence(&mut self, index: usize, age: Duration) {
-        let due = self.port.settings.connect_notice.filter(|&due| age > due);
-        if let Some(due) = due
-            && !mem::replace(&mut self.warned_of_silence, true)
-        {
-            self.host.notice(&format!(
-                "{} has had no answer from {} for {} s. Either that process is outside MPI, or \
-                 the path to it is dead. Unless another transport reaches it, the wait goes on; \
-                 set btl_openib_connect_timeout to end such waits",
-                self.port.name,
-                self.remotes[index].address,
-                due.as_secs()
-            ));
-        }
-    }
-
-    /// Reports a silent path that the host uses as failed, while the handshake goes on.
-    fn report_silent_path(&mut self, index: usize) {
-        let remote = &mut self.remotes[index];
-        let is_awaited = remote.secret.is_some() && remote.handshake.unanswered().is_some();
-        if !is_awaited || remote.has_failed || mem::replace(&mut remote.reported_silent, true) {
-            return;
-        }
-        let text = format!("{} to {}: no answer yet", self.port.name, remote.address);
-        let tokens = remote.transfers.drain(..).map(|transfer| transfer.token);
-        self.reports.extend(tokens.map(Report::TransferFailed));
-        self.reports
-            .push(Report::PathFailed(remote.id, Error::new(Scope::Rail, text)));
-    }
-
-    /// Fences the peer of a path that broke, and tells the host at the next `progress`.
-    #[cold]
-    pub(super) fn fail(&mut self, index: usize, cause: impl fmt::Display) {
-        let error = self.break_path(index, cause);
-        self.reports
-            .push(Report::PathFailed(self.remotes[index].id, error));
-    }
-
-    /// Fences the peer of a path that broke, and returns the error for the host.
-    #[cold]
-    pub(super) fn break_path(&mut self, index: usize, cause: impl fmt::Display) -> Error {
-        let remote = &mut self.remotes[index];
-        remote.has_failed = true;
-        let (id, text) = (
-            remote.id,
-            format!("{} to {}: {cause}", self.port.name, remote.address),
+    /// Says once that the adapter has refused a connection.
+    fn note_refusal(&self, cause: &io::Error) {
+        static NOTICE: Once = Once::new();
+        let pools = self
+            .connector
+            .pools
+            .is_none()
+            .then(|| Connector::pinned_bytes(&self.port));
+        let reason = pools.and_then(|bytes| explain_lock_limit(cause, bytes));
+        let reason = reason.unwrap_or_else(|| {
+            format!("{cause}; if other programs use the adapter, lower btl_openib_max_connections")
+        });
+        let text = format!(
+            "{} cannot make a connection, so some peers stay on datagrams, which are slower: {reason}",
+            self.port.name
         );
         log::info!("{text}");
-        self.drop_connections(id);
-        Error::new(Scope::Rail, text)
+        NOTICE.call_once(|| self.host.notice(&text));
     }
 
-    /// Drops every connection with a peer, and tells it if the path still works.
-    pub(super) fn drop_connections(&mut self, id: PeerId) {
-        for index in self.by_peer.get(&id).cloned().unwrap_or_default() {
-            if let Some(theirs) = self.remotes[index].handshake.theirs() {
-                self.reset(index, theirs);
+    fn close_one_idle(&mut self, candidates: &[usize]) {
+        let now = Instant::now();
+        for &index in candidates {
+            if let Some(connection) = &mut self.remotes[index].connection
+                && connection.is_idle(now)
+            {
+                connection.stage = Stage::Draining;
+                return self.advance_connection(index);
             }
-            self.close(index);
         }
     }
 
-    /// Drops a connection and fails its transfers.
-    pub(super) fn close(&mut self, index: usize) {
-        self.stop_queue_pair(index);
-        self.attempts.remove(&index);
-        let remote = &mut self.remotes[index];
-        remote.handshake.phase = Phase::Idle;
-        let tokens = remote.transfers.drain(..).map(|transfer| transfer.token);
-        self.reports.extend(tokens.map(Report::TransferFailed));
+    /// Asks for a ring if the connection's latest small frame makes that due.
+    #[inline]
+    pub(super) fn consider_ring(&mut self, index: usize, small_frames: u32) {
+        if small_frames % RING_RETRY == RING_AFTER && self.port.settings.most_rings > 0 {
+            self.request_ring(index);
+        }
     }
 
-    fn stop_queue_pair(&mut self, index: usize) {
-        let Some(connection) = self.remotes[index].connection.take() else {
+    #[cold]
+    fn request_ring(&mut self, index: usize) {
+        let Some(connection) = &mut self.remotes[index].connection else {
             return;
         };
-        let (pair, held) = connection.stop();
-        for held in held {
-            match held {
-                Held::Nothing => {}
-                Held::Buffer(buffer) => self.free_to_send.push(buffer),
-                Held::Transfer(token) => self.reports.push(Report::TransferFailed(token)),
-            }
+        if connection.writer.is_none() && connection.max_inline >= LEAST_RING_INLINE {
+            connection.writer = Writer::new(&self.port.device).ok().map(Box::new);
         }
-        self.by_queue_pair.remove(&pair.number());
-        self.stopped.push_back((Instant::now(), pair));
-    }
-
-    /// A queue pair for a remote, which the caller stores there.
-    fn new_connection(&mut self, index: usize) -> io::Result<Connection> {
-        let count = (self.by_queue_pair.len() + self.stopped.len()) as u32 + 1;
-        let entries = completions_for(&self.port, count.next_power_of_two().max(FIRST_CONNECTIONS));
-        if let Err(cause) = self.completions.grow(entries) {
-            // Only an overrun would fail, and that takes many full send queues at once.
-            log::info!("cannot grow the completion queue to {entries} entries: {cause}");
+        if let Some(writer) = connection.writer.as_ref().filter(|it| !it.is_open()) {
+            let counters = writer.counters();
+            self.send_control(index, Control::WantRing(counters));
+            self.send_ready();
         }
-        self.last_epoch += 1;
-        let connection = Connection::new(
-            &self.port,
-            &self.completions,
-            &self.receives,
-            self.last_epoch,
-        )?;
-        self.by_queue_pair.insert(connection.end.queue_pair, index);
-        Ok(connection)
     }
 
-    fn accept(&mut self, index: usize, theirs: End) -> io::Result<()> {
-        self.stop_queue_pair(index);
-        let connection = self.new_connection(index)?;
+    fn grant_ring(&mut self, index: usize, counters: Place) {
         let remote = &mut self.remotes[index];
-        remote.handshake.accept(connection.end, theirs);
-        remote.has_failed = false;
-        remote
-            .connection
-            .insert(connection)
-            .join(&self.port, &remote.address, theirs)?;
-        self.start_attempt(index)
-    }
-
-    fn open(&mut self, index: usize, theirs: End) -> io::Result<()> {
-        let remote = &mut self.remotes[index];
-        let connection = remote
+        let is_fit = |it: &&mut Box<Connection>| {
+            matches!(it.stage, Stage::Joined | Stage::Open)
+                && it.reader.is_none()
+                && it.max_inline > 0
+        };
+        let has_reads = self.address.reads.min(remote.address.reads) > 0;
+        let Some(connection) = remote
             .connection
             .as_mut()
-            .ok_or(io::ErrorKind::NotConnected)?;
-        connection.join(&self.port, &remote.address, theirs)?;
-        log::debug!("{} is connected to {}", self.port.name, remote.address);
-        remote.has_failed = false;
-        connection.send_credits()?;
-        connection.catch_up(&mut remote.transfers)
-    }
-
-    fn start_attempt(&mut self, index: usize) -> io::Result<()> {
-        let started = Instant::now();
-        self.attempts.insert(
-            index,
-            Attempt {
-                started,
-                repeat_at: started + FIRST_REPEAT,
-            },
-        );
-        self.repeat(index)
-    }
-
-    fn repeat(&mut self, index: usize) -> io::Result<()> {
-        let message = self.remotes[index].handshake.unanswered();
-        message.map_or(Ok(()), |message| self.send_packet(index, message))
-    }
-
-    /// If this is lost, the peer finds out when it next sends.
-    fn reset(&mut self, index: usize, theirs: End) {
-        if self.port_is_up
-            && let Err(cause) = self.send_packet(index, Message::Reset(theirs))
-        {
-            log::debug!("cannot send a reset: {cause}");
+            .filter(is_fit)
+            .filter(|_| has_reads)
+        else {
+            return;
+        };
+        if self.rings.len() >= self.port.settings.most_rings {
+            self.close_one_idle(&self.rings.clone());
+        } else if let Ok(reader) = Reader::new(&self.port.device, counters) {
+            let ring = connection.reader.insert(reader).ring();
+            self.rings.push(index);
+            self.send_control(index, Control::Ring(ring));
         }
     }
 
-    fn send_packet(&mut self, index: usize, message: Message) -> io::Result<()> {
-        let remote = &self.remotes[index];
-        let packet = ConnectPacket {
-            from: self.process.id,
-            to: remote.id,
-            reply_to: self.address,
-            message,
+    pub(super) fn take_control(&mut self, index: usize, control: Control) {
+        if let Control::Connect(_) = control
+            && self.remotes[index].connection.is_none()
+            && !self.offer_connection(index)
+        {
+            return self.send_control(index, Control::Decline);
+        }
+        let remote = &mut self.remotes[index];
+        let Some(connection) = &mut remote.connection else {
+            return;
         };
-        let datagram = packet.seal(&remote.secret.unwrap_or(self.process.secret));
-        self.ud_queue_pair
-            .send(&self.port, &remote.address, datagram)
+        match control {
+            Control::Connect(theirs) => {
+                if let Err(cause) = connection.join(&self.port, &remote.address, theirs) {
+                    self.fail(index, format!("cannot connect: {cause}"));
+                }
+            }
+            Control::Decline => {
+                remote.declines_until = Some(Instant::now() + PAUSE);
+                self.destroy_connection(index);
+            }
+            Control::Disconnect(_) => {
+                connection.has_peer_left = true;
+                if connection.stage != Stage::Left {
+                    connection.stage = Stage::Draining;
+                }
+            }
+            Control::WantRing(counters) => self.grant_ring(index, counters),
+            Control::Ring(ring) => {
+                if let Some(writer) = &mut connection.writer {
+                    writer.open(ring, connection.max_inline);
+                }
+            }
+        }
+    }
+
+    /// Posts what a connection has become able to, and takes it to its next stage.
+    #[inline]
+    pub(super) fn advance_connection(&mut self, index: usize) {
+        let Some(connection) = &mut self.remotes[index].connection else {
+            return;
+        };
+        if let Err(cause) = connection.catch_up() {
+            self.fail(index, cause);
+        } else if connection.stage != Stage::Open {
+            self.change_stage(index);
+        }
+    }
+
+    #[cold]
+    fn change_stage(&mut self, index: usize) {
+        let remote = &mut self.remotes[index];
+        let Some(connection) = &mut remote.connection else {
+            return;
+        };
+        match connection.stage {
+            Stage::Joined if remote.stream.is_acknowledged() => connection.stage = Stage::Open,
+            Stage::Draining if connection.queue.is_idle() => {
+                connection.stage = Stage::Left;
+                let sent = connection.sent;
+                self.send_control(index, Control::Disconnect(sent));
+                self.change_stage(index);
+            }
+            Stage::Left if connection.has_peer_left => self.destroy_connection(index),
+            _ => {}
+        }
+    }
+
+    /// For a connection that has no completion to come.
+    fn destroy_connection(&mut self, index: usize) {
+        self.rings.retain(|&other| other != index);
+        let remote = &mut self.remotes[index];
+        remote.datagrams = 0;
+        if let Some(connection) = remote.connection.take() {
+            self.connector.retire(connection, false);
+        }
     }
 }

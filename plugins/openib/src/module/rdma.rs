@@ -1,11 +1,10 @@
-//! Registration and RDMA transfers.
-//!
-//! Nothing is cached: a registration ends with its transfer, so it cannot outlive its pages.
+//! The entries through which the host registers memory and transfers it.
 
 use super::Module;
-use crate::connection::Remainder;
-use crate::verbs::sys::*;
-use crate::verbs::{Pinned, explain_lock_limit};
+use crate::send_queue::Remainder;
+use crate::verbs::explain_lock_limit;
+use crate::verbs::sys::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE};
+use std::io;
 use std::sync::Once;
 use trunkline_plugin_sdk::{Endpoint, Error, Rdma, Registration, Result, Scope, Sent, Transfer};
 
@@ -16,36 +15,17 @@ impl Rdma for Module {
         len: usize,
         writable: bool,
     ) -> Result<Registration> {
-        let write = if writable {
-            IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE
-        } else {
-            0
-        };
         // SAFETY: the caller keeps the memory mapped until it is deregistered.
-        let pinned =
-            unsafe { Pinned::new(&self.port.device, base, len, IBV_ACCESS_REMOTE_READ | write) };
-        let pinned = pinned.map_err(|cause| {
-            static NOTICE: Once = Once::new();
-            if let Some(explanation) = explain_lock_limit(&cause, len) {
-                let text =
-                    format!("large messages are copied instead of using RDMA: {explanation}");
-                NOTICE.call_once(|| self.host.notice(&text));
-            }
-            Error::os(
-                Scope::Operation,
-                format!("cannot register {len} bytes"),
-                cause,
-            )
-        })?;
-        let key = pinned.remote_key().into();
-        Ok(Registration {
-            handle: self.registrations.insert(pinned) as u64,
-            key,
-        })
+        let registered = unsafe { self.registrar.message(&self.port, base, len, writable) };
+        registered.map_err(|cause| self.refusal_to_register(len, cause))
     }
 
     fn deregister(&mut self, handle: u64) {
-        self.registrations.try_remove(handle as usize);
+        self.registrar.release(handle);
+    }
+
+    fn piece_len(&self, len: usize) -> usize {
+        self.registrar.piece_len(&self.port, len)
     }
 
     unsafe fn get(&mut self, endpoint: Endpoint, transfer: &Transfer) -> Result<Sent> {
@@ -58,17 +38,31 @@ impl Rdma for Module {
 }
 
 impl Module {
+    #[cold]
+    pub(super) fn refusal_to_register(&self, len: usize, cause: io::Error) -> Error {
+        static NOTICE: Once = Once::new();
+        if let Some(explanation) = explain_lock_limit(&cause, len) {
+            let text = format!("large messages are copied instead of using RDMA: {explanation}");
+            NOTICE.call_once(|| self.host.notice(&text));
+        }
+        Error::os(
+            Scope::Operation,
+            format!("cannot register {len} bytes"),
+            cause,
+        )
+    }
+
     fn transfer(&mut self, index: usize, opcode: u32, transfer: &Transfer) -> Result<Sent> {
         if transfer.len == 0 {
             return Ok(Sent::Done);
         }
-        let pinned = self.registrations.get(transfer.local_handle as usize);
-        let local_key = pinned
-            .ok_or_else(|| Error::declined("the memory is not registered"))?
-            .local_key();
-        self.connect(index)?;
-        let remote = &mut self.remotes[index];
-        remote.transfers.push_back(Remainder {
+        let local_key = (self.registrar.local_key(transfer.local_handle))
+            .ok_or_else(|| Error::declined("the memory is not registered"))?;
+        let Some(connection) = self.open_connection(index)? else {
+            return Ok(Sent::Again);
+        };
+        connection.other_uses = connection.other_uses.wrapping_add(1);
+        connection.queue.transfers.push_back(Remainder {
             opcode,
             local: transfer.local as u64,
             local_key,
@@ -77,12 +71,7 @@ impl Module {
             len: transfer.len,
             token: transfer.token,
         });
-        if remote.open_connection().is_some()
-            && let Some(connection) = &mut remote.connection
-            && let Err(cause) = connection.catch_up(&mut remote.transfers)
-        {
-            self.fail(index, cause);
-        }
+        self.advance_connection(index);
         Ok(Sent::Pending)
     }
 }

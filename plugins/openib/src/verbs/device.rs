@@ -2,9 +2,10 @@
 
 use super::sys::*;
 use super::{Owned, Verbs, check, set_nonblocking};
-use std::io;
 use std::net::Ipv6Addr;
 use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::{io, ptr};
 
 /// Calls `visit` with each device of this host.
 pub fn for_each_device(verbs: Verbs, mut visit: impl FnMut(&Listed<'_>)) -> io::Result<()> {
@@ -36,6 +37,12 @@ impl Listed<'_> {
         unsafe { trunkline_bindings::text(self.device.name.as_ptr()) }
     }
 
+    /// Its folder in sysfs.
+    pub fn folder(&self) -> PathBuf {
+        // SAFETY: the library terminates the path.
+        unsafe { trunkline_bindings::text(self.device.ibdev_path.as_ptr()) }.into()
+    }
+
     /// Whether it speaks InfiniBand's transport, as RoCE does and iWARP and EFA do not.
     pub fn has_infiniband_transport(&self) -> bool {
         self.device.transport_type == IBV_TRANSPORT_IB
@@ -47,7 +54,7 @@ impl Listed<'_> {
         // SAFETY: the device is listed, each object is paired with its destructor, and the
         // attributes are writable.
         let device = unsafe {
-            let context = (verbs.ibv_open_device)(std::ptr::from_ref(self.device).cast_mut());
+            let context = (verbs.ibv_open_device)(ptr::from_ref(self.device).cast_mut());
             let context = Owned::new(context, verbs.ibv_close_device)?;
             check((verbs.ibv_query_device)(context.raw(), &mut limits))?;
             let domain = Owned::new((verbs.ibv_alloc_pd)(context.raw()), verbs.ibv_dealloc_pd)?;
@@ -77,6 +84,8 @@ pub enum Event {
     PortDown,
     /// The queue pair of this number is in its error state.
     QueuePairFailed(u32),
+    /// The shared receive queue with this [id](super::SharedReceives::id) is running low.
+    ReceivesLow(usize),
     /// The port, the device, its completion queue or its shared receive queue is unusable.
     Fatal(&'static str),
     Other,
@@ -110,6 +119,35 @@ impl Device {
         Some(Ipv6Addr::from(gid)).filter(|gid| gid.octets()[8..] != [0; 8])
     }
 
+    /// An entry of a port's partition table, unless it is empty.
+    pub fn partition_key(&self, port: u8, index: u16) -> Option<u16> {
+        let mut key = 0;
+        let (query, context) = (self.verbs.ibv_query_pkey, self.context.raw());
+        // SAFETY: the context is open and the key is writable.
+        check(unsafe { query(context, port, index.into(), &mut key) }).ok()?;
+        Some(u16::from_be(key)).filter(|key| key << 1 != 0)
+    }
+
+    /// Whether RDMA reads and writes can use one registration of the whole address space.
+    pub fn pages_on_demand(&self) -> bool {
+        let (context, mut found) = (self.context.raw(), ibv_device_attr_ex::default());
+        // SAFETY: as in the header's `ibv_query_device_ex`, the entry is read only from an extended
+        // context that is long enough to have it, and it writes no more than the size that it gets.
+        unsafe {
+            if (*context).abi_compat == usize::MAX
+                && *context.cast::<usize>().sub(1)
+                    >= QUERY_DEVICE_EX_DISTANCE + size_of::<ibv_context>()
+                && let Some(query) =
+                    *(context.byte_sub(QUERY_DEVICE_EX_DISTANCE)).cast::<Option<QueryDeviceEx>>()
+                && query(context, ptr::null(), &mut found, size_of_val(&found)) != 0
+            {
+                return false;
+            }
+        }
+        let needed = IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_WRITE;
+        found.general_caps & IBV_ODP_SUPPORT_IMPLICIT != 0 && found.rc_odp_caps & needed == needed
+    }
+
     /// On RoCE this resolves the neighbour, so it fails if the destination's port is dead.
     pub fn address_handle(&self, mut path: ibv_ah_attr) -> io::Result<AddressHandle> {
         // SAFETY: the domain is alive, and the handle is paired with its destructor.
@@ -139,6 +177,7 @@ impl Device {
                 // SAFETY: these events name a queue pair, which lives until they are acknowledged.
                 Event::QueuePairFailed(unsafe { (*(raw.element as *const ibv_qp)).qp_num })
             }
+            IBV_EVENT_SRQ_LIMIT_REACHED => Event::ReceivesLow(raw.element),
             IBV_EVENT_DEVICE_FATAL => Event::Fatal("the device failed"),
             IBV_EVENT_CQ_ERR => Event::Fatal("its completion queue overran"),
             IBV_EVENT_SRQ_ERR => Event::Fatal("its shared receive queue failed"),

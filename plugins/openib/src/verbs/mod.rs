@@ -1,4 +1,4 @@
-//! Owned verbs objects. Nearly all of the plugin's `unsafe` is in this folder.
+//! Owned verbs objects. Every call into the library is in this folder.
 //!
 //! An object must be dropped before those that it was made from, so structures list their fields
 //! from the most dependent to the least.
@@ -8,8 +8,8 @@ mod memory;
 mod queues;
 pub mod sys;
 
-pub use device::{AddressHandle, Device, Event, for_each_device};
-pub use memory::{Buffers, Pinned, explain_lock_limit};
+pub use device::{AddressHandle, Device, Event, Listed, for_each_device};
+pub use memory::{Mapping, Pinned, explain_lock_limit, lock_limit, raise_lock_limit};
 pub use queues::{Completions, QueuePair, SharedReceives, status_text};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -51,6 +51,8 @@ struct Owned<T> {
 
 // SAFETY: libibverbs is thread-safe.
 unsafe impl<T> Send for Owned<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Owned<T> {}
 
 impl<T> Owned<T> {
     /// Takes the result of a function that returns null and sets `errno` when it fails.
@@ -85,11 +87,19 @@ impl<T> Drop for Owned<T> {
 }
 
 /// Most verbs return an error number; some providers return it negated, or -1 with `errno`.
+#[inline(always)]
 fn check(result: c_int) -> io::Result<()> {
-    match result {
-        0 => Ok(()),
-        -1 => Err(io::Error::last_os_error()),
-        number => Err(io::Error::from_raw_os_error(number.abs())),
+    #[cold]
+    fn failure(result: c_int) -> io::Error {
+        match result {
+            -1 => io::Error::last_os_error(),
+            number => io::Error::from_raw_os_error(number.abs()),
+        }
+    }
+    if result == 0 {
+        Ok(())
+    } else {
+        Err(failure(result))
     }
 }
 

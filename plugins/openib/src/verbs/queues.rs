@@ -1,7 +1,7 @@
 //! Completion queues, shared receive queues and queue pairs.
 
 use super::sys::*;
-use super::{Buffers, Device, Owned, Verbs, check, required, set_nonblocking};
+use super::{Device, Owned, Verbs, check, required, set_nonblocking};
 use std::os::fd::BorrowedFd;
 use std::{io, ptr};
 
@@ -27,6 +27,7 @@ pub struct Completions {
     channel: Owned<ibv_comp_channel>,
     /// The most entries asked for so far.
     entries: u32,
+    poll: PollCq,
 }
 
 impl Completions {
@@ -41,6 +42,7 @@ impl Completions {
             Self {
                 verbs,
                 queue: Owned::new(queue, verbs.ibv_destroy_cq)?,
+                poll: required(operations(context).poll_cq)?,
                 channel,
                 entries,
             }
@@ -81,8 +83,7 @@ impl Completions {
         // SAFETY: the queue is alive, and the provider reports at most as many entries as there is
         // room for, which `list` has initialised.
         unsafe {
-            let poll = required(operations(self.queue.fields().context).poll_cq)?;
-            let count = poll(
+            let count = (self.poll)(
                 self.queue.raw(),
                 room.len() as i32,
                 room.as_mut_ptr().cast(),
@@ -108,7 +109,7 @@ impl Completions {
 }
 
 /// A shared receive queue.
-pub struct SharedReceives(Owned<ibv_srq>);
+pub struct SharedReceives(Owned<ibv_srq>, Verbs);
 
 impl SharedReceives {
     /// The most buffers in one call to the device.
@@ -123,33 +124,48 @@ impl SharedReceives {
         // SAFETY: the domain is alive, and the queue is paired with its destructor.
         unsafe {
             let queue = (device.verbs.ibv_create_srq)(device.domain.raw(), &mut wanted);
-            Owned::new(queue, device.verbs.ibv_destroy_srq).map(Self)
+            Owned::new(queue, device.verbs.ibv_destroy_srq).map(|queue| Self(queue, device.verbs))
         }
     }
 
-    /// Posts buffers; each completes with its index as the identifier.
-    pub fn post(&self, buffers: &Buffers, indices: &[u32]) -> io::Result<()> {
-        for batch in indices.chunks(Self::BATCH) {
-            let mut pieces = [ibv_sge::default(); Self::BATCH];
-            let mut requests = [ibv_recv_wr::default(); Self::BATCH];
-            let mut next = ptr::null_mut();
-            for ((&index, piece), request) in batch.iter().zip(&mut pieces).zip(&mut requests) {
-                *piece = buffers.whole(index);
-                *request = ibv_recv_wr {
-                    wr_id: index.into(),
-                    next,
-                    sg_list: piece,
-                    num_sge: 1,
-                };
-                next = request;
-            }
-            // SAFETY: the queue is alive, and the list describes registered buffers.
-            unsafe {
-                let post = required(operations(self.0.fields().context).post_srq_recv)?;
-                check(post(self.0.raw(), next, &mut ptr::null_mut()))?;
-            }
+    /// What names it in events.
+    pub fn id(&self) -> usize {
+        self.0.raw() as usize
+    }
+
+    /// Asks for one event once fewer than `srq_limit` buffers are posted.
+    pub fn arm(&self, srq_limit: u32) -> io::Result<()> {
+        let mut wanted = ibv_srq_attr {
+            srq_limit,
+            ..Default::default()
+        };
+        // SAFETY: the queue is alive.
+        check(unsafe { (self.1.ibv_modify_srq)(self.0.raw(), &mut wanted, IBV_SRQ_LIMIT) })
+    }
+
+    /// Posts up to [`Self::BATCH`] buffers, each with the identifier of its completion.
+    ///
+    /// # Safety
+    /// The buffers must be registered, and be left alone until they complete.
+    pub unsafe fn post(&self, buffers: impl Iterator<Item = (u64, ibv_sge)>) -> io::Result<()> {
+        let mut pieces = [ibv_sge::default(); Self::BATCH];
+        let mut requests = [ibv_recv_wr::default(); Self::BATCH];
+        let mut next = ptr::null_mut();
+        for (((wr_id, buffer), piece), request) in buffers.zip(&mut pieces).zip(&mut requests) {
+            *piece = buffer;
+            *request = ibv_recv_wr {
+                wr_id,
+                next,
+                sg_list: piece,
+                num_sge: 1,
+            };
+            next = request;
         }
-        Ok(())
+        // SAFETY: the queue is alive, and the caller vouches for the buffers.
+        unsafe {
+            let post = required(operations(self.0.fields().context).post_srq_recv)?;
+            check(post(self.0.raw(), next, &mut ptr::null_mut()))
+        }
     }
 }
 
@@ -157,41 +173,36 @@ impl SharedReceives {
 pub struct QueuePair {
     verbs: Verbs,
     pair: Owned<ibv_qp>,
-    /// The inline size that the device granted.
-    pub max_inline: usize,
+    post: Post<ibv_qp, ibv_send_wr>,
 }
 
 impl QueuePair {
-    /// A reliable queue pair if it receives from `shared`, and otherwise one for datagrams.
+    /// `qp_type` is an `IBV_QPT_` value.
     pub fn new(
         device: &Device,
         completions: &Completions,
-        shared: Option<&SharedReceives>,
+        receives: &SharedReceives,
+        qp_type: u32,
         cap: ibv_qp_cap,
     ) -> io::Result<Self> {
         let verbs = device.verbs;
         let mut wanted = ibv_qp_init_attr {
             send_cq: completions.queue.raw(),
             recv_cq: completions.queue.raw(),
-            srq: shared.map_or(ptr::null_mut(), |shared| shared.0.raw()),
-            qp_type: if shared.is_some() {
-                IBV_QPT_RC
-            } else {
-                IBV_QPT_UD
-            },
+            srq: receives.0.raw(),
+            qp_type,
             cap,
             ..Default::default()
         };
         // SAFETY: the parts are alive, and the pair is paired with its destructor.
-        let pair = unsafe {
+        unsafe {
             let pair = (verbs.ibv_create_qp)(device.domain.raw(), &mut wanted);
-            Owned::new(pair, verbs.ibv_destroy_qp)?
-        };
-        Ok(Self {
-            verbs,
-            pair,
-            max_inline: wanted.cap.max_inline_data as usize,
-        })
+            Ok(Self {
+                verbs,
+                pair: Owned::new(pair, verbs.ibv_destroy_qp)?,
+                post: required(operations(device.context.raw()).post_send)?,
+            })
+        }
     }
 
     pub fn number(&self) -> u32 {
@@ -209,32 +220,26 @@ impl QueuePair {
         check(unsafe { modify(self.pair.raw(), &mut attributes, IBV_QP_STATE | mask) })
     }
 
-    /// # Safety
-    /// Inline pieces must be readable during the call, and others until the request completes.
-    #[inline]
-    pub unsafe fn post(&self, mut request: ibv_send_wr, pieces: &[ibv_sge]) -> io::Result<()> {
-        request.sg_list = pieces.as_ptr();
-        request.num_sge = pieces.len() as i32;
-        // SAFETY: the pair is alive, and the caller vouches for the pieces.
-        unsafe {
-            let post = required(operations(self.pair.fields().context).post_send)?;
-            check(post(self.pair.raw(), &mut request, &mut ptr::null_mut()))
+    /// Enters the error state, in which it touches no more memory and flushes its requests.
+    pub fn stop(&self) {
+        if let Err(cause) = self.enter(IBV_QPS_ERR, &ibv_qp_attr::default(), 0) {
+            log::warn!("cannot stop a queue pair: {cause}");
         }
     }
 
-    /// Posts a buffer to a pair that has a receive queue of its own.
-    pub fn post_receive(&self, wr_id: u64, buffers: &Buffers, index: u32) -> io::Result<()> {
-        let piece = buffers.whole(index);
-        let mut request = ibv_recv_wr {
-            wr_id,
-            next: ptr::null_mut(),
-            sg_list: &piece,
-            num_sge: 1,
-        };
-        // SAFETY: the pair is alive, and the buffer is registered.
-        unsafe {
-            let post = required(operations(self.pair.fields().context).post_recv)?;
-            check(post(self.pair.raw(), &mut request, &mut ptr::null_mut()))
-        }
+    /// # Safety
+    /// The request's inline pieces must be readable during the call, and others until it completes.
+    #[inline(always)]
+    pub unsafe fn post(&self, request: &mut ibv_send_wr) -> io::Result<()> {
+        // SAFETY: the pair is alive, and the caller vouches for the pieces.
+        check(unsafe { (self.post)(self.pair.raw(), request, &mut ptr::null_mut()) })
+    }
+}
+
+impl ibv_send_wr {
+    /// Makes it an atomic operation that adds `first`, or swaps if it finds `first`.
+    pub fn set_atomic(&mut self, key: u32, first: u64, swap: u64) {
+        [self.key_or_queue, self.qkey] = bytemuck::cast(first);
+        (self.swap, self.atomic_key) = (swap, key);
     }
 }

@@ -2,14 +2,21 @@
 
 #![allow(non_camel_case_types)]
 
+use nix::libc::pthread_mutex_t;
 use std::ffi::{c_char, c_int, c_void};
 
 pub type ibv_pd = c_void;
 pub type ibv_ah = c_void;
 
-type PollCq = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
+pub type PollCq = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
 type NotifyCq = unsafe extern "C" fn(*mut ibv_cq, c_int) -> c_int;
-type Post<Queue, Work> = unsafe extern "C" fn(*mut Queue, *mut Work, *mut *mut Work) -> c_int;
+pub type Post<Queue, Work> = unsafe extern "C" fn(*mut Queue, *mut Work, *mut *mut Work) -> c_int;
+
+pub type QueryDeviceEx =
+    unsafe extern "C" fn(*mut ibv_context, *const c_void, *mut ibv_device_attr_ex, usize) -> c_int;
+
+/// An extended context is preceded by its size, and at this distance by [`QueryDeviceEx`].
+pub const QUERY_DEVICE_EX_DISTANCE: usize = 13 * size_of::<usize>();
 
 trunkline_bindings::mirror! {
     const IBV_TRANSPORT_IB: i32 = 0;
@@ -19,6 +26,15 @@ trunkline_bindings::mirror! {
     const IBV_ACCESS_LOCAL_WRITE: i32 = 1;
     const IBV_ACCESS_REMOTE_WRITE: i32 = 2;
     const IBV_ACCESS_REMOTE_READ: i32 = 4;
+    const IBV_ACCESS_REMOTE_ATOMIC: i32 = 8;
+    const IBV_ACCESS_ON_DEMAND: i32 = 1 << 6;
+    const IBV_ACCESS_RELAXED_ORDERING: i32 = 1 << 20;
+    const IBV_ATOMIC_HCA: u32 = 1;
+    const IBV_ATOMIC_GLOB: u32 = 2;
+    const IBV_ODP_SUPPORT_IMPLICIT: u64 = 2;
+    const IBV_ODP_SUPPORT_WRITE: u32 = 4;
+    const IBV_ODP_SUPPORT_READ: u32 = 8;
+    const IBV_SRQ_LIMIT: i32 = 2;
     const IBV_QPT_RC: u32 = 2;
     const IBV_QPT_UD: u32 = 4;
     const IBV_QPS_RESET: u32 = 0;
@@ -46,6 +62,8 @@ trunkline_bindings::mirror! {
     const IBV_WR_SEND: u32 = 2;
     const IBV_WR_SEND_WITH_IMM: u32 = 3;
     const IBV_WR_RDMA_READ: u32 = 4;
+    const IBV_WR_ATOMIC_CMP_AND_SWP: u32 = 5;
+    const IBV_WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
     const IBV_SEND_SIGNALED: u32 = 2;
     const IBV_SEND_INLINE: u32 = 8;
     const IBV_WC_SUCCESS: u32 = 0;
@@ -58,12 +76,16 @@ trunkline_bindings::mirror! {
     const IBV_EVENT_PORT_ERR: u32 = 10;
     const IBV_EVENT_LID_CHANGE: u32 = 11;
     const IBV_EVENT_SRQ_ERR: u32 = 14;
+    const IBV_EVENT_SRQ_LIMIT_REACHED: u32 = 15;
     ---
     prefix struct ibv_device {
         _ops: [usize; 2],
         node_type: i32,
         transport_type: i32,
         name: [c_char; 64],
+        dev_name: [c_char; 64],
+        dev_path: [c_char; 256],
+        ibdev_path: [c_char; 256],
     }
     prefix struct ibv_context {
         device: *mut ibv_device,
@@ -78,9 +100,14 @@ trunkline_bindings::mirror! {
         _after_recv: [usize; 5],
         cmd_fd: c_int,
         async_fd: c_int,
+        num_comp_vectors: c_int,
+        mutex: pthread_mutex_t,
+        abi_compat: usize,
     }
     whole struct ibv_device_attr {
-        _identity: [u64; 13],
+        _identity: [u64; 10],
+        max_mr_size: u64,
+        _model: [u64; 2],
         hw_ver: u32,
         max_qp: c_int,
         max_qp_wr: c_int,
@@ -95,13 +122,24 @@ trunkline_bindings::mirror! {
         max_ee_rd_atom: c_int,
         max_res_rd_atom: c_int,
         max_qp_init_rd_atom: c_int,
-        _other_limits: [c_int; 13],
+        max_ee_init_rd_atom: c_int,
+        atomic_cap: u32,
+        _other_limits: [c_int; 8],
+        max_ah: c_int,
+        _fast_regions: [c_int; 2],
         max_srq: c_int,
         max_srq_wr: c_int,
         max_srq_sge: c_int,
         max_pkeys: u16,
         local_ca_ack_delay: u8,
         phys_port_cnt: u8,
+    }
+    prefix struct ibv_device_attr_ex {
+        orig_attr: ibv_device_attr,
+        comp_mask: u32,
+        general_caps as "odp_caps.general_caps": u64,
+        rc_odp_caps as "odp_caps.per_transport_caps.rc_odp_caps": u32,
+        _other_transports: [u32; 3],
     }
     prefix struct ibv_port_attr {
         state: u32,
@@ -164,6 +202,11 @@ trunkline_bindings::mirror! {
         max_sge as "attr.max_sge": u32,
         srq_limit as "attr.srq_limit": u32,
     }
+    whole struct ibv_srq_attr {
+        max_wr: u32,
+        max_sge: u32,
+        srq_limit: u32,
+    }
     whole struct ibv_qp_cap {
         max_send_wr: u32,
         max_recv_wr: u32,
@@ -218,10 +261,13 @@ trunkline_bindings::mirror! {
         opcode: u32,
         send_flags: u32,
         imm_data: u32,
-        target as "wr.rdma.remote_addr" as "wr.ud.ah": u64,
+        target as "wr.rdma.remote_addr" as "wr.atomic.remote_addr" as "wr.ud.ah": u64,
+        // An atomic operation has its first operand in the place of these two.
         key_or_queue as "wr.rdma.rkey" as "wr.ud.remote_qpn": u32,
         qkey as "wr.ud.remote_qkey": u32,
-        _other_operations: [u64; 9],
+        swap as "wr.atomic.swap": u64,
+        atomic_key as "wr.atomic.rkey": u32,
+        _other_operations: [u64; 7],
     }
     whole struct ibv_recv_wr {
         wr_id: u64,
@@ -256,6 +302,7 @@ trunkline_bindings::functions! {
     fn ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
     fn ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
     fn ibv_query_gid(*mut ibv_context, u8, c_int, *mut [u64; 2]) -> c_int;
+    fn ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
     fn ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
     fn ibv_ack_async_event(*mut ibv_async_event);
     fn ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
@@ -270,6 +317,7 @@ trunkline_bindings::functions! {
     fn ibv_get_cq_event(*mut ibv_comp_channel, *mut *mut ibv_cq, *mut *mut c_void) -> c_int;
     fn ibv_ack_cq_events(*mut ibv_cq, u32);
     fn ibv_create_srq(*mut ibv_pd, *mut ibv_srq_init_attr) -> *mut ibv_srq;
+    fn ibv_modify_srq(*mut ibv_srq, *mut ibv_srq_attr, c_int) -> c_int;
     fn ibv_destroy_srq(*mut ibv_srq) -> c_int;
     fn ibv_create_qp(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
     fn ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
@@ -277,9 +325,20 @@ trunkline_bindings::functions! {
     fn ibv_create_ah(*mut ibv_pd, *mut ibv_ah_attr) -> *mut ibv_ah;
     fn ibv_destroy_ah(*mut ibv_ah) -> c_int;
     fn ibv_wc_status_str(u32) -> *const c_char;
+    ---
+    fn ibv_reg_mr_iova2(*mut ibv_pd, *mut u8, usize, u64, c_int) -> *mut ibv_mr;
 }
 
 #[test]
 fn the_bindings_match_the_header() {
-    trunkline_bindings::check_against_headers(&["infiniband/verbs.h"], &assertions());
+    let mut claims = assertions();
+    claims.push(format!(
+        "offsetof(struct verbs_context, context) - offsetof(struct verbs_context, query_device_ex) \
+         == {QUERY_DEVICE_EX_DISTANCE}"
+    ));
+    claims.push(format!(
+        "offsetof(struct ibv_send_wr, wr.atomic.compare_add) == {}",
+        std::mem::offset_of!(ibv_send_wr, key_or_queue)
+    ));
+    trunkline_bindings::check_against_headers(&["infiniband/verbs.h"], &claims);
 }

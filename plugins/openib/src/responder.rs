@@ -1,0 +1,165 @@
+//! A thread that answers pings, whatever the program is doing.
+//!
+//! Only a rank that makes progress answers other datagrams. A sender that hears nothing pings this
+//! thread, to tell a peer that computes from a dead path. The thread sleeps until then.
+
+use crate::datagrams::{Datagrams, FLUSH_TIME};
+use crate::handshake::{Message, SignedPacket};
+use crate::pool::Counts;
+use crate::port::Port;
+use crate::verbs::Completions;
+use crate::work::Work;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::{io, process};
+use trunkline_plugin_sdk::Process;
+
+/// The buffers in each direction. A ping that finds none is repeated.
+pub const BUFFERS: u32 = 16;
+/// What the module adds to the counter by which it tells the thread something.
+const RESTART: u64 = 1;
+const STOP: u64 = 1 << 32;
+
+pub struct Responder {
+    pub queue_pair: u32,
+    orders: Arc<EventFd>,
+    /// With the process that has it, which a child is not.
+    thread: Option<(JoinHandle<()>, u32)>,
+}
+
+struct Server {
+    datagrams: Datagrams,
+    completions: Completions,
+    port: Arc<Port>,
+    process: Process,
+    orders: Arc<EventFd>,
+}
+
+impl Responder {
+    pub fn start(port: Arc<Port>, process: Process) -> io::Result<Self> {
+        let orders = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
+        let completions = Completions::new(&port.device, 2 * BUFFERS)?;
+        let limits = &port.device.limits;
+        let counts = Counts {
+            first: BUFFERS,
+            most: BUFFERS,
+        }
+        .within(limits.max_srq_wr.min(limits.max_qp_wr) as u32);
+        let datagrams = Datagrams::new(&port, &completions, counts, counts)?;
+        let queue_pair = datagrams.number();
+        let mut server = Server {
+            datagrams,
+            completions,
+            port,
+            process,
+            orders: orders.clone(),
+        };
+        // The thread inherits this mask, so the program's signals never land on it.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let builder = thread::Builder::new().name("trunkline-ping".into());
+        let thread = builder.stack_size(256 << 10).spawn(move || {
+            if let Err(cause) = server.run() {
+                log::warn!("{} answers no more pings: {cause}", server.port.name);
+            }
+        });
+        mask.thread_set_mask()?;
+        Ok(Self {
+            queue_pair,
+            orders,
+            thread: Some((thread?, process::id())),
+        })
+    }
+
+    /// Hears that the device has stopped the thread's queue pair.
+    pub fn restart(&self) {
+        if let Err(cause) = self.orders.write(RESTART) {
+            log::warn!("cannot restart the answers to pings: {cause}");
+        }
+    }
+
+    pub fn stop(&mut self) {
+        if let Some((thread, _)) = self.thread.take_if(|(_, owner)| *owner == process::id())
+            && self.orders.write(STOP).is_ok()
+        {
+            let _reported_by_the_thread = thread.join();
+        }
+    }
+}
+
+impl Drop for Responder {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Server {
+    fn run(&mut self) -> io::Result<()> {
+        let mut polled = Completions::list(2 * BUFFERS as usize);
+        loop {
+            self.completions.arm()?;
+            self.completions.poll(&mut polled)?;
+            let is_idle = polled.is_empty();
+            for completion in polled.drain(..) {
+                match Work::from_id(completion.wr_id) {
+                    Work::Datagram(buffer) => {
+                        let datagram = self.datagrams.received(buffer, &completion);
+                        let ping = SignedPacket::unseal(datagram, &self.process.secret, |_| None);
+                        ping.inspect(|ping| self.answer(ping));
+                    }
+                    Work::SentDatagram(buffer) => self.datagrams.sent(buffer, &completion),
+                    Work::Send | Work::Frame(_) => {}
+                }
+            }
+            self.datagrams.receives.refill()?;
+            if is_idle {
+                self.datagrams.restart_if_due(&self.port)?;
+            }
+            match self.sleep(is_idle)? {
+                0 => {}
+                STOP.. => return Ok(()),
+                _ => self.datagrams.stop(),
+            }
+        }
+    }
+
+    fn answer(&mut self, ping: &SignedPacket) {
+        let Message::Ping { to } = ping.message else {
+            return;
+        };
+        let pong = SignedPacket {
+            from: self.process.id,
+            to: ping.from,
+            reply_to: to,
+            message: Message::Pong,
+        };
+        let (datagram, back) = (pong.seal(&self.process.secret, 0), &ping.reply_to);
+        if let Err(cause) =
+            (self.datagrams).send(&self.port, back, back.ud_queue_pair, [&datagram, &[]])
+        {
+            log::debug!("cannot answer a ping: {cause}");
+        }
+        // Pings come when a path is in doubt, so the next answer should not rely on this one's.
+        self.datagrams.forget_path(back);
+    }
+
+    /// Returns the sum of the orders that have come.
+    fn sleep(&self, is_idle: bool) -> io::Result<u64> {
+        let timeout = match (is_idle, self.datagrams.is_stopped()) {
+            (false, _) => PollTimeout::ZERO,
+            (true, true) => PollTimeout::from(FLUSH_TIME.as_millis() as u16),
+            (true, false) => PollTimeout::NONE,
+        };
+        let fds = [self.orders.as_fd(), self.completions.fd()];
+        let mut fds = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match poll(&mut fds, timeout) {
+            Ok(_) if fds[0].any() == Some(true) => Ok(self.orders.read()?),
+            Ok(_) | Err(Errno::EINTR) => Ok(0),
+            Err(cause) => Err(cause.into()),
+        }
+    }
+}
