@@ -97,6 +97,46 @@ impl Guest {
         guest.step(script, assert_imb_completed)
     }
 
+    /// Adds a seed of the chaos program over openib, whose links are cut and restored meanwhile.
+    pub fn chaos_step(self, seed: u64) -> Self {
+        const ROUNDS: usize = 12;
+        let mut random = fastrand::Rng::with_seed(seed);
+        let chaos = quoted(compile("chaos/chaos.c"));
+        // Only traffic from one device to the other passes the links.
+        let ranks = (0..random.usize(2..=3)).map(|rank| {
+            let device = format!("TRUNKLINE_MCA_btl_openib_if_include=rxe{}", rank % 2);
+            format!("-n 1 env {device} {chaos} {seed} {ROUNDS} 0")
+        });
+        let mut script = format!(
+            ": >rounds
+             mpirun --oversubscribe --mca btl self,openib --mca btl_openib_ib_timeout 15 {} >>rounds &
+             trap 'cat rounds' EXIT\n",
+            ranks.collect::<Vec<_>>().join(" : ")
+        );
+        for round in [
+            random.usize(1..ROUNDS / 2),
+            random.usize(ROUNDS / 2..ROUNDS),
+        ] {
+            let link = random.u8(..2);
+            let (cut, mend) = match random.bool() {
+                true => (
+                    format!("fabric{link} nomaster"),
+                    format!("fabric{link} master fabric"),
+                ),
+                false => (format!("roce{link} down"), format!("roce{link} up")),
+            };
+            // The adapter gives up after about a second.
+            let seconds = [0.2, 3.0][random.usize(..2)];
+            script += &format!(
+                "until grep -qx 'round {round}' rounds || ! kill -0 $!; do sleep 0.2; done
+                 ip link set {cut}; sleep {seconds}; ip link set {mend}\n"
+            );
+        }
+        self.step(script + "wait $!", |outcome| {
+            assert_eq!(outcome.success().stdout.lines().last(), Some("ok"));
+        })
+    }
+
     /// Boots the guest, runs the steps and checks them, if this machine can (see [`have`]).
     #[track_caller]
     pub fn run(self) {

@@ -28,7 +28,8 @@ fn soft_roce_carries_jobs() {
         )
         .common_steps("openib", "rxe0");
     let guest = with_memory_limits(guest, &exchange);
-    with_failures(with_mixed_transports(guest), &exchange).run();
+    let guest = with_mixed_transports(guest).chaos_step(0).chaos_step(1);
+    with_failures(guest, &exchange).run();
 }
 
 fn assert_both_ports_sent(outcome: Outcome) {

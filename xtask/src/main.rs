@@ -67,8 +67,15 @@ enum Task {
     },
     /// Run random traffic under random faults, as root
     Chaos {
+        /// What joins the hosts; openib uses the stand-in libibverbs, and soft-roce an emulated guest
+        #[arg(long, default_value = "tcp", value_parser = ["tcp", "openib", "soft-roce"])]
+        transport: String,
         /// How many seeds to run
-        #[arg(long, default_value_t = 1000)]
+        #[arg(
+            long,
+            default_value_t = 1000,
+            default_value_if("transport", "soft-roce", "10")
+        )]
         seeds: u64,
         /// The first seed
         #[arg(long, default_value_t = 0)]
@@ -121,13 +128,29 @@ fn main() -> Result<()> {
         Task::Suites { filter, transport } => {
             test::suites(&Build::new(Profile::Release)?, &filter, transport)
         }
-        Task::Chaos { seeds, first, jobs } => {
-            let settings = [("SEEDS", seeds), ("FIRST", first), ("JOBS", jobs)];
-            test::at_length(&Build::new(Profile::Dev)?, "chaos", &settings)
+        Task::Chaos {
+            transport,
+            seeds,
+            first,
+            jobs,
+        } => {
+            let settings = [
+                ("CHAOS_SEEDS", seeds),
+                ("CHAOS_FIRST", first),
+                ("CHAOS_JOBS", jobs),
+            ];
+            let (profile, file, filter) = match &*transport {
+                "soft-roce" => (Profile::Release, "chaos_soft_roce", ""),
+                other => (Profile::Dev, "chaos", other),
+            };
+            test::at_length(&Build::new(profile)?, file, filter, &settings)
         }
-        Task::Soak { seconds } => {
-            test::at_length(&Build::new(Profile::Dev)?, "soak", &[("SECONDS", seconds)])
-        }
+        Task::Soak { seconds } => test::at_length(
+            &Build::new(Profile::Dev)?,
+            "soak",
+            "",
+            &[("SOAK_SECONDS", seconds)],
+        ),
         Task::Scale { options } => {
             let scale = [
                 "run",

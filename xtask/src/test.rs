@@ -69,14 +69,14 @@ fn other_suites(build: &Build, filter: &[&str]) -> Result<()> {
     run(tests.args(filter))
 }
 
-/// Runs the tests of one file, with its `TRUNKLINE_<FILE>_<SETTING>` variables, showing their output.
-pub fn at_length(build: &Build, file: &str, settings: &[(&str, u64)]) -> Result<()> {
+/// Runs the tests of one file whose names hold `filter`, with `TRUNKLINE_<SETTING>` variables,
+/// showing their output.
+pub fn at_length(build: &Build, file: &str, filter: &str, settings: &[(&str, u64)]) -> Result<()> {
     let mut tests = cargo();
     tests.args(["test", "--package", "trunkline-tests", "--test", file]);
-    tests.args(["--", "--nocapture"]).env("CI", "1");
+    tests.args(["--", "--nocapture", filter]).env("CI", "1");
     for (name, value) in settings {
-        let variable = format!("TRUNKLINE_{}_{name}", file.to_uppercase());
-        tests.env(variable, value.to_string());
+        tests.env(format!("TRUNKLINE_{name}"), value.to_string());
     }
     provide_prefix(build, &mut tests)?;
     run(&mut tests)

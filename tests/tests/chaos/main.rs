@@ -1,6 +1,7 @@
 //! Random traffic under random faults. Every seed must end with the right data, or with a clear
 //! error if a fault was fatal, and leave nothing. `cargo xtask chaos` runs any range of seeds.
 
+mod adapters;
 mod scenario;
 mod trial;
 
@@ -20,10 +21,14 @@ struct Tally {
     failed_seeds: Vec<u64>,
 }
 
-#[test]
-fn every_seed_ends_with_the_right_data_or_a_clear_error() {
+trunkline_tests::tests! {
+    over_tcp: run_seeds("tcp", 16, Scenario::new);
+    over_openib: run_seeds("openib", 8, Scenario::over_openib);
+}
+
+fn run_seeds(transport: &str, usual_count: u64, scenario_of: fn(u64) -> Scenario) {
     let first = setting("TRUNKLINE_CHAOS_FIRST", 0);
-    let count = setting("TRUNKLINE_CHAOS_SEEDS", 16);
+    let count = setting("TRUNKLINE_CHAOS_SEEDS", usual_count);
     let seeds = Mutex::new(first..first + count);
     let next_seed = || seeds.lock().unwrap().next();
     let (program, tally) = (compile("chaos/chaos.c"), Mutex::new(Tally::default()));
@@ -34,7 +39,7 @@ fn every_seed_ends_with_the_right_data_or_a_clear_error() {
             let Some(hosts) = cluster.take().or_else(Cluster::new) else {
                 return;
             };
-            let scenario = Scenario::new(seed);
+            let scenario = scenario_of(seed);
             let result = hosts.run(&program, &scenario);
             let mut tally = tally.lock().unwrap();
             match result {
@@ -47,7 +52,8 @@ fn every_seed_ends_with_the_right_data_or_a_clear_error() {
                 }
                 Err(cause) => {
                     println!("seed {seed} FAILED: {cause}\n{scenario:?}");
-                    println!("replay it: cargo xtask chaos --first {seed} --seeds 1");
+                    let replay = format!("--transport {transport} --first {seed} --seeds 1");
+                    println!("replay it: cargo xtask chaos {replay}");
                     tally.failed_seeds.push(seed);
                 }
             }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::adapters::Adapters;
+
 pub const HOSTS: usize = 3;
 pub const RAILS: [&str; 2] = ["eth0", "eth1"];
 pub const ROUNDS: usize = 24;
@@ -22,6 +24,9 @@ const VARIATIONS: [(&str, &str); 9] = [
     ("coll_many_ranks", "3"),
 ];
 
+/// Calls that an adapter refuses a few times, as it does while other jobs use up its resources.
+const REFUSALS: [&str; 3] = ["ibv_reg_mr 1 3", "ibv_create_qp 1 2", "ibv_create_ah 1 2"];
+
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// One of a host's rails drops everything, for a time or for good.
@@ -39,6 +44,19 @@ pub enum Fault {
     Reset {
         host: usize,
         times: usize,
+    },
+    /// An adapter's port goes down, which its ranks are told, and comes up again.
+    Flap {
+        host: usize,
+        rail: usize,
+        time: Duration,
+    },
+    /// The stand-in gets the command `verb TARGET arguments` for an adapter.
+    Adapter {
+        host: usize,
+        rail: usize,
+        verb: &'static str,
+        arguments: &'static str,
     },
     Stop {
         rank: usize,
@@ -80,6 +98,8 @@ pub struct Scenario {
     pub hosts: usize,
     pub ranks: usize,
     pub parameters: Vec<(&'static str, &'static str)>,
+    /// If there are any, they are the rails that faults strike.
+    pub adapters: Option<Adapters>,
     /// In order. Only the last may be fatal.
     pub events: Vec<Event>,
 }
@@ -88,6 +108,33 @@ impl Scenario {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let hosts = [1, 1, 2, 2, HOSTS][random.usize(..5)];
+        let mut scenario = Self::calm(seed, hosts, &mut random);
+        scenario.add_setbacks(&mut random);
+        if random.u8(..3) == 0 {
+            scenario.add_disaster(&mut random);
+        }
+        scenario
+    }
+
+    pub fn over_openib(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let mut scenario = Self::calm(seed, random.usize(2..=HOSTS), &mut random);
+        let adapters = Adapters::new(&mut random);
+        let btl = ["self,openib", "self,sm,openib", "self,sm,openib,tcp"][random.usize(..3)];
+        // A silent path fails after about 30 ms, or after about 0.5 s.
+        let timeout = ["10", "14"][random.usize(..2)];
+        (scenario.parameters).extend([("btl", btl), ("btl_openib_ib_timeout", timeout)]);
+        let has_spare = adapters.rails > 1 || btl.contains("tcp");
+        scenario.add_adapter_setbacks(&adapters, has_spare, &mut random);
+        scenario.adapters = Some(adapters);
+        if random.u8(..4) == 0 {
+            scenario.add_disaster(&mut random);
+            (scenario.parameters).push(("btl_openib_dead_path_timeout", "4"));
+        }
+        scenario
+    }
+
+    fn calm(seed: u64, hosts: usize, random: &mut Rng) -> Self {
         let mut scenario = Self {
             seed,
             hosts,
@@ -98,14 +145,11 @@ impl Scenario {
                 ("btl_tcp_path_timeout", "1"),
                 ("btl_tcp_connect_timeout", "1"),
             ],
+            adapters: None,
             events: Vec::new(),
         };
         let variations = VARIATIONS.iter().filter(|_| random.u8(..5) == 0);
         scenario.parameters.extend(variations);
-        scenario.add_setbacks(&mut random);
-        if random.u8(..3) == 0 {
-            scenario.add_disaster(&mut random);
-        }
         scenario
     }
 
@@ -115,8 +159,7 @@ impl Scenario {
         let doomed_rail = random.usize(..RAILS.len());
         for _ in 0..random.usize(1..=4) {
             let (host, rank) = (random.usize(..self.hosts), random.usize(..self.ranks));
-            // From a hiccup to more than the timeouts of tcp.
-            let time = Duration::from_millis([5, 50, 300, 1600][random.usize(..4)]);
+            let time = outage(random);
             let fault = match random.u8(..if self.hosts == 1 { 1 } else { 7 }) {
                 0 => Fault::Stop { rank, time },
                 1 => Fault::Cut {
@@ -138,12 +181,48 @@ impl Scenario {
                     times: random.usize(1..=5),
                 },
             };
-            self.events.push(Event {
-                round: Some(random.usize(..ROUNDS)),
-                delay: Duration::from_micros(random.u64(..5000)),
-                fault,
-            });
+            self.add_setback(fault, random);
         }
+    }
+
+    /// The same for adapters. A rail is lost for good only if the job `has_spare` routes.
+    fn add_adapter_setbacks(&mut self, adapters: &Adapters, has_spare: bool, random: &mut Rng) {
+        let doomed_rail = random.usize(..adapters.rails);
+        for _ in 0..random.usize(2..=5) {
+            let (host, rank) = (random.usize(..self.hosts), random.usize(..self.ranks));
+            let (rail, time) = (random.usize(..adapters.rails), outage(random));
+            let cut = |rail, time| Fault::Cut { host, rail, time };
+            let command = |rail, verb, arguments| Fault::Adapter {
+                host,
+                rail,
+                verb,
+                arguments,
+            };
+            let fault = match random.u8(..if has_spare { 12 } else { 9 }) {
+                0 => Fault::Stop { rank, time },
+                1 | 2 => cut(rail, Some(time)),
+                3 => Fault::Isolate {
+                    host,
+                    time: Some(time),
+                },
+                4 => Fault::Flap { host, rail, time },
+                5 | 6 => command(rail, "break", "rc"),
+                7 => command(rail, "break", "ud"),
+                8 => command(rail, "fail", REFUSALS[random.usize(..REFUSALS.len())]),
+                9 => command(doomed_rail, "fatal", ""),
+                10 if adapters.is_infiniband => command(doomed_rail, "lid", ""),
+                _ => cut(doomed_rail, None),
+            };
+            self.add_setback(fault, random);
+        }
+    }
+
+    fn add_setback(&mut self, fault: Fault, random: &mut Rng) {
+        self.events.push(Event {
+            round: Some(random.usize(..ROUNDS)),
+            delay: Duration::from_micros(random.u64(..5000)),
+            fault,
+        });
         self.events.sort_by_key(|event| event.round);
     }
 
@@ -184,4 +263,9 @@ impl Scenario {
         let last = self.events.last()?.fault;
         last.is_fatal().then_some(last)
     }
+}
+
+/// From a hiccup to more than the transports' timeouts.
+fn outage(random: &mut Rng) -> Duration {
+    Duration::from_millis([5, 50, 300, 1600][random.usize(..4)])
 }

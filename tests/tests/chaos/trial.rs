@@ -1,5 +1,6 @@
 //! Running one scenario, and judging how it ends.
 
+use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::time::Duration;
@@ -8,8 +9,9 @@ use std::{fs, thread};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{DEADLINE, Job, Outcome, Running, Signal, scratch, wait_until};
+use trunkline_tests::{DEADLINE, Fabric, Job, Outcome, Running, Signal, scratch, wait_until};
 
+use crate::adapters::target;
 use crate::scenario::{Event, Fault, HOSTS, RAILS, ROUNDS, Scenario};
 
 /// What no fault excuses: a failed check in the program, or a crash.
@@ -62,14 +64,24 @@ impl Cluster {
             .options(["--oversubscribe", "-H", &names.join(",")])
             .parameters(&scenario.parameters)
             .args(arguments.map(|number| number.to_string()));
+        let adapters = scenario.adapters.as_ref();
+        let fabric = adapters.map(|adapters| Fabric::new(&adapters.description));
+        let job = fabric.iter().fold(job, |job, fabric| fabric.carry(job));
         let mut trial = Trial {
             hosts,
+            fabric: fabric.as_ref(),
+            rails: adapters.map_or(RAILS.len(), |adapters| adapters.rails),
             job: job.start(),
             cut: Vec::new(),
         };
         let events = scenario.events.iter();
         let faults = events.filter(|event| trial.stage(event)).count();
-        let outcome = (trial.job.wait_or_end()).map_err(|outcome| format!("a hang\n{outcome}"))?;
+        let ended = trial.job.wait_or_end();
+        let violations = fabric.iter().flat_map(Fabric::take_violations).count();
+        let outcome = ended.map_err(|outcome| format!("a hang\n{outcome}"))?;
+        if violations > 0 {
+            return Err(format!("the rules of verbs were broken\n{outcome}"));
+        }
         let verdict = judge(scenario, &outcome).and_then(|()| self.check_clean(folder.path()));
         verdict.map_err(|cause| format!("{cause}\n{outcome}"))?;
         for (host, rail) in trial.cut {
@@ -136,6 +148,8 @@ fn judge(scenario: &Scenario, outcome: &Outcome) -> Result<(), String> {
 
 struct Trial<'a> {
     hosts: &'a Hosts,
+    fabric: Option<&'a Fabric>,
+    rails: usize,
     job: Running,
     /// The hosts and rails that are cut for good.
     cut: Vec<(usize, usize)>,
@@ -153,12 +167,23 @@ impl Trial<'_> {
 
     fn strike(&mut self, fault: Fault) -> Option<()> {
         match fault {
-            Fault::Cut { host, rail, time } => self.cut(host, &[rail], time),
-            Fault::Isolate { host, time } => self.cut(host, &[0, 1], time),
+            Fault::Cut { host, rail, time } => self.cut(host, rail..rail + 1, time),
+            Fault::Isolate { host, time } => self.cut(host, 0..self.rails, time),
             Fault::Reset { host, times } => {
                 let reset = "ss -K state established '( sport != 22 and dport != 22 )';";
                 self.hosts[host].sh(&reset.repeat(times));
             }
+            Fault::Flap { host, rail, time } => {
+                self.control("down", host, rail, "")?;
+                thread::sleep(time);
+                self.control("up", host, rail, "")?;
+            }
+            Fault::Adapter {
+                host,
+                rail,
+                verb,
+                arguments,
+            } => self.control(verb, host, rail, arguments)?,
             Fault::Stop { rank, time } => {
                 let pid = self.find_rank(rank)?;
                 kill(pid, Signal::SIGSTOP).ok()?;
@@ -175,18 +200,27 @@ impl Trial<'_> {
         Some(())
     }
 
-    fn cut(&mut self, host: usize, rails: &[usize], time: Option<Duration>) {
-        let mut ends: Vec<_> = rails.iter().map(|&rail| (host, rail)).collect();
+    /// `None` if the job has no adapters.
+    fn control(&self, verb: &str, host: usize, rail: usize, arguments: &str) -> Option<()> {
+        let target = target(host, rail);
+        (self.fabric?).control(&format!("{verb} {target} {arguments}"));
+        Some(())
+    }
+
+    fn cut(&mut self, host: usize, rails: Range<usize>, time: Option<Duration>) {
+        let mut ends: Vec<_> = rails.map(|rail| (host, rail)).collect();
         ends.retain(|end| !self.cut.contains(end));
         for &(host, rail) in &ends {
-            self.hosts.cut(host, RAILS[rail]);
+            (self.control("cut", host, rail, ""))
+                .unwrap_or_else(|| self.hosts.cut(host, RAILS[rail]));
         }
         let Some(time) = time else {
             return self.cut.extend(ends);
         };
         thread::sleep(time);
         for (host, rail) in ends {
-            self.hosts.mend(host, RAILS[rail]);
+            (self.control("mend", host, rail, ""))
+                .unwrap_or_else(|| self.hosts.mend(host, RAILS[rail]));
         }
     }
 
@@ -198,7 +232,7 @@ impl Trial<'_> {
     }
 
     /// Waits for a process of the job, which may not have started yet.
-    fn find(&mut self, hosts: std::ops::Range<usize>, is_it: impl Fn(i32) -> bool) -> Option<Pid> {
+    fn find(&mut self, hosts: Range<usize>, is_it: impl Fn(i32) -> bool) -> Option<Pid> {
         loop {
             let hosts = self.hosts[hosts.clone()].iter();
             let found = (hosts.flat_map(|host| host.processes(""))).find(|&pid| is_it(pid));
