@@ -26,6 +26,7 @@ fn soft_roce_carries_jobs() {
             format!("{MPIRUN} {exchange} true; {COUNTERS}"),
             assert_both_ports_sent,
         )
+        .step("trunkline-info --check-hosts", assert_both_rails_work)
         .common_steps("openib", "rxe0");
     let guest = with_memory_limits(guest, &exchange);
     let guest = with_mixed_transports(guest).chaos_step(0).chaos_step(1);
@@ -45,6 +46,13 @@ fn assert_both_ports_sent(outcome: Outcome) {
         packets.iter().all(|&sent| sent >= PACKETS / 16),
         "{counted}"
     );
+}
+
+/// The check also finds the emulation far slower than its links.
+fn assert_both_rails_work(outcome: Outcome) {
+    let working = outcome.stdout.matches("the data arrives intact").count();
+    assert_eq!(working, 2, "{outcome}");
+    outcome.assert_stdout_has(&["link: RoCE v2", "10.77.0.2"]);
 }
 
 fn assert_notice(outcome: Outcome, phrase: &str) {

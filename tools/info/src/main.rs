@@ -1,8 +1,10 @@
 //! `trunkline-info`: what is installed, how it is set, and how fast it is.
 
 mod calibrate;
+mod check_hosts;
 mod format;
 mod listing;
+mod measure;
 
 use std::env;
 use std::io::{self, ErrorKind, Write};
@@ -13,8 +15,8 @@ use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser};
 use mca_params::Launch;
 
-use crate::calibrate::Jobs;
 use crate::listing::Listing;
+use crate::measure::Jobs;
 
 /// List Trunkline's components, their modules on this host, and the parameters in force
 #[derive(Parser)]
@@ -40,6 +42,12 @@ struct Arguments {
     #[arg(long, value_name = "FILE.so", group = "format")]
     check_plugin: Option<PathBuf>,
 
+    /// Check the InfiniBand and RoCE ports of two hosts, and each rail between them [default: the
+    /// first two hosts of the allocation, or this host]
+    #[arg(long, value_name = "HOST,HOST", num_args = 0..=1, value_delimiter = ',')]
+    #[arg(group = "format", conflicts_with_all = ["param", "changed"])]
+    check_hosts: Option<Vec<String>>,
+
     /// Measure the transports, and write a parameter file that ranks them by the results
     #[arg(long, group = "format", conflicts_with_all = ["param", "changed"])]
     calibrate: bool,
@@ -54,7 +62,7 @@ struct Arguments {
     #[arg(default_value = "trunkline-calibration.toml")]
     output: PathBuf,
 
-    /// Be a rank of one of --calibrate's jobs
+    /// Be a rank of a job that --calibrate or --check-hosts starts
     #[arg(long, hide = true, value_name = "REQUEST")]
     calibration_rank: Option<String>,
 
@@ -93,16 +101,17 @@ fn main() -> ExitCode {
 
 fn run(arguments: &Arguments) -> Result<()> {
     if let Some(request) = &arguments.calibration_rank {
-        return calibrate::be_rank(request);
+        return measure::be_rank(request);
     }
     let mca = arguments.mca.chunks(2).map(|pair| (&pair[0], &pair[1]));
     let launch = Launch::new(mca, &arguments.tune)?;
+    let jobs = |hosts| Jobs::new(hosts, &arguments.mca, &arguments.tune);
+    if let Some(hosts) = &arguments.check_hosts {
+        return check_hosts::run(jobs(hosts)?);
+    }
     match &arguments.check_plugin {
         Some(file) => check_plugin(file, &launch),
-        None if arguments.calibrate => {
-            let jobs = Jobs::new(&arguments.host, &arguments.mca, &arguments.tune)?;
-            calibrate::run(&jobs, &arguments.output)
-        }
+        None if arguments.calibrate => calibrate::run(&jobs(&arguments.host)?, &arguments.output),
         None => list(arguments, &launch),
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::traffic::{LARGEST, SMALLEST};
+use crate::measure::{LARGEST, SMALLEST};
 
 /// A size changes its protocol only to become this many times as fast: less may be noise.
 const WORTHWHILE: f64 = 1.15;

@@ -9,8 +9,8 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use super::jobs::Pair;
 use super::ranking::Calibrated;
+use crate::measure::Pair;
 
 /// Lines that are valid both as TOML and in Open MPI's syntax, so that the file may have any name.
 pub fn describe(place: &str, rails: &[Calibrated], demoted: &[(&Pair, u64)]) -> String {

@@ -1,28 +1,19 @@
 //! `--calibrate`: measures each rail between two ranks, and writes the results as parameters.
 //!
-//! `jobs` starts this program under `mpirun`, where `rank` runs what `traffic` times. `crossovers`
-//! and `ranking` turn the times into figures, and `file` saves them.
+//! `crossovers` and `ranking` turn the times into figures, and `file` saves them.
 
 mod crossovers;
 mod file;
-mod jobs;
-mod rank;
 mod ranking;
-mod traffic;
 
 use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-pub use jobs::Jobs;
-pub use rank::be_rank;
-
+use crate::measure::{Jobs, Pair, Speed, Task};
 use crossovers::{Crossovers, Protocol, Sweeps};
-use jobs::Pair;
-use rank::Task;
 use ranking::Calibrated;
-use traffic::Speed;
 
 /// Each protocol is timed in this many jobs, since one may share its cores with other work.
 const ROUNDS: usize = 4;

@@ -4,8 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::crossovers::Crossovers;
-use super::jobs::Pair;
-use super::traffic::Speed;
+use crate::measure::{Pair, Speed};
 
 /// Latencies within this ratio count as equal.
 const SAME_LATENCY: f64 = 1.25;
@@ -84,8 +83,8 @@ pub fn demote<'a>(failed: &'a [Pair], rails: &[Calibrated]) -> Vec<(&'a Pair, u6
 #[cfg(test)]
 mod tests {
     use super::super::crossovers::Protocol;
-    use super::super::rank::End;
     use super::*;
+    use crate::measure::End;
 
     fn rail(component: &str, exclusivity: u64, latency_us: f64, mbps: f64) -> Calibrated {
         let end = End {

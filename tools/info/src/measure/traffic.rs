@@ -1,7 +1,8 @@
 //! Timed traffic between two ranks. Rank 0 leads, and tells rank 1 what comes next.
 //!
 //! The sender writes every byte of every message and the receiver reads it. With untouched
-//! buffers, both would stay in their caches and flatter the direct copy.
+//! buffers, both would stay in their caches and flatter the direct copy. Only a flood leaves them
+//! untouched, because a fast adapter outruns a processor.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -29,6 +30,10 @@ const SIZE_BUDGET: Duration = Duration::from_millis(8);
 /// Long enough to fill sockets' buffers and use up a rate limiter's burst.
 const STREAM_TIME: Duration = Duration::from_millis(60);
 
+/// A flood keeps this many messages under way, which together fill a buffer.
+const FLOOD_MESSAGES: usize = 4;
+const FLOOD_BYTE: u8 = 0xa5;
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Speed {
     pub latency_us: f64,
@@ -49,6 +54,8 @@ struct Batch {
     size: usize,
     /// The size of the answer to each; with 0, only the last is answered.
     answer_size: usize,
+    /// If not 0, each is sent as this many messages at once, and only the last is checked.
+    flood: usize,
 }
 
 /// One rank's buffers.
@@ -67,8 +74,12 @@ impl Side<'_> {
     }
 
     fn receive(&mut self, size: usize, number: usize) -> Result<()> {
-        let message = &mut self.incoming[..size];
-        self.world.receive(message, 1 - self.world.rank(), 0)?;
+        (self.world).receive(&mut self.incoming[..size], 1 - self.world.rank(), 0)?;
+        self.check(size, number)
+    }
+
+    fn check(&self, size: usize, number: usize) -> Result<()> {
+        let message = &self.incoming[..size];
         let whole = message[0] == number as u8 && message[1..] == message[..size - 1];
         ensure!(whole, "a message of {size} bytes arrived damaged");
         Ok(())
@@ -83,6 +94,10 @@ impl Side<'_> {
                 return Ok(());
             }
             self.send(1, 0)?;
+            if batch.flood > 0 {
+                self.take_flood(batch)?;
+                continue;
+            }
             for number in 1..=batch.count {
                 self.receive(batch.size, number)?;
                 if batch.answer_size > 0 || number == batch.count {
@@ -90,6 +105,19 @@ impl Side<'_> {
                 }
             }
         }
+    }
+
+    fn take_flood(&mut self, batch: Batch) -> Result<()> {
+        for _ in 0..batch.count {
+            trunkline::scope(|scope| {
+                let mut parts = self.incoming[..batch.size].chunks_mut(batch.size / batch.flood);
+                parts.try_for_each(|part| self.world.start_receive(scope, part, 0, 0).map(drop))
+            })?;
+        }
+        self.send(1, batch.count)?;
+        self.check(batch.size, FLOOD_BYTE.into())?;
+        self.incoming.fill(!FLOOD_BYTE);
+        Ok(())
     }
 }
 
@@ -120,10 +148,18 @@ impl Side<'_> {
         while size < LARGEST && self.one_way(size, SIZE_BUDGET)? < SLOWEST_MESSAGE {
             size *= 4;
         }
-        let seconds = self.stream(size)?;
         Ok(Speed {
             latency_us,
-            bandwidth_mbps: size as f64 * 8e-6 / seconds,
+            bandwidth_mbps: self.stream(size, 0)?,
+        })
+    }
+
+    /// The latency, and all the bandwidth that a flood gets, once every size has arrived intact.
+    pub fn capacity(&mut self) -> Result<Speed> {
+        self.sweep()?;
+        Ok(Speed {
+            latency_us: self.one_way(LATENCY_SIZE, LATENCY_BUDGET)? * 1e6,
+            bandwidth_mbps: self.stream(LARGEST, FLOOD_MESSAGES)?,
         })
     }
 
@@ -143,6 +179,7 @@ impl Side<'_> {
             count: 1,
             size,
             answer_size: size,
+            flood: 0,
         };
         // The first batch pays for page faults and for connecting.
         let mut best = self.time(batch)?.as_secs_f64();
@@ -157,12 +194,13 @@ impl Side<'_> {
         Ok(best / 2.0)
     }
 
-    /// Seconds per message in the fastest of three long streams.
-    fn stream(&mut self, size: usize) -> Result<f64> {
+    /// The Mbit/s of the fastest of three long streams.
+    fn stream(&mut self, size: usize, flood: usize) -> Result<f64> {
         let mut batch = Batch {
             count: 1,
             size,
             answer_size: 0,
+            flood,
         };
         let mut times = Vec::new();
         while times.len() < 3 {
@@ -171,12 +209,15 @@ impl Side<'_> {
                 time => times.push(time.as_secs_f64() / batch.count as f64),
             }
         }
-        Ok(times.into_iter().fold(f64::INFINITY, f64::min))
+        Ok(size as f64 * 8e-6 / times.into_iter().fold(f64::INFINITY, f64::min))
     }
 
     fn time(&mut self, batch: Batch) -> Result<Duration> {
         self.world.send(&[batch], 1, 0)?;
         self.receive(1, 0)?;
+        if batch.flood > 0 {
+            return self.time_flood(batch);
+        }
         let start = Instant::now();
         for number in 1..=batch.count {
             self.send(batch.size, number)?;
@@ -184,6 +225,19 @@ impl Side<'_> {
                 self.receive(batch.answer_size.max(1), number)?;
             }
         }
+        Ok(start.elapsed())
+    }
+
+    fn time_flood(&mut self, batch: Batch) -> Result<Duration> {
+        self.outgoing.fill(FLOOD_BYTE);
+        let start = Instant::now();
+        for _ in 0..batch.count {
+            trunkline::scope(|scope| {
+                let mut parts = self.outgoing[..batch.size].chunks(batch.size / batch.flood);
+                parts.try_for_each(|part| self.world.start_send(scope, part, 1, 0).map(drop))
+            })?;
+        }
+        self.receive(1, batch.count)?;
         Ok(start.elapsed())
     }
 }

@@ -1,4 +1,4 @@
-//! The side of a calibration job that runs in its ranks. Each gets a [`Request`] as JSON on its
+//! The side of a job that runs in its ranks. Each gets a [`Request`] as JSON on its
 //! command line, and prints its answer as JSON.
 
 use anyhow::{Result, ensure};
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use trunkline::{Builder, Communicator};
 use trunkline_framework::Rail;
 
+use super::host::Host;
 use super::traffic::{self, Side};
 
 /// Sets answers apart from whatever else a job prints.
@@ -28,6 +29,9 @@ pub enum Task {
     Survey,
     Speed(String),
     Sweep(String),
+    Capacity(String),
+    /// Answer with a [`Host`] as this rank, without starting MPI.
+    Examine(usize),
 }
 
 /// How one rank reaches the other.
@@ -39,7 +43,14 @@ pub struct View {
     pub rejected: Vec<(String, String)>,
 }
 
-/// What calibration needs of a [`Rail`].
+impl View {
+    /// The module at the other end of one of the peer's.
+    pub fn partner_of(&self, peers: &End) -> Option<&End> {
+        (self.ends.iter()).find(|own| Some(own.index) == peers.remote_index)
+    }
+}
+
+/// What measurements need of a [`Rail`].
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct End {
     pub label: String,
@@ -82,13 +93,19 @@ pub fn be_rank(request: &str) -> Result<()> {
     for (name, value) in &parameters {
         builder = builder.parameter(name, value);
     }
+    match &task {
+        Task::Examine(rank) => answer(&Host::examine(*rank)?),
+        Task::Survey => in_job(builder, |world| answer(&survey(world)?)),
+        Task::Speed(label) => in_job(builder, |world| measure(world, label, Side::speed)),
+        Task::Sweep(label) => in_job(builder, |world| measure(world, label, Side::sweep)),
+        Task::Capacity(label) => in_job(builder, |world| measure(world, label, Side::capacity)),
+    }
+}
+
+fn in_job(builder: Builder, body: impl FnOnce(&Communicator) -> Result<()>) -> Result<()> {
     builder.run(|world| {
-        ensure!(world.size() == 2, "calibration takes two ranks");
-        match &task {
-            Task::Survey => answer(&survey(world)?),
-            Task::Speed(label) => measure(world, label, Side::speed),
-            Task::Sweep(label) => measure(world, label, Side::sweep),
-        }
+        ensure!(world.size() == 2, "a measurement takes two ranks");
+        body(world)
     })
 }
 

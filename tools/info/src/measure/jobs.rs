@@ -1,4 +1,4 @@
-//! Starts the two-rank jobs of a calibration, and reads their answers.
+//! Starts the two-rank jobs, and reads their answers.
 
 use std::env;
 use std::ffi::OsString;
@@ -8,6 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 
+use super::host::Host;
 use super::rank::{ANSWER_MARK, End, Request, Task, View};
 
 /// Far above what a job needs, even one that first waits for a dead address.
@@ -62,7 +63,7 @@ impl Jobs {
     pub fn new(hosts: &[String], mca: &[String], tune: &[PathBuf]) -> Result<Self> {
         ensure!(
             hosts.len() <= 2,
-            "-H names {} hosts; name two that stand for the rest",
+            "the list names {} hosts; name two that stand for the rest",
             hosts.len()
         );
         let mut options = Vec::new();
@@ -79,12 +80,31 @@ impl Jobs {
         })
     }
 
-    /// Asks both ranks which of their modules reach the other.
+    /// Adds options for `mpirun`.
+    pub fn with_options(mut self, options: &[&str]) -> Self {
+        self.options.extend(options.iter().map(OsString::from));
+        self
+    }
+
+    /// Asks both ranks what their hosts have. This needs no route between them.
+    pub fn hosts(&self) -> Result<[Host; 2]> {
+        let (hosts, _) = self.run([0, 1].map(|rank| Request {
+            task: Task::Examine(rank),
+            parameters: Vec::new(),
+        }))?;
+        by_rank(hosts, |host: &Host| host.rank)
+    }
+
+    /// Asks both ranks which of their modules reach the other. Also returns the job's warnings.
+    pub fn views(&self) -> Result<([View; 2], String)> {
+        let (views, warnings) = self.run([Request::default(), Request::default()])?;
+        Ok((by_rank(views, |view: &View| view.rank)?, warnings))
+    }
+
+    /// The rails, as the first rank sees them.
     pub fn survey(&self) -> Result<Survey> {
-        let (mut views, warnings) = self.run::<View>([Request::default(), Request::default()])?;
+        let ([near, far], warnings) = self.views()?;
         eprint!("{warnings}");
-        views.sort_by_key(|view| view.rank);
-        let [near, far] = <[View; 2]>::try_from(views).or(Err(anyhow!("a rank did not answer")))?;
         let place = if near.host == far.host {
             format!("on {}", near.host)
         } else {
@@ -93,7 +113,7 @@ impl Jobs {
         let (mut pairs, mut unusable) = (Vec::new(), near.rejected);
         unusable.retain(|(name, _)| name != "self");
         for end in near.ends {
-            match (far.ends.iter()).find(|other| Some(other.index) == end.remote_index) {
+            match far.partner_of(&end) {
                 Some(other) => pairs.push(Pair {
                     ends: [end, other.clone()],
                 }),
@@ -114,15 +134,23 @@ impl Jobs {
         task: fn(String) -> Task,
         figures: &[(&str, u64)],
     ) -> Result<T> {
-        let requests = pair.ends.each_ref().map(|end| {
+        self.measure_with(pair.ends.each_ref().map(|end| {
             let figures = [("exclusivity", SUPREME)].iter().chain(figures);
             let figures = figures.map(|(figure, value)| (end.parameter(figure), value.to_string()));
             let transports = ("btl".to_owned(), format!("self,{}", end.component));
-            Request {
-                task: task(end.label.clone()),
-                parameters: figures.chain([transports]).collect(),
-            }
-        });
+            (
+                task(end.label.clone()),
+                figures.chain([transports]).collect(),
+            )
+        }))
+    }
+
+    /// Runs a measurement, for which each rank has its own task and parameters.
+    pub fn measure_with<T: DeserializeOwned>(
+        &self,
+        ranks: [(Task, Vec<(String, String)>); 2],
+    ) -> Result<T> {
+        let requests = ranks.map(|(task, parameters)| Request { task, parameters });
         let (mut answers, _) = self.run::<Result<T, String>>(requests)?;
         // Either rank may object, but only the first has figures.
         answers.sort_by_key(Result::is_err);
@@ -154,4 +182,9 @@ impl Jobs {
             .context("a rank's answer is unreadable; do the hosts have different releases?")?;
         Ok((answers, errors.into_owned()))
     }
+}
+
+fn by_rank<T>(mut answers: Vec<T>, rank: fn(&T) -> usize) -> Result<[T; 2]> {
+    answers.sort_by_key(rank);
+    answers.try_into().or(Err(anyhow!("a rank did not answer")))
 }
