@@ -92,7 +92,10 @@ fn a_silent_rail_is_named_and_the_others_are_measured() {
         "mlx5_0:3 on host0 is usable, but on host1, mlx5_0:3 is not active",
     ];
     if let Some(outcome) = assert_finds(description, &expected) {
-        outcome.assert_stdout_has(&["mlx5_0:2 on host1: the data arrives intact"]);
+        outcome.assert_stdout_has(&[
+            "the path is dead",
+            "mlx5_0:2 on host1: the data arrives intact",
+        ]);
     }
 }
 

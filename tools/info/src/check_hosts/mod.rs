@@ -11,7 +11,8 @@ use crate::measure::{Host, Jobs, Port, Speed, Task, View};
 use problems::{PortAt, Problem};
 
 /// A silent rail ends its job within seconds.
-const IMPATIENT: [(&str, &str); 2] = [
+const IMPATIENT: [(&str, &str); 3] = [
+    ("btl_openib_ib_timeout", "16"),
     ("btl_openib_dead_path_timeout", "3"),
     ("bml_base_reconnect_timeout", "1"),
 ];
@@ -84,8 +85,8 @@ fn rails<'a>(hosts: &'a [Host; 2], views: &[View; 2]) -> Vec<[PortAt<'a>; 2]> {
     rails
 }
 
-fn try_rail(jobs: &Jobs, ends: [PortAt<'_>; 2]) -> Result<Speed> {
-    jobs.measure_with(ends.map(|PortAt { port, .. }| {
+fn try_rail(jobs: &Jobs, ends: [PortAt<'_>; 2]) -> Result<Speed, String> {
+    let speed = jobs.measure_with(ends.map(|PortAt { port, .. }| {
         let alone = [
             ("btl", "self,openib"),
             ("btl_openib_if_include", &port.name),
@@ -94,7 +95,17 @@ fn try_rail(jobs: &Jobs, ends: [PortAt<'_>; 2]) -> Result<Speed> {
         let parameters = alone.iter().chain(&IMPATIENT);
         let parameters = parameters.map(|&(name, value)| (name.to_owned(), value.to_owned()));
         (Task::Capacity(port.label.clone()), parameters.collect())
-    }))
+    }));
+    speed.map_err(|failure| cause_of(&format!("{failure:#}")).to_owned())
+}
+
+/// What openib said of the rail, if a failed job's output holds that, and else all of it.
+fn cause_of(failure: &str) -> &str {
+    let mut lines = failure.lines().map(str::trim_start);
+    let line = lines.find(|line| line.starts_with("openib:"));
+    // Its advice is to run this check.
+    let cause = line.and_then(|line| line.split_once(": ")?.1.split(". Check").next());
+    cause.unwrap_or(failure)
 }
 
 fn conclude(problems: &[Problem], out: &mut dyn Write) -> Result<()> {

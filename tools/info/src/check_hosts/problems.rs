@@ -2,8 +2,6 @@
 
 use std::{fmt, ptr};
 
-use anyhow::Result;
-
 use crate::measure::{Host, Port, Speed, View};
 
 /// With fewer queue pairs than this, a rank cannot keep a connection to each of its usual peers.
@@ -158,7 +156,7 @@ pub fn of_pairing(hosts: &[Host; 2], views: &[View; 2], rails: &[[PortAt<'_>; 2]
     problems
 }
 
-pub fn of_rail(ends: [PortAt<'_>; 2], speed: &Result<Speed>) -> Vec<Problem> {
+pub fn of_rail(ends: [PortAt<'_>; 2], speed: &Result<Speed, String>) -> Vec<Problem> {
     let [near, far] = ends;
     let [near_mtu, far_mtu] = ends.map(|end| end.port.text("mtu"));
     let mtu = (near_mtu != far_mtu).then(|| Problem {
@@ -169,13 +167,13 @@ pub fn of_rail(ends: [PortAt<'_>; 2], speed: &Result<Speed>) -> Vec<Problem> {
     let traffic = match speed {
         Ok(speed) => low_bandwidth(ends, speed.bandwidth_mbps / 1e3),
         Err(cause) => Some(Problem {
-            symptom: format!("{near} cannot exchange data with {far}: {cause:#}"),
+            symptom: format!("{near} cannot exchange data with {far}: {cause}"),
             remedy: if near.is_infiniband() {
                 "Check with `ibping` that both ports are cabled to the same fabric. Give separate \
                  fabrics different subnet prefixes"
             } else {
-                "Check with `ping` that the two addresses reach each other, and that the switches \
-                 pass UDP port 4791 in the class that btl_openib_traffic_class names"
+                "Check with `ping` that the two addresses reach each other with packets of the full \
+                 MTU, and that the switches pass UDP port 4791 in the ports' traffic class"
             },
         }),
     };

@@ -38,7 +38,10 @@ pub struct Port {
 impl Host {
     /// Examines the host on which this process runs, as the job's `rank`.
     pub fn examine(rank: usize) -> Result<Self> {
-        let (inventory, descriptions) = described_inventory(&Options::default())?;
+        let mut options = Options::default();
+        // Opening every provider of libfabric can take seconds.
+        options.parameters.push(("mtl".into(), "^ofi".into()));
+        let (inventory, descriptions) = described_inventory(&options)?;
         let openib = (inventory.components.into_iter()).find(|entry| entry.name == "openib");
         let (modules, absent) = openib.map_or_else(
             || (Vec::new(), Some("the plugin is not installed".to_owned())),

@@ -88,8 +88,8 @@ impl Jobs {
 
     /// Asks both ranks what their hosts have. This needs no route between them.
     pub fn hosts(&self) -> Result<[Host; 2]> {
-        let (hosts, _) = self.run([0, 1].map(|rank| Request {
-            task: Task::Examine(rank),
+        let (hosts, _) = self.run([(); 2].map(|()| Request {
+            task: Task::Examine,
             parameters: Vec::new(),
         }))?;
         by_rank(hosts, |host: &Host| host.rank)
@@ -163,12 +163,17 @@ impl Jobs {
         let launcher = self.program.with_file_name("mpirun");
         let mut mpirun = Command::new(&launcher);
         mpirun.args(["--timeout", JOB_SECONDS]).args(&self.options);
-        let hosts = [self.hosts.first(), self.hosts.last()];
-        for (rank, (request, host)) in requests.iter().zip(hosts).enumerate() {
-            mpirun.args((rank > 0).then_some(":"));
-            mpirun.args(host.map(|host| format!("--host={host}")));
-            mpirun.args(["-n", "1"]).arg(&self.program);
-            mpirun.args(["--calibration-rank", &serde_json::to_string(request)?]);
+        let requests = serde_json::to_string(&requests)?;
+        let places: &[&[&str]] = match (self.hosts.first(), self.hosts.last()) {
+            (Some(near), Some(far)) => &[
+                &["--host", near, "-n", "1"],
+                &[":", "--host", far, "-n", "1"],
+            ],
+            _ => &[&["-n", "2"]],
+        };
+        for &place in places {
+            mpirun.args(place).arg(&self.program);
+            mpirun.args(["--calibration-rank", &requests]);
         }
         let output = (mpirun.output()).with_context(|| format!("cannot run {launcher:?}"))?;
         let errors = String::from_utf8_lossy(&output.stderr);

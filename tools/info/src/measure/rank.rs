@@ -1,7 +1,9 @@
-//! The side of a job that runs in its ranks. Each gets a [`Request`] as JSON on its
-//! command line, and prints its answer as JSON.
+//! The side of a job that runs in its ranks. Each finds its [`Request`] as JSON on its command
+//! line, and prints its answer as JSON.
 
-use anyhow::{Result, ensure};
+use std::env;
+
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use trunkline::{Builder, Communicator};
 use trunkline_framework::Rail;
@@ -30,8 +32,8 @@ pub enum Task {
     Speed(String),
     Sweep(String),
     Capacity(String),
-    /// Answer with a [`Host`] as this rank, without starting MPI.
-    Examine(usize),
+    /// Answer with a [`Host`], without starting MPI.
+    Examine,
 }
 
 /// How one rank reaches the other.
@@ -85,16 +87,18 @@ impl End {
     }
 }
 
-/// Carries out a [`Request`], given as JSON.
-pub fn be_rank(request: &str) -> Result<()> {
-    let Request { task, parameters } = serde_json::from_str(request)?;
+/// Carries out this rank's [`Request`], from a JSON list with one for each.
+pub fn be_rank(requests: &str) -> Result<()> {
+    let requests: Vec<Request> = serde_json::from_str(requests)?;
+    let rank: usize = env::var("PMI_RANK").context("PMI_RANK")?.parse()?;
+    let Request { task, parameters } = requests.get(rank).context("this rank has no request")?;
     // A fabric that matches messages itself would take the place of every rail.
     let mut builder = Builder::new().parameter("pml", "ob1");
-    for (name, value) in &parameters {
+    for (name, value) in parameters {
         builder = builder.parameter(name, value);
     }
-    match &task {
-        Task::Examine(rank) => answer(&Host::examine(*rank)?),
+    match task {
+        Task::Examine => answer(&Host::examine(rank)?),
         Task::Survey => in_job(builder, |world| answer(&survey(world)?)),
         Task::Speed(label) => in_job(builder, |world| measure(world, label, Side::speed)),
         Task::Sweep(label) => in_job(builder, |world| measure(world, label, Side::sweep)),
