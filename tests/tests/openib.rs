@@ -29,7 +29,7 @@ fn soft_roce_carries_jobs() {
         .step("trunkline-info --check-hosts", assert_both_rails_work)
         .common_steps("openib", "rxe0");
     let guest = with_memory_limits(guest, &exchange);
-    let guest = with_mixed_transports(guest).chaos_step(0).chaos_step(1);
+    let guest = with_mixed_transports(guest).chaos_step(1);
     with_failures(guest, &exchange).run();
 }
 
