@@ -14,6 +14,13 @@ pub(crate) const SEQUENCED: u64 = 1 << 4;
 pub(crate) const WANTS_ANSWER: u64 = 1 << 5;
 /// On a chunk: it may be received in place.
 pub(crate) const IN_PLACE: u64 = 1 << 6;
+/// The frame is about registered parts of a message that is read by RDMA.
+///
+/// - `Rts`: its keys stand for stripes.
+/// - `Cts`: register a piece. Slot: its number. High: send and length. Payload: module and offset.
+/// - `Frag`: the answer. Slot: the piece's number. Payload: its key, or none if that has failed.
+/// - `Fin`: deregister a piece. High and payload: as for `Cts`, with length 0.
+pub(crate) const PIECE: u64 = 1 << 7;
 
 /// What a frame is. All but `Chunk` and `Ack` are ordered, on the peer's primary link.
 ///

@@ -3,6 +3,7 @@
 //! After each poll the PML takes the [`Event`]s, which also runs the BML's own [`Work`] between
 //! them, and then pumps the endpoints that are listed as ready.
 
+use super::rdma::PieceRequest;
 use crate::loader::Module;
 use std::collections::VecDeque;
 use trunkline_plugin_sdk::{Error, Token};
@@ -19,6 +20,8 @@ pub(crate) enum Event {
     ModuleLost(&'static Module, Error),
     /// Nothing reads the buffer of this send any more.
     Sent(u32),
+    /// This peer wants a piece of a send registered or deregistered.
+    PieceRequested(u32, PieceRequest),
     /// Nothing writes the buffer of this receive any more.
     Received(u32, Delivery),
     /// The one-sided transfer of this request has ended, and whether it worked.
@@ -39,7 +42,7 @@ pub(crate) enum Delivery {
 pub(super) enum Work {
     /// A module has completed the send of a chunk of this bulk send.
     LoanEnded(u32),
-    /// A module has completed a piece of this RDMA operation, and whether it worked.
+    /// This piece of an RDMA operation has ended, and whether it has moved.
     RdmaEnded(u32, bool),
     /// Every chunk of this bulk receive has come.
     AllReceived(u32),
@@ -61,8 +64,8 @@ pub(super) fn loan_token(peer: u32, send: u32) -> Token {
 }
 
 /// The token of a piece of an RDMA operation.
-pub(super) fn rdma_token(peer: u32, operation: u32) -> Token {
-    loan_token(peer, operation) | 1 << 32
+pub(super) fn rdma_token(peer: u32, piece: u32) -> Token {
+    loan_token(peer, piece) | 1 << 32
 }
 
 #[derive(Default)]

@@ -7,7 +7,8 @@ use super::bulk_receive::{BulkReceives, BulkTarget};
 use super::bulk_send::BulkSends;
 use super::deferred::{Delivery, Event, Work};
 use super::pipe::{Pipe, PipeState, Shared};
-use super::rdma::{Rdma, RdmaQueue};
+use super::rdma::{PieceRequest, Rdma};
+use super::rdma_queue::RdmaQueue;
 use crate::frame::{self, Kind, WANTS_ANSWER};
 use crate::loader::Module;
 use std::ops::Range;
@@ -67,11 +68,10 @@ impl<'a> Endpoint<'a> {
         };
         let mut has_started = true;
         if let Some(Transfers { sends, rdma, .. }) = &mut transfers {
-            has_started = rdma.is_empty()
-                || rdma.push(context.peer, &context.channel.links, context.deferred);
             while let Some(flight) = context.channel.lost.pop() {
                 sends.requeue(flight);
             }
+            has_started = rdma.is_empty() || rdma.push(pipe);
         }
         let sends = transfers
             .map(|it| &mut it.sends)
@@ -162,6 +162,19 @@ impl<'a> Endpoint<'a> {
         }
     }
 
+    /// Takes a `Cts`, `Frag` or `Fin` with the flag `PIECE`.
+    #[inline(never)]
+    pub fn take_piece_frame(&mut self, header: Header, payload: &[u8]) {
+        let word = payload.try_into().map(u64::from_le_bytes).ok();
+        if Kind::of(header) == Kind::Frag {
+            (self.transfers.get().rdma).take_key(frame::slot(header), word);
+            self.pipe.set_ready();
+        } else if let Some(word) = word {
+            let request = PieceRequest::decode(header, word);
+            (self.pipe.shared.deferred).report(Event::PieceRequested(self.pipe.peer, request));
+        }
+    }
+
     /// Where a module may write a chunk itself. Under `csum` chunks are verified first.
     pub fn place(&mut self, module: u8, header: Header, len: usize) -> Option<*mut u8> {
         let transfers = self
@@ -208,7 +221,6 @@ impl<'a> Endpoint<'a> {
     }
 
     pub(super) fn run(&mut self, work: Work, modules: &[&'static Module]) {
-        let (peer, checked) = (self.pipe.peer, self.pipe.is_checked());
         let (
             Transfers {
                 sends,
@@ -219,11 +231,7 @@ impl<'a> Endpoint<'a> {
         ) = (self.transfers.get(), &mut self.pipe.shared.deferred);
         match work {
             Work::LoanEnded(send) => sends.end_loan(send, deferred),
-            Work::RdmaEnded(id, succeeded) => {
-                if let Some(rails) = rdma.end_piece(id, succeeded, checked, deferred) {
-                    self.pipe.warn_of_damage(&rails);
-                }
-            }
+            Work::RdmaEnded(id, succeeded) => rdma.end_piece(id, succeeded, &mut self.pipe),
             Work::AllReceived(slot) => {
                 // A link that was given up may be halfway through a chunk that has come another way.
                 while let Some(module) = self.transfers.get().receives.writer_of(slot) {
@@ -237,8 +245,8 @@ impl<'a> Endpoint<'a> {
             Work::Damage(module) => self.pipe.judge_damage(&modules[module as usize].label()),
             Work::Abort => {
                 sends.end_all(deferred);
-                rdma.abort(peer, deferred);
                 receives.abort(deferred);
+                rdma.abort(&mut self.pipe);
             }
         }
     }

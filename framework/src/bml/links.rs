@@ -167,18 +167,24 @@ impl Links {
         (self.all.iter().enumerate()).filter(move |(_, it)| Some(tier(it)) == best && it.usable())
     }
 
+    /// The chosen links that have RDMA.
+    pub fn with_rdma(&self) -> impl Iterator<Item = (usize, &Link)> + Clone {
+        self.chosen().filter(|(_, link)| link.module.has_rdma())
+    }
+
     pub fn index_of(&self, module: u8) -> Option<usize> {
         self.all.iter().position(|link| link.module.index == module)
     }
 
-    /// Starts to connect the chosen links.
-    pub fn connect_chosen(&mut self) {
-        let tier = self.primary().figures.exclusivity;
+    /// Starts to connect the chosen links. Returns whether one was untried, and so needs a `tick`.
+    pub fn connect_chosen(&mut self) -> bool {
+        let (tier, mut was_untried) = (self.primary().figures.exclusivity, false);
         for link in &mut self.all {
             if link.health == Health::Untried && link.figures.exclusivity == tier {
-                link.health = Health::Connecting;
+                (link.health, was_untried) = (Health::Connecting, true);
             }
         }
+        was_untried
     }
 
     /// Records that a link took a frame.

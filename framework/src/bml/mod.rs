@@ -12,7 +12,8 @@
 //! | `links`, `route` | The ranking and health of its links, and how users see them |
 //! | `reliable`, `replay` | Sequence numbers, acknowledgements and failover |
 //! | `window`, `burst` | Credit, and which frames may share a system call |
-//! | `bulk_send`, `bulk_receive`, `stripe`, `rdma` | Large transfers |
+//! | `bulk_send`, `bulk_receive`, `stripe` | Large transfers in chunks |
+//! | `rdma`, `keys`, `rdma_source`, `rdma_queue` | Large transfers by RDMA |
 //! | `deferred` | What upcalls leave to be done once their module has returned |
 
 mod bulk_receive;
@@ -20,9 +21,12 @@ mod bulk_send;
 mod burst;
 mod deferred;
 mod endpoint;
+mod keys;
 mod links;
 mod pipe;
 mod rdma;
+mod rdma_queue;
+mod rdma_source;
 mod reliable;
 mod replay;
 mod route;
@@ -34,9 +38,11 @@ pub(crate) use bulk_receive::BulkTarget;
 pub(crate) use burst::LONGEST_HELD;
 pub(crate) use deferred::{Delivery, Event};
 pub(crate) use endpoint::Endpoint;
+pub(crate) use keys::Keys;
 pub(crate) use links::Transports;
 pub(crate) use pipe::Pipe;
-pub(crate) use rdma::{Keys, Rdma, RdmaOwner, Registrations};
+pub(crate) use rdma::{PieceRequest, Rdma, RdmaOwner, Registrations};
+pub(crate) use rdma_source::RdmaSources;
 pub(crate) use reliable::Settings;
 pub use route::{Rail, Route};
 pub(crate) use table::Bml;

@@ -348,7 +348,10 @@ impl Pml {
             (Event::Received(receive, how), Component::Ob1(ob1)) => {
                 ob1.receiver.take_rest(base, receive, how)
             }
-            (Event::Sent(_) | Event::Received(..), _) => {}
+            (Event::PieceRequested(peer, request), Component::Ob1(ob1)) => {
+                (ob1.sender).take_piece_request(&mut base.bml.pipe(peer), request)
+            }
+            (Event::Sent(_) | Event::Received(..) | Event::PieceRequested(..), _) => {}
             (Event::Copied(request, true), _) => base.requests.complete(request, Status::EMPTY),
             (Event::Copied(request, _), _) => base.requests.complete(request, Status::CANCELLED),
             (Event::NeedsModex(peer), _) => {

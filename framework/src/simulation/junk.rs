@@ -1,14 +1,19 @@
 //! Frames that no sound peer sends.
 
-use super::STREAM;
+use super::network::Fault;
 use super::pair::{Pair, SETTINGS};
+use super::{PIPELINED, STREAM};
 use crate::pml::sink_of;
 use trunkline_plugin_sdk::{Header, Sink};
 
 /// Hands a busy process frames, each a length byte, a header and a payload. It may draw wrong
 /// conclusions from them, but must not panic.
 pub fn take_frames(mut bytes: &[u8]) {
-    let mut pair = Pair::new(0, &[STREAM, STREAM], SETTINGS);
+    let rail = [STREAM, PIPELINED][bytes.len() % 2];
+    let mut pair = Pair::new(0, &[rail, rail], SETTINGS);
+    // A read at an address that is junk would fail on an adapter, but is a bug to the simulation.
+    let waiting = (0..2).map(|rail| ((rail, 0), Fault::ReadsWait));
+    pair.network.lock().faults.extend(waiting);
     for (tag, len) in [(0, 8), (1, 600), (2, 5000)] {
         pair.send(0, tag, len, tag == 1);
         pair.receive(0, tag, (tag, len), len);
@@ -36,7 +41,7 @@ fn no_frames_cause_a_panic() {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut bytes = Vec::new();
         for _ in 0..20 {
-            let len = [0, 8, 28][random.usize(..3)];
+            let len = [0, 8, 28, 47][random.usize(..4)];
             bytes.extend([len, random.u8(..)]);
             // Mostly zeros, so that numbers name transfers that exist.
             let sparse = |_| u8::from(random.u8(..12) == 0) * random.u8(..3);

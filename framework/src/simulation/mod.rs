@@ -5,6 +5,7 @@
 pub mod junk;
 mod network;
 mod pair;
+mod rdma;
 
 use crate::buffer_pool::WORTH_TRIMMING;
 use network::RailSpec;
@@ -26,6 +27,7 @@ const STREAM: RailSpec = RailSpec {
     },
     can_fail: true,
     rdma: false,
+    piece_len: [0; 2],
     byte_time: Duration::from_nanos(8),
 };
 const VERBS: RailSpec = RailSpec {
@@ -41,9 +43,26 @@ const MEMORY: RailSpec = RailSpec {
     can_fail: false,
     ..VERBS
 };
+/// Registers pieces, of other lengths at each end.
+const PIPELINED: RailSpec = RailSpec {
+    piece_len: [3000, 4096],
+    ..VERBS
+};
+/// Only one end has a registration cache.
+const HALF_PIPELINED: RailSpec = RailSpec {
+    piece_len: [0, 4096],
+    ..VERBS
+};
 
 /// Networks in which rail 0 has a survivor.
-const REDUNDANT: [&[RailSpec]; 3] = [&[STREAM, STREAM], &[VERBS, STREAM], &[VERBS, VERBS, STREAM]];
+const REDUNDANT: [&[RailSpec]; 6] = [
+    &[STREAM, STREAM],
+    &[VERBS, STREAM],
+    &[VERBS, VERBS, STREAM],
+    &[PIPELINED, STREAM],
+    &[PIPELINED, PIPELINED],
+    &[HALF_PIPELINED, VERBS, HALF_PIPELINED],
+];
 
 #[test]
 fn every_protocol_works_on_sound_rails() {
@@ -92,7 +111,7 @@ fn a_module_that_is_lost_leaves_nothing_pending() {
         },
         ..STREAM
     };
-    for (lost_at, first) in (0..60).zip([VERBS, STREAM].into_iter().cycle()) {
+    for (lost_at, first) in (0..90).zip([VERBS, STREAM, PIPELINED].into_iter().cycle()) {
         Pair::new(1, &[first, standby], SETTINGS).exchange(3, 8, |pair| {
             if pair.steps == lost_at {
                 pair.network.lock().lost = Some(0);
@@ -103,7 +122,7 @@ fn a_module_that_is_lost_leaves_nothing_pending() {
 
 #[test]
 fn rails_that_come_and_go_lose_nothing() {
-    for (seed, rails) in (0..120).zip(REDUNDANT.into_iter().chain([&[STREAM][..]]).cycle()) {
+    for (seed, rails) in (0..210).zip(REDUNDANT.into_iter().chain([&[STREAM][..]]).cycle()) {
         let (mut random, mut cuts) = (fastrand::Rng::with_seed(seed), 0);
         let mut pair = Pair::new(
             seed,
@@ -167,7 +186,7 @@ fn with_no_rail_left_every_request_fails_with_the_cause() {
 #[test]
 fn damaged_data_is_sent_again() {
     let networks = REDUNDANT.into_iter().chain([&[MEMORY][..], &[STREAM]]);
-    for (seed, rails) in (0..60).zip(networks.cycle()) {
+    for (seed, rails) in (0..96).zip(networks.cycle()) {
         let mut pair = Pair::new(
             seed,
             rails,

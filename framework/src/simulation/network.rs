@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use trunkline_plugin_sdk::*;
@@ -14,8 +15,27 @@ pub struct RailSpec {
     pub figures: Figures,
     pub can_fail: bool,
     pub rdma: bool,
+    /// The pieces in which each process wants transfers registered.
+    pub piece_len: [usize; 2],
     /// The real time that a byte takes, whatever the figures say.
     pub byte_time: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// It takes nothing, and never fails.
+    Silent,
+    /// It takes frames, but its connection for reads is never made.
+    ReadsWait,
+    /// It takes frames, but has no connection to spare for reads.
+    ReadsFail,
+}
+
+#[derive(Clone)]
+pub struct Pin {
+    pub process: PeerId,
+    pub rail: usize,
+    pub range: Range<usize>,
 }
 
 enum Body {
@@ -57,7 +77,8 @@ struct Pipe {
     connected: bool,
     free_at: Duration,
     ended_loans: Vec<(Loan, bool)>,
-    reads: Vec<Transfer>,
+    /// Each with the time of its end.
+    reads: VecDeque<(Transfer, Duration)>,
 }
 
 pub struct Network {
@@ -67,6 +88,20 @@ pub struct Network {
     pub damage_one_in: Option<u32>,
     /// The rail whose modules fail as a whole.
     pub lost: Option<usize>,
+    /// One registration in this many fails.
+    pub refuse_one_in: Option<u32>,
+    /// By rail and process, how a module misbehaves.
+    pub faults: BTreeMap<(usize, PeerId), Fault>,
+    /// The registrations that have not ended, by their key, which is also their handle.
+    pub pins: BTreeMap<u64, Pin>,
+    /// Every registration that was made.
+    pub pin_log: Vec<Pin>,
+    /// By process, the most bytes that it had registered at once.
+    pub most_pinned: [usize; 2],
+    /// By process, how many registrations it made while a read was under way.
+    pub overlapped: [usize; 2],
+    /// By rail, the bytes that were read whole.
+    pub bytes_read: Vec<usize>,
     rails: Vec<RailSpec>,
     /// By rail and sender; there are two processes.
     pipes: BTreeMap<(usize, PeerId), Pipe>,
@@ -90,6 +125,13 @@ impl Shared {
             random: fastrand::Rng::with_seed(seed),
             damage_one_in: None,
             lost: None,
+            refuse_one_in: Some(10),
+            faults: BTreeMap::new(),
+            pins: BTreeMap::new(),
+            pin_log: Vec::new(),
+            most_pinned: [0; 2],
+            overlapped: [0; 2],
+            bytes_read: vec![0; rails.len()],
             rails: rails.to_vec(),
             pipes: BTreeMap::new(),
         })));
@@ -170,6 +212,9 @@ struct Rail {
 impl Rail {
     /// Whether the connection is up and has room.
     fn ready(&self, network: &mut Network) -> Result<bool> {
+        if network.faults.get(&(self.index, self.own)) == Some(&Fault::Silent) {
+            return Ok(false);
+        }
         let pipe = network.pipes.entry((self.index, self.own)).or_default();
         if !pipe.connected && network.random.u8(0..4) == 0 {
             if network.now < pipe.down_until {
@@ -290,8 +335,24 @@ impl Btl for Rail {
             .ended_loans
             .drain(..)
             .for_each(|(loan, succeeded)| loan.complete(sink, succeeded));
-        for read in outgoing.reads.drain(..) {
-            let whole = outgoing.noticed_at.is_none();
+        let whole = outgoing.noticed_at.is_none() && outgoing.connected;
+        let ended = (outgoing.reads).partition_point(|&(_, ends)| ends <= now || !whole);
+        for (read, _) in outgoing.reads.drain(..ended) {
+            let covers = |key, process, start: usize| {
+                network.pins.get(&key).is_some_and(|pin| {
+                    (pin.process, pin.rail) == (process, self.index)
+                        && pin.range.start <= start
+                        && start + read.len <= pin.range.end
+                })
+            };
+            assert!(covers(read.local_handle, self.own, read.local as usize));
+            // A peer that has given this process up has ended its registrations.
+            if !covers(read.remote_key, peer, read.remote as usize) {
+                assert!(!whole, "a read of memory that is not registered");
+                sink.complete(read.token, false);
+                continue;
+            }
+            network.bytes_read[self.index] += if whole { read.len } else { 0 };
             // SAFETY: both buffers are in this process, and registered until the read completes.
             unsafe {
                 read.local.copy_from(
@@ -356,26 +417,52 @@ impl Btl for Rail {
 }
 
 impl Rdma for Rail {
-    unsafe fn register(&mut self, _: *mut u8, _: usize, _: bool) -> Result<Registration> {
-        match self.network.lock().random.u8(0..10) {
-            0 => Err(Error::declined("too much memory is locked")),
-            _ => Ok(Registration::default()),
+    unsafe fn register(&mut self, base: *mut u8, len: usize, _: bool) -> Result<Registration> {
+        let network = &mut *self.network.lock();
+        if (network.refuse_one_in).is_some_and(|odds| network.random.u32(0..odds) == 0) {
+            return Err(Error::declined("too much memory is locked"));
         }
+        let pin = Pin {
+            process: self.own,
+            rail: self.index,
+            range: base as usize..base as usize + len,
+        };
+        network.pin_log.push(pin.clone());
+        let (key, own) = (network.pin_log.len() as u64, self.own as usize);
+        network.pins.insert(key, pin);
+        let pinned = network.pins.values().filter(|pin| pin.process == self.own);
+        let pinned = pinned.map(|pin| pin.range.len()).sum();
+        network.most_pinned[own] = network.most_pinned[own].max(pinned);
+        let is_reading = network.pipes.values().any(|pipe| !pipe.reads.is_empty());
+        network.overlapped[own] += usize::from(is_reading);
+        Ok(Registration { handle: key, key })
     }
 
-    fn deregister(&mut self, _: u64) {}
+    fn deregister(&mut self, handle: u64) {
+        assert!(self.network.lock().pins.remove(&handle).is_some());
+    }
+
+    fn piece_len(&self, _: usize) -> usize {
+        self.spec.piece_len[self.own as usize]
+    }
 
     unsafe fn get(&mut self, _: Endpoint, transfer: &Transfer) -> Result<Sent> {
         let mut network = self.network.lock();
         if !self.ready(&mut network)? {
             return Ok(Sent::Again);
         }
-        network
-            .pipes
-            .entry((self.index, self.own))
-            .or_default()
-            .reads
-            .push(*transfer);
+        match network.faults.get(&(self.index, self.own)) {
+            Some(Fault::ReadsWait) => return Ok(Sent::Again),
+            Some(Fault::ReadsFail) => return Err(Error::declined("no queue pair is left")),
+            _ => {}
+        }
+        let (now, pipe) = (network.now, network.pipes.entry((self.index, self.own)));
+        let reads = &mut pipe.or_default().reads;
+        let starts = reads.back().map_or(now, |&(_, ends)| ends.max(now));
+        reads.push_back((
+            *transfer,
+            starts + self.spec.byte_time * transfer.len as u32,
+        ));
         Ok(Sent::Pending)
     }
 

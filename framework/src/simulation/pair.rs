@@ -278,6 +278,7 @@ impl Pair {
                 .iter()
                 .all(|operation| operation.memory.iter().all(|&byte| byte == SPENT))
         );
+        assert!(self.network.lock().pins.is_empty());
         for rank in 0..2 {
             assert_eq!(
                 (

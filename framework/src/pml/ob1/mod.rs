@@ -17,7 +17,7 @@ mod wants;
 use super::base::{Base, Pattern, Requests};
 use crate::bml::Endpoint;
 use crate::buffer_pool::TRIM_PERIOD;
-use crate::frame::Kind;
+use crate::frame::{Kind, PIECE};
 use credits::Credits;
 use receiver::Receiver;
 use sender::Sender;
@@ -119,6 +119,9 @@ impl Ob1 {
         match kind {
             Kind::Eager => return receiver.take_eager(requests, peer, header, payload),
             Kind::Rts => receiver.take_rts(endpoint, requests, header, payload),
+            Kind::Frag | Kind::Cts | Kind::Fin if header.low & PIECE != 0 => {
+                endpoint.take_piece_frame(header, payload)
+            }
             Kind::Frag if receiver.take_frag(endpoint, requests, payload) => return true,
             Kind::Cancel => receiver.take_cancel(endpoint, send),
             Kind::Cts => sender.take_cts(endpoint, header, payload),

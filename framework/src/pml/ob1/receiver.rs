@@ -372,7 +372,11 @@ impl Receiver {
             // SAFETY: the message fits the buffer, and the request does not end before the event.
             Some(data) => unsafe {
                 endpoint.start_rdma(Rdma {
-                    owner: RdmaOwner::Receive(receive, rts.checksum),
+                    owner: RdmaOwner::Receive {
+                        receive,
+                        send: rts.send.unwrap_or_default(),
+                        checksum: rts.checksum,
+                    },
                     local: Bytes {
                         data: data.wrapping_add(rts.eager),
                         len: rts.total - rts.eager,

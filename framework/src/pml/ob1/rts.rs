@@ -2,7 +2,7 @@
 //! sender waits for the match.
 
 use crate::bml::Keys;
-use crate::frame::SEQUENCED;
+use crate::frame::{PIECE, SEQUENCED};
 use arrayvec::ArrayVec;
 use trunkline_plugin_sdk::Header;
 
@@ -24,6 +24,11 @@ pub(super) struct Rts {
 impl Rts {
     /// With one key, this fills the rest of a cache line of sm.
     const FIXED: usize = 28;
+
+    /// The flags of its frame.
+    pub fn flags(&self) -> u64 {
+        if self.keys.are_stripes() { PIECE } else { 0 }
+    }
 
     pub fn encode(&self) -> ArrayVec<u8, { Self::FIXED + Keys::ENCODED }> {
         let mut fixed = [0; Self::FIXED];
@@ -50,7 +55,10 @@ impl Rts {
             send: Some(u32::from_le_bytes(*send)).filter(|&send| send != u32::MAX),
             address: u64::from_le_bytes(*address),
             checksum: u32::from_le_bytes(*checksum),
-            keys: Keys::decode(keys),
+            keys: match header.low & PIECE {
+                0 => Keys::decode(keys),
+                _ => Keys::decode_stripes(keys),
+            },
             may_resend: header.low & SEQUENCED != 0,
         };
         let complete = rts.eager == rts.total || rts.send.is_some();

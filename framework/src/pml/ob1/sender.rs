@@ -6,7 +6,7 @@
 
 use super::rts::Rts;
 use super::wants::WantsHeard;
-use crate::bml::{BulkTarget, Endpoint, LONGEST_HELD, Pipe, Registrations};
+use crate::bml::{BulkTarget, Endpoint, LONGEST_HELD, PieceRequest, Pipe, RdmaSources};
 use crate::frame::{self, Kind, halves};
 use crate::loader::Payload;
 use crate::peer_map::PeerMap;
@@ -15,7 +15,7 @@ use slab::Slab;
 use std::collections::VecDeque;
 use trunkline_datatype::Buffer;
 use trunkline_plugin_sdk::Header;
-use trunkline_plugin_sdk::abi::{ACCESS_READ, Bytes};
+use trunkline_plugin_sdk::abi::Bytes;
 
 /// An RTS gives the eager length in 32 bits.
 const MAX_EAGER: usize = 1 << 30;
@@ -39,7 +39,8 @@ struct Outgoing {
     is_awaited: bool,
     /// The BML's number for the rest of it, from the CTS until `Event::Sent`.
     bulk: Option<u32>,
-    registrations: Registrations,
+    /// Its number among the sources, if the receiver may read it.
+    source: Option<u32>,
     status: Status,
 }
 
@@ -55,6 +56,7 @@ struct SendQueue {
 pub(crate) struct Sender {
     sends: Slab<Outgoing>,
     queues: PeerMap<SendQueue>,
+    sources: RdmaSources,
 }
 
 impl Sender {
@@ -98,7 +100,7 @@ impl Sender {
             is_queued: true,
             is_awaited: false,
             bulk: None,
-            registrations: Registrations::default(),
+            source: None,
             status: Status::EMPTY,
         });
         self.queues.get(envelope.peer).backlog.push_back(send);
@@ -119,12 +121,12 @@ impl Sender {
                     return true;
                 }
             }
-            if !self.sends[send as usize].push(pipe, send, backlog.len() > 1) {
+            if !self.sends[send as usize].push(pipe, &mut self.sources, send, backlog.len() > 1) {
                 return false;
             }
             backlog.pop_front();
             self.sends[send as usize].is_queued = false;
-            if settle(&mut self.sends, send, requests) {
+            if settle(&mut self.sends, &mut self.sources, send, requests) {
                 pipe.mark_changed();
             }
         }
@@ -142,7 +144,7 @@ impl Sender {
             let queue = self.queues.get(pipe.peer);
             queue.remove(send);
             pipe.set_backlogged(!queue.backlog.is_empty());
-            settle(&mut self.sends, send, &mut base.requests);
+            settle(&mut self.sends, &mut self.sources, send, &mut base.requests);
         } else if outgoing.is_awaited && outgoing.bulk.is_none() {
             pipe.post(Kind::Cancel.header(0, send.into()));
         }
@@ -175,6 +177,12 @@ impl Sender {
         }
     }
 
+    /// Takes `Event::PieceRequested`.
+    pub fn take_piece_request(&mut self, pipe: &mut Pipe<'_>, request: PieceRequest) {
+        let source = self.named_by(pipe, request.send).and_then(|it| it.source);
+        self.sources.serve(pipe, source, request);
+    }
+
     /// Takes the receiver's last word on a send, which is a FIN unless it has been `cancelled`.
     pub fn take_fin(&mut self, endpoint: &mut Endpoint<'_>, send: u32, cancelled: bool) {
         if let Some(outgoing) = self.named_by(&endpoint.pipe, send) {
@@ -187,7 +195,7 @@ impl Sender {
     pub fn take_sent(&mut self, send: u32, requests: &mut Requests) {
         if let Some(outgoing) = self.sends.get_mut(send as usize) {
             (outgoing.is_awaited, outgoing.bulk) = (false, None);
-            settle(&mut self.sends, send, requests);
+            settle(&mut self.sends, &mut self.sources, send, requests);
         }
     }
 
@@ -217,7 +225,8 @@ impl Sender {
             outgoing.status = Status::failed(peer);
             failed.push(send as u32);
         }
-        (failed.into_iter()).for_each(|send| _ = settle(&mut self.sends, send, requests));
+        (failed.into_iter())
+            .for_each(|send| _ = settle(&mut self.sends, &mut self.sources, send, requests));
     }
 
     /// Gives back the memory of an idle peer's queue.
@@ -230,6 +239,7 @@ impl Sender {
 
     pub(super) fn shrink(&mut self) {
         self.sends.shrink_to_fit();
+        self.sources.shrink();
     }
 
     /// Whether some send has frames to go.
@@ -252,12 +262,19 @@ impl Sender {
 }
 
 /// Ends a send if nothing refers to its buffer any more. Returns whether it did.
-fn settle(sends: &mut Slab<Outgoing>, send: u32, requests: &mut Requests) -> bool {
+fn settle(
+    sends: &mut Slab<Outgoing>,
+    sources: &mut RdmaSources,
+    send: u32,
+    requests: &mut Requests,
+) -> bool {
     let outgoing = &sends[send as usize];
     let is_over = !outgoing.is_queued && !outgoing.is_awaited && outgoing.bulk.is_none();
     if is_over {
-        let mut outgoing = sends.remove(send as usize);
-        outgoing.registrations.release();
+        let outgoing = sends.remove(send as usize);
+        if let Some(source) = outgoing.source {
+            sources.close(source);
+        }
         requests.complete(outgoing.request, outgoing.status);
     }
     is_over
@@ -277,7 +294,13 @@ impl SendQueue {
 
 impl Outgoing {
     /// Sends its ordered frames. Returns whether they have all gone.
-    fn push(&mut self, pipe: &mut Pipe<'_>, send: u32, has_successor: bool) -> bool {
+    fn push(
+        &mut self,
+        pipe: &mut Pipe<'_>,
+        sources: &mut RdmaSources,
+        send: u32,
+        has_successor: bool,
+    ) -> bool {
         let total = self.buffer.len();
         if self.rts.is_none() && !self.synchronous && pipe.is_eager(total) {
             let more = has_successor && total <= LONGEST_HELD;
@@ -285,9 +308,10 @@ impl Outgoing {
         }
         let rts = match self.rts.take() {
             Some(rts) => rts,
-            None => self.choose_protocol(pipe, send),
+            None => self.choose_protocol(pipe, sources, send),
         };
-        let (eager, header) = (rts.eager, self.envelope.header(Kind::Rts));
+        let header = frame::stamped(self.envelope.header(Kind::Rts), rts.flags(), 0);
+        let eager = rts.eager;
         // Sent ahead alone, it has its answer by the time that the first data has left. In an
         // exchange the peer is busy sending, and the extra system call gains nothing.
         let more = eager > 0 && !(eager < total && self.blocking);
@@ -314,7 +338,12 @@ impl Outgoing {
         unsafe { Payload::of(&self.buffer, offset, len) }
     }
 
-    fn choose_protocol(&mut self, pipe: &Pipe<'_>, send: u32) -> Rts {
+    fn choose_protocol(
+        &mut self,
+        pipe: &mut Pipe<'_>,
+        sources: &mut RdmaSources,
+        send: u32,
+    ) -> Rts {
         let total = self.buffer.len();
         let mut rts = Rts {
             total,
@@ -329,11 +358,10 @@ impl Outgoing {
             let data = self.buffer.as_contiguous();
             if let Some(data) = data.filter(|_| total as u64 >= figures.rdma_threshold) {
                 let memory = Bytes { data, len: total };
-                for (_, link) in links.chosen() {
-                    // SAFETY: the sender keeps the buffer until its request ends, after the release.
-                    unsafe { self.registrations.add(link.module, memory, ACCESS_READ) };
+                // SAFETY: the sender keeps the buffer until its request ends, which closes the source.
+                if let Some((source, keys)) = unsafe { sources.open(pipe, memory) } {
+                    (self.source, rts.address, rts.keys) = (Some(source), data as u64, keys);
                 }
-                (rts.address, rts.keys) = (data as u64, self.registrations.keys());
                 if pipe.is_checked() && !rts.keys.is_empty() {
                     // SAFETY: the sender keeps the buffer readable.
                     rts.checksum = crc32c::crc32c(unsafe { memory.as_slice() });
