@@ -24,6 +24,7 @@ mod unavailable;
 mod userfaultfd;
 mod watched;
 
+pub use registry::LOCAL_WRITE;
 pub use table::Limits;
 pub use unavailable::Unavailable;
 
@@ -32,10 +33,6 @@ use slab::Slab;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-
-/// The bit of `access` that makes a registration pin its pages for writing. It is the value of
-/// `IBV_ACCESS_LOCAL_WRITE`, and the cache adds it to whatever it keeps.
-pub const LOCAL_WRITE: u32 = 1;
 
 /// One use of a registration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,5 @@
 //! The tables of all caches, and the monitor that they share.
 
-use crate::LOCAL_WRITE;
 use crate::maps::page_size;
 use crate::monitor::{self, Change, Monitor};
 use crate::table::{Limits, Table};
@@ -11,6 +10,10 @@ use slab::Slab;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, mem, thread};
+
+/// The bit of `access` that makes a registration pin its pages for writing. It is the value of
+/// `IBV_ACCESS_LOCAL_WRITE`, and the cache adds it to whatever it keeps.
+pub const LOCAL_WRITE: u32 = 1;
 
 /// How often a lookup yields to a change that is under way, before it does without the cache.
 const MOST_YIELDS: u32 = 32;
