@@ -407,6 +407,19 @@ impl Bootstrap {
         self.send_extension(&Message::new("stalled"));
     }
 
+    /// Asks which of `ranks` a signal or a debugger has stopped, and returns those that have been
+    /// reported since the last call. It never waits, and only our launcher answers.
+    pub fn stopped_among(&mut self, ranks: &[u32]) -> Result<Vec<u32>> {
+        for &rank in ranks.iter().filter(|&&rank| rank < self.size()) {
+            self.send_extension(&Message::new("is_stopped").with("rank", rank));
+        }
+        self.poll()?;
+        Ok(self
+            .server
+            .as_mut()
+            .map_or(Vec::new(), |it| it.take_stopped()))
+    }
+
     /// Makes traffic counters and shares them with the launcher, if that is to write a report.
     pub fn open_traffic_counters(&self) -> Result<Option<TrafficCounters>> {
         let Some(server) = self.server.as_ref().filter(|_| self.place.counts_traffic) else {

@@ -27,6 +27,8 @@ pub struct Client {
     fence_pending: bool,
     /// The launcher wants a snapshot.
     snapshot_requested: bool,
+    /// The ranks that the launcher has reported as stopped.
+    stopped: Vec<u32>,
     /// Values fetched ahead, until they are asked for.
     prefetched: HashMap<String, String>,
 }
@@ -42,6 +44,7 @@ impl Client {
             piece_size: crate::MAX_MODEX_ENTRY,
             fence_pending: false,
             snapshot_requested: false,
+            stopped: Vec::new(),
             prefetched: HashMap::new(),
         };
         let place = if ours {
@@ -153,6 +156,10 @@ impl Client {
             if let Some(message) = self.decoder.next_message()? {
                 if self.ours && message.command() == "inquire" {
                     self.snapshot_requested = true;
+                    continue;
+                }
+                if self.ours && message.command() == "stopped" {
+                    self.stopped.extend(message.parse::<u32>("rank"));
                     continue;
                 }
                 let ends_fence = self.fence_pending && message.command() == "barrier_out";
@@ -295,6 +302,10 @@ impl Server for Client {
 
     fn take_snapshot_request(&mut self) -> bool {
         std::mem::take(&mut self.snapshot_requested)
+    }
+
+    fn take_stopped(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.stopped)
     }
 
     fn is_ours(&self) -> bool {

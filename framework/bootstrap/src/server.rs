@@ -112,6 +112,11 @@ pub trait Server: Send {
         false
     }
 
+    /// The ranks that the launcher has reported as stopped since the last call.
+    fn take_stopped(&mut self) -> Vec<u32> {
+        Vec::new()
+    }
+
     /// Makes a request that only our launcher serves; `None` under any other.
     fn call_extension(&mut self, _request: &Message, _reply: &str) -> Option<Result<Message>> {
         None

@@ -242,6 +242,19 @@ impl Links {
         }
     }
 
+    /// Whether every link has failed in a way that a stopped peer could explain.
+    pub fn are_all_silent(&self) -> bool {
+        self.all.iter().all(|link| {
+            let scope = link.failure.as_ref().map(|failure| failure.cause.scope());
+            link.module.can_fail() && scope == Some(Scope::Rail)
+        })
+    }
+
+    /// Gives an unreachable peer its whole time again.
+    pub fn try_anew(&mut self) {
+        (self.is_unreachable, self.cut_off_since) = (false, None);
+    }
+
     /// Starts the retries that are due, and returns when to look again.
     pub fn tick(&mut self, now: Duration) -> Option<Duration> {
         let mut next = Duration::MAX;

@@ -24,6 +24,8 @@ use trunkline_plugin_sdk::{self as sdk, Error, Header};
 const MAX_FRUITLESS_REPORTS: u32 = 100;
 /// How long a lost peer is left to the launcher, which knows better why a rank died.
 const LAUNCHER_GRACE: Duration = Duration::from_millis(1500);
+/// How often the launcher is asked about it meanwhile.
+const QUESTION_INTERVAL: Duration = Duration::from_millis(300);
 
 /// What all pipes share.
 pub(super) struct Shared {
@@ -83,8 +85,8 @@ pub(super) struct PipeState {
     /// The PML has messages queued, which no later one may overtake.
     is_backlogged: bool,
     burst: Burst,
-    /// When a peer that has become unreachable is given up.
-    give_up_at: Option<Duration>,
+    /// Since when the peer has been unreachable, and how often the launcher has been asked about it.
+    grace: Option<(Duration, u32)>,
     is_ready: bool,
     is_timed: bool,
     /// A timer may be needed, although the primary link is up.
@@ -542,11 +544,20 @@ impl Pipe<'_> {
             return None;
         };
         if channel.links.is_unreachable {
-            let give_up_at = *state.give_up_at.get_or_insert(now + LAUNCHER_GRACE);
-            if now >= give_up_at {
+            let (started, questions) = state.grace.get_or_insert((now, 0));
+            let mut next = *started + LAUNCHER_GRACE;
+            if now >= next {
                 self.give_up(self.no_route());
+                return None;
             }
-            return (now < give_up_at).then_some(give_up_at);
+            if channel.links.are_all_silent() {
+                if now >= *started + QUESTION_INTERVAL * *questions {
+                    *questions += 1;
+                    shared.deferred.report(Event::Suspected(self.peer));
+                }
+                next = next.min(*started + QUESTION_INTERVAL * *questions);
+            }
+            return Some(next);
         }
         let next = channel.tick(&mut shared.wire, &mut state.inbound, now);
         if let Some(news) = channel.links.take_recovery().filter(|_| !shared.is_closing) {
@@ -560,6 +571,21 @@ impl Pipe<'_> {
             self.set_ready();
         }
         next
+    }
+
+    /// Hears that the peer is stopped, and goes on trying its links.
+    pub fn excuse(&mut self) {
+        if let Phase::Open(Channel { links, .. }) = &mut self.state.phase
+            && links.are_all_silent()
+            && self.state.grace.take().is_some()
+        {
+            links.try_anew();
+            let (rank, name) = (self.shared.rank, &self.state.name);
+            let text =
+                format!("rank {rank} waits for {name}, which a signal or a debugger has stopped");
+            self.shared.notices.queue("stopped-peer", text);
+            self.shared.deferred.has_changed = true;
+        }
     }
 
     /// Hears in an upcall that a frame has come with a wrong checksum.

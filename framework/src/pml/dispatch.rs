@@ -38,6 +38,8 @@ pub(crate) struct AfterUnlock {
     pub unresolved: Vec<u32>,
     /// The peers whose route has changed.
     pub rerouted: Vec<u32>,
+    /// The peers about which the launcher must be asked before they are given up.
+    pub suspected: Vec<u32>,
     /// A peer has been given up, which every task must hear.
     pub has_failure: bool,
     /// The watchdog wants a look at the launcher.
@@ -359,6 +361,7 @@ impl Pml {
                     self.after_unlock().unresolved.push(peer);
                 }
             }
+            (Event::Suspected(peer), _) => self.after_unlock().suspected.push(peer),
             (Event::RouteChanged(peer), _) => self.after_unlock().rerouted.push(peer),
             (Event::Failed(peer, cause), component) => {
                 base.procs.fail(peer, cause);

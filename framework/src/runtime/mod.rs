@@ -190,6 +190,9 @@ impl Runtime {
                 traffic.note_route(peer, route.unwrap_or_default());
             }
         }
+        if !work.suspected.is_empty() {
+            self.excuse_stopped(&work.suspected);
+        }
         if work.checks_launcher {
             // Another thread may be waiting for the launcher, as in a spawn.
             let launcher = self.launcher.try_lock();
@@ -201,6 +204,15 @@ impl Runtime {
             self.with_worker(|_| ());
         }
         self.deliver_notices();
+    }
+
+    /// A stopped process is as silent as a dead path to a transport that no kernel answers for.
+    fn excuse_stopped(&self, suspected: &[u32]) {
+        let launcher = self.launcher.try_lock();
+        let stopped = launcher.and_then(|mut it| it.stopped_among(suspected).ok());
+        for peer in stopped.unwrap_or_default() {
+            self.with_worker(|worker| worker.pml.base.bml.pipe(peer).excuse());
+        }
     }
 
     /// Lets other ranks have the processor.

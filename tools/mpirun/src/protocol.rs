@@ -282,6 +282,8 @@ pub enum Order {
     Exit,
     /// Ends the job: ranks that still run get this signal, and SIGKILL after this grace.
     End(i32, Duration),
+    /// Has the root tell the second rank if the first is stopped.
+    CheckStopped(RankId, u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

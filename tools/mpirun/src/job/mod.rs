@@ -366,6 +366,25 @@ impl Job {
                         .tell(format!("trunkline: {}\n", request.text("text").trim_end()));
                 }
             }
+            "is_stopped" => {
+                let rank = RankId {
+                    rank: request.parse("rank").unwrap_or(from.rank),
+                    ..from
+                };
+                if let Some(host) = self.host_of(rank) {
+                    self.node.send(host, Order::CheckStopped(rank, from.rank));
+                }
+            }
+            "stopped" => {
+                let asker = RankId {
+                    rank: request.parse("for").unwrap_or(from.rank),
+                    ..from
+                };
+                let line = Message::new("stopped").with("rank", from.rank).to_string();
+                if let Some(host) = self.host_of(asker) {
+                    self.node.send(host, Order::Reply(asker, line));
+                }
+            }
             "explain" | "explained" => self.on_explain(from, request),
             command @ ("publish_name" | "unpublish_name" | "lookup_name") => {
                 let outcome = self.names.serve(request).map_err(|cause| cause.to_string());

@@ -139,6 +139,9 @@ impl Local {
                 // The kernel does not, since these are nobody's controlling terminals.
                 self.signal(libc::SIGWINCH, None);
             }
+            Order::CheckStopped(rank, asker) => {
+                self.reports.extend(self.pmi.check_stopped(rank, asker))
+            }
             Order::RequestSnapshots(round) => self.reports.push(self.pmi.request_snapshots(round)),
             Order::Cancel(world) => self.signal(libc::SIGKILL, Some(world)),
             Order::End(signal, grace)

@@ -405,6 +405,14 @@ impl PmiServer {
         }
     }
 
+    /// If a rank is stopped, says so on its behalf, for the rank `asker` of its world.
+    pub fn check_stopped(&self, id: RankId, asker: u32) -> Option<Report> {
+        let rank = self.ranks.get(&id)?;
+        let answer = Message::new("stopped").with("for", asker).to_string();
+        (rank.monitor.proc_state(rank.stage) == ProcState::Stopped)
+            .then_some(Report::Request(id, answer))
+    }
+
     /// Says what can be seen of each rank from outside, and asks it for more.
     pub fn request_snapshots(&mut self, round: u32) -> Report {
         self.stalled.clear();
