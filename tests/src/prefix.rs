@@ -7,6 +7,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use crate::process::is_available;
 use crate::workspace::{last_change, unless_current};
 use crate::{lock, root, run, run_within, target, xtask};
 
@@ -22,6 +23,15 @@ pub fn prefix() -> &'static Path {
         Some(given) => root().join(given),
         None => install(),
     })
+}
+
+/// Whether the prefix has the name that `cargo xtask` gives to a release build.
+#[track_caller]
+pub fn is_optimised() -> bool {
+    is_available(
+        prefix().ends_with("release"),
+        "this needs the prefix target/prefix/release",
+    )
 }
 
 fn install() -> PathBuf {

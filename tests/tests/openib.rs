@@ -66,7 +66,7 @@ fn with_memory_limits(guest: Guest, exchange: &str) -> Guest {
         |kib| format!("ulimit -l {kib}; setpriv --bounding-set -ipc_lock {MPIRUN} {exchange}");
     guest
         .step(limited(64), |outcome| {
-            outcome.failure(&["is 64 KiB", "needs 6208 KiB", "ulimit -l"])
+            outcome.failure(&["is 64 KiB", "needs 7054 KiB", "ulimit -l"])
         })
         .step(limited(7168), |outcome| {
             assert_notice(outcome, "copied instead")

@@ -59,6 +59,7 @@ fn other_suites(build: &Build, filter: &[&str]) -> Result<()> {
         "outside_programs",
         "io",
         "released_library",
+        "openib_cluster",
     ] {
         tests.args(["--test", file]);
     }

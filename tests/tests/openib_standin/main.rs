@@ -1,4 +1,9 @@
 //! The openib transport on the stand-in libibverbs, and the stand-in itself.
 
+mod limits;
+mod patterns;
 mod programs;
+mod rings;
+mod silence;
+mod sites;
 mod stand_in;

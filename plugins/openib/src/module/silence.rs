@@ -13,7 +13,7 @@ use trunkline_plugin_sdk::{Error, Scope};
 /// only once, which never makes it give the peer up.
 const SUSPECT_AFTER: Duration = Duration::from_secs(5);
 /// How much silence ends an attempt on a path that has failed before.
-const RECONNECT_SILENCE: Duration = Duration::from_secs(5);
+const RECONNECT_SILENCE: Duration = Duration::from_secs(3);
 /// The least silence that ends a session, however soon the adapter gives up.
 const LEAST_SILENCE: Duration = Duration::from_secs(3);
 
