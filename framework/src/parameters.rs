@@ -31,9 +31,7 @@ impl Parameters {
             .into_iter()
             .find(|name| is_known && selection.allows(name)))
         .ok_or_else(|| registry.invalid("pml", format!("choose from {}", PMLS.join(", "))))?;
-        // Windows read it from the registry.
-        let help = "Let MPI_Win_lock_all lock memory that is not mapped only at the first access";
-        registry.boolean("mpi_lazy_locks", "true", help)?;
+        Self::declare_for_windows(registry)?;
         Ok(Self {
             pml,
             allows_cm: selection.allows("cm"),
@@ -79,5 +77,24 @@ impl Parameters {
                 "Let a thread advance transfers, collectives and windows while the program computes",
             )?,
         })
+    }
+
+    /// Windows read these from the registry.
+    fn declare_for_windows(registry: &mut Registry) -> Result<(), Error> {
+        let help = "Let MPI_Win_lock_all lock memory that is not mapped only at the first access";
+        registry.boolean("mpi_lazy_locks", "true", help)?;
+        let help = "When windows lock and update by RDMA, without the target's help: always, never, \
+                    or auto to leave bursts and contended updates to the target's progress thread";
+        let mode = registry.text("osc_rdma_mode", "auto", help)?;
+        if !["auto", "always", "never"].contains(&mode.as_str()) {
+            let reason = "choose from auto, always, never";
+            return Err(registry.invalid("osc_rdma_mode", reason).into());
+        }
+        let help = "Windows of up to this many ranks exchange keys and connect when they are made";
+        at_least(registry, "osc_rdma_connect_limit", 64, 0, help)?;
+        let help = "Give every window the hint acc_single_intrinsic, so that updates of one 8-byte \
+                    element use the adapter's atomics; a lost rail is then an error";
+        registry.boolean("osc_rdma_acc_single_intrinsic", "false", help)?;
+        Ok(())
     }
 }

@@ -25,10 +25,16 @@ fn lent(base: Arg, len: usize) -> Result<*mut u8> {
     Ok(base.pointer())
 }
 
-pub unsafe fn create(base: Arg, size: isize, unit: isize, _: &Info, comm: &Comm) -> Result<Window> {
+pub unsafe fn create(
+    base: Arg,
+    size: isize,
+    unit: isize,
+    info: &Info,
+    comm: &Comm,
+) -> Result<Window> {
     let (len, unit) = dimensions(size, unit)?;
     // SAFETY: the caller's promise.
-    unsafe { Window::create(comm, lent(base, len)?, len, unit) }
+    unsafe { Window::create_with(comm, lent(base, len)?, len, unit, info) }
 }
 
 pub fn allocate<const SHARED: bool>(

@@ -1,8 +1,9 @@
 //! Memory that peers reach without messages: regions that they map, and memory that they read and
 //! write by RDMA.
 
+use super::one_sided::OneSidedKeys;
 use super::request::Request;
-use crate::bml::{Keys, Rdma, RdmaOwner, Registrations};
+use crate::bml::{Keys, Rdma, RdmaOwner};
 use crate::error::Error;
 use crate::loader::Module;
 use crate::proc::Peer;
@@ -10,6 +11,7 @@ use crate::progress::polled_always;
 use crate::runtime::{Runtime, with_worker};
 use std::future::poll_fn;
 use std::task::Poll;
+use trunkline_plugin_sdk::Registration;
 use trunkline_plugin_sdk::abi::{ACCESS_WRITE, Bytes, Region};
 
 /// Zeroed, page-aligned memory that peers of one host load and store. Dropping it unmaps it.
@@ -83,7 +85,7 @@ impl Drop for SharedRegion {
 }
 
 /// Private memory that peers may copy from and to directly, where their transport can.
-pub struct RegisteredMemory(Registrations);
+pub struct RegisteredMemory(Vec<(&'static Module, Registration)>);
 
 impl RegisteredMemory {
     /// Registers `len` bytes at `base`.
@@ -91,27 +93,50 @@ impl RegisteredMemory {
     /// # Safety
     /// They must stay mapped and writable until this is dropped.
     pub unsafe fn new(base: *mut u8, len: usize) -> Self {
-        let mut registrations = Registrations::default();
+        // SAFETY: the caller keeps the memory until this is dropped, which releases it.
+        Self::with(|module| unsafe { module.register(base, len, ACCESS_WRITE) }?.ok())
+    }
+
+    /// Like [`new`](Self::new), and also for the operations of a [`Batch`](crate::Batch).
+    ///
+    /// # Safety
+    /// As for `new`.
+    pub unsafe fn for_one_sided(base: *mut u8, len: usize) -> Self {
+        // SAFETY: as in `new`.
+        Self::with(|module| unsafe {
+            match module.one_sided() {
+                Some(calls) => calls.register(base, len).ok(),
+                None => module.register(base, len, ACCESS_WRITE)?.ok(),
+            }
+        })
+    }
+
+    fn with(register: impl Fn(&Module) -> Option<Registration>) -> Self {
         with_worker(|worker| {
             let bml = &worker.pml.base.bml;
             // A one-sided copy would bypass the checksums.
-            for module in bml.modules().iter().filter(|_| !bml.settings().checked) {
-                // SAFETY: the caller keeps the memory until this is dropped, which releases it.
-                unsafe { registrations.add(module, Bytes { data: base, len }, ACCESS_WRITE) };
-            }
-        });
-        Self(registrations)
+            let modules = bml.modules().iter().filter(|_| !bml.settings().checked);
+            let all = modules.filter_map(|&module| Some((module, register(module)?)));
+            Self(all.take(Keys::MOST).collect())
+        })
     }
 
     /// What peers pass to [`Peer::get`] and [`Peer::put`].
     pub fn keys(&self) -> Vec<u8> {
-        self.0.keys().bytes().collect()
+        let keys = self.0.iter().map(|(module, it)| (module.index, it.key));
+        keys.collect::<Keys>().bytes().collect()
+    }
+
+    /// What peers need for a [`Batch`](crate::Batch), if it was registered
+    /// [for that](Self::for_one_sided).
+    pub fn one_sided_keys(&self) -> OneSidedKeys {
+        with_worker(|_| OneSidedKeys::new(self.0.iter().map(|&(module, it)| (module, it.key))))
     }
 }
 
 impl Drop for RegisteredMemory {
     fn drop(&mut self) {
-        with_worker(|_| self.0.release());
+        with_worker(|_| (self.0.drain(..)).for_each(|(module, it)| module.deregister(it)));
     }
 }
 

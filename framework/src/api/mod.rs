@@ -4,6 +4,7 @@ mod comm;
 mod host_fence;
 mod local;
 mod memory;
+mod one_sided;
 mod peer;
 mod proc_refs;
 mod process;
@@ -13,6 +14,7 @@ pub use comm::{ANY, Context, Mode, PmlComm, Subcontext};
 pub use host_fence::{allow_host_fences, fence_host};
 pub use local::RuntimeLocal;
 pub use memory::{RegisteredMemory, SharedRegion};
+pub use one_sided::{Access, Batch, OneSidedKeys, OneSidedLink, one_sided_support};
 pub use proc_refs::ProcRefs;
 pub use process::{
     abort, check_parameters, generation, is_counting, is_process_runtime, job, notice,

@@ -3,6 +3,7 @@
 //! After each poll the PML takes the [`Event`]s, which also runs the BML's own [`Work`] between
 //! them, and then pumps the endpoints that are listed as ready.
 
+use super::batches::Batches;
 use super::rdma::PieceRequest;
 use crate::loader::Module;
 use std::collections::VecDeque;
@@ -83,6 +84,7 @@ pub(super) struct Deferred {
     pub timed: Vec<u32>,
     /// The operations that modules have yet to complete, with each module's index.
     pub pending: VecDeque<(u8, Token)>,
+    pub batches: Batches,
 }
 
 impl Deferred {
@@ -111,10 +113,19 @@ impl Deferred {
         !self.items.is_empty()
     }
 
+    pub fn end_in_batch(&mut self, token: Token, succeeded: bool) {
+        if let Some((request, succeeded)) = self.batches.end_part(token, succeeded) {
+            self.report(Event::Copied(request, succeeded));
+        }
+    }
+
     /// Takes a module's word that an operation has ended, unless it has no such operation.
     pub fn complete(&mut self, module: u8, token: Token, succeeded: bool) {
         if let Some(place) = self.pending.iter().position(|&it| it == (module, token)) {
             self.pending.remove(place);
+            if Batches::owns(token) {
+                return self.end_in_batch(token, succeeded);
+            }
             // A loan that failed is sent again when its link is reported broken.
             let work = match token >> 32 & 1 {
                 0 => Work::LoanEnded(token as u32),

@@ -30,6 +30,7 @@ pub(super) struct Key {
 pub(crate) struct Keys(pub(super) ArrayVec<Key, MAX_RAILS>);
 
 impl Keys {
+    pub const MOST: usize = MAX_RAILS;
     /// A key to the whole buffer takes one such group of bytes, and a stripe two.
     const GROUP: usize = 9;
     pub const ENCODED: usize = 2 * Self::GROUP * MAX_RAILS;

@@ -14,8 +14,10 @@
 //! | `window`, `burst` | Credit, and which frames may share a system call |
 //! | `bulk_send`, `bulk_receive`, `stripe` | Large transfers in chunks |
 //! | `rdma`, `keys`, `rdma_source`, `rdma_queue` | Large transfers by RDMA |
+//! | `batches` | One-sided operations that are under way |
 //! | `deferred` | What upcalls leave to be done once their module has returned |
 
+mod batches;
 mod bulk_receive;
 mod bulk_send;
 mod burst;

@@ -3,6 +3,7 @@
 //! The PML takes an [`Endpoint`] from here for whatever concerns one peer. The rest are the rounds
 //! over all of them: deferred work, timers, and draining at the end.
 
+use super::batches::Batches;
 use super::deferred::{Deferred, Event, Item};
 use super::endpoint::{Endpoint, EndpointState};
 use super::links::{Links, Rejections, Transports};
@@ -197,6 +198,22 @@ impl Bml {
     /// Takes a module's word, in an upcall, that an operation has ended.
     pub fn complete(&mut self, module: u8, token: Token, succeeded: bool) {
         self.shared.deferred.complete(module, token, succeeded);
+    }
+
+    pub fn batches(&mut self) -> &mut Batches {
+        &mut self.shared.deferred.batches
+    }
+
+    /// Notes that a module will complete an operation of a batch.
+    pub fn expect_in_batch(&mut self, module: u8, token: Token) {
+        self.batches().add_part(token);
+        self.shared.deferred.pending.push_back((module, token));
+        self.mark_changed();
+    }
+
+    /// Says that a batch gets no more operations, and whether it has got all that were meant.
+    pub fn close_batch(&mut self, token: Token, is_whole: bool) {
+        self.shared.deferred.end_in_batch(token, is_whole);
     }
 
     /// Does deferred work until there is something to report. Never call it in an upcall.

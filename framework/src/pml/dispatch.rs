@@ -274,6 +274,11 @@ impl Pml {
         base.bml.mark_changed();
     }
 
+    /// A request that the BML ends with `Event::Copied`.
+    pub fn start_moving(&mut self) -> RequestId {
+        self.base.requests.start_bare(Phase::Moving)
+    }
+
     /// Starts the one-sided transfer that `operation` makes from its request.
     ///
     /// # Safety
@@ -284,7 +289,7 @@ impl Pml {
         peer: u32,
         operation: impl FnOnce(RequestId) -> Rdma,
     ) -> RequestId {
-        let request = self.base.requests.start_bare(Phase::Moving);
+        let request = self.start_moving();
         // SAFETY: the caller's promise is the same.
         unsafe { self.base.bml.endpoint(peer).start_rdma(operation(request)) };
         self.base.bml.mark_changed();

@@ -7,10 +7,12 @@
 use std::sync::Arc;
 
 use trunkline_datatype::{Buffer, Builtin, Datatype, Op, Predefined};
-use trunkline_framework::{is_counting, progress, tick};
+use trunkline_framework::{Access, is_counting, progress, tick};
 
 use super::attachments::span;
+use super::op_queue::OpQueue;
 use super::origin::Origin;
+use super::rdma::remote::Change;
 use super::shared_lock::{Holders, SharedLock, died_holding};
 use super::update::{Update, packed};
 use super::win::{Backend, Flavor, Route, Window};
@@ -54,20 +56,32 @@ impl Place<'_> {
         }
     }
 
+    /// The operation for a put or a get of `len` bytes, the datatype that it needs, and its buffer.
+    #[inline(always)]
+    fn describe_transfer(
+        &self,
+        opcode: Opcode,
+        local: &Buffer,
+        len: usize,
+    ) -> (Header, Option<&Datatype>, Buffer) {
+        let mut local = local.clone();
+        local.truncate(len);
+        let mut header = self.header(opcode, Builtin::Replace);
+        let Some(start) = self.buffer.as_contiguous() else {
+            return (header, Some(self.target.datatype), local);
+        };
+        (header.address, header.count) = (start as usize, len);
+        (header, None, local)
+    }
+
     /// Issues a put or a get of `len` bytes.
     ///
     /// # Safety
     /// `local` must stay valid until the access is complete here.
     #[inline(never)]
     unsafe fn transfer(&self, origin: &Arc<Origin>, opcode: Opcode, local: &Buffer, len: usize) {
-        let mut local = local.clone();
-        local.truncate(len);
-        let mut header = self.header(opcode, Builtin::Replace);
-        let mut description = Vec::new();
-        match self.buffer.as_contiguous() {
-            Some(start) => (header.address, header.count) = (start as usize, len),
-            None => description = self.target.datatype.serialize(),
-        }
+        let (header, datatype, local) = self.describe_transfer(opcode, local, len);
+        let description = datatype.map(Datatype::serialize).unwrap_or_default();
         // SAFETY: the caller's promise.
         origin.access(self.rank, |queue| unsafe {
             queue.transfer(header, description, &local)
@@ -111,6 +125,64 @@ impl Place<'_> {
             };
             issue(header, element, &piece(data), result.map(piece).as_ref());
         }
+    }
+
+    /// Starts a put or a get by one-sided operations, or returns false.
+    ///
+    /// # Safety
+    /// As for [`transfer`](Self::transfer).
+    #[inline(never)]
+    unsafe fn transfer_remotely(
+        &self,
+        origin: &Origin,
+        opcode: Opcode,
+        local: &Buffer,
+        len: usize,
+    ) -> Result<bool> {
+        let (header, datatype, local) = self.describe_transfer(opcode, local, len);
+        // Long contiguous data needs no copy at either end.
+        let is_contiguous = datatype.is_none() && local.as_contiguous().is_some();
+        let remote = origin.remote(self.rank, |queue| {
+            !(is_contiguous && queue.copies_directly(len))
+        })?;
+        let access = if opcode == Opcode::Put {
+            Access::Write
+        } else {
+            Access::Read
+        };
+        let Some(started) = remote.and_then(|remote| {
+            let elements = remote.locate(self.address, self.target.count, self.target.datatype)?;
+            // SAFETY: the caller's promise, and the queue keeps the vector with the request.
+            unsafe { remote.transfer(access, &elements, &local) }
+        }) else {
+            return Ok(false);
+        };
+        // SAFETY: the caller's promise.
+        origin.access(self.rank, |queue| unsafe {
+            queue.adopt(started, header, datatype, local)
+        });
+        Ok(true)
+    }
+
+    /// Completes an update by one-sided operations, or returns false.
+    ///
+    /// # Safety
+    /// The buffers must be valid. The operands must be no longer than the place, nor that than `result`.
+    #[inline(never)]
+    unsafe fn update_remotely(
+        &self,
+        origin: &Origin,
+        change: &Change,
+        result: Option<&Buffer>,
+    ) -> Result<bool> {
+        let Some(remote) = origin.remote(self.rank, OpQueue::is_executed)? else {
+            return Ok(false);
+        };
+        let elements = remote.locate(self.address, self.target.count, self.target.datatype);
+        // SAFETY: the caller's promise.
+        elements.map_or(Ok(false), |it| unsafe {
+            remote.update(&it, change, result)
+        })
     }
 
     /// The basic type of a long update whose buffers are all plain arrays of that.
@@ -162,7 +234,14 @@ impl Window {
         // SAFETY: the caller vouches for `local`, and the place lies in the window.
         unsafe {
             match place.route {
-                Route::Remote(origin) => place.transfer(origin, opcode, local, from.len()),
+                Route::Remote(origin) => {
+                    let len = from.len();
+                    if !(self.tries_rdma(origin, &place)
+                        && place.transfer_remotely(origin, opcode, local, len)?)
+                    {
+                        place.transfer(origin, opcode, local, len);
+                    }
+                }
                 _ => {
                     from.copy_to(to);
                     self.count(place.rank, from.len(), opcode == Opcode::Get);
@@ -203,9 +282,14 @@ impl Window {
         unsafe {
             let Route::Remote(origin) = place.route else {
                 let update = Update::Accumulate(&reducer, &packed(data));
-                return self.update_here(&place, &update, result);
+                return self.update_here(&place, &update, builtin, result);
             };
-            place.issue(origin, place.header(opcode, builtin), data, result);
+            let change = Change::Accumulate(&reducer, builtin, data);
+            if !(self.tries_rdma(origin, &place)
+                && place.update_remotely(origin, &change, result)?)
+            {
+                place.issue(origin, place.header(opcode, builtin), data, result);
+            }
         }
         Ok(())
     }
@@ -241,15 +325,27 @@ impl Window {
         unsafe {
             new.copy_to(operands.as_mut_ptr(), len);
             expected.copy_to(operands[len..].as_mut_ptr(), len);
+            let (new, expected) = operands.split_at(len);
             let Route::Remote(origin) = place.route else {
-                let (new, expected) = operands.split_at(len);
                 let update = Update::CompareAndSwap { new, expected };
-                return self.update_here(&place, &update, Some(&result));
+                return self.update_here(&place, &update, Builtin::Replace, Some(&result));
             };
+            let change = Change::CompareAndSwap { new, expected };
+            if self.tries_rdma(origin, &place)
+                && place.update_remotely(origin, &change, Some(&result))?
+            {
+                return Ok(());
+            }
             let header = place.header(Opcode::CompareAndSwap, Builtin::Replace);
             place.issue(origin, header, &Buffer::of(operands), Some(&result));
         }
         Ok(())
+    }
+
+    /// In the other epochs the target takes part anyway, and messages cost no more.
+    #[inline(always)]
+    fn tries_rdma(&self, origin: &Origin, place: &Place) -> bool {
+        origin.has_rdma() && self.is_passive_for(place.rank)
     }
 
     /// Updates memory that is addressable here.
@@ -261,6 +357,7 @@ impl Window {
         &self,
         place: &Place,
         update: &Update,
+        op: Builtin,
         result: Option<&Buffer>,
     ) -> Result<()> {
         self.count(place.rank, place.buffer.len(), false);
@@ -277,9 +374,24 @@ impl Window {
                     Route::Mapped(mapped, slot) => &mapped.locks(slot).updates,
                     _ => target_side.updates(),
                 };
-                // The wait must make no progress: a task could want a lock that this rank has claimed.
+                let (target, rank) = (&place.buffer, self.rank());
+                // The wait for this lock must make no progress: a task could want one that this
+                // rank has claimed.
                 // SAFETY: as above.
-                unsafe { lock.apply_locally(update, &place.buffer, result, self.rank()) };
+                unsafe {
+                    match place.route {
+                        Route::Mapped(mapped, slot) if mapped.has_tables() => {
+                            let kind = (op, place.target.datatype);
+                            let updates =
+                                target_side
+                                    .exposed
+                                    .updates(&self.comm.pml, Some(slot), rank);
+                            updates
+                                .map_or(Ok(()), |it| it.apply_now(update, kind, target, result))?;
+                        }
+                        _ => lock.apply_locally(update, target, result, rank),
+                    }
+                }
                 // An atomic read of one's own memory is most likely a wait for another's update.
                 match update {
                     Update::Accumulate(_, []) if place.rank == self.rank() => progress(),

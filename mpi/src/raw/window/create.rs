@@ -5,14 +5,20 @@ use std::sync::Arc;
 
 use trunkline_framework::RegisteredMemory;
 
+use super::exposed::Exposed;
 use super::layout::{ALIGNMENT, Layout, NONCONTIGUOUS, Part};
 use super::mapped::Mapped;
 use super::memory::Memory;
 use super::origin::Origin;
+use super::rdma::exposure::Exposure;
+use super::rdma::policy::{Policy, SINGLE_INTRINSIC, Wishes};
+use super::rdma::setup::connect_all;
+use super::rdma::wakes::Wakes;
 use super::reduce::unanimous;
 use super::segment::{Description, Directory, Segment, is_listed};
-use super::target::{Exposed, TargetSide};
+use super::target::TargetSide;
 use super::win::{Backend, Flavor, Window};
+use super::wire::LONG_BATCH;
 use crate::raw::error::fail;
 use crate::raw::{Comm, Errhandler, Info, Result, job};
 
@@ -22,12 +28,29 @@ impl Window {
     /// # Safety
     /// They must stay writable until the window is freed.
     pub unsafe fn create(comm: &Comm, base: *mut u8, len: usize, unit: usize) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::create_with(comm, base, len, unit, &Info::default()) }
+    }
+
+    /// Like [`create`](Self::create), with the hint `acc_single_intrinsic`.
+    ///
+    /// # Safety
+    /// As for `create`.
+    pub unsafe fn create_with(
+        comm: &Comm,
+        base: *mut u8,
+        len: usize,
+        unit: usize,
+        info: &Info,
+    ) -> Result<Self> {
         let own = Segment {
             base: base as usize,
             len,
             unit: checked_unit(unit)?,
         };
-        Self::remote(private_comm(comm)?, Flavor::Create, own, None, None)
+        let comm = private_comm(comm)?;
+        let wishes = Wishes::new(&comm, info);
+        Self::remote(comm, Flavor::Create, wishes, own, None, None)
     }
 
     /// A window with no memory until some is attached; displacements are addresses.
@@ -36,7 +59,14 @@ impl Window {
             unit: 1,
             ..Segment::default()
         };
-        Self::remote(private_comm(comm)?, Flavor::Dynamic, own, None, None)
+        Self::remote(
+            private_comm(comm)?,
+            Flavor::Dynamic,
+            Wishes::default(),
+            own,
+            None,
+            None,
+        )
     }
 
     /// Opens `len` new, zeroed bytes.
@@ -44,7 +74,8 @@ impl Window {
         Self::allocate_with(comm, len, unit, &Info::default())
     }
 
-    /// Like [`allocate`](Self::allocate), with the hint `mpi_minimum_memory_alignment`.
+    /// Like [`allocate`](Self::allocate), with the hints `mpi_minimum_memory_alignment` and
+    /// `acc_single_intrinsic`.
     pub fn allocate_with(comm: &Comm, len: usize, unit: usize, info: &Info) -> Result<Self> {
         let mut part = Part::new(len, checked_unit(unit)?, info);
         part.apart = true;
@@ -55,20 +86,28 @@ impl Window {
             true => Layout::agree(&host, part)?,
             false => None,
         };
-        let rank = comm.rank() as usize;
-        let share = |layout| Mapped::share(&host, rank, &layout, Memory::through_transport);
+        let (rank, wishes) = (comm.rank() as usize, Wishes::new(&comm, info));
+        // A store by another rank of this host would not be atomic against the adapter's.
+        let is_willing = !wishes.uses_atomics || host.size() == comm.size();
+        let share =
+            |layout| Mapped::share(&host, &comm, &layout, is_willing, Memory::through_transport);
         let window = match layout.map(share).transpose()?.flatten() {
             Some(mapped) if mapped.slots == comm.size() => {
                 let own = mapped.segment(rank);
                 Self::new(comm, Flavor::Allocate, own, Backend::Mapped(mapped))
             }
-            mapped => Self::allocate_remote(comm, part, mapped)?,
+            mapped => Self::allocate_remote(comm, wishes, part, mapped)?,
         };
         Ok(window.reporting_alignment(part))
     }
 
     /// Other hosts may have `mapped` their memory although this one has not.
-    fn allocate_remote(comm: Arc<Comm>, part: Part, mapped: Option<Mapped>) -> Result<Self> {
+    fn allocate_remote(
+        comm: Arc<Comm>,
+        wishes: Wishes,
+        part: Part,
+        mapped: Option<Mapped>,
+    ) -> Result<Self> {
         let private = mapped.is_none().then(|| Memory::private(part.room()));
         let private = private.transpose();
         if !unanimous(&comm, private.is_ok())? && private.is_ok() {
@@ -81,7 +120,7 @@ impl Window {
                 .next_multiple_of(part.alignment),
         };
         let own = Segment { base, len, unit };
-        Self::remote(comm, Flavor::Allocate, own, mapped, private)
+        Self::remote(comm, Flavor::Allocate, wishes, own, mapped, private)
     }
 
     /// Opens `len` new, zeroed bytes that all ranks map, each rank's right after the last's.
@@ -101,7 +140,7 @@ impl Window {
             );
         };
         let (rank, apart) = (comm.rank() as usize, !layout.is_contiguous);
-        let share = |map| Mapped::share(&comm, rank, &layout, map).transpose();
+        let share = |map| Mapped::share(&comm, &comm, &layout, true, map).transpose();
         let mapped = share(Memory::through_transport).or_else(|| share(Memory::through_proc));
         let Some(mapped) = mapped.transpose()? else {
             fail!(
@@ -129,31 +168,69 @@ impl Window {
     fn remote(
         comm: Arc<Comm>,
         flavor: Flavor,
+        wishes: Wishes,
         own: Segment,
-        mapped: Option<Mapped>,
+        mut mapped: Option<Mapped>,
         private: Option<Memory>,
     ) -> Result<Self> {
+        if wishes.is_enabled && mapped.is_none() {
+            // Without memory for the tables, this rank is reached by messages.
+            mapped = Mapped::alone(&comm, own).ok();
+        }
+        let register = match wishes.is_enabled {
+            true => RegisteredMemory::for_one_sided,
+            false => RegisteredMemory::new,
+        };
         // SAFETY: the memory is lent until the window is freed, or outlives the registration.
-        let register = || unsafe { RegisteredMemory::new(own.base as *mut u8, own.len) };
-        let registration = (own.len > 0).then(register);
+        let registration = (own.len > 0).then(|| unsafe { register(own.base as *mut u8, own.len) });
         let mut description = Description {
             segment: own,
             address: own.base,
             keys: (registration.as_ref()).map_or(Vec::new(), RegisteredMemory::keys),
+            offer: None,
         };
-        let (directory, max_batch) = Directory::exchange(&comm, &mut description)?;
+        let (mut directory, terms) = Directory::exchange(&comm, &mut description, wishes)?;
+        if !terms.has_rdma {
+            mapped.iter_mut().for_each(Mapped::ignore_tables);
+        }
+        let tables = mapped.as_ref().and_then(|it| it.tables(it.own_slot));
+        let segment = own.base..own.base + own.len;
+        // SAFETY: `Exposed` drops it before the memory, and so does an early return.
+        let expose =
+            |it| unsafe { Exposure::new(it, segment, registration.as_ref(), wishes.uses_atomics) };
+        let exposure = tables.filter(|_| wishes.is_enabled).and_then(expose);
+        if let (true, Directory::Listed(all)) = (terms.has_rdma, &mut directory) {
+            let offer =
+                (exposure.as_ref().zip(tables)).map(|(it, tables)| it.offer(tables, comm.size()));
+            connect_all(
+                &comm,
+                wishes,
+                offer.unwrap_or_default(),
+                mapped.as_ref(),
+                all,
+            )?;
+        }
         comm.record.set_internal();
+        let (pml, max_batch) = (&comm.pml, terms.max_batch);
+        let wakes = terms.has_rdma.then(|| Arc::new(Wakes::new(pml.clone())));
+        let policy = |wakes| Arc::new(Policy::new(wishes, max_batch == LONG_BATCH, wakes));
+        let policy = wakes.clone().filter(|_| wishes.is_enabled).map(policy);
         let exposed = Exposed {
             description,
+            exposure,
             _registration: registration,
             mapped,
             _private: private,
         };
         let backend = Backend::Remote {
-            target_side: TargetSide::start(comm.pml.clone(), max_batch, exposed),
-            origin: Origin::new(comm.pml.clone(), max_batch, directory),
+            target_side: TargetSide::start(pml.clone(), max_batch, exposed, wakes),
+            origin: Origin::new(pml.clone(), max_batch, directory, policy),
         };
-        Ok(Self::new(comm, flavor, own, backend))
+        let mut window = Self::new(comm, flavor, own, backend);
+        if wishes.uses_atomics {
+            window.hints.push((SINGLE_INTRINSIC, "true".to_owned()));
+        }
+        Ok(window)
     }
 }
 

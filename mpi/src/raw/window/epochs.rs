@@ -288,10 +288,16 @@ impl Window {
         self.require_no_epoch("the window cannot be freed")?;
         self.comm.free()?;
         let flushed = self.origin().map_or(Ok(()), Origin::settle);
-        let quiet = match is_listed(&self.comm) {
-            true => self.hear_from_all(),
-            false => self.meet_all()?,
+        let meet = || match is_listed(&self.comm) {
+            true => Ok(self.hear_from_all()),
+            false => self.meet_all(),
         };
+        let mut quiet = meet()?;
+        // Nobody waits for a lock any more, but a message to a former sleeper may be on its way.
+        if let Some(wakes) = self.target_side().and_then(|it| it.wakes.as_ref()) {
+            wakes.settle();
+            quiet = quiet.and(meet()?);
+        }
         self.close();
         flushed.and(quiet).map_err(|error| error.on(self.comm.id()))
     }
@@ -315,6 +321,11 @@ impl Window {
             RmaSync,
             "no epoch gives access to rank {rank}; open one with a fence, start or lock"
         )
+    }
+
+    /// Whether the accesses to `rank` belong to the epoch of a lock.
+    pub(super) fn is_passive_for(&self, rank: usize) -> bool {
+        self.epochs.with(|epochs| epochs.locks(rank))
     }
 
     fn require_no_epoch(&self, consequence: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 
 use super::LockKind;
-use super::shared_lock::{SharedLock, Waiter};
+use super::shared_lock::Waiter;
 
 /// Grants the lock in the order of the requests, but lets a reader that is out of patience join
 /// other readers.
@@ -75,13 +75,16 @@ impl LockQueue {
         self.waiting.iter().any(|it| it.waiter.rank == origin)
     }
 
-    pub fn first_waiter(&self) -> Option<Waiter> {
-        self.waiting.front().map(|it| it.waiter)
+    pub fn first_waiter(&self) -> Option<(Waiter, LockKind)> {
+        self.waiting.front().map(|it| (it.waiter, it.kind))
     }
 
-    /// Takes out an origin whose wait is over. If the ranks of this host take the lock in `mapped`
-    /// memory, each grant takes it there too.
-    pub fn next_reply(&mut self, mapped: Option<&SharedLock>) -> Option<(Waiter, LockReply)> {
+    /// Takes out an origin whose wait is over. Each grant must also `take` the lock from all others
+    /// who use it, for a waiter that has waited so long.
+    pub fn next_reply(
+        &mut self,
+        mut take: impl FnMut(LockKind, Waiter, Duration) -> bool,
+    ) -> Option<(Waiter, LockReply)> {
         let first = self.waiting.front()?;
         let is_shared = |it: &Waiting| it.kind == LockKind::Shared;
         let fits = |it: &Waiting| self.holders.is_empty() || !self.exclusive && is_shared(it);
@@ -94,8 +97,7 @@ impl LockQueue {
         let overtakes =
             |it: &Waiting| is_shared(it) && it.waited >= it.waiter.patience_with(first.waiter);
         let place = self.waiting.iter().enumerate().position(|(place, it)| {
-            (fits(it) && (place == 0 || overtakes(it)))
-                && mapped.is_none_or(|lock| lock.retry_after(it.kind, it.waiter, it.waited))
+            (fits(it) && (place == 0 || overtakes(it))) && take(it.kind, it.waiter, it.waited)
         })?;
         let Waiting { waiter, kind, .. } = self.waiting.remove(place)?;
         self.holders.insert(waiter.rank);
@@ -106,7 +108,7 @@ impl LockQueue {
 
 #[cfg(test)]
 mod tests {
-    use super::super::shared_lock::Holders;
+    use super::super::shared_lock::{Holders, SharedLock};
     use super::*;
     use LockKind::{Exclusive, Shared};
     use LockReply::{Granted, HeldByFailed};
@@ -114,7 +116,9 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn replies_with(queue: &mut LockQueue, mapped: Option<&SharedLock>) -> Vec<(usize, LockReply)> {
-        let replies = std::iter::from_fn(|| queue.next_reply(mapped));
+        let take =
+            |kind, waiter, waited| mapped.is_none_or(|it| it.retry_after(kind, waiter, waited));
+        let replies = std::iter::from_fn(|| queue.next_reply(take));
         replies.map(|(it, reply)| (it.rank, reply)).collect()
     }
 
@@ -137,7 +141,7 @@ mod tests {
         let (mut queue, mapped) = (queue_of(&[Exclusive, Shared]), SharedLock::default());
         let replies = |queue: &mut _| replies_with(queue, Some(&mapped));
         assert!(mapped.try_lock(Shared, 7));
-        mapped.claim(queue.first_waiter().unwrap());
+        mapped.claim(queue.first_waiter().unwrap().0);
         assert_eq!(replies(&mut queue), []);
         queue.remind(1, 2 * SECOND);
         assert_eq!(replies(&mut queue), [(1, Granted)]);

@@ -1,8 +1,10 @@
 //! The memory that the ranks of a window share on one host.
 //!
 //! Each of them has a *slot*, in the order of their ranks. The memory begins with every slot's
-//! [`Locks`] and [`Entry`], so no rank keeps a table of its own. The segments follow.
+//! [`Locks`] and [`Entry`], so no rank keeps a table of its own. If there are ranks on other hosts,
+//! every slot's lock [`Tables`] come next. The segments follow.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -10,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use super::layout::Layout;
 use super::memory::{Memory, PAGE};
 use super::numa::keep_near;
+use super::rdma::gate::{Gate, Table, Tables};
 use super::reduce::unanimous;
 use super::segment::Segment;
 use super::shared_lock::SharedLock;
@@ -89,6 +92,8 @@ pub(super) struct Mapped {
     locks: usize,
     entries: usize,
     start: usize,
+    /// The address of the lock tables, and the ranks of the window, if there are any tables.
+    tables: Option<(NonZeroUsize, usize)>,
     pub slots: usize,
     pub own_slot: usize,
     _memory: Arc<Memory>,
@@ -101,19 +106,27 @@ pub(super) fn released_tag(slot: usize) -> i32 {
 }
 
 impl Mapped {
-    /// Gives the ranks of `host` memory from `map`, or gives none to any. This one has `rank` in the
-    /// window. Collective.
+    /// Gives the ranks of `host` memory from `map`, or gives none to any. They are some or all of
+    /// the `window`'s. Collective.
     pub fn share(
         host: &Comm,
-        rank: usize,
+        window: &Comm,
         layout: &Layout,
+        is_willing: bool,
         map: fn(&Comm, usize) -> Result<Option<Memory>>,
     ) -> Result<Option<Self>> {
         let (slots, own_slot) = (host.size(), host.rank() as usize);
         // After the tables, one word tells by how much all contiguous segments are shifted.
         let entries = slots * size_of::<Locks>();
         let common_shift = entries + slots * size_of::<Entry>();
-        let head = (common_shift + size_of::<usize>()).next_multiple_of(PAGE);
+        let tables = (common_shift + size_of::<usize>()).next_multiple_of(PAGE);
+        let (rank, ranks) = (window.rank() as usize, window.size());
+        let tables_len = if slots < ranks {
+            slots * Tables::len(ranks)
+        } else {
+            0
+        };
+        let head = tables + tables_len.next_multiple_of(PAGE);
         let mut memory = map(host, head + layout.len)?;
         if let Some(base) = memory.as_ref().map(Memory::base) {
             let own = layout.own;
@@ -136,7 +149,7 @@ impl Mapped {
             // A shift of all segments, which is not known yet, would misplace only their ends.
             keep_near(start..start + own.len);
         }
-        let agreed = unanimous(host, memory.is_some())?;
+        let agreed = unanimous(host, memory.is_some() && is_willing)?;
         memory.iter_mut().for_each(Memory::withdraw);
         Ok(memory.filter(|_| agreed).map(|memory| {
             // SAFETY: it lies in the head, and its writer has voted.
@@ -146,11 +159,66 @@ impl Mapped {
                 locks: base,
                 entries: base + entries,
                 start: base + head + shift,
+                tables: NonZeroUsize::new(base + tables)
+                    .filter(|_| tables_len > 0)
+                    .zip(Some(ranks)),
                 slots,
                 own_slot,
                 _memory: Arc::new(memory),
             }
         }))
+    }
+
+    /// Locks and tables for a `segment` that no other rank maps.
+    pub fn alone(window: &Comm, segment: Segment) -> Result<Self> {
+        let (rank, ranks) = (window.rank() as usize, window.size());
+        let tables =
+            (size_of::<Locks>() + size_of::<Entry>()).next_multiple_of(align_of::<Locks>());
+        let memory = Memory::private(tables + Tables::len(ranks))?;
+        let (base, Segment { len, unit, .. }) = (memory.base() as usize, segment);
+        let entries = base + size_of::<Locks>();
+        // SAFETY: the new memory has room for it there.
+        unsafe {
+            (entries as *mut Entry).write(Entry {
+                rank,
+                offset: 0,
+                len,
+                unit,
+            })
+        };
+        Ok(Self {
+            locks: base,
+            entries,
+            start: segment.base,
+            tables: NonZeroUsize::new(base + tables).zip(Some(ranks)),
+            slots: 1,
+            own_slot: 0,
+            _memory: Arc::new(memory),
+        })
+    }
+
+    /// Spares the locks their look at tables that no origin will use.
+    pub fn ignore_tables(&mut self) {
+        self.tables = None;
+    }
+
+    #[inline(always)]
+    pub fn tables(&self, slot: usize) -> Option<Tables<'_>> {
+        let (first, ranks) = self.tables?;
+        assert!(slot < self.slots);
+        // SAFETY: the memory has the tables of so many slots there, which began as zeros.
+        Some(unsafe { Tables::at(first.get() + slot * Tables::len(ranks), ranks) })
+    }
+
+    /// What keeps out the origins that take a lock of `slot` by one-sided operations.
+    #[inline(always)]
+    pub fn gate(&self, slot: usize, table: Table) -> Option<Gate<'_>> {
+        Some(self.tables(slot)?.gate(table))
+    }
+
+    #[inline(always)]
+    pub fn has_tables(&self) -> bool {
+        self.tables.is_some()
     }
 
     #[inline(always)]

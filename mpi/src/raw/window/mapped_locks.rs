@@ -3,6 +3,8 @@
 //! A rank that has waited long enough to sleep registers as a waiter, and waits for a message from
 //! whoever releases the lock. A message wakes it under any transport, even one that shares no
 //! memory.
+//!
+//! If origins on other hosts take the lock by one-sided operations, a rank passes their [`Gate`] too.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -10,7 +12,8 @@ use std::time::Duration;
 use trunkline_framework::{ANY, about_to_sleep, wait_at_most, wait_for};
 
 use super::mapped::{Mapped, released_tag};
-use super::shared_lock::{Holders, SharedLock, Waiter, died_holding};
+use super::rdma::gate::{Admission, Gate, Table};
+use super::shared_lock::{Holders, SharedLock, Waiter, died_holding, now};
 use super::{LockKind, Window};
 use crate::raw::Result;
 
@@ -39,7 +42,7 @@ impl<'a> MappedLock<'a> {
     #[inline]
     pub fn acquire(&self) -> Result<()> {
         self.count_read(1);
-        match self.lock().try_lock(self.kind, self.window.rank()) {
+        match self.take(None, || self.lock().try_lock(self.kind, self.window.rank())) {
             true => Ok(()),
             false => self.acquire_contended(),
         }
@@ -47,10 +50,43 @@ impl<'a> MappedLock<'a> {
 
     #[inline]
     pub fn release(&self) {
+        if self.mapped.has_tables() {
+            return self.release_with_gate();
+        }
         if self.lock().unlock(self.kind) {
             self.wake_waiters();
         }
         self.count_read(-1);
+    }
+
+    #[inline(never)]
+    fn release_with_gate(&self) {
+        self.gate().inspect(|gate| gate.leave(self.kind));
+        if self.lock().unlock(self.kind) {
+            self.wake_all();
+        }
+    }
+
+    /// Makes an `attempt` on the host's lock, if the gate lets it through.
+    #[inline(always)]
+    fn take(&self, waiter: Option<Waiter>, attempt: impl Fn() -> bool) -> bool {
+        match self.mapped.has_tables() {
+            true => self.take_with_gate(waiter, &attempt),
+            false => attempt(),
+        }
+    }
+
+    #[inline(never)]
+    fn take_with_gate(&self, waiter: Option<Waiter>, attempt: &dyn Fn() -> bool) -> bool {
+        let (Some(gate), Some(target_side)) = (self.gate(), self.window.target_side()) else {
+            return attempt();
+        };
+        let waited = waiter.map_or(Duration::ZERO, |it| now() - it.since);
+        let admission = gate.admit(self.kind, waited, attempt);
+        if admission == Admission::Revoked && self.lock().unlock(self.kind) {
+            target_side.wake_all(self.slot);
+        }
+        admission == Admission::Granted
     }
 
     #[cold]
@@ -60,8 +96,13 @@ impl<'a> MappedLock<'a> {
             true => Ok(()),
             false => self.wait_after_failure(waiter),
         };
-        if self.lock().withdraw(waiter) {
-            self.wake_waiters();
+        match (
+            self.lock().withdraw(waiter),
+            self.gate().is_some_and(Gate::dequeue),
+        ) {
+            (_, true) => self.wake_all(),
+            (true, _) => self.wake_waiters(),
+            _ => {}
         }
         outcome.inspect_err(|_| self.count_read(-1))
     }
@@ -82,11 +123,21 @@ impl<'a> MappedLock<'a> {
     }
 
     fn retry(&self, waiter: Waiter) -> bool {
-        let taken = self.lock().retry(self.kind, waiter);
+        (self.gate()).inspect(|gate| gate.enqueue(self.kind, waiter.rank, false));
+        let taken = self.take(Some(waiter), || self.lock().retry(self.kind, waiter));
         if !taken && waiter.is_late() {
             self.lock().claim(waiter);
         }
         taken
+    }
+
+    /// For how much longer a reader respects the claim on this host, and the origins at the gate.
+    fn patience_left(&self, waiter: Waiter) -> [Option<Duration>; 2] {
+        let at_gate = |gate: Gate| gate.patience_left(self.kind, now() - waiter.since);
+        [
+            self.lock().patience_left(self.kind, waiter),
+            self.gate().and_then(at_gate),
+        ]
     }
 
     /// Waits until the lock may have become available. Returns whether a last attempt took it.
@@ -97,12 +148,19 @@ impl<'a> MappedLock<'a> {
         }
         self.lock().claim(waiter);
         self.mapped.locks(self.slot).wanted.store(true, SeqCst);
-        let was_patient = self.lock().patience_left(self.kind, waiter) != Some(Duration::ZERO);
-        let taken = self.lock().retry(self.kind, waiter);
+        (self.gate()).inspect(|gate| gate.enqueue(self.kind, waiter.rank, true));
+        let before = self.patience_left(waiter);
+        let taken = self.take(Some(waiter), || self.lock().retry(self.kind, waiter));
+        let ends = |(before, left): (_, Option<Duration>)| {
+            left.filter(|left| before != Some(Duration::ZERO) || !left.is_zero())
+        };
         let timeout = match taken {
             true => Some(Duration::ZERO),
-            false => (self.lock().patience_left(self.kind, waiter))
-                .filter(|left| was_patient || !left.is_zero()),
+            false => (before
+                .into_iter()
+                .zip(self.patience_left(waiter))
+                .filter_map(ends))
+            .min(),
         };
         let mut notice = self.window.expect(ANY, released_tag(self.slot));
         let timed_out = timeout.is_some_and(|it| wait_at_most(it, || notice.take()).is_none());
@@ -147,6 +205,16 @@ impl<'a> MappedLock<'a> {
         // A waiter that has failed needs no message.
         let tell = |rank, tag| drop(self.window.notify([rank], tag));
         self.mapped.wake_waiters(self.slot, tell);
+    }
+
+    /// Also wakes the origins that sleep at the gate.
+    fn wake_all(&self) {
+        (self.window.target_side()).inspect(|it| it.wake_all_and_deliver(self.slot));
+    }
+
+    #[inline]
+    fn gate(&self) -> Option<Gate<'a>> {
+        self.mapped.gate(self.slot, Table::Epoch)
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use trunkline_datatype::Buffer;
+use trunkline_datatype::{Buffer, Datatype};
 use trunkline_framework::{Fault, Mode, PmlComm, Request, Status, Subcontext::User};
 
 use super::inquiry::Inquiry;
@@ -42,6 +42,17 @@ enum OnCompletion {
     Reply(usize),
     /// If the direct copy fails, this operation does its work.
     Rdma(Header, Buffer),
+    Scattered(Box<Scattered>),
+}
+
+/// A direct copy of which some side is not contiguous.
+struct Scattered {
+    /// If it fails, this operation does its work.
+    header: Header,
+    datatype: Option<Datatype>,
+    local: Buffer,
+    /// Where a get arrives, if `local` is not contiguous.
+    staged: Vec<u8>,
 }
 
 /// What is known of the target.
@@ -70,6 +81,8 @@ pub(super) struct OpQueue {
     rank: u32,
     max_batch: usize,
     knowledge: Knowledge,
+    /// Whether this rank could use an entry in the target's lock tables.
+    pub wants_offer: bool,
     lazy_lock: LazyLock,
     /// How long this rank has waited for the lock, by its last reminder.
     pub waited: Duration,
@@ -100,6 +113,7 @@ impl OpQueue {
             rank,
             max_batch,
             knowledge,
+            wants_offer: false,
             lazy_lock: LazyLock::Open,
             waited: Duration::ZERO,
             has_unchecked: false,
@@ -116,10 +130,13 @@ impl OpQueue {
     }
 
     /// The target's description. If that is not here yet, it is asked for.
-    fn description(&mut self) -> Option<&Description> {
+    pub fn description(&mut self) -> Option<&Description> {
         if let Knowledge::Unasked(keys) = self.knowledge {
-            self.signal(Header::new(Opcode::Describe));
-            let len = Description::HEAD_LEN + keys;
+            self.signal(Header {
+                count: self.wants_offer.into(),
+                ..Header::new(Opcode::Describe)
+            });
+            let len = Description::FIXED_LEN + keys;
             self.knowledge = Knowledge::Asked(Inquiry::new(&self.pml, self.rank, DESCRIPTION, len));
         }
         self.awaits_description();
@@ -172,6 +189,54 @@ impl OpQueue {
         false
     }
 
+    /// Whether accesses may go ahead without the target, as far as a lazy lock is concerned.
+    pub fn is_admitted(&mut self) -> bool {
+        !self.awaits_lock() && matches!(self.lazy_lock, LazyLock::Open)
+    }
+
+    /// Whether the target has executed every message, so that a direct update passes none.
+    pub fn is_executed(&mut self) -> bool {
+        self.retire();
+        let is_direct = |it: &Pending| {
+            matches!(
+                it.on_completion,
+                OnCompletion::Rdma(..) | OnCompletion::Scattered(_)
+            )
+        };
+        !self.unconfirmed && !self.has_batch() && self.pending.iter().all(is_direct)
+    }
+
+    /// Whether [`transfer`](Self::transfer) would try a direct copy of `len` contiguous bytes.
+    pub fn copies_directly(&self, len: usize) -> bool {
+        len >= SMALLEST_RDMA
+            && matches!(&self.knowledge, Knowledge::Known(it) if !it.keys.is_empty())
+    }
+
+    /// Takes over a put or a get that has been started by one-sided operations, with the `datatype`
+    /// that its header needs.
+    ///
+    /// # Safety
+    /// As for [`transfer`](Self::transfer).
+    pub unsafe fn adopt(
+        &mut self,
+        (request, staged): (Request, Vec<u8>),
+        header: Header,
+        datatype: Option<&Datatype>,
+        local: Buffer,
+    ) {
+        let bytes = staged.len();
+        let on_completion = match datatype {
+            None if staged.is_empty() => OnCompletion::Rdma(header, local),
+            _ => OnCompletion::Scattered(Box::new(Scattered {
+                header,
+                datatype: datatype.cloned(),
+                local,
+                staged,
+            })),
+        };
+        self.keep(request, on_completion, bytes);
+    }
+
     /// Forgets a lock that was denied. It must not be awaited any more.
     pub fn end_lazy_lock(&mut self) {
         self.lazy_lock = LazyLock::Open;
@@ -196,7 +261,7 @@ impl OpQueue {
     pub unsafe fn transfer(&mut self, header: Header, description: Vec<u8>, local: &Buffer) {
         let suits = description.is_empty() && local.len() >= SMALLEST_RDMA;
         let direct = local.as_contiguous().filter(|_| suits).and_then(|start| {
-            let is_locked = !self.awaits_lock() && matches!(self.lazy_lock, LazyLock::Open);
+            let is_locked = self.is_admitted();
             if matches!(self.knowledge, Knowledge::Unasked(0)) {
                 return None;
             }
@@ -411,17 +476,31 @@ impl OpQueue {
                 if let Knowledge::Known(target) = &mut self.knowledge {
                     target.keys.clear();
                 }
-                // SAFETY: no wait for the copy has ended, nor will one before these operations.
-                unsafe { self.transfer_by_message(header, Vec::new(), &local) };
-                // A flush that was asked for meanwhile has gone ahead of them.
-                self.request(Opcode::Flush);
-                self.redone = self.sequence();
+                self.redo(header, Vec::new(), &local);
+            }
+            (OnCompletion::Scattered(copy), _) if status.cancelled => {
+                let description = copy.datatype.as_ref().map(Datatype::serialize);
+                self.redo(copy.header, description.unwrap_or_default(), &copy.local);
+            }
+            (OnCompletion::Scattered(copy), _) if !copy.staged.is_empty() => {
+                // SAFETY: the get is not complete before this, and has staged as many bytes.
+                unsafe { copy.local.unpack(0, &copy.staged) };
             }
             (OnCompletion::Reply(len), _) if status.bytes < len => {
                 self.refusals.insert(self.retired);
             }
             _ => {}
         }
+    }
+
+    /// Does the work of a direct copy that has failed.
+    #[cold]
+    fn redo(&mut self, header: Header, description: Vec<u8>, local: &Buffer) {
+        // SAFETY: no wait for the copy has ended, nor will one before these operations.
+        unsafe { self.transfer_by_message(header, description, local) };
+        // A flush that was asked for meanwhile has gone ahead of them.
+        self.request(Opcode::Flush);
+        self.redone = self.sequence();
     }
 
     /// The outcome of all before `sequence`, which was reached. A refusal is reported once.

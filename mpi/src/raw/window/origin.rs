@@ -12,11 +12,13 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use trunkline_framework::{
-    Guarded, PmlComm, Subcontext, about_to_sleep, spawn_async, tick_in_burst, wait_at_most,
-    wait_for,
+    Guarded, PmlComm, Subcontext, about_to_sleep, note_activity, spawn_async, tick_in_burst,
+    wait_at_most, wait_for,
 };
 
 use super::op_queue::{Knowledge, OpQueue, Sequence};
+use super::rdma::policy::Policy;
+use super::rdma::remote::RemoteTarget;
 use super::segment::{Directory, Segment, Summary};
 use super::shared_lock::{LONGEST_PATIENCE, LockKind, SHORTEST_PATIENCE, died_holding};
 use super::wire::{GRANT, Header, Opcode};
@@ -34,6 +36,8 @@ pub(super) struct Origin {
     pml: Arc<PmlComm>,
     max_batch: usize,
     pub directory: Directory,
+    /// If this rank may use one-sided operations.
+    policy: Option<Arc<Policy>>,
     share: usize,
     targets: Guarded<Targets>,
     unsent: Guarded<Unsent>,
@@ -92,15 +96,25 @@ struct PerTarget {
     /// Whether it is listed in `active`, and in `locked`.
     is_active: bool,
     is_locked: bool,
+    /// Whether some thread is taking the lazy lock by one-sided operations.
+    is_locking: bool,
+    /// The way without its help, once its offer is known.
+    remote: Option<Arc<RemoteTarget>>,
 }
 
 impl Origin {
-    pub fn new(pml: Arc<PmlComm>, max_batch: usize, directory: Directory) -> Arc<Self> {
+    pub fn new(
+        pml: Arc<PmlComm>,
+        max_batch: usize,
+        directory: Directory,
+        policy: Option<Arc<Policy>>,
+    ) -> Arc<Self> {
         let origin = Arc::new(Self {
             share: (BUDGET / pml.size() as usize).max(SMALLEST_SHARE),
             pml,
             max_batch,
             directory,
+            policy,
             targets: Guarded::default(),
             unsent: Guarded::default(),
         });
@@ -137,13 +151,19 @@ impl Origin {
         };
         targets.recent = targets.used.len();
         targets.places.insert(rank, targets.recent);
+        let mut queue = OpQueue::new(self.pml.clone(), rank as u32, self.max_batch, knowledge);
+        let peer = self.pml.peer(rank as u32);
+        queue.wants_offer =
+            (self.policy.as_ref()).is_some_and(|it| it.links_to(peer).next().is_some());
         targets.used.push(PerTarget {
             rank,
-            queue: OpQueue::new(self.pml.clone(), rank as u32, self.max_batch, knowledge),
+            queue,
             shares: 1,
             is_scheduled: false,
             is_active: false,
             is_locked: false,
+            is_locking: false,
+            remote: None,
         });
     }
 
@@ -224,6 +244,93 @@ impl Origin {
         wait_for(|| (!self.with_queue(rank, OpQueue::awaits_description)).then_some(()));
     }
 
+    #[inline(always)]
+    pub fn has_rdma(&self) -> bool {
+        self.policy.is_some()
+    }
+
+    /// The way to a target without its help. What that still needs of it is asked for.
+    fn remote_of(&self, target: &mut PerTarget, policy: &Arc<Policy>) -> Option<Arc<RemoteTarget>> {
+        if target.remote.is_none() && target.queue.wants_offer {
+            let rank = target.rank as u32;
+            let Some(description) = target.queue.description() else {
+                policy.links_to(self.pml.peer(rank)).next()?.connect();
+                return None;
+            };
+            target.remote = RemoteTarget::new(&self.pml, rank, description, policy).map(Arc::new);
+            target.queue.wants_offer = target.remote.is_some();
+        }
+        target.remote.clone()
+    }
+
+    /// Tries to take `rank`'s lock without its help, and returns whether it has.
+    #[inline(never)]
+    fn lock_remotely(
+        &self,
+        policy: &Arc<Policy>,
+        rank: usize,
+        kind: LockKind,
+        waits: bool,
+    ) -> Result<bool> {
+        let look = || self.with_target(rank, |target| self.remote_of(target, policy));
+        let mut remote = look();
+        // A message would need the target now too, and again for the release.
+        if !policy.prefers_messages {
+            if remote.is_none() {
+                self.await_description(rank);
+                remote = look();
+            }
+            remote.iter().for_each(|it| it.await_link());
+        }
+        remote.map_or(Ok(false), |it| it.lock(kind, waits))
+    }
+
+    /// The way for an access of a passive epoch to `rank` without its help, if that is open and the
+    /// queue `allows` it. This takes or asks for a lazy lock.
+    pub fn remote(
+        &self,
+        rank: usize,
+        allows: impl FnOnce(&mut OpQueue) -> bool,
+    ) -> Result<Option<Arc<RemoteTarget>>> {
+        let Some(policy) = &self.policy else {
+            return Ok(None);
+        };
+        let begin = || {
+            self.targets.with(|targets| {
+                let place = self.activate(targets, rank);
+                let target = &mut targets.used[place];
+                if target.is_locking {
+                    return None;
+                }
+                target.is_locking = targets.is_lazy && !replace(&mut target.is_locked, true);
+                targets.locked.extend(target.is_locking.then_some(rank));
+                Some(target.is_locking)
+            })
+        };
+        if begin().unwrap_or_else(|| wait_for(begin)) {
+            let is_locked = match policy.allows_wait() {
+                true => {
+                    self.lock_remotely(policy, rank, LockKind::Shared, !policy.prefers_messages)
+                }
+                false => Ok(false),
+            };
+            self.with_target(rank, |target| {
+                target.is_locking = false;
+                if !matches!(is_locked, Ok(true)) {
+                    // The question must not wait behind the request for the lock.
+                    self.remote_of(target, policy);
+                    target.queue.lock_lazily();
+                }
+            });
+            note_activity();
+            is_locked?;
+        }
+        Ok(self.with_target(rank, |target| {
+            let remote = self.remote_of(target, policy)?;
+            (target.queue.is_admitted() && allows(&mut target.queue)).then_some(remote)
+        }))
+    }
+
     /// Lets `body` start an access, and waits if too many are then queued.
     pub fn access(&self, rank: usize, body: impl FnOnce(&mut OpQueue)) {
         let (is_full, needs_task) = self.targets.with(|targets| {
@@ -290,6 +397,7 @@ impl Origin {
 
     /// Waits until the accesses to `ranks` so far are complete here, whatever other threads add.
     pub fn drain(&self, ranks: impl Iterator<Item = usize>) -> Result<()> {
+        self.policy.iter().for_each(|it| it.begin_round());
         ranks
             .map(|rank| self.drain_one(rank))
             .fold(Ok(()), Result::and)
@@ -365,10 +473,18 @@ impl Origin {
     /// Releases the locks of `ranks`, and waits until all that they were asked is done.
     pub fn unlock(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<()> {
         let drained = self.drain_unordered(ranks.clone());
+        let mut held = Vec::new();
         for rank in ranks.clone() {
-            self.with_queue(rank, |queue| queue.request(Opcode::Unlock));
+            self.with_target(rank, |target| match &target.remote {
+                Some(remote) if remote.is_locked() => {
+                    held.push(remote.clone());
+                    target.queue.request(Opcode::Flush);
+                }
+                _ => target.queue.request(Opcode::Unlock),
+            });
         }
-        drained.and(self.drain(ranks))
+        let outcome = drained.and(self.drain(ranks));
+        held.iter().map(|it| it.unlock()).fold(outcome, Result::and)
     }
 
     /// Until [`unlock_all`](Self::unlock_all), the first access to a rank asks for its shared lock.
@@ -404,6 +520,11 @@ impl Origin {
 
     /// Waits for `rank`'s lock. That is no part of the queue, so other threads' flushes pass it.
     pub fn lock(&self, rank: usize, kind: LockKind) -> Result<()> {
+        if let Some(policy) = &self.policy
+            && self.lock_remotely(policy, rank, kind, true)?
+        {
+            return Ok(());
+        }
         let opcode = match kind {
             LockKind::Shared => Opcode::LockShared,
             LockKind::Exclusive => Opcode::LockExclusive,

@@ -1,9 +1,11 @@
 //! The ranks' parts of a window, and what a rank knows of those that it reaches by messages.
 
-use bytemuck::{bytes_of, pod_read_unaligned};
+use bytemuck::{bytes_of, pod_read_unaligned, try_pod_read_unaligned};
 use trunkline_datatype::Op;
 use trunkline_framework::{block_on, has_progress_thread};
 
+use super::rdma::exposure::Offer;
+use super::rdma::policy::Wishes;
 use super::reduce::reduce;
 use super::wire::{LONG_BATCH, SHORT_BATCH};
 use crate::raw::{Blocks, Buffer, Collective, Comm, Result};
@@ -32,24 +34,31 @@ pub(super) struct Description {
     pub address: usize,
     /// For RDMA.
     pub keys: Vec<u8>,
+    /// For one-sided operations.
+    pub offer: Option<Box<Offer>>,
 }
 
 impl Description {
-    /// The bytes that precede the keys in a message.
-    pub const HEAD_LEN: usize = size_of::<[usize; 4]>();
+    const HEAD_LEN: usize = size_of::<[usize; 5]>();
+    /// The most bytes of a message beside the keys.
+    pub const FIXED_LEN: usize = Self::HEAD_LEN + size_of::<Offer>();
 
-    pub fn encode(&self) -> Vec<u8> {
+    /// The message for an origin that gets this `offer`.
+    pub fn encode(&self, offer: Option<&Offer>) -> Vec<u8> {
         let Segment { base, len, unit } = self.segment;
-        [bytes_of(&[base, len, unit, self.address]), &self.keys].concat()
+        let head = [base, len, unit, self.address, self.keys.len()];
+        [bytes_of(&head), &self.keys, offer.map_or(&[], bytes_of)].concat()
     }
 
     pub fn decode(message: &[u8]) -> Option<Self> {
-        let (head, keys) = message.split_at_checked(Self::HEAD_LEN)?;
-        let [base, len, unit, address]: [usize; 4] = pod_read_unaligned(head);
+        let (head, rest) = message.split_at_checked(Self::HEAD_LEN)?;
+        let [base, len, unit, address, keys]: [usize; 5] = pod_read_unaligned(head);
+        let (keys, offer) = rest.split_at_checked(keys)?;
         Some(Self {
             segment: Segment { base, len, unit },
             address,
             keys: keys.to_vec(),
+            offer: try_pod_read_unaligned(offer).ok().map(Box::new),
         })
     }
 
@@ -62,7 +71,7 @@ impl Description {
 
 /// What the ranks tell each other when they make a window.
 pub(super) enum Directory {
-    /// See [`is_listed`].
+    /// See [`is_listed`]. Small windows with one-sided operations have it too.
     Listed(Vec<Description>),
     /// An origin asks a target for the rest when it needs that.
     Summary(Summary),
@@ -84,24 +93,56 @@ pub(super) fn is_listed(comm: &Comm) -> bool {
     comm.size() <= 2 || comm.joins_jobs()
 }
 
+/// What else the ranks agree on.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub max_batch: usize,
+    /// Whether any of them may use one-sided operations.
+    pub has_rdma: bool,
+}
+
 impl Directory {
-    /// Also agrees on the longest batch, and gives `own` the base that operations will name.
-    /// Collective.
-    pub fn exchange(comm: &Comm, own: &mut Description) -> Result<(Self, usize)> {
+    /// Also gives `own` the base that operations will name. Collective.
+    pub fn exchange(comm: &Comm, own: &mut Description, wishes: Wishes) -> Result<(Self, Terms)> {
         let max_batch = match has_progress_thread() {
             true => LONG_BATCH,
             false => SHORT_BATCH,
         };
+        let terms = Terms {
+            max_batch,
+            has_rdma: wishes.is_enabled,
+        };
         if is_listed(comm) {
-            return Self::list(comm, own, max_batch);
+            return Self::list(comm, own, terms);
         }
         let Segment { len, unit, .. } = own.segment;
         // The greatest complement is that of the least value.
         let unless_empty = |value| if len > 0 { value } else { 0 };
         let [most, least, rank] = [unit, !unit, !(comm.rank() as usize)].map(unless_empty);
-        let own_words = [len, !len, most, least, rank, own.keys.len(), !max_batch];
-        let [longest, shortest, most, least, rank, longest_keys, batch] =
-            reduce(comm, Collective::Allreduce, &Op::MAX, own_words)?;
+        let rdma = usize::from(wishes.is_enabled) + usize::from(wishes.connects);
+        let own_words = [
+            len,
+            !len,
+            most,
+            least,
+            rank,
+            own.keys.len(),
+            !max_batch,
+            rdma,
+        ];
+        let [
+            longest,
+            shortest,
+            most,
+            least,
+            rank,
+            longest_keys,
+            batch,
+            rdma,
+        ] = reduce(comm, Collective::Allreduce, &Op::MAX, own_words)?;
+        if rdma > 1 {
+            return Self::list(comm, own, terms);
+        }
         let is_empty = longest == 0;
         // The displacements of a dynamic window, which is empty, are addresses.
         if !is_empty {
@@ -118,23 +159,41 @@ impl Directory {
             longest_keys,
             first_not_empty: (!is_empty).then_some(!rank),
         };
-        Ok((Self::Summary(summary), !batch))
+        Ok((
+            Self::Summary(summary),
+            Terms {
+                max_batch: !batch,
+                has_rdma: rdma > 0,
+            },
+        ))
     }
 
-    fn list(comm: &Comm, own: &Description, max_batch: usize) -> Result<(Self, usize)> {
+    fn list(comm: &Comm, own: &Description, mut terms: Terms) -> Result<(Self, Terms)> {
         let (Segment { base, len, unit }, keys) = (own.segment, own.keys.len());
-        let (all, max_batch) = if comm.joins_jobs() {
-            (comm.allgather_value([base, len, unit, keys])?, SHORT_BATCH)
+        let all = if comm.joins_jobs() {
+            terms.max_batch = SHORT_BATCH;
+            comm.allgather_value([base, len, unit, keys])?
         } else {
-            let all = comm.allgather_value([base, len, unit, keys, max_batch])?;
-            let max_batch = all.iter().map(|&[.., it]| it).fold(max_batch, usize::min);
-            let all = all.into_iter().map(|[words @ .., _]| words).collect();
-            (all, max_batch)
+            let own = [
+                base,
+                len,
+                unit,
+                keys,
+                terms.max_batch,
+                terms.has_rdma.into(),
+            ];
+            let agree = |[words @ .., max_batch, has_rdma]: [usize; 6]| {
+                terms.max_batch = terms.max_batch.min(max_batch);
+                terms.has_rdma |= has_rdma != 0;
+                words
+            };
+            comm.allgather_value(own)?.into_iter().map(agree).collect()
         };
         let describe = |[base, len, unit, keys]: [usize; 4]| Description {
             segment: Segment { base, len, unit },
             address: base,
             keys: vec![0; keys],
+            offer: None,
         };
         let mut all: Vec<_> = all.into_iter().map(describe).collect();
         all[comm.rank() as usize].keys.copy_from_slice(&own.keys);
@@ -142,7 +201,7 @@ impl Directory {
         let gather = Collective::Allgather(None, Blocks::Listed(keys.collect()));
         // SAFETY: the blocks are the keys in `all`, which outlive the call.
         unsafe { block_on(comm.coll.call().run(&gather)) }?;
-        Ok((Self::Listed(all), max_batch))
+        Ok((Self::Listed(all), terms))
     }
 
     /// `rank`'s segment, or one that stands for all.

@@ -73,7 +73,7 @@ impl Waiter {
     }
 }
 
-fn now() -> Duration {
+pub(super) fn now() -> Duration {
     Duration::from_secs_f64(wtime())
 }
 

@@ -19,29 +19,20 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 use trunkline_datatype::{Buffer, Builtin, Datatype};
 use trunkline_framework::{
-    ANY, Fault, Guarded, Mode, PmlComm, RegisteredMemory, Status, Subcontext::User, flush,
-    note_activity, polled_always, spawn_async, wait_for,
+    ANY, Fault, Guarded, Mode, PmlComm, Status, Subcontext::User, abort, flush, note_activity,
+    polled_always, spawn_async, wait_for,
 };
 
 use super::LockKind;
 use super::attachments::Attachments;
+use super::exposed::Exposed;
 use super::lock_queue::{LockQueue, LockReply};
 use super::mapped::Mapped;
-use super::memory::Memory;
-use super::segment::Description;
+use super::rdma::gate::{Admission, Gate, Table, UpdateWait};
+use super::rdma::wakes::Wakes;
 use super::shared_lock::{SharedLock, Waiter};
 use super::update::{Update, UpdateLock};
 use super::wire::*;
-
-/// This rank's segment.
-pub(super) struct Exposed {
-    pub description: Description,
-    /// It is dropped before the memory.
-    pub _registration: Option<RegisteredMemory>,
-    /// If the window has allocated the memory, it is one of these.
-    pub mapped: Option<Mapped>,
-    pub _private: Option<Memory>,
-}
 
 /// Its tasks keep it, and so the window's memory, until it is stopped. Peers may thus go on using
 /// a window that was dropped without being freed.
@@ -66,11 +57,26 @@ pub(super) struct TargetSide {
     /// The locks of `listeners` and `lock_waiters` order it.
     closing: AtomicBool,
     tasks: AtomicUsize,
-    exposed: Exposed,
+    /// If any rank may use one-sided operations.
+    pub wakes: Option<Arc<Wakes>>,
+    pub exposed: Exposed,
+}
+
+/// An operation that cannot be executed at once.
+enum Delayed {
+    LazyLock,
+    WithPayloads(Header),
+    /// With its datatype and data.
+    Update(Header, Vec<u8>, Vec<u8>),
 }
 
 impl TargetSide {
-    pub fn start(pml: Arc<PmlComm>, max_batch: usize, exposed: Exposed) -> Arc<Self> {
+    pub fn start(
+        pml: Arc<PmlComm>,
+        max_batch: usize,
+        exposed: Exposed,
+        wakes: Option<Arc<Wakes>>,
+    ) -> Arc<Self> {
         let mut attached = Attachments::default();
         let (start, len) = (exposed.description.address, exposed.description.segment.len);
         if len > 0 {
@@ -90,6 +96,7 @@ impl TargetSide {
             listeners: Guarded::default(),
             closing: AtomicBool::new(false),
             tasks: AtomicUsize::new(0),
+            wakes,
             exposed,
         });
         target_side.start_listening(ANY);
@@ -190,13 +197,13 @@ impl TargetSide {
     fn take(self: &Arc<Self>, origin: u32, message: &[u8]) {
         let queued = self.backlogs.with(|all| {
             let backlog = all.get_mut(&origin)?;
-            (!self.is_due_reminder(origin, message)).then(|| backlog.push_back(message.to_vec()))
+            (!self.is_urgent(origin, message)).then(|| backlog.push_back(message.to_vec()))
         });
         if queued.is_none()
-            && let Some(header) = self.execute_inline(origin, message)
+            && let Some(delayed) = self.execute_inline(origin, message)
         {
             // Short payloads are often here already, and then need no task.
-            let mut rest = Box::pin(self.clone().drain_backlog(origin, header));
+            let mut rest = Box::pin(self.clone().drain_backlog(origin, delayed));
             if (rest.as_mut().poll(&mut Context::from_waker(Waker::noop()))).is_pending() {
                 self.backlogs.with(|all| _ = all.entry(origin).or_default());
                 self.spawn(rest);
@@ -204,23 +211,36 @@ impl TargetSide {
         }
     }
 
-    /// Whether `message` only reminds of the request that holds up the origin's others.
-    fn is_due_reminder(&self, origin: u32, message: &[u8]) -> bool {
-        operations(message, self.max_batch).all(|(it, ..)| it.opcode == Opcode::StillWaiting)
-            && self.lock.with(|lock| lock.is_awaited_by(origin as usize))
+    /// Whether `message` passes the origin's backlog, as a reminder of the request that holds that up does.
+    fn is_urgent(&self, origin: u32, message: &[u8]) -> bool {
+        operations(message, self.max_batch).all(|(it, ..)| match it.opcode {
+            Opcode::StillWaiting => self.lock.with(|lock| lock.is_awaited_by(origin as usize)),
+            opcode => opcode.is_urgent(),
+        })
     }
 
     /// Ends an operation that has to wait, and then executes the messages that have queued behind it.
-    async fn drain_backlog(self: Arc<Self>, origin: u32, first: Header) {
+    async fn drain_backlog(self: Arc<Self>, origin: u32, first: Delayed) {
         let mut waiting = Some(first);
         loop {
-            if waiting.is_some_and(|header| header.opcode == Opcode::LockLazily) {
-                self.await_lock(origin).await;
-            } else if let Some(header) = waiting
-                && self.access_with_payloads(origin, header).await.is_none()
-            {
-                self.refuse(origin, header.opcode);
-            }
+            let refused = match waiting {
+                None => None,
+                Some(Delayed::LazyLock) => {
+                    self.await_lock(origin).await;
+                    None
+                }
+                Some(Delayed::WithPayloads(header)) => {
+                    let done = self.access_with_payloads(origin, header).await;
+                    done.is_none().then_some(header)
+                }
+                Some(Delayed::Update(header, description, data)) => {
+                    let done = self
+                        .update_guarded(origin, header, &description, &data)
+                        .await;
+                    done.is_none().then_some(header)
+                }
+            };
+            refused.inspect(|header| self.refuse(origin, header.opcode));
             let Some(message) = self.backlogs.with(|all| all.get_mut(&origin)?.pop_front()) else {
                 // Only tasks use the backlogs, and no two run at once.
                 return self.backlogs.with(|all| drop(all.remove(&origin)));
@@ -231,24 +251,32 @@ impl TargetSide {
 
     /// Executes the operations in a message. One that has to wait is returned instead, and what
     /// follows it goes to the front of the backlog.
-    fn execute_inline(self: &Arc<Self>, origin: u32, message: &[u8]) -> Option<Header> {
+    fn execute_inline(self: &Arc<Self>, origin: u32, message: &[u8]) -> Option<Delayed> {
         for (header, description, data) in operations(message, self.max_batch) {
+            let delay_rest = || {
+                let end = data.as_ptr_range().end.addr() - message.as_ptr().addr();
+                let rest = message[end..].to_vec();
+                (self.backlogs).with(|all| all.entry(origin).or_default().push_front(rest));
+            };
             match header.opcode {
-                _ if !header.is_inline(self.max_batch) => return Some(header),
+                _ if !header.is_inline(self.max_batch) => {
+                    return Some(Delayed::WithPayloads(header));
+                }
                 Opcode::LockShared => self.request_lock(origin, LockKind::Shared),
                 Opcode::LockExclusive => self.request_lock(origin, LockKind::Exclusive),
                 Opcode::LockLazily => {
                     self.request_lock(origin, LockKind::Shared);
                     if !self.lock.with(|lock| lock.is_held_by(origin as usize)) {
-                        let end = data.as_ptr_range().end.addr() - message.as_ptr().addr();
-                        let rest = message[end..].to_vec();
-                        (self.backlogs).with(|all| all.entry(origin).or_default().push_front(rest));
-                        return Some(header);
+                        delay_rest();
+                        return Some(Delayed::LazyLock);
                     }
                 }
                 Opcode::Describe => {
-                    let bytes = self.exposed.description.encode();
-                    self.reply(origin, DESCRIPTION, &Buffer::of(&bytes), bytes);
+                    self.reply_with(origin, DESCRIPTION, self.exposed.describe(header))
+                }
+                Opcode::Wake => self.take_wake(header.count),
+                Opcode::RelayRead | Opcode::RelayWrite => {
+                    self.reply_with(origin, RELAYED, self.exposed.relay(header, data))
                 }
                 Opcode::StillWaiting => {
                     let waited = Duration::from_millis(header.count as u64);
@@ -264,14 +292,34 @@ impl TargetSide {
                     self.release_lock(origin);
                 }
                 opcode => {
+                    let gate = self
+                        .exposed
+                        .gate(Table::Updates)
+                        .filter(|_| opcode.updates());
+                    let uses_atomics = || self.exposed.loopback().is_some();
+                    if gate.is_some_and(|it| {
+                        uses_atomics() || !it.admit_update(&mut UpdateWait::default())
+                    }) {
+                        delay_rest();
+                        return Some(Delayed::Update(header, description.to_vec(), data.to_vec()));
+                    }
                     let located = self.locate(origin, &header, description);
                     if (located.and_then(|it| self.access(origin, header, it, data))).is_none() {
                         self.refuse(origin, opcode);
                     }
+                    gate.inspect(|gate| gate.leave(LockKind::Shared));
                 }
             }
         }
         None
+    }
+
+    /// Wakes whoever may wait here for the lock of `target`.
+    fn take_wake(self: &Arc<Self>, target: usize) {
+        self.wakes.iter().for_each(|it| it.note_received());
+        if let Some((mapped, slot)) = self.slot_of(target) {
+            mapped.wake_waiters(slot, |rank, tag| self.tell(rank, tag));
+        }
     }
 
     fn request_lock(self: &Arc<Self>, origin: u32, kind: LockKind) {
@@ -280,10 +328,11 @@ impl TargetSide {
 
     fn release_lock(self: &Arc<Self>, origin: u32) {
         self.denied.with(|all| all.retain(|&it| it != origin));
-        if let Some(kind) = self.lock.with(|lock| lock.release(origin as usize))
-            && self.mapped_lock().is_some_and(|lock| lock.unlock(kind))
-        {
-            self.wake_host();
+        if let Some(kind) = self.lock.with(|lock| lock.release(origin as usize)) {
+            (self.exposed.gate(Table::Epoch)).inspect(|gate| gate.leave(kind));
+            if self.mapped_lock().is_some_and(|lock| lock.unlock(kind)) {
+                self.wake_own();
+            }
         }
         self.change_lock(|_| ());
     }
@@ -317,7 +366,7 @@ impl TargetSide {
         self.reply_to_waiters();
         // The first origin waits for a mapped lock as a rank of this host would before it sleeps.
         while let Some(mapped) = &self.exposed.mapped
-            && let Some(first) = self.lock.with(|lock| lock.first_waiter())
+            && let Some((first, kind)) = self.lock.with(|lock| lock.first_waiter())
             && !self.closing.load(Relaxed)
         {
             let locks = mapped.own_locks();
@@ -326,6 +375,8 @@ impl TargetSide {
                 self.spawn(self.clone().await_host(mapped.clone()));
             }
             locks.wanted.store(true, SeqCst);
+            let own_rank = self.pml.rank() as usize;
+            (self.exposed.gate(Table::Epoch)).inspect(|gate| gate.enqueue(kind, own_rank, true));
             if !self.reply_to_waiters() {
                 break;
             }
@@ -334,18 +385,31 @@ impl TargetSide {
 
     /// Returns whether there was any reply.
     fn reply_to_waiters(self: &Arc<Self>) -> bool {
-        let (mapped, mut has_replied) = (self.mapped_lock(), false);
-        while let Some((waiter, reply)) = self.lock.with(|lock| lock.next_reply(mapped)) {
-            if mapped.is_some_and(|lock| lock.withdraw(waiter)) {
-                self.wake_host();
+        let (mapped, gate) = (self.mapped_lock(), self.exposed.gate(Table::Epoch));
+        let (mut has_replied, mut was_revoked) = (false, false);
+        let mut take = |kind, waiter, waited| {
+            let attempt = || mapped.is_none_or(|lock| lock.retry_after(kind, waiter, waited));
+            let Some((gate, lock)) = gate.zip(mapped) else {
+                return attempt();
+            };
+            let admission = gate.admit(kind, waited, attempt);
+            was_revoked |= admission == Admission::Revoked && lock.unlock(kind);
+            admission == Admission::Granted
+        };
+        while let Some((waiter, reply)) = self.lock.with(|lock| lock.next_reply(&mut take)) {
+            if mapped.is_some_and(|lock| lock.withdraw(waiter)) | gate.is_some_and(Gate::dequeue) {
+                self.wake_own();
             }
             let bytes = match reply {
                 LockReply::Granted => Vec::new(),
                 LockReply::HeldByFailed(holder) => holder.to_le_bytes().to_vec(),
             };
-            self.reply(waiter.rank as u32, GRANT, &Buffer::of(&bytes), bytes);
+            self.reply_with(waiter.rank as u32, GRANT, bytes);
             self.end_lock_wait(waiter.rank as u32);
             has_replied = true;
+        }
+        if was_revoked {
+            self.wake_own();
         }
         has_replied
     }
@@ -365,10 +429,24 @@ impl TargetSide {
         self.change_lock(|_| ());
     }
 
-    /// Wakes the ranks of this host that wait for this rank's lock.
-    fn wake_host(self: &Arc<Self>) {
-        if let Some(mapped) = &self.exposed.mapped {
-            mapped.wake_waiters(mapped.own_slot, |rank, tag| self.tell(rank, tag));
+    fn wake_own(self: &Arc<Self>) {
+        (self.exposed.mapped.iter()).for_each(|it| _ = self.wake_all(it.own_slot));
+    }
+
+    /// Wakes those who sleep on the lock of `slot`, without waiting. Returns whether any origin was
+    /// among them.
+    pub fn wake_all(self: &Arc<Self>, slot: usize) -> bool {
+        self.exposed.mapped.as_ref().is_some_and(|mapped| {
+            mapped.wake_waiters(slot, |rank, tag| self.tell(rank, tag));
+            let sleepers = mapped.gate(slot, Table::Epoch).zip(self.wakes.as_ref());
+            sleepers.is_some_and(|(gate, wakes)| wakes.send(mapped.rank(slot), gate.sleepers()))
+        })
+    }
+
+    /// The same for a call of the program's, which may wait.
+    pub fn wake_all_and_deliver(self: &Arc<Self>, slot: usize) {
+        if self.wake_all(slot) {
+            self.wakes.iter().for_each(|it| it.deliver());
         }
     }
 
@@ -398,7 +476,46 @@ impl TargetSide {
             return self.receive(origin, target).await;
         }
         let data = self.payload(origin, header.data_len).await?;
+        if header.opcode.updates() && self.exposed.gate(Table::Updates).is_some() {
+            return self
+                .update_guarded(origin, header, &description, &data)
+                .await;
+        }
         self.access(origin, header, located?, &data)
+    }
+
+    /// Executes an update of a segment that has lock tables, or returns `None` to refuse it.
+    async fn update_guarded(
+        self: &Arc<Self>,
+        origin: u32,
+        header: Header,
+        description: &[u8],
+        data: &[u8],
+    ) -> Option<()> {
+        let (target, datatype) = self.locate(origin, &header, description)?;
+        let mut reducer = None;
+        let update = Update::of(&header, (&target, &datatype), data, &mut reducer)?;
+        let mut previous = vec![
+            0;
+            if header.opcode.fetches() {
+                target.len()
+            } else {
+                0
+            }
+        ];
+        let (fetched, op) = (Buffer::of_mut(&mut previous), *Builtin::ALL.get(header.op)?);
+        let guarded = self.exposed.updates(&self.pml, None, origin as usize)?;
+        let result = header.opcode.fetches().then_some(&fetched);
+        // SAFETY: the target is attached memory, no operand is longer, and `previous` is as long.
+        let applied = unsafe { guarded.apply(&update, (op, &datatype), &target, result) };
+        if let Err(error) = applied.await {
+            // A refusal would tell the origin that nothing has changed.
+            abort(1, &error.to_string());
+        }
+        if header.opcode.fetches() {
+            self.reply(origin, REPLY, &fetched, previous);
+        }
+        Some(())
     }
 
     /// Executes an operation that touches memory, or returns `None` to refuse it.
@@ -409,26 +526,19 @@ impl TargetSide {
         (target, datatype): (Buffer, Datatype),
         data: &[u8],
     ) -> Option<()> {
-        let reducer;
+        let mut reducer = None;
         let update = match header.opcode {
             Opcode::Get => {
                 self.reply(origin, REPLY, &target, Vec::new());
                 return Some(());
             }
-            Opcode::CompareAndSwap => {
-                let (new, expected) = data.split_at_checked(target.len())?;
-                Update::CompareAndSwap { new, expected }
-            }
-            _ if data.len() > target.len() => return None,
+            Opcode::Put if data.len() > target.len() => return None,
             Opcode::Put => {
                 // SAFETY: the target is attached memory, and is long enough.
                 unsafe { target.unpack(0, data) };
                 return Some(());
             }
-            _ => {
-                reducer = Builtin::ALL.get(header.op)?.op().reducer(&datatype).ok()?;
-                Update::Accumulate(&reducer, data)
-            }
+            _ => Update::of(&header, (&target, &datatype), data, &mut reducer)?,
         };
         let fetches = header.opcode.fetches();
         let mut previous = vec![0; if fetches { target.len() } else { 0 }];
@@ -476,6 +586,10 @@ impl TargetSide {
         // SAFETY: the room is attached memory or the caller's own, and the request is awaited.
         let status = unsafe { self.pml.irecv(User, origin as i32, PAYLOAD, room) }.await;
         status.fault.is_none().then_some(())
+    }
+
+    fn reply_with(self: &Arc<Self>, origin: u32, tag: i32, bytes: Vec<u8>) {
+        self.reply(origin, tag, &Buffer::of(&bytes), bytes);
     }
 
     /// Sends `data`, which is static, attached memory, or the contents of `bytes`.

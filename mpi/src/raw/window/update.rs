@@ -2,16 +2,62 @@
 
 use std::borrow::Cow;
 
-use trunkline_datatype::{Buffer, Reducer};
+use trunkline_datatype::{Buffer, Builtin, Datatype, Reducer};
 
 use super::LockKind::Exclusive;
 use super::shared_lock::{SharedLock, Waiter};
+use super::wire::{Header, Opcode};
 use crate::raw::Result;
 
 /// A change to elements of a window. Operands are packed.
 pub(super) enum Update<'a> {
     Accumulate(&'a Reducer, &'a [u8]),
     CompareAndSwap { new: &'a [u8], expected: &'a [u8] },
+}
+
+impl<'a> Update<'a> {
+    /// What an operation does to the `target` elements, if its `data` fits them.
+    #[inline(always)]
+    pub fn of(
+        header: &Header,
+        (target, datatype): (&Buffer, &Datatype),
+        data: &'a [u8],
+        reducer: &'a mut Option<Reducer>,
+    ) -> Option<Self> {
+        if header.opcode == Opcode::CompareAndSwap {
+            let (new, expected) = data.split_at_checked(target.len())?;
+            return Some(Self::CompareAndSwap { new, expected });
+        }
+        let op = Builtin::ALL
+            .get(header.op)
+            .filter(|_| data.len() <= target.len())?;
+        Some(Self::Accumulate(
+            reducer.insert(op.op().reducer(datatype).ok()?),
+            data,
+        ))
+    }
+
+    /// Applies it with no lock. Returns how many bytes of `target` it has written.
+    ///
+    /// # Safety
+    /// `target` must be writable, and no shorter than the operands.
+    #[inline(always)]
+    pub unsafe fn apply(&self, target: &Buffer) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match *self {
+                Self::Accumulate(reducer, operand) => {
+                    reducer.apply_packed(operand, target, 0);
+                    operand.len()
+                }
+                Self::CompareAndSwap { new, expected } if packed(target) == expected => {
+                    target.unpack(0, new);
+                    new.len()
+                }
+                Self::CompareAndSwap { .. } => 0,
+            }
+        }
+    }
 }
 
 /// Makes the updates of one rank's memory atomic. It may lie in shared memory; zero is unlocked.
@@ -43,13 +89,7 @@ impl UpdateLock {
             if let Some(previous) = previous {
                 target.copy_to(previous);
             }
-            match *update {
-                Update::Accumulate(reducer, operand) => reducer.apply_packed(operand, target, 0),
-                Update::CompareAndSwap { new, expected } if packed(target) == expected => {
-                    target.unpack(0, new);
-                }
-                Update::CompareAndSwap { .. } => {}
-            }
+            update.apply(target);
         }
         self.0.unlock_unordered();
         Ok(())

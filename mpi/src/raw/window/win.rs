@@ -310,6 +310,13 @@ impl Window {
         }
     }
 
+    pub(super) fn target_side(&self) -> Option<&Arc<TargetSide>> {
+        match &self.backend {
+            Backend::Mapped(_) => None,
+            Backend::Remote { target_side, .. } => Some(target_side),
+        }
+    }
+
     /// The way to the ranks whose memory is not addressable here, if there can be any.
     #[inline(always)]
     pub(super) fn origin(&self) -> Option<&Origin> {

@@ -24,6 +24,8 @@ pub(super) const DESCRIPTION: i32 = 7;
 pub(super) const LOCK_FREED: i32 = 8;
 /// The first of the tags that say that a lock in mapped memory is free, one for each slot.
 pub(super) const RELEASED: i32 = 9;
+/// Replies to [`Opcode::RelayRead`] and [`Opcode::RelayWrite`]. A refusal is empty.
+pub(super) const RELAYED: i32 = 1 << 30;
 
 /// The longest message of operations. A target takes one at a time, so an origin that stopped in
 /// the middle of one would hold up all others; its progress thread prevents that.
@@ -55,11 +57,28 @@ pub(super) enum Opcode {
     Complete,
     /// Asks for a shared lock. The origin's later operations wait at the target until it is granted.
     LockLazily,
-    /// Asks for the target's `Description`.
+    /// Asks for the target's `Description`, with `count` entries in its lock tables.
     Describe,
+    /// The lock of the rank `count` may be free for a sleeper here.
+    Wake,
+    /// These stand in for an adapter's operations on `count` bytes, at the target's own address.
+    RelayRead,
+    RelayWrite,
 }
 
 impl Opcode {
+    pub fn updates(self) -> bool {
+        matches!(
+            self,
+            Self::Accumulate | Self::FetchAndAccumulate | Self::CompareAndSwap
+        )
+    }
+
+    /// Whether it passes the origin's operations that wait, which it may be holding up.
+    pub fn is_urgent(self) -> bool {
+        matches!(self, Self::Wake | Self::RelayRead | Self::RelayWrite)
+    }
+
     pub fn fetches(self) -> bool {
         matches!(
             self,
