@@ -7,15 +7,22 @@ enum kind { CREATE, ALLOCATE, KINDS };
 
 static MPI_Win win;
 static int *cells;
+static MPI_Info hints = MPI_INFO_NULL;
+
+static inline void hint_single_intrinsic(void)
+{
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "acc_single_intrinsic", "true");
+}
 
 /* Gives every rank of `comm` so many zeroed cells. */
 static inline void open_window(enum kind kind, MPI_Comm comm, size_t count)
 {
     size_t bytes = count * sizeof *cells;
     if (kind == CREATE)
-        MPI_Win_create(cells = malloc(bytes), bytes, sizeof *cells, MPI_INFO_NULL, comm, &win);
+        MPI_Win_create(cells = malloc(bytes), bytes, sizeof *cells, hints, comm, &win);
     else
-        MPI_Win_allocate(bytes, sizeof *cells, MPI_INFO_NULL, comm, &cells, &win);
+        MPI_Win_allocate(bytes, sizeof *cells, hints, comm, &cells, &win);
     memset(cells, 0, bytes);
     MPI_Barrier(comm);
 }

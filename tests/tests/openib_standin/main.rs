@@ -7,3 +7,4 @@ mod rings;
 mod silence;
 mod sites;
 mod stand_in;
+mod windows;

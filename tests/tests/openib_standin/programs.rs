@@ -8,7 +8,7 @@ fn conformance(description: &str) {
     let plugin = prefix().join("lib/trunkline/mca_btl_openib.so");
     let mut kit = tool("trunkline-info");
     let outcome = run(fabric.enter(&mut kit).arg("--check-plugin").arg(plugin)).quiet_success();
-    outcome.assert_stdout_has(&["ok       sleeping", "ok       rdma"]);
+    outcome.assert_stdout_has(&["ok       sleeping", "ok       rdma", "ok       one-sided"]);
 }
 
 fn programs(description: &str, check: impl Fn(&dyn Fn(Job) -> Job)) {

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod memory;
+mod one_sided;
 mod remark;
 mod waiting;
 
@@ -97,6 +98,11 @@ pub(crate) const CHECKS: &[Check] = &[
         "rdma",
         memory::rdma,
         "get and put copy exactly the given range, and complete once the data is there",
+    ),
+    check(
+        "one-sided",
+        one_sided::operations,
+        "operations need no call in the peer, follow earlier writes, and are as atomic as declared",
     ),
     check(
         "regions",

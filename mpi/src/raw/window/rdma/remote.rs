@@ -269,7 +269,7 @@ impl RemoteTarget {
         // Nobody else accesses a target that this rank has locked exclusively.
         let is_alone = self.held.with(|held| *held == Some(LockKind::Exclusive));
         let lock = (!is_alone).then(|| self.lock_in(Table::Updates));
-        let (mut contents, mut operand) = (Vec::new(), Vec::new());
+        let (mut contents, mut operand) = (Vec::<u8>::new(), Vec::new());
         for start in (0..len).step_by(step) {
             let bytes = start..len.min(start + step);
             let (update, replaces) = match *change {
