@@ -43,7 +43,7 @@ pub(crate) use endpoint::Endpoint;
 pub(crate) use keys::Keys;
 pub(crate) use links::Transports;
 pub(crate) use pipe::Pipe;
-pub(crate) use rdma::{PieceRequest, Rdma, RdmaOwner, Registrations};
+pub(crate) use rdma::{PieceRequest, Rdma, RdmaOwner};
 pub(crate) use rdma_source::RdmaSources;
 pub(crate) use reliable::Settings;
 pub use route::{Rail, Route};

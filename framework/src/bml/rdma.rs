@@ -4,10 +4,9 @@
 //! operation, which ends with `Event::Received` or `Event::Copied`. For a part of a message to which
 //! it has no key, it sends a [`PieceRequest`].
 
-use super::keys::{Keys, MAX_RAILS};
+use super::keys::Keys;
 use crate::frame::{self, Kind, PIECE, chunk_parts, chunk_word, halves, pair};
 use crate::loader::Module;
-use arrayvec::ArrayVec;
 use std::ops::Range;
 use trunkline_plugin_sdk::abi::Bytes;
 use trunkline_plugin_sdk::{Header, Registration};
@@ -31,32 +30,6 @@ pub(super) unsafe fn register(
     let base = memory.data.cast_mut().wrapping_add(part.start);
     // SAFETY: the caller's promise is the same.
     unsafe { module.register(base, part.len(), access) }?.ok()
-}
-
-/// One buffer's registrations.
-#[derive(Default)]
-pub(crate) struct Registrations(ArrayVec<(&'static Module, Registration), MAX_RAILS>);
-
-impl Registrations {
-    /// Registers memory with one more module, if that takes it.
-    ///
-    /// # Safety
-    /// The memory must stay mapped until [`Self::release`].
-    pub unsafe fn add(&mut self, module: &'static Module, memory: Bytes, access: u32) {
-        if !self.0.is_full() {
-            // SAFETY: the caller keeps the memory.
-            let registration = unsafe { register(module, memory, &(0..memory.len), access) };
-            self.0.extend(registration.map(|it| (module, it)));
-        }
-    }
-
-    pub fn keys(&self) -> Keys {
-        (self.0.iter().map(|(module, it)| (module.index, it.key))).collect()
-    }
-
-    pub fn release(&mut self) {
-        (self.0.drain(..)).for_each(|(module, registration)| module.deregister(registration));
-    }
 }
 
 /// Who waits for an operation.
