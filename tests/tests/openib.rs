@@ -28,7 +28,7 @@ fn soft_roce_carries_jobs() {
         )
         .step("trunkline-info --check-hosts", assert_both_rails_work)
         .common_steps("openib", "rxe0");
-    let guest = with_memory_limits(guest, &exchange);
+    let guest = with_memory_limits(with_replaced_pages(guest), &exchange);
     let guest = with_mixed_transports(guest).chaos_step(1);
     with_failures(guest, &exchange).run();
 }
@@ -58,6 +58,30 @@ fn assert_both_rails_work(outcome: Outcome) {
 fn assert_notice(outcome: Outcome, phrase: &str) {
     outcome.assert_stderr_has(&[phrase]);
     outcome.success();
+}
+
+fn with_replaced_pages(guest: Guest) -> Guest {
+    let (memory, confined) = (compile("verbs/memory.c"), compile("confined.c"));
+    let registrations = |outcome: Outcome| {
+        let outcome = outcome.quiet_success();
+        let words: Vec<_> = outcome.stdout.split_whitespace().collect();
+        let ["first", first, "repeated", repeated, "ok"] = words[..] else {
+            panic!("{outcome}");
+        };
+        (
+            first.parse::<u32>().unwrap(),
+            repeated.parse::<u32>().unwrap(),
+        )
+    };
+    guest
+        .step(format!("{MPIRUN} {}", quoted(&memory)), move |outcome| {
+            assert!(matches!(registrations(outcome), (1.., 0)));
+        })
+        // Without userfaultfd nothing may be kept.
+        .step(
+            format!("{MPIRUN} {} {}", quoted(confined), quoted(memory)),
+            move |outcome| assert!(matches!(registrations(outcome), (1.., 20..))),
+        )
 }
 
 fn with_memory_limits(guest: Guest, exchange: &str) -> Guest {
