@@ -24,7 +24,7 @@ use trunkline_bootstrap::snapshot::RANK_BITS;
 use trunkline_datatype::Buffer;
 use trunkline_plugin_host::Services;
 use trunkline_plugin_sdk::Process;
-use trunkline_plugin_sdk::abi::{self, Entry};
+use trunkline_plugin_sdk::abi::{self, Entry, TaggedLimits};
 
 /// How to start.
 #[derive(Clone, Default)]
@@ -90,7 +90,7 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
         (notices.iter()).for_each(|(key, text)| runtime.launcher.notice(key, text));
     }
     let (pml, choice, modules) = match mtl {
-        Some(module) => ("cm", Choice::Cm, vec![module]),
+        Some(module) => ("cm", Choice::Cm(fit(module, &job)?), vec![module]),
         None => (
             parameters.pml,
             Choice::Ob1(parameters.budget as usize),
@@ -139,10 +139,8 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
 
     // If any two ranks disagree on the PML, one of them disagrees with rank 0.
     runtime.fetch_modex(&mut *runtime.launcher.lock()?, 0)?;
-    // A fabric takes messages only from the processes that it has been told about.
-    for rank in (0..job.size).filter(|_| mtl.is_some()) {
-        let refusal = runtime.with_pipe(rank, |it| it.links().is_none().then(|| it.no_route()))?;
-        refusal.map_or(Ok(()), |cause| Err(Error::new(cause)))?;
+    if let Choice::Cm(limits) = choice {
+        add_procs(runtime, &job, limits.adds_on_demand)?;
     }
     *lock(&runtime.components) = Some(btl);
     if parameters.explain && is_first {
@@ -152,6 +150,24 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
         start_progress_thread(runtime, ranks_per_processor);
     }
     Ok(job)
+}
+
+fn fit(mtl: &Module, job: &Job) -> Result<TaggedLimits, Error> {
+    let refusal = |cause| Error::new(format!("{} cannot serve this job: {cause}", mtl.label()));
+    mtl.fit_tagged(job.size).map_err(refusal)
+}
+
+/// Tells a fabric of the processes from which it takes no message otherwise, and of rank 0, so that
+/// a rank with another provider fails here.
+fn add_procs(runtime: &Runtime, job: &Job, on_demand: bool) -> Result<(), Error> {
+    let mapping = runtime.mapping.get().filter(|_| on_demand);
+    let host_of = |rank| mapping.map(|mapping| mapping.locate(rank).0);
+    let own = host_of(job.rank);
+    for rank in (0..job.size).filter(|&rank| rank == 0 || host_of(rank) == own) {
+        let refusal = runtime.with_pipe(rank, |it| it.links().is_none().then(|| it.no_route()))?;
+        refusal.map_or(Ok(()), |cause| Err(Error::new(cause)))?;
+    }
+    Ok(())
 }
 
 fn start_progress_thread(runtime: &'static Runtime, ranks_per_processor: u32) {

@@ -1,7 +1,10 @@
 //! [`Btl`] is what a transport implements to carry frames, and the other types are its arguments
 //! and results. [`abi::ModuleTable`] has the full rules.
 
-use crate::abi::{self, Bytes, PackingTable, RdmaTable, RegionTable, TaggedTable, WithdrawalTable};
+use crate::abi::{
+    self, Bytes, PackingTable, RdmaTable, RegionTable, TaggedLimitsTable, TaggedTable,
+    WithdrawalTable,
+};
 use crate::{Endpoint, Figures, Header, Process, Result, Sink, Token};
 use std::marker::PhantomData;
 use std::os::fd::RawFd;
@@ -123,6 +126,7 @@ pub struct Extensions<M> {
     pub(crate) pipeline: Option<abi::PipelineTable>,
     pub(crate) regions: Option<RegionTable>,
     pub(crate) tagged: Option<TaggedTable>,
+    pub(crate) tagged_limits: Option<TaggedLimitsTable>,
     pub(crate) withdrawal: Option<WithdrawalTable>,
     pub(crate) one_sided: Option<abi::OneSidedTable>,
     module: PhantomData<M>,
@@ -137,6 +141,7 @@ impl<M> Extensions<M> {
             pipeline: None,
             regions: None,
             tagged: None,
+            tagged_limits: None,
             withdrawal: None,
             one_sided: None,
             module: PhantomData,

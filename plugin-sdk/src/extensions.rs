@@ -1,7 +1,7 @@
 //! The traits of a module's optional capabilities. A module implements one and names it in
 //! [`Btl::extensions`]. The tables in [`abi`](crate::abi) have the full rules.
 
-use crate::abi::{self, Bytes, Found, Label, Operation, Receive, Region};
+use crate::abi::{self, Bytes, Found, Label, Operation, Receive, Region, TaggedLimits};
 use crate::{Btl, Endpoint, Header, Registration, Result, SendFlags, Sent, Token, Transfer};
 
 /// Lets the host pack scattered data straight into the module's buffer.
@@ -107,6 +107,11 @@ pub trait Regions: Btl {
 
 /// A module whose fabric matches messages itself. Its file is `mca_mtl_<NAME>.so`.
 pub trait Tagged: Btl {
+    /// Fits the labels to a job of so many ranks, before the host asks for the address.
+    fn fit(&mut self, _ranks: u32) -> Result<TaggedLimits> {
+        Ok(TaggedLimits::default())
+    }
+
     /// Starts a send, and returns [`Sent::Done`] or [`Sent::Pending`].
     ///
     /// # Safety

@@ -51,7 +51,7 @@ fn predefined(key: Arg) -> Result<Option<usize>> {
     };
     let (abi, job) = (key.abi(), raw::job()?);
     let value = match KEYS[index] {
-        TAG_UB => raw::TAG_UB,
+        TAG_UB => raw::max_tag(),
         HOST => abi.value(PROC_NULL) as i32,
         IO => abi.value(ANY_SOURCE) as i32,
         WTIME_IS_GLOBAL => job.single_host.into(),

@@ -6,7 +6,7 @@ use super::request::{Message, Request};
 use crate::error::Error;
 use crate::group::{Members, Placement, RankList};
 use crate::lock::is_shared;
-use crate::pml::{Awaited, Envelope, Fault, Pattern, Pml, Status, WaitReason};
+use crate::pml::{Awaited, Contexts, Envelope, Fault, Pattern, Pml, Status, WaitReason};
 use crate::proc::Peer;
 use crate::progress::{await_pml, poll_if_overdue, spin, test, wait_on_pml};
 use crate::runtime::{Runtime, with_worker};
@@ -21,7 +21,8 @@ pub const ANY: i32 = -1;
 pub enum Subcontext {
     /// The program's own messages.
     User = 0,
-    /// Those of collectives.
+    /// Those of collectives. A fabric with short tags keeps only the two highest and the lowest bits
+    /// of their tags, except in the well-known context.
     Collective = 1,
 }
 
@@ -43,7 +44,7 @@ pub struct Context(u32);
 impl Context {
     const WORLD: u32 = 0;
     const ALONE: u32 = 1;
-    const WELL_KNOWN: u32 = 2;
+    const WELL_KNOWN: u32 = Contexts::WELL_KNOWN;
 
     /// Takes an id that is not in use.
     pub fn allocate() -> Result<Self, Error> {
@@ -304,22 +305,24 @@ impl PmlComm {
         let pattern = self.pattern(subcontext, from, tag);
         // SAFETY: the caller's promise is the same.
         Request(with_worker(|worker| unsafe {
-            worker.pml.receive(pattern, data)
+            worker.pml.receive(pattern, &self.members, data)
         }))
     }
 
     /// Describes the message that a receive would get, if it is here. Makes no progress.
     #[inline]
     pub fn peek(&self, subcontext: Subcontext, from: i32, tag: i32) -> Option<Status> {
-        with_worker(|worker| worker.pml.probe(self.pattern(subcontext, from, tag), false))
+        let pattern = self.pattern(subcontext, from, tag);
+        with_worker(|worker| worker.pml.probe(pattern, &self.members, false))
             .map(|(_, status)| status)
     }
 
     /// Like [`peek`](Self::peek), but no other receive can get the message.
     #[inline]
     pub fn claim(&self, subcontext: Subcontext, from: i32, tag: i32) -> Option<(Message, Status)> {
+        let pattern = self.pattern(subcontext, from, tag);
         let (message, status) =
-            with_worker(|worker| worker.pml.probe(self.pattern(subcontext, from, tag), true))?;
+            with_worker(|worker| worker.pml.probe(pattern, &self.members, true))?;
         Some((message.map_or(Message::NONE, Message), status))
     }
 
@@ -327,13 +330,15 @@ impl PmlComm {
     #[inline(always)]
     pub fn poll_message(&self, subcontext: Subcontext, from: i32, tag: i32) -> bool {
         let pattern = self.pattern(subcontext, from, tag);
-        test(Runtime::current(), |pml| pml.has_message(pattern))
+        test(Runtime::current(), |pml| {
+            pml.has_message(pattern, &self.members)
+        })
     }
 
     /// Makes progress until [`peek`](Self::peek) finds something, which another thread may then take.
     pub fn await_message(&self, subcontext: Subcontext, from: i32, tag: i32) {
         let pattern = self.pattern(subcontext, from, tag);
-        let has_come = |pml: &mut Pml| pml.has_message(pattern);
+        let has_come = |pml: &mut Pml| pml.has_message(pattern, &self.members);
         await_pml(Runtime::current(), Awaited::Probe(pattern), has_come);
     }
 

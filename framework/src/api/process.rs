@@ -4,7 +4,7 @@ use crate::env::Resource;
 use crate::error::Error;
 use crate::group::Members;
 use crate::proc::Peer;
-use crate::runtime::{Job, Runtime};
+use crate::runtime::{Job, Runtime, with_worker};
 use crate::watchdog::CommRecord;
 use mca_params::Registry;
 use std::sync::Arc;
@@ -15,6 +15,11 @@ use trunkline_plugin_host::Services;
 #[inline]
 pub fn job() -> Option<&'static Job> {
     Runtime::current().job.get()
+}
+
+/// The largest tag of the program's messages, which a fabric that matches them may lower.
+pub fn max_tag() -> i32 {
+    with_worker(|worker| worker.pml.max_tag())
 }
 
 /// How often the runtime has stopped. What was made at a lower count can no longer communicate.

@@ -56,6 +56,10 @@ impl fmt::Display for Rail {
             exclusivity,
             ..
         } = self.figures;
+        // An MTL is not ranked, and need not have figures.
+        if latency_ns == 0 && bandwidth_mbps == 0 {
+            return formatter.write_str(&self.label());
+        }
         write!(
             formatter,
             "{} (latency {} us, bandwidth {bandwidth_mbps} Mbit/s, exclusivity {exclusivity})",

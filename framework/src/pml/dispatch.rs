@@ -6,18 +6,19 @@ use super::ob1::Ob1;
 use crate::bml::{Bml, Event, Rdma};
 use crate::error::Error;
 use crate::frame::Kind;
+use crate::group::Members;
 use crate::proc::ProcTable;
 use std::time::Duration;
 use trunkline_datatype::Buffer;
-use trunkline_plugin_sdk::abi::Bytes;
+use trunkline_plugin_sdk::abi::{Bytes, TaggedLimits};
 
 /// Which PML to run.
 #[derive(Clone, Copy)]
 pub(crate) enum Choice {
     /// With the bytes of unexpected messages above which senders wait.
     Ob1(usize),
-    /// On the BML's only module.
-    Cm,
+    /// On the BML's only module, which has these limits.
+    Cm(TaggedLimits),
 }
 
 #[expect(
@@ -85,7 +86,7 @@ impl Pml {
         (self.base.procs, self.base.bml) = (procs, bml);
         self.component = match choice {
             Choice::Ob1(budget) => Component::Ob1(Ob1::new(&self.base, budget)),
-            Choice::Cm => Component::Cm(Cm::new(self.base.bml.modules()[0])),
+            Choice::Cm(limits) => Component::Cm(Cm::new(&mut self.base, limits)),
         };
     }
 
@@ -163,12 +164,17 @@ impl Pml {
         request
     }
 
-    /// Starts a receive.
+    /// Starts a receive from one of `members`.
     ///
     /// # Safety
     /// The buffer must stay writable until the request ends.
     #[inline]
-    pub unsafe fn receive(&mut self, pattern: Pattern, buffer: &Buffer) -> RequestId {
+    pub unsafe fn receive(
+        &mut self,
+        pattern: Pattern,
+        members: &Members,
+        buffer: &Buffer,
+    ) -> RequestId {
         // SAFETY: the caller's promise is the same.
         unsafe {
             match &mut self.component {
@@ -176,7 +182,11 @@ impl Pml {
                     Some(message) => self.receive_claimed(message, buffer),
                     None => ob1.receiver.post(&mut self.base, pattern, buffer),
                 },
-                Component::Cm(cm) => cm.receive(&mut self.base, Some(pattern), 0, buffer),
+                Component::Cm(cm) => {
+                    let request = cm.receive(&mut self.base, pattern, members, buffer);
+                    self.work();
+                    request
+                }
                 Component::Stopped => self.refuse(),
             }
         }
@@ -220,7 +230,7 @@ impl Pml {
                 Component::Ob1(ob1) => {
                     (ob1.receiver).receive_unexpected(&mut self.base, message, buffer)
                 }
-                Component::Cm(cm) => cm.receive(&mut self.base, None, message, buffer),
+                Component::Cm(cm) => cm.receive_claimed(&mut self.base, message, buffer),
                 Component::Stopped => self.refuse(),
             }
         };
@@ -231,16 +241,22 @@ impl Pml {
 
     /// Describes the oldest message that a pattern accepts, and takes it out of the queue if `claim`.
     /// If its sender has failed instead, the status says so and names no message.
-    pub fn probe(&mut self, pattern: Pattern, claim: bool) -> Option<(Option<u32>, Status)> {
+    pub fn probe(
+        &mut self,
+        pattern: Pattern,
+        members: &Members,
+        claim: bool,
+    ) -> Option<(Option<u32>, Status)> {
         match &mut self.component {
             Component::Ob1(ob1) => match ob1.receiver.probe(pattern, claim) {
                 Some((message, status)) => return Some((Some(message), status)),
                 None => ob1.credits.note_probe(pattern),
             },
             Component::Cm(cm) => {
-                if let found @ Some(_) = cm.probe(&self.base, pattern, claim) {
+                if let found @ Some(_) = cm.probe(&mut self.base, pattern, members, claim) {
                     return found;
                 }
+                self.work();
             }
             Component::Stopped => {}
         }
@@ -249,7 +265,7 @@ impl Pml {
 
     /// Whether [`Self::probe`] finds something.
     #[inline(always)]
-    pub fn has_message(&mut self, pattern: Pattern) -> bool {
+    pub fn has_message(&mut self, pattern: Pattern, members: &Members) -> bool {
         if let Some((ob1, base)) = self.ob1()
             && !ob1.receiver.has_messages(pattern.context)
             && !base.procs.has_failures()
@@ -257,7 +273,7 @@ impl Pml {
             ob1.credits.note_probe(pattern);
             return false;
         }
-        self.probe(pattern, false).is_some()
+        self.probe(pattern, members, false).is_some()
     }
 
     /// Withdraws a request, unless its data is moving already.
@@ -268,7 +284,7 @@ impl Pml {
             (Component::Ob1(ob1), _) => {
                 (ob1.receiver).withdraw(&mut base.requests, id, Status::CANCELLED)
             }
-            (Component::Cm(cm), _) => cm.cancel(id),
+            (Component::Cm(cm), _) => cm.cancel(base, id),
             (Component::Stopped, _) => {}
         }
         base.bml.mark_changed();
@@ -298,19 +314,26 @@ impl Pml {
     }
 
     pub fn allocate_context(&mut self, least: Option<u32>) -> Result<u32, Error> {
-        let receiver = match &mut self.component {
-            Component::Ob1(Ob1 { receiver, .. }) => Some(receiver),
-            _ => None,
+        let is_unused = |id| match &self.component {
+            Component::Ob1(ob1) => !ob1.receiver.is_context_in_use(id),
+            Component::Cm(cm) => !cm.is_context_in_use(id),
+            Component::Stopped => true,
         };
-        let is_unused = |id| receiver.as_ref().is_none_or(|it| !it.is_context_in_use(id));
         let id = match least {
             Some(least) => self.base.contexts.allocate_from(least, is_unused)?,
             None => self.base.contexts.allocate(is_unused)?,
         };
-        if let Some(receiver) = receiver {
-            receiver.open_context(id, self.base.contexts.count());
+        if let Some((ob1, base)) = self.ob1() {
+            ob1.receiver.open_context(id, base.contexts.count());
         }
         Ok(id)
+    }
+
+    pub fn max_tag(&self) -> i32 {
+        match &self.component {
+            Component::Cm(cm) => cm.max_tag(),
+            _ => i32::MAX,
+        }
     }
 
     pub fn free_context(&mut self, id: u32) {
@@ -365,6 +388,7 @@ impl Pml {
                 if !base.add_proc(peer) {
                     self.after_unlock().unresolved.push(peer);
                 }
+                self.resume_cm();
             }
             (Event::Suspected(peer), _) => self.after_unlock().suspected.push(peer),
             (Event::RouteChanged(peer), _) => self.after_unlock().rerouted.push(peer),
@@ -374,6 +398,7 @@ impl Pml {
                     ob1.sender.fail(peer, &mut base.requests);
                     ob1.receiver.fail(base, peer);
                 }
+                self.resume_cm();
                 self.after_unlock().has_failure = true;
             }
             (Event::ModuleLost(_, cause), Component::Cm(cm)) => {
@@ -381,6 +406,13 @@ impl Pml {
                 self.stop(cause);
             }
             (Event::ModuleLost(module, cause), _) => base.bml.retire(module, &cause),
+        }
+    }
+
+    /// Lets cm go on, since a peer has been added or has failed.
+    fn resume_cm(&mut self) {
+        if let Component::Cm(cm) = &mut self.component {
+            cm.resume(&mut self.base);
         }
     }
 
@@ -401,6 +433,7 @@ impl Pml {
             return Ok(true);
         }
         let is_known = self.base.add_proc(peer);
+        self.resume_cm();
         self.work();
         Ok(is_known)
     }

@@ -172,8 +172,13 @@ impl Pair {
         let mut memory = vec![0; room];
         let buffer = Buffer::contiguous(memory.as_mut_ptr(), room);
         // SAFETY: the operation keeps the memory.
-        let request =
-            unsafe { self.ranks[rank].receive(Pattern::new(0, 1 - rank as i32, wanted), &buffer) };
+        let request = unsafe {
+            self.ranks[rank].receive(
+                Pattern::new(0, 1 - rank as i32, wanted),
+                &Default::default(),
+                &buffer,
+            )
+        };
         self.operations.push(Operation {
             rank,
             request,

@@ -8,7 +8,7 @@ pub const ANY_SOURCE: i32 = trunkline_framework::ANY;
 pub const ANY_TAG: i32 = trunkline_framework::ANY;
 /// A rank with which communication succeeds at once and moves nothing.
 pub const PROC_NULL: i32 = -3;
-/// The largest tag.
+/// The largest tag, unless the fabric lowers it to [`max_tag`](super::max_tag).
 pub const TAG_UB: i32 = i32::MAX;
 
 /// The envelope and length of a message.

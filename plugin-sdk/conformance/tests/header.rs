@@ -32,6 +32,7 @@ const TABLES: &[&str] = &[
     "RdmaTable",
     "RegionTable",
     "TaggedTable",
+    "TaggedLimitsTable",
     "WithdrawalTable",
     "DescriptionTable",
     "PipelineTable",

@@ -214,6 +214,26 @@ impl Module {
         self.tagged.is_some()
     }
 
+    /// Tells a tagged module how many ranks the job has, and returns the labels that it can carry.
+    pub fn fit_tagged(&self, ranks: u32) -> Result<abi::TaggedLimits> {
+        let mut limits = abi::TaggedLimits::default();
+        if let Some(table) = self.extension::<abi::TaggedLimitsTable>()?
+            // SAFETY: the module is open, and the slot is writable.
+            && unsafe { (table.fit)(self.state, ranks, &mut limits) } != abi::OK
+        {
+            return Err(self.take_error());
+        }
+        let (contexts, tags) = (u64::from(limits.contexts), limits.max_tag.max(0) as u64 + 1);
+        if contexts < 256 || tags < 1 << 15 || !tags.is_power_of_two() || contexts * tags < 1 << 32
+        {
+            return Err(Error::declined(format!(
+                "it has {contexts} contexts of {tags} tags; it needs at least 256 contexts, a power \
+                 of two of at least 32768 tags, and 2^32 pairs of the two"
+            )));
+        }
+        Ok(limits)
+    }
+
     /// Sends a message that the fabric matches.
     ///
     /// # Safety

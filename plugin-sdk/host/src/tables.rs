@@ -6,7 +6,7 @@
 
 use trunkline_plugin_sdk::abi::{
     self, ComponentTable, DescriptionTable, ModuleTable, OneSidedTable, PackingTable,
-    PipelineTable, RdmaTable, RegionTable, TaggedTable, WithdrawalTable,
+    PipelineTable, RdmaTable, RegionTable, TaggedLimitsTable, TaggedTable, WithdrawalTable,
 };
 use trunkline_plugin_sdk::{Error, Result};
 
@@ -69,6 +69,7 @@ table!("RDMA", RdmaTable = abi::EXTENSION_RDMA, [register_memory deregister_memo
 table!("pipeline", PipelineTable = abi::EXTENSION_PIPELINE, [piece_len], optional []);
 table!("regions", RegionTable = abi::EXTENSION_REGIONS, [create attach release wake], optional []);
 table!("tagged", TaggedTable = abi::EXTENSION_TAGGED, [send receive probe cancel], optional []);
+table!("tagged limits", TaggedLimitsTable = abi::EXTENSION_TAGGED_LIMITS, [fit], optional []);
 table!("withdrawal", WithdrawalTable = abi::EXTENSION_WITHDRAWAL, [withdraw], optional []);
 table!("one-sided", OneSidedTable = abi::EXTENSION_ONE_SIDED, [
     atomicity max_len register_window connect start loopback

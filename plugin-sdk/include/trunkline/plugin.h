@@ -98,6 +98,9 @@
 // Selects a `TaggedTable`.
 #define TL_EXTENSION_TAGGED 4
 
+// Selects a `TaggedLimitsTable`.
+#define TL_EXTENSION_TAGGED_LIMITS 12
+
 // A `PROCESS_` flag: the user asked for the PML cm, so a software fabric will do.
 #define TL_PROCESS_WANTS_TAGGED (1 << 8)
 
@@ -488,7 +491,7 @@ typedef struct {
 typedef struct {
   // The receiver's matching space.
   uint32_t context;
-  // The sender's rank; in a receive or probe, -1 for any.
+  // The sender's rank in its job; in a receive or probe, -1 for any.
   int32_t source;
   // The tag; in a receive or probe, -1 for any.
   int32_t tag;
@@ -542,6 +545,28 @@ typedef struct {
   // Tries to withdraw a receive, which completes either way.
   void (*cancel)(void *state, TlToken token);
 } TlTaggedTable;
+
+// The labels that a module can tell apart. All ranks of a job must get the same.
+typedef struct {
+  // Contexts lie below this. It is at least 256, and contexts times tags is at least 2^32.
+  uint32_t contexts;
+  // The largest tag, which is one less than a power of two and at least 32,767.
+  int32_t max_tag;
+  // Whether messages arrive from a peer on another host that has not been added. The host then
+  // adds one only before it sends to it or names it as a source, and after a receive from it.
+  bool adds_on_demand;
+} TlTaggedLimits;
+
+// Lets a tagged module fit its labels to the job.
+//
+// A host that knows this table makes a label's source the low 24 bits of the sender's id.
+typedef struct {
+  // The size of this table in bytes.
+  uint32_t size;
+  // Called once, before `address`, with the number of ranks in the job and with no limits.
+  // Lowers the `limits`, or fails if it cannot serve so many ranks.
+  TlStatus (*fit)(void *state, uint32_t ranks, TlTaggedLimits *limits);
+} TlTaggedLimitsTable;
 
 // Lets a module with regions free what only `attach` needs, such as a descriptor.
 typedef struct {

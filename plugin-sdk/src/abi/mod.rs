@@ -52,6 +52,7 @@ struct Version1 {
     one_sided: OneSidedTable,
     description: DescriptionTable,
     pipeline: PipelineTable,
+    tagged_limits: TaggedLimitsTable,
 }
 
 /// The layout of the tables as this crate defines them.

@@ -3,7 +3,8 @@
 use super::module::{call, entries, tell};
 use crate::abi::{
     self, Bytes, Filler, Found, Label, OneSidedTable, Operation, PackingTable, PipelineTable,
-    RdmaTable, Receive, Region, RegionTable, Status, TaggedTable, WithdrawalTable,
+    RdmaTable, Receive, Region, RegionTable, Status, TaggedLimits, TaggedLimitsTable, TaggedTable,
+    WithdrawalTable,
 };
 use crate::{
     Atomicity, Btl, Endpoint, Error, Extensions, Header, OneSided, Packing, Rdma, Regions,
@@ -70,6 +71,7 @@ impl<M: Btl> Extensions<M> {
         M: Tagged,
     {
         self.tagged = table!(TaggedTable: send, receive, probe, cancel);
+        self.tagged_limits = table!(TaggedLimitsTable: fit);
         self
     }
 }
@@ -156,6 +158,11 @@ entries! { Regions:
 
 // The host lends a message's memory until its token completes, and passes a writable slot.
 entries! { Tagged:
+    fn fit(module, ranks: u32, limits: *mut TaggedLimits) -> Status {
+        *limits = module.fit(ranks)?;
+        Ok(abi::OK)
+    }
+
     fn send(
         module, endpoint: Endpoint, label: Label, payload: Bytes, synchronous: bool, token: Token
     ) -> Status {

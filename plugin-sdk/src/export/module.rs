@@ -198,6 +198,7 @@ unsafe extern "C" fn extension<M: Btl>(state: *mut (), id: u32) -> *const () {
         abi::EXTENSION_WITHDRAWAL => or_null(&extensions.withdrawal),
         abi::EXTENSION_ONE_SIDED => or_null(&extensions.one_sided),
         abi::EXTENSION_TAGGED => or_null(&extensions.tagged),
+        abi::EXTENSION_TAGGED_LIMITS => or_null(&extensions.tagged_limits),
         abi::EXTENSION_DESCRIPTION => ptr::from_ref(&description.0).cast(),
         _ => ptr::null(),
     }

@@ -74,6 +74,7 @@ fn the_least_sizes_are_frozen() {
     assert_eq!(abi::RdmaTable::LEAST_SIZE, 40);
     assert_eq!(abi::RegionTable::LEAST_SIZE, 40);
     assert_eq!(abi::TaggedTable::LEAST_SIZE, 40);
+    assert_eq!(abi::TaggedLimitsTable::LEAST_SIZE, 16);
     assert_eq!(abi::WithdrawalTable::LEAST_SIZE, 16);
     assert_eq!(abi::OneSidedTable::LEAST_SIZE, 48);
     assert_eq!(abi::PipelineTable::LEAST_SIZE, 16);

@@ -17,14 +17,25 @@ const RESTING: usize = 64;
 pub(crate) struct Contexts {
     members: Vec<Option<Members>>,
     freed: VecDeque<u32>,
+    /// Ids lie below this.
+    limit: u32,
 }
 
 impl Contexts {
+    /// The id of the context that needs no exchange, and has no members of its own.
+    pub const WELL_KNOWN: u32 = 2;
+
     pub fn new() -> Self {
         Self {
             members: vec![None; RESERVED as usize],
             freed: VecDeque::new(),
+            limit: (SLOTS / 2) as u32,
         }
+    }
+
+    /// Keeps to the number of matching spaces that a fabric has.
+    pub fn limit_to(&mut self, spaces: u32) {
+        self.limit = spaces.min(SLOTS as u32) / 2;
     }
 
     /// One above the highest id so far.
@@ -42,7 +53,11 @@ impl Contexts {
             }
             self.freed.push_back(id);
         }
-        self.allocate_new(0)
+        // Once every id has been used, none can be left to rest.
+        self.allocate_new(0).or_else(|exhausted| {
+            let index = self.freed.iter().position(|&id| is_unused(id));
+            index.and_then(|it| self.freed.remove(it)).ok_or(exhausted)
+        })
     }
 
     /// Takes the lowest id from `least` up that is new, or that has rested and `is_unused`.
@@ -69,10 +84,14 @@ impl Contexts {
 
     fn allocate_new(&mut self, least: u32) -> Result<u32, Error> {
         let id = least.max(self.count());
-        if id as usize >= SLOTS / 2 {
+        if id >= self.limit {
+            let remedy = match (self.limit as usize) < SLOTS / 2 {
+                true => ", or use the PML ob1, since the fabric's tags hold no more",
+                false => "",
+            };
             return Err(Error::new(format!(
-                "{} communicators exist; free some",
-                SLOTS / 2
+                "{} communicators exist; free some{remedy}",
+                self.limit
             )));
         }
         // Those that are skipped need no rest.

@@ -76,6 +76,8 @@ pub struct Comm {
     id: u32,
     rank: i32,
     pub(super) peer_count: u32,
+    /// One more than [`max_tag`](super::max_tag).
+    pub(super) tag_count: u32,
     group: Group,
     remote: Option<Group>,
     /// The same in every member, and different for every communicator.
@@ -138,6 +140,7 @@ impl Comm {
             id: pml.context_id(),
             rank: pml.rank() as i32,
             peer_count: pml.size(),
+            tag_count: super::max_tag() as u32 + 1,
             pml,
             coll,
             group,

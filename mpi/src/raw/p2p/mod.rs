@@ -46,26 +46,35 @@ impl Comm {
     /// Checks a send's envelope, and tells whether it names a process.
     #[inline(always)]
     fn sends_to(&self, to: i32, tag: i32) -> Result<bool> {
-        if (to as u32) < self.peer_count && tag >= 0 {
+        if (to as u32) < self.peer_count && (tag as u32) < self.tag_count {
             return Ok(true);
         }
-        self.require_nobody(to, tag, tag >= 0).map(|()| false)
+        self.require_nobody(to, tag, 0).map(|()| false)
     }
 
     /// Checks a receive's envelope, and tells whether it can match a process.
     #[inline(always)]
     fn receives_from(&self, from: i32, tag: i32) -> Result<bool> {
-        if (from.wrapping_sub(ANY_SOURCE) as u32) <= self.peer_count && tag >= ANY_TAG {
+        if (from.wrapping_sub(ANY_SOURCE) as u32) <= self.peer_count
+            && (tag.wrapping_sub(ANY_TAG) as u32) <= self.tag_count
+        {
             return Ok(true);
         }
-        self.require_nobody(from, tag, tag >= ANY_TAG)
-            .map(|()| false)
+        self.require_nobody(from, tag, ANY_TAG).map(|()| false)
     }
 
     #[cold]
-    fn require_nobody(&self, rank: i32, tag: i32, tag_is_valid: bool) -> Result<()> {
-        if !tag_is_valid {
+    fn require_nobody(&self, rank: i32, tag: i32, least_tag: i32) -> Result<()> {
+        if tag < least_tag {
             fail!(Tag, "the tag {tag} is negative");
+        }
+        let most = (self.tag_count - 1) as i32;
+        if tag > most {
+            fail!(
+                Tag,
+                "the tag {tag} is above MPI_TAG_UB, which is {most} on this fabric; use smaller \
+                 tags, or the PML ob1"
+            );
         }
         if rank != PROC_NULL {
             let last = self.peer_count - 1;
