@@ -6,10 +6,11 @@
 
 mod checks;
 mod frames;
+mod messages;
 mod rank;
 mod runner;
 
-use checks::{CHECKS, Check};
+use checks::{CHECKS, Check, TAGGED_CHECKS};
 use mca_params::Registry;
 use runner::Runner;
 use std::fmt;
@@ -57,6 +58,8 @@ impl fmt::Display for Finding {
 /// Checks every module of the plugin `file` that reaches a process on this host, and passes each
 /// finding to `report`. Stops at the first broken rule and returns it.
 ///
+/// A file named `mca_mtl_NAME.so` is checked against the rules of the tagged extension.
+///
 /// The plugin is only ever loaded in forked children, so call this before starting any thread.
 pub fn check_plugin(
     file: &Path,
@@ -83,7 +86,11 @@ pub fn check_plugin(
     };
     record("", &checks::TABLES, Verdict::Passed)?;
     for (index, module) in modules {
-        for check in CHECKS {
+        for check in if rank::is_mtl(file) {
+            TAGGED_CHECKS
+        } else {
+            CHECKS
+        } {
             let verdict = match runner.run(ranks, index, check) {
                 Ok(reason) if reason.is_empty() => Verdict::Passed,
                 Ok(reason) => Verdict::Skipped(reason),

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use trunkline_plugin_host::{
     AddedPeer, Component, Module, NO_REASON, Origin, Outcome, Pack, Services, parse_file_name,
 };
-use trunkline_plugin_sdk::abi::{self, Bytes};
+use trunkline_plugin_sdk::abi::{self, Bytes, TaggedLimits};
 use trunkline_plugin_sdk::{Process, Token};
 
 /// How long a check waits for any one thing.
@@ -26,6 +26,8 @@ const WAIT_LIMIT: Duration = Duration::from_secs(15);
 /// A sleep this long means that a wake-up was lost.
 const OVERSLEPT_MS: u16 = 5000;
 const THOROUGH_EVERY: u32 = 8;
+/// The low bits of an id, which hold the rank.
+const RANK_BITS: u32 = 24;
 /// Shows the plugin's errors and warnings.
 const VERBOSITY: u64 = 1;
 
@@ -94,6 +96,8 @@ pub(crate) struct Rank {
     pub added: AddedPeer,
     pub upcalls: Upcalls,
     pub sent: u64,
+    /// Those of an MTL.
+    pub limits: TaggedLimits,
     /// Whether waits sleep on the modules rather than poll them.
     pub sleeps: bool,
     component: Component,
@@ -102,10 +106,14 @@ pub(crate) struct Rank {
     last_token: Token,
 }
 
+pub(crate) fn is_mtl(file: &Path) -> bool {
+    parse_file_name(file).is_some_and(|(framework, _)| framework == "mtl")
+}
+
 fn process(seed: u64, number: usize) -> Process {
     let mut random = fastrand::Rng::with_seed(seed);
     Process {
-        id: random.u64(..) ^ number as u64,
+        id: random.u64(..) << RANK_BITS | number as u64,
         host: random.u64(..),
         secret: std::array::from_fn(|_| random.u8(..)),
         flags: 0,
@@ -121,7 +129,7 @@ impl Rank {
         let origin = Origin::File(file.to_owned());
         let component = Component::open(framework, &origin, services, VERBOSITY)?;
         let own = Process {
-            flags: abi::PROCESS_SINGLE_HOST,
+            flags: abi::PROCESS_SINGLE_HOST | (u32::from(is_mtl(file)) * abi::PROCESS_WANTS_TAGGED),
             local_size: setup.pipes.len() as u32,
             ..process(setup.seed, setup.number)
         };
@@ -135,6 +143,7 @@ impl Rank {
             added: AddedPeer::default(),
             upcalls: Upcalls::default(),
             sent: 0,
+            limits: TaggedLimits::default(),
             sleeps: false,
             component,
             peer_addresses: Vec::new(),
@@ -142,6 +151,16 @@ impl Rank {
             last_token: 0,
         };
         rank.upcalls.peer = rank.peer().id;
+        if is_mtl(file) {
+            // A job uses only the first module.
+            rank.modules[1..].iter().for_each(Module::close);
+            rank.modules = &rank.modules[..1];
+            ensure!(
+                rank.module().has_tagged(),
+                "its first module lacks the tagged extension"
+            );
+            rank.limits = (rank.module().fit_tagged(rank.setup.pipes.len() as u32))?;
+        }
         for index in 0..rank.modules.len() {
             let address = rank.exchange(&rank.modules[index].address())?;
             rank.peer_addresses.push(address);
@@ -162,7 +181,7 @@ impl Rank {
         &self.modules[self.setup.module]
     }
 
-    fn peer_number(&self) -> usize {
+    pub fn peer_number(&self) -> usize {
         (self.setup.number + 1) % self.setup.pipes.len()
     }
 
@@ -189,6 +208,16 @@ impl Rank {
         let answer = self.offer_peer()?.swap_remove(self.setup.module);
         self.added = answer.map_err(|reason| anyhow!("add_peer declined: {reason}"))?;
         Ok(())
+    }
+
+    /// Adds this process as a peer of its own, as the host of an MTL does.
+    pub fn add_self(&self) -> Result<AddedPeer> {
+        let (own, address) = (
+            process(self.setup.seed, self.setup.number),
+            self.module().address(),
+        );
+        let added = self.module().add_peer(&own, &[Bytes::new(&address)]);
+        added.context("add_peer declined this process itself")
     }
 
     /// Gives the peer `bytes` and returns the peer's, without touching the plugin.

@@ -16,7 +16,7 @@ pub(super) fn capped(limit: u64) -> usize {
 }
 
 /// Every small size, those around each power of two, and the limit.
-fn sizes_up_to(limit: u64) -> impl Iterator<Item = usize> {
+pub(super) fn sizes_up_to(limit: u64) -> impl Iterator<Item = usize> {
     let limit = capped(limit);
     let around_powers = (9..=LONGEST.ilog2()).flat_map(|exponent| {
         let power = 1 << exponent;

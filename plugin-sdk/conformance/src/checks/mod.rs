@@ -4,6 +4,7 @@ mod delivery;
 mod memory;
 mod one_sided;
 mod remark;
+mod tagged;
 mod waiting;
 
 use crate::rank::Rank;
@@ -113,5 +114,59 @@ pub(crate) const CHECKS: &[Check] = &[
         "reconnect",
         delivery::reconnect,
         "in a module that can fail, a send after fence connects afresh",
+    ),
+];
+
+/// Those of an MTL.
+pub(crate) const TAGGED_CHECKS: &[Check] = &[
+    check(
+        "sizes",
+        tagged::sizes,
+        "a message of any length arrives unchanged, before or after its receive is posted",
+    ),
+    check(
+        "matching",
+        tagged::matching,
+        "each message goes to the oldest receive that accepts it, and each receive takes the oldest message",
+    ),
+    check(
+        "labels",
+        tagged::labels,
+        "every bit of a context, a source and a tag within the limits tells messages apart",
+    ),
+    check(
+        "synchronous",
+        tagged::synchronous,
+        "a synchronous send completes once it has been matched, and no sooner",
+    ),
+    check(
+        "probing",
+        tagged::probing,
+        "a probe describes the message that a receive would get, and no receive gets a claimed one",
+    ),
+    check(
+        "cancelling",
+        tagged::cancelling,
+        "a receive that is cancelled before its message is sent completes, and takes nothing",
+    ),
+    check(
+        "truncation",
+        tagged::truncation,
+        "a message that is too long fills its buffer and no more, is reported as longer, and harms no other",
+    ),
+    check(
+        "unexpected messages",
+        tagged::unexpected_messages,
+        "messages that no receive wants yet do not hold up those behind them",
+    ),
+    check(
+        "many receives",
+        tagged::many_receives,
+        "a receive gets its message however many others are waiting",
+    ),
+    check(
+        "sleeping",
+        tagged::sleeping,
+        "an idle module lets the host sleep, and its descriptor or timeout ends the sleep for work",
     ),
 ];

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 /// More than any buffer between two processes should hold.
 const FLOOD: usize = 256 << 20;
 /// Long enough for the peer to fall asleep.
-const PAUSE: Duration = Duration::from_millis(20);
+pub(super) const PAUSE: Duration = Duration::from_millis(20);
 
 fn frame_len(rank: &Rank) -> usize {
     capped(rank.added.figures.max_inline).min(32 << 10)
@@ -83,7 +83,7 @@ pub(super) fn sleeping(rank: &mut Rank) -> Remark {
     PASSED
 }
 
-fn rests_when_idle(rank: &mut Rank) -> Result<()> {
+pub(super) fn rests_when_idle(rank: &mut Rank) -> Result<()> {
     let start = Instant::now();
     let mut rounds = 0;
     while start.elapsed() < Duration::from_millis(50) {
