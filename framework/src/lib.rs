@@ -13,6 +13,7 @@
 //! | `progress` | Waiting by spinning, yielding and sleeping; the progress thread |
 //! | `runtime`, `worker` | The owner of all state, and the part of it that one lock guards |
 //! | [`watchdog`], `traffic`, `remote_jobs` | Snapshots of waits; counters for reports; processes of other jobs |
+//! | `crash` | Having the stack of a rank that dies printed |
 //! | `pml` | Matching and protocols, by ob1 or cm |
 //! | `bml` | Ranking, striping and failover |
 //! | `loader`, `group`, `proc`, `env` | Plugins; groups; the table of processes; the world outside |
@@ -20,6 +21,7 @@
 mod api;
 mod bml;
 mod buffer_pool;
+mod crash;
 pub mod dpm;
 mod env;
 mod error;

@@ -2,6 +2,7 @@
 
 use crate::api::{Mode, PmlComm, Subcontext};
 use crate::bml::{Bml, Settings, Transports};
+use crate::crash;
 use crate::env::Host;
 use crate::error::Error;
 use crate::group::RankList;
@@ -74,6 +75,9 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
     let (parameters, mut btl) = configure(runtime, &host, options)?;
     runtime.deliver_notices();
     let (job, process) = find_place(&mut *runtime.launcher.lock()?, &host)?;
+    if parameters.prints_stacks && runtime.is_of_process() {
+        crash::prepare(&*runtime.launcher.lock()?, host.prefix.as_deref());
+    }
     if is_first && let Some(counters) = runtime.launcher.lock()?.open_traffic_counters()? {
         (runtime.traffic).get_or_init(|| Traffic::new(counters, job.oversubscribed));
     }

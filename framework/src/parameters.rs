@@ -19,6 +19,7 @@ pub(crate) struct Parameters {
     pub yield_when_idle: bool,
     pub spin_time: Duration,
     pub async_progress: bool,
+    pub prints_stacks: bool,
 }
 
 impl Parameters {
@@ -76,7 +77,15 @@ impl Parameters {
                 "true",
                 "Let a thread advance transfers, collectives and windows while the program computes",
             )?,
+            prints_stacks: Self::prints_stacks(registry)?,
         })
+    }
+
+    /// An error before `init` reads only this one.
+    pub fn prints_stacks(registry: &mut Registry) -> Result<bool, Error> {
+        let help = "Print the stack of a rank that crashes or fails, and let mpirun stop a rank \
+                    for a moment to find its line";
+        Ok(registry.boolean("mpi_print_stacks", "true", help)?)
     }
 
     /// Windows read these from the registry.

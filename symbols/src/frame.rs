@@ -79,6 +79,7 @@ impl Frame {
         is_runtime_file(&self.object)
             || name == "_start"
             || is_rusts(name)
+            || file.contains("/include/c++/")
             || name.split_once(" as core::ops::").is_some()
             || ["/rustc/", "<frozen "]
                 .iter()
@@ -124,7 +125,7 @@ pub(crate) fn is_runtime_file(path: &str) -> bool {
         ("python", Some(version)) => version.chars().all(|c| "0123456789.t".contains(c)),
         (_, rest) => rest.is_some(),
     };
-    RUNTIMES.split(' ').any(is_named)
+    path.contains("/lib-dynload/") || RUNTIMES.split(' ').any(is_named)
 }
 
 #[cfg(test)]

@@ -135,6 +135,8 @@ fn demangle(symbol: &str, language: Option<gimli::DwLang>) -> String {
     let in_module = (symbol.strip_prefix("__")).and_then(|it| it.split_once("_MOD_"));
     let name = match (symbol, in_module) {
         ("MAIN__", _) => "main program".to_owned(),
+        // The C library has several names for it.
+        ("cfree", _) => "free".to_owned(),
         (_, Some((module, procedure))) => format!("{module}::{procedure}"),
         _ if is_fortran => symbol.strip_suffix('_').unwrap_or(symbol).to_owned(),
         _ => addr2line::demangle_auto(symbol.into(), language).into_owned(),

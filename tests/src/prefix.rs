@@ -66,7 +66,8 @@ pub fn tool(name: &str) -> Command {
     isolated(prefix().join("bin").join(name))
 }
 
-pub(crate) fn isolated(program: impl AsRef<OsStr>) -> Command {
+/// A command for any program, free of the user's own parameters.
+pub fn isolated(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     // Cargo points the loader at its own folders, and the home folder holds parameter files.
     command

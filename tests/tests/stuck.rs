@@ -48,13 +48,13 @@ fn ranks_that_wait_for_each_other_are_named_and_ended() {
 }
 
 #[test]
-fn a_ring_of_sixty_four_takes_four_lines() {
+fn a_ring_of_sixty_four_takes_six_lines() {
     let phrases = [
         "  ranks 0-63: in MPI_Recv, receiving from own rank -1 with tag 7 on MPI_COMM_WORLD over sm",
         "cycle of 64 waits: rank 0 -> rank 63 -> rank 62 -> ... -> rank 1 -> rank 0",
     ];
     let outcome = assert_deadlock(stuck("ring").ranks(64), &phrases);
-    assert_eq!(outcome.stderr.lines().count(), 4, "{outcome}");
+    assert_eq!(outcome.stderr.lines().count(), 6, "{outcome}");
 }
 
 #[test]

@@ -8,10 +8,13 @@ use std::io::Write;
 use std::ops::Range;
 use std::os::fd::{AsFd, RawFd};
 
+use trunkline_symbols::python;
+
 use crate::detect::{self, Launcher};
 use crate::server::{Place, Server};
 use crate::snapshot::{RANK_BITS, Snapshot};
 use crate::spawn::{self, Spawn};
+use crate::stacks::ThreadStacks;
 use crate::traffic::TrafficCounters;
 use crate::wire::Message;
 use crate::{Error, Identity, MAX_MODEX_ENTRY, NameTable, ProcessMapping, Result};
@@ -396,9 +399,22 @@ impl Bootstrap {
 
     /// Answers the launcher's request for a snapshot.
     pub fn send_snapshot(&self, snapshot: &Snapshot) {
+        self.send_snapshot_with(snapshot, &ThreadStacks::default());
+    }
+
+    /// The same, and says from where the program has made its calls.
+    pub fn send_snapshot_with(&self, snapshot: &Snapshot, stacks: &ThreadStacks) {
         let mut snapshot = snapshot.clone();
         snapshot.keep_members_near(self.job_id() << RANK_BITS | u64::from(self.rank()));
-        self.send_extension(&Message::new("snapshot").with_bytes("data", &snapshot.encode()));
+        let message = Message::new("snapshot").with_bytes("data", &snapshot.encode());
+        let stacks = postcard::to_stdvec(stacks).unwrap_or_default();
+        self.send_extension(&message.with_bytes("stacks", &stacks));
+    }
+
+    /// Lets our launcher look at the main thread's stack while the rank is outside MPI.
+    pub fn allow_tracing(&self, python: python::Thread) {
+        let message = Message::new("traceable").with("python", python.minor_version);
+        self.send_extension(&message.with("state", python.state));
     }
 
     /// Says that this rank has waited for a while in which nothing happened. That stands until the

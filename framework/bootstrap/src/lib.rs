@@ -32,6 +32,7 @@ mod released;
 mod server;
 pub mod snapshot;
 mod spawn;
+pub mod stacks;
 pub mod traffic;
 pub mod wire;
 

@@ -17,7 +17,7 @@ pub use memory::{RegisteredMemory, SharedRegion};
 pub use one_sided::{Access, Batch, OneSidedKeys, OneSidedLink, one_sided_support};
 pub use proc_refs::ProcRefs;
 pub use process::{
-    abort, check_parameters, generation, is_counting, is_process_runtime, job, max_tag, notice,
-    with_parameters,
+    abort, abort_on_error, check_parameters, generation, is_counting, is_process_runtime, job,
+    max_tag, notice, with_parameters,
 };
 pub use request::{Endings, Message, Request, with_requests};

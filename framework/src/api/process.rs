@@ -1,8 +1,10 @@
 //! What concerns the rank as a whole: its place in the job, its parameters, and words to the user.
 
+use crate::crash::{self, Cause};
 use crate::env::Resource;
 use crate::error::Error;
 use crate::group::Members;
+use crate::parameters::Parameters;
 use crate::proc::Peer;
 use crate::runtime::{Job, Runtime, with_worker};
 use crate::watchdog::CommRecord;
@@ -41,7 +43,29 @@ pub fn is_counting() -> bool {
 
 /// Ends the whole job with exit status `code` and one message. Works before `init` too.
 pub fn abort(code: i32, message: &str) -> ! {
+    crash::report(Cause::Abort);
     Runtime::current().abort(code, message)
+}
+
+/// Like [`abort`], for an error in the MPI function `call`. The user is shown the whole stack.
+pub fn abort_on_error(code: i32, call: &str, message: &str) -> ! {
+    let runtime = Runtime::current();
+    // Where MPI could not start, the place of the call is of no interest.
+    if !["MPI_Init", "MPI_Init_thread", "MPI_Session_init"].contains(&call) {
+        if runtime.job.get().is_none()
+            && let Ok(mut registry) = runtime.env.parameters(&[])
+            && Parameters::prints_stacks(&mut registry).is_ok_and(|is_wanted| is_wanted)
+            && let Ok(launcher) = runtime.launcher.lock()
+        {
+            crash::prepare(&launcher, runtime.env.host().prefix.as_deref());
+        }
+        let cut = message.char_indices().nth(200);
+        crash::report(Cause::Error(
+            call,
+            cut.map_or(message, |(at, _)| &message[..at]),
+        ));
+    }
+    runtime.abort(code, &format!("{call}: {message}"))
 }
 
 /// Tells the user something, once per job for each `key`.

@@ -16,7 +16,7 @@ use crate::loader::Framework;
 use crate::lock::{Guarded, lock};
 use crate::modex::ModexEntry;
 use crate::traffic::Traffic;
-use crate::watchdog::{CommRecords, transfers_of};
+use crate::watchdog::{CommRecords, transfers_of, waiting_threads, with_own_stack};
 use crate::worker::{Presence, Worker};
 use local::Locals;
 use sleepers::Sleepers;
@@ -261,12 +261,13 @@ impl Runtime {
     fn check_launcher(&self, launcher: &mut Bootstrap) -> Result<(), Error> {
         launcher.poll()?;
         if launcher.take_snapshot_request() {
-            let mut snapshot = self.worker.with(|worker| worker.snapshot(&self.comms));
+            let (mut snapshot, threads) =
+                (self.worker).with(|it| (it.snapshot(&self.comms), waiting_threads(&it.watchdog)));
             for transfer in transfers_of(&mut snapshot) {
                 let transport = transfer.peer.and_then(|id| self.transport_to(launcher, id));
                 transfer.transport = transport.unwrap_or_default();
             }
-            launcher.send_snapshot(&snapshot);
+            launcher.send_snapshot_with(&snapshot, &with_own_stack(threads));
         } else if (self.worker).with(|worker| worker.watchdog.take_stall(self.env.now())) {
             launcher.report_stall();
         }

@@ -7,6 +7,7 @@
 mod call;
 mod comm_record;
 mod snapshot;
+mod stacks;
 mod threads;
 mod waits;
 
@@ -15,6 +16,7 @@ pub use call::enter;
 pub use comm_record::CommRecord;
 pub(crate) use comm_record::CommRecords;
 pub(crate) use snapshot::{take_snapshot, transfers_of};
+pub(crate) use stacks::{waiting_threads, with_own_stack};
 #[cfg(fuzzing)]
 pub use threads::fuzz_task_files;
 pub use trunkline_bootstrap::snapshot::{Entry, Kind};

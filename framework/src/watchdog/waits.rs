@@ -9,6 +9,7 @@ use crate::pml::{Awaited, WaitReason};
 use slab::Slab;
 use std::mem;
 use std::time::Duration;
+use trunkline_symbols::python;
 
 /// How often a rank that is busy in MPI looks whether the launcher wants a snapshot.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -20,6 +21,7 @@ pub(crate) struct LongWait {
     pub call: Option<&'static str>,
     pub since: Duration,
     pub thread: i32,
+    pub python: python::Thread,
     /// How often it has begun to look for its event since the last snapshot.
     pub looks: u32,
 }
@@ -39,6 +41,7 @@ pub(crate) struct Watchdog {
     has_told: bool,
     /// The mark at that snapshot.
     answered: Option<u64>,
+    python: Option<&'static python::Interpreter>,
 }
 
 impl Watchdog {
@@ -47,6 +50,7 @@ impl Watchdog {
         Self {
             check_at: is_watched.then_some(now + CHECK_INTERVAL),
             unchanged: (0, now),
+            python: is_watched.then(python::Interpreter::get).flatten(),
             ..Self::default()
         }
     }
@@ -69,6 +73,7 @@ impl Watchdog {
             call: own_call(),
             since: now,
             thread,
+            python: (self.python.map(python::Interpreter::this_thread)).unwrap_or_default(),
             looks: 0,
         })
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use trunkline_framework::abort;
+use trunkline_framework::abort_on_error;
 
 use super::Error;
 
@@ -31,7 +31,7 @@ impl Errhandler {
     /// `exit_code`.
     pub fn invoke(&self, owner: usize, call: &str, error: &Error, exit_code: i32) {
         match self {
-            Self::Fatal | Self::Abort => abort(exit_code, &format!("{call}: {error}")),
+            Self::Fatal | Self::Abort => abort_on_error(exit_code, call, &error.to_string()),
             Self::Return => {}
             Self::User(handler) => handler.handle(owner, error),
         }

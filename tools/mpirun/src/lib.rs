@@ -9,6 +9,7 @@ mod cli;
 mod cpu_list;
 mod daemon;
 mod deadlock;
+mod debugger;
 mod events;
 pub mod hosts;
 mod job;
@@ -29,6 +30,7 @@ mod run;
 mod scheduler;
 mod signals;
 pub mod slurm;
+mod stacks;
 mod status;
 mod store;
 mod terminal;
@@ -36,6 +38,7 @@ mod terminal;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use trunkline_bootstrap::stacks::SERVE_FLAG;
 use trunkline_bootstrap::{PRIVATE_MPIRUN_FLAG, limits};
 
 pub use cli::command;
@@ -62,7 +65,14 @@ pub fn called_command() -> clap::Command {
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let mut arguments = arguments.into_iter().peekable();
     if run::is_called(arguments.peek()) {
-        return ExitCode::from(run::exec(arguments.collect()).unwrap_or_else(complain));
+        let words = Vec::from_iter(arguments);
+        let outcome = match &words[1..] {
+            [flag, socket] if flag.as_encoded_bytes() == SERVE_FLAG.to_bytes() => {
+                stacks::print_for_other_launcher(socket).map(|()| 0)
+            }
+            _ => run::exec(words),
+        };
+        return ExitCode::from(outcome.unwrap_or_else(complain));
     }
     if let Err(error) = limits::check_address_space() {
         return ExitCode::from(complain(resources::with_limit(error)));
@@ -92,8 +102,9 @@ fn complain(error: anyhow::Error) -> u8 {
 
 fn run_job(words: &[OsString]) -> anyhow::Result<u8> {
     let command_line = cli::parse(words).unwrap_or_else(|error| error.exit());
-    match command_line.options.status {
-        Some(pid) => status::show(pid).map(|()| 0),
-        None => job::run(command_line),
+    match (command_line.options.status, command_line.options.list_ranks) {
+        (Some(pid), _) => status::show(pid, status::Part::Summary).map(|()| 0),
+        (_, Some(pid)) => status::show(pid, status::Part::List).map(|()| 0),
+        (None, None) => job::run(command_line),
     }
 }

@@ -284,6 +284,8 @@ pub enum Order {
     End(i32, Duration),
     /// Has the root tell the second rank if the first is stopped.
     CheckStopped(RankId, u32),
+    /// Asks for the process ids and the lines of the ranks, in order to describe this round.
+    Locate(Round),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -397,6 +399,35 @@ pub enum Report {
     /// A daemon did not start, died, or can no longer be reached, and the cause.
     Lost(HostId, String),
     Failed(Failure),
+    /// A rank is about to die.
+    Stack(Box<FatalStack>),
+    /// The answer to [`Order::Locate`]: where in the program ranks are, with a line for each thread.
+    Locations(Round, HostId, Vec<(Vec<String>, Pids)>),
+    /// The executables that the host's ranks of the first world run.
+    Executables(Vec<(OsString, Pids)>),
+}
+
+/// Ranks, with the ids of their processes.
+pub type Pids = Vec<(RankId, i32)>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fatality {
+    Signal,
+    Error,
+    Abort,
+}
+
+/// The stack of a rank that is about to die, in words.
+#[derive(Serialize, Deserialize)]
+pub struct FatalStack {
+    /// The id of the rank's world.
+    pub job: u64,
+    pub rank: u32,
+    pub fatality: Fatality,
+    pub heading: String,
+    /// What follows the heading, and may differ between ranks that fail for one reason.
+    pub detail: String,
+    pub lines: Vec<String>,
 }
 
 /// Why the job ends, and with which exit status.

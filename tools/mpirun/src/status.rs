@@ -63,8 +63,17 @@ pub fn reply(asker: UnixStream, text: String) {
     }
 }
 
+/// An answer has both parts, with a [`SEPARATOR`] between them.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Summary,
+    List,
+}
+
+pub const SEPARATOR: char = '\0';
+
 /// Prints the status of the job whose `mpirun` has this process id, or of all the user's jobs here.
-pub fn show(pid: Option<u32>) -> Result<()> {
+pub fn show(pid: Option<u32>, part: Part) -> Result<()> {
     let answers = match pid {
         Some(pid) => vec![(pid, ask(pid)?)],
         None => (launchers()?.into_iter())
@@ -76,6 +85,10 @@ pub fn show(pid: Option<u32>) -> Result<()> {
         "no job of yours answers; run this on the host where its mpirun runs"
     );
     for (pid, answer) in answers {
+        let answer = answer
+            .split(SEPARATOR)
+            .nth(part as usize)
+            .unwrap_or(&answer);
         write!(io::stdout(), "mpirun {pid}: {answer}")?;
     }
     Ok(())

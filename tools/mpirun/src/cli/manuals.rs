@@ -17,7 +17,7 @@ pub enum Treatment {
 }
 
 const DEBUGGER: Treatment = Refused(
-    "start the debugger as the program, as in `mpirun -n 2 xterm -e gdb ./app`, or attach it to a rank",
+    "start mpirun under a parallel debugger, write `mpirun -n 2 xterm -e gdb ./app`, or attach gdb to a rank",
 );
 const WRAPPER: Treatment =
     Refused("put the tool before the program, as in `mpirun -n 1 TOOL ./app : -n 3 ./app`");

@@ -56,6 +56,9 @@ pub struct Options {
     /// Start nothing, but say what each rank of a running job waits for [default: all your jobs here]
     #[arg(long, value_name = "MPIRUN_PID", exclusive = true)]
     pub status: Option<Option<u32>>,
+    /// Like --status, but list every rank with its host, its process id and its line
+    #[arg(long, value_name = "MPIRUN_PID", exclusive = true)]
+    pub list_ranks: Option<Option<u32>>,
     /// Accepted for other launchers' scripts; Trunkline needs none of them
     #[arg(long, action = ArgAction::Count, visible_alias = "allow-run-as-root")]
     oversubscribe: u8,
@@ -226,7 +229,7 @@ pub struct Program {
     #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
     pub env: Vec<OsString>,
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required_unless_present_any = ["app", "status"])]
+    #[arg(value_name = "PROGRAM", required_unless_present_any = ["app", "status", "list_ranks"])]
     pub command: Vec<OsString>,
 }
 

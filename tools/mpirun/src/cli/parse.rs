@@ -125,7 +125,10 @@ pub fn fuzz_command_line(command: &mut clap::Command, bytes: &[u8]) {
     for words in [words.collect(), vec!["--app".into(), "file".into()]] {
         if let Ok(line) = parse_with(command, &words, &|_| Ok(text.to_string())) {
             let is_runnable = |program: &Program| !program.command.is_empty();
-            assert!(line.options.status.is_some() || line.programs.iter().all(is_runnable));
+            assert!(
+                line.options.status.or(line.options.list_ranks).is_some()
+                    || line.programs.iter().all(is_runnable)
+            );
         }
     }
     let _ = (text.parse::<MapBy>(), text.parse::<BindTo>());

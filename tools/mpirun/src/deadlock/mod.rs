@@ -3,12 +3,15 @@
 
 mod abridge;
 mod cycle;
+mod locations;
 mod mismatch;
+mod processes;
 mod proof;
 mod state;
 mod words;
 
 pub use abridge::abridge;
+pub use processes::list;
 pub use proof::{Diagnosis, StallHistory};
 pub use state::{JobState, RankState};
 

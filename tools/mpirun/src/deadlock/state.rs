@@ -1,12 +1,13 @@
 //! [`JobState`] holds what is known of every rank after one round of snapshots. The root's watchdog
 //! fills it in, and the other files of this folder read it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use trunkline_bootstrap::snapshot::{Cause, Collective, RANK_BITS, Snapshot, Wait};
 
-use crate::protocol::{HostId, ProcState, RankId, WorldId};
+use super::locations::Locations;
+use crate::protocol::{HostId, ProcState, ROOT, RankId, WorldId};
 use crate::range_set::RangeSet;
 
 /// A wait shorter than this is part of no cycle or mismatch: snapshots are not taken at one instant.
@@ -43,6 +44,8 @@ pub struct JobState {
     /// Each world's ranks' hosts; empty if the job has only one.
     pub hosts: HashMap<WorldId, Vec<HostId>>,
     pub host_names: Vec<String>,
+    /// Filled in only if the round is described.
+    pub locations: Locations,
     /// The ids of the members of each communicator in which some rank waits.
     members: HashMap<GroupKey, RangeSet<u64>>,
 }
@@ -68,9 +71,32 @@ impl JobState {
         RankState::Snapshot(snapshot.encode().as_slice().into())
     }
 
+    fn host_id(&self, rank: RankId) -> HostId {
+        let hosts = self.hosts.get(&rank.world);
+        hosts
+            .and_then(|it| it.get(rank.rank as usize))
+            .map_or(ROOT, |&host| host)
+    }
+
+    pub(super) fn host_of(&self, rank: RankId) -> Option<&str> {
+        (self.host_names.get(self.host_id(rank) as usize)).map(String::as_str)
+    }
+
+    /// `None` if the job has only one host.
     pub(super) fn host_name(&self, rank: RankId) -> Option<&str> {
-        let host = self.hosts.get(&rank.world)?.get(rank.rank as usize)?;
-        self.host_names.get(*host as usize).map(String::as_str)
+        self.host_of(rank).filter(|_| !self.hosts.is_empty())
+    }
+
+    /// The hosts that have told of ranks which still run.
+    pub fn answering_hosts(&self) -> HashSet<HostId> {
+        let is_silent = |it| {
+            matches!(
+                it,
+                &RankState::Unheard | RankState::Process(ProcState::Ended)
+            )
+        };
+        let ranks = self.ranks.iter().filter(|&(_, state)| !is_silent(state));
+        ranks.map(|(&rank, _)| self.host_id(rank)).collect()
     }
 
     pub(super) fn world_size(&self, world: WorldId) -> u32 {

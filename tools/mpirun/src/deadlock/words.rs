@@ -7,6 +7,7 @@ use trunkline_bootstrap::snapshot::{
     Cause, Communicator, Direction, NearMiss, RANK_BITS, Snapshot, Transfer, Wait,
 };
 
+use super::processes;
 use super::state::{JobState, RankState, name_ranks};
 use crate::protocol::{ProcState, RankId};
 
@@ -92,8 +93,9 @@ pub fn groups(state: &JobState) -> Vec<String> {
         let host = state.host_name(*rank);
         let host = host.filter(|_| ranks.clone().all(|rank| state.host_name(rank) == host));
         let host = host.map_or(String::new(), |host| format!(" on {host}"));
+        let places = processes::describe(state, &Vec::from_iter(ranks.clone()));
         report.push(format!("{}{host}: {}", name_ranks(ranks), lines[0]));
-        report.extend(lines[1..].iter().map(|line| format!("    {line}")));
+        report.extend((lines[1..].iter().chain(&places)).map(|line| format!("    {line}")));
     }
     if !rest.is_empty() {
         let ranks = name_ranks(rest.iter().copied().flatten().map(|it| it.rank));

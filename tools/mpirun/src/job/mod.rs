@@ -31,11 +31,13 @@ use trunkline_bootstrap::{NameTable, abort_status, describe_abort, ranges};
 
 use crate::cli::CommandLine;
 use crate::deadlock::{JobState, RankState};
+use crate::debugger::ProcessTable;
 use crate::events::Event;
 use crate::node::Node;
 use crate::protocol::{
     Addressed, ExitCause, Failure, HostId, Order, ProcState, ROOT, RankId, Report, Stage, WorldId,
 };
+use crate::stacks::StackGroups;
 use crate::{signals, status, terminal};
 use console::Console;
 use directory::Directory;
@@ -77,6 +79,8 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
         noticed: HashSet::new(),
         names: NameTable::default(),
         fatal_finding: None,
+        stacks: StackGroups::default(),
+        process_table: ProcessTable::default(),
         traffic,
         failure: None,
         interrupted: false,
@@ -109,6 +113,8 @@ struct Job {
     watchdog: Watchdog,
     /// What the ranks were doing, if that ended the job.
     fatal_finding: Option<String>,
+    stacks: StackGroups,
+    process_table: ProcessTable,
     traffic: Option<Traffic>,
     failure: Option<Failure>,
     /// Whether a signal or the time limit has asked us to go.
@@ -125,7 +131,11 @@ impl Job {
         }
         self.node.broadcast(self.plan.mapping.count_order());
         while !self.node.is_finished() {
-            let timers = [self.timeout_at, self.watchdog.deadline()];
+            let timers = [
+                self.timeout_at,
+                self.watchdog.deadline(),
+                self.stacks.deadline(),
+            ];
             let deadline = match self.phase {
                 Phase::Running => timers.into_iter().flatten().min(),
                 Phase::Failing(at) => Some(at),
@@ -137,6 +147,12 @@ impl Job {
                         (self.timeout_at, self.interrupted) = (None, true);
                         let limit = self.plan.timeout.unwrap_or_default();
                         self.collect_snapshots(Reason::TimeLimit(limit));
+                    }
+                    Phase::Running if deadline == self.stacks.deadline() => {
+                        self.console.tell(self.stacks.take("mpirun", ""))
+                    }
+                    Phase::Running if self.watchdog.is_locating() => {
+                        self.consult_watchdog(Watchdog::describe_oldest)
                     }
                     Phase::Running if self.watchdog.is_awaited() => {
                         self.consult_watchdog(Watchdog::close)
@@ -158,6 +174,8 @@ impl Job {
         for world in self.worlds.values_mut() {
             self.console.tell(world.explanation.take());
         }
+        let message = self.failure.as_ref().map_or("", |it| &it.message);
+        self.console.tell(self.stacks.take("mpirun", message));
         if let Some(failure) = self.failure.as_ref().filter(|f| !f.message.is_empty()) {
             self.console.note(&failure.message);
         }
@@ -213,6 +231,7 @@ impl Job {
             Report::Arrived(host, world, published) => {
                 let running = self.worlds.get_mut(&world);
                 if let Some(commit) = running.and_then(|it| it.on_fence(host, published)) {
+                    self.process_table.before_release();
                     self.node.broadcast(Order::Release(world, commit));
                 }
             }
@@ -250,6 +269,20 @@ impl Job {
                 self.fail(failure::lost(host, hosts, cause));
             }
             Report::Failed(failure) => self.fail(failure),
+            Report::Stack(stack) => {
+                if let Some((&id, _)) = self.worlds.iter().find(|it| it.1.job_id == stack.job) {
+                    self.stacks.add(id, *stack, self.failure.is_some());
+                }
+            }
+            Report::Locations(round, host, groups) => {
+                self.consult_watchdog(|it| it.record_locations(round, host, groups))
+            }
+            Report::Executables(groups) => {
+                let hosts = self.worlds.get(&0).map_or(&[][..], |world| &world.hosts);
+                let host = |id: RankId| hosts.get(id.rank as usize).copied().unwrap_or(ROOT);
+                (self.process_table)
+                    .add(hosts.len(), groups, |id| self.plan.cluster.name(host(id)));
+            }
         }
     }
 
@@ -463,6 +496,9 @@ impl Job {
                 self.fail(failure);
             }
         }
+        if let Some(round) = self.watchdog.take_round_to_locate() {
+            self.node.broadcast(Order::Locate(round));
+        }
     }
 
     fn on_signal(&mut self, signal: Signal) {
@@ -501,8 +537,9 @@ impl Job {
 
     /// Ends the job. Only the first failure is reported, since the others follow from it.
     fn fail(&mut self, failure: Failure) {
-        self.failure.get_or_insert(failure);
+        let first = self.failure.get_or_insert(failure);
         if !matches!(self.phase, Phase::Ending(_)) {
+            self.process_table.before_abort(&first.message);
             self.end(libc::SIGTERM, FAILURE_GRACE);
         }
     }

@@ -1,10 +1,10 @@
 //! The root's watchdog, which collects a snapshot from every rank and decides what they mean.
 //!
 //! The job calls [`Watchdog::begin`] when all ranks have stalled, at the time limit and for `mpirun
-//! --status`. It passes the answers to [`Watchdog::record`], and acts on the [`Finding`] of a
-//! round.
+//! --status`, and passes the answers to [`Watchdog::record`]. If the round is to be described, the job
+//! then has the hosts locate their ranks, and acts on the [`Finding`] that follows.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use trunkline_bootstrap::snapshot::Snapshot;
 
 use super::plan::OnDeadlock;
 use crate::deadlock::{self, Diagnosis, JobState, RankState, StallHistory};
-use crate::protocol::{Failure, HostId, RankId};
+use crate::protocol::{Failure, HostId, Pids, RankId};
 use crate::{params, resources, status};
 
 /// The exit status after a deadlock (`EDEADLK`).
@@ -22,6 +22,8 @@ const TIMED_OUT: u8 = 110;
 
 /// When no answer has come for this long, the ranks that are still silent count as outside MPI.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(700);
+/// When no host has located its ranks for this long, the job is described without the others' lines.
+const LOCATION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Between the rounds of a proof, every waiter must have time to look for its event.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 /// The pause grows to this while a stall lasts.
@@ -60,8 +62,38 @@ impl Round {
     }
 }
 
+/// A round that is to be described, once its ranks have been located.
+struct Verdict {
+    state: JobState,
+    status_requests: Vec<UnixStream>,
+    /// Its text is only the heading so far.
+    finding: Option<Finding>,
+    unheard: HashSet<HostId>,
+    heard_at: Instant,
+}
+
+impl Verdict {
+    fn describe(self) -> Option<Finding> {
+        let description = match deadlock::describe(&self.state) {
+            nothing if nothing.is_empty() => "  no rank has started yet\n".to_owned(),
+            description => description,
+        };
+        for request in self.status_requests {
+            let (separator, list) = (status::SEPARATOR, deadlock::list(&self.state));
+            let answer = format!("the ranks are:\n{description}{separator}the ranks are:\n{list}");
+            status::reply(request, answer);
+        }
+        let mut finding = self.finding?;
+        finding.text += &format!(":\n{description}");
+        Some(finding)
+    }
+}
+
 #[derive(Default)]
 pub struct Watchdog {
+    /// By the numbers of their rounds.
+    verdicts: BTreeMap<u32, Verdict>,
+    to_locate: Option<u32>,
     on_deadlock: OnDeadlock,
     current: Option<Round>,
     rounds: u32,
@@ -83,9 +115,12 @@ impl Watchdog {
         }
     }
 
-    /// When to [`close`](Self::close) the round if it [is awaited](Self::is_awaited), or else to
-    /// begin one.
+    /// When to give up [locating](Self::is_locating), or else to [`close`](Self::close) the round if
+    /// it [is awaited](Self::is_awaited), or else to begin one.
     pub fn deadline(&self) -> Option<Instant> {
+        if let Some(oldest) = self.verdicts.values().next() {
+            return Some(oldest.heard_at + LOCATION_TIMEOUT);
+        }
         match &self.current {
             Some(round) if round.is_awaited() => Some(round.heard_at + ANSWER_TIMEOUT),
             _ => self.next_at,
@@ -94,6 +129,34 @@ impl Watchdog {
 
     pub fn is_awaited(&self) -> bool {
         self.current.as_ref().is_some_and(Round::is_awaited)
+    }
+
+    pub fn is_locating(&self) -> bool {
+        !self.verdicts.is_empty()
+    }
+
+    /// The round for which the hosts must now be asked to locate their ranks.
+    pub fn take_round_to_locate(&mut self) -> Option<u32> {
+        self.to_locate.take()
+    }
+
+    /// Takes a host's answer, and describes the round once all have come.
+    pub fn record_locations(
+        &mut self,
+        number: u32,
+        host: HostId,
+        groups: Vec<(Vec<String>, Pids)>,
+    ) -> Option<Finding> {
+        let verdict = self.verdicts.get_mut(&number)?;
+        verdict.state.locations.add(groups);
+        verdict.unheard.remove(&host);
+        verdict.heard_at = Instant::now();
+        let is_complete = verdict.unheard.is_empty();
+        is_complete.then(|| self.verdicts.remove(&number)?.describe())?
+    }
+
+    pub fn describe_oldest(&mut self) -> Option<Finding> {
+        self.verdicts.pop_first()?.1.describe()
     }
 
     pub fn on_stalled(&mut self, host: HostId) {
@@ -166,23 +229,33 @@ impl Watchdog {
     }
 
     fn conclude(&mut self, round: Round) -> Option<Finding> {
-        if !round.is_awaited() {
-            let diagnosis = self.diagnose(&round.state)?;
-            return self.report(diagnosis, &round.state);
-        }
-        let description = match deadlock::describe(&round.state) {
-            nothing if nothing.is_empty() => "  no rank has started yet\n".to_owned(),
-            description => description,
+        let finding = match round.time_limit.map(|limit| limit.as_secs_f64()) {
+            Some(seconds) => {
+                let message = format!("the job was ended by its time limit of {seconds} s");
+                Some(Finding {
+                    text: "at the time limit, the ranks are".to_owned(),
+                    failure: Some(Failure::with_status(TIMED_OUT, message)),
+                })
+            }
+            None if round.is_awaited() => None,
+            None => {
+                let diagnosis = self.diagnose(&round.state)?;
+                Some(self.report(diagnosis)?)
+            }
         };
-        for request in round.status_requests {
-            status::reply(request, format!("the ranks are:\n{description}"));
+        let verdict = Verdict {
+            unheard: round.state.answering_hosts(),
+            state: round.state,
+            status_requests: round.status_requests,
+            finding,
+            heard_at: Instant::now(),
+        };
+        if verdict.unheard.is_empty() {
+            return verdict.describe();
         }
-        let seconds = round.time_limit?.as_secs_f64();
-        let message = format!("the job was ended by its time limit of {seconds} s");
-        Some(Finding {
-            text: format!("at the time limit, the ranks are:\n{description}"),
-            failure: Some(Failure::with_status(TIMED_OUT, message)),
-        })
+        self.to_locate = Some(self.rounds);
+        self.verdicts.insert(self.rounds, verdict);
+        None
     }
 
     /// Adds a round to the proof, and backs off: a job that merely moves slowly is asked less and
@@ -205,7 +278,7 @@ impl Watchdog {
     }
 
     /// Puts a diagnosis into words, once for each stall.
-    fn report(&mut self, diagnosis: Diagnosis, state: &JobState) -> Option<Finding> {
+    fn report(&mut self, diagnosis: Diagnosis) -> Option<Finding> {
         let is_long = (self.unmentioned_since).is_some_and(|it| it.elapsed() >= MENTION_AFTER);
         let heading = match diagnosis {
             Diagnosis::Deadlock => {
@@ -227,7 +300,7 @@ impl Watchdog {
             "the job was ended because of the deadlock; --mca {name} report leaves it running"
         );
         (ends_job || self.unmentioned_since.take().is_some()).then(|| Finding {
-            text: format!("{heading}:\n{}", deadlock::describe(state)),
+            text: heading.to_owned(),
             failure: ends_job.then_some(Failure::with_status(DEADLOCKED, message)),
         })
     }

@@ -147,6 +147,8 @@ impl StandIn {
             }
             Order::Start(world) => {
                 self.job = world.identity.parse::<Identity>().unwrap().job_id;
+                let pids = self.ranks().map(|id| (id, 1)).collect();
+                self.report(Report::Executables(vec![("/bin/app".into(), pids)]));
                 self.for_each_host(|_| Report::Started(0, None));
                 let keys = |host| Published::Keys(ranks_on(host..host + 1).map(key).collect());
                 self.for_each_host(|host| Report::Arrived(host, 0, keys(host)));
@@ -178,6 +180,11 @@ impl StandIn {
                 }
                 self.for_each_host(Report::Stalled);
             }
+            Order::Locate(round) => self.for_each_host(|host| {
+                let pid = |rank| (RankId { world: 0, rank }, 1000 + 3 * rank as i32);
+                let pids = ranks_on(host..host + 1).map(pid).collect();
+                Report::Locations(round, host, vec![(vec!["at main (a.c:1)".into()], pids)])
+            }),
             Order::End(..) => self.end(),
             Order::Exit => return false,
             _ => {}

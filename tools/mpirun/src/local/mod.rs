@@ -28,6 +28,7 @@ use crate::protocol::{
     Answers, ExitCause, Failure, HostId, Order, ROOT, RankId, Report, Share, Source, Stream, World,
     WorldId,
 };
+use crate::stacks::Inspector;
 use foreign::LibraryCheck;
 use output::{Origin, Outputs};
 use pmi::PmiServer;
@@ -66,6 +67,7 @@ pub struct Local {
     leftovers: Vec<process::Lifeline>,
     pmi: PmiServer,
     outputs: Outputs,
+    inspector: Inspector,
     input: Option<Sender<Vec<u8>>>,
     spawner: Spawner,
     events: EventQueue,
@@ -84,6 +86,7 @@ impl Local {
             spawner,
             pmi: PmiServer::new()?,
             outputs: Outputs::new()?,
+            inspector: Inspector::new(events.clone()),
             input: None,
             events,
             reports: Vec::new(),
@@ -99,6 +102,7 @@ impl Local {
         [self.pmi.descriptor()]
             .into_iter()
             .chain(self.outputs.descriptor())
+            .chain(self.inspector.descriptor())
     }
 
     /// When to call [`advance`](Self::advance) at the latest.
@@ -143,6 +147,7 @@ impl Local {
                 self.reports.extend(self.pmi.check_stopped(rank, asker))
             }
             Order::RequestSnapshots(round) => self.reports.push(self.pmi.request_snapshots(round)),
+            Order::Locate(round) => self.inspector.locate(round, self.host, self.pmi.subjects()),
             Order::Cancel(world) => self.signal(libc::SIGKILL, Some(world)),
             Order::End(signal, grace)
                 if matches!(self.phase, Phase::Running | Phase::Ending(_)) =>
@@ -189,6 +194,7 @@ impl Local {
         let now = Instant::now();
         self.reports.extend(self.pmi.advance(now));
         self.outputs.read_ready(&mut self.reports);
+        self.inspector.accept();
         if matches!(self.phase, Phase::Ending(at) if at <= now || self.is_quiet()) {
             self.signal(libc::SIGKILL, None);
             self.phase = Phase::Killing(now + KILL_GRACE);
@@ -228,6 +234,7 @@ impl Local {
         if let Some(Failure { message, .. }) = &mut failure {
             *message = format!("on {}: {message}", host_name());
         }
+        self.reports.extend(self.pmi.executables(world.id));
         self.reports.push(Report::Started(world.id, failure));
         self.pmi.add_world(world, share.ranks);
     }
@@ -235,7 +242,7 @@ impl Local {
     fn start_ranks(&mut self, world: &World, share: &Share) -> Result<(), Failure> {
         let ranks = &share.ranks;
         self.spawner.check_room(self.ranks.len() + ranks.len())?;
-        let host_plan = HostPlan::new(world, share, self.pmi.address())?;
+        let host_plan = HostPlan::new(world, share, self.pmi.address(), &self.inspector.address)?;
         let mut local_ranks = 0..;
         for same_program in ranks.chunk_by(|&a, &b| world.appnum(a) == world.appnum(b)) {
             let first = same_program[0];

@@ -26,6 +26,10 @@ pub fn reap() -> Option<(Pid, ExitCause)> {
     // SAFETY: `raw` is writable. (nix's wrapper loses deaths by real-time signals.)
     let pid = unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) };
     let status = ExitStatus::from_raw(raw);
+    if pid > 0 && status.stopped_signal().is_some() {
+        // Its stack is being read.
+        return reap();
+    }
     let exit = match status.signal() {
         Some(signal) => ExitCause::Signalled(signal),
         None => ExitCause::Exited(status.code().unwrap_or_default() as u8),

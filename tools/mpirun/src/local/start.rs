@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result};
-use trunkline_bootstrap::{ADDRESS_VARIABLE, SOCKET_VARIABLE, host_name};
+use trunkline_bootstrap::{ADDRESS_VARIABLE, SOCKET_VARIABLE, host_name, stacks};
 
 use super::process::Plan;
 use super::{binding, topology};
@@ -29,6 +29,7 @@ impl<'a> HostPlan<'a> {
         world: &'a World,
         Share { ranks, settings }: &Share,
         pmi_address: Option<OsString>,
+        stacks_address: &OsString,
     ) -> Result<Self> {
         let mut binding = world.binding.clone();
         binding.rule = settings.rule.clone().unwrap_or(binding.rule);
@@ -38,6 +39,7 @@ impl<'a> HostPlan<'a> {
             true => topology::allowed().len(),
         };
         let mut variables = Vec::from_iter(pmi_address.map(|it| (ADDRESS_VARIABLE, it)));
+        variables.push((stacks::ADDRESS_VARIABLE, stacks_address.clone()));
         if let Some(name) = &settings.interface {
             variables.extend(interface_variables(name)?);
         }

@@ -20,6 +20,10 @@ pub struct Monitor {
     pub initialised: bool,
     /// The round that its next snapshot answers. It is not asked again before that.
     pub asked: Option<u32>,
+    /// The encoded stacks that came with its answer to the latest round.
+    pub threads: Vec<u8>,
+    /// Its main thread, if it may be looked at from outside.
+    pub traceable: Option<trunkline_symbols::python::Thread>,
     /// Its traffic counters, with the size of its world.
     pub counters: Option<(File, u32)>,
 }

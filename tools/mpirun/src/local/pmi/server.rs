@@ -16,18 +16,20 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use trunkline_bootstrap::snapshot::Snapshot;
 use trunkline_bootstrap::wire::{Message, unescape};
 use trunkline_bootstrap::{host_name, limits, processes};
+use trunkline_symbols::python;
 
 use super::connection::Connection;
 use super::listener::{self, Listener};
 use super::monitor::Monitor;
 use super::query::{Query, get_result};
 use super::world::LocalWorld;
-use crate::deadlock;
 use crate::local::foreign::{self, LibraryCheck};
 use crate::local::token::{ready, token, untoken};
 use crate::protocol::{
     Answers, ExitCause, Failure, HostId, ProcState, RankId, Report, Stage, Values, World, WorldId,
 };
+use crate::stacks::Subject;
+use crate::{deadlock, debugger};
 
 /// How long a wrapper has to pass on the status of an MPI process that died.
 const WRAPPER_GRACE: Duration = Duration::from_millis(700);
@@ -337,6 +339,10 @@ impl PmiServer {
                     && let Some(values) = world.enter_fence()
                 {
                     let (world, ranks) = (id.world, world.ranks.len());
+                    // By now every wrapper has started its MPI process.
+                    if !rank.monitor.initialised {
+                        self.reports.extend(self.executables(world));
+                    }
                     self.store_requests.push(StoreRequest::Publish {
                         world,
                         values,
@@ -357,6 +363,13 @@ impl PmiServer {
             }
             "snapshot" => {
                 self.on_snapshot(id, request);
+                None
+            }
+            "traceable" => {
+                rank.monitor.traceable = Some(python::Thread {
+                    minor_version: request.parse("python").ok()?,
+                    state: request.parse("state").ok()?,
+                });
                 None
             }
             "ledger" => {
@@ -419,6 +432,7 @@ impl PmiServer {
         let (mut ranks, mut unasked) = (Vec::new(), Vec::new());
         for (&id, rank) in &mut self.ranks {
             let proc_state = rank.monitor.proc_state(rank.stage);
+            rank.monitor.threads = Vec::new();
             // A stopped rank must learn too that its stall no longer stands.
             let is_asked = proc_state.may_answer() || proc_state == ProcState::Stopped;
             if is_asked && rank.monitor.asked.replace(round).is_none() {
@@ -434,7 +448,10 @@ impl PmiServer {
     fn on_snapshot(&mut self, id: RankId, request: &Message) {
         // A stall that crossed the request ends with its answer too.
         self.stalled.remove(&id);
-        let round = (self.ranks.get_mut(&id)).and_then(|rank| rank.monitor.asked.take());
+        let round = self.ranks.get_mut(&id).and_then(|rank| {
+            rank.monitor.threads = unescape(request.get("stacks").unwrap_or_default());
+            rank.monitor.asked.take()
+        });
         let snapshot = Snapshot::decode(&unescape(request.get("data").unwrap_or_default()));
         if let Some((round, mut snapshot)) = round.zip(snapshot)
             && let Some(local) = self.worlds.get(&id.world)
@@ -443,6 +460,23 @@ impl PmiServer {
             self.reports
                 .push(Report::Snapshot(round, id, Box::new(snapshot)));
         }
+    }
+
+    /// What it takes to find where in its program each rank is.
+    pub fn subjects(&self) -> Vec<Subject> {
+        let subject = |(&id, rank): (&RankId, &Client)| Subject {
+            id,
+            pid: rank.monitor.pid.unwrap_or(rank.pid),
+            threads: postcard::from_bytes(&rank.monitor.threads).unwrap_or_default(),
+            traceable: rank.monitor.traceable,
+        };
+        self.ranks.iter().map(subject).collect()
+    }
+
+    /// What debuggers are told of the ranks of a world, if it is the first.
+    pub fn executables(&self, world: WorldId) -> Option<Report> {
+        let pid = |(&id, rank): (&RankId, &Client)| (id, rank.monitor.pid.unwrap_or(rank.pid));
+        (world == 0).then(|| debugger::executables(self.ranks.iter().map(pid)))
     }
 
     /// Tells the root if the last rank has just stalled, or the last other one has ended.
