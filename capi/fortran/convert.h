@@ -94,8 +94,10 @@ MPI_Datarep_conversion_function_c call_read_conversion_fn_c, call_write_conversi
 MPI_Datarep_extent_function call_extent_fn;
 
 /* The operands of mpi_f08's MPI_User_function are TYPE(C_PTR), VALUE. Intel's compilers pass those
-   by reference. */
-int create_f08_op(void *procedure, int commute, MPI_Op *op);
-int create_f08_op_c(void *procedure, int commute, MPI_Op *op);
+   by reference. `create` is C's function, under its ordinary or its profiling name. */
+int create_f08_op(int create(MPI_User_function *, int, MPI_Op *), void *procedure, int commute,
+                  MPI_Op *op);
+int create_f08_op_c(int create(MPI_User_function_c *, int, MPI_Op *), void *procedure, int commute,
+                    MPI_Op *op);
 
 #pragma GCC visibility pop

@@ -35,14 +35,12 @@ static void call_by_reference(void *in, void *inout, MPI_Count count, MPI_Dataty
     procedure(&in, &inout, &count, &datatype);
 }
 
-#define CREATE(name, create)                                                      \
-    int name(void *procedure, int commute, MPI_Op *op)                            \
-    {                                                                             \
-        if (!is_from_intels_compiler(procedure))                                  \
-            return create(procedure, commute, op);                                \
-        return PMPIX_Op_create_x(call_by_reference, NULL, commute, procedure, op); \
+#define CREATE(name, function)                                                                \
+    int name(int create(function *, int, MPI_Op *), void *procedure, int commute, MPI_Op *op) \
+    {                                                                                         \
+        if (!is_from_intels_compiler(procedure))                                              \
+            return create(procedure, commute, op);                                            \
+        return PMPIX_Op_create_x(call_by_reference, NULL, commute, procedure, op);            \
     }
-CREATE(create_f08_op, PMPI_Op_create)
-#ifndef OPEN_MPI
-CREATE(create_f08_op_c, PMPI_Op_create_c)
-#endif
+CREATE(create_f08_op, MPI_User_function)
+CREATE(create_f08_op_c, MPI_User_function_c)

@@ -57,7 +57,11 @@ pub fn init(options: Options) -> Result<&'static Job, Error> {
     let runtime = Runtime::current();
     let job = start(runtime, &options);
     runtime.deliver_notices();
-    job.map(|job| runtime.job.get_or_init(|| job))
+    let job = job.map(|job| runtime.job.get_or_init(|| job))?;
+    if *lock(&runtime.has_meters) {
+        runtime.start_counting()?;
+    }
+    Ok(job)
 }
 
 fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {

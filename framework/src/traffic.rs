@@ -1,6 +1,6 @@
 //! One rank's counters for `mpirun --report`, in a file that its launcher reads when it has ended.
 //!
-//! A runtime has a [`Traffic`] only while a report is being made, so that otherwise each hook costs
+//! A runtime has a [`Traffic`] only for a report or for a tool, so that otherwise each hook costs
 //! one predictable branch.
 
 use crate::bml::{Rail, Route};
@@ -17,7 +17,7 @@ const MAX_EVENTS: usize = 100;
 const MAX_ROUTES: usize = 1024;
 
 pub(crate) struct Traffic {
-    counters: TrafficCounters,
+    pub counters: TrafficCounters,
     /// The number of each route that has been written to the journal.
     routes: Mutex<HashMap<traffic::Route, u64>>,
     events: AtomicUsize,

@@ -43,7 +43,9 @@ pub use nix::sys::signal::Signal;
 pub use plugin::Plugin;
 pub use point_to_point::check_point_to_point;
 pub use prefix::{copy_prefix, is_optimised, isolated, prefix, tool};
-pub use process::{DEADLINE, Outcome, Running, await_text, have, run, run_within, wait_until};
+pub use process::{
+    DEADLINE, Outcome, Running, await_text, have, is_available, run, run_within, wait_until,
+};
 pub use programs::{compile, compile_under, compile_with, program_source};
 pub use release::release;
 pub use repository::Repository;

@@ -65,7 +65,7 @@ pub fn have(program: &str) -> bool {
 
 /// Returns `found`. If that is false, it reports the `lack`, which fails the test when `CI` is set.
 #[track_caller]
-pub(crate) fn is_available(found: bool, lack: &str) -> bool {
+pub fn is_available(found: bool, lack: &str) -> bool {
     if !found {
         assert!(env::var_os("CI").is_none(), "{lack}");
         eprintln!("not tested: {lack}");

@@ -42,6 +42,7 @@ trunkline_tests::tests! {
     objects: passes_in_every_abi("objects");
     errors: passes_in_every_abi("errors");
     tools: passes_in_every_abi("tools");
+    performance_variables: passes_in_every_abi("pvars");
 }
 
 #[test]

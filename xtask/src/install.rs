@@ -26,7 +26,7 @@ const PROGRAMS: [(&str, &[&str]); 3] = [
             "mpicc_abi",
         ],
     ),
-    ("trunkline-info", &[]),
+    ("trunkline-info", &["ompi_info"]),
 ];
 
 /// The pkg-config modules, with the libraries that each links.

@@ -22,6 +22,7 @@ pub mod interop;
 pub mod ops;
 pub mod p2p;
 pub mod packing;
+pub mod pvars;
 pub mod requests;
 pub mod statuses;
 pub mod tools;

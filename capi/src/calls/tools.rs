@@ -1,10 +1,12 @@
 //! The tool information interface. The control variables are the MCA parameters, and their
-//! frameworks are the categories. There are no performance variables, events or enumerations.
+//! frameworks are categories. The performance variables, in `pvars`, have the first category. There
+//! are no events or enumerations.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use trunkline::raw::controls::{self, Parameter, Value};
+use trunkline::raw::counters::{Meter, VARIABLES};
 use trunkline::raw::datatype::Predefined;
 use trunkline::raw::{Error, Result, ThreadLevel};
 
@@ -17,34 +19,38 @@ use crate::kinds::{self, Int, Size, SizedTextOut, TextOut};
 /// The least room that a tool is asked to give a text variable.
 const TEXT_CAPACITY: usize = 4096;
 
-struct Tools {
+const PVAR_CATEGORY: &str = "traffic";
+
+pub(super) struct Tools {
     /// How many calls of `init` have not been matched by `finalize`.
     users: usize,
     last_handle: Word,
     /// The index and the count of each handle of a control variable.
     variables: BTreeMap<Word, (usize, usize)>,
-    sessions: BTreeSet<Word>,
+    /// The handles of performance variables in each session.
+    pub sessions: BTreeMap<Word, BTreeMap<Word, Meter>>,
 }
 
 static TOOLS: Mutex<Tools> = Mutex::new(Tools {
     users: 0,
-    last_handle: 0,
+    // That is `MPI_T_PVAR_ALL_HANDLES`.
+    last_handle: 1,
     variables: BTreeMap::new(),
-    sessions: BTreeSet::new(),
+    sessions: BTreeMap::new(),
 });
 
 impl Tools {
-    fn new_handle(&mut self) -> Word {
+    pub fn new_handle(&mut self) -> Word {
         self.last_handle += 1;
         self.last_handle
     }
 }
 
-fn failure(call: Call, code: Constant) -> Error {
+pub(super) fn failure(call: Call, code: Constant) -> Error {
     Error::from_code(call.abi.value(code) as i32)
 }
 
-fn tools(call: Call) -> Result<MutexGuard<'static, Tools>> {
+pub(super) fn tools(call: Call) -> Result<MutexGuard<'static, Tools>> {
     let running = Some(lock(&TOOLS)).filter(|tools| tools.users > 0);
     running.ok_or_else(|| failure(call, T_ERR_NOT_INITIALIZED))
 }
@@ -63,7 +69,7 @@ fn nth<T>(call: Call, items: Vec<T>, index: i32) -> Result<T> {
 static READ_ONLY: LazyLock<bool> = LazyLock::new(|| !controls::are_writable());
 
 /// Stores a result that the tool may decline by passing null.
-fn offer<K: Kind + Output<T>, T>(slot: Slot<K>, value: T) -> Result<()> {
+pub(super) fn offer<K: Kind + Output<T>, T>(slot: Slot<K>, value: T) -> Result<()> {
     match slot.pointer().word {
         0 => Ok(()),
         _ => slot.set(value),
@@ -192,9 +198,9 @@ pub fn write_variable(call: Call, handle: Word, buffer: Arg) -> Result<()> {
     controls::write(index, &text)
 }
 
-/// Each framework's name, and the indices of its variables.
+/// Each category's name, and the indices of its control variables.
 pub fn categories(call: Call) -> Result<Vec<(String, Vec<usize>)>> {
-    let mut categories: Vec<(String, Vec<usize>)> = Vec::new();
+    let mut categories = vec![(PVAR_CATEGORY.to_owned(), Vec::new())];
     for (index, Parameter { name, .. }) in variables(call)?.iter().enumerate() {
         let framework = name.split_once('_').map_or(&name[..], |(first, _)| first);
         match categories.iter_mut().find(|(name, _)| name == framework) {
@@ -221,14 +227,25 @@ pub fn category_info(
 ) -> Result<()> {
     let (framework, members) = nth(call, categories(call)?, index)?;
     name.write(&framework)?;
-    description.write(&format!("The MCA parameters that start with {framework}"))?;
+    description.write(&match &*framework {
+        PVAR_CATEGORY => "What the rank has sent, and how long it has waited".to_owned(),
+        _ => format!("The MCA parameters that start with {framework}"),
+    })?;
     offer(control_variables, members.len())?;
-    offer(performance_variables, 0)?;
+    offer(performance_variables, pvar_count(&framework))?;
     offer(subcategories, 0)
 }
 
 pub fn category_variables(call: Call, index: i32, room: usize, into: Array<Size>) -> Result<()> {
     into.write(room, nth(call, categories(call)?, index)?.1)
+}
+
+fn pvar_count(category: &str) -> usize {
+    usize::from(category == PVAR_CATEGORY) * VARIABLES.len()
+}
+
+pub fn category_pvars(call: Call, index: i32, room: usize, into: Array<Size>) -> Result<()> {
+    into.write(room, 0..pvar_count(&nth(call, categories(call)?, index)?.0))
 }
 
 pub fn category_event_count(call: Call, index: i32) -> Result<usize> {
@@ -240,34 +257,7 @@ pub fn category_others(call: Call, index: i32, _room: usize, _into: Array<Size>)
     nth(call, categories(call)?, index).map(drop)
 }
 
-pub fn create_session(call: Call) -> Result<Word> {
-    let mut tools = tools(call)?;
-    let session = tools.new_handle();
-    tools.sessions.insert(session);
-    Ok(session)
-}
-
-fn check_session(call: Call, session: Word) -> Result<()> {
-    let exists = tools(call)?.sessions.contains(&session);
-    (exists.then_some(())).ok_or_else(|| failure(call, T_ERR_INVALID_SESSION))
-}
-
-pub fn free_session(call: Call, session: Slot<kinds::PvarSession>) -> Result<()> {
-    check_session(call, session.get()?)?;
-    tools(call)?.sessions.remove(&session.get()?);
-    session.set(call.abi.value(T_PVAR_SESSION_NULL))
-}
-
-/// Starts, stops or resets the performance variables of a session, which has none.
-pub fn switch_session(call: Call, session: Word, handle: Word) -> Result<()> {
-    check_session(call, session)?;
-    match handle == call.abi.value(T_PVAR_ALL_HANDLES) {
-        true => Ok(()),
-        false => no_such_handle(call),
-    }
-}
-
-/// Counts performance variables, events or their sources.
+/// Counts events or their sources.
 pub fn none(call: Call) -> Result<usize> {
     tools(call).map(|_| 0)
 }

@@ -20,7 +20,7 @@ use nix::unistd::{Whence, lseek};
 use serde::{Deserialize, Serialize};
 
 /// Size class `n` holds the messages of at most `2^n / 2` bytes that no lower class does.
-const SIZE_CLASSES: usize = 64;
+pub const SIZE_CLASSES: usize = 64;
 /// The launcher reads no more of a journal than this.
 const MAX_JOURNAL: u64 = 4 << 20;
 
@@ -37,6 +37,11 @@ impl Counter {
     pub fn add(&self, bytes: usize, shared: bool) {
         add(&self.messages, 1, shared);
         add(&self.bytes, bytes as u64, shared);
+    }
+
+    /// What it has counted so far.
+    pub fn volume(&self) -> Volume {
+        [self.messages.load(Relaxed), self.bytes.load(Relaxed)]
     }
 }
 
@@ -57,8 +62,10 @@ pub struct RankCounters {
     pub ended: AtomicU64,
     /// When the sleep began that has yet to be added to the time waited.
     pub asleep_since: AtomicU64,
-    waited: AtomicU64,
-    sizes: [Counter; SIZE_CLASSES],
+    /// The nanoseconds that it has waited.
+    pub waited: AtomicU64,
+    /// Its messages, by their [class](SIZE_CLASSES).
+    pub sizes: [Counter; SIZE_CLASSES],
 }
 
 /// What the rank knows of one peer. The last cell stands for all processes of other worlds.
@@ -154,7 +161,8 @@ pub struct TrafficCounters {
 }
 
 impl TrafficCounters {
-    pub(crate) fn create(world_size: u32) -> io::Result<Self> {
+    /// Counters without a profile.
+    pub fn create(world_size: u32) -> io::Result<Self> {
         let mut file = File::from(memfd_create("trunkline-traffic", MFdFlags::MFD_CLOEXEC)?);
         file.set_len(words_len(world_size) as u64)?;
         file.seek(io::SeekFrom::End(0))?;

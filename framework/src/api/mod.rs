@@ -1,6 +1,7 @@
 //! What the MPI layer calls. Every function here acts on the current [`Runtime`](crate::Runtime).
 
 mod comm;
+pub mod counters;
 mod host_fence;
 mod local;
 mod memory;

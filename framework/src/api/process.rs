@@ -35,7 +35,7 @@ pub fn is_process_runtime() -> bool {
     Runtime::current().is_of_process()
 }
 
-/// Whether a report is being made.
+/// Whether traffic is counted, for a report or a tool.
 #[inline(always)]
 pub fn is_counting() -> bool {
     Runtime::current().traffic.get().is_some()

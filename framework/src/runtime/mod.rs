@@ -25,6 +25,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use tasks::Tasks;
+use trunkline_bootstrap::traffic::TrafficCounters;
 use trunkline_bootstrap::{Bootstrap, ProcessMapping};
 
 /// The runtime of a real process. It is made at the first call, and starts with `init`.
@@ -68,6 +69,8 @@ pub struct Runtime {
     pub(crate) services: Arc<PluginServices>,
     pub(crate) comms: Arc<CommRecords>,
     pub(crate) traffic: OnceLock<Traffic>,
+    /// Whether a tool has asked for `traffic`, perhaps before the start.
+    pub(crate) has_meters: Mutex<bool>,
     pub(crate) locals: Locals,
     /// Set by the first start.
     pub(crate) job: OnceLock<Job>,
@@ -95,6 +98,7 @@ impl Runtime {
             services,
             comms: Arc::default(),
             traffic: OnceLock::new(),
+            has_meters: Mutex::default(),
             locals: Locals::default(),
             job: OnceLock::new(),
             mapping: OnceLock::new(),
@@ -141,6 +145,18 @@ impl Runtime {
     fn first_use() -> &'static Self {
         CURRENT.store(ptr::from_ref(&*PROCESS).cast_mut(), Release);
         &PROCESS
+    }
+
+    /// Counts traffic from now on, or from the start.
+    pub(crate) fn start_counting(&self) -> Result<(), Error> {
+        let mut has_meters = lock(&self.has_meters);
+        *has_meters = true;
+        if let Some(job) = self.job.get().filter(|_| self.traffic.get().is_none()) {
+            let counters = TrafficCounters::create(job.size)
+                .map_err(|cause| Error::new(format!("cannot make traffic counters: {cause}")))?;
+            (self.traffic).get_or_init(|| Traffic::new(counters, job.oversubscribed));
+        }
+        Ok(())
     }
 
     pub(crate) fn is_of_process(&self) -> bool {

@@ -44,7 +44,6 @@ static void mistakes_are_returned(void)
     CHECK(MPI_T_cvar_handle_alloc(-1, NULL, &handle, &number) == MPI_T_ERR_INVALID_INDEX);
     CHECK(MPI_T_cvar_read(MPI_T_CVAR_HANDLE_NULL, &number) == MPI_T_ERR_INVALID_HANDLE);
     CHECK(MPI_T_cvar_get_num(NULL) == MPI_T_ERR_INVALID);
-    CHECK(MPI_T_pvar_get_num(&number) == MPI_SUCCESS && number == 0);
 #ifndef OPEN_MPI
     CHECK(MPI_T_event_get_index("pigeon", &number) == MPI_T_ERR_INVALID_NAME);
 #endif

@@ -5,7 +5,9 @@ use std::path::Path;
 use std::process::Command;
 
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{DEADLINE, Job, Signal, have, isolated, prefix, run, scratch, wait_until};
+use trunkline_tests::{
+    DEADLINE, Job, Signal, have, is_available, isolated, prefix, run, scratch, wait_until,
+};
 
 use crate::programs::{line, with_lines};
 
@@ -23,6 +25,12 @@ while $rank < MPIR_proctable_size
 end
 "#;
 
+fn may_attach() -> bool {
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    let is_allowed = !scope.is_ok_and(|it| it.trim() != "0") || nix::unistd::geteuid().is_root();
+    have("gdb") && is_available(is_allowed, "Yama lets only root attach a debugger")
+}
+
 fn gdb(folder: &Path, commands: &[&str]) -> Command {
     let script = folder.join("commands");
     fs::write(&script, "set language c\n".to_owned() + &commands.concat()).unwrap();
@@ -33,7 +41,7 @@ fn gdb(folder: &Path, commands: &[&str]) -> Command {
 
 #[test]
 fn a_debugger_that_starts_the_job_finds_its_ranks_in_mpi_init() {
-    if !have("gdb") {
+    if !may_attach() {
         return;
     }
     let (folder, program) = (scratch(), with_lines("mpicc", "crash.c"));
@@ -74,7 +82,7 @@ fn the_table_has_the_ranks_of_every_host() {
 
 #[test]
 fn a_debugger_may_attach_to_a_running_job() {
-    if !have("gdb") {
+    if !may_attach() {
         return;
     }
     let job = Job::new(with_lines("mpicc", "places.c")).ranks(4).start();

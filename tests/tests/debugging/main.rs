@@ -3,4 +3,6 @@
 mod crashes;
 mod debuggers;
 mod hangs;
+mod ompi_info;
+mod pmpi;
 mod programs;

@@ -5,6 +5,7 @@ mod check_hosts;
 mod format;
 mod listing;
 mod measure;
+mod ompi_info;
 
 use std::env;
 use std::io::{self, ErrorKind, Write};
@@ -84,8 +85,14 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    trunkline_manual::write_if_asked(Arguments::command);
-    let Err(error) = run(&Arguments::parse()) else {
+    let outcome = if ompi_info::is_called() {
+        trunkline_manual::write_if_asked(ompi_info::Arguments::command);
+        ompi_info::run(&ompi_info::Arguments::parse())
+    } else {
+        trunkline_manual::write_if_asked(Arguments::command);
+        run(&Arguments::parse())
+    };
+    let Err(error) = outcome else {
         return ExitCode::SUCCESS;
     };
     // A reader that has seen enough, such as `head`, is no failure.

@@ -67,13 +67,13 @@ impl Library {
         for callback in CALLBACKS.split_whitespace() {
             let name = format!("mpi_{callback}");
             self.member("mpi_f08_callbacks", &name, &format!("{name}_"));
-            self.name_external(&name, &format!("{name}_"));
+            self.name_external(&name, [&*format!("{name}_"); 2]);
         }
         for name in ["dup_fn", "null_copy_fn", "null_delete_fn", "f_sync_reg"] {
-            self.name_external(&format!("mpi_{name}"), &format!("mpi_{name}_"));
+            self.name_external(&format!("mpi_{name}"), [&*format!("mpi_{name}_"); 2]);
         }
         for name in ["mpi_f_sync_reg_f08", "mpi_f_sync_reg_f08ts"] {
-            self.name_specific(name, "mpi_f_sync_reg_", abi);
+            self.name_specific(name, ["mpi_f_sync_reg_"; 2], abi);
         }
         self.add_handles(table, abi);
         if abi == Abi::Mpich {
@@ -95,7 +95,7 @@ impl Library {
         }
         for name in ["mpi_status_f082f", "mpi_status_f2f08"] {
             for prefix in ["", "p"] {
-                let same = format!("p{name}_");
+                let same = format!("{prefix}{name}_");
                 self.member("mpi_f08_types", &format!("{prefix}{name}"), &same);
             }
         }

@@ -7,6 +7,9 @@ use super::{Style, has_error_argument, has_small_attributes, is_omitted, is_smal
 use crate::functions::Function;
 use crate::kinds::{Mode, Parameter, Shape};
 
+/// Stands for the C function in a wrapper's call, until the wrapper is written.
+const CALLEE: &str = "CALLEE";
+
 /// The pieces of one wrapper.
 #[derive(Default, PartialEq)]
 pub struct Wrapper {
@@ -15,6 +18,8 @@ pub struct Wrapper {
     /// The lengths of strings, which Fortran passes after everything else.
     lengths: Vec<String>,
     before: String,
+    /// The C function, without its profiling prefix.
+    callee: String,
     call: String,
     /// What follows the call even if it fails.
     regardless: String,
@@ -44,11 +49,13 @@ impl Wrapper {
             );
         }
         let suffix = if style.is_large() { "_c" } else { "" };
-        let callee = match function.name.as_str() {
-            "MPI_Op_create" if style != Style::Integers => "create_f08_op".to_owned(),
-            name => format!("P{name}"),
+        wrapper.callee = format!("{}{suffix}", function.name);
+        let call = match (function.name.as_str(), arguments.join(", ")) {
+            ("MPI_Op_create", list) if style != Style::Integers => {
+                format!("create_f08_op{suffix}({CALLEE}, {list})")
+            }
+            (_, list) => format!("{CALLEE}({list})"),
         };
-        let call = format!("{callee}{suffix}({})", arguments.join(", "));
         wrapper.returns = function.result_type().unwrap_or("void").to_owned();
         wrapper.call = match function.returns {
             Some(_) => format!("return {call};"),
@@ -64,17 +71,14 @@ impl Wrapper {
         wrapper
     }
 
-    /// Defines it under the profiling name of `name`.
-    pub fn write(&self, text: &mut String, name: &str) {
+    /// Defines the procedure `name`. Both it and the C function that it calls get the `prefix`.
+    pub fn write(&self, text: &mut String, prefix: &str, name: &str) -> String {
         let parameters = [&self.parameters[..], &self.lengths].concat().join(", ");
-        emit!(text, "\n{} p{name}_({parameters})", self.returns);
-        emit!(
-            text,
-            "{{\n{}    {}\n{}}}",
-            self.before,
-            self.call,
-            self.after
-        );
+        let symbol = format!("{}{name}_", prefix.to_lowercase());
+        let call = (self.call).replace(CALLEE, &format!("{prefix}{}", self.callee));
+        emit!(text, "\n{} {symbol}({parameters})", self.returns);
+        emit!(text, "{{\n{}    {call}\n{}}}", self.before, self.after);
+        symbol
     }
 
     fn declare(&mut self, name: &str, pointee: &str) {

@@ -22,6 +22,8 @@ pub const PROGRAM_HEADING: &str = "Options for one program";
     about = "Start an MPI job on this host or on many",
     long_about = None,
     version = concat!("(Trunkline) ", env!("CARGO_PKG_VERSION")),
+    // Horovod and others choose their options by finding these words.
+    long_version = concat!("(Trunkline) ", env!("CARGO_PKG_VERSION"), "\n\nIt takes the options of Open MPI."),
     override_usage = "mpirun [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...\n       mpirun --status [MPIRUN_PID]",
     after_help = "Long options may be written with one dash, as in -np 4 or -mca btl self,sm.",
     args_override_self = true,
