@@ -17,6 +17,7 @@ use crate::calls::collectives::Form;
 use crate::calls::*;
 use crate::codes;
 use crate::kinds::{self, Family, NewKey};
+use crate::profile;
 use crate::raise::{Owner, abort_on_panic, blame, peek, raise, set_null, unsupported};
 
 include!(concat!(env!("OUT_DIR"), "/bindings.rs"));

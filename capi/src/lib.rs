@@ -12,6 +12,7 @@ mod codes;
 mod extra_state;
 mod handles;
 mod kinds;
+mod profile;
 mod raise;
 mod sections;
 mod slots;

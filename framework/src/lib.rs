@@ -12,7 +12,8 @@
 //! | `api` | What the MPI layer calls |
 //! | `progress` | Waiting by spinning, yielding and sleeping; the progress thread |
 //! | `runtime`, `worker` | The owner of all state, and the part of it that one lock guards |
-//! | [`watchdog`], `traffic`, `remote_jobs` | Snapshots of waits; counters for reports; processes of other jobs |
+//! | [`profile`], `traffic` | The counters for reports: of calls, and of messages |
+//! | [`watchdog`], `remote_jobs` | Snapshots of waits; processes of other jobs |
 //! | `crash` | Having the stack of a rank that dies printed |
 //! | `pml` | Matching and protocols, by ob1 or cm |
 //! | `bml` | Ranking, striping and failover |
@@ -36,6 +37,7 @@ mod parameters;
 mod peer_map;
 mod pml;
 mod proc;
+pub mod profile;
 mod progress;
 mod released;
 mod remote_jobs;

@@ -12,6 +12,7 @@ use crate::modex::ModexEntry;
 use crate::parameters::Parameters;
 use crate::pml::{Awaited, Choice, WaitReason};
 use crate::proc::{Peer, Proc, ProcTable};
+use crate::profile;
 use crate::progress::{thread, wait_as, wait_for};
 use crate::runtime::{Job, Runtime};
 use crate::traffic::Traffic;
@@ -82,8 +83,12 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
     if parameters.prints_stacks && runtime.is_of_process() {
         crash::prepare(&*runtime.launcher.lock()?, host.prefix.as_deref());
     }
-    if is_first && let Some(counters) = runtime.launcher.lock()?.open_traffic_counters()? {
-        (runtime.traffic).get_or_init(|| Traffic::new(counters, job.oversubscribed));
+    let reports = &parameters.reports;
+    if is_first
+        && let Some(traffic) =
+            Traffic::open(&*runtime.launcher.lock()?, reports, job.oversubscribed)?
+    {
+        runtime.traffic.get_or_init(|| traffic);
     }
     if is_first
         && !job.single_host
@@ -156,6 +161,9 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
     }
     if parameters.async_progress && runtime.is_of_process() {
         start_progress_thread(runtime, ranks_per_processor);
+    }
+    if let Some(traffic) = runtime.traffic.get().filter(|_| runtime.is_of_process()) {
+        profile::start(&traffic.counters, || Runtime::current().is_moving_data());
     }
     Ok(job)
 }
@@ -295,7 +303,11 @@ pub fn stop() -> Result<(), Error> {
     runtime.generation.fetch_add(1, Relaxed);
     components.close();
     runtime.deliver_notices();
-    runtime.traffic.get().inspect(|traffic| traffic.close());
+    if let Some(traffic) = runtime.traffic.get() {
+        traffic.close();
+        profile::stop();
+        (traffic.finish()).inspect(|text| runtime.launcher.notice("report", text));
+    }
     Ok(runtime.launcher.lock()?.suspend()?)
 }
 

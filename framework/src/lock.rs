@@ -6,11 +6,14 @@
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, compiler_fence};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-/// Written once, in `init`, before other threads may call in.
-static THREADED: AtomicBool = AtomicBool::new(false);
+/// The reasons for a call to do more on its way in, which share a byte so that one test finds none.
+/// They are written in `init`, before other threads may call in.
+static MODES: AtomicU8 = AtomicU8::new(0);
+const THREADED: u8 = 1;
+const PROFILED: u8 = 2;
 
 /// The thread that the locks are biased towards, or one of the values below.
 static OWNER: AtomicUsize = AtomicUsize::new(UNCLAIMED);
@@ -31,11 +34,27 @@ static REVOCATION: Once = Once::new();
 /// Whether the program has asked to call in from several threads at once.
 #[inline(always)]
 pub fn is_threaded() -> bool {
-    THREADED.load(Relaxed)
+    MODES.load(Relaxed) & THREADED != 0
 }
 
 pub(crate) fn set_threaded(threaded: bool) {
-    THREADED.store(threaded, Relaxed);
+    let others = MODES.load(Relaxed) & !THREADED;
+    MODES.store(others | (u8::from(threaded) * THREADED), Relaxed);
+}
+
+/// Whether the program's calls are counted for a report.
+#[inline(always)]
+pub(crate) fn is_profiled() -> bool {
+    MODES.load(Relaxed) & PROFILED != 0
+}
+
+pub(crate) fn set_profiled() {
+    MODES.fetch_or(PROFILED, Relaxed);
+}
+
+#[inline(always)]
+pub(crate) fn is_threaded_or_profiled() -> bool {
+    MODES.load(Relaxed) != 0
 }
 
 /// Whether more than one of the program's threads may have called in. It is up to date while a lock is held.

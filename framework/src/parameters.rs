@@ -20,6 +20,7 @@ pub(crate) struct Parameters {
     pub spin_time: Duration,
     pub async_progress: bool,
     pub prints_stacks: bool,
+    pub reports: Vec<String>,
 }
 
 impl Parameters {
@@ -78,6 +79,7 @@ impl Parameters {
                 "Let a thread advance transfers, collectives and windows while the program computes",
             )?,
             prints_stacks: Self::prints_stacks(registry)?,
+            reports: trunkline_bootstrap::report_folder::wanted(registry)?,
         })
     }
 

@@ -4,32 +4,68 @@
 //! one predictable branch.
 
 use crate::bml::{Rail, Route};
+use crate::error::Error;
 use crate::lock::{is_concurrent, lock};
 use mca_params::Registry;
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use trunkline_bootstrap::Bootstrap;
+use trunkline_bootstrap::report_folder::ReportFolder;
 use trunkline_bootstrap::traffic::{self, Record, TrafficCounters, clock};
 
 const MAX_EVENTS: usize = 100;
 /// A link that keeps failing in new words must not fill the journal.
 const MAX_ROUTES: usize = 1024;
+/// A transfer is taken to reach this part of the bandwidth that its rails claim.
+const EFFICIENCY: f64 = 0.5;
 
 pub(crate) struct Traffic {
     pub counters: TrafficCounters,
+    /// Where the counters are under another launcher, until the report has been made.
+    folder: Mutex<Option<ReportFolder>>,
+    /// The bandwidth of each route in Mbit/s, and the highest latency of any in nanoseconds.
+    bandwidths: Mutex<Vec<u64>>,
+    latency: AtomicU64,
     /// The number of each route that has been written to the journal.
     routes: Mutex<HashMap<traffic::Route, u64>>,
     events: AtomicUsize,
 }
 
 impl Traffic {
+    /// `None` unless our launcher wants a report, or another launcher's job is to write `reports`.
+    pub fn open(
+        launcher: &Bootstrap,
+        reports: &[String],
+        oversubscribed: bool,
+    ) -> Result<Option<Self>, Error> {
+        if launcher.is_under_mpirun() || reports.is_empty() {
+            let counters = launcher.open_traffic_counters()?;
+            return Ok(counters.map(|counters| Self::new(counters, oversubscribed)));
+        }
+        let (folder, counters) = ReportFolder::create(reports, launcher).map_err(|cause| {
+            Error::new(format!(
+                "mpi_report is {:?}, but the rank cannot keep its counters there: {cause}; name a \
+                 file in a folder that all hosts can write to",
+                reports.join(",")
+            ))
+        })?;
+        Ok(Some(Self {
+            folder: Mutex::new(Some(folder)),
+            ..Self::new(counters, oversubscribed)
+        }))
+    }
+
     pub fn new(counters: TrafficCounters, oversubscribed: bool) -> Self {
         if oversubscribed {
             counters.write(&Record::Oversubscribed);
         }
         Self {
             counters,
+            folder: Mutex::default(),
+            bandwidths: Mutex::default(),
+            latency: AtomicU64::new(0),
             routes: Mutex::default(),
             events: AtomicUsize::new(0),
         }
@@ -38,6 +74,32 @@ impl Traffic {
     /// Notes that the rank has finalised.
     pub fn close(&self) {
         self.counters.head().ended.store(clock(), Relaxed);
+    }
+
+    /// Under another launcher, has the report written. Returns what to tell the user if that fails.
+    pub fn finish(&self) -> Option<String> {
+        lock(&self.folder).take()?.finish(&self.counters).err()
+    }
+
+    /// Like [`finish`](Self::finish), before an abort.
+    pub fn abort(&self, code: i32, cause: &str) -> Option<String> {
+        let mut folder = lock(&self.folder);
+        folder.take()?.abort(&self.counters, code, cause).err()
+    }
+
+    /// The nanoseconds that a message takes to the farthest peer and back.
+    #[inline]
+    pub fn round_trip(&self) -> u64 {
+        self.latency.load(Relaxed).saturating_mul(2)
+    }
+
+    /// The nanoseconds that so many bytes take to reach a peer.
+    pub fn transfer_time(&self, peer: u32, bytes: usize) -> u64 {
+        let route = self.counters.cell(peer).route.load(Relaxed) as usize;
+        let mbps = lock(&self.bandwidths).get(route.wrapping_sub(1)).copied();
+        mbps.map_or(0, |mbps| {
+            (bytes as f64 * 8e3 / (mbps.max(1) as f64 * EFFICIENCY)) as u64
+        })
     }
 
     /// Counts bytes that were sent to a peer, or `fetched` from it. Returns whether its route is known.
@@ -70,6 +132,9 @@ impl Traffic {
         if known < MAX_ROUTES || routes.contains_key(&route) {
             let number = routes.entry(route).or_insert_with_key(|route| {
                 self.counters.write(&Record::Route(route.clone()));
+                let rails = route.chosen.iter().map(|rail| rail.bandwidth_mbps);
+                lock(&self.bandwidths).push(rails.fold(0, u64::saturating_add));
+                self.latency.fetch_max(route.chosen[0].latency_ns, Relaxed);
                 known as u64 + 1
             });
             self.counters.cell(peer).route.store(*number, Relaxed);
@@ -92,8 +157,7 @@ impl Traffic {
     }
 
     /// Counts the time `since` a reading of the clock as waiting, unless that is 0, and reads it again.
-    #[cold]
-    #[inline(never)]
+    #[inline]
     pub fn add_wait(&self, since: u64) -> u64 {
         let now = clock();
         if since != 0 {

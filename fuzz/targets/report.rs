@@ -36,5 +36,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(mut report) = report {
         report.advise();
         report.write_html(io::sink()).unwrap();
+        report.write_text(io::sink()).unwrap();
     }
 });

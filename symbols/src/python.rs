@@ -4,7 +4,7 @@
 //! its structures are read through [`Memory`], which also works from outside a crashed process.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -90,6 +90,31 @@ pub fn stack() -> Vec<Frame> {
         Some(python.this_thread().stack(&memory))
     };
     Interpreter::get().and_then(read).unwrap_or_default()
+}
+
+/// Words that tell the place where the calling thread is in its script from every other place. It
+/// takes no system call, once [`stack`] has shown that the structures are as expected.
+pub fn position() -> Option<[u64; 4]> {
+    static PROVEN: OnceLock<Option<Layout>> = OnceLock::new();
+    let thread = Interpreter::get()?.this_thread();
+    let prove = || Layout::of(thread.minor_version).filter(|_| !stack().is_empty());
+    // SAFETY: only this thread changes its state and its frames, and a frame holds its code.
+    let word =
+        |address: u64, offset| unsafe { ((address + offset) as *const u64).read_unaligned() };
+    let follow = |address, offset: &u64| Some(word(address, *offset)).filter(|&it| it != 0);
+    let innermost = |layout: &Layout| layout.to_frame.iter().try_fold(thread.state, follow);
+    (thread.state != 0).then_some(())?;
+    let layout = PROVEN.get_or_init(prove).as_ref()?;
+    let frame = innermost(layout)?;
+    let instruction = match layout.owner_and_start {
+        Some((owner, _)) if word(frame, owner) as u8 >= 3 => return None,
+        Some(_) => word(frame, layout.instruction),
+        None => u64::from(word(frame, layout.instruction) as u32),
+    };
+    // The rest tells a code object from an earlier one at its address.
+    let code = follow(frame, &layout.code)? & !7;
+    let [file, lines] = [layout.file, layout.line_table].map(|offset| word(code, offset));
+    Some([code, instruction, file, lines])
 }
 
 /// Offsets in a thread's state, in a frame and in a code object, as Python's headers give them.

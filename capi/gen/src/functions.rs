@@ -89,6 +89,8 @@ pub struct Function {
     pub variadic: bool,
     /// Whether it is another library's extension, which only C has.
     pub is_foreign: bool,
+    /// The name of its file in the table.
+    pub chapter: &'static str,
     /// Another library's name for it.
     pub alias: Option<String>,
     /// The ABIs that its row names.
@@ -218,6 +220,7 @@ pub(crate) fn load(kinds: &Kinds) -> Result<Vec<Chapter>> {
             let mut function =
                 Function::parse(&row, kinds).with_context(|| format!("{file}.txt: {row}"))?;
             function.is_foreign = file == "foreign";
+            function.chapter = file;
             let others = function
                 .form
                 .map(|_| function.other_forms(kinds))

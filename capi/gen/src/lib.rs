@@ -22,6 +22,7 @@ pub mod functions;
 pub mod header;
 pub mod kinds;
 pub mod objects;
+mod profile;
 mod rows;
 pub mod rust;
 pub mod support;

@@ -4,13 +4,16 @@
 //! and calls the implementation, one *body*, which hands the binding's failure to the error handler,
 //! and for each ABI and variant an *entry point* with the true C signature, which only widens its
 //! parameters. Only hot bodies are inlined into their entry points; the others are compiled once.
+//!
+//! While a report is being made, a function that the profile counts turns at once to its *profiled*
+//! form, which calls it a second time between the start and the end of the count.
 
 use heck::ToUpperCamelCase;
 
 use crate::exports::entry_point;
 use crate::functions::{Form, Function, Implementation};
 use crate::kinds::{Argument, Mode, Parameter, Shape};
-use crate::{Abi, Table, objects};
+use crate::{Abi, Table, objects, profile};
 
 /// Every constant that all ABIs have, and the lists that the bindings search.
 pub fn constants(table: &Table) -> String {
@@ -65,6 +68,9 @@ pub fn bindings(table: &Table) -> String {
             write_binding(&mut text, function, implementation);
         }
         write_body(&mut text, function);
+        if let Some(kind) = profile::kind(function) {
+            write_profiled(&mut text, function, kind);
+        }
         for abi in Abi::ALL {
             for (name, large) in function.variants_in(abi) {
                 write_entry_point(&mut text, function, &name, abi, large);
@@ -101,26 +107,145 @@ fn write_entry_point(text: &mut String, function: &Function, name: &str, abi: Ab
             handle.kind.to_upper_camel_case()
         );
     }
-    let signature = format!("{}({list}) -> {returns}", entry_point(abi, name));
+    let (entry, signature) = (entry_point(abi, name), format!("({list}) -> {returns}"));
     emit!(text, "#[unsafe(no_mangle)]");
-    emit!(text, "unsafe extern \"C-unwind\" fn {signature} {{");
+    emit!(text, "unsafe extern \"C-unwind\" fn {entry}{signature} {{");
+    if function.hot && profile::kind(function).is_some() {
+        write_diversion(text, function, &entry, &signature, (&call, &words));
+    }
     emit!(text, "    {result} as {returns}\n}}");
 }
 
+/// Makes the function `own` call itself through the profiled form, which takes a call and words.
+fn write_diversion(
+    text: &mut String,
+    function: &Function,
+    own: &str,
+    signature: &str,
+    (call, words): (&str, &str),
+) {
+    let mut names = join(function.parameters(), |each| each.name.clone());
+    if signature.starts_with("(call:") {
+        names.insert_str(0, "call, ");
+    }
+    let (binding, called) = (function.name.to_lowercase(), called(function, call));
+    let status = if profile::needs_status(function) {
+        "status"
+    } else {
+        "_"
+    };
+    emit!(
+        text,
+        "    #[inline(never)]\n    unsafe fn profiled{signature} {{"
+    );
+    emit!(
+        text,
+        "        {binding}_profiled(|{status}| {own}({names}), {call}, {words})"
+    );
+    emit!(text, "    }}");
+    emit!(
+        text,
+        "    if profile::enter({called}) {{ return profiled({names}); }}"
+    );
+}
+
+/// The name of the variant that `call` is of.
+fn called(function: &Function, call: &str) -> String {
+    let name = &function.name;
+    match function.variants().len() {
+        1 => format!("&\"{name}\""),
+        _ => format!("if ({call}).large {{ &\"{name}_c\" }} else {{ &\"{name}\" }}"),
+    }
+}
+
+/// Counts a call of `run`, which takes the address of a status if the profile needs one.
+fn write_profiled(text: &mut String, function: &Function, kind: &str) {
+    let (binding, called) = (function.name.to_lowercase(), called(function, "call"));
+    let signature = signature(function, "i32").replacen('(', "(run: impl FnOnce(Word) -> i32, ", 1);
+    emit!(
+        text,
+        "#[inline(always)]\nunsafe fn {binding}_profiled{signature} {{"
+    );
+    emit!(
+        text,
+        "    static DEPTHS: [[profile::Depth; 2]; {}] =",
+        Abi::ALL.len()
+    );
+    emit!(
+        text,
+        "        [const {{ [const {{ profile::Depth::new() }}; _] }}; _];"
+    );
+    emit!(text, "    abort_on_panic(#[inline(always)] move || {{");
+    write_arguments(text, function);
+    let mut status = "0";
+    if profile::needs_status(function) {
+        emit!(
+            text,
+            "    let (mut room, mut status) = (profile::StatusRoom::default(), status);"
+        );
+        emit!(
+            text,
+            "    status.word = profile::status_or(status, &mut room);"
+        );
+        status = "status.word";
+    }
+    emit!(
+        text,
+        "    let subject = {};",
+        profile::subject(function, kind)
+    );
+    emit!(
+        text,
+        "    let depth = &DEPTHS[call.abi as usize][usize::from(call.large)];"
+    );
+    emit!(
+        text,
+        "    let mut profiled = profile::Profiled::from_stack({called}, subject, depth);"
+    );
+    emit!(text, "    let code = run({status});");
+    emit!(
+        text,
+        "    if let (0, Some(profiled)) = (code, &mut profiled) {{"
+    );
+    emit!(text, "        let bytes = {};", profile::bytes(function));
+    let (now, later) = match profile::is_persistent(function) {
+        true => ("0", "bytes"),
+        false => ("bytes", "0"),
+    };
+    emit!(text, "        profiled.outcome.bytes = {now};");
+    if let Some(Parameter { name, .. }) = profile::new_request(function) {
+        emit!(
+            text,
+            "        profile::note_request({name}, subject, {later});"
+        );
+    }
+    if let Some(Parameter { name, .. }) = profile::found(function) {
+        emit!(
+            text,
+            "        profiled.outcome.in_vain = profile::is_zero({name});"
+        );
+    }
+    emit!(text, "    }}\n    code\n    }})\n}}");
+}
+
 fn write_body(text: &mut String, function: &Function) {
-    let (name, binding) = (&function.name, function.name.to_lowercase());
+    let binding = function.name.to_lowercase();
     let inline = if function.hot { "always" } else { "never" };
     let signature = signature(function, "i32");
     emit!(text, "#[inline({inline})]");
     emit!(text, "unsafe fn {binding}_body{signature} {{");
-    emit!(text, "    abort_on_panic(#[inline(always)] move || {{");
-    let called = match function.variants().len() {
-        1 => format!("&\"{name}\""),
-        _ => format!("if call.large {{ &\"{name}_c\" }} else {{ &\"{name}\" }}"),
-    };
-    emit!(text, "    let called = {called};\n    raw::enter(called);");
-
     let words = join(function.parameters(), |each| each.name.clone());
+    let is_profiled = profile::kind(function).is_some();
+    if is_profiled && !function.hot {
+        let own = format!("{binding}_body");
+        write_diversion(text, function, &own, &signature, ("call", &words));
+    }
+    emit!(text, "    abort_on_panic(#[inline(always)] move || {{");
+    emit!(text, "    let called = {};", called(function, "call"));
+    if !is_profiled {
+        emit!(text, "    raw::enter(called);");
+    }
+
     let owner = error_owner(function);
     match (&function.implementation, &function.returns) {
         (None, None) => emit!(text, "    unsupported(call.abi, called, {owner})"),
@@ -176,13 +301,7 @@ fn write_binding(text: &mut String, function: &Function, implementation: &Implem
     if function.refused {
         return emit!(text, "    {}(call)\n}}", implementation.path);
     }
-    for each in function.parameters() {
-        let (name, wide) = (&each.name, is_wide(each));
-        emit!(
-            text,
-            "    let {name} = Arg::new(call, \"{name}\", {name}, {wide});"
-        );
-    }
+    write_arguments(text, function);
 
     let mut or_fail = "?";
     if let Some(path) = &function.decline {
@@ -237,6 +356,17 @@ fn write_binding(text: &mut String, function: &Function, implementation: &Implem
         emit!(text, "    Slot::<{kind}>::new({name}).set({name}_value)?;");
     }
     emit!(text, "    Ok(())\n}}");
+}
+
+/// Turns each parameter's word into an `Arg`.
+fn write_arguments(text: &mut String, function: &Function) {
+    for each in function.parameters() {
+        let (name, wide) = (&each.name, is_wide(each));
+        emit!(
+            text,
+            "    let {name} = Arg::new(call, \"{name}\", {name}, {wide});"
+        );
+    }
 }
 
 /// The expression that turns an argument's `Arg`s into what the implementation takes.

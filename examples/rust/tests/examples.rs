@@ -1,6 +1,6 @@
 //! The examples, under the installed `mpirun`.
 
-use trunkline_tests::{Job, compile};
+use trunkline_tests::{Job, compile, scratch};
 
 #[test]
 fn the_ring_visits_every_rank() {
@@ -10,6 +10,34 @@ fn the_ring_visits_every_rank() {
             .run()
             .success();
         assert_eq!(outcome.stdout, format!("the message visited {visited}\n"));
+    }
+}
+
+#[test]
+fn the_profile_names_the_lines_of_a_rust_program() {
+    let folder = scratch();
+    let job = Job::new(env!("CARGO_BIN_EXE_ring")).current_dir(&folder);
+    job.options(["--report", "r.json"]).run().quiet_success();
+    let report = std::fs::read(folder.path().join("r.json")).unwrap();
+    let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
+    let sites = report["profile"]["sites"].as_array().unwrap();
+    for (call, method, bytes) in [
+        ("MPI_Recv", ".receive_vec(", 8),
+        ("MPI_Send", ".send(", 16),
+        ("MPI_Sendrecv", ".send_receive(", 8),
+    ] {
+        let mut source = include_str!("../src/bin/ring.rs").lines();
+        let line = source.position(|line| line.contains(method)).unwrap() + 1;
+        let site = sites.iter().find(|site| site["call"] == call).unwrap();
+        let text = |field: &str| site[field].as_str().unwrap();
+        assert!(
+            text("file").ends_with("ring.rs") && text("function").starts_with("ring::main"),
+            "{site}"
+        );
+        assert_eq!(
+            [&site["line"], &site["calls"], &site["bytes"]],
+            [line, 1, bytes]
+        );
     }
 }
 

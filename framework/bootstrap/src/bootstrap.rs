@@ -441,7 +441,7 @@ impl Bootstrap {
         let Some(server) = self.server.as_ref().filter(|_| self.place.counts_traffic) else {
             return Ok(None);
         };
-        let counters = TrafficCounters::create(self.size())?;
+        let counters = TrafficCounters::with_profile(None, self.size())?;
         server.send_descriptor(&Message::new("ledger"), counters.file().as_fd())?;
         Ok(Some(counters))
     }

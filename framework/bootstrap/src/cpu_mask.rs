@@ -26,9 +26,15 @@ impl CpuMask {
 
     /// The processors that the calling thread may use.
     pub fn own() -> io::Result<Self> {
+        Self::of_thread(0)
+    }
+
+    /// The processors that the thread with this id may use.
+    pub fn of_thread(id: i32) -> io::Result<Self> {
         let mut mask = Self::of([]);
         // SAFETY: the pointer and the size describe one array, of the words that the kernel uses.
-        match unsafe { libc::sched_getaffinity(0, size_of::<Self>(), mask.0.as_mut_ptr().cast()) } {
+        match unsafe { libc::sched_getaffinity(id, size_of::<Self>(), mask.0.as_mut_ptr().cast()) }
+        {
             0 => Ok(mask),
             _ => Err(io::Error::last_os_error()),
         }
@@ -36,7 +42,7 @@ impl CpuMask {
 
     /// Confines the calling thread to these processors.
     pub fn apply(&self) -> io::Result<()> {
-        // SAFETY: as in `own`.
+        // SAFETY: as in `of_thread`.
         match unsafe { libc::sched_setaffinity(0, size_of::<Self>(), self.0.as_ptr().cast()) } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),

@@ -44,7 +44,7 @@ pub fn start() -> Result<Client> {
 }
 
 /// In the prefix that holds this code, or else on `PATH`.
-fn find_mpirun() -> PathBuf {
+pub fn find_mpirun() -> PathBuf {
     let own_file = own_file().and_then(|file| file.canonicalize().ok());
     let installed = own_file.and_then(|file| Some(file.parent()?.parent()?.join("bin/mpirun")));
     installed

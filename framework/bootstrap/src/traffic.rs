@@ -3,7 +3,8 @@
 //!
 //! The launcher does so once the rank has ended, so the figures survive any kind of death. The file
 //! is an array of words, which the rank maps, followed by a journal of [`Record`]s. It is sparse:
-//! only the pages of peers that the rank deals with take memory.
+//! only the pages of peers that the rank deals with take memory. For a report, the words end with
+//! [`ProfileCounters`], and the journal has their [`Note`]s too.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -19,10 +20,14 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{Whence, lseek};
 use serde::{Deserialize, Serialize};
 
+use crate::profile::{Note, ProfileCounters, ProfileTotals};
+
 /// Size class `n` holds the messages of at most `2^n / 2` bytes that no lower class does.
 pub const SIZE_CLASSES: usize = 64;
 /// The launcher reads no more of a journal than this.
-const MAX_JOURNAL: u64 = 4 << 20;
+const MAX_JOURNAL: u64 = 8 << 20;
+/// Precedes a [`Note`] in the journal. No [`Record`] begins with it.
+const NOTE_MARK: u8 = 0xff;
 
 /// Counts messages and their bytes.
 #[repr(C)]
@@ -160,11 +165,32 @@ pub struct TrafficCounters {
     world_size: u32,
 }
 
+fn nameless_file() -> io::Result<File> {
+    Ok(memfd_create("trunkline-traffic", MFdFlags::MFD_CLOEXEC)?.into())
+}
+
 impl TrafficCounters {
     /// Counters without a profile.
     pub fn create(world_size: u32) -> io::Result<Self> {
-        let mut file = File::from(memfd_create("trunkline-traffic", MFdFlags::MFD_CLOEXEC)?);
-        file.set_len(words_len(world_size) as u64)?;
+        Self::map(nameless_file()?, world_size, 0)
+    }
+
+    /// Counters with a profile, in an empty `file` or else in a nameless one.
+    pub fn with_profile(file: Option<File>, world_size: u32) -> io::Result<Self> {
+        let file = file.map_or_else(nameless_file, Ok)?;
+        let counters = Self::map(file, world_size, size_of::<ProfileCounters>())?;
+        (counters.profile()).inspect(|profile| profile.magic.set(ProfileCounters::MAGIC));
+        Ok(counters)
+    }
+
+    /// Gives an empty `file` on a disk its blocks. Without them, a full disk would kill the rank.
+    pub(crate) fn reserve(file: &File, world_size: u32) -> io::Result<()> {
+        let length = words_len(world_size) + size_of::<ProfileCounters>();
+        Ok(nix::fcntl::posix_fallocate(file, 0, length as i64)?)
+    }
+
+    fn map(mut file: File, world_size: u32, profile_len: usize) -> io::Result<Self> {
+        file.set_len((words_len(world_size) + profile_len) as u64)?;
         file.seek(io::SeekFrom::End(0))?;
         let counters = Self {
             words: MmapRaw::map_raw(&file)?,
@@ -175,6 +201,18 @@ impl TrafficCounters {
         let _ = counters.words.advise(Advice::NoHugePage);
         counters.head().started.store(clock(), Relaxed);
         Ok(counters)
+    }
+
+    /// The counters of the profile, if there is one.
+    pub fn profile(&self) -> Option<&ProfileCounters> {
+        let offset = words_len(self.world_size);
+        // SAFETY: a mapping that goes on after the cells has these, which are only atomics.
+        (self.words.len() > offset).then(|| unsafe { &*self.words.as_ptr().add(offset).cast() })
+    }
+
+    /// Lets other hosts see all that has been counted, if the file is on a disk.
+    pub fn flush(&self) {
+        let _ = self.words.flush();
     }
 
     pub(crate) fn file(&self) -> &File {
@@ -217,7 +255,16 @@ impl TrafficCounters {
 
     /// Adds to the journal. A report is not worth failing the job for, so errors are ignored.
     pub fn write(&self, record: &Record) {
-        let bytes = postcard::to_stdvec(record).unwrap_or_default();
+        self.append(record);
+    }
+
+    /// Like [`write`](Self::write), for the profile.
+    pub fn write_note(&self, note: &Note) {
+        self.append(&(NOTE_MARK, note));
+    }
+
+    fn append(&self, entry: &impl Serialize) {
+        let bytes = postcard::to_stdvec(entry).unwrap_or_default();
         let _ = (&self.file).write_all(&bytes);
     }
 }
@@ -256,30 +303,51 @@ pub struct PeerTotals {
 
 impl TrafficTotals {
     /// Reads the counters of a rank in a world of `world_size`.
-    pub fn read(mut file: &File, world_size: u32) -> io::Result<Self> {
+    pub fn read(file: &File, world_size: u32) -> io::Result<Self> {
+        Ok(Self::read_with_profile(file, world_size, Some(clock()))?.0)
+    }
+
+    /// Reads its profile too. A rank that has not finalised has lived until it `died`, or else
+    /// until it was last seen.
+    pub fn read_with_profile(
+        mut file: &File,
+        world_size: u32,
+        died: Option<u64>,
+    ) -> io::Result<(Self, Option<ProfileTotals>)> {
         if file.metadata()?.len() < words_len(world_size) as u64 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         let head = read_words(file, 0, size_of::<RankCounters>())?;
         let peers = read_peers(file, world_size)?;
-        file.seek(io::SeekFrom::Start(words_len(world_size) as u64))?;
+        let profile = read_words(file, words_len(world_size), size_of::<ProfileCounters>());
+        let mut profile = (profile.ok()).filter(|words| words[0] == ProfileCounters::MAGIC);
+        // SAFETY: the words have the size of the counters, which are only words, and no other user.
+        let profile: Option<&ProfileCounters> =
+            (profile.as_mut()).map(|words| unsafe { &*words.as_mut_ptr().cast() });
+        let journal = words_len(world_size) + profile.map_or(0, size_of_val);
+        file.seek(io::SeekFrom::Start(journal as u64))?;
+        let (records, notes) = read_journal(file)?;
         let &[started, ended, asleep_since, waited, ref sizes @ ..] = &head[..] else {
             return Err(io::ErrorKind::InvalidData.into());
         };
-        let until = if ended == 0 { clock() } else { ended };
+        let died = died.or(profile.map(|it| it.seen.get())).unwrap_or(started);
+        let until = |ended| if ended == 0 { died } else { ended };
         let last_sleep = Some(asleep_since).filter(|&since| since != 0);
-        let last_sleep = last_sleep.map_or(0, |since| until.saturating_sub(since));
+        let last_sleep = last_sleep.map_or(0, |since| until(ended).saturating_sub(since));
 
         let sizes = (0..).zip(sizes.as_chunks().0);
-        Ok(Self {
-            seconds: seconds(until.saturating_sub(started)),
+        let totals = Self {
+            seconds: seconds(until(ended).saturating_sub(started)),
             waiting_seconds: seconds(waited.saturating_add(last_sleep)),
             sizes: (sizes.map(|(class, &volume)| ((1 << class) / 2, volume)))
                 .filter(|(_, [messages, _])| *messages > 0)
                 .collect(),
             peers,
-            records: read_journal(file)?,
-        })
+            records,
+        };
+        let profile = (profile.filter(|it| it.started.get() != 0))
+            .map(|it| ProfileTotals::new(it, notes, until(it.ended.get())));
+        Ok((totals, profile))
     }
 }
 
@@ -317,15 +385,21 @@ fn read_peers(file: &File, world_size: u32) -> io::Result<Vec<PeerTotals>> {
 }
 
 /// A rank may die halfway through its last record.
-fn read_journal(file: &File) -> io::Result<Vec<Record>> {
+fn read_journal(file: &File) -> io::Result<(Vec<Record>, Vec<Note>)> {
     let mut bytes = Vec::new();
     file.take(MAX_JOURNAL).read_to_end(&mut bytes)?;
-    let (mut records, mut rest) = (Vec::new(), &bytes[..]);
-    while let Ok((record, after)) = postcard::take_from_bytes(rest) {
-        records.push(record);
-        rest = after;
+    let (mut records, mut notes, mut rest) = (Vec::new(), Vec::new(), &bytes[..]);
+    loop {
+        if let Ok(((NOTE_MARK, note), after)) = postcard::take_from_bytes(rest) {
+            notes.push(note);
+            rest = after;
+        } else if let Ok((record, after)) = postcard::take_from_bytes(rest) {
+            records.push(record);
+            rest = after;
+        } else {
+            return Ok((records, notes));
+        }
     }
-    Ok(records)
 }
 
 #[cfg(test)]

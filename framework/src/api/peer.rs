@@ -5,6 +5,7 @@ use crate::error::Error;
 use crate::loader::Module;
 use crate::pml::Fault;
 use crate::proc::Peer;
+use crate::profile::Thread;
 use crate::runtime::{Runtime, with_worker};
 use crate::traffic::Traffic;
 use std::fmt;
@@ -97,6 +98,13 @@ impl Peer {
         if !traffic.count(self.0, bytes, fetched) {
             // A peer that only shares a region has had no need of its links yet. Ranking notes them.
             let _ranked = self.route();
+        }
+        // The time of a shorter message is mostly its latency.
+        const LONG: usize = 16 << 10;
+        if bytes >= LONG
+            && let Some(thread) = Thread::in_call()
+        {
+            thread.add_sending(traffic.transfer_time(self.0, bytes));
         }
     }
 }

@@ -499,4 +499,10 @@ impl Pml {
         };
         is_busy || !self.disconnects.is_empty() || !self.base.bml.is_at_rest()
     }
+
+    /// Whether a message that has met its receive is on its way, as far as this process can tell.
+    pub fn is_moving_data(&self) -> bool {
+        matches!(&self.component, Component::Ob1(ob1)
+            if ob1.receiver.has_incoming() || ob1.sender.has_bulk())
+    }
 }

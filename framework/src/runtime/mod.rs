@@ -169,6 +169,11 @@ impl Runtime {
         self.worker.try_with(|_| ()).is_none()
     }
 
+    /// Whether a message that has met its receive is on its way. False while the lock is held.
+    pub(crate) fn is_moving_data(&self) -> bool {
+        self.worker.try_with(|it| it.pml.is_moving_data()) == Some(true)
+    }
+
     /// Runs `body` under the lock, and then does what the worker has left for afterwards.
     ///
     /// That may need the launcher, so whoever holds the launcher uses `self.worker` directly, and
@@ -313,6 +318,9 @@ impl Runtime {
 
     pub(crate) fn abort(&self, code: i32, message: &str) -> ! {
         self.deliver_notices();
+        if let Some(text) = self.traffic.get().and_then(|it| it.abort(code, message)) {
+            self.launcher.notice("report", &text);
+        }
         self.launcher.abort(code, message)
     }
 }

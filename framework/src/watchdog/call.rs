@@ -19,15 +19,27 @@ thread_local! {
 /// Notes that the program has called `function`.
 #[inline(always)]
 pub fn enter(function: &'static &'static str) {
-    LATEST.store(ptr::from_ref(function).cast_mut(), Relaxed);
+    note_latest(function);
     if is_threaded() {
         enter_on_this_thread(function);
     }
 }
 
+/// The first half of [`enter`].
+#[inline(always)]
+pub(crate) fn note_latest(function: &'static &'static str) {
+    LATEST.store(ptr::from_ref(function).cast_mut(), Relaxed);
+}
+
 #[cold]
 #[inline(never)]
 fn enter_on_this_thread(function: &'static &'static str) {
+    note_own(function);
+}
+
+/// The second half, for a threaded process.
+#[inline(always)]
+pub(crate) fn note_own(function: &'static &'static str) {
     match is_first_thread() {
         true => OF_FIRST_THREAD.store(ptr::from_ref(function).cast_mut(), Relaxed),
         false => OWN.set(Some(function)),

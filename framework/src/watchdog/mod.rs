@@ -13,11 +13,13 @@ mod waits;
 
 pub use crate::pml::WaitReason;
 pub use call::enter;
+pub(crate) use call::{note_latest, note_own};
 pub use comm_record::CommRecord;
 pub(crate) use comm_record::CommRecords;
 pub(crate) use snapshot::{take_snapshot, transfers_of};
 pub(crate) use stacks::{waiting_threads, with_own_stack};
 #[cfg(fuzzing)]
 pub use threads::fuzz_task_files;
+pub(crate) use threads::is_own_thread;
 pub use trunkline_bootstrap::snapshot::{Entry, Kind};
 pub(crate) use waits::Watchdog;

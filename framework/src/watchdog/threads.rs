@@ -5,7 +5,10 @@ use std::path::Path;
 use trunkline_bootstrap::snapshot::Threads;
 
 /// Our own threads, which never end a wait by themselves.
-const OWN: [&str; 3] = ["trunkline-async", "trunkline-flush", "trunkline-names"];
+pub(crate) fn is_own_thread(name: &str) -> bool {
+    let job = name.strip_prefix("trunkline-");
+    matches!(job, Some("async" | "flush" | "names" | "stats"))
+}
 
 /// Looks at every thread but the `waiting` ones. The number changes whenever one of them has run.
 pub(crate) fn census(waiting: &[i32]) -> (Threads, u64) {
@@ -17,7 +20,7 @@ pub(crate) fn census(waiting: &[i32]) -> (Threads, u64) {
         let id = task.file_name().to_str().and_then(|id| id.parse().ok());
         let task = task.path();
         if id.is_some_and(|id| waiting.contains(&id))
-            || OWN.contains(&read(&task, "comm").trim_end())
+            || is_own_thread(read(&task, "comm").trim_end())
         {
             continue;
         }

@@ -70,7 +70,7 @@ pub use topology::{Cartesian, DistGraph, Edges, Graph, Topology, dims_create};
 pub use trunkline_datatype as datatype;
 pub use trunkline_datatype::{Buffer, Datatype, Op};
 pub use trunkline_framework::{Guarded, Job, Peer, Rail, Route, is_threaded, progress, wait_as};
-pub use trunkline_framework::{abort, watchdog::enter};
+pub use trunkline_framework::{abort, profile, watchdog::enter};
 pub use trunkline_framework::{counters, max_tag};
 pub use window::{Flavor, LockKind, Segment, Target, Window};
 pub use world::{comm_self, finalize, init, is_initialized, is_thread_main, thread_level, world};

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::envelope::raw_rank;
+use super::profile::{Kind, Profiled};
 use crate::raw::{self, Class, Comm, Error, Info, Result, Route, SplitType};
 
 /// A group of processes with a private space for messages. Clones are the same communicator.
@@ -61,17 +62,23 @@ impl Communicator {
     }
 
     /// A communicator of the same ranks, whose messages never mix with this one's. Collective.
+    #[track_caller]
     pub fn duplicate(&self) -> Result<Self> {
+        let _call = Profiled::on_comm(&"MPI_Comm_dup", &self.raw, Kind::Other, 0);
         Ok(self.child(self.raw.dup(None)?))
     }
 
     /// A communicator of the ranks that give the same colour, ordered by key. Collective.
+    #[track_caller]
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
+        let _call = Profiled::on_comm(&"MPI_Comm_split", &self.raw, Kind::Other, 0);
         Ok(self.raw.split(color, key)?.map(|part| self.child(part)))
     }
 
     /// A communicator of the ranks on this host. Collective.
+    #[track_caller]
     pub fn split_by_host(&self) -> Result<Self> {
+        let _call = Profiled::on_comm(&"MPI_Comm_split_type", &self.raw, Kind::Other, 0);
         let part = self
             .raw
             .split_type(Some(SplitType::Shared), 0, &Info::new())?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::Communicator;
 use super::envelope::raw_rank;
+use super::profile::{Kind, Profiled};
 use crate::raw::{self, Class, Comm, Error, Info, Program, Result};
 
 /// A place at which other jobs can [`connect`](Communicator::connect). Dropping it closes it and
@@ -102,19 +103,25 @@ impl Communicator {
     }
 
     /// Waits for a group to connect to `port`, which only `root` need give. Collective.
+    #[track_caller]
     pub fn accept(&self, port: Option<&Port<'_>>, root: usize) -> Result<Self> {
+        let _call = Profiled::on_comm(&"MPI_Comm_accept", &self.raw, Kind::Other, 0);
         let port = || at_root(port.map(Port::name));
         Ok(self.child(self.raw.accept(raw_rank(root), port)?))
     }
 
     /// Joins the group that accepts at `port`, which only `root` need give. Collective.
+    #[track_caller]
     pub fn connect(&self, port: Option<&str>, root: usize) -> Result<Self> {
+        let _call = Profiled::on_comm(&"MPI_Comm_connect", &self.raw, Kind::Other, 0);
         Ok(self.child(self.raw.connect(raw_rank(root), || at_root(port))?))
     }
 
     /// Starts one job of `root`'s programs, each on its number of ranks, and joins it. A command's
     /// arguments, directory and added variables count. Collective.
+    #[track_caller]
     pub fn spawn(&self, programs: &[(&Command, usize)], root: usize) -> Result<Self> {
+        let _call = Profiled::on_comm(&"MPI_Comm_spawn_multiple", &self.raw, Kind::Other, 0);
         let each = |&(command, count): &(&Command, usize)| program(command, count);
         let programs = || programs.iter().map(each).collect();
         Ok(self.child(self.raw.spawn(raw_rank(root), programs)?))
@@ -126,13 +133,17 @@ impl Communicator {
     }
 
     /// Joins this one process to the one that does the same at the other end of a stream socket.
+    #[track_caller]
     pub fn join(&self, socket: impl AsFd) -> Result<Self> {
+        let _call = Profiled::on_comm(&"MPI_Comm_join", &self.raw, Kind::Other, 0);
         Ok(self.child(Comm::join_socket(socket.as_fd())?))
     }
 
     /// Joins this group to another. Its `leader` gives a communicator that reaches the other
     /// group's, with that one's rank. Collective over both groups.
+    #[track_caller]
     pub fn link(&self, leader: usize, bridge: Option<(&Self, usize)>) -> Result<Self> {
+        let _call = Profiled::on_comm(&"MPI_Intercomm_create", &self.raw, Kind::Other, 0);
         let bridge = bridge.map(|(bridge, rank)| (&*bridge.raw, raw_rank(rank)));
         Ok(self.child(self.raw.create_inter(raw_rank(leader), bridge, 0)?))
     }
@@ -143,13 +154,17 @@ impl Communicator {
     }
 
     /// One communicator of both groups, in which the one that says `last` comes last. Collective.
+    #[track_caller]
     pub fn merge(&self, last: bool) -> Result<Self> {
+        let _call = Profiled::on_comm(&"MPI_Intercomm_merge", &self.raw, Kind::Other, 0);
         Ok(self.child(self.raw.merge(last)?))
     }
 
     /// Waits for all members, then frees it. Jobs that share no other communicator may then end
     /// independently. Collective.
+    #[track_caller]
     pub fn disconnect(self) -> Result<()> {
+        let _call = Profiled::on_comm(&"MPI_Comm_disconnect", &self.raw, Kind::Other, 0);
         if Arc::ptr_eq(&self.raw, raw::world()?) {
             return Err(Error::new(Class::Comm, "the world cannot be disconnected"));
         }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::profile::{Kind, Profiled, Subject};
 use super::{Communicator, Element};
 pub use crate::raw::file::{AccessMode, Place, Whence};
 use crate::raw::file::{Direction, Elements};
@@ -39,11 +40,13 @@ pub struct File {
 
 impl File {
     /// Opens the file at `path`. Collective.
+    #[track_caller]
     pub fn open(
         communicator: &Communicator,
         path: impl AsRef<Path>,
         mode: AccessMode,
     ) -> Result<Self> {
+        let _call = Profiled::on_comm(&"MPI_File_open", &communicator.raw, Kind::File, 0);
         let raw = raw::File::open(&communicator.raw, path.as_ref(), mode, &Info::new())?;
         Ok(Self {
             raw,
@@ -52,7 +55,9 @@ impl File {
     }
 
     /// Closes the file, and reports any write that failed late. Collective.
+    #[track_caller]
     pub fn close(self) -> Result<()> {
+        let _call = self.profiled(&"MPI_File_close", 0);
         self.raw.close()
     }
 
@@ -63,13 +68,16 @@ impl File {
 
     /// Makes this rank see only the `T`s of `filetype`, repeated from the byte `displacement`.
     /// Collective.
+    #[track_caller]
     pub fn set_view<T: Element>(&self, displacement: i64, filetype: &Datatype) -> Result<()> {
+        let _call = self.profiled(&"MPI_File_set_view", 0);
         filetype.commit();
         self.raw
             .set_view(Some(displacement), &T::datatype(), filetype, "native")
     }
 
     /// Sets the view in which the ranks own `block` elements each, in turn. Collective.
+    #[track_caller]
     pub fn interleave<T: Element>(&self, displacement: i64, block: usize) -> Result<()> {
         let (rank, size) = (self.communicator.rank(), self.communicator.size());
         let block = Datatype::contiguous(block, &T::datatype())?;
@@ -79,7 +87,9 @@ impl File {
     }
 
     /// Reads until `data` is full or the file ends, and returns the number of whole elements.
+    #[track_caller]
     pub fn read<T: Element>(&self, place: Place, data: &mut [T]) -> Result<usize> {
+        let _call = self.profiled(&"MPI_File_read", size_of_val(data));
         with_elements(data.as_mut_ptr(), data.len(), |data| {
             // SAFETY: the slice is writable, and any bytes make a valid `Element`.
             unsafe { self.raw.access(Direction::Read, place, data) }
@@ -87,7 +97,9 @@ impl File {
     }
 
     /// Like [`read`](Self::read), but collective, which lets the ranks merge small pieces.
+    #[track_caller]
     pub fn read_all<T: Element>(&self, place: Place, data: &mut [T]) -> Result<usize> {
+        let _call = self.profiled(&"MPI_File_read_all", size_of_val(data));
         with_elements(data.as_mut_ptr(), data.len(), |data| {
             // SAFETY: as in `read`.
             unsafe { self.raw.access_all(Direction::Read, place, data) }
@@ -95,7 +107,9 @@ impl File {
     }
 
     /// Writes all of `data`.
+    #[track_caller]
     pub fn write<T: Element>(&self, place: Place, data: &[T]) -> Result<()> {
+        let _call = self.profiled(&"MPI_File_write", size_of_val(data));
         let written = with_elements(data.as_ptr().cast_mut(), data.len(), |data| {
             // SAFETY: a write only reads the slice.
             unsafe { self.raw.access(Direction::Write, place, data) }
@@ -104,7 +118,9 @@ impl File {
     }
 
     /// Like [`write`](Self::write), but collective, which lets the ranks merge small pieces.
+    #[track_caller]
     pub fn write_all<T: Element>(&self, place: Place, data: &[T]) -> Result<()> {
+        let _call = self.profiled(&"MPI_File_write_all", size_of_val(data));
         let written = with_elements(data.as_ptr().cast_mut(), data.len(), |data| {
             // SAFETY: as in `write`.
             unsafe { self.raw.access_all(Direction::Write, place, data) }
@@ -128,13 +144,26 @@ impl File {
     }
 
     /// Truncates or extends the file to `size` bytes. Collective.
+    #[track_caller]
     pub fn set_size(&self, size: i64) -> Result<()> {
+        let _call = self.profiled(&"MPI_File_set_size", 0);
         self.raw.set_size(size)
     }
 
     /// Makes all ranks' writes durable and visible. Collective.
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
+        let _call = self.profiled(&"MPI_File_sync", 0);
         self.raw.sync()
+    }
+
+    #[track_caller]
+    fn profiled(&self, name: &'static &'static str, bytes: usize) -> Profiled {
+        Profiled::new(
+            name,
+            || Subject(Kind::File, self.raw.profile_label()),
+            bytes,
+        )
     }
 }
 

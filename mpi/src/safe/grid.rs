@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use super::Communicator;
 use super::envelope::raw_rank;
+use super::profile::{Kind, Profiled};
 use crate::raw::{self, Cartesian, DistGraph, Edges, Result};
 
 /// A communicator whose ranks form a grid of `N` dimensions, in row-major order.
@@ -26,7 +27,9 @@ pub struct Grid<const N: usize> {
 
 impl Communicator {
     /// Arranges all ranks in a grid, choosing the dimensions that are zero. Collective.
+    #[track_caller]
     pub fn grid<const N: usize>(&self, dims: [usize; N], periodic: [bool; N]) -> Result<Grid<N>> {
+        let _call = Profiled::on_comm(&"MPI_Cart_create", &self.raw, Kind::Other, 0);
         let mut dims = dims.map(raw_rank);
         raw::dims_create(raw_rank(self.size()), &mut dims)?;
         let shape = Cartesian::new(&dims, &periodic)?;
@@ -44,7 +47,9 @@ impl Communicator {
     }
 
     /// A communicator in which this rank has these neighbours. Collective.
+    #[track_caller]
     pub fn with_neighbors(&self, sources: &[usize], destinations: &[usize]) -> Result<Self> {
+        let _call = Profiled::on_comm(&"MPI_Dist_graph_create_adjacent", &self.raw, Kind::Other, 0);
         let edges = |ranks: &[usize]| Edges {
             ranks: ranks.iter().copied().map(raw_rank).collect(),
             weights: None,

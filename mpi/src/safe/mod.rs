@@ -9,6 +9,7 @@ mod file;
 mod grid;
 mod messages;
 mod operator;
+mod profile;
 mod scope;
 mod start;
 mod window;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 
 use super::Status;
+use super::profile::{Profiled, Subject};
 use crate::raw::{self, Request, Result};
 
 /// Runs `body`, in which operations can be started, and waits for those that it leaves pending.
@@ -42,6 +43,7 @@ use crate::raw::{self, Request, Result};
 ///     let pending = trunkline::scope(|scope| world.start_send(scope, data, 0, 0));
 /// }
 /// ```
+#[track_caller]
 pub fn scope<'env, T>(
     body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<T>,
 ) -> Result<T> {
@@ -53,7 +55,17 @@ pub fn scope<'env, T>(
     };
     let value = body(&scope);
     std::mem::forget(guard);
-    let mut pending = requests.take().slots;
+    let Requests {
+        slots: mut pending,
+        latest,
+        ..
+    } = requests.take();
+    let _call = match latest {
+        Some(on) if pending.iter().any(Request::is_active) => {
+            Some(Profiled::new(&"MPI_Waitall", || on, 0))
+        }
+        _ => None,
+    };
     if value.is_err() {
         cancel(&mut pending);
     }
@@ -66,6 +78,8 @@ pub fn scope<'env, T>(
 struct Requests {
     slots: Vec<Request>,
     vacant: Vec<usize>,
+    /// What the latest operation is on.
+    latest: Option<Subject>,
 }
 
 fn cancel(requests: &mut [Request]) {
@@ -101,8 +115,18 @@ pub struct Scope<'scope, 'env: 'scope> {
 impl<'scope> Scope<'scope, '_> {
     /// Makes the scope finish `request`, which may therefore use memory borrowed for `'scope`.
     /// `loan` is handed back when it completes.
-    pub(crate) fn track<T>(&self, request: Request, loan: T) -> Pending<'scope, T> {
-        let Requests { slots, vacant } = &mut *self.requests.borrow_mut();
+    pub(super) fn track<T>(
+        &self,
+        request: Request,
+        call: &Profiled,
+        loan: T,
+    ) -> Pending<'scope, T> {
+        let Requests {
+            slots,
+            vacant,
+            latest,
+        } = &mut *self.requests.borrow_mut();
+        let subject = *latest.insert(call.subject());
         let slot = vacant.pop().unwrap_or(slots.len());
         match slots.get_mut(slot) {
             Some(place) => *place = request,
@@ -111,6 +135,7 @@ impl<'scope> Scope<'scope, '_> {
         Pending {
             requests: self.requests,
             slot,
+            subject,
             loan,
         }
     }
@@ -121,22 +146,29 @@ impl<'scope> Scope<'scope, '_> {
 pub struct Pending<'scope, T = ()> {
     requests: &'scope RefCell<Requests>,
     slot: usize,
+    subject: Subject,
     loan: T,
 }
 
 impl<T> Pending<'_, T> {
     /// Waits, and returns what the operation borrowed.
+    #[track_caller]
     pub fn wait(self) -> Result<(T, Status)> {
+        let _call = Profiled::new(&"MPI_Wait", || self.subject, 0);
         let mut requests = self.requests.borrow_mut();
         requests.vacant.push(self.slot);
         Ok((self.loan, Status(requests.slots[self.slot].wait()?)))
     }
 
     /// Makes progress, and tells whether [`wait`](Self::wait) would return at once.
+    #[track_caller]
     pub fn is_ready(&self) -> bool {
-        self.requests.borrow().slots[self.slot]
+        let mut call = Profiled::new(&"MPI_Test", || self.subject, 0);
+        let is_ready = self.requests.borrow().slots[self.slot]
             .get_status()
-            .is_some()
+            .is_some();
+        call.set_found(is_ready);
+        is_ready
     }
 
     /// Asks the operation to end early. The status from [`wait`](Self::wait) tells if it did.
@@ -145,8 +177,10 @@ impl<T> Pending<'_, T> {
     }
 
     /// Waits until one of `all` is ready and returns its index; `None` if there are none.
+    #[track_caller]
     pub fn first_ready(all: &[Self]) -> Option<usize> {
-        all.first()?;
+        let subject = all.first()?.subject;
+        let _call = Profiled::new(&"MPI_Waitany", || subject, 0);
         let complete = |own: &Self| own.requests.borrow().slots[own.slot].is_complete();
         Some(trunkline_framework::wait_for(|| {
             all.iter().position(complete)

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use super::Communicator;
+use super::profile::{Kind, Profiled, Subject};
 use crate::raw::{self, Class, Config, Error, ThreadLevel};
 
 /// Starts MPI, runs `body` with the world communicator, and ends MPI. A process can do this once.
 ///
 /// If `body` fails or panics, MPI is left as it is, since the other ranks may be waiting for this
 /// one; when the process exits, the launcher ends the whole job.
+#[track_caller]
 pub fn run<T, E: From<Error>>(body: impl FnOnce(&Communicator) -> Result<T, E>) -> Result<T, E> {
     Builder::new().run(body)
 }
@@ -44,6 +46,7 @@ impl Builder {
     }
 
     /// Like [`run`], with these settings.
+    #[track_caller]
     pub fn run<T, E: From<Error>>(
         self,
         body: impl FnOnce(&Communicator) -> Result<T, E>,
@@ -55,6 +58,7 @@ impl Builder {
             let message = "a communicator outlives the body of run; drop it before the body ends";
             return Err(Error::new(Class::Comm, message).into());
         }
+        let _call = Profiled::new(&"MPI_Finalize", || Subject(Kind::Other, 0), 0);
         raw::finalize()?;
         Ok(value)
     }

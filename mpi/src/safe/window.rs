@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::element::{readable, writable};
 use super::envelope::raw_rank;
+use super::profile::{Kind, Profiled};
 use super::{Communicator, Element, Operator};
 use crate::raw::{self, LockKind, Result, Target};
 
@@ -33,7 +34,9 @@ pub struct Window<'comm, T> {
 
 impl Communicator {
     /// A window with `len` zeroed elements on this rank. Collective.
+    #[track_caller]
     pub fn window<T: Element>(&self, len: usize) -> Result<Window<'_, T>> {
+        let _call = Profiled::on_comm(&"MPI_Win_allocate", &self.raw, Kind::OneSided, 0);
         let raw = raw::Window::allocate(
             &self.raw,
             len.saturating_mul(size_of::<T>()),
@@ -48,33 +51,45 @@ impl Communicator {
 
 impl<T: Element> Window<'_, T> {
     /// Runs `body`, which may access every rank, between two fences. Collective.
+    #[track_caller]
     pub fn fenced<'env, R>(
         &mut self,
         body: impl FnOnce(&Epoch<'_, 'env, T>) -> Result<R>,
     ) -> Result<R> {
+        let call = profiled(&"MPI_Win_fence", &self.raw, 0);
         self.raw.fence(false)?;
-        self.epoch(body, |window| window.fence(true))
+        drop(call);
+        self.epoch(body, &"MPI_Win_fence", |window| window.fence(true))
     }
 
     /// Runs `body`, which may access `rank`, under a lock.
+    #[track_caller]
     pub fn locked<'env, R>(
         &mut self,
         rank: usize,
         kind: LockKind,
         body: impl FnOnce(&Epoch<'_, 'env, T>) -> Result<R>,
     ) -> Result<R> {
+        let call = profiled(&"MPI_Win_lock", &self.raw, 0);
         self.raw.lock(kind, raw_rank(rank), false)?;
-        self.epoch(body, |window| window.unlock(raw_rank(rank)))
+        drop(call);
+        self.epoch(body, &"MPI_Win_unlock", |window| {
+            window.unlock(raw_rank(rank))
+        })
     }
 
     /// Closes the window and frees its memory. Collective.
+    #[track_caller]
     pub fn free(self) -> Result<()> {
+        let _call = profiled(&"MPI_Win_free", &self.raw, 0);
         ManuallyDrop::into_inner(self.raw).free()
     }
 
+    #[track_caller]
     fn epoch<'env, R>(
         &self,
         body: impl FnOnce(&Epoch<'_, 'env, T>) -> Result<R>,
+        name: &'static &'static str,
         close: impl FnOnce(&raw::Window) -> Result<()>,
     ) -> Result<R> {
         const PANIC_STATUS: i32 = 101;
@@ -88,6 +103,7 @@ impl<T: Element> Window<'_, T> {
                 "a panic left an epoch whose accesses still use its buffers",
             );
         };
+        let _call = profiled(name, &self.raw, 0);
         let closed = close(&self.raw);
         value.and_then(|value| closed.map(|()| value))
     }
@@ -102,7 +118,9 @@ pub struct Epoch<'window, 'env, T> {
 
 impl<'env, T: Element> Epoch<'_, 'env, T> {
     /// Copies `data` into `rank`'s array from `index` on.
+    #[track_caller]
     pub fn put(&self, data: &'env [T], rank: usize, index: usize) -> Result<()> {
+        let _call = profiled(&"MPI_Put", self.window, size_of_val(data));
         // SAFETY: the epoch ends while `data` is borrowed.
         Self::at(rank, index, data.len(), |target| unsafe {
             self.window.put(&readable(data), target)
@@ -110,7 +128,9 @@ impl<'env, T: Element> Epoch<'_, 'env, T> {
     }
 
     /// Fills `room` from `rank`'s array, from `index` on.
+    #[track_caller]
     pub fn get(&self, room: &'env mut [T], rank: usize, index: usize) -> Result<()> {
+        let _call = profiled(&"MPI_Get", self.window, size_of_val(room));
         // SAFETY: the epoch ends while `room` is borrowed, and any bytes are valid elements.
         Self::at(rank, index, room.len(), |target| unsafe {
             self.window.get(&writable(room), target)
@@ -118,6 +138,7 @@ impl<'env, T: Element> Epoch<'_, 'env, T> {
     }
 
     /// Atomically combines `data` into `rank`'s array. The operator must be one of the constants.
+    #[track_caller]
     pub fn accumulate(
         &self,
         data: &'env [T],
@@ -125,6 +146,7 @@ impl<'env, T: Element> Epoch<'_, 'env, T> {
         rank: usize,
         index: usize,
     ) -> Result<()> {
+        let _call = profiled(&"MPI_Accumulate", self.window, size_of_val(data));
         // SAFETY: as in `put`.
         Self::at(rank, index, data.len(), |target| unsafe {
             self.window
@@ -133,6 +155,7 @@ impl<'env, T: Element> Epoch<'_, 'env, T> {
     }
 
     /// Like [`accumulate`](Self::accumulate) for one element, but waits for its previous value.
+    #[track_caller]
     pub fn fetch_and_update(
         &self,
         value: T,
@@ -140,6 +163,7 @@ impl<'env, T: Element> Epoch<'_, 'env, T> {
         rank: usize,
         index: usize,
     ) -> Result<T> {
+        let _call = profiled(&"MPI_Fetch_and_op", self.window, size_of::<T>());
         let (operand, mut previous) = ([value], [value]);
         // SAFETY: the access is awaited before the arrays go.
         Self::at(rank, index, 1, |target| unsafe {
@@ -165,4 +189,10 @@ impl<'env, T: Element> Epoch<'_, 'env, T> {
             datatype: &T::datatype(),
         })
     }
+}
+
+#[inline(always)]
+#[track_caller]
+fn profiled(name: &'static &'static str, window: &raw::Window, bytes: usize) -> Profiled {
+    Profiled::on_comm(name, window.comm(), Kind::OneSided, bytes)
 }

@@ -82,6 +82,8 @@ impl<'a> Bench<'a> {
             }
             if is_ours && set == "sm" {
                 turns.push((Setup::OursWithTcp, library, Transport::SmAndTcp));
+            }
+            if is_ours && matches!(set, "sm" | "applications") {
                 turns.push((Setup::OursReported, library, job.transport));
             }
             if is_ours && set == "solver" {

@@ -102,7 +102,11 @@ fn complain(error: anyhow::Error) -> u8 {
 
 fn run_job(words: &[OsString]) -> anyhow::Result<u8> {
     let command_line = cli::parse(words).unwrap_or_else(|error| error.exit());
-    match (command_line.options.status, command_line.options.list_ranks) {
+    let options = &command_line.options;
+    if let Some(folder) = &options.merge_report {
+        return job::merge(folder, options.report.clone(), options.await_ranks).map(|()| 0);
+    }
+    match (options.status, options.list_ranks) {
         (Some(pid), _) => status::show(pid, status::Part::Summary).map(|()| 0),
         (_, Some(pid)) => status::show(pid, status::Part::List).map(|()| 0),
         (None, None) => job::run(command_line),

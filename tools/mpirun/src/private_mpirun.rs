@@ -18,7 +18,8 @@ pub const RELAY_FLAG: &str = "--relay";
 /// The command line that the private `mpirun` really runs.
 pub fn arguments() -> Result<Vec<OsString>> {
     let own_file = std::env::current_exe().context("cannot find mpirun's own file")?;
-    let options = ["-n", "1", "-H", "localhost:*"].map(OsString::from);
+    // The report is that of the process's own job.
+    let options = ["-n", "1", "-H", "localhost:*", "--mca", "mpi_report", ""].map(OsString::from);
     Ok([&options[..], &[own_file.into(), RELAY_FLAG.into()]].concat())
 }
 

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use trunkline_bootstrap::profile::ProfileTotals;
 use trunkline_bootstrap::snapshot::Snapshot;
 use trunkline_bootstrap::traffic::{TrafficTotals, Volume};
 
@@ -392,8 +393,7 @@ pub enum Report {
     /// The host's own answer to a round of snapshots, which precedes its ranks'.
     ProcStates(Round, Vec<(RankId, ProcState)>),
     Snapshot(Round, RankId, Box<Snapshot>),
-    /// What an MPI process that has ended counted, and the sum for the peers left out of that.
-    Traffic(RankId, Box<TrafficTotals>, Volume),
+    Traffic(RankId, Box<Counted>),
     /// A line for the user.
     Note(String),
     /// A daemon did not start, died, or can no longer be reached, and the cause.
@@ -428,6 +428,15 @@ pub struct FatalStack {
     /// What follows the heading, and may differ between ranks that fail for one reason.
     pub detail: String,
     pub lines: Vec<String>,
+}
+
+/// What an MPI process that has ended counted for the report.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Counted {
+    pub totals: TrafficTotals,
+    /// The sum for the peers that are left out of the totals.
+    pub unlisted: Volume,
+    pub profile: Option<ProfileTotals>,
 }
 
 /// Why the job ends, and with which exit status.

@@ -1,5 +1,6 @@
 // @ts-check
-// The report's data. The types follow src/data.rs. These files are joined into one script.
+// The report's data. The types follow src/data.rs and src/profile.rs.
+// These files are joined into one script.
 
 /**
  * @typedef {{messages: number, bytes: number}} Volume
@@ -23,6 +24,20 @@
  * @property {number} unlisted_events
  * @property {Record<"name" | "value" | "default" | "source" | "ranks", string>[]} parameters
  * @property {string[]} advice
+ * @property {?Profile} profile
+ */
+
+/**
+ * @typedef {{calls: number, bytes: number, seconds: number, late_seconds: number}} Totals
+ * @typedef {Totals & {name: string, origin: ?string, size: number}} Communicator
+ * @typedef {Totals & {call: string, kind: string, communicator: ?number, function: string,
+ *   file: ?string, line: ?number, object: string, address: number}} Site
+ * @typedef {Totals & {site: number}} Share
+ * @typedef {{rank: number, seconds: number, mpi: Totals, delayed_seconds: number,
+ *   processors: string, sites: Share[], timeline: number[][]}} RankProfile
+ * @typedef {Record<"late" | "point_to_point" | "collective" | "one_sided" | "file" | "other", number>} Step
+ * @typedef {{rank_count: number, seconds: number, functions: Totals[], communicators: Communicator[],
+ *   sites: Site[], ranks: RankProfile[], step_seconds: number, timeline: Step[]}} Profile
  */
 
 /** The pairs as columns, sorted by sender and receiver. A pair is named by its index in them. */

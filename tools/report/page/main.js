@@ -18,10 +18,18 @@ function showTraffic() {
   byId("routes").hidden = !heaviest.length && !report.routes.length;
 }
 
-document.title = `Traffic report: ${commandLine()}`;
+/** @param {Profile} profile */
+function showProfile(profile) {
+  byId("profile").hidden = false;
+  byId("time").append(...timeSection(profile));
+  byId("timeline").append(...timelineSection(profile, new Calls(profile)));
+}
+
+document.title = `Job report: ${commandLine()}`;
 document.querySelector("main")?.removeAttribute("hidden");
 byId("outcome").append(...outcomeSection());
 byId("advice").append(...adviceSection());
+if (report.profile) showProfile(report.profile);
 byId("routes").append(...routesSection());
 byId("sizes").append(...sizesSection());
 byId("waiting").append(...waitingSection());

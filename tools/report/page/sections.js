@@ -53,7 +53,7 @@ function outcomeSection() {
 
 /** @returns {Content[]} */
 function adviceSection() {
-  if (!report.advice.length) return [empty("Nothing in the traffic looks wrong.")];
+  if (!report.advice.length) return [empty("Nothing looks wrong.")];
   return report.advice.map((text) => element("p.callout", text));
 }
 

@@ -20,9 +20,9 @@ function empty(text) {
   return element("p.empty", text);
 }
 
-/** @param {[string, Content][]} entries */
+/** @param {[Content, Content][]} entries */
 function facts(entries) {
-  const fact = (/** @type {[string, Content]} */ [name, value]) =>
+  const fact = (/** @type {[Content, Content]} */ [name, value]) =>
     element("div", element("dt", name), element("dd", value));
   return element("dl.facts", ...entries.map(fact));
 }

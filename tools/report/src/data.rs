@@ -5,6 +5,8 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
+use crate::profile::Profile;
+
 /// The version of the JSON format.
 pub const VERSION: u32 = 1;
 
@@ -43,8 +45,11 @@ pub struct Report {
     pub unlisted_events: u64,
     /// The parameters that differ from their defaults, by name.
     pub parameters: Vec<Parameter>,
-    /// What looks wrong, and what to do about it.
+    /// What looks wrong, and what to do about it. What matters most comes first.
     pub advice: Vec<String>,
+    /// Where the time went, if any rank has said so.
+    #[serde(default)]
+    pub profile: Option<Profile>,
 }
 
 /// One process.

@@ -16,6 +16,8 @@ const SCRIPT: &str = concat!(
     include_str!("../page/heatmap.js"),
     include_str!("../page/traffic.js"),
     include_str!("../page/waiting.js"),
+    include_str!("../page/calls.js"),
+    include_str!("../page/timeline.js"),
     include_str!("../page/sections.js"),
     include_str!("../page/main.js"),
 );
@@ -56,6 +58,7 @@ impl Report {
             events: self.events.clone(),
             parameters: self.parameters.clone(),
             advice: self.advice.clone(),
+            profile: self.profile.clone(),
             ..*self
         }
     }

@@ -2,7 +2,8 @@
 
 mod common;
 
-use common::{BETWEEN_HOSTS, WITHIN_HOST, chain, event, job, rail, rejection};
+use common::{BETWEEN_HOSTS, WITHIN_HOST, chain, event, job, profiled, rail, rejection};
+use trunkline_report::profile::RankProfile;
 use trunkline_report::{Report, Route};
 
 #[track_caller]
@@ -36,6 +37,82 @@ fn ordinary_jobs_get_none() {
     assert_quiet(&mut Report::default());
     assert_quiet(&mut chain(1, 1));
     assert_quiet(&mut chain(64, 8));
+    assert_quiet(&mut profiled(chain(1, 1), |_, _| {}));
+    assert_quiet(&mut profiled(chain(64, 8), |_, _| {}));
+}
+
+fn wait(rank: &mut RankProfile, seconds: f64) {
+    rank.mpi.seconds += seconds;
+    rank.mpi.late_seconds += seconds;
+}
+
+#[test]
+fn an_even_load_saves_the_distance_from_the_most_work_to_the_mean() {
+    let waiting = |who: fn(u32) -> bool, seconds| {
+        profiled(chain(8, 4), |rank, it| {
+            wait(it, if who(rank) { seconds } else { 0.0 })
+        })
+    };
+    let phrases = [
+        "rank 5 worked for 54 s",
+        "ranks 0-4,6-7 for 14 s",
+        "save about 35 s",
+    ];
+    assert_advice(&mut waiting(|rank| rank != 5, 40.0), &phrases);
+    assert_quiet(&mut waiting(|rank| rank != 5, 4.0));
+    // One rank hands out the work.
+    assert_quiet(&mut waiting(|rank| rank == 0, 53.0));
+    assert_advice(&mut waiting(|_| true, 25.0), &["at different times"]);
+}
+
+#[test]
+fn a_hang_is_no_imbalance() {
+    assert_quiet(&mut profiled(chain(8, 4), |rank, it| {
+        if rank != 5 {
+            wait(it, 40.0);
+            it.unfinished_seconds = 40.0;
+        }
+    }));
+}
+
+#[test]
+fn a_rank_without_its_processor_is_not_blamed_for_its_load() {
+    let mut report = profiled(chain(8, 4), |rank, it| match rank {
+        5 => it.delayed_seconds = 27.0,
+        _ => wait(it, 27.0),
+    });
+    assert_advice(
+        &mut report,
+        &["Rank 5 lost its processor", "CPU 5 of node01"],
+    );
+}
+
+#[test]
+fn threads_are_crowded_only_without_enough_processors() {
+    let threads = |processors: &str, delayed_seconds| {
+        profiled(chain(2, 1), |_, it| {
+            (it.parallel_seconds, it.parallel_threads) = (50.0, 4.0);
+            (it.processors, it.delayed_seconds) = (processors.into(), delayed_seconds);
+        })
+    };
+    assert_advice(
+        &mut threads("0-1", 25.0),
+        &["4 busy threads on 2 processors", "25 s"],
+    );
+    assert_quiet(&mut threads("0-3", 0.1));
+    let mut stacked = profiled(chain(2, 2), |_, it| {
+        (it.processors, it.delayed_seconds) = ("0".into(), 30.0);
+    });
+    assert_advice(&mut stacked, &["2 ranks to CPU 0"]);
+}
+
+#[test]
+fn sockets_between_hosts_with_infiniband_are_explained() {
+    let mut report = profiled(chain(8, 4), |_, _| {});
+    report.routes[BETWEEN_HOSTS] = instead_of("openib", "tcp", "the parameter btl leaves it out");
+    assert_quiet(&mut report);
+    report.profile.as_mut().unwrap().infiniband_hosts = vec!["node00".into(), "node01".into()];
+    assert_advice(&mut report, &["instead of InfiniBand", "allow openib"]);
 }
 
 #[test]

@@ -6,10 +6,11 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use common::{chain, event, job, rail, rejection};
+use common::{chain, event, job, profiled, rail, rejection};
 use serde_json::{Value, json};
+use trunkline_report::profile::{Communicator, Place};
 use trunkline_report::{Pair, Parameter, Rank, Report, Volume};
-use trunkline_tests::{have, run_within, scratch};
+use trunkline_tests::{DEADLINE, Job, compile_with, have, run_within, scratch};
 
 const HOSTILE: &str = "</script><!--<script><img src=x onerror=document.write(1)>\"`\\&amp;\
                        \u{2028}/* SCRIPT */${x}é";
@@ -97,6 +98,32 @@ fn a_small_job_is_drawn_and_answers_the_reader() {
 }
 
 #[test]
+fn the_profile_of_a_real_job_of_two_hundred_ranks_answers_the_reader() {
+    let folder = scratch();
+    let program = compile_with("mpicc", "report/calls.c", &["-g", "-pthread"]);
+    let job = Job::new(program).args(["phases"]).ranks(200);
+    let job = job.options(["--report", "r.html"]).current_dir(&folder);
+    job.deadline(4 * DEADLINE).assert_prints("ok\n");
+    let Some(seen) = browse(&fs::read_to_string(folder.path().join("r.html")).unwrap()) else {
+        return;
+    };
+    let (sections, profile) = (&seen["sections"], &seen["profile"]);
+    assert_shows(&sections["time"], &["Waiting for late partners"]);
+    assert_shows(&sections["timeline"], &["rank 180", "collectives"]);
+    assert_shows(
+        &profile["site"],
+        &["MPI_Isend", "halo calls.c:", "1.53 MiB"],
+    );
+    assert_shows(&profile["function"], &["MPI_Wait", "4,000"]);
+    assert_shows(&profile["communicator"], &["MPI_COMM_WORLD 200 ranks"]);
+    assert_shows(&profile["rank"], &["185 more"]);
+    assert_shows(&profile["busiest"], &["Rank 77 ran on", "7.81 KiB"]);
+    assert_shows(&profile["mistyped"], &["no profile of that rank"]);
+    assert_shows(&profile["hovered"], &["Rank 0 at 0 s"]);
+    assert_shows(&profile["clicked"], &["Rank 0 ran on"]);
+}
+
+#[test]
 fn a_million_different_pairs_fit_and_stay_exact() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut report = job(1000, 50, |_, _| {
@@ -157,7 +184,21 @@ fn a_job_of_a_hundred_thousand_ranks_is_drawn() {
 #[test]
 fn users_text_stays_text() {
     let text = || HOSTILE.to_owned();
-    let mut report = chain(4, 2);
+    let mut report = profiled(chain(4, 2), |_, _| {});
+    let profile = report.profile.as_mut().unwrap();
+    profile.ranks[0].processors = text();
+    profile.communicators = vec![Communicator {
+        name: text(),
+        ..Communicator::default()
+    }];
+    let site = &mut profile.sites[0];
+    (site.call, site.communicator) = (text(), Some(0));
+    site.place = Place {
+        function: text(),
+        file: Some(text()),
+        line: Some(1),
+        ..Place::default()
+    };
     report.trunkline = text();
     report.programs = vec![vec![text()]];
     (report.failure, report.stuck) = (Some(text()), Some(text()));
@@ -185,12 +226,16 @@ fn users_text_stays_text() {
     for (section, times) in [
         ("outcome", 4),
         ("advice", 1),
+        ("calls", 3),
         ("routes", 16),
         ("events", 3),
         ("parameters", 5),
     ] {
         let shown = seen["sections"][section].as_str().unwrap();
         assert_eq!(shown.matches(HOSTILE).count(), times, "{shown}");
+    }
+    for grouping in ["function", "communicator", "rank"] {
+        assert_shows(&seen["profile"][grouping], &[HOSTILE]);
     }
     assert_shows(&seen["map"]["typed"], &[HOSTILE]);
     assert_shows(&seen["map"]["transport"]["legend"], &[HOSTILE]);

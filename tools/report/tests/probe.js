@@ -53,6 +53,28 @@
     return seen;
   };
 
+  const useProfile = () => {
+    /** @type {Record<string, unknown>} */
+    const seen = {};
+    for (const button of document.querySelectorAll("button")) {
+      if (!button.dataset.grouping) continue;
+      button.click();
+      seen[button.dataset.grouping] = text("calls-table");
+    }
+    byId("calls-table").querySelector("button")?.click();
+    seen.busiest = text("calls-table");
+    type({ "calls-rank": "none" });
+    seen.mistyped = text("calls-table");
+    const picture = /** @type {HTMLCanvasElement} */ (byId("timeline").querySelector("canvas"));
+    const { left, top } = picture.getBoundingClientRect();
+    const corner = { clientX: left + 1, clientY: top };
+    picture.dispatchEvent(new PointerEvent("pointermove", corner));
+    seen.hovered = text("timeline");
+    picture.dispatchEvent(new PointerEvent("click", corner));
+    seen.clicked = text("calls-table");
+    return seen;
+  };
+
   /** @type {string[]} */
   const errors = [];
   addEventListener("error", (event) => errors.push(event.message));
@@ -68,6 +90,7 @@
     bars: document.querySelectorAll("#waiting g").length,
     foreign: document.querySelectorAll("img, [src], [href], [onerror]").length,
     map: canvas && useMap(),
+    profile: report.profile && useProfile(),
     errors,
   };
   document.body.replaceChildren(

@@ -335,6 +335,11 @@ impl Receiver {
         }
     }
 
+    /// Whether the data of a matched message is still coming.
+    pub fn has_incoming(&self) -> bool {
+        !self.incoming.is_empty()
+    }
+
     /// Starts to move a matched message. The caller then passes the bytes that have come.
     fn begin_incoming(
         &mut self,

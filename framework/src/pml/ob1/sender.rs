@@ -191,6 +191,12 @@ impl Sender {
         }
     }
 
+    /// Whether one of the first few sends has had its CTS.
+    pub fn has_bulk(&self) -> bool {
+        let mut first = (0..64).filter_map(|send| self.sends.get(send));
+        !self.sends.is_empty() && first.any(|outgoing| outgoing.bulk.is_some())
+    }
+
     /// Takes `Event::Sent`.
     pub fn take_sent(&mut self, send: u32, requests: &mut Requests) {
         if let Some(outgoing) = self.sends.get_mut(send as usize) {

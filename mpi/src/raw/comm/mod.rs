@@ -18,6 +18,7 @@ use std::sync::{Arc, Weak};
 
 use bytemuck::Pod;
 use trunkline_coll::{Blocks, Coll, Collective::Allgather};
+use trunkline_framework::profile::Label;
 use trunkline_framework::watchdog::CommRecord;
 use trunkline_framework::{PmlComm, RuntimeLocal, block_on};
 
@@ -72,6 +73,7 @@ pub struct Comm {
     pub(crate) coll: Coll,
     /// Its name, and what else the report of a stuck job shows of it.
     pub(crate) record: CommRecord,
+    pub(super) label: Label,
     /// Copies of figures in `pml`, which save the hot paths a load.
     id: u32,
     rank: i32,
@@ -137,6 +139,7 @@ impl Comm {
         let groups = (std::iter::once(&group).chain(&remote)).map(|group| group.shared().clone());
         let comm = Arc::new(Self {
             record: CommRecord::of(pml.context_id(), identity, groups.collect()),
+            label: Label::new(),
             id: pml.context_id(),
             rank: pml.rank() as i32,
             peer_count: pml.size(),
@@ -264,6 +267,13 @@ impl Comm {
     /// Sets the name. Trailing spaces do not count.
     pub fn set_name(&self, name: &str) {
         self.record.set_name(name.trim_end_matches(' '));
+        self.label.reset();
+    }
+
+    /// The number by which the profile knows it.
+    #[inline(always)]
+    pub fn profile_label(&self) -> u32 {
+        self.label.number(|| (self.name(), self.size()))
     }
 
     /// The error handler.

@@ -1,6 +1,7 @@
 //! The private communicator of a file, over which its processes exchange data and agree on the
 //! outcome of each collective call.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of_mut};
@@ -25,6 +26,11 @@ impl FileComm {
 
     pub fn size(&self) -> usize {
         self.0.size()
+    }
+
+    /// The number by which the profile knows the file with this `name`.
+    pub fn profile_label(&self, name: &Path) -> u32 {
+        (self.0.label).number(|| (name.to_string_lossy().into_owned(), self.size()))
     }
 
     pub fn group(&self) -> &Group {

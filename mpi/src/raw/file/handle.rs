@@ -46,6 +46,11 @@ static DEFAULT_ERRHANDLER: RuntimeLocal<Mutex<Errhandler>> =
     RuntimeLocal::new(|| Mutex::new(Errhandler::Return));
 
 impl File {
+    /// The number by which the profile knows it.
+    pub fn profile_label(&self) -> u32 {
+        self.comm.profile_label(&self.name)
+    }
+
     /// Opens `name` on every process of `comm`. Collective.
     pub fn open(comm: &Comm, name: &Path, mode: AccessMode, info: &Info) -> Result<Self> {
         let comm = FileComm::new(comm)?;

@@ -162,7 +162,7 @@ pub const OPTIONS: &[(&str, &[&str], Treatment)] = &[
     ("debug tv gdb gdb-ia stop-on-exec stop-in-init stop-in-app", &[], DEBUGGER),
     ("debugger xterm tva gdba gdb-args", &["0"], DEBUGGER),
     ("gtool gtoolfile exec-agent", &["tool"], WRAPPER),
-    ("aps mps trace trace-pt2pt trace-collectives trace-imbalance check_mpi", &[], Refused("write --report FILE.html for a profile of the job's traffic")),
+    ("aps mps trace trace-pt2pt trace-collectives trace-imbalance check_mpi", &[], Refused("write --report FILE.html for a profile of the job")),
 ];
 
 /// How many values follow the option `name`, and its treatment.

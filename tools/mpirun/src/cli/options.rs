@@ -52,9 +52,15 @@ pub struct Options {
     /// Say what each rank waits for after this long, and end the job [default: $MPIEXEC_TIMEOUT, or never]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     pub timeout: Option<std::time::Duration>,
-    /// Write a report of the job's traffic: a page, or its data. May be given twice
-    #[arg(long, value_name = "FILE.html|FILE.json", value_parser = values::report_file)]
+    /// Report where the time went, with advice: FILE.html, FILE.json, FILE.txt, or - to print it. May be repeated
+    #[arg(long, value_name = "FILE", value_parser = values::report_file)]
     pub report: Vec<PathBuf>,
+    /// Start nothing, but write the report of another launcher's job from the folder that its ranks left
+    #[arg(long, value_name = "FOLDER", conflicts_with = "command")]
+    pub merge_report: Option<PathBuf>,
+    /// With --merge-report, wait for ranks that are finalising, and then remove the folder
+    #[arg(long, hide = true, requires = "merge_report")]
+    pub await_ranks: bool,
     /// Start nothing, but say what each rank of a running job waits for [default: all your jobs here]
     #[arg(long, value_name = "MPIRUN_PID", exclusive = true)]
     pub status: Option<Option<u32>>,
@@ -231,7 +237,7 @@ pub struct Program {
     #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
     pub env: Vec<OsString>,
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required_unless_present_any = ["app", "status", "list_ranks"])]
+    #[arg(value_name = "PROGRAM", required_unless_present_any = ["app", "status", "list_ranks", "merge_report"])]
     pub command: Vec<OsString>,
 }
 

@@ -57,9 +57,6 @@ pub fn universe_size(text: &str) -> Result<UniverseSize, &'static str> {
 
 /// A report's file, whose ending gives its format.
 pub fn report_file(text: &str) -> Result<std::path::PathBuf, String> {
-    let is_known = |ending| text.to_ascii_lowercase().ends_with(ending);
-    match [".html", ".htm", ".json"].into_iter().any(is_known) {
-        true => Ok(text.into()),
-        false => Err("the name must end in .html or .json".to_owned()),
-    }
+    trunkline_bootstrap::report_folder::check_name(text)?;
+    Ok(text.into())
 }

@@ -20,6 +20,8 @@ enum Item {
     Output(Output),
     /// The launcher's own lines.
     Text(String),
+    /// What follows all the ranks' output on standard output.
+    Last(Vec<u8>),
     /// Asks for word once everything before it is written.
     Flush(Sender<()>),
 }
@@ -65,6 +67,13 @@ impl Console {
     /// Writes one message in `mpirun`'s name.
     pub fn note(&mut self, message: &str) {
         self.tell(format!("mpirun: {message}\n"));
+    }
+
+    /// Writes to standard output, once the ranks have ended.
+    pub fn print(&mut self, bytes: Vec<u8>) {
+        if !bytes.is_empty() {
+            self.push(Item::Last(bytes));
+        }
     }
 
     /// Waits until all is written.
@@ -123,6 +132,11 @@ impl Writer {
                     .order(output.source.host, Order::Written(output.bytes.len()));
             }
             Item::Text(text) => self.tell(&text),
+            Item::Last(bytes) => {
+                self.streams.iter_mut().for_each(Interleaver::flush);
+                self.file(Stream::Stdout).ready.extend(bytes);
+                self.write_ready();
+            }
             Item::Flush(_done) => {
                 self.streams.iter_mut().for_each(Interleaver::flush);
                 self.write_ready();

@@ -14,8 +14,10 @@ mod host_sources;
 mod input;
 mod interleave;
 mod mapping;
+mod merge;
 mod pairs;
 mod plan;
+mod profile;
 mod traffic;
 mod watchdog;
 mod world;
@@ -42,6 +44,7 @@ use crate::{signals, status, terminal};
 use console::Console;
 use directory::Directory;
 pub use mapping::Mapping;
+pub use merge::merge;
 use plan::{PlacedWorld, Plan};
 use traffic::Traffic;
 #[cfg(fuzzing)]
@@ -183,7 +186,9 @@ impl Job {
         signals::release();
         let (elapsed, stuck) = (self.started.elapsed(), self.fatal_finding.take());
         let write = |traffic: Traffic| traffic.write(elapsed, self.failure.as_ref(), stuck);
-        for refusal in self.traffic.take().map(write).unwrap_or_default() {
+        let written = self.traffic.take().map(write).unwrap_or_default();
+        self.console.print(written.output);
+        for refusal in written.refusals {
             self.console.note(&refusal);
             self.failure.get_or_insert(Failure::new(refusal));
         }
@@ -254,9 +259,9 @@ impl Job {
             Report::Snapshot(round, rank, snapshot) => {
                 self.consult_watchdog(|it| it.record_snapshot(round, rank, *snapshot));
             }
-            Report::Traffic(rank, totals, unlisted) => {
+            Report::Traffic(rank, counted) => {
                 if let Some(traffic) = &mut self.traffic {
-                    traffic.add_totals(rank, *totals, unlisted);
+                    traffic.add(rank, *counted);
                 }
                 // The figures of a large job take a while to arrive.
                 if let Phase::Ending(Some(at)) = &mut self.phase {

@@ -54,6 +54,8 @@ pub struct Plan {
     pub timeout: Option<Duration>,
     pub kill_delay: Duration,
     pub on_deadlock: OnDeadlock,
+    /// The files of `--report`, or else of the parameter.
+    pub reports: Vec<std::path::PathBuf>,
     /// The launcher's parameters that differ from their defaults.
     pub changed: Vec<traffic::Parameter>,
     pub mapping: Mapping,
@@ -100,6 +102,7 @@ impl Plan {
             timeout: timeout(&options)?,
             kill_delay: Duration::from_secs(at_least(0, params::KILL_DELAY, &mut registry)?),
             on_deadlock: on_deadlock(&mut registry)?,
+            reports: reports(&options, &mut registry)?,
             redirect: Redirect::new(&mut registry)?,
             broadcast_limit: at_least(0, params::BROADCAST_LIMIT, &mut registry)?,
             changed: traffic::Parameter::changed(&registry).collect(),
@@ -210,7 +213,7 @@ impl Plan {
             input: None,
             terminal: terminal::own_size(),
             parent: None,
-            counted: !self.options.report.is_empty(),
+            counted: !self.reports.is_empty(),
             redirect: self.redirect,
         };
         let here = working_directory();
@@ -336,6 +339,14 @@ fn timeout(options: &Options) -> Result<Option<Duration>> {
         (given, _) => given,
     };
     Ok(timeout.filter(|timeout| !timeout.is_zero()))
+}
+
+fn reports(options: &Options, registry: &mut Registry) -> Result<Vec<std::path::PathBuf>> {
+    let wanted = trunkline_bootstrap::report_folder::wanted(registry)?;
+    Ok(match options.report.is_empty() {
+        true => wanted.into_iter().map(Into::into).collect(),
+        false => options.report.clone(),
+    })
 }
 
 fn on_deadlock(registry: &mut Registry) -> Result<OnDeadlock> {

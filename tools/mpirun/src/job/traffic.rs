@@ -11,14 +11,16 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 use trunkline_bootstrap::ranges;
-use trunkline_bootstrap::traffic::{self, Record, TrafficTotals};
+use trunkline_bootstrap::report_folder::STANDARD_OUTPUT;
+use trunkline_bootstrap::traffic::{self, Record};
 use trunkline_report::{
     Event, Pair, Parameter, Rail, Rank, Rejection, Report, Route, SizeClass, VERSION, Volume,
 };
 
 use super::pairs::Pairs;
 use super::plan::Plan;
-use crate::protocol::{Failure, RankId, WorldId};
+use super::profile::{Profiles, keep_sample};
+use crate::protocol::{Counted, Failure, RankId, WorldId};
 use crate::range_set::RangeSet;
 
 /// The most events, routes and values of parameters in a report.
@@ -34,39 +36,63 @@ pub struct Traffic {
     /// Numbered as they appear.
     routes: HashMap<traffic::Route, u32>,
     pairs: Pairs,
+    profiles: Profiles,
     sizes: BTreeMap<u64, Volume>,
     parameters: BTreeMap<traffic::Parameter, RangeSet<u32>>,
 }
 
+/// What is left to do after the files have been written.
+#[derive(Default)]
+pub struct Written {
+    /// The text for standard output.
+    pub output: Vec<u8>,
+    /// Why some files could not be written.
+    pub refusals: Vec<String>,
+}
+
 impl Traffic {
-    /// `None` without `--report`. A file that cannot be written is refused now, not after the job.
+    /// `None` without `--report`.
     pub fn new(plan: &Plan) -> Result<Option<Self>> {
-        let files = plan.options.report.clone();
-        for file in &files {
+        if plan.reports.is_empty() {
+            return Ok(None);
+        }
+        let text = |word: &std::ffi::OsString| word.to_string_lossy().into_owned();
+        let programs = plan.commands().map(|it| it.iter().map(text).collect());
+        let of_no_rank = |it: &traffic::Parameter| (it.clone(), RangeSet::default());
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Ok(Some(Self {
+            parameters: plan.changed.iter().map(of_no_rank).collect(),
+            ..Self::of(
+                plan.reports.clone(),
+                programs.collect(),
+                since_1970.as_secs(),
+            )?
+        }))
+    }
+
+    /// A file that cannot be written is refused now, not after the job.
+    pub fn of(files: Vec<PathBuf>, programs: Vec<Vec<String>>, started: u64) -> Result<Self> {
+        for file in files
+            .iter()
+            .filter(|file| file.as_os_str() != STANDARD_OUTPUT)
+        {
             ensure!(
                 !file.is_dir(),
                 "--report {file:?}: that is a directory; name a file"
             );
             draft(file).with_context(|| format!("--report {file:?}: cannot write there"))?;
         }
-        let text = |word: &std::ffi::OsString| word.to_string_lossy().into_owned();
-        let of_no_rank = |it: &traffic::Parameter| (it.clone(), RangeSet::default());
-        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Ok((!files.is_empty()).then(|| Self {
+        Ok(Self {
             files,
             report: Report {
                 version: VERSION,
                 trunkline: env!("CARGO_PKG_VERSION").to_owned(),
-                programs: plan
-                    .commands()
-                    .map(|it| it.iter().map(text).collect())
-                    .collect(),
-                started: since_1970.as_secs(),
+                programs,
+                started,
                 ..Report::default()
             },
-            parameters: plan.changed.iter().map(of_no_rank).collect(),
             ..Self::default()
-        }))
+        })
     }
 
     /// Adds a world, given its ranks' hosts.
@@ -82,11 +108,28 @@ impl Traffic {
         self.worlds.insert(world, first..ranks.len() as u32);
     }
 
+    /// Names the host of the rank with this index.
+    pub fn set_host(&mut self, rank: u32, host: String) {
+        self.report.ranks[rank as usize].host = host;
+    }
+
     /// A wrapper that runs several programs in turn gives a rank several sets of totals.
-    pub fn add_totals(&mut self, id: RankId, totals: TrafficTotals, unlisted: traffic::Volume) {
+    pub fn add(
+        &mut self,
+        id: RankId,
+        Counted {
+            totals,
+            unlisted,
+            profile,
+        }: Counted,
+    ) {
         let world = self.worlds.get(&id.world).cloned().unwrap_or_default();
         let place = |rank| world.clone().nth(rank as usize);
         let Some(own) = place(id.rank) else { return };
+        if let Some(profile) = profile {
+            let ranks = &self.report.ranks;
+            (self.profiles).add(own, ranks.len(), &ranks[own as usize].host, profile);
+        }
         let routes = self.add_records(own, totals.records);
         let volume = |[messages, bytes]: traffic::Volume| Volume { messages, bytes };
         let rank = &mut self.report.ranks[own as usize];
@@ -160,13 +203,13 @@ impl Traffic {
         routes
     }
 
-    /// Writes every file. Returns why some could not be written.
+    /// Writes every file.
     pub fn write(
         mut self,
         elapsed: Duration,
         failure: Option<&Failure>,
         stuck: Option<String>,
-    ) -> Vec<String> {
+    ) -> Written {
         let files = std::mem::take(&mut self.files);
         let mut report = self.into_report();
         report.seconds = elapsed.as_secs_f64();
@@ -174,15 +217,22 @@ impl Traffic {
         report.failure = failure.map(|failure| failure.message.clone());
         report.stuck = stuck;
         report.advise();
-        let refusal = |file: &PathBuf| {
-            let error = save(&report, file).err()?;
-            Some(format!("cannot write the report {file:?}: {error}"))
-        };
-        files.iter().filter_map(refusal).collect()
+        report.profile.iter_mut().for_each(keep_sample);
+        let mut written = Written::default();
+        for file in files {
+            let outcome = match file.as_os_str() == STANDARD_OUTPUT {
+                true => report.write_text(&mut written.output),
+                false => save(&report, &file),
+            };
+            let refusal = |error| format!("cannot write the report {file:?}: {error}");
+            written.refusals.extend(outcome.err().map(refusal));
+        }
+        written
     }
 
     fn into_report(self) -> Report {
         let mut report = self.report;
+        report.profile = self.profiles.finish();
         keep_earliest_events(&mut report);
         report.pairs = self.pairs.finish(&mut report.ranks);
         // Routes that were only tried on the way to another are left out.
@@ -252,6 +302,8 @@ fn save(report: &Report, file: &Path) -> io::Result<()> {
     let ending = file.extension().unwrap_or_default();
     if ending.eq_ignore_ascii_case("json") {
         report.write_json(&mut writer)?;
+    } else if ending.eq_ignore_ascii_case("txt") {
+        report.write_text(&mut writer)?;
     } else {
         report.write_html(&mut writer)?;
     }
@@ -266,9 +318,9 @@ fn save(report: &Report, file: &Path) -> io::Result<()> {
 pub fn fuzz_traffic(file: &std::fs::File) -> Report {
     let mut traffic = Traffic::default();
     traffic.add_world(0, ["host"; 2].into_iter());
-    if let Ok(totals) = TrafficTotals::read(file, 2) {
-        (0..2)
-            .for_each(|rank| traffic.add_totals(RankId { world: 0, rank }, totals.clone(), [0, 0]));
+    if let Ok((totals, profile)) = traffic::TrafficTotals::read_with_profile(file, 2, None) {
+        let counted = crate::local::trimmed_totals(totals, profile, 2);
+        (0..2).for_each(|rank| traffic.add(RankId { world: 0, rank }, counted.clone()));
     }
     traffic.into_report()
 }

@@ -127,6 +127,20 @@ fn check_report(report: &Report) {
     }
     let listed = report.pairs.iter().filter(|it| it.bytes > lightest);
     assert_eq!((listed.count(), report.pairs.len()), (heavier, 1 << 18));
+    // The real ranks have no profile.
+    let profile = report.profile.as_ref().unwrap();
+    assert_eq!(profile.rank_count, RANKS - 2 * PER_HOST);
+    assert_eq!(
+        profile.functions[0].totals.calls,
+        u64::from(profile.rank_count) * 4000
+    );
+    assert!(profile.ranks.len() <= 512 && profile.sites.len() <= 10_001);
+    let is_about_straggler = |advice: &String| advice.contains("rank 77777 worked for");
+    assert!(
+        report.advice.iter().any(is_about_straggler),
+        "{:?}",
+        report.advice
+    );
     let events = report.events.len() as u64;
     assert_eq!(
         (events, events + report.unlisted_events),

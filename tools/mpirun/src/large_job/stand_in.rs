@@ -16,6 +16,7 @@ use trunkline_net::{Acceptor, Listener, wait};
 
 use super::workload::{self, PER_HOST, POPULAR, RANKS};
 use crate::deadlock::abridge;
+use crate::local::trimmed_totals;
 use crate::protocol::{Addressed, ExitCause, HostId, Order, Published, RankId, Report, Stage};
 use crate::remote::connect::{handshake, new_socket};
 use crate::remote::contact::{ContactInfo, VERSION};
@@ -253,7 +254,8 @@ impl StandIn {
                 peers: workload::neighbours(id.rank).map(peer).collect(),
                 records: vec![workload::event(id.rank)],
             };
-            self.report(Report::Traffic(id, Box::new(totals), [0, 0]));
+            let counted = trimmed_totals(totals, Some(workload::profile(id.rank)), workload::RANKS);
+            self.report(Report::Traffic(id, Box::new(counted)));
             self.report(Report::Ended(
                 id,
                 ExitCause::Signalled(libc::SIGTERM),

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use trunkline_bootstrap::profile::{self, ProfileTotals, RowTotals, Site, Timeline};
 use trunkline_bootstrap::snapshot::{
     Cause, Collective, Communicator, Direction, Entry, History, Kind, RANK_BITS, Snapshot,
     Transfer, Wait,
 };
 use trunkline_bootstrap::traffic::Record;
+use trunkline_symbols::CodeAddress;
 
 pub const RANKS: u32 = 100_000;
 pub const PER_HOST: u32 = 256;
@@ -37,6 +39,36 @@ pub fn event(rank: u32) -> Record {
         seconds: f64::from(RANKS - rank),
         key: "lost-link".into(),
         text: format!("the link from rank {rank} over tcp:eth0 has failed"),
+    }
+}
+
+/// Every rank has a site of its own, and all but one wait for half of their minute.
+pub fn profile(rank: u32) -> ProfileTotals {
+    const MINUTE: u64 = 60_000_000_000;
+    let late = if rank == STRAGGLER { 0 } else { MINUTE / 8 };
+    let row = |offset: u32| RowTotals {
+        site: Site {
+            call: "MPI_Waitall".into(),
+            kind: profile::Kind::PointToPoint,
+            stack: vec![CodeAddress {
+                object: "/no/such/solver".into(),
+                offset: offset.into(),
+            }],
+            source: None,
+        },
+        communicator: None,
+        counts: [1000, 0, late + 1000, late],
+    };
+    ProfileTotals {
+        duration: MINUTE,
+        threads: 1,
+        processors: (rank % PER_HOST).to_string(),
+        timeline: Timeline {
+            shift: 31,
+            buckets: vec![[late / 7, 0, 0, 0, 0, 0]; 28],
+        },
+        rows: [1, 2, 3, 4 + rank].map(row).into(),
+        ..ProfileTotals::default()
     }
 }
 

@@ -32,7 +32,7 @@ use crate::stacks::Inspector;
 use foreign::LibraryCheck;
 use output::{Origin, Outputs};
 use pmi::PmiServer;
-pub use pmi::StoreRequest;
+pub use pmi::{StoreRequest, trimmed_totals};
 use process::ResolvedProgram;
 pub use process::{NOT_EXECUTABLE, NOT_FOUND, Spawner, prefix, set_or_remove};
 use start::{HostPlan, describe_binding};

@@ -1,16 +1,18 @@
 //! What looks wrong in a report. Each sentence says what is off, for which ranks, and the remedy.
+//!
+//! Missing figures and the ranks' own warnings come first. The rest is ordered by the time that it
+//! is estimated to cost.
 
-mod load;
+mod balance;
+mod messages;
+mod names;
+mod placement;
+mod processors;
+mod times;
 mod transports;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use trunkline_bootstrap::ranges;
-
 use crate::Report;
-
-/// A set of ranks that needs more ranges than this is cut short.
-const MOST_RANGES: usize = 12;
+use times::Times;
 
 /// For each kind of event: what the ranks did, and the remedy.
 const EVENTS: [(&str, &str, &str); 3] = [
@@ -36,12 +38,25 @@ const EVENTS: [(&str, &str, &str); 3] = [
 impl Report {
     /// Replaces `advice` with what follows from the other fields, in time linear in the pairs.
     pub fn advise(&mut self) {
+        let times = Times::new(self);
+        let mut findings = self.slow_transports(times.as_ref());
+        match &times {
+            Some(times) => {
+                findings.extend(self.parted_neighbours(times));
+                findings.extend(self.short_of_processors(times));
+                findings.extend(self.imbalance(times));
+            }
+            None => findings.extend(
+                self.oversubscription()
+                    .into_iter()
+                    .chain(self.uneven_waits()),
+            ),
+        }
+        findings.extend(self.tiny_messages(times.as_ref()));
+        findings.sort_by(|one, other| other.cost.total_cmp(&one.cost));
         self.advice = (self.without_figures().into_iter())
             .chain(self.warnings())
-            .chain(self.slow_transports())
-            .chain(self.oversubscription())
-            .chain(self.imbalance())
-            .chain(self.tiny_messages())
+            .chain(findings.into_iter().map(|finding| finding.text))
             .collect();
     }
 
@@ -63,37 +78,5 @@ impl Report {
                 "{who} {what}. The first warning was \"{first}\". {remedy}"
             ))
         })
-    }
-
-    /// Names the ranks at `indices`, as in `ranks 0-3,8 and rank 0 of spawned world 1`, if any.
-    fn name(&self, indices: impl IntoIterator<Item = usize>) -> Option<String> {
-        let mut worlds = BTreeMap::<u32, BTreeSet<u32>>::new();
-        for rank in indices.into_iter().filter_map(|at| self.ranks.get(at)) {
-            worlds.entry(rank.world).or_default().insert(rank.rank);
-        }
-        let mut names: Vec<String> = (worlds.iter().take(MOST_RANGES))
-            .map(|(world, ranks)| match world {
-                0 => name_in_world(ranks),
-                _ => format!("{} of spawned world {world}", name_in_world(ranks)),
-            })
-            .collect();
-        if worlds.len() > names.len() {
-            names.push("ranks of further worlds".to_owned());
-        }
-        (!names.is_empty()).then(|| names.join(" and "))
-    }
-
-    /// The same, to start a sentence.
-    fn subject(&self, indices: impl IntoIterator<Item = usize>) -> Option<String> {
-        Some(self.name(indices)?.replacen('r', "R", 1))
-    }
-}
-
-fn name_in_world(ranks: &BTreeSet<u32>) -> String {
-    let all = ranges::format(ranks.iter().map(|&rank| rank..rank.saturating_add(1)));
-    let all = ranges::label(&all);
-    match all.match_indices(',').nth(MOST_RANGES - 1) {
-        Some((cut, _)) => format!("{},... ({} in all)", &all[..cut], ranks.len()),
-        None => all,
     }
 }

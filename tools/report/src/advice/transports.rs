@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::times::{Finding, Times};
 use crate::{Report, Route};
 
 /// Reasons can differ from rank to rank; only this many get a sentence, the commonest first.
@@ -18,6 +19,9 @@ const NO_FABRIC: [&str; 4] = [
     "is neither InfiniBand nor RoCE",
 ];
 
+/// The part of the time in sockets that a faster transport is taken to save.
+const GAIN: f64 = 0.9;
+
 /// Why a route does not use a transport.
 #[derive(Clone, Copy)]
 enum Unused<'a> {
@@ -27,10 +31,13 @@ enum Unused<'a> {
 }
 
 impl Report {
-    pub(super) fn slow_transports(&self) -> Vec<String> {
-        let mut advice = self.explain(true, "sm", instead_of_sm);
-        advice.extend(self.explain(false, "openib", instead_of_openib));
-        advice
+    pub(super) fn slow_transports(&self, times: Option<&Times>) -> Vec<Finding> {
+        let has_fabric = times.is_some_and(|times| times.profile.infiniband_hosts.len() > 1);
+        let mut advice = self.explain(true, "sm", &instead_of_sm);
+        let between_hosts = |used: &str, why: Unused| instead_of_openib(used, why, has_fabric);
+        advice.extend(self.explain(false, "openib", &between_hosts));
+        let cost = times.map_or(0.0, |times| GAIN * times.communication);
+        (advice.into_iter().map(|text| Finding { cost, text })).collect()
     }
 
     /// For each route, the ranks that sent over it within their host, or else to other hosts.
@@ -57,7 +64,7 @@ impl Report {
         &self,
         within_host: bool,
         better: &str,
-        predicate: fn(&str, Unused) -> Option<String>,
+        predicate: &dyn Fn(&str, Unused) -> Option<String>,
     ) -> Vec<String> {
         let mut groups = BTreeMap::<String, Vec<usize>>::new();
         let routes = self.routes.iter().zip(self.senders_by_route(within_host));
@@ -115,9 +122,18 @@ fn instead_of_sm(used: &str, why: Unused) -> Option<String> {
     ))
 }
 
-fn instead_of_openib(used: &str, why: Unused) -> Option<String> {
+/// `has_fabric` says whether the hosts are known to have InfiniBand.
+fn instead_of_openib(used: &str, why: Unused, has_fabric: bool) -> Option<String> {
+    let is_normal = |reason: &str| !has_fabric && NO_FABRIC.iter().any(|it| reason.contains(it));
     let cause = match why {
-        Unused::Rejected(reason) if !NO_FABRIC.iter().any(|it| reason.contains(it)) => format!(
+        Unused::Rejected(LEFT_OUT) if has_fabric => {
+            "The parameter btl leaves openib out: allow openib there, or leave btl unset."
+                .to_owned()
+        }
+        Unused::NotInstalled if has_fabric => {
+            "No openib plugin was found: check the installation with trunkline-info.".to_owned()
+        }
+        Unused::Rejected(reason) if !is_normal(reason) => format!(
             "The reason for rejecting openib was \"{reason}\". Mend that, or give \
              --mca btl ^openib if {used} is meant."
         ),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use trunkline_report::profile::{Function, Kind, Profile, RankProfile, Share, Site, Step, Totals};
 use trunkline_report::{
     Event, Pair, Rail, Rank, Rejection, Report, Route, SizeClass, VERSION, Volume,
 };
@@ -115,4 +116,51 @@ pub fn chain(ranks: u32, per_host: u32) -> Report {
     job(ranks, per_host, |from, to| {
         (from.abs_diff(to) == 1).then_some((1000, 4096 * u64::from(from + 1)))
     })
+}
+
+/// Adds a profile in which each rank has a processor and spends 6 s in `MPI_Sendrecv`, until
+/// `change` says otherwise.
+pub fn profiled(mut report: Report, change: impl Fn(u32, &mut RankProfile)) -> Report {
+    let mut totals = Totals::default();
+    let rank = |rank: &Rank| {
+        let mut own = RankProfile {
+            rank: rank.rank,
+            seconds: rank.seconds,
+            mpi: Totals {
+                calls: 2000,
+                bytes: 1 << 23,
+                seconds: 6.0,
+                late_seconds: 1.0,
+            },
+            calling_threads: 1,
+            processors: rank.rank.to_string(),
+            timeline: vec![[10, 2]],
+            ..RankProfile::default()
+        };
+        change(rank.rank, &mut own);
+        own.sites = vec![Share {
+            site: 0,
+            totals: own.mpi,
+        }];
+        totals += own.mpi;
+        own
+    };
+    let ranks = Vec::from_iter(report.ranks.iter().map(rank));
+    let name = "MPI_Sendrecv".to_owned();
+    report.profile = Some(Profile {
+        rank_count: ranks.len() as u32,
+        seconds: ranks.iter().map(|rank| rank.seconds).sum(),
+        sites: vec![Site {
+            call: name.clone(),
+            kind: Kind::PointToPoint,
+            totals,
+            ..Site::default()
+        }],
+        functions: vec![Function { name, totals }],
+        ranks,
+        step_seconds: 64.0,
+        timeline: vec![Step::default()],
+        ..Profile::default()
+    });
+    report
 }

@@ -10,4 +10,5 @@ mod query;
 mod server;
 mod world;
 
+pub use monitor::trimmed_totals;
 pub use server::{PmiServer, StoreRequest};

@@ -4,12 +4,17 @@ use std::cmp::Reverse;
 use std::fs::File;
 
 use trunkline_bootstrap::processes;
-use trunkline_bootstrap::traffic::{PeerTotals, TrafficTotals, Volume};
+use trunkline_bootstrap::profile::ProfileTotals;
+use trunkline_bootstrap::traffic::{PeerTotals, TrafficTotals, Volume, clock};
 
-use crate::protocol::{ProcState, RankId, Report, Stage};
+use crate::protocol::{Counted, ProcState, RankId, Report, Stage};
 
 /// The ranks of a world together send the root the traffic of at most this many peers.
 const MOST_PEERS: u32 = 1 << 24;
+/// The same for the rows of their profiles that have a site.
+const MOST_ROWS: u32 = 1 << 21;
+/// The timelines of a larger world have a quarter of the steps.
+const LARGE_WORLD: u32 = 16_384;
 
 /// What is known of one rank's MPI process.
 #[derive(Default)]
@@ -32,9 +37,10 @@ impl Monitor {
     /// What it has counted, once.
     pub fn take_traffic(&mut self, rank: RankId) -> Option<Report> {
         let (counters, world_size) = self.counters.take()?;
-        let mut totals = Box::new(TrafficTotals::read(&counters, world_size).ok()?);
-        let unlisted = keep_heaviest(&mut totals.peers, world_size);
-        Some(Report::Traffic(rank, totals, unlisted))
+        let (totals, profile) =
+            TrafficTotals::read_with_profile(&counters, world_size, Some(clock())).ok()?;
+        let counted = trimmed_totals(totals, profile, world_size);
+        Some(Report::Traffic(rank, Box::new(counted)))
     }
 
     pub fn proc_state(&self, stage: Stage) -> ProcState {
@@ -49,6 +55,25 @@ impl Monitor {
                 _ => ProcState::Sleeping,
             },
         }
+    }
+}
+
+/// Cuts a rank's figures down to its share of what the root takes from a world.
+pub fn trimmed_totals(
+    mut totals: TrafficTotals,
+    mut profile: Option<ProfileTotals>,
+    world_size: u32,
+) -> Counted {
+    if let Some(profile) = &mut profile {
+        profile.keep_heaviest((MOST_ROWS / world_size) as usize);
+        if world_size > LARGE_WORLD {
+            (profile.timeline).coarsen_to(profile.timeline.shift + 2);
+        }
+    }
+    Counted {
+        unlisted: keep_heaviest(&mut totals.peers, world_size),
+        totals,
+        profile,
     }
 }
 

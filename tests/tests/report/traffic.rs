@@ -1,30 +1,15 @@
-//! `mpirun --report`, after good jobs and failed ones.
+//! The messages, routes and waits that a report counts.
 
-use std::fs;
-
-use trunkline_report::{Report, VERSION};
+use trunkline_report::Report;
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Job, Outcome, TRANSPORTS, scratch};
+use trunkline_tests::{Job, TRANSPORTS};
+
+use crate::report_of;
 
 const MIB: u64 = 1 << 20;
 
 fn counted(case: &str) -> Job {
     Job::compiled("watchdog/counted.c").args([case])
-}
-
-/// Runs the job with both kinds of report.
-fn report_of(job: Job) -> (Outcome, Report) {
-    let folder = scratch();
-    let [json, html] = ["r.json", "r.html"].map(|name| folder.path().join(name));
-    let options = ["--report".as_ref(), &*json, "--report".as_ref(), &*html];
-    let outcome = job.options(options).run();
-    let read = |file| fs::read_to_string(file).unwrap_or_else(|_| panic!("{outcome}"));
-    assert!(read(html).contains("<canvas"));
-    let report: Report = serde_json::from_str(&read(json)).unwrap();
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
-    assert_eq!(report.version, VERSION);
-    assert_eq!(Some(report.status.into()), outcome.status.code());
-    (outcome, report)
 }
 
 /// Sender, receiver, messages, bytes and the transport of small messages.
@@ -121,7 +106,7 @@ fn other_hosts_report_their_ranks() {
 fn a_file_that_cannot_be_written_is_refused_before_the_job_starts() {
     for (file, cause) in [
         ("/no/such/r.html", "cannot write"),
-        ("r.txt", ".html or .json"),
+        ("r.pdf", ".html, .json or .txt"),
     ] {
         let outcome = Job::new("echo")
             .args(["started"])
