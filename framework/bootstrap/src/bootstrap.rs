@@ -266,8 +266,7 @@ impl Bootstrap {
 
     /// Ends the whole job with exit status `code`. `message` is the cause, and may be empty.
     pub fn abort(&self, code: i32, message: &str) -> ! {
-        // SAFETY: a null stream asks for all of C's streams to be flushed.
-        unsafe { libc::fflush(std::ptr::null_mut()) };
+        crate::stdio::flush_streams();
         let request = Message::new("abort").with("exitcode", code);
         if !self.send_extension(&request.with_text("text", message)) {
             let report = describe_abort(self.rank(), &host_name(), code, message);

@@ -35,6 +35,7 @@ mod server;
 pub mod snapshot;
 mod spawn;
 pub mod stacks;
+pub mod stdio;
 pub mod traffic;
 pub mod wire;
 

@@ -20,7 +20,6 @@ pub(crate) fn prepare(launcher: &Bootstrap, prefix: Option<&Path>) {
 /// Returns once the calling thread's stack has been read.
 pub(crate) fn report(cause: Cause) {
     // The launcher may end the rank meanwhile.
-    // SAFETY: a null stream asks for all of C's streams to be flushed.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
+    trunkline_bootstrap::stdio::flush_streams();
     last_words::send(cause);
 }

@@ -48,6 +48,14 @@ static void *idle(void *unused)
     return NULL;
 }
 
+/* A thread that waits in fgets holds its stream like this. */
+static void *hold_input(void *held)
+{
+    flockfile(stdin);
+    *(volatile int *)held = 1;
+    return idle(NULL);
+}
+
 static void leave(int signal)
 {
     _exit(write(2, "own handler\n", 12) == 12 ? 42 : 1);
@@ -120,6 +128,12 @@ int main(int argc, char **argv)
     } else if (IS("abort")) {
         if (rank == 1)
             MPI_Abort(MPI_COMM_WORLD, 7); /* abort */
+    } else if (IS("abort-while-reading")) {
+        volatile int held = 0;
+        pthread_create(&thread, NULL, hold_input, (void *)&held);
+        while (!held) {}
+        printf("unfinished");
+        MPI_Abort(MPI_COMM_WORLD, 8);
     } else if (!IS("one") || rank == 1) {
         fill(NULL); /* main */
     }

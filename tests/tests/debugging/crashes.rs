@@ -102,6 +102,16 @@ fn errors_and_aborts_name_their_lines() {
 }
 
 #[test]
+fn an_abort_does_not_wait_for_a_thread_that_reads() {
+    let outcome = assert_ends(
+        crash("abort-while-reading").ranks(1),
+        8,
+        &["aborted at main"],
+    );
+    outcome.assert_stdout_has(&["unfinished"]);
+}
+
+#[test]
 fn a_programs_handlers_are_left_alone() {
     for case in ["handler-before", "handler-after"] {
         let outcome = assert_ends(crash(case), 42, &["own handler"]);
