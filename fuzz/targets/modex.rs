@@ -15,8 +15,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(address) = sm::Address::decode(bytes) {
         assert!(bytes.starts_with(&address.encode()));
     }
-    if let Some(tag) = bytes.first_chunk().copied().map(u64::from_le_bytes) {
-        let (plain, _) = ofi::encode(ofi::decode(tag)).unwrap();
-        assert_eq!(ofi::acknowledgement(plain, 0), ofi::acknowledgement(tag, 0));
+    let mut words = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+    if let (Some(tag), Some(format), Some(ranks)) = (words.next(), words.next(), words.next())
+        && let Ok(layout) = ofi::Layout::fit(ofi::width_of(format), false, ranks as u32 >> 8)
+    {
+        let (plain, _) = layout.encode(layout.decode(tag, 0)).unwrap();
+        assert_eq!(plain & !layout.all(), 0);
+        let acknowledgements = [plain, tag].map(|it| layout.acknowledgement(it, 0));
+        assert_eq!(acknowledgements[0], acknowledgements[1]);
     }
 });

@@ -12,7 +12,7 @@
 //! |---|---|
 //! | `TRUNKLINE_TEST_PREFIX` | Test this prefix instead of installing one under `target/` |
 //! | `TRUNKLINE_PEERS` | A folder that already holds outside suites; see [`suites`] |
-//! | `TRUNKLINE_WHOLE_SUITES` | Run all of mpi4py's suite, as `cargo xtask suites` does |
+//! | `TRUNKLINE_WHOLE_SUITES` | Run all of mpi4py's suite, and everything on each provider of libfabric, as `cargo xtask suites` does |
 //! | `CI` | A missing tool fails its test |
 
 mod cargo;

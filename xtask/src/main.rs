@@ -56,7 +56,7 @@ enum Task {
         #[arg(value_name = "CRATE_FOLDER")]
         folders: Vec<PathBuf>,
     },
-    /// Install and run outside test suites in full: packaged applications, MPICH's suite, mpi4py's, Intel's benchmarks, NetPIPE, HDF5 and the last release's library
+    /// Install and run outside test suites in full: packaged applications, MPICH's suite, mpi4py's, Intel's benchmarks, NetPIPE, HDF5, libfabric's providers and the last release's library
     Suites {
         /// Run only the tests whose names contain one of these; `mpich` stands for MPICH's suite,
         /// and `mpich/PATH` for one of its directories or programs

@@ -56,6 +56,8 @@ fn other_suites(build: &Build, filter: &[&str]) -> Result<()> {
         "applications",
         "large_applications",
         "mpi4py",
+        "ofi",
+        "ofi_long",
         "outside_programs",
         "io",
         "released_library",

@@ -1,60 +1,68 @@
 //! One tagged endpoint of libfabric, with the objects that it needs.
 
+use crate::offers::Offer;
+use crate::providers;
 use crate::sys::*;
-use std::collections::BTreeSet;
-use std::env;
-use std::ffi::{CStr, c_int, c_void};
+use std::collections::VecDeque;
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::mem::take;
 use std::os::fd::RawFd;
-use std::ptr::{null, null_mut};
-use trunkline_bindings::text;
+use std::ptr::null_mut;
 use trunkline_plugin_sdk::{Error, Result};
 
-/// Version 1.9 of the interface, which every release since 2019 serves.
-const VERSION: u32 = 1 << 16 | 9;
-/// Receives beyond the provider's queue wait for earlier ones to complete, so we ask for many.
-const DEEP_QUEUE: usize = 1 << 16;
 const LONGEST_ADDRESS: usize = 512;
-/// Settings that libfabric takes only from the environment. A user's own value stays.
-const ENVIRONMENT: [(&str, &str); 4] = [
-    // If rxm receives in place, a truncated message breaks the connection, and later ones are lost.
-    ("FI_OFI_RXM_ENABLE_DYN_RBUF", "0"),
-    // If rxm sends in segments, a truncated message crashes the receiver.
-    ("FI_OFI_RXM_SAR_LIMIT", "0"),
-    // Over tcp, rxm would fill 64 MiB of buffers at the start.
-    ("FI_OFI_RXM_MSG_RX_SIZE", "128"),
-    // Merely loading the psm provider would replace the program's signal handlers.
-    ("IPATH_NO_BACKTRACE", "1"),
-];
+/// How many completions are read at once.
+const BATCH: usize = 16;
 
-/// Calls an entry of one of an object's tables, as the headers' inline functions do. Every entry
-/// takes the object first.
-macro_rules! call {
-    ($object:expr, $table:ident.$entry:ident($($argument:expr),*)) => {
-        (*(*$object).$table).$entry.expect("providers fill their tables")($object.cast(), $($argument),*) as isize
-    };
+/// What a post asks for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Send,
+    Receive,
+    Peek,
+    /// A peek that reserves its message for a [`Kind::ReceiveClaimed`] with the same context.
+    Claim,
+    ReceiveClaimed,
 }
 
 /// A send, receive or peek, as libfabric takes it.
 #[derive(Clone, Copy, Default)]
 pub struct Post {
-    /// The destination of a send; none for a receive.
-    pub to: Option<u64>,
-    pub buffer: *mut u8,
-    pub len: usize,
+    pub kind: Kind,
+    /// The destination, or the source that is accepted.
+    pub peer: u64,
+    pub memory: iovec,
+    /// The registration of that memory, if the provider needs one.
+    pub descriptor: *mut c_void,
     pub tag: u64,
     pub ignore: u64,
+}
+
+/// How an operation has ended.
+#[derive(Clone, Copy, Default)]
+pub struct Completion {
+    pub context: *mut c_void,
+    /// 0 if all went well.
+    pub error: c_int,
+    pub len: usize,
+    /// At least one if the message was truncated.
+    pub overflow: usize,
+    pub tag: u64,
     pub data: u64,
-    pub flags: u64,
 }
 
 pub struct Fabric {
-    library: Library,
-    pub provider: String,
-    pub largest_message: usize,
+    pub library: &'static Library,
+    pub offer: Offer,
     pub address: Vec<u8>,
+    /// The completion data of every message, if receives are directed.
+    data: Option<u64>,
     wait_fd: Option<RawFd>,
-    /// The lists from `fi_getinfo`.
-    offers: Vec<*mut fi_info>,
+    last_key: u64,
+    /// Registrations that the provider would not close while the endpoint is open.
+    bound: Vec<*mut fid_mr>,
     fabric: *mut fid_fabric,
     domain: *mut fid_domain,
     peers: *mut fid_av,
@@ -63,148 +71,77 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    /// Opens the first suitable provider that is `wanted`; on a single host, over loopback.
-    pub fn open(wanted: impl Fn(&str) -> bool, single_host: bool) -> Result<Self> {
-        for (variable, value) in ENVIRONMENT {
-            if env::var_os(variable).is_none() {
-                // SAFETY: this runs within `MPI_Init`, during which, as the manual says, no other
-                // thread may use the environment.
-                unsafe { env::set_var(variable, value) };
-            }
-        }
-        let library = Library::open("libfabric.so.1").map_err(|cause| {
-            Error::declined(format!("libfabric cannot be loaded ({cause}); install it"))
-        })?;
+    /// Opens the endpoint of the process with this rank.
+    pub fn open(library: &'static Library, offer: Offer, rank: u32) -> Result<Self> {
         let mut this = Self {
             library,
-            provider: String::new(),
-            largest_message: 0,
+            data: offer.is_directed.then_some(rank.into()),
+            offer,
             address: vec![0; LONGEST_ADDRESS],
             wait_fd: None,
-            offers: Vec::new(),
+            last_key: 0,
+            bound: Vec::new(),
             fabric: null_mut(),
             domain: null_mut(),
             peers: null_mut(),
             queue: null_mut(),
             endpoint: null_mut(),
         };
-        let (provider, plain) = this.choose(0, wanted, single_host)?;
-        // Asking for a deep queue at first would hide the providers that have none.
-        let deep = this.choose(DEEP_QUEUE, |other| other == provider, single_host);
-        this.provider = provider;
-        // SAFETY: both offers are listed.
-        unsafe { this.open_endpoint(deep.map_or(plain, |(_, offer)| offer))? };
+        this.open_objects()?;
         Ok(this)
     }
 
-    /// The best `wanted` offer with room for so many `receives`, and its provider.
-    fn choose(
-        &mut self,
-        receives: usize,
-        wanted: impl Fn(&str) -> bool,
-        single_host: bool,
-    ) -> Result<(String, *mut fi_info)> {
-        let (mut suitable, mut others) = (Vec::new(), BTreeSet::new());
-        let mut offer = self.list_offers(receives)?;
-        // SAFETY: the list is libfabric's, with every attribute structure and provider name present.
-        unsafe {
-            while !offer.is_null() {
-                let provider = text((*(*offer).fabric_attr).prov_name);
-                let domain = (*(*offer).domain_attr).name;
-                let is_loopback = !domain.is_null() && CStr::from_ptr(domain) == c"lo";
-                // The format's highest set bit is the tag's.
-                if wanted(&provider) && (*(*offer).ep_attr).mem_tag_format >> 63 == 1 {
-                    suitable.push((is_loopback != single_host, provider, offer));
-                } else {
-                    others.insert(provider);
-                }
-                offer = (*offer).next;
-            }
-        }
-        let best = suitable.into_iter().min_by_key(|offer| offer.0);
-        best.map(|(_, provider, offer)| (provider, offer)).ok_or_else(|| {
-            Error::declined(format!(
-                "no provider that mtl_ofi_provider_include allows has 64-bit tags here; the others are {others:?}"
-            ))
-        })
-    }
-
-    fn list_offers(&mut self, receives: usize) -> Result<*mut fi_info> {
-        let mut list = null_mut();
-        // SAFETY: `fi_dupinfo` makes zeroed hints with every attribute structure.
-        let listed = unsafe {
-            let hints = (self.library.fi_dupinfo)(null())
-                .as_mut()
-                .ok_or_else(|| Error::declined("libfabric is out of memory"))?;
-            hints.caps = FI_TAGGED | FI_LOCAL_COMM | FI_REMOTE_COMM;
-            hints.mode = FI_CONTEXT | FI_CONTEXT2;
-            (*hints.tx_attr).msg_order = FI_ORDER_SAS;
-            (*hints.rx_attr).msg_order = FI_ORDER_SAS;
-            (*hints.rx_attr).size = receives;
-            (*hints.ep_attr).kind = FI_EP_RDM;
-            let domain = &mut *hints.domain_attr;
-            domain.threading = FI_THREAD_DOMAIN;
-            domain.resource_mgmt = FI_RM_ENABLED;
-            domain.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-            domain.cq_data_size = 4;
-            let listed = (self.library.fi_getinfo)(VERSION, null(), null(), 0, hints, &mut list);
-            (self.library.fi_freeinfo)(hints);
-            listed
-        };
-        self.check("fi_getinfo", listed as isize)?;
-        self.offers.push(list);
-        Ok(list)
-    }
-
-    /// # Safety
-    /// `offer` must be in a list of `self.offers`.
-    unsafe fn open_endpoint(&mut self, offer: *mut fi_info) -> Result<()> {
-        let none = null_mut();
+    fn open_objects(&mut self) -> Result<()> {
+        let (library, offer, none) = (self.library, self.offer.info(), null_mut());
         // SAFETY: each object is used only after it has been opened, and each slot is writable.
         unsafe {
-            self.largest_message = (*(*offer).ep_attr).max_msg_size;
-            let result = (self.library.fi_fabric)((*offer).fabric_attr, &mut self.fabric, none);
-            self.check("fi_fabric", result as isize)?;
+            let result = (library.fi_fabric)((*offer).fabric_attr, &mut self.fabric, none);
+            library.check("fi_fabric", result as isize)?;
             let result = call!(self.fabric, ops.domain(offer, &mut self.domain, none));
-            self.check("fi_domain", result)?;
+            library.check("fi_domain", result)?;
             let domain = self.domain;
             let mut table = fi_av_attr {
-                kind: (*(*offer).domain_attr).av_type,
+                kind: match (*(*offer).domain_attr).av_type {
+                    FI_AV_UNSPEC => FI_AV_TABLE,
+                    kind => kind,
+                },
                 ..Default::default()
             };
             let result = call!(domain, ops.av_open(&mut table, &mut self.peers, none));
-            self.check("fi_av_open", result)?;
+            library.check("fi_av_open", result)?;
             let mut queue = fi_cq_attr {
                 format: FI_CQ_FORMAT_TAGGED,
                 wait_obj: FI_WAIT_FD,
                 ..Default::default()
             };
-            if call!(domain, ops.cq_open(&mut queue, &mut self.queue, none)) == 0 {
+            if providers::wakes(&self.offer.provider)
+                && call!(domain, ops.cq_open(&mut queue, &mut self.queue, none)) == 0
+            {
                 let (queue, mut fd) = (self.queue.cast::<fid>(), -1);
                 let result = call!(queue, ops.control(FI_GETWAIT, (&raw mut fd).cast()));
                 self.wait_fd = (result == 0).then_some(fd);
             } else {
                 queue.wait_obj = FI_WAIT_NONE;
                 let result = call!(domain, ops.cq_open(&mut queue, &mut self.queue, none));
-                self.check("fi_cq_open", result)?;
+                library.check("fi_cq_open", result)?;
             }
             let result = call!(domain, ops.endpoint(offer, &mut self.endpoint, none));
-            self.check("fi_endpoint", result)?;
+            library.check("fi_endpoint", result)?;
             let endpoint = self.endpoint.cast::<fid>();
             for (part, flags) in [
                 (self.peers.cast(), 0),
                 (self.queue.cast(), FI_SEND | FI_RECV),
             ] {
-                self.check("fi_ep_bind", call!(endpoint, ops.bind(part, flags)))?;
+                library.check("fi_ep_bind", call!(endpoint, ops.bind(part, flags)))?;
             }
-            self.check("fi_enable", call!(endpoint, ops.control(FI_ENABLE, none)))?;
+            library.check("fi_enable", call!(endpoint, ops.control(FI_ENABLE, none)))?;
             let mut len = self.address.len();
             let result = call!(
                 self.endpoint,
                 cm.getname(self.address.as_mut_ptr(), &mut len)
             );
             self.address.truncate(len);
-            self.check("fi_getname", result)
+            library.check("fi_getname", result)
         }
     }
 
@@ -220,47 +157,135 @@ impl Fabric {
         } {
             1 => Ok(handle),
             _ => Err(Error::declined(format!(
-                "{} rejects its address; use one provider on all ranks",
-                self.provider
+                "{} rejects its address; FI_LOG_LEVEL=warn shows why",
+                self.offer.provider
             ))),
         }
     }
 
-    /// Returns whether the provider had room.
+    /// Registers memory for sends, and if it is `writable` for receives too.
+    pub fn register(
+        &mut self,
+        base: *mut u8,
+        len: usize,
+        writable: bool,
+    ) -> io::Result<*mut fid_mr> {
+        let access = FI_SEND | (u64::from(writable) * FI_RECV);
+        // Without `FI_MR_PROV_KEY`, no two registrations may have the same key.
+        self.last_key += 1;
+        let (key, mut region, none) = (self.last_key, null_mut(), null_mut());
+        // SAFETY: the domain and the endpoint are open, and the slot is writable. Registering
+        // touches no memory of the range.
+        let result = unsafe {
+            let mut result = call!(
+                self.domain,
+                mr.reg(base, len, access, 0, key, 0, &mut region, none)
+            );
+            if result == 0 && self.offer.mr_mode & FI_MR_ENDPOINT != 0 {
+                let object = region.cast::<fid>();
+                result = call!(object, ops.bind(self.endpoint.cast(), 0));
+                if result == 0 {
+                    result = call!(object, ops.control(FI_ENABLE, none));
+                }
+                if result != 0 {
+                    self.deregister(region);
+                }
+            }
+            result
+        };
+        match result.unsigned_abs() as c_int {
+            0 => Ok(region),
+            FI_ENOMEM => Err(io::Error::from_raw_os_error(FI_ENOMEM)),
+            number => Err(io::Error::other(self.library.error("fi_mr_reg", number))),
+        }
+    }
+
+    /// # Safety
+    /// `region` must come from [`Self::register`], and is not to be used again.
+    pub unsafe fn deregister(&mut self, region: *mut fid_mr) {
+        // SAFETY: the caller vouches for the region.
+        if unsafe { call!(region.cast::<fid>(), ops.close()) } != 0 {
+            self.bound.push(region);
+        }
+    }
+
+    /// Sends a message that the provider copies, without a completion. Returns whether it had room.
+    #[inline]
+    pub fn inject(&mut self, peer: u64, tag: u64, bytes: &[u8]) -> Result<bool> {
+        let (endpoint, base, len) = (self.endpoint, bytes.as_ptr(), bytes.len());
+        // SAFETY: the endpoint is enabled, and the bytes are not used after the call.
+        self.was_taken(unsafe {
+            match self.data {
+                Some(data) => call!(endpoint, tagged.injectdata(base, len, data, peer, tag)),
+                None => call!(endpoint, tagged.inject(base, len, peer, tag)),
+            }
+        })
+    }
+
+    /// Returns whether a completion will follow. If not, the provider had no room, or had no
+    /// message for a peek.
     ///
     /// # Safety
-    /// The buffer, and the `fi_context2` at `context`, must stay valid until the completion.
-    pub unsafe fn post(&mut self, post: &Post, context: *mut c_void) -> Result<bool> {
-        let piece = iovec {
-            base: post.buffer,
-            len: post.len,
-        };
-        let mut descriptor = null_mut();
-        let message = fi_msg_tagged {
-            msg_iov: &piece,
-            desc: &mut descriptor,
-            iov_count: usize::from(post.flags & FI_PEEK == 0),
-            addr: post.to.unwrap_or(u64::MAX),
-            tag: post.tag,
-            ignore: post.ignore,
-            context,
-            data: post.data,
-        };
-        let (endpoint, flags) = (self.endpoint, post.flags | FI_COMPLETION);
+    /// The post, its memory, and the `fi_context2` at `context` must stay valid until the completion.
+    pub unsafe fn post(&mut self, post: *mut Post, context: *mut c_void) -> Result<bool> {
+        let endpoint = self.endpoint;
         // SAFETY: the endpoint is enabled, and the caller vouches for the memory.
-        let result = unsafe {
-            match post.to {
-                Some(_) => call!(
+        self.was_taken(unsafe {
+            let Post {
+                kind,
+                peer,
+                memory: iovec { base, len },
+                descriptor,
+                tag,
+                ignore,
+            } = *post;
+            let by_message = |flags| {
+                let message = fi_msg_tagged {
+                    msg_iov: &raw const (*post).memory,
+                    desc: &raw mut (*post).descriptor,
+                    iov_count: usize::from(flags & FI_PEEK == 0),
+                    addr: peer,
+                    tag,
+                    ignore,
+                    context,
+                    data: 0,
+                };
+                match call!(endpoint, tagged.recvmsg(&message, flags | FI_COMPLETION)) {
+                    // A provider may say at once that a peek has found nothing.
+                    result if result == -FI_ENOMSG as isize && flags & FI_PEEK != 0 => {
+                        -FI_EAGAIN as isize
+                    }
+                    result => result,
+                }
+            };
+            match (kind, self.data) {
+                (Kind::Send, Some(data)) => call!(
                     endpoint,
-                    tagged.sendmsg(&message, flags | FI_REMOTE_CQ_DATA)
+                    tagged.senddata(base, len, descriptor, data, peer, tag, context)
                 ),
-                None => call!(endpoint, tagged.recvmsg(&message, flags)),
+                (Kind::Send, None) => call!(
+                    endpoint,
+                    tagged.send(base, len, descriptor, peer, tag, context)
+                ),
+                (Kind::Receive, _) => call!(
+                    endpoint,
+                    tagged.recv(base, len, descriptor, peer, tag, ignore, context)
+                ),
+                (Kind::Peek, _) => by_message(FI_PEEK),
+                (Kind::Claim, _) => by_message(FI_PEEK | FI_CLAIM),
+                (Kind::ReceiveClaimed, _) => by_message(FI_CLAIM),
             }
-        };
+        })
+    }
+
+    #[inline]
+    fn was_taken(&self, result: isize) -> Result<bool> {
         if result == -FI_EAGAIN as isize {
             return Ok(false);
         }
-        self.check("posting a message", result).map(|()| true)
+        self.library
+            .check("posting a message", result)
+            .map(|()| true)
     }
 
     pub fn cancel(&mut self, context: *mut c_void) {
@@ -268,26 +293,61 @@ impl Fabric {
         let _too_late = unsafe { call!(self.endpoint, ops.cancel(context)) };
     }
 
-    /// Drives the provider and takes a completion, whose `err` is 0 if all went well.
-    pub fn next_completion(&mut self) -> Result<Option<fi_cq_err_entry>> {
+    /// Drives the provider, and adds what has ended to `completions`.
+    pub fn poll(&mut self, completions: &mut VecDeque<Completion>) -> Result<()> {
+        let mut entries = [fi_cq_tagged_entry::default(); BATCH];
+        loop {
+            // SAFETY: the queue is open, and the entries are writable.
+            let count = unsafe { call!(self.queue, ops.read(entries.as_mut_ptr(), BATCH)) };
+            if count == -FI_EAGAIN as isize {
+                return Ok(());
+            }
+            if count == -FI_EAVAIL as isize {
+                let Some(completion) = self.read_error()? else {
+                    return Ok(());
+                };
+                completions.push_back(completion);
+                continue;
+            }
+            self.library.check("fi_cq_read", count)?;
+            let ended = entries[..count as usize]
+                .iter()
+                .filter(|it| !it.op_context.is_null());
+            completions.extend(ended.map(|entry| Completion {
+                context: entry.op_context,
+                len: entry.len,
+                tag: entry.tag,
+                data: entry.data,
+                ..Completion::default()
+            }));
+            if count < BATCH as isize {
+                return Ok(());
+            }
+        }
+    }
+
+    fn read_error(&mut self) -> Result<Option<Completion>> {
         // The second entry is room for the fields of newer releases.
         let mut entries = [fi_cq_err_entry::default(); 2];
-        let entry = entries.as_mut_ptr();
         // SAFETY: the queue is open, and the entry is writable.
-        let mut result = unsafe { call!(self.queue, ops.read(entry, 1)) };
-        if result == -FI_EAVAIL as isize {
-            // SAFETY: as above.
-            result = unsafe { call!(self.queue, ops.readerr(entry, 0)) };
-        }
-        if result == 0 || result == -FI_EAGAIN as isize {
+        let count = unsafe { call!(self.queue, ops.readerr(entries.as_mut_ptr(), 0)) };
+        if count == 0 || count == -FI_EAGAIN as isize {
             return Ok(None);
         }
-        self.check("fi_cq_read", result)?;
-        if entries[0].op_context.is_null() {
-            // The error belongs to no operation, so any of them may be lost.
-            return Err(self.error("the endpoint", entries[0].err));
+        self.library.check("fi_cq_readerr", count)?;
+        let [entry, _] = entries;
+        if entry.op_context.is_null() {
+            // The error belongs to an injected message or to none, so any operation may be lost.
+            return Err(self.library.error("the endpoint", entry.err));
         }
-        Ok(Some(entries[0]))
+        Ok(Some(Completion {
+            context: entry.op_context,
+            error: entry.err.abs(),
+            len: entry.len,
+            overflow: entry.olen.max(1),
+            tag: entry.tag,
+            data: entry.data,
+        }))
     }
 
     /// The descriptor to sleep on, if there is one; an error if there is work.
@@ -303,37 +363,34 @@ impl Fabric {
         }
     }
 
-    pub fn error(&self, action: &str, number: c_int) -> Error {
-        // SAFETY: the function returns constant text for every number.
-        let cause = unsafe { text((self.library.fi_strerror)(number.abs())) };
-        Error::declined(format!("{action} failed: {cause}"))
+    /// Takes every buffer back from the provider. Nothing may be posted or polled afterwards.
+    pub fn close_endpoint(&mut self) {
+        let endpoint = take(&mut self.endpoint).cast::<fid>();
+        if !endpoint.is_null() {
+            // SAFETY: it is open, and has just been forgotten.
+            let _nothing_to_do_about = unsafe { call!(endpoint, ops.close()) };
+        }
     }
 
-    fn check(&self, action: &str, result: isize) -> Result<()> {
-        if result >= 0 {
-            return Ok(());
+    /// Closes the objects. Nothing else may be called afterwards.
+    pub fn close(&mut self) {
+        self.close_endpoint();
+        let regions = self.bound.drain(..).map(|region| region.cast::<fid>());
+        let rest = [
+            take(&mut self.queue).cast(),
+            take(&mut self.peers).cast(),
+            take(&mut self.domain).cast(),
+            take(&mut self.fabric).cast(),
+        ];
+        for object in regions.chain(rest).filter(|object| !object.is_null()) {
+            // SAFETY: each open object is closed once, before those that it depends on.
+            let _nothing_to_do_about = unsafe { call!(object, ops.close()) };
         }
-        Err(self.error(action, result as c_int))
     }
 }
 
 impl Drop for Fabric {
     fn drop(&mut self) {
-        let objects: [*mut fid; 5] = [
-            self.endpoint.cast(),
-            self.queue.cast(),
-            self.peers.cast(),
-            self.domain.cast(),
-            self.fabric.cast(),
-        ];
-        // SAFETY: each open object is closed once, before those that it depends on.
-        unsafe {
-            for object in objects.into_iter().filter(|object| !object.is_null()) {
-                let _nothing_to_do_about = call!(object, ops.close());
-            }
-            for &list in &self.offers {
-                (self.library.fi_freeinfo)(list);
-            }
-        }
+        self.close();
     }
 }

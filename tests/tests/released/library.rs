@@ -10,7 +10,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::Value;
-use trunkline_tests::{Cargo, Job, release, root, run_within, target, write_manifest};
+use trunkline_tests::{Cargo, Job, check_collectives, check_point_to_point};
+use trunkline_tests::{release, root, run_within, scratch, target, write_manifest};
 
 const DEADLINE: Duration = Duration::from_secs(900);
 
@@ -35,6 +36,24 @@ fn released_binaries_run_under_todays_launcher_and_join_todays_jobs() {
         check_merging((&old, ""), (&new, selection));
         check_merging((&new, selection), (&old, ""));
     }
+}
+
+#[test]
+fn the_released_mtl_carries_todays_jobs() {
+    let Some(release) = release() else { return };
+    let (old, folder) = (Cargo::in_folder("released-build"), scratch());
+    old.run(&release, &["build", "--package=trunkline-mtl-ofi"]);
+    let plugin = folder.path().join("mca_mtl_ofi.so");
+    fs::copy(old.output("debug/libmca_mtl_ofi.so"), plugin).unwrap();
+    let carry = |job: Job| {
+        let job = job.mca("mca_base_component_path", folder.path().to_str().unwrap());
+        job.mca("pml", "cm").mca("mtl_ofi_provider_include", "tcp")
+    };
+    // Only today's plugin describes itself.
+    let explained = carry(Job::compiled("hello.c")).options(["--explain"]).run();
+    assert!(!explained.success().stderr.contains("provider:"));
+    check_point_to_point(3, carry);
+    check_collectives(3, carry);
 }
 
 /// Runs collectives among the jobs of two builds, each with its value of the parameter `coll`.
