@@ -55,3 +55,12 @@ module mpi_f08
     end subroutine
   end interface
 end module
+
+! Programs that were written for Open MPI take its extensions from these.
+module mpi_ext
+  use mpi
+end module
+
+module mpi_f08_ext
+  use mpi_f08
+end module

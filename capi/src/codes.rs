@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 
-use trunkline::raw::{Class, Error};
+use trunkline::raw::{Class, Error, FtClass};
 
 use crate::abi::Abi;
-use crate::abi::constants::{ERR_LASTCODE, ERR_OTHER, ERROR_CLASSES};
+use crate::abi::constants::*;
 
 thread_local! {
     /// The code that this thread's last failed call returned, and what went wrong.
@@ -20,7 +20,22 @@ pub fn of_class(abi: Abi, class: Class) -> i32 {
 }
 
 pub fn of_error(abi: Abi, error: &Error) -> i32 {
-    error.code().unwrap_or_else(|| of_class(abi, error.class()))
+    let ft_code = error.ft_class().and_then(|class| of_ft_class(abi, class));
+    (error.code().or(ft_code)).unwrap_or_else(|| of_class(abi, error.class()))
+}
+
+/// The standard ABI has none.
+fn of_ft_class(abi: Abi, class: FtClass) -> Option<i32> {
+    let constant = match class {
+        FtClass::ProcFailed => MPIX_ERR_PROC_FAILED,
+        FtClass::ProcFailedPending => MPIX_ERR_PROC_FAILED_PENDING,
+        FtClass::Revoked => MPIX_ERR_REVOKED,
+    };
+    abi.value(constant).try_into().ok()
+}
+
+pub fn ft_class(abi: Abi, code: i32) -> Option<FtClass> {
+    (FtClass::ALL.into_iter()).find(|&class| of_ft_class(abi, class) == Some(code))
 }
 
 pub fn class(abi: Abi, code: i32) -> Option<Class> {
@@ -31,22 +46,13 @@ pub fn class(abi: Abi, code: i32) -> Option<Class> {
         .find(|class| class.name() == name)
 }
 
-/// Open MPI's `mpi.h` has these classes for fault tolerance. No call returns them.
-const OPEN_MPI_CLASSES: [(i32, &str); 3] = [
-    (75, "MPI_ERR_PROC_FAILED"),
-    (76, "MPI_ERR_PROC_FAILED_PENDING"),
-    (77, "MPI_ERR_REVOKED"),
-];
-
 /// The name of a code that the ABI defines.
 pub fn name(abi: Abi, code: i32) -> Option<&'static str> {
     let constant = ERROR_CLASSES
         .iter()
         .find(|constant| abi.value(**constant) == i64::from(code));
-    constant.map(|constant| constant.name).or_else(|| {
-        let own = OPEN_MPI_CLASSES.iter().find(|(value, _)| *value == code);
-        own.filter(|_| abi.is_open_mpi()).map(|(_, name)| *name)
-    })
+    let ft_name = || Some(ft_class(abi, code)?.name());
+    constant.map(|constant| constant.name).or_else(ft_name)
 }
 
 /// The code of the added class or code `number`.

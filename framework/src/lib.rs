@@ -56,7 +56,7 @@ pub use group::{Members, Placement, RankList, Run};
 pub use inventory::{ComponentEntry, Descriptions, Inventory, described_inventory, inventory};
 pub use lifecycle::{Options, finalize, init, leave, stop};
 pub use lock::{Guarded, is_threaded};
-pub use pml::{Fault, Status};
+pub use pml::{Fault, Status, may_have_faults};
 pub use proc::Peer;
 pub use progress::{
     WaitTimer, about_to_sleep, block_on, block_on_as, flush, has_progress_thread, note_activity,

@@ -96,7 +96,11 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
     {
         runtime.mapping.get_or_init(|| mapping);
     }
-    let mtl = btl.choose_mtl(&process, parameters.pml == "cm", parameters.allows_cm)?;
+    let survives_deaths = process.flags & abi::PROCESS_SURVIVES_DEATHS != 0;
+    runtime.survives_deaths.store(survives_deaths, Relaxed);
+    check_fault_tolerance(runtime, survives_deaths, &parameters)?;
+    let allows_cm = parameters.allows_cm && !survives_deaths;
+    let mtl = btl.choose_mtl(&process, parameters.pml == "cm", allows_cm)?;
     // Other launchers would print every rank's copy.
     if job.rank == 0 {
         let notices = runtime.services.parameters().notices(mtl.is_some());
@@ -141,6 +145,7 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
         compares_rdma: parameters.compares_rdma && parameters.async_progress,
         window,
         reconnect_timeout: parameters.reconnect_timeout,
+        survives_deaths,
     };
     let (env, notices) = (runtime.env.clone(), runtime.services.notices.clone());
     let bml = Bml::new(env, notices, job.rank, transports, settings);
@@ -150,8 +155,7 @@ fn start(runtime: &'static Runtime, options: &Options) -> Result<Job, Error> {
     });
     runtime.services.rank.get_or_init(|| job.rank);
 
-    // If any two ranks disagree on the PML, one of them disagrees with rank 0.
-    runtime.fetch_modex(&mut *runtime.launcher.lock()?, 0)?;
+    compare_pmls(runtime, &job)?;
     if let Choice::Cm(limits) = choice {
         add_procs(runtime, &job, limits.adds_on_demand)?;
     }
@@ -182,6 +186,37 @@ fn add_procs(runtime: &Runtime, job: &Job, on_demand: bool) -> Result<(), Error>
     for rank in (0..job.size).filter(|&rank| rank == 0 || host_of(rank) == own) {
         let refusal = runtime.with_pipe(rank, |it| it.links().is_none().then(|| it.no_route()))?;
         refusal.map_or(Ok(()), |cause| Err(Error::new(cause)))?;
+    }
+    Ok(())
+}
+
+fn check_fault_tolerance(
+    runtime: &Runtime,
+    is_on: bool,
+    parameters: &Parameters,
+) -> Result<(), Error> {
+    if is_on && parameters.pml == "cm" {
+        return Err(Error::new(
+            "the PML cm cannot outlive a rank's death; use the PML ob1, or leave out --with-ft",
+        ));
+    }
+    if parameters.wants_fault_tolerance && !is_on {
+        let text = "mpi_ft_enable has no effect, and a rank's death ends the job; start it with \
+                    Trunkline's `mpirun --with-ft ulfm`";
+        runtime.launcher.notice("fault-tolerance", text);
+    }
+    Ok(())
+}
+
+/// If any two ranks disagree on the PML, one of them disagrees with the first that lives.
+fn compare_pmls(runtime: &Runtime, job: &Job) -> Result<(), Error> {
+    let is_dead = |rank| runtime.with_worker(|it| it.pml.base.procs.is_declared_dead(rank));
+    for rank in 0..job.size {
+        let fetched = runtime.fetch_modex(&mut *runtime.launcher.lock()?, rank);
+        runtime.take_verdicts(&mut *runtime.launcher.lock()?);
+        if !is_dead(rank) {
+            return fetched;
+        }
     }
     Ok(())
 }
@@ -224,7 +259,8 @@ fn find_place(launcher: &mut Bootstrap, host: &Host) -> Result<(Job, Process), E
         host: host.id,
         secret: launcher.secret(),
         flags: (u32::from(job.single_host) * abi::PROCESS_SINGLE_HOST)
-            | (u32::from(job.oversubscribed) * abi::PROCESS_OVERSUBSCRIBED),
+            | (u32::from(job.oversubscribed) * abi::PROCESS_OVERSUBSCRIBED)
+            | (u32::from(launcher.survives_deaths()) * abi::PROCESS_SURVIVES_DEATHS),
         local_size: job.local_size,
     };
     Ok((job, process))
@@ -252,7 +288,11 @@ fn explain(runtime: &Runtime) -> Result<(), Error> {
     let mut groups: BTreeMap<String, Vec<Range<u32>>> = BTreeMap::new();
     let peers = runtime.launcher.lock()?.peers_to_explain();
     for rank in peers {
-        let ranks = groups.entry(Peer(rank).explain()?).or_default();
+        let text = match Peer(rank).explain() {
+            Err(_) if Peer(rank).fault().is_some() => continue,
+            text => text?,
+        };
+        let ranks = groups.entry(text).or_default();
         match ranks.last_mut() {
             Some(last) if last.end == rank => last.end += 1,
             _ => ranks.push(rank..rank + 1),
@@ -319,7 +359,7 @@ fn barrier(job: &Job) {
     let parent = (job.rank.checked_sub(1).map(|rank| rank / 2)).filter(is_reachable);
     let children = (2 * job.rank + 1..job.size).take(2).filter(is_reachable);
 
-    // No other message uses this subcontext of the well-known context.
+    // No other message has this tag in this subcontext of the well-known context.
     let comm = PmlComm::well_known_among(job.rank, RankList::from(0..job.size).into());
     let nothing = Buffer::empty();
     // SAFETY: an empty buffer is not read.

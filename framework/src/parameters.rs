@@ -21,6 +21,7 @@ pub(crate) struct Parameters {
     pub async_progress: bool,
     pub prints_stacks: bool,
     pub reports: Vec<String>,
+    pub wants_fault_tolerance: bool,
 }
 
 impl Parameters {
@@ -73,6 +74,11 @@ impl Parameters {
                 0,
                 "Microseconds that an idle wait polls before it sleeps",
             )?),
+            wants_fault_tolerance: registry.boolean(
+                "mpi_ft_enable",
+                "false",
+                "Whether mpirun lets the job go on when a rank or a host dies, as with --with-ft ulfm",
+            )?,
             async_progress: registry.boolean(
                 "mpi_async_progress",
                 "true",

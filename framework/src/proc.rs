@@ -7,7 +7,7 @@
 use crate::error::Error;
 use crate::modex::ModexEntry;
 use rustc_hash::FxHashMap;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use trunkline_bootstrap::snapshot::RANK_BITS;
 use trunkline_plugin_sdk::{PeerId, Process};
 
@@ -41,6 +41,12 @@ impl Proc {
     }
 }
 
+/// A peer that has been given up, and why.
+struct Failure {
+    peer: u32,
+    cause: String,
+}
+
 #[derive(Default)]
 pub(crate) struct ProcTable {
     /// The id of this job's rank 0.
@@ -51,8 +57,10 @@ pub(crate) struct ProcTable {
     /// The number of each process of another job.
     remote: FxHashMap<PeerId, u32>,
     freed: VecDeque<u32>,
-    /// Why each failed peer was given up.
-    failures: Vec<(u32, String)>,
+    /// In the order in which they were noticed.
+    failures: Vec<Failure>,
+    /// The processes that the launcher has declared dead, whether or not they are known here.
+    declared_dead: BTreeSet<PeerId>,
     /// No peer can be reached any more, for the reason that `failures` gives for this process.
     is_cut_off: bool,
 }
@@ -121,7 +129,7 @@ impl ProcTable {
                 1 << RANK_BITS
             )));
         }
-        self.failures.retain(|&(failed, _)| failed != peer);
+        self.failures.retain(|it| it.peer != peer);
         self.remote.insert(proc.id, peer);
         self.known.insert(peer, proc.into());
         Ok(peer)
@@ -132,7 +140,7 @@ impl ProcTable {
         if let Some(proc) = self.known.remove(&peer) {
             self.remote.remove(&proc.id);
             self.freed.push_back(peer);
-            self.failures.retain(|&(failed, _)| failed != peer);
+            self.failures.retain(|it| it.peer != peer);
         }
     }
 
@@ -164,31 +172,51 @@ impl ProcTable {
     }
 
     pub fn fail(&mut self, peer: u32, cause: String) {
-        self.failures.push((peer, cause));
+        self.failures.push(Failure { peer, cause });
     }
 
     /// Fails every peer for good.
     pub fn fail_all(&mut self, cause: String) {
-        (self.is_cut_off, self.failures) = (true, vec![(self.rank, cause)]);
+        (self.is_cut_off, self.failures) = (true, Vec::new());
+        self.fail(self.rank, cause);
         // Leak checkers take a hash table that stays for lost memory.
         self.remote = FxHashMap::default();
     }
 
-    #[inline(always)]
-    pub fn has_failures(&self) -> bool {
-        !self.failures.is_empty()
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off
+    }
+
+    /// The peers that have been given up, in that order.
+    pub fn failed(&self) -> impl Iterator<Item = u32> {
+        self.failures.iter().map(|it| it.peer)
     }
 
     /// A peer that has failed and `is_member`. It is cheap while none has.
     #[inline]
     pub fn failed_among(&self, is_member: impl Fn(u32) -> bool) -> Option<u32> {
-        let mut failed = self.failures.iter().map(|&(peer, _)| peer);
-        failed.find(|&peer| self.is_cut_off || is_member(peer))
+        (self.failed()).find(|&peer| self.is_cut_off || is_member(peer))
     }
 
     /// Why a peer was given up, if it was.
     pub fn failure(&self, peer: u32) -> Option<&str> {
-        let failure = (self.failures.iter()).find(|(failed, _)| self.is_cut_off || *failed == peer);
-        failure.map(|(_, cause)| cause.as_str())
+        let failure = (self.failures.iter()).find(|it| self.is_cut_off || it.peer == peer);
+        failure.map(|it| it.cause.as_str())
+    }
+
+    /// Returns whether that is news.
+    pub fn declare_dead(&mut self, id: PeerId) -> bool {
+        self.declared_dead.insert(id)
+    }
+
+    /// Whether some process of the job with this id has been declared dead.
+    pub fn has_death_in(&self, job: u64) -> bool {
+        let first = self.declared_dead.range(job << RANK_BITS..).next();
+        first.is_some_and(|id| id >> RANK_BITS == job)
+    }
+
+    /// Whether the launcher, or a peer that has it from the launcher, has said that `peer` is dead.
+    pub fn is_declared_dead(&self, peer: u32) -> bool {
+        self.declared_dead.contains(&self.id_of(peer))
     }
 }

@@ -88,11 +88,9 @@ impl RemoteJobs {
 
     /// The id of each process's job.
     pub fn jobs(&self, pml: &Pml) -> Vec<u64> {
-        (self
-            .procs
-            .keys()
-            .map(|&peer| pml.base.procs.id_of(peer) >> RANK_BITS))
-        .collect()
+        let procs = &pml.base.procs;
+        let living = self.procs.keys().filter(|&&it| !procs.is_declared_dead(it));
+        living.map(|&peer| procs.id_of(peer) >> RANK_BITS).collect()
     }
 
     /// Whether some process will be forgotten after a time.
@@ -132,6 +130,11 @@ impl RemoteJobs {
         // A stale group may have been used since the number was freed.
         pml.forget(peer);
         self.procs.entry(peer).or_default().references = 1;
+        if pml.base.procs.is_declared_dead(peer) {
+            let cause = format!("{} has died", pml.base.procs.name_of(peer));
+            pml.give_up(peer, cause);
+            return Ok(peer);
+        }
         pml.base.add_proc(peer);
         let pipe = pml.base.bml.pipe(peer);
         if pipe.links().is_none() {

@@ -27,6 +27,6 @@ mod safe;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use raw::{Class, Error, LockKind, Result, Route, SendMode, wtime};
+pub use raw::{Class, Error, FtClass, LockKind, Result, Route, SendMode, survives_deaths, wtime};
 pub use safe::*;
 pub use trunkline_derive::Element;

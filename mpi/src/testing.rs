@@ -43,6 +43,7 @@ pub struct Job {
     ranks: usize,
     builder: Builder,
     deadline: Duration,
+    deaths: usize,
 }
 
 impl Job {
@@ -52,6 +53,7 @@ impl Job {
             ranks,
             builder: Builder::new(),
             deadline: Duration::from_secs(60),
+            deaths: 0,
         }
     }
 
@@ -63,6 +65,12 @@ impl Job {
     /// Sets how long the job may take.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
+    }
+
+    /// Lets the job [survive deaths](crate::survives_deaths), and expects so many ranks to die, for
+    /// example by [`process::exit`].
+    pub fn deaths(self, deaths: usize) -> Self {
+        Self { deaths, ..self }
     }
 
     /// Like [`ranks`], with these settings.
@@ -99,7 +107,7 @@ impl Job {
             String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
         let passed = text.matches(PASSED).count();
         assert!(
-            output.status.success() && passed == self.ranks,
+            output.status.success() && passed + self.deaths == self.ranks,
             "{passed} of {} ranks passed ({}):\n{text}",
             self.ranks,
             output.status,
@@ -117,6 +125,11 @@ impl Job {
         let options = options
             .into_iter()
             .chain(["--bind-to", "none"])
+            .chain(
+                ["--with-ft", "ulfm"]
+                    .into_iter()
+                    .filter(|_| self.deaths > 0),
+            )
             .map(OsString::from);
         let status = trunkline_mpirun::main(options.chain(env::args_os()));
         process::exit((status != ExitCode::SUCCESS).into());

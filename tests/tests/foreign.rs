@@ -153,10 +153,7 @@ fn every_extension_of_the_peers_links() {
         let ours = symbols(&prefix().join("lib").join(peer.soname));
         let extensions =
             (theirs.keys()).filter(|it| it.trim_start_matches('P').starts_with("MPIX_"));
-        // Programs for Open MPI look for this one to learn whether they can survive a failure.
-        let is_wanted = |it: &str| peer.soname != "libmpi.so.40" || !it.ends_with("_Comm_revoke");
-        let (right, wrong): (Vec<_>, Vec<_>) =
-            extensions.partition(|it| ours.contains_key(*it) == is_wanted(it));
+        let (right, wrong): (Vec<_>, Vec<_>) = extensions.partition(|it| ours.contains_key(*it));
         assert!(wrong.is_empty(), "{wrong:?} of {:?}", peer.lib);
         assert!(right.len() > 10);
     }

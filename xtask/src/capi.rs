@@ -49,6 +49,10 @@ impl BuildDir<'_> {
             self.write(abi.header(), &header::generate(self.table, abi))?;
             self.install("include", abi.header())?;
         }
+        if abi == Abi::Mpich {
+            self.write("mpi-ext.h", include_str!("../../capi/c/mpi-ext.h"))?;
+            self.install("include", "mpi-ext.h")?;
+        }
         let [aliases, visibility] = ["ld", "map"].map(|extension| format!("{abi:?}.{extension}"));
         self.write(&aliases, &exports::aliases(self.table, abi))?;
         self.write(&visibility, &exports::visibility(self.table, abi))?;

@@ -18,10 +18,13 @@ const OPEN_MPI_SONAME: &str = "libmpi_mpifh.so.40";
 /// Open MPI's libraries for its two modules. Here they only bring in the one that has everything.
 const OPEN_MPI_MODULES: [&str; 2] = ["libmpi_usempi_ignore_tkr.so.40", "libmpi_usempif08.so.40"];
 
-const INCLUDES: [&str; 4] = [
+const INCLUDES: [&str; 7] = [
     "mpif.h",
+    "mpif-ext.h",
     "mpi.mod",
+    "mpi_ext.mod",
     "mpi_f08.mod",
+    "mpi_f08_ext.mod",
     "trunkline_mpi_types.mod",
 ];
 
@@ -109,6 +112,8 @@ fn compile_library(build_dir: &BuildDir, abi: Abi) -> Result<Vec<PathBuf>> {
 fn compile_modules(build_dir: &BuildDir, version: &[u8]) -> Result<PathBuf> {
     let source = modules(build_dir.table);
     build_dir.write("mpif.h", &include_file(build_dir.table))?;
+    let note = "! Programs for Open MPI include this. Trunkline's mpif.h has it all.\n";
+    build_dir.write("mpif-ext.h", note)?;
     build_dir.write("modules.f90", &source)?;
     let mut compile = compiler("FC", "gfortran");
     compile.current_dir(&build_dir.folder);

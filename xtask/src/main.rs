@@ -70,6 +70,9 @@ enum Task {
         /// What joins the hosts; openib uses the stand-in libibverbs, and soft-roce an emulated guest
         #[arg(long, default_value = "tcp", value_parser = ["tcp", "openib", "soft-roce"])]
         transport: String,
+        /// Kill ranks and hosts of jobs that go on, over sm and tcp
+        #[arg(long, conflicts_with = "transport")]
+        ulfm: bool,
         /// How many seeds to run
         #[arg(
             long,
@@ -130,6 +133,7 @@ fn main() -> Result<()> {
         }
         Task::Chaos {
             transport,
+            ulfm,
             seeds,
             first,
             jobs,
@@ -140,6 +144,7 @@ fn main() -> Result<()> {
                 ("CHAOS_JOBS", jobs),
             ];
             let (profile, file, filter) = match &*transport {
+                _ if ulfm => (Profile::Dev, "chaos", "ulfm"),
                 "soft-roce" => (Profile::Release, "chaos_soft_roce", ""),
                 other => (Profile::Dev, "chaos", other),
             };

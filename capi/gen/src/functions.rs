@@ -11,7 +11,7 @@ macro_rules! chapter_files {
     };
 }
 
-const CHAPTERS: [(&str, &str); 17] = chapter_files![
+const CHAPTERS: [(&str, &str); 18] = chapter_files![
     "environment",
     "point_to_point",
     "requests",
@@ -27,6 +27,7 @@ const CHAPTERS: [(&str, &str); 17] = chapter_files![
     "files",
     "tools",
     "interop",
+    "fault_tolerance",
     "extensions",
     "foreign"
 ];

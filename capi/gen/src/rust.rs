@@ -21,7 +21,11 @@ pub fn constants(table: &Table) -> String {
     for section in &table.sections {
         let mut distinct = Vec::new();
         for constant in &section.constants {
-            let values = Abi::LIBRARIES.map(|abi| constant.value(abi));
+            let mut values = Abi::LIBRARIES.map(|abi| constant.value(abi));
+            // The standard ABI has no extensions, and no `int` equals this.
+            if constant.name.starts_with("MPIX_") {
+                values[Abi::Standard as usize].get_or_insert(i64::MAX);
+            }
             let [Some(mpich), Some(standard), Some(open_mpi)] = values else {
                 continue;
             };

@@ -29,10 +29,10 @@ the standard defines only for C: `MPI_T_*`, and the conversions `_c2f`, `_f2c`, 
 
 The [last section](#other-libraries-extensions) lists the extensions of MPICH, Intel MPI and Open
 MPI. Each is exported, for C only, by the library with the ABI that it comes from. The functions
-that ask about GPU support answer that there is none. The fault-tolerance functions never report a
-failed process, because a rank's death ends the job. The persistent collectives also have their
+that ask about GPU support answer that there is none. The persistent collectives also have their
 older names, such as `MPIX_Bcast_init`, and `MPI_Remove_error_*` are also exported as
-`MPIX_Delete_error_*`.
+`MPIX_Delete_error_*`. The functions for [fault tolerance](fault-tolerance.md) exist in C and
+Fortran, in the ABIs of MPICH and Open MPI.
 
 Binaries that use the C++ classes (`MPI::`) of MPICH, Intel MPI or Open MPI run on Trunkline's
 `libmpicxx.so.12` and `libmpi_cxx.so.40`. You cannot compile such code with Trunkline, because its

@@ -36,13 +36,14 @@ pub fn get_from_comm(comm: &Comm, key: KeyNumber, value: AttributeOut) -> Result
 
 /// The address of the integer that a predefined key stands for.
 fn predefined(key: Arg) -> Result<Option<usize>> {
-    const KEYS: [Constant; 7] = [
+    const KEYS: [Constant; 8] = [
         TAG_UB,
         HOST,
         IO,
         WTIME_IS_GLOBAL,
         APPNUM,
         UNIVERSE_SIZE,
+        MPIX_FT,
         LASTUSEDCODE,
     ];
     static VALUES: [AtomicI32; KEYS.len()] = [const { AtomicI32::new(0) }; KEYS.len()];
@@ -56,6 +57,7 @@ fn predefined(key: Arg) -> Result<Option<usize>> {
         IO => abi.value(ANY_SOURCE) as i32,
         WTIME_IS_GLOBAL => job.single_host.into(),
         APPNUM => job.appnum.max(0),
+        MPIX_FT => raw::survives_deaths().into(),
         UNIVERSE_SIZE => job.universe_size as i32,
         _ => user_errors::last_used().map_or(abi.value(ERR_LASTCODE) as i32, |last| {
             codes::of_added(abi, last)

@@ -13,7 +13,7 @@ use crate::handles::{Reserved, lock};
 use crate::kinds::{self, COMMS, GROUPS, NameOut, Null, open_info};
 use crate::raise;
 
-/// The duplicates that are still being made, with the error handlers that they were given since.
+/// The communicators that are still being made, with the error handlers that they were given since.
 static UNFINISHED: Mutex<BTreeMap<Word, Option<Errhandler>>> = Mutex::new(BTreeMap::new());
 
 pub fn triples(count: usize, ranges: Arg) -> Result<Vec<[i32; 3]>> {
@@ -33,29 +33,38 @@ pub fn free_group(group: Slot<kinds::Group>) -> Result<()> {
     group.set(Null)
 }
 
-/// The handle is stored at once, since programs copy it and let the variable go.
 pub fn start_dup(comm: &Comm, info: Option<&Info>, new: Slot<kinds::Comm>) -> Result<Request> {
-    new.pointer().require_address()?;
-    let reserved = COMMS.reserve()?;
-    new.set(&reserved)?;
-    lock(&UNFINISHED).insert(reserved.handle(), None);
-    let unfinished = Unfinished(Some(reserved));
-    Ok(comm.idup(info, move |duplicate| unfinished.finish(duplicate)))
+    let unfinished = Unfinished::stored_in(new)?;
+    Ok(comm.idup(info, move |made| unfinished.finish(made)))
 }
 
-/// The handle of a duplicate that is being made, which goes with this if that fails.
+pub fn start_shrink(comm: &Comm, new: Slot<kinds::Comm>) -> Result<Request> {
+    let unfinished = Unfinished::stored_in(new)?;
+    Ok(comm.ishrink(move |made| unfinished.finish(made)))
+}
+
+/// The handle of a communicator that is being made, which goes with this if that fails.
 struct Unfinished(Option<Reserved>);
 
 impl Unfinished {
-    fn finish(mut self, duplicate: Arc<Comm>) {
+    /// The handle is stored at once, since programs copy it and let the variable go.
+    fn stored_in(new: Slot<kinds::Comm>) -> Result<Self> {
+        new.pointer().require_address()?;
+        let reserved = COMMS.reserve()?;
+        new.set(&reserved)?;
+        lock(&UNFINISHED).insert(reserved.handle(), None);
+        Ok(Self(Some(reserved)))
+    }
+
+    fn finish(mut self, made: Arc<Comm>) {
         let reserved = self.0.take().expect("only this call takes it");
-        duplicate.set_handle(reserved.handle() as usize);
+        made.set_handle(reserved.handle() as usize);
         // Held until the handle works, so that `set_errhandler` finds it in one place or the other.
         let mut unfinished = lock(&UNFINISHED);
         if let Some(Some(handler)) = unfinished.remove(&reserved.handle()) {
-            duplicate.set_errhandler(handler);
+            made.set_errhandler(handler);
         }
-        COMMS.fill(reserved, duplicate);
+        COMMS.fill(reserved, made);
     }
 }
 

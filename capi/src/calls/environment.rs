@@ -22,9 +22,13 @@ pub fn init_thread(argc: Arg, _argv: Arg, threads: ThreadLevel) -> Result<Thread
     Ok(provided)
 }
 
-/// The whole job ends, whichever communicator is given.
-pub fn abort(_comm: Arg, code: i32) {
-    raw::abort(code, "the program called MPI_Abort")
+/// The whole job ends even if `comm` is invalid.
+pub fn abort(comm: Arg, code: i32) {
+    let message = "the program called MPI_Abort";
+    match kinds::find_comm(comm.abi(), comm.word) {
+        Some(comm) => comm.abort(code, message),
+        None => raw::abort(code, message),
+    }
 }
 
 pub fn thread_level() -> Result<ThreadLevel> {

@@ -47,14 +47,15 @@ pub fn class(Call { abi, .. }: Call, code: i32) -> Result<i32> {
 }
 
 pub fn string(Call { abi, .. }: Call, code: i32, string: NameOut) -> Result<()> {
-    let text = match (codes::name(abi, code), codes::class(abi, code)) {
+    let description = (codes::class(abi, code).map(Class::description))
+        .or_else(|| Some(codes::ft_class(abi, code)?.description()));
+    let text = match (codes::name(abi, code), description) {
         (None, _) => user_errors::string(added(abi, code)?)?,
         (Some(name), None) => name.to_owned(),
-        (Some(name), Some(class)) => {
-            let detail = codes::detail(code);
+        (Some(name), Some(description)) => {
             format!(
                 "{name}: {}",
-                detail.as_deref().unwrap_or(class.description())
+                codes::detail(code).as_deref().unwrap_or(description)
             )
         }
     };

@@ -30,9 +30,14 @@ pub fn decline(file: Arg, error: Error) -> Error {
 }
 
 pub fn close(file: Slot<kinds::File>) -> Result<()> {
-    // After a failure the handle stays, for its error handler and for another try.
-    file.get()?.close()?;
-    FILES.free(file)
+    let outcome = file.get()?.close();
+    match outcome.as_ref().map_err(Error::comm) {
+        Ok(()) => {}
+        Err(Some(handler)) => handler.set_handle(file.current()?.word as usize),
+        // The handle stays, for its error handler and for another try.
+        Err(None) => return outcome,
+    }
+    FILES.free(file).and(outcome)
 }
 
 pub fn errhandler(file: Arg) -> Result<Errhandler> {

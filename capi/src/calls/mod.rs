@@ -23,6 +23,7 @@ pub mod ops;
 pub mod p2p;
 pub mod packing;
 pub mod pvars;
+pub mod recovery;
 pub mod requests;
 pub mod statuses;
 pub mod tools;

@@ -2,7 +2,8 @@
 
 use std::mem;
 
-use trunkline::raw::{self, Error, Glance, RequestList, Result, Selected, is_threaded, progress};
+use trunkline::raw::{self, Class, Error, Glance, RequestList, Result, Selected};
+use trunkline::raw::{is_threaded, progress, survives_deaths};
 
 use crate::abi::Word;
 use crate::abi::constants::F_ERROR;
@@ -29,8 +30,23 @@ pub fn test(request: Slot<Request>, flag: Slot<Flag>, status: Status) -> Result<
     if !Request::poll(handle.word) {
         return Ok(());
     }
+    if survives_deaths() {
+        return test_unless_pending(request, flag, status);
+    }
     flag.set(true)?;
     complete(request, status)
+}
+
+#[inline(never)]
+fn test_unless_pending(request: Slot<Request>, flag: Slot<Flag>, status: Status) -> Result<()> {
+    let outcome = Request::with(&request, |it| status.expecting(it).test())?;
+    flag.set(outcome.as_ref().is_some_and(has_ended))?;
+    outcome.map_or(Ok(()), |outcome| status.report(outcome))
+}
+
+#[inline(always)]
+fn has_ended(outcome: &Result<raw::Status>) -> bool {
+    !outcome.as_ref().is_err_and(Error::leaves_pending)
 }
 
 pub fn get_status(request: Arg, status: Status) -> Result<bool> {
@@ -135,6 +151,9 @@ impl Outcomes {
             Ok(()) => status.set_field(F_ERROR, 0),
             Err(error) => {
                 status.set_field(F_ERROR, codes::of_error(status.abi(), &error));
+                // One that is merely still active is never the cause.
+                self.failure
+                    .take_if(|first| first.class() == Class::Pending);
                 self.failure.get_or_insert(error);
             }
         }
@@ -154,8 +173,9 @@ pub fn start_all(count: usize, handles: Array<Request>) -> Result<()> {
 pub fn wait_all(count: usize, handles: Array<Request>, statuses: Statuses) -> Result<()> {
     let mut outcomes = Outcomes::new(statuses);
     let mut handles = Handles::new(count, handles)?;
-    if is_threaded() {
-        // Other threads may use each handle until the call is about to return.
+    if is_threaded() && !survives_deaths() {
+        // Other threads may use each handle until the call is about to return. A job that survives
+        // deaths always waits in that way.
         (0..count).for_each(|index| Request::await_completion(handles.word(index)));
     }
     handles.wait_all(|_, outcome| outcomes.push(outcome));
@@ -171,7 +191,12 @@ pub fn test_all<const KEEP: bool>(
 ) -> Result<()> {
     flag.set(false)?;
     let mut outcomes = Outcomes::new(statuses);
-    flag.set(Handles::new(count, handles)?.test_all(KEEP, |_, outcome| outcomes.push(outcome)))?;
+    let mut have_ended = true;
+    let is_over = Handles::new(count, handles)?.test_all(KEEP, |_, outcome| {
+        have_ended &= has_ended(&outcome);
+        outcomes.push(outcome);
+    });
+    flag.set(is_over && have_ended)?;
     outcomes.finish()
 }
 
@@ -213,7 +238,12 @@ pub fn test_any<const KEEP: bool>(
     match Handles::new(count, handles)?.test_any(KEEP) {
         Selected::Pending => flag.set(false),
         Selected::Inactive => report_one(None, index, status),
-        Selected::Ready(found) => report_one(Some(found), index, status),
+        Selected::Ready(found) => {
+            if !has_ended(&found.1) {
+                flag.set(false)?;
+            }
+            report_one(Some(found), index, status)
+        }
     }
 }
 

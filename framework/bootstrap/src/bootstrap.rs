@@ -17,7 +17,7 @@ use crate::spawn::{self, Spawn};
 use crate::stacks::ThreadStacks;
 use crate::traffic::TrafficCounters;
 use crate::wire::Message;
-use crate::{Error, Identity, MAX_MODEX_ENTRY, NameTable, ProcessMapping, Result};
+use crate::{Error, Identity, MAX_MODEX_ENTRY, NameTable, ProcessMapping, Result, Verdict};
 use crate::{affinity, pmi, pmix, private_mpirun, ranges};
 
 /// A rank that wants several modex entries from a block of this many probably wants them all.
@@ -279,6 +279,13 @@ impl Bootstrap {
         unsafe { libc::_exit(abort_status(code).into()) }
     }
 
+    /// Ends only this process, which the others of a job that survives deaths take for one.
+    pub fn die(&self, code: i32) -> ! {
+        crate::stdio::flush_streams();
+        // SAFETY: as in `abort`.
+        unsafe { libc::_exit(abort_status(code).into()) }
+    }
+
     /// Tells the launcher that this rank may now exit. Remove [`fd`](Self::fd) from any poll set.
     pub fn finalize(&mut self) -> Result<()> {
         self.suspend()?;
@@ -327,19 +334,24 @@ impl Bootstrap {
     /// Starts `programs` as a new world, with its own job id and secret, and returns once its
     /// processes exist. Its ranks find `port` in [`parent_port`](Self::parent_port).
     ///
-    /// If any cannot start, none is left and the error says why. Afterwards, the failure of any rank
-    /// ends the whole job. Without our launcher, the new ranks run on the caller's host.
+    /// If any cannot start, none is left and the error says why. Afterwards, its ranks fail the job
+    /// as the others do. Without our launcher, the new ranks run on the caller's host.
     pub fn spawn(&mut self, programs: &[Spawn], port: &str) -> Result<()> {
-        let request = spawn::request(programs, port)?;
+        self.spawn_as(programs, port, 0).map(drop)
+    }
+
+    /// Like [`spawn`](Self::spawn), with a `label` for [`cancel_spawn`](Self::cancel_spawn). Returns
+    /// the new job's id, if the launcher tells it.
+    pub fn spawn_as(&mut self, programs: &[Spawn], port: &str, label: u64) -> Result<Option<u64>> {
+        let request = spawn::request(programs, port, label)?;
         if self.private_mpirun.is_none() && !self.is_under_mpirun() {
             self.private_mpirun = Some(private_mpirun::start()?);
             for (service, port) in std::mem::take(&mut self.names).into_entries() {
                 self.publish_name(&service, &port)?;
             }
         }
-        self.call_extension(&request, "spawn_result")
-            .transpose()
-            .map(drop)
+        let reply = self.call_extension(&request, "spawn_result").transpose()?;
+        Ok(reply.and_then(|reply| reply.parse("job").ok()))
     }
 
     /// In a spawned world, the port that was given to [`spawn`](Self::spawn).
@@ -422,17 +434,24 @@ impl Bootstrap {
         self.send_extension(&Message::new("stalled"));
     }
 
-    /// Asks which of `ranks` a signal or a debugger has stopped, and returns those that have been
-    /// reported since the last call. It never waits, and only our launcher answers.
-    pub fn stopped_among(&mut self, ranks: &[u32]) -> Result<Vec<u32>> {
-        for &rank in ranks.iter().filter(|&&rank| rank < self.size()) {
-            self.send_extension(&Message::new("is_stopped").with("rank", rank));
-        }
-        self.poll()?;
-        Ok(self
-            .server
-            .as_mut()
-            .map_or(Vec::new(), |it| it.take_stopped()))
+    /// Whether the job goes on when a rank dies. The launcher then says so in a verdict.
+    pub fn survives_deaths(&self) -> bool {
+        (self.server.as_ref()).is_some_and(|server| server.survives_deaths())
+    }
+
+    /// Asks for a verdict on the process with this `id`. Only our launcher answers.
+    pub fn request_verdict(&self, id: u64) {
+        self.send_extension(&Message::new("judge").with("id", id));
+    }
+
+    /// What the launcher has said of other processes since the last call.
+    pub fn take_verdicts(&mut self) -> Vec<Verdict> {
+        (self.server.as_mut()).map_or(Vec::new(), |server| server.take_verdicts())
+    }
+
+    /// Ends the world that was spawned under this `label`, if there is one and the job survives that.
+    pub fn cancel_spawn(&self, label: u64) {
+        self.send_extension(&Message::new("cancel_spawn").with("label", label));
     }
 
     /// Makes traffic counters and shares them with the launcher, if that is to write a report.

@@ -21,6 +21,7 @@ mod detect;
 mod error;
 mod identity;
 pub mod limits;
+mod liveness;
 mod names;
 mod pmi;
 mod pmix;
@@ -46,6 +47,7 @@ pub use detect::{
 };
 pub use error::{Error, MAX_MODEX_ENTRY, Result};
 pub use identity::Identity;
+pub use liveness::{Liveness, VERDICT, Verdict};
 pub use names::{NameError, NameTable};
 #[cfg(fuzzing)]
 pub use pmi::fuzz_replies;

@@ -12,7 +12,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, recv, send, sendmsg};
 
 use crate::server::{Place, Server, piece_key};
 use crate::wire::{Decoder, Message};
-use crate::{Error, ProcessMapping, Result, detect};
+use crate::{Error, ProcessMapping, Result, VERDICT, Verdict, detect};
 
 /// Slurm limits whole lines to 1024 bytes, whatever it says about values.
 const FOREIGN_PIECE: usize = 320;
@@ -27,8 +27,9 @@ pub struct Client {
     fence_pending: bool,
     /// The launcher wants a snapshot.
     snapshot_requested: bool,
-    /// The ranks that the launcher has reported as stopped.
-    stopped: Vec<u32>,
+    survives_deaths: bool,
+    /// Those that have not been taken yet.
+    verdicts: Vec<Verdict>,
     /// Values fetched ahead, until they are asked for.
     prefetched: HashMap<String, String>,
 }
@@ -44,7 +45,8 @@ impl Client {
             piece_size: crate::MAX_MODEX_ENTRY,
             fence_pending: false,
             snapshot_requested: false,
-            stopped: Vec::new(),
+            survives_deaths: false,
+            verdicts: Vec::new(),
             prefetched: HashMap::new(),
         };
         let place = if ours {
@@ -56,7 +58,8 @@ impl Client {
     }
 
     fn join_ours(&mut self) -> Result<Place> {
-        let reply = self.call(&Message::new("join"), "joined")?;
+        let reply = self.call(&Message::new("join").with("ulfm", 1), "joined")?;
+        self.survives_deaths = reply.get("ulfm").is_some();
         Ok(Place {
             rank: reply.parse("rank")?,
             size: reply.parse("size")?,
@@ -158,8 +161,8 @@ impl Client {
                     self.snapshot_requested = true;
                     continue;
                 }
-                if self.ours && message.command() == "stopped" {
-                    self.stopped.extend(message.parse::<u32>("rank"));
+                if self.ours && message.command() == VERDICT {
+                    self.verdicts.extend(Verdict::decode(&message));
                     continue;
                 }
                 let ends_fence = self.fence_pending && message.command() == "barrier_out";
@@ -297,15 +300,19 @@ impl Server for Client {
     }
 
     fn has_buffered_input(&self) -> bool {
-        self.snapshot_requested || !self.decoder.is_empty()
+        self.snapshot_requested || !self.verdicts.is_empty() || !self.decoder.is_empty()
     }
 
     fn take_snapshot_request(&mut self) -> bool {
         std::mem::take(&mut self.snapshot_requested)
     }
 
-    fn take_stopped(&mut self) -> Vec<u32> {
-        std::mem::take(&mut self.stopped)
+    fn survives_deaths(&self) -> bool {
+        self.survives_deaths
+    }
+
+    fn take_verdicts(&mut self) -> Vec<Verdict> {
+        std::mem::take(&mut self.verdicts)
     }
 
     fn is_ours(&self) -> bool {

@@ -4,7 +4,7 @@
 use std::os::fd::{BorrowedFd, RawFd};
 
 use crate::wire::Message;
-use crate::{Error, Identity, ProcessMapping, Result};
+use crate::{Error, Identity, ProcessMapping, Result, Verdict};
 
 /// Where a rank stands in its job.
 pub struct Place {
@@ -112,8 +112,13 @@ pub trait Server: Send {
         false
     }
 
-    /// The ranks that the launcher has reported as stopped since the last call.
-    fn take_stopped(&mut self) -> Vec<u32> {
+    /// Whether the job goes on when a rank dies, of which the launcher then tells the others.
+    fn survives_deaths(&self) -> bool {
+        false
+    }
+
+    /// What the launcher has said of other processes since the last call.
+    fn take_verdicts(&mut self) -> Vec<Verdict> {
         Vec::new()
     }
 

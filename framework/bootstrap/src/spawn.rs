@@ -78,13 +78,14 @@ fn are_runnable(programs: &[Spawn]) -> bool {
 }
 
 /// The request to start `programs`, whose ranks are to be told `port`.
-pub fn request(programs: &[Spawn], port: &str) -> Result<Message> {
+pub fn request(programs: &[Spawn], port: &str, label: u64) -> Result<Message> {
     if !are_runnable(programs) {
         return Err(Error::Refused(
             "a spawn needs a command and at least one process".into(),
         ));
     }
-    let request = Message::new("spawn_world").with_text("parent", port);
+    let request = Message::new("spawn_world").with("label", label);
+    let request = request.with_text("parent", port);
     Ok(programs
         .iter()
         .fold(request, |request, program| program.encode(request)))

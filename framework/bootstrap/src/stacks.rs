@@ -40,6 +40,8 @@ pub struct LastWords<'a> {
     pub rank: u32,
     /// The size of that world.
     pub size: u32,
+    /// Whether the job goes on, so that the survivors are waiting to hear of this death.
+    pub is_survived: bool,
     /// Why it ends.
     #[serde(borrow)]
     pub cause: Cause<'a>,

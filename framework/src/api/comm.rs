@@ -6,11 +6,19 @@ use super::request::{Message, Request};
 use crate::error::Error;
 use crate::group::{Members, Placement, RankList};
 use crate::lock::is_shared;
-use crate::pml::{Awaited, Contexts, Envelope, Fault, Pattern, Pml, Status, WaitReason};
+use crate::pml::{
+    Awaited, Contexts, Envelope, Fault, Owner, Pattern, Pml, Status, WaitReason, may_have_faults,
+};
 use crate::proc::Peer;
 use crate::progress::{await_pml, poll_if_overdue, spin, test, wait_on_pml};
 use crate::runtime::{Runtime, with_worker};
+use crate::worker::Worker;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use trunkline_datatype::Buffer;
 
 /// Any source, or any tag.
@@ -80,6 +88,10 @@ pub struct PmlComm {
     context: Context,
     rank: u32,
     size: u32,
+    /// The size and one more, or both 0 once it is revoked. The check of a rank then finds that too.
+    limits: [AtomicU32; 2],
+    /// The contexts whose revocation also ends this one's operations.
+    parents: [Option<u32>; 2],
     members: Members,
     /// The members of a small communicator, which a send finds sooner here. Otherwise it is empty.
     table: Arc<[Peer]>,
@@ -100,7 +112,7 @@ impl PmlComm {
     /// `contexts[i]` is the id that member `i` allocated; without any, all have the same. Receivers
     /// see `rank` as the source.
     pub fn of(context: Context, rank: u32, members: Members, contexts: &[u32]) -> Self {
-        with_worker(|worker| worker.pml.base.contexts.bind(context.0, &members));
+        with_worker(|worker| worker.pml.bind_context(context.0, &members));
         let mut comm = Self::unbound(context, rank, members);
         if contexts.iter().any(|&theirs| theirs != comm.context.0) {
             comm.contexts = contexts.into();
@@ -118,6 +130,8 @@ impl PmlComm {
             context,
             rank,
             size: size as u32,
+            limits: [size as u32, size as u32 + 1].map(AtomicU32::new),
+            parents: [None; 2],
             table: table.unwrap_or_default(),
             members,
             contexts: [].into(),
@@ -148,6 +162,12 @@ impl PmlComm {
         Self::unbound(Context(Context::WELL_KNOWN), rank, members)
     }
 
+    /// The same [well-known](Self::well_known_among) one, which has a [`fault`](Self::fault) too once a
+    /// communicator with one of these context ids is revoked.
+    pub fn within(self, parents: [Option<u32>; 2]) -> Self {
+        Self { parents, ..self }
+    }
+
     /// What receivers see as the source.
     #[inline]
     pub fn rank(&self) -> u32 {
@@ -158,6 +178,18 @@ impl PmlComm {
     #[inline]
     pub fn size(&self) -> u32 {
         self.size
+    }
+
+    /// The [`size`](Self::size), or 0 once it is revoked.
+    #[inline(always)]
+    pub fn usable_size(&self) -> u32 {
+        self.limits[0].load(Relaxed)
+    }
+
+    /// Whether `from` is a rank or [`ANY`], and it is not revoked.
+    #[inline(always)]
+    pub fn can_receive_from(&self, from: i32) -> bool {
+        (from.wrapping_sub(ANY) as u32) < self.limits[1].load(Relaxed)
     }
 
     /// The process behind `rank`.
@@ -302,10 +334,30 @@ impl PmlComm {
         tag: i32,
         data: &Buffer,
     ) -> Request {
-        let pattern = self.pattern(subcontext, from, tag);
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.start_receive(self.pattern(subcontext, from, tag), data, Owner::Waiting) }
+    }
+
+    /// Like [`irecv`](Self::irecv) of the program's messages. But if it is from [`ANY`] and a member dies,
+    /// it stays posted, and waits end with [`Fault::PENDING`] until that is
+    /// [acknowledged](Self::acknowledge). As a future it does not end then.
+    ///
+    /// # Safety
+    /// `data` must stay writable until the request ends.
+    #[inline]
+    pub unsafe fn irecv_resumable(&self, from: i32, tag: i32, data: &Buffer) -> Request {
+        let pattern = self.pattern(Subcontext::User, from, tag);
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.start_receive(pattern, data, Owner::Resuming) }
+    }
+
+    /// # Safety
+    /// `data` must stay writable until the request ends.
+    #[inline(always)]
+    unsafe fn start_receive(&self, pattern: Pattern, data: &Buffer, owner: Owner) -> Request {
         // SAFETY: the caller's promise is the same.
         Request(with_worker(|worker| unsafe {
-            worker.pml.receive(pattern, &self.members, data)
+            worker.pml.receive(pattern, &self.members, data, owner)
         }))
     }
 
@@ -347,12 +399,73 @@ impl PmlComm {
         WaitReason(Awaited::Probe(self.pattern(subcontext, from, tag)))
     }
 
-    /// The failure of some member, if there is one. Cheap while there is none.
+    /// Its revocation, or else the failure of some member. Cheap while there is none.
     #[inline]
     pub fn fault(&self) -> Option<Fault> {
+        with_worker(
+            |Worker { pml, .. }| match pml.base.procs.is_cut_off() || may_have_faults() {
+                true => self.look_up_fault(pml),
+                false => None,
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn look_up_fault(&self, pml: &Pml) -> Option<Fault> {
+        if self.context.0 != Context::WELL_KNOWN {
+            return pml.fault_of_context(self.context.0);
+        }
+        let mut parents = self.parents.into_iter().flatten();
+        if let Some(fault) = parents.find_map(|it| pml.base.faults.revocation(it)) {
+            return Some(fault);
+        }
         let is_member = |peer| self.members.list().position(peer).is_some();
-        with_worker(|worker| worker.pml.base.procs.failed_among(is_member))
-            .map(|peer| Fault::Peer(Peer(peer)))
+        (pml.base.procs.failed_among(is_member)).map(|peer| Fault::Peer(Peer(peer)))
+    }
+
+    /// Waits for `request`. Once this communicator or its `opposite` has a [`fault`](Self::fault), the
+    /// request is cancelled, since its peer may have given up.
+    #[inline]
+    pub fn finish<'a>(
+        &'a self,
+        mut request: Request,
+        opposite: Option<&'a Self>,
+    ) -> impl Future<Output = Result<(), Fault>> + use<'a> {
+        let mut failure = None;
+        poll_fn(move |context| {
+            loop {
+                if let Poll::Ready(status) = Pin::new(&mut request).poll(context) {
+                    return Poll::Ready(status.fault.or(failure).map_or(Ok(()), Err));
+                }
+                if failure.is_some() {
+                    return Poll::Pending;
+                }
+                failure = self.fault().or_else(|| opposite?.fault());
+                if failure.is_none() {
+                    return Poll::Pending;
+                }
+                request.cancel();
+            }
+        })
+    }
+
+    /// Ends its pending operations in this process with `fault`, usually [`Fault::REVOKED`]. Later ones
+    /// must check [`usable_size`](Self::usable_size) or [`can_receive_from`](Self::can_receive_from) first.
+    pub fn revoke(&self, fault: Fault) {
+        if self.limits[1].swap(0, Relaxed) != 0 {
+            self.limits[0].store(0, Relaxed);
+            with_worker(|worker| worker.pml.revoke(self.context.0, fault));
+        }
+    }
+
+    /// Whether it has been [revoked](Self::revoke).
+    pub fn is_revoked(&self) -> bool {
+        self.limits[1].load(Relaxed) == 0
+    }
+
+    /// Lets receives from any source go on although `peers` have failed.
+    pub fn acknowledge(&self, peers: &[Peer]) {
+        with_worker(|worker| worker.pml.acknowledge(self.context.0, peers));
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 mod comm;
 pub mod counters;
+mod deaths;
 mod host_fence;
 mod local;
 mod memory;
@@ -12,6 +13,7 @@ mod process;
 mod request;
 
 pub use comm::{ANY, Context, Mode, PmlComm, Subcontext};
+pub use deaths::{can_revoke, die, failed_peers, survives_deaths};
 pub use host_fence::{allow_host_fences, fence_host};
 pub use local::RuntimeLocal;
 pub use memory::{RegisteredMemory, SharedRegion};

@@ -113,6 +113,11 @@ impl fmt::Display for Fault {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Truncated => formatter.write_str("the message is longer than the receive buffer"),
+            &Self::REVOKED => formatter.write_str("the communicator has been revoked"),
+            &Self::PENDING => formatter.write_str(
+                "a process that could have sent the message has died, and the receive is still \
+                 pending; call MPIX_Comm_ack_failed to go on waiting for it",
+            ),
             Self::Peer(peer) => formatter.write_str(&with_worker(|it| it.pml.failure(peer.0))),
         }
     }

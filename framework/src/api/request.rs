@@ -1,6 +1,6 @@
 //! Operations that are under way, and messages that a probe has claimed.
 
-use crate::pml::{Awaited, Pml, RequestId, Requests, Status, WaitReason};
+use crate::pml::{Awaited, Fault, Pml, RequestId, Requests, Status, WaitReason};
 use crate::progress::{await_pml, poll_if_overdue, test, tick};
 use crate::runtime::{Runtime, with_worker};
 use std::mem::{self, ManuallyDrop};
@@ -17,6 +17,14 @@ pub struct Request(pub(super) RequestId);
 impl Request {
     /// Complete, with an empty status.
     pub const DONE: Self = Self(0);
+
+    /// One that has ended with `fault`.
+    #[cold]
+    pub fn failed(fault: Fault) -> Self {
+        Self(with_worker(|it| {
+            it.pml.base.requests.finished(Status::of(fault))
+        }))
+    }
 
     /// The status, if it has ended. Makes no progress.
     #[inline]
@@ -42,7 +50,7 @@ impl Request {
     #[inline(always)]
     pub fn poll_end(&self) -> bool {
         test(Runtime::current(), |pml| {
-            pml.base.requests.has_ended(self.0)
+            pml.base.requests.is_settled(self.0)
         })
     }
 
@@ -79,7 +87,10 @@ impl Request {
             return status;
         }
         await_end(runtime, id);
-        collect(runtime, id)
+        runtime.with_worker(
+            #[inline(always)]
+            |worker| worker.pml.base.requests.collect_if_ended(id),
+        )
     }
 
     /// Makes progress until it ends, and leaves it as it is.
@@ -152,8 +163,8 @@ fn collect(runtime: &Runtime, id: RequestId) -> Status {
 
 #[inline(never)]
 fn await_end(runtime: &Runtime, id: RequestId) {
-    let has_ended = |pml: &mut Pml| pml.base.requests.has_ended(id);
-    await_pml(runtime, Awaited::Request(id), has_ended);
+    let is_settled = |pml: &mut Pml| pml.base.requests.is_settled(id);
+    await_pml(runtime, Awaited::Request(id), is_settled);
 }
 
 /// Looks at many requests under one lock. `body` must make no other call of this crate.
@@ -169,7 +180,7 @@ impl Endings<'_> {
     /// Whether the request with this [raw](Request::into_raw) number has.
     #[inline(always)]
     pub fn include(&self, raw: u32) -> bool {
-        self.0.has_ended(raw)
+        self.0.is_settled(raw)
     }
 
     /// Changes whenever a pending request ends.

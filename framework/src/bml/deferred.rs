@@ -15,7 +15,7 @@ pub(crate) enum Event {
     NeedsModex(u32),
     /// The links to this peer have been ranked, or the health of one has changed.
     RouteChanged(u32),
-    /// This peer is about to be given up, unless the launcher says that it is only stopped.
+    /// This peer is out of reach, and the launcher may know why.
     Suspected(u32),
     /// This peer has been given up. The events that end its transfers follow.
     Failed(u32, String),

@@ -545,12 +545,16 @@ impl Pipe<'_> {
         };
         if channel.links.is_unreachable {
             let (started, questions) = state.grace.get_or_insert((now, 0));
-            let mut next = *started + LAUNCHER_GRACE;
+            let awaits_verdict = shared.wire.settings.survives_deaths;
+            let mut next = match awaits_verdict {
+                true => Duration::MAX,
+                false => *started + LAUNCHER_GRACE,
+            };
             if now >= next {
                 self.give_up(self.no_route());
                 return None;
             }
-            if channel.links.are_all_silent() {
+            if awaits_verdict || channel.links.are_all_silent() {
                 if now >= *started + QUESTION_INTERVAL * *questions {
                     *questions += 1;
                     shared.deferred.report(Event::Suspected(self.peer));
@@ -571,6 +575,13 @@ impl Pipe<'_> {
             self.set_ready();
         }
         next
+    }
+
+    /// Hears that the peer runs. If it has long been out of reach, the network is to blame.
+    pub fn blame_network(&mut self) {
+        if (self.state.grace).is_some_and(|(started, _)| self.now() >= started + LAUNCHER_GRACE) {
+            self.give_up(self.no_route());
+        }
     }
 
     /// Hears that the peer is stopped, and goes on trying its links.

@@ -32,6 +32,8 @@ pub(crate) struct Settings {
     pub window: u32,
     /// How long a peer may have no working link before it is given up.
     pub reconnect_timeout: Duration,
+    /// The job goes on when a rank dies, so only the launcher may say why a peer is out of reach.
+    pub survives_deaths: bool,
 }
 
 /// What all channels share.

@@ -34,6 +34,7 @@ struct Prepared {
     job: u64,
     rank: u32,
     size: u32,
+    is_survived: bool,
     python: Option<&'static Interpreter>,
     launcher: Option<UnixAddr>,
     /// Where else the host's ranks meet. The first starts one of the `printers` there.
@@ -71,6 +72,7 @@ pub fn prepare(launcher: &Bootstrap, prefix: Option<&Path>) -> bool {
             job,
             rank: launcher.rank(),
             size: launcher.size(),
+            is_survived: launcher.survives_deaths(),
             python,
             launcher: (named.as_ref()).and_then(|it| UnixAddr::new_abstract(it.as_bytes()).ok()),
             meeting_place: UnixAddr::new_abstract(meeting_place.as_bytes()).ok()?,
@@ -109,6 +111,7 @@ pub fn send(cause: Cause) {
         job: prepared.job,
         rank: prepared.rank,
         size: prepared.size,
+        is_survived: prepared.is_survived,
         cause,
         context,
         python: (prepared.python.map(Interpreter::this_thread)).unwrap_or_default(),

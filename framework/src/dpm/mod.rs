@@ -19,13 +19,39 @@ pub use port::{Port, PortOptions};
 pub use port_name::PortName;
 pub use trunkline_bootstrap::Spawn;
 
+use crate::api::survives_deaths;
 use crate::error::Error;
 use crate::progress::wait_for;
 use crate::runtime::{Runtime, with_worker};
+use std::time::Duration;
 
 /// Starts `programs` as a new job, whose processes find `port` in [`parent_port`].
 pub fn spawn_job(programs: &[Spawn], port: &str) -> Result<(), Error> {
     Ok(Runtime::current().launcher.lock()?.spawn(programs, port)?)
+}
+
+/// Like [`spawn_job`], and makes progress until the new job has connected to `port`, one of its
+/// processes has died, or `patience` has run out. The inner error is one of those two.
+pub fn spawn_and_accept(
+    programs: &[Spawn],
+    port: &mut Port,
+    label: u64,
+    patience: Duration,
+) -> Result<Result<Connection, Error>, Error> {
+    let (launcher, name) = (&Runtime::current().launcher, port.name().to_string());
+    let job = launcher.lock()?.spawn_as(programs, &name, label)?;
+    let has_death = |job| with_worker(|worker| worker.pml.base.procs.has_death_in(job));
+    Ok(port.accept_unless(
+        Some(patience),
+        survives_deaths().then_some(&|| {
+            (job.is_some_and(has_death)).then(|| Error::new("a spawned process has died"))
+        }),
+    ))
+}
+
+/// Has the launcher of a job that survives deaths end the job that was spawned under `label`.
+pub fn cancel_spawn(label: u64) {
+    (Runtime::current().launcher.lock().iter()).for_each(|it| it.cancel_spawn(label));
 }
 
 /// In a spawned job, the port at which its parents wait.

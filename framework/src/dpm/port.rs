@@ -108,12 +108,23 @@ impl Port {
 
     /// Makes progress until a client has proven that it knows the port's name.
     pub fn accept(&mut self, timeout: Option<Duration>) -> Result<Connection, Error> {
+        self.accept_unless(timeout, None)
+    }
+
+    /// Like [`Self::accept`], but it keeps asking for a `reason` to give up.
+    pub(super) fn accept_unless(
+        &mut self,
+        timeout: Option<Duration>,
+        reason: Option<&dyn Fn() -> Option<Error>>,
+    ) -> Result<Connection, Error> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
             if let Some(stream) = self.pending.poll(|_| true) {
                 return Ok(Connection(stream));
             }
+            reason.and_then(|ask| ask()).map_or(Ok(()), Err)?;
             let left = time_left(deadline, "a job connected")?;
+            let left = left.into_iter().chain(reason.map(|_| RETRY_PAUSE)).min();
             let admitted = self.admit();
             let has_room = admitted.map_err(|cause| failure("cannot accept a call", &cause))?;
             let mut interests = self.pending.interests();

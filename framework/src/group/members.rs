@@ -45,7 +45,7 @@ impl Members {
 
     /// Whether all are ranks of this process's job, which has `job_size` of them.
     #[inline]
-    pub(crate) fn are_within(&self, job_size: u32) -> bool {
+    pub fn are_within(&self, job_size: u32) -> bool {
         self.0.highest < job_size
     }
 

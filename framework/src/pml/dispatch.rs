@@ -1,13 +1,16 @@
 //! The PML of a runtime: it passes each call, and each event of the BML, to ob1 or to cm.
 
-use super::base::{Base, Contexts, Envelope, Pattern, Pending, Phase, RequestId, Requests, Status};
+use super::base::{
+    Base, Contexts, Envelope, Fault, Faults, Owner, Pattern, Pending, Phase, RequestId, Requests,
+    Status, may_have_faults,
+};
 use super::cm::Cm;
 use super::ob1::Ob1;
 use crate::bml::{Bml, Event, Rdma};
 use crate::error::Error;
 use crate::frame::Kind;
 use crate::group::Members;
-use crate::proc::ProcTable;
+use crate::proc::{Peer, ProcTable};
 use std::time::Duration;
 use trunkline_datatype::Buffer;
 use trunkline_plugin_sdk::abi::{Bytes, TaggedLimits};
@@ -41,7 +44,7 @@ pub(crate) struct AfterUnlock {
     pub rerouted: Vec<u32>,
     /// The peers about which the launcher must be asked before they are given up.
     pub suspected: Vec<u32>,
-    /// A peer has been given up, which every task must hear.
+    /// A peer has been given up or a context revoked, which every task must hear.
     pub has_failure: bool,
     /// The watchdog wants a look at the launcher.
     pub checks_launcher: bool,
@@ -71,6 +74,7 @@ impl Pml {
             base: Base {
                 procs,
                 contexts,
+                faults: Faults::default(),
                 requests,
                 bml,
             },
@@ -84,6 +88,7 @@ impl Pml {
 
     pub fn start(&mut self, procs: ProcTable, bml: Bml, choice: Choice) {
         (self.base.procs, self.base.bml) = (procs, bml);
+        self.base.faults = Faults::default();
         self.component = match choice {
             Choice::Ob1(budget) => Component::Ob1(Ob1::new(&self.base, budget)),
             Choice::Cm(limits) => Component::Cm(Cm::new(&mut self.base, limits)),
@@ -174,13 +179,14 @@ impl Pml {
         pattern: Pattern,
         members: &Members,
         buffer: &Buffer,
+        owner: Owner,
     ) -> RequestId {
         // SAFETY: the caller's promise is the same.
         unsafe {
             match &mut self.component {
                 Component::Ob1(ob1) => match ob1.receiver.take_unexpected(pattern) {
                     Some(message) => self.receive_claimed(message, buffer),
-                    None => ob1.receiver.post(&mut self.base, pattern, buffer),
+                    None => ob1.receiver.post(&mut self.base, pattern, buffer, owner),
                 },
                 Component::Cm(cm) => {
                     let request = cm.receive(&mut self.base, pattern, members, buffer);
@@ -258,17 +264,17 @@ impl Pml {
                 }
                 self.work();
             }
-            Component::Stopped => {}
+            Component::Stopped => return Some((None, Status::failed(self.base.procs.rank()))),
         }
-        Some((None, Status::failed(self.base.failed_sender(pattern)?)))
+        Some((None, Status::of(self.base.fault_of(pattern)?)))
     }
 
     /// Whether [`Self::probe`] finds something.
     #[inline(always)]
     pub fn has_message(&mut self, pattern: Pattern, members: &Members) -> bool {
-        if let Some((ob1, base)) = self.ob1()
+        if let Some((ob1, _)) = self.ob1()
             && !ob1.receiver.has_messages(pattern.context)
-            && !base.procs.has_failures()
+            && !may_have_faults()
         {
             ob1.credits.note_probe(pattern);
             return false;
@@ -338,8 +344,61 @@ impl Pml {
 
     pub fn free_context(&mut self, id: u32) {
         self.base.contexts.free(id);
-        if let Some((ob1, _)) = self.ob1() {
+        if let Some((ob1, base)) = self.ob1() {
+            if may_have_faults() && base.faults.revocation(id).is_some() {
+                ob1.receiver.drop_revoked(id);
+            }
             ob1.receiver.close_context(id);
+        }
+    }
+
+    /// Says who the source ranks of a context are.
+    pub fn bind_context(&mut self, id: u32, members: &Members) {
+        let base = &mut self.base;
+        base.contexts.bind(id, members);
+        if may_have_faults() {
+            base.faults.renew(&base.contexts, id, &base.procs);
+        }
+    }
+
+    /// Fails every operation on a context, now and from now on. Only ob1 can.
+    pub fn revoke(&mut self, id: u32, fault: Fault) {
+        self.base.faults.revoke(id, fault);
+        if let Some((ob1, base)) = self.ob1() {
+            ob1.sender.revoke(base, id, fault);
+            ob1.receiver.review_all(base);
+            ob1.receiver.drop_revoked(id);
+        }
+        self.base.bml.mark_changed();
+        self.after_unlock().has_failure = true;
+        self.work();
+    }
+
+    /// Lets a context's receives from any source go on although `peers` have failed.
+    pub fn acknowledge(&mut self, id: u32, peers: &[Peer]) {
+        self.base.faults.acknowledge(id, peers);
+        if let Some((ob1, base)) = self.ob1() {
+            ob1.receiver.review_all(base);
+        }
+    }
+
+    /// Why no collective can succeed on a context.
+    pub fn fault_of_context(&self, id: u32) -> Option<Fault> {
+        match self.base.procs.is_cut_off() {
+            true => Some(Fault::Peer(Peer(self.base.procs.rank()))),
+            false => self.base.faults.of_context(id),
+        }
+    }
+
+    /// Gives up the process with this `id`, which the launcher has declared dead.
+    pub fn declare_dead(&mut self, id: u64) {
+        let procs = &mut self.base.procs;
+        if procs.declare_dead(id)
+            && let Some(peer) = procs.number_of(id).filter(|&peer| peer != procs.rank())
+        {
+            let cause = format!("{} has died", procs.name_of(peer));
+            self.give_up(peer, cause);
+            self.after_unlock().has_failure = true;
         }
     }
 
@@ -394,6 +453,7 @@ impl Pml {
             (Event::RouteChanged(peer), _) => self.after_unlock().rerouted.push(peer),
             (Event::Failed(peer, cause), component) => {
                 base.procs.fail(peer, cause);
+                base.faults.add(&base.contexts, peer);
                 if let Component::Ob1(ob1) = component {
                     ob1.sender.fail(peer, &mut base.requests);
                     ob1.receiver.fail(base, peer);

@@ -12,7 +12,7 @@ mod dispatch;
 mod ob1;
 mod upcalls;
 
-pub(crate) use base::{Awaited, Contexts, Envelope, Pattern, Pending, RequestId, Requests};
-pub use base::{Fault, Status, WaitReason};
+pub(crate) use base::{Awaited, Contexts, Envelope, Owner, Pattern, Pending, RequestId, Requests};
+pub use base::{Fault, Status, WaitReason, may_have_faults};
 pub(crate) use dispatch::{Choice, Pml};
 pub(crate) use upcalls::{poll_module, sink_of};

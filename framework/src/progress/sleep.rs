@@ -81,9 +81,17 @@ impl Drop for Sleep<'_> {
 }
 
 fn sleep_on(runtime: &Runtime, sources: &mut WakeSources) {
-    // The launcher's questions are for the program, whose silence tells that it computes.
-    let launcher = (!is_progress_thread()).then(|| runtime.launcher.lock().ok());
-    let launcher = (launcher.flatten()).map(|it| (it.fd(), it.has_buffered_input()));
+    // The launcher's questions are for the program, whose silence tells that it computes. Its news of
+    // a death is for whoever makes progress.
+    let is_program = !is_progress_thread();
+    let launcher = match is_program {
+        true => runtime.launcher.lock().ok(),
+        false => runtime
+            .launcher
+            .try_lock()
+            .filter(|it| it.survives_deaths()),
+    };
+    let launcher = launcher.map(|it| (it.fd(), is_program && it.has_buffered_input()));
     let (launcher, has_input) = launcher.unwrap_or_default();
     if !has_input {
         let readable = launcher
@@ -96,7 +104,7 @@ fn sleep_on(runtime: &Runtime, sources: &mut WakeSources) {
             sources.limit((watch.deadline).map(|at| at.saturating_sub(runtime.env.now())));
         }
         runtime.env.sleep(&mut fds, sources.timeout);
-        if launcher.is_none() || fds[0].any() == Some(false) {
+        if !is_program || launcher.is_none() || fds[0].any() == Some(false) {
             return;
         }
         if let Err(cause) = runtime.launcher.lock().and_then(|mut it| Ok(it.poll()?)) {

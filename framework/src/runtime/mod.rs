@@ -13,7 +13,7 @@ use crate::bml::Pipe;
 use crate::env::{Environment, Launcher, PluginServices, ProcessEnvironment};
 use crate::error::Error;
 use crate::loader::Framework;
-use crate::lock::{Guarded, lock};
+use crate::lock::{Guarded, is_progress_thread, lock};
 use crate::modex::ModexEntry;
 use crate::traffic::Traffic;
 use crate::watchdog::{CommRecords, transfers_of, waiting_threads, with_own_stack};
@@ -80,6 +80,8 @@ pub struct Runtime {
     pub(crate) components: Mutex<Option<Framework>>,
     /// How often it has stopped.
     pub(crate) generation: AtomicU32,
+    /// Whether its job goes on when a rank dies. The start sets it, before other threads call.
+    pub(crate) survives_deaths: AtomicBool,
     was_entered: AtomicBool,
 }
 
@@ -104,6 +106,7 @@ impl Runtime {
             mapping: OnceLock::new(),
             components: Mutex::default(),
             generation: AtomicU32::new(0),
+            survives_deaths: AtomicBool::new(false),
             was_entered: AtomicBool::new(false),
         }
     }
@@ -197,6 +200,11 @@ impl Runtime {
         let work = work.unwrap_or_default();
         for peer in work.unresolved {
             if let Err(cause) = self.resolve(peer) {
+                // The entry is missing if the peer has died early, or with its host.
+                self.launcher
+                    .lock()
+                    .iter_mut()
+                    .for_each(|it| self.take_verdicts(it));
                 self.with_worker(|worker| worker.pml.give_up(peer, cause.to_string()));
             }
         }
@@ -212,7 +220,7 @@ impl Runtime {
             }
         }
         if !work.suspected.is_empty() {
-            self.excuse_stopped(&work.suspected);
+            self.request_verdicts(&work.suspected);
         }
         if work.checks_launcher {
             // Another thread may be waiting for the launcher, as in a spawn.
@@ -227,12 +235,24 @@ impl Runtime {
         self.deliver_notices();
     }
 
-    /// A stopped process is as silent as a dead path to a transport that no kernel answers for.
-    fn excuse_stopped(&self, suspected: &[u32]) {
-        let launcher = self.launcher.try_lock();
-        let stopped = launcher.and_then(|mut it| it.stopped_among(suspected).ok());
-        for peer in stopped.unwrap_or_default() {
-            self.with_worker(|worker| worker.pml.base.bml.pipe(peer).excuse());
+    /// To a transport, a peer that is stopped or dead can look just like a dead path.
+    fn request_verdicts(&self, suspected: &[u32]) {
+        if let Some(mut launcher) = self.launcher.try_lock() {
+            for &peer in suspected {
+                launcher.request_verdict(self.worker.with(|it| it.pml.base.procs.id_of(peer)));
+            }
+            // The next regular look reports a launcher that is gone.
+            let _gone = launcher.poll();
+            self.take_verdicts(&mut launcher);
+        }
+        self.with_worker(|_| ());
+    }
+
+    /// Acts on what the launcher has said of other processes. Once the caller has let go of the
+    /// launcher, it must call [`Self::with_worker`].
+    pub(crate) fn take_verdicts(&self, launcher: &mut Bootstrap) {
+        for verdict in launcher.take_verdicts() {
+            self.worker.with(|worker| worker.take_verdict(&verdict));
         }
     }
 
@@ -281,7 +301,14 @@ impl Runtime {
     /// Takes in what the launcher has sent, and tells it what the watchdog has seen.
     fn check_launcher(&self, launcher: &mut Bootstrap) -> Result<(), Error> {
         launcher.poll()?;
-        if launcher.take_snapshot_request() {
+        self.take_verdicts(launcher);
+        if is_progress_thread() {
+            // The rest is for the program, which may have begun to sleep on the emptied socket.
+            if launcher.has_buffered_input() {
+                self.worker
+                    .with(|worker| worker.pml.base.bml.mark_changed());
+            }
+        } else if launcher.take_snapshot_request() {
             let (mut snapshot, threads) =
                 (self.worker).with(|it| (it.snapshot(&self.comms), waiting_threads(&it.watchdog)));
             for transfer in transfers_of(&mut snapshot) {

@@ -4,7 +4,7 @@ use super::network::{RailSpec, Shared, Simulated};
 use crate::bml::{self, Bml, Transports};
 use crate::env::{Clock, PluginServices};
 use crate::modex::ModexEntry;
-use crate::pml::{Choice, Envelope, Pattern, Pml, RequestId, Status, poll_module, sink_of};
+use crate::pml::{Choice, Envelope, Owner, Pattern, Pml, RequestId, Status, poll_module, sink_of};
 use crate::proc::{Peer, Proc, ProcTable};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -91,6 +91,7 @@ impl Pair {
             let bml = |transports| {
                 let (checked, reconnect_timeout) = (settings.checked, Duration::from_secs(2));
                 let settings = bml::Settings {
+                    survives_deaths: false,
                     checked,
                     window: WINDOW,
                     reconnect_timeout,
@@ -177,6 +178,7 @@ impl Pair {
                 Pattern::new(0, 1 - rank as i32, wanted),
                 &Default::default(),
                 &buffer,
+                Owner::Waiting,
             )
         };
         self.operations.push(Operation {

@@ -71,7 +71,8 @@ fn evidence(pml: &mut Pml, remote_jobs: &RemoteJobs, watchdog: &Watchdog) -> Evi
         (remote_jobs.jobs(pml).into_iter().map(|job| (job, 0))).collect();
     for (peer, balance) in pml.base.bml.balances() {
         // A process that is ending keeps the endpoints of those that it has disconnected from.
-        if peer < pml.base.procs.job_size() || remote_jobs.contains(peer) {
+        let is_known = peer < pml.base.procs.job_size() || remote_jobs.contains(peer);
+        if is_known && !pml.base.procs.is_declared_dead(peer) {
             let account = accounts
                 .entry(pml.base.procs.id_of(peer) >> RANK_BITS)
                 .or_default();

@@ -13,6 +13,8 @@ use trunkline_symbols::python;
 
 /// How often a rank that is busy in MPI looks whether the launcher wants a snapshot.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// The same if the launcher also tells of deaths.
+const SHORT_CHECK_INTERVAL: Duration = Duration::from_micros(500);
 /// A rank that has waited this long, with nothing happening, is stalled.
 const STALL: Duration = Duration::from_millis(500);
 
@@ -30,6 +32,7 @@ pub(crate) struct LongWait {
 pub(crate) struct Watchdog {
     /// When to look at the launcher again; `None` if it never asks.
     check_at: Option<Duration>,
+    check_interval: Duration,
     waits: Slab<LongWait>,
     /// How many long waits have begun.
     begun: u32,
@@ -46,9 +49,14 @@ pub(crate) struct Watchdog {
 
 impl Watchdog {
     /// `is_watched` says whether the launcher may ask for snapshots.
-    pub fn new(is_watched: bool, now: Duration) -> Self {
+    pub fn new(is_watched: bool, survives_deaths: bool, now: Duration) -> Self {
+        let check_interval = match survives_deaths {
+            true => SHORT_CHECK_INTERVAL,
+            false => CHECK_INTERVAL,
+        };
         Self {
-            check_at: is_watched.then_some(now + CHECK_INTERVAL),
+            check_at: (is_watched || survives_deaths).then_some(now + check_interval),
+            check_interval,
             unchanged: (0, now),
             python: is_watched.then(python::Interpreter::get).flatten(),
             ..Self::default()
@@ -111,7 +119,7 @@ impl Watchdog {
     pub fn observe(&mut self, now: Duration) -> bool {
         let is_due = self.check_at.is_some_and(|at| now >= at);
         if is_due {
-            self.check_at = Some(now + CHECK_INTERVAL);
+            self.check_at = Some(now + self.check_interval);
             if self.unchanged.0 != self.mark() {
                 self.unchanged = (self.mark(), now);
             }

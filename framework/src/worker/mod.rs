@@ -25,6 +25,7 @@ use poller::Poller;
 use std::sync::Arc;
 use std::time::Duration;
 use trunkline_bootstrap::snapshot::Snapshot;
+use trunkline_bootstrap::{Liveness, Verdict};
 
 /// Whether a thread has armed the modules.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,7 +84,7 @@ impl Worker {
     pub fn start(&mut self, procs: ProcTable, bml: Bml, choice: Choice, is_watched: bool) {
         self.pml.start(procs, bml, choice);
         self.remote_jobs = RemoteJobs::default();
-        self.watchdog = Watchdog::new(is_watched, self.now());
+        self.watchdog = Watchdog::new(is_watched, self.survives_deaths(), self.now());
         self.poller = Poller::new(&self.pml);
     }
 
@@ -92,6 +93,34 @@ impl Worker {
         self.poller = Poller::new(&self.pml);
         self.pml.base.bml.close_modules();
         (self.pml).stop("MPI has been finalised in this process".to_owned());
+    }
+
+    pub fn survives_deaths(&self) -> bool {
+        self.pml.base.bml.settings().survives_deaths
+    }
+
+    /// Acts on what the launcher says of other processes.
+    pub fn take_verdict(&mut self, verdict: &Verdict) {
+        /// Enough to empty the rings and sockets, unless others keep filling them.
+        const MOST_ROUNDS: usize = 4096;
+        if verdict.liveness == Liveness::Dead {
+            // What they sent before their deaths can still be received.
+            (0..MOST_ROUNDS).find(|_| !self.poll_all(true));
+        }
+        for id in verdict.ids() {
+            match (verdict.liveness, self.pml.base.procs.number_of(id)) {
+                (Liveness::Unknown, _) if !self.survives_deaths() => {}
+                // Its transports have found it gone, and nobody knows better.
+                (Liveness::Dead | Liveness::Unknown, _) => self.pml.declare_dead(id),
+                (Liveness::Stopped, Some(peer)) => self.pml.base.bml.pipe(peer).excuse(),
+                (Liveness::Running, Some(peer)) => self.pml.base.bml.pipe(peer).blame_network(),
+                (_, None) => {}
+            }
+        }
+        self.pml.work();
+        self.note_event();
+        // A module may have to clear up after them.
+        self.hurry();
     }
 
     pub fn now(&self) -> Duration {
@@ -191,7 +220,7 @@ impl Worker {
             self.pml.work();
         }
         self.poller.end_thorough(now);
-        if is_program && self.watchdog.observe(now) {
+        if (is_program || self.survives_deaths()) && self.watchdog.observe(now) {
             self.pml.after_unlock().checks_launcher = true;
         }
         self.pml.needs_care_at_unlock |= self.pml.base.bml.notices().has_any();

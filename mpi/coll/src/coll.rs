@@ -6,7 +6,7 @@
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
-use trunkline_framework::{Guarded, PmlComm};
+use trunkline_framework::{Guarded, PmlComm, may_have_faults};
 
 use crate::base::TAGS_PER_CALL;
 use crate::component::Component;
@@ -138,6 +138,12 @@ impl Coll {
         Call { coll: self, id }
     }
 
+    #[inline(never)]
+    fn check(&self) -> Result {
+        let fault = (self.local.fault()).or_else(|| self.remote.as_ref()?.fault());
+        fault.map_or(Ok(()), Err)
+    }
+
     #[cold]
     async fn set_up(&self, tag: i32, turn: &mut Turn<'_>) -> Result<&[Module]> {
         let modules = select::choose(&self.local, None, self.kind, Some(tag)).await;
@@ -171,6 +177,10 @@ impl Call<'_> {
                 Some((number, Poll::Pending)) => coll.turns.take(number).await,
                 None => None,
             };
+            // A call that failed has left the ranks out of step, so no later one may begin.
+            if may_have_faults() {
+                coll.check()?;
+            }
             let mut modules = match (&mut turn, coll.modules.get()) {
                 (None, _) => [].iter(),
                 (Some(_), Some(modules)) => modules.iter(),

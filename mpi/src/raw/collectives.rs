@@ -128,7 +128,7 @@ impl Comm {
     pub unsafe fn collective(&self, collective: &Collective) -> Result<()> {
         check(collective, self)?;
         // SAFETY: the caller's promise.
-        if self.pml.size() == 1 && !self.is_inter() && unsafe { collective.run_alone() } {
+        if self.pml.usable_size() == 1 && !self.is_inter() && unsafe { collective.run_alone() } {
             tick();
             return Ok(());
         }

@@ -5,7 +5,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use trunkline_framework::{self as framework, Fault};
+use trunkline_framework::{self as framework, Fault, survives_deaths};
 
 use super::Status;
 
@@ -102,6 +102,41 @@ classes! {
     Abi "ABI" "mismatched ABI";
 }
 
+/// The error classes of User-Level Failure Mitigation. Each refines [`Class::ProcAborted`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FtClass {
+    /// `MPIX_ERR_PROC_FAILED`: a process on which the call depends has died.
+    ProcFailed,
+    /// `MPIX_ERR_PROC_FAILED_PENDING`: a process that could have sent to a receive from any source
+    /// has died. The request is still active.
+    ProcFailedPending,
+    /// `MPIX_ERR_REVOKED`: the communicator has been revoked.
+    Revoked,
+}
+
+impl FtClass {
+    /// Every class. `as usize` gives the index.
+    pub const ALL: [Self; 3] = [Self::ProcFailed, Self::ProcFailedPending, Self::Revoked];
+
+    /// Its name in C, such as `MPIX_ERR_REVOKED`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::ProcFailed => "MPIX_ERR_PROC_FAILED",
+            Self::ProcFailedPending => "MPIX_ERR_PROC_FAILED_PENDING",
+            Self::Revoked => "MPIX_ERR_REVOKED",
+        }
+    }
+
+    /// What the class means.
+    pub const fn description(self) -> &'static str {
+        match self {
+            Self::ProcFailed => "a process has died",
+            Self::ProcFailedPending => "a process has died, and the receive is still pending",
+            Self::Revoked => "the communicator has been revoked",
+        }
+    }
+}
+
 /// Why a call failed. It is one pointer wide, so that results stay in registers.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
@@ -109,6 +144,7 @@ pub struct Error(Box<Details>);
 #[derive(Clone)]
 struct Details {
     class: Class,
+    ft_class: Option<FtClass>,
     message: String,
     code: Option<i32>,
     status: Option<Status>,
@@ -133,12 +169,22 @@ impl Error {
     pub fn new(class: Class, message: impl Into<String>) -> Self {
         Self(Box::new(Details {
             class,
+            ft_class: (class == Class::ProcAborted && survives_deaths())
+                .then_some(FtClass::ProcFailed),
             message: message.into(),
             code: None,
             status: None,
             comm: None,
             comm_id: None,
         }))
+    }
+
+    /// An error with an [`ft_class`](Self::ft_class).
+    #[cold]
+    pub(super) fn of_ft_class(class: FtClass, message: impl Into<String>) -> Self {
+        let mut error = Self::new(Class::ProcAborted, message);
+        error.0.ft_class = Some(class);
+        error
     }
 
     /// A refused allocation, with the limit that may have refused it.
@@ -162,6 +208,17 @@ impl Error {
     /// The standard's class.
     pub fn class(&self) -> Class {
         self.0.class
+    }
+
+    /// Its class under ULFM, if it is about a revocation, or about a death that the job survives.
+    pub fn ft_class(&self) -> Option<FtClass> {
+        self.0.ft_class
+    }
+
+    /// Whether a request that has reported this error is still active.
+    #[inline]
+    pub fn leaves_pending(&self) -> bool {
+        self.0.class == Class::Pending || self.0.ft_class == Some(FtClass::ProcFailedPending)
     }
 
     /// The text, without the class.
@@ -198,7 +255,7 @@ impl Error {
 
     /// This failure of one request, as that of a call which completes several.
     pub fn in_status(mut self) -> Self {
-        (self.0.class, self.0.code) = (Class::InStatus, None);
+        (self.0.class, self.0.ft_class, self.0.code) = (Class::InStatus, None, None);
         self
     }
 
@@ -219,7 +276,8 @@ pub(super) fn as_class(class: Class) -> impl Fn(framework::Error) -> Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} ({})", self.0.message, self.0.class.name())
+        let class = self.0.ft_class.map_or(self.0.class.name(), FtClass::name);
+        write!(formatter, "{} ({class})", self.0.message)
     }
 }
 
@@ -236,8 +294,16 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         let class = match fault {
             Fault::Truncated => Class::Truncate,
-            Fault::Peer(peer) if peer.is_in_other_job() => Class::ProcAborted,
-            // The launcher ends a job in which a rank dies, so this one lives but is out of reach.
+            Fault::REVOKED => return Self::of_ft_class(FtClass::Revoked, fault.to_string()),
+            Fault::PENDING => {
+                return Self::of_ft_class(FtClass::ProcFailedPending, fault.to_string());
+            }
+            Fault::Peer(peer)
+                if peer.is_dead() || (peer.is_in_other_job() && !survives_deaths()) =>
+            {
+                Class::ProcAborted
+            }
+            // The launcher would have ended the job, or told of the death, so this one is only out of reach.
             Fault::Peer(_) => Class::Other,
         };
         Self::new(class, fault.to_string())

@@ -1,8 +1,7 @@
 //! Small collectives among the members of a group that need not have a communicator, as when they
 //! are about to make one.
 //!
-//! Each member makes a [`GroupComm`] from the group and a *call id*, a number that all of them
-//! compute alike and that tells this MPI call from others. All use the framework's well-known
+//! Each member makes a [`GroupComm`] from the group and a [`CallId`]. All use the framework's well-known
 //! context, and are kept apart by a tag that is a hash of the members and the call id.
 //!
 //! Members of one job use the collectives of `trunkline_coll`. Another job may run an earlier release,
@@ -10,7 +9,7 @@
 
 use std::future::poll_fn;
 use std::hash::{Hash, Hasher};
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::task::Poll;
 
 use bytemuck::Pod;
@@ -30,6 +29,30 @@ pub(super) fn stable_hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
+/// What tells one MPI call from others.
+#[derive(Clone, Copy)]
+pub struct CallId {
+    /// The same in all members.
+    pub hash: u64,
+    /// The ids of the communicators on which the call was made. Their revocation ends it.
+    pub parents: [Option<u32>; 2],
+}
+
+impl CallId {
+    /// That of a call on no communicator.
+    pub fn of(value: impl Hash) -> Self {
+        Self {
+            hash: stable_hash(value),
+            parents: [None; 2],
+        }
+    }
+
+    /// That of a later part of the same call.
+    pub fn with_hash(self, hash: u64) -> Self {
+        Self { hash, ..self }
+    }
+}
+
 fn blocks<T: Pod>(records: &mut [T]) -> Blocks {
     Blocks::bytes(records.as_mut_ptr().cast(), size_of::<T>())
 }
@@ -43,22 +66,18 @@ pub struct GroupComm {
 }
 
 impl GroupComm {
-    pub fn new(members: &Group, call_id: u64) -> Result<Self> {
+    pub fn new(members: &Group, call_id: CallId) -> Result<Self> {
         let Some(rank) = members.rank() else {
             fail!(Group, "the calling process is not a member of the group");
         };
         let pml = PmlComm::well_known_among(rank as u32, members.shared().clone());
+        let (pml, call_id) = (pml.within(call_id.parents), call_id.hash);
         let hash = match pml.joins_jobs() {
             true => stable_hash((call_id, Vec::from_iter(members.members().map(Peer::id)))),
             false => stable_hash((call_id, members.shared().list())),
         };
         let tag = (hash >> 34 << 1) as i32;
         Ok(Self { pml, tag })
-    }
-
-    /// The same in all members, and seldom in another call.
-    pub fn tag(&self) -> i32 {
-        self.tag
     }
 
     pub fn joins_jobs(&self) -> bool {
@@ -87,14 +106,14 @@ impl GroupComm {
 
     /// Awaits a request, or the failure of any member: the shared context has no members of its
     /// own, whose failure would end a receive.
-    async fn finish(&self, mut request: Request) -> Result<()> {
-        poll_fn(|context| match Pin::new(&mut request).poll(context) {
-            Poll::Ready(status) => Poll::Ready(Status::check(status).map(drop)),
-            Poll::Pending => {
-                (self.pml.fault()).map_or(Poll::Pending, |fault| Err(fault.into()).into())
-            }
-        })
-        .await
+    pub async fn finish(&self, request: Request) -> Result<()> {
+        Ok(self.pml.finish(request, None).await?)
+    }
+
+    /// Fails once a member has, or a parent is revoked. An earlier call with the same id may then have
+    /// left messages behind.
+    pub fn check(&self) -> Result<()> {
+        self.pml.fault().map_or(Ok(()), |fault| Err(fault.into()))
     }
 
     pub async fn send<T: Pod>(&self, to: usize, words: &[T]) -> Result<()> {

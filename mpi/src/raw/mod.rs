@@ -6,7 +6,7 @@
 //! [`Multiple`](ThreadLevel::Multiple), calls from different threads must not overlap.
 //!
 //! The modules are layers. Errors, statuses, groups and the shapes of topologies are at the bottom,
-//! and `comm` is built on them. Above that are `request`, `dpm` and `world`, and then `p2p`,
+//! with the protocols of `ft`, and `comm` is built on them. Above that are `request`, `dpm` and `world`, and then `p2p`,
 //! `collectives`, `window` and `file`.
 
 #![deny(unsafe_code)]
@@ -23,6 +23,8 @@ mod errhandler;
 pub(crate) mod error;
 #[allow(unsafe_code)]
 pub mod file;
+#[allow(unsafe_code)]
+mod ft;
 mod group;
 #[allow(unsafe_code)]
 mod group_comm;
@@ -54,7 +56,7 @@ pub use comm::{Comm, SplitType, parent};
 pub use dpm::{Program, close_port, look_up_name, open_port, publish_name, unpublish_name};
 pub use environment::{VERSION, library_version, processor_name};
 pub use errhandler::{Errhandler, UserHandler};
-pub use error::{Class, Error, Result};
+pub use error::{Class, Error, FtClass, Result};
 pub use file::{Elements, File};
 pub use group::{Comparison, Group};
 pub use hardware::hardware_info;
@@ -70,7 +72,7 @@ pub use topology::{Cartesian, DistGraph, Edges, Graph, Topology, dims_create};
 pub use trunkline_datatype as datatype;
 pub use trunkline_datatype::{Buffer, Datatype, Op};
 pub use trunkline_framework::{Guarded, Job, Peer, Rail, Route, is_threaded, progress, wait_as};
-pub use trunkline_framework::{abort, profile, watchdog::enter};
+pub use trunkline_framework::{abort, profile, survives_deaths, watchdog::enter};
 pub use trunkline_framework::{counters, max_tag};
 pub use window::{Flavor, LockKind, Segment, Target, Window};
 pub use world::{comm_self, finalize, init, is_initialized, is_thread_main, thread_level, world};

@@ -14,7 +14,7 @@ use trunkline_plugin_sdk::export::linked_entry;
 
 use super::error::fail;
 use super::mutex::lock;
-use super::{Class, Error, Result, SendBuffer};
+use super::{Class, Error, Result, SendBuffer, ft};
 
 /// How threads may call MPI.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -145,6 +145,7 @@ pub(super) fn acquire(config: Config) -> Result<()> {
             framework::init(options(config))?;
             declare_own_parameters()?;
             framework::check_parameters()?;
+            ft::start();
             *stopped = Phase::Running {
                 users: 1,
                 ending: false,
@@ -199,8 +200,9 @@ fn is_member() -> bool {
 fn stop_if_unused(phase: &mut Phase) -> Result<()> {
     if matches!(*phase, Phase::Running { users: 0, .. }) && is_member() {
         *phase = Phase::Broken;
-        SendBuffer::process().flush()?;
+        SendBuffer::process().flush_for_good()?;
         framework::stop()?;
+        ft::stop();
         // Some launchers take no process back, so a program that may want that leaves as it exits.
         if !LIFECYCLE.get().has_sessions.load(Relaxed) {
             framework::leave()?;

@@ -116,6 +116,11 @@ impl SendBuffer {
         framework::block_on(self.flushed()).map(drop)
     }
 
+    /// Like [`flush`](Self::flush), for a call that frees or finalises, which ULFM has succeed despite deaths.
+    pub(super) fn flush_for_good(&self) -> Result<()> {
+        (self.flush()).or_else(|error| error.ft_class().map(drop).ok_or(error))
+    }
+
     pub(super) fn flushed(&self) -> impl Future<Output = Result<Status>> + use<> {
         let (pool, end) = (self.0.clone(), self.0.with(|pool| pool.sent));
         poll_fn(move |_| {

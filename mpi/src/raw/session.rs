@@ -40,7 +40,7 @@ impl Session {
         if !self.open.with(std::mem::take) {
             fail!(Session, "the session was finalised before");
         }
-        self.send_buffer.flush().and(runtime::release())
+        self.send_buffer.flush_for_good().and(runtime::release())
     }
 
     /// The hints in effect.

@@ -63,7 +63,7 @@ pub fn finalize() -> Result<()> {
     let freed = alone
         .free()
         .and(world.free())
-        .and(SendBuffer::process().flush());
+        .and(SendBuffer::process().flush_for_good());
     STATE.get().running.store(ptr::null_mut(), Release);
     freed.and(runtime::release_world())
 }

@@ -10,6 +10,7 @@ mod grid;
 mod messages;
 mod operator;
 mod profile;
+mod recovery;
 mod scope;
 mod start;
 mod window;

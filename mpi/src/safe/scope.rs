@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use super::Status;
 use super::profile::{Profiled, Subject};
-use crate::raw::{self, Request, Result};
+use crate::raw::{self, Class, Request, RequestList, Result};
 
 /// Runs `body`, in which operations can be started, and waits for those that it leaves pending.
 ///
@@ -69,8 +69,14 @@ pub fn scope<'env, T>(
     if value.is_err() {
         cancel(&mut pending);
     }
-    let outcomes = pending.iter_mut().map(|request| request.wait().map(drop));
-    let finished = outcomes.fold(Ok(()), Result::and);
+    let mut finished = Ok(());
+    pending.wait_all(|_, outcome| match outcome {
+        Err(error) if finished.is_ok() && error.class() != Class::Pending => finished = Err(error),
+        _ => {}
+    });
+    // A death has ended that wait early if any are left.
+    cancel(&mut pending);
+    (pending.iter_mut().filter(|it| it.is_active())).for_each(|request| _ = request.wait());
     value.and_then(|value| finished.map(|()| value))
 }
 
@@ -87,6 +93,23 @@ fn cancel(requests: &mut [Request]) {
         // What refuses to be cancelled is awaited instead.
         let _ = request.cancel();
     }
+}
+
+/// Ends a request that has reported `error`, and may still be active.
+#[cold]
+fn withdraw(request: &mut Request, error: raw::Error) -> Result<raw::Status> {
+    if !request.is_active() {
+        return Err(error);
+    }
+    request.cancel()?;
+    // Its message may have come meanwhile.
+    request.wait().and_then(|status| {
+        if status.cancelled {
+            Err(error)
+        } else {
+            Ok(status)
+        }
+    })
 }
 
 struct AbortOnPanic<'a>(&'a RefCell<Requests>);
@@ -151,13 +174,31 @@ pub struct Pending<'scope, T = ()> {
 }
 
 impl<T> Pending<'_, T> {
-    /// Waits, and returns what the operation borrowed.
+    /// Waits, and returns what the operation borrowed. A receive from any rank that a death interrupts
+    /// is cancelled; [`await_ready`](Self::await_ready) keeps it.
     #[track_caller]
     pub fn wait(self) -> Result<(T, Status)> {
         let _call = Profiled::new(&"MPI_Wait", || self.subject, 0);
         let mut requests = self.requests.borrow_mut();
         requests.vacant.push(self.slot);
-        Ok((self.loan, Status(requests.slots[self.slot].wait()?)))
+        let request = &mut requests.slots[self.slot];
+        let status = request.wait().or_else(|error| withdraw(request, error))?;
+        Ok((self.loan, Status(status)))
+    }
+
+    /// Waits until [`wait`](Self::wait) would return at once, and tells how it would end. After
+    /// [`ProcFailedPending`](crate::FtClass::ProcFailedPending) the receive is still posted, and can be
+    /// waited for again once the death is [acknowledged](super::Communicator::acknowledge_failures).
+    #[track_caller]
+    pub fn await_ready(&self) -> Result<()> {
+        let _call = Profiled::new(&"MPI_Wait", || self.subject, 0);
+        let request = &self.requests.borrow().slots[self.slot];
+        loop {
+            request.await_completion();
+            if let Some(outcome) = request.get_status() {
+                return outcome.map(drop);
+            }
+        }
     }
 
     /// Makes progress, and tells whether [`wait`](Self::wait) would return at once.

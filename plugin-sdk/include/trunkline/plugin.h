@@ -122,6 +122,9 @@
 // The ranks of this host outnumber its processors.
 #define TL_PROCESS_OVERSUBSCRIBED 2
 
+// The job goes on when a rank dies, which any peer may do at any instruction. The host then fences it.
+#define TL_PROCESS_SURVIVES_DEATHS 4
+
 // The outcome of a call: `OK`, `AGAIN`, `PENDING` or `FAILED`.
 typedef int32_t TlStatus;
 

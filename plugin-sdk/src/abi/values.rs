@@ -125,6 +125,8 @@ pub struct ErrorInfo {
 pub const PROCESS_SINGLE_HOST: u32 = 1;
 /// The ranks of this host outnumber its processors.
 pub const PROCESS_OVERSUBSCRIBED: u32 = 2;
+/// The job goes on when a rank dies, which any peer may do at any instruction. The host then fences it.
+pub const PROCESS_SURVIVES_DEATHS: u32 = 4;
 
 /// The identity of a process.
 #[repr(C)]

@@ -1,4 +1,5 @@
-//! Lets peers of other jobs write to a FIFO, though they may die while its reader lives on.
+//! Lets peers write to a FIFO that may die while its reader lives on: those of other jobs, and all
+//! in a job that survives deaths.
 //!
 //! A peer that dies between claiming a slot and publishing it would block the FIFO for good. So
 //! such peers write under a [`FifoLock`], in which each records what it is about to claim. The
@@ -9,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence};
 use trunkline_plugin_sdk::PeerId;
 
-/// Admits one peer of another job at a time to a FIFO.
+/// Admits one such peer at a time to a FIFO.
 #[repr(C, align(128))]
 pub struct FifoLock {
     /// The complement of the holder's id, so that 0 is nobody.

@@ -19,7 +19,7 @@ use std::mem::{self, ManuallyDrop};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use trunkline_copier::{LEAST_TIMED, copy, copy_short};
-use trunkline_plugin_sdk::abi::{PROCESS_OVERSUBSCRIBED, Region};
+use trunkline_plugin_sdk::abi::{PROCESS_OVERSUBSCRIBED, PROCESS_SURVIVES_DEATHS, Region};
 use trunkline_plugin_sdk::{
     Btl, Endpoint, Error, Extensions, Figures, Header, Link, ModuleInfo, Packing, Peer, PeerId,
     Process, Rdma, Regions, Registration, Result, Scope, SendFlags, Sent, Sink, Transfer, Wait,
@@ -56,6 +56,8 @@ pub struct Sm {
     single_copy: SingleCopy,
     segment: &'static Segment,
     next_liveness_check: Instant,
+    /// Who has last been seen with the FIFO's lock.
+    fifo_holder: Option<PeerId>,
     idle_period_ends: Instant,
     /// The memory that the host uses directly, by its address, with its key while peers can attach
     /// it from here. It outlives the module unless it is released, since the host may point into it.
@@ -99,6 +101,7 @@ impl Sm {
             membarrier,
             ranks: process.local_size,
             max_payload: settings.max_payload(),
+            survives_deaths: process.flags & PROCESS_SURVIVES_DEATHS != 0,
         };
         if settings.single_copy && process.local_size > 1 {
             ptracer::declare_launcher();
@@ -109,6 +112,7 @@ impl Sm {
             single_copy: SingleCopy::new(segment, dedicated),
             segment,
             next_liveness_check: Instant::now(),
+            fifo_holder: None,
             idle_period_ends: Instant::now() + IDLE_PERIOD,
             regions: FxHashMap::default(),
             process: *process,
@@ -166,9 +170,9 @@ impl Sm {
         Ok(sent)
     }
 
-    /// The processes of other jobs that we write to, or that write to us.
+    /// The processes that we deal with, and that may have ended.
     fn watched(&self) -> impl Iterator<Item = PeerId> {
-        (self.peers.of_other_jobs()).chain(self.receiver.writers_of_other_jobs())
+        (self.peers.watched()).chain(self.receiver.writers_of_other_jobs())
     }
 
     /// Does what is too costly for every poll. Returns how many things happened.
@@ -191,7 +195,10 @@ impl Sm {
     /// Clears up after the watched processes that have ended, if a look is due. Returns how many
     /// there were.
     fn check_liveness(&mut self, now: Instant, sink: &mut Sink<'_>) -> u32 {
-        if now < self.next_liveness_check {
+        // A writer holds the lock only for a copy, and one that has died with it blocks all others.
+        let holder = self.segment.fifo_lock.holder();
+        let is_stuck = holder.is_some() && mem::replace(&mut self.fifo_holder, holder) == holder;
+        if now < self.next_liveness_check && !is_stuck {
             return 0;
         }
         // A little early, so that a sleep of the full length always ends in a check.
@@ -275,6 +282,11 @@ impl Btl for Sm {
         self.peers.remove(endpoint);
     }
 
+    fn fence(&mut self, endpoint: Endpoint) {
+        self.peers.fence(endpoint);
+        self.next_liveness_check = Instant::now();
+    }
+
     #[inline(always)]
     fn send_inline(
         &mut self,
@@ -325,7 +337,7 @@ impl Btl for Sm {
             self.disarm();
             return Wait::Busy;
         }
-        let timeout = if self.receiver.owes_wakes() {
+        let timeout = if self.receiver.owes_wakes() || self.segment.fifo_lock.holder().is_some() {
             Some(WAKE_PAUSE)
         } else if certain {
             let asking = self.peers.exchange.has_requests().then_some(ASK_AGAIN);

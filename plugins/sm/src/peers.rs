@@ -25,6 +25,8 @@ pub struct LocalPeer {
     pub allows_copies: Option<bool>,
     /// Whether it belongs to another job, and so may die while we live on.
     pub other_job: bool,
+    /// Whether the host has given it up.
+    pub is_fenced: bool,
     pub has_ended: bool,
     /// Whether it is listed as having had no room.
     pub is_blocked: bool,
@@ -40,8 +42,8 @@ pub struct Peers {
     pub exchange: Exchange,
     own: PeerId,
     policy: Policy,
-    /// Whether a peer of another job has ever been added.
-    knows_other_jobs: bool,
+    /// Whether any peer has ever been of another job, or fenced.
+    has_watched: bool,
 }
 
 fn at(table: &mut [Option<LocalPeer>], endpoint: Endpoint) -> Result<&mut LocalPeer> {
@@ -58,13 +60,13 @@ impl Peers {
             exchange,
             own,
             policy,
-            knows_other_jobs: false,
+            has_watched: false,
         }
     }
 
     /// Returns the peer's endpoint, which it keeps if it is known already.
     pub fn add(&mut self, peer: LocalPeer) -> Endpoint {
-        self.knows_other_jobs |= peer.other_job;
+        self.has_watched |= peer.other_job;
         *self.endpoints.entry(peer.id).or_insert_with(|| {
             let free = self.table.iter().position(Option::is_none);
             let free = free.unwrap_or_else(|| {
@@ -93,14 +95,18 @@ impl Peers {
         self.table[*self.endpoints.get(&id)? as usize].as_mut()
     }
 
-    /// The peers of other jobs that were alive at the last look.
-    pub fn of_other_jobs(&self) -> impl Iterator<Item = PeerId> {
-        let peers = self
-            .table
-            .iter()
-            .take_while(|_| self.knows_other_jobs)
-            .flatten();
-        peers.filter_map(|peer| (peer.other_job && !peer.has_ended).then_some(peer.id))
+    pub fn fence(&mut self, endpoint: Endpoint) {
+        if let Ok(peer) = at(&mut self.table, endpoint) {
+            (peer.is_fenced, self.has_watched) = (true, true);
+        }
+    }
+
+    /// The peers whose end must be noticed, and that were alive at the last look.
+    pub fn watched(&self) -> impl Iterator<Item = PeerId> {
+        let peers = self.table.iter().take_while(|_| self.has_watched).flatten();
+        peers.filter_map(|peer| {
+            ((peer.other_job || peer.is_fenced) && !peer.has_ended).then_some(peer.id)
+        })
     }
 
     /// The peer behind an endpoint, with its segment mapped unless it has yet to hand that over.

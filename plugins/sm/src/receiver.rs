@@ -259,7 +259,7 @@ impl Receiver {
             held.into_iter().for_each(|buffer| sender.take_back(buffer));
         }
         // SAFETY: a writer leaves only when no buffer is on its way, and drops those that it
-        // holds, as we just have. A writer of another job, which may also die, uses none.
+        // holds, as we just have. One that has died uses none, and none goes back to it.
         unsafe { self.segment.free_fast_box(number) };
     }
 

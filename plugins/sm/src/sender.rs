@@ -26,6 +26,8 @@ pub struct Policy {
     /// How many ranks share the host.
     pub ranks: u32,
     pub max_payload: usize,
+    /// Whether the owners of this job, too, may outlive this process.
+    pub survives_deaths: bool,
 }
 
 impl Policy {
@@ -110,9 +112,13 @@ impl Sender {
         pushed
     }
 
+    fn locks_fifo(&self) -> bool {
+        self.other_job || self.policy.survives_deaths
+    }
+
     fn push_to_fifo(&self, own: PeerId, frame: Outgoing, fill: impl FnOnce(&mut [u8])) -> bool {
         let fifo = &self.segment.fifo;
-        if self.other_job {
+        if self.locks_fifo() {
             self.segment.fifo_lock.push(fifo, own, frame, fill)
         } else {
             fifo.push_shared(own, frame, fill)
@@ -186,7 +192,7 @@ impl Sender {
     /// peer will wake us.
     pub fn await_room(&self, own: PeerId) -> Option<bool> {
         // Nobody announces that the lock is free again.
-        if self.other_job && self.segment.fifo_lock.holder().is_some() {
+        if self.locks_fifo() && self.segment.fifo_lock.holder().is_some() {
             return Some(false);
         }
         let listed = match self.writer {

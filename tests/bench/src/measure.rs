@@ -76,8 +76,7 @@ impl<'a> Bench<'a> {
         let mut turns = Vec::new();
         for library in self.libraries {
             let is_ours = library.vendor == Vendor::Trunkline;
-            let has_abi = job.program.abi().is_none_or(|abi| library.vendor.runs(abi));
-            if (is_ours || job.with_peers) && has_abi {
+            if (is_ours || job.with_peers) && job.program.runs_on(library.vendor) {
                 turns.push((Setup::Library(library.vendor), library, job.transport));
             }
             if is_ours && set == "sm" {
@@ -133,6 +132,9 @@ impl<'a> Bench<'a> {
         }
         if setup == Setup::OursReported {
             command.args(["--report", "traffic.json"]);
+        }
+        if job.program == Program::Recovery {
+            command.args(["--with-ft", "ulfm"]);
         }
         let hosts = (job.network.as_ref()).map(|network| network.prepare(job.ranks, &mut command));
         if let Some(None) = hosts {

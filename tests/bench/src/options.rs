@@ -14,7 +14,7 @@ use crate::library::Vendor;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 pub struct Options {
-    /// Only these sets: sm, tcp, crowded, wide-sm, wide-tcp, wide-crowded, applications, overlap,
+    /// Only these sets: sm, tcp, crowded, wide-sm, wide-tcp, wide-crowded, applications, overlap, recovery,
     /// instructions, startup, solver, idle, scale, sweep, imb, csum, joined, threads, and as root rails and hosts
     #[arg(long = "set", value_name = "SET", value_delimiter = ',')]
     pub sets: Vec<String>,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use trunkline_tests::{Outcome, root, run, suites, target};
 
 use crate::applications::Application;
-use crate::library::{Abi, Library};
+use crate::library::{Abi, Library, Vendor};
 
 /// The microseconds that a cache line took one way, before a case and after it.
 pub type LineTimes = [f64; 2];
@@ -42,6 +42,8 @@ pub enum Program {
     Counts,
     Packaged(Application),
     Footprint,
+    /// Loses a rank, and shrinks.
+    Recovery,
     Joined,
     Solver,
     Threads,
@@ -53,12 +55,13 @@ pub enum Program {
 }
 
 impl Program {
-    /// The only ABI that it runs on, if it comes as a binary.
-    pub fn abi(self) -> Option<Abi> {
+    /// One that comes as a binary has only one ABI.
+    pub fn runs_on(self, vendor: Vendor) -> bool {
         match self {
-            Self::Imb => Some(Abi::Mpich),
-            Self::Packaged(application) => Some(application.abi),
-            _ => None,
+            Self::Imb => vendor.runs(Abi::Mpich),
+            Self::Packaged(application) => vendor.runs(application.abi),
+            Self::Recovery => matches!(vendor, Vendor::Trunkline | Vendor::OpenMpi),
+            _ => true,
         }
     }
 
@@ -70,6 +73,7 @@ impl Program {
             Self::Overlap => &["tests/bench/c/overlap.c"],
             Self::Packaged(_) => unreachable!("it is installed, not built"),
             Self::Footprint => &["tests/bench/c/footprint.c"],
+            Self::Recovery => &["tests/bench/c/recovery.c"],
             Self::Joined => &["tests/bench/c/joined.c"],
             Self::Threads => &["tests/bench/c/threads.c"],
             Self::Floor => &["tests/bench/c/floor.c"],
@@ -118,7 +122,7 @@ impl Program {
                 let arguments = Self::Calls.arguments(ids, milliseconds);
                 [vec!["multiple".to_owned()], arguments].concat()
             }
-            Self::Footprint => ids.filter(|id| id != WALL_TIME).collect(),
+            Self::Footprint | Self::Recovery => ids.filter(|id| id != WALL_TIME).collect(),
             Self::Joined | Self::Threads => vec![milliseconds.to_string()],
             Self::Solver | Self::Counts | Self::Overlap | Self::Packaged(_) => Vec::new(),
             Self::Stream => vec!["stream".to_owned(), "192".to_owned()],

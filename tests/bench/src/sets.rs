@@ -200,6 +200,18 @@ fn rails(title: &'static str, rates: [u32; 2]) -> Set {
     Set::new("rails", title, jobs).rounds(1)
 }
 
+fn recovery() -> Set {
+    let victims = [("last", "the last"), ("first", "rank 0")];
+    let jobs = [3, 8, 32].into_iter().flat_map(|ranks| {
+        victims.map(|(id, victim)| {
+            let case = Case::named(id, format!("{ranks} ranks, of which {victim} dies"));
+            Job::new(Program::Recovery, ranks, Transport::Default, vec![case])
+        })
+    });
+    let title = "From a death to a shrunken communicator (ms)";
+    Set::new("recovery", title, Vec::from_iter(jobs))
+}
+
 fn hosts() -> Set {
     let jobs = [4, 16, 64].map(|count| {
         let case = Case::named(WALL_TIME, format!("{count} hosts"));
@@ -304,6 +316,7 @@ fn all(options: &Options) -> Vec<Set> {
         rails("Striping over equal rails (Mbit/s)", [500, 500]),
         rails("Striping over rails of 1:4 (Mbit/s)", [200, 800]),
         hosts(),
+        recovery(),
     ]
 }
 

@@ -24,13 +24,15 @@ static void no_rank_has_failed(void)
     CHECK(MPIX_Comm_shrink(WORLD, &survivors) == MPI_SUCCESS);
     MPI_Comm_compare(survivors, WORLD, &flag);
     CHECK(flag == MPI_CONGRUENT);
+    CHECK(MPIX_Comm_revoke(survivors) == MPI_SUCCESS);
+    CHECK(class_of(MPI_Barrier(survivors)) == MPIX_ERR_REVOKED);
     MPI_Comm_free(&survivors);
 #ifdef OPEN_MPI
     char text[OMPI_AFFINITY_STRING_MAX];
     check_unsupported(OMPI_Affinity_str(OMPI_AFFINITY_RSRC_STRING_FMT, text, text, text),
                       "OMPI_Affinity_str");
 #else
-    check_unsupported(MPIX_Comm_revoke(WORLD), "MPIX_Comm_revoke");
+    check_unsupported(MPIX_Threadcomm_start(WORLD), "MPIX_Threadcomm_start");
 #endif
 }
 

@@ -59,7 +59,7 @@ static void dawdle(void)
         nanosleep(&(struct timespec){.tv_nsec = whim(3000000)}, NULL);
 }
 
-static void *copy_of(const void *content, size_t size) { return memcpy(blank(size), content, size); }
+static inline void *copy_of(const void *content, size_t size) { return memcpy(blank(size), content, size); }
 
 #define SAME(got, wanted, size) same(got, wanted, size, __FILE__, __LINE__)
 
@@ -74,7 +74,7 @@ static void same(const void *got, const void *wanted, size_t size, const char *f
     fail("the data differs from the model", file, line);
 }
 
-static void add(void *sums, const void *terms, int count)
+static inline void add(void *sums, const void *terms, int count)
 {
     for (int at = 0; at < count; at++)
         ((uint32_t *)sums)[at] += ((const uint32_t *)terms)[at];
@@ -85,7 +85,7 @@ typedef struct {
     int block, gap;
 } Layout;
 
-static Layout plan_layout(void)
+static inline Layout plan_layout(void)
 {
     if (plan(4))
         return (Layout){MAX_SIZE, 0};
@@ -107,7 +107,7 @@ static unsigned char *laid_out(Layout layout, int capacity, const void *content,
 }
 
 /* Checks and frees a buffer that should equal what `laid_out` gives. */
-static void expect_laid_out(void *got, Layout layout, int capacity, const void *content, int size)
+static inline void expect_laid_out(void *got, Layout layout, int capacity, const void *content, int size)
 {
     unsigned char *wanted = laid_out(layout, capacity, content, size);
     SAME(got, wanted, span(layout, capacity) + 1);
@@ -120,7 +120,7 @@ typedef struct {
     MPI_Datatype type;
 } Shape;
 
-static Shape shape_of(Layout layout, int size)
+static inline Shape shape_of(Layout layout, int size)
 {
     if (layout.gap == 0)
         return (Shape){size, MPI_BYTE};
@@ -135,7 +135,7 @@ static Shape shape_of(Layout layout, int size)
 }
 
 /* Allowed while a transfer still uses the type. */
-static void shape_free(Shape shape)
+static inline void shape_free(Shape shape)
 {
     if (shape.type != MPI_BYTE)
         MPI_Type_free(&shape.type);

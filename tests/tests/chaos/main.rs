@@ -22,16 +22,21 @@ struct Tally {
 }
 
 trunkline_tests::tests! {
-    over_tcp: run_seeds("tcp", 16, Scenario::new);
-    over_openib: run_seeds("openib", 8, Scenario::over_openib);
+    over_tcp: run_seeds("--transport tcp", 16, Scenario::new);
+    over_openib: run_seeds("--transport openib", 8, Scenario::over_openib);
+    with_ulfm: run_seeds("--ulfm", 16, Scenario::with_ulfm);
 }
 
-fn run_seeds(transport: &str, usual_count: u64, scenario_of: fn(u64) -> Scenario) {
+fn run_seeds(option: &str, usual_count: u64, scenario_of: fn(u64) -> Scenario) {
     let first = setting("TRUNKLINE_CHAOS_FIRST", 0);
     let count = setting("TRUNKLINE_CHAOS_SEEDS", usual_count);
     let seeds = Mutex::new(first..first + count);
     let next_seed = || seeds.lock().unwrap().next();
-    let (program, tally) = (compile("chaos/chaos.c"), Mutex::new(Tally::default()));
+    let source = match scenario_of(first).survives {
+        true => "chaos/survivor.c",
+        false => "chaos/chaos.c",
+    };
+    let (program, tally) = (compile(source), Mutex::new(Tally::default()));
 
     let work = || {
         let mut cluster = None;
@@ -52,7 +57,7 @@ fn run_seeds(transport: &str, usual_count: u64, scenario_of: fn(u64) -> Scenario
                 }
                 Err(cause) => {
                     println!("seed {seed} FAILED: {cause}\n{scenario:?}");
-                    let replay = format!("--transport {transport} --first {seed} --seeds 1");
+                    let replay = format!("{option} --first {seed} --seeds 1");
                     println!("replay it: cargo xtask chaos {replay}");
                     tally.failed_seeds.push(seed);
                 }

@@ -68,6 +68,10 @@ pub enum Fault {
     KillDaemon {
         host: usize,
     },
+    /// The daemon and the ranks of a host, at once.
+    KillHost {
+        host: usize,
+    },
     KillLauncher,
 }
 
@@ -79,6 +83,7 @@ impl Fault {
             Self::Isolate { time: None, .. }
                 | Self::KillRank { .. }
                 | Self::KillDaemon { .. }
+                | Self::KillHost { .. }
                 | Self::KillLauncher
         )
     }
@@ -100,7 +105,9 @@ pub struct Scenario {
     pub parameters: Vec<(&'static str, &'static str)>,
     /// If there are any, they are the rails that faults strike.
     pub adapters: Option<Adapters>,
-    /// In order. Only the last may be fatal.
+    /// Whether the job goes on after deaths.
+    pub survives: bool,
+    /// In order. Unless the job survives, only the last may be fatal.
     pub events: Vec<Event>,
 }
 
@@ -134,6 +141,63 @@ impl Scenario {
         scenario
     }
 
+    /// Ranks and hosts die, but one rank of the first host never does.
+    pub fn with_ulfm(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let mut scenario = Self::calm(seed, [1, 1, 2, HOSTS][random.usize(..4)], &mut random);
+        (scenario.survives, scenario.ranks) = (true, random.usize(scenario.hosts + 1..=7));
+        let (hosts, ranks) = (scenario.hosts, scenario.ranks);
+        let spared = hosts * random.usize(..ranks.div_ceil(hosts));
+        if hosts > 1 && random.u8(..16) == 0 {
+            // With so short a limit, a setback could be fatal too.
+            scenario.parameters.push(("plm_link_timeout", "1"));
+            let (host, time) = (random.usize(1..hosts), None);
+            scenario.add_setback(Fault::Isolate { host, time }, &mut random);
+        } else if random.u8(..3) == 0 {
+            scenario.add_setbacks(&mut random);
+        }
+        for _ in 0..random.usize(1..=3) {
+            let fault = match random.u8(..if hosts == 1 { 1 } else { 5 }) {
+                0..3 => Fault::KillRank {
+                    rank: (spared + random.usize(1..ranks)) % ranks,
+                },
+                3 => Fault::KillDaemon {
+                    host: random.usize(1..hosts),
+                },
+                _ => Fault::KillHost {
+                    host: random.usize(1..hosts),
+                },
+            };
+            // Many deaths come during the start, the end, or the recovery from another.
+            let is_rank = matches!(fault, Fault::KillRank { .. });
+            let round = match (random.u8(..8), scenario.events.last()) {
+                (0, _) if is_rank => None,
+                (1, _) => Some(ROUNDS - 1),
+                (2..5, Some(last)) if last.round.is_some() => last.round,
+                _ => Some(random.usize(..ROUNDS)),
+            };
+            let delay = Duration::from_micros(random.u64(..5000));
+            scenario.events.push(Event {
+                round,
+                delay,
+                fault,
+            });
+        }
+        scenario.events.sort_by_key(|event| event.round);
+        scenario
+    }
+
+    /// Whether some fault may end `rank`.
+    pub fn dooms(&self, rank: usize) -> bool {
+        self.events.iter().any(|event| match event.fault {
+            Fault::KillRank { rank: victim } => victim == rank,
+            Fault::KillDaemon { host }
+            | Fault::KillHost { host }
+            | Fault::Isolate { host, time: None } => host == rank % self.hosts,
+            _ => false,
+        })
+    }
+
     fn calm(seed: u64, hosts: usize, random: &mut Rng) -> Self {
         let mut scenario = Self {
             seed,
@@ -146,6 +210,7 @@ impl Scenario {
                 ("btl_tcp_connect_timeout", "1"),
             ],
             adapters: None,
+            survives: false,
             events: Vec::new(),
         };
         let variations = VARIATIONS.iter().filter(|_| random.u8(..5) == 0);

@@ -62,6 +62,7 @@ impl Cluster {
             .env("TMPDIR", folder.path())
             .options(["-x", "TMPDIR", "--bind-to", "none", "--map-by", "node"])
             .options(["--oversubscribe", "-H", &names.join(",")])
+            .options(["--with-ft", if scenario.survives { "ulfm" } else { "no" }])
             .parameters(&scenario.parameters)
             .args(arguments.map(|number| number.to_string()));
         let adapters = scenario.adapters.as_ref();
@@ -81,6 +82,11 @@ impl Cluster {
         let outcome = ended.map_err(|outcome| format!("a hang\n{outcome}"))?;
         if violations > 0 {
             return Err(format!("the rules of verbs were broken\n{outcome}"));
+        }
+        // Nobody removes a file that was open when a rank died.
+        let files = fs::read_dir(&folder).unwrap().map(|file| file.unwrap());
+        for file in files.filter(|it| it.file_name().to_string_lossy().starts_with("data-")) {
+            fs::remove_file(file.path()).unwrap();
         }
         let verdict = judge(scenario, &outcome).and_then(|()| self.check_clean(folder.path()));
         verdict.map_err(|cause| format!("{cause}\n{outcome}"))?;
@@ -128,6 +134,9 @@ fn judge(scenario: &Scenario, outcome: &Outcome) -> Result<(), String> {
     if let Some(phrase) = NEVER.into_iter().find(|phrase| says(phrase)) {
         return Err(format!("wrong data or a crash ({phrase})"));
     }
+    if scenario.survives {
+        return judge_survivors(scenario, outcome);
+    }
     // Timeouts are short before a disaster, so an earlier cut may already end the job.
     let lost_host = scenario.hosts > 1 && says("lost") && says("rank") && says("host");
     let is_explained = match scenario.disaster() {
@@ -144,6 +153,23 @@ fn judge(scenario: &Scenario, outcome: &Outcome) -> Result<(), String> {
         Some(_) => false,
     };
     (is_explained.then_some(())).ok_or_else(|| "an end that no fault explains".to_owned())
+}
+
+/// The job succeeds, only doomed ranks die, and each death is told once.
+fn judge_survivors(scenario: &Scenario, outcome: &Outcome) -> Result<(), String> {
+    for rank in 0..scenario.ranks {
+        let has_survived = outcome
+            .stdout
+            .contains(&format!("rank {rank} has survived"));
+        let notices = outcome
+            .stderr
+            .matches(&format!("a death: rank {rank} "))
+            .count();
+        if notices > 1 || !(has_survived && notices == 0 || scenario.dooms(rank)) {
+            return Err(format!("rank {rank} has died without cause, or twice"));
+        }
+    }
+    (outcome.status.success().then_some(())).ok_or_else(|| "the job has failed".to_owned())
 }
 
 struct Trial<'a> {
@@ -195,6 +221,11 @@ impl Trial<'_> {
                 let is_daemon = |pid| read_words(pid, "comm") == ["mpirun\n"];
                 kill(self.find(host..host + 1, is_daemon)?, Signal::SIGKILL).ok()?;
             }
+            Fault::KillHost { host } => {
+                let doomed = ["mpirun", "survivor"]
+                    .map(|phrase| self.hosts[host].signal(phrase, Signal::SIGKILL));
+                (doomed != [0; 2]).then_some(())?;
+            }
             Fault::KillLauncher => kill(Pid::from_raw(self.job.id()), Signal::SIGKILL).ok()?,
         }
         Some(())
@@ -236,7 +267,11 @@ impl Trial<'_> {
         loop {
             let hosts = self.hosts[hosts.clone()].iter();
             let found = (hosts.flat_map(|host| host.processes(""))).find(|&pid| is_it(pid));
-            if found.is_some() || !self.job.runs_after(4 * POLL) {
+            // One that is missing after the start has been killed.
+            if found.is_some()
+                || self.job.stdout().contains("round")
+                || !self.job.runs_after(4 * POLL)
+            {
                 return found.map(Pid::from_raw);
             }
         }

@@ -4,7 +4,7 @@
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,10 +15,10 @@ use trunkline_bootstrap::host_name;
 use trunkline_net::noise::{KeyPair, NoiseStream, PublicKey};
 use trunkline_net::{Acceptor, Listener, wait};
 
-use crate::events::{Event, EventQueue, lock};
+use crate::events::{Event, EventQueue};
 use crate::node::Node;
-use crate::protocol::{Addressed, Failure, Order, Report};
-use crate::remote::connect::{SILENCE, handshake, new_socket};
+use crate::protocol::{Addressed, Failure, HostId, Order, RemoteSettings, Report};
+use crate::remote::connect::{handshake, new_socket, patience};
 use crate::remote::contact::{ContactInfo, VERSION, own_addresses};
 use crate::remote::oob::{Ending, OobChannel};
 use crate::resources::{NO_THREAD, spawn_thread, with_limit};
@@ -45,7 +45,7 @@ pub fn serve(starter_key: &OsStr) -> Result<()> {
         keys,
         channel: OobChannel::default(),
         events: node.events.clone(),
-        link_timeout: Mutex::new(FIRST_CONTACT),
+        settings: OnceLock::new(),
     });
     let contact = ContactInfo {
         version: VERSION.to_owned(),
@@ -76,6 +76,12 @@ fn relay(node: &mut Node, parent: &Parent) -> Result<()> {
                     let cause = signals::describe(signal as i32);
                     let message =
                         format!("the daemon on host {} was ended by {cause}", host_name());
+                    if let Some((host, _)) = parent.settings.get().filter(|it| it.1.survives_deaths)
+                    {
+                        node.broadcast(Order::End(libc::SIGKILL, Duration::ZERO));
+                        parent.channel.send(&Some(Report::Lost(*host, message)));
+                        continue;
+                    }
                     let failure = Failure::with_status(signals::status(signal as i32), message);
                     parent.channel.send(&Some(Report::Failed(failure)));
                     orphaned |= parent.channel.generation() == 0;
@@ -102,7 +108,8 @@ struct Parent {
     key: PublicKey,
     channel: OobChannel,
     events: EventQueue,
-    link_timeout: Mutex<Duration>,
+    /// This host's id and the job's settings, once the parent has sent them.
+    settings: OnceLock<(HostId, RemoteSettings)>,
 }
 
 impl Parent {
@@ -151,7 +158,7 @@ impl Parent {
     /// Returns whether more is to come.
     fn deliver(&self, addressed: Addressed) -> bool {
         match &addressed.order {
-            Order::Configure(_, _, settings) => *lock(&self.link_timeout) = settings.link_timeout,
+            Order::Configure(id, _, settings) => _ = self.settings.set((*id, settings.clone())),
             Order::Exit => return false,
             _ => {}
         }
@@ -161,8 +168,7 @@ impl Parent {
 
     /// Gives the parent time to replace connection number `generation`.
     fn await_return(&self, generation: u64, ending: Ending) {
-        // The parent may notice the break later than we did.
-        let patience = *lock(&self.link_timeout) + SILENCE;
+        let patience = (self.settings.get()).map_or(FIRST_CONTACT, |(_, it)| patience(it)[1]);
         match ending {
             Ending::Closed => thread::sleep(CLOSED_GRACE),
             // A parent that has ended takes its agent along, which closes our output.

@@ -132,6 +132,11 @@ impl Node {
         }
     }
 
+    /// Asks again for the values that have not come.
+    pub fn repeat_fetches(&mut self) {
+        self.stores.values_mut().for_each(Store::ask_again);
+    }
+
     /// Gives up the memory that only saves time.
     pub fn clear_caches(&mut self) {
         self.stores.values_mut().for_each(Store::clear_cache);

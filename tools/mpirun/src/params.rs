@@ -127,6 +127,13 @@ pub const ON_DEADLOCK: Declaration = Declaration::new(
     "What mpirun does about a deadlock: end the job, only report it, or ignore it",
 );
 
+pub const FAULT_TOLERANCE: Declaration = Declaration::new(
+    "mpi_ft_enable",
+    Kind::Bool,
+    "false",
+    "Whether mpirun lets the job go on when a rank or a host dies, as with --with-ft ulfm",
+);
+
 pub const REDIRECT: Declaration = Declaration::new(
     "mpi_redirect",
     Kind::Bool,
@@ -152,6 +159,7 @@ pub const PARAMETERS: &[Declaration] = &[
     SHARED_FOLDER,
     VARIABLES,
     ON_DEADLOCK,
+    FAULT_TOLERANCE,
     REDIRECT,
 ];
 

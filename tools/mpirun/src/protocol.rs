@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, Write};
 use std::net::IpAddr;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -132,6 +133,8 @@ pub struct World {
     pub parent: Option<String>,
     /// Whether ranks count their traffic.
     pub counted: bool,
+    /// Whether the others go on when a rank dies.
+    pub survives_deaths: bool,
     pub redirect: Redirect,
 }
 
@@ -215,6 +218,8 @@ pub struct RemoteSettings {
     pub radix: usize,
     pub start_timeout: Duration,
     pub link_timeout: Duration,
+    /// Whether the job goes on when a host is lost.
+    pub survives_deaths: bool,
 }
 
 /// What a parent needs to connect to a daemon that has started.
@@ -283,8 +288,10 @@ pub enum Order {
     Exit,
     /// Ends the job: ranks that still run get this signal, and SIGKILL after this grace.
     End(i32, Duration),
-    /// Has the root tell the second rank if the first is stopped.
-    CheckStopped(RankId, u32),
+    /// Asks whether the first rank is stopped, on behalf of the second.
+    Judge(RankId, RankId),
+    /// These ranks of the world with this job id are dead, and the job goes on.
+    Dead(WorldId, u64, Vec<Range<u32>>),
     /// Asks for the process ids and the lines of the ranks, in order to describe this round.
     Locate(Round),
 }
@@ -372,7 +379,7 @@ pub enum Report {
     /// The answer to [`Order::Count`].
     Counted(HostId, [u32; 2]),
     /// The host has started its share of a world, or failed to.
-    Started(WorldId, Option<Failure>),
+    Started(HostId, WorldId, Option<Failure>),
     /// The first of the host's ranks in this world has initialised MPI.
     Joined(WorldId),
     /// The rank has started MPI again, after finalising it.
@@ -398,6 +405,12 @@ pub enum Report {
     Note(String),
     /// A daemon did not start, died, or can no longer be reached, and the cause.
     Lost(HostId, String),
+    /// The answer to [`Order::Judge`].
+    Judged {
+        rank: RankId,
+        is_stopped: bool,
+        asker: RankId,
+    },
     Failed(Failure),
     /// A rank is about to die.
     Stack(Box<FatalStack>),

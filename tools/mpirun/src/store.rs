@@ -103,6 +103,11 @@ impl Store {
         self.unasked.drain(..count).collect()
     }
 
+    /// Asks again for all that is awaited, since the host that had some of it is lost.
+    pub fn ask_again(&mut self) {
+        self.unasked = self.waiting.keys().cloned().collect();
+    }
+
     pub fn clear_cache(&mut self) {
         self.cache = Cache::default();
     }

@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use memmap2::{Mmap, MmapMut};
-use trunkline::Communicator;
-use trunkline::raw::{Blocks, Buffer, Collective, Datatype, Op, Operands, Root};
+use trunkline::raw::{Blocks, Buffer, Collective, Datatype, Op, Operands, Request, Root};
+use trunkline::{Communicator, Result};
 
 use crate::heap::uncounted;
 
@@ -353,26 +353,38 @@ impl Case {
     /// # Panics
     /// If the call fails, or its result is wrong.
     pub fn drive<R>(&self, comm: &Communicator, driver: impl FnOnce(&mut dyn FnMut()) -> R) -> R {
+        let fail = |cause| panic!("{self:?} fails on rank {}: {cause}", comm.rank());
+        let outcome = self.try_drive(comm, |call| Ok(driver(&mut || call().unwrap_or_else(fail))));
+        outcome.expect("the driver has succeeded")
+    }
+
+    /// Like [`drive`](Self::drive), but the result is checked only if `driver` succeeds.
+    ///
+    /// # Panics
+    /// If that result is wrong.
+    pub fn try_drive<R>(
+        &self,
+        comm: &Communicator,
+        driver: impl FnOnce(&mut dyn FnMut() -> Result<()>) -> Result<R>,
+    ) -> Result<R> {
         let (rank, size, comm) = (comm.rank(), comm.size(), comm.as_raw());
         let (output, collective) = uncounted(|| self.prepare(rank, size));
         // SAFETY: the output outlives the request, and is read only after the last call has ended.
         let persistent = || unsafe { comm.persistent_collective(collective.clone()) }.unwrap();
         let mut request = (self.form == Form::Persistent).then(persistent);
-        let result = driver(&mut || {
-            let outcome = match (&mut request, self.form) {
-                (Some(request), _) => request.start().and_then(|()| request.wait().map(drop)),
-                // SAFETY: as above.
-                (_, Form::Blocking) => unsafe { comm.collective(&collective) },
-                // SAFETY: as above.
-                _ => unsafe { comm.start_collective(collective.clone()) }
-                    .and_then(|mut it| it.wait().map(drop)),
-            };
-            outcome.unwrap_or_else(|cause| panic!("{self:?} fails on rank {rank}: {cause}"));
+        let result = driver(&mut || match (&mut request, self.form) {
+            (Some(request), _) => request.start().and_then(|()| request.wait().map(drop)),
+            // SAFETY: as above.
+            (_, Form::Blocking) => unsafe { comm.collective(&collective) },
+            // SAFETY: as above.
+            _ => unsafe { comm.start_collective(collective.clone()) }
+                .and_then(|mut it| it.wait().map(drop)),
         });
+        let has_failed = result.is_err();
         drop(request);
         uncounted(move || {
             assert!(
-                self.is_right(&output, rank, size),
+                has_failed || self.is_right(&output, rank, size),
                 "{self:?} is wrong on rank {rank} of {size}"
             );
             drop((output, collective));
@@ -380,11 +392,12 @@ impl Case {
         result
     }
 
-    /// Makes all the `cases` non-blocking calls that are under way together, and checks their results.
+    /// Makes all the `cases` non-blocking calls that are under way together, and checks the results of
+    /// those that succeed.
     ///
     /// # Panics
-    /// As [`drive`](Self::drive) does.
-    pub fn overlap(cases: &[Self], comm: &Communicator) {
+    /// If one of them is wrong.
+    pub fn overlap(cases: &[Self], comm: &Communicator) -> Result<()> {
         let (rank, size) = (comm.rank(), comm.size());
         let start = |case: &Self| {
             let (output, collective) = case.prepare(rank, size);
@@ -395,12 +408,14 @@ impl Case {
             )
         };
         let started: Vec<_> = cases.iter().map(start).collect();
-        for (case, (mut request, output)) in cases.iter().zip(started).rev() {
-            request.wait().unwrap();
+        let finish = |(case, (mut request, output)): (&Self, (Request, Vec<u64>))| {
+            request.wait()?;
             assert!(
                 case.is_right(&output, rank, size),
                 "{case:?} is wrong on rank {rank} of {size}"
             );
-        }
+            Ok(())
+        };
+        (cases.iter().zip(started).rev().map(finish)).fold(Ok(()), Result::and)
     }
 }

@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use mca_params::Registry;
 use nix::poll::PollFd;
-use trunkline_bootstrap::{self as bootstrap, Bootstrap, Identity, Place, ProcessMapping, Server};
+use trunkline_bootstrap::snapshot::RANK_BITS;
+use trunkline_bootstrap::{
+    self as bootstrap, Bootstrap, Identity, Liveness, Place, ProcessMapping, Server, Verdict,
+};
 use trunkline_framework::{Clock, Environment, Host, Resource, Runtime};
 use trunkline_plugin_sdk as sdk;
 
+use crate::heap::uncounted;
 use crate::job::Job;
 use crate::transport::Simulated;
 use crate::world::{Rank, World, block, catch_up, lend_world, replace_world, with_world};
@@ -20,6 +24,8 @@ const PARAMETERS: [(&str, &str); 3] = [
     ("coll_sm_spins", "0"),
     ("pml_ob1_compare_rdma", "false"),
 ];
+
+const JOB_ID: u64 = 7;
 
 #[derive(Clone)]
 struct Surroundings {
@@ -68,7 +74,7 @@ impl Environment for Surroundings {
             size: size as u32,
             local_size: local_size as u32,
             identity: Some(Identity {
-                job_id: 7,
+                job_id: JOB_ID,
                 secret: [0; 32],
             }),
             ..Place::ALONE
@@ -126,8 +132,11 @@ impl Environment for Surroundings {
 
     fn sleep<'a>(&'a self, _: &mut Vec<PollFd<'a>>, _: Option<Duration>) {
         self.check_unlocked();
-        let has_news =
-            |rank: &mut Rank| std::mem::take(&mut rank.is_roused) || !rank.inbox.is_empty();
+        let has_news = |rank: &mut Rank| {
+            std::mem::take(&mut rank.is_roused)
+                || !rank.inbox.is_empty()
+                || !rank.verdicts.is_empty()
+        };
         if !with_world(|world| has_news(world.rank())) {
             block();
         }
@@ -174,6 +183,22 @@ impl Server for Surroundings {
 
     fn poll(&mut self) -> bootstrap::Result<()> {
         Ok(())
+    }
+
+    fn survives_deaths(&self) -> bool {
+        with_world(|world| !world.job.deaths.is_empty())
+    }
+
+    fn has_buffered_input(&self) -> bool {
+        with_world(|world| !world.ranks[self.rank].verdicts.is_empty())
+    }
+
+    fn take_verdicts(&mut self) -> Vec<Verdict> {
+        let dead = with_world(|world| std::mem::take(&mut world.ranks[self.rank].verdicts));
+        let verdict = |&rank| Verdict::on(JOB_ID << RANK_BITS | rank as u64, Liveness::Dead);
+        let verdicts = dead.iter().map(verdict).collect();
+        uncounted(|| drop(dead));
+        verdicts
     }
 
     fn fd(&self) -> i32 {

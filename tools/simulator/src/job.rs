@@ -22,6 +22,16 @@ pub enum Binding {
     BySocket,
 }
 
+/// The end of a rank, without warning.
+#[derive(Clone, Copy, Debug)]
+pub struct Death {
+    /// Which rank dies.
+    pub rank: usize,
+    /// How many steps it takes first, from the start of the body. A step is the sending or receiving of
+    /// a frame, a store that other ranks wait for, or the start or the end of the body.
+    pub steps: u32,
+}
+
 /// A job to [`run`](Self::run).
 #[derive(Clone, Debug)]
 pub struct Job {
@@ -43,6 +53,10 @@ pub struct Job {
     pub sleeps: bool,
     /// The most by which a rank is delayed each time that it goes on, in nanoseconds.
     pub jitter: f64,
+    /// If there are any, the job survives deaths, as with `mpirun --with-ft ulfm`.
+    pub deaths: Vec<Death>,
+    /// The most that the launcher takes to tell a rank of a death, in nanoseconds.
+    pub verdict_delay: f64,
     /// Equal seeds give equal runs.
     pub seed: u64,
     /// MCA parameters, by name.
@@ -69,6 +83,8 @@ impl Job {
             tells_mapping: true,
             sleeps: false,
             jitter: 0.0,
+            deaths: Vec::new(),
+            verdict_delay: 0.0,
             seed: 0,
             parameters: Vec::new(),
         }

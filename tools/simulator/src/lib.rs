@@ -31,7 +31,7 @@ pub use bound::lower_bound;
 pub use case::{Case, Form, Kind, Operation};
 pub use environment::new_runtime;
 pub use halo::{HaloOutcome, halo_job};
-pub use job::{Binding, Job, Mapping};
+pub use job::{Binding, Death, Job, Mapping};
 pub use machine::Machine;
 pub use measure::{Cost, Memory, measure, memory, modex_fetches};
 pub use run::exclusively;

@@ -12,7 +12,7 @@ use crate::environment::runtime_of;
 use crate::heap::{self, Heap};
 use crate::job::Job;
 use crate::memory::Stacks;
-use crate::world::{World, begin_rank, observe, replace_world, with_world};
+use crate::world::{World, begin_rank, observe, replace_world, step, with_world};
 
 /// The time that passes when nothing is left to happen, and how often it may before the job hangs.
 const STANDSTILL: f64 = 1e6;
@@ -26,15 +26,19 @@ pub fn exclusively<R>(body: impl FnOnce() -> R) -> R {
 }
 
 impl Job {
-    /// Runs `body` on every rank, and returns what each returns.
+    /// Runs `body` on every rank, and returns what each returns that lives to its end.
     ///
     /// # Panics
     /// If a rank does, or if the job hangs.
     pub fn run<R: 'static>(&self, body: impl Fn(&Communicator) -> R + 'static) -> Vec<R> {
         let results = Rc::new(RefCell::new(Vec::from_iter((0..self.ranks).map(|_| None))));
-        let kept = results.clone();
+        let (kept, deaths) = (results.clone(), self.deaths.clone());
         let program = move |world: &Communicator| {
+            let death = deaths.iter().find(|it| it.rank == world.rank());
+            with_world(|it| it.rank().steps_left = death.map(|death| death.steps));
+            step();
             let result = body(world);
+            step();
             kept.borrow_mut()[world.rank()] = Some(result);
             Ok(())
         };
@@ -73,6 +77,13 @@ impl Job {
             if outcome == CoroutineResult::Return(()) {
                 assert_eq!(Arc::strong_count(runtime), 1, "a runtime outlives its rank");
                 (ranks[rank], running) = (None, running - 1);
+            } else if let Some((runtime, _, mut coroutine)) =
+                ranks[rank].take_if(|_| with_world(|world| world.rank().is_dead))
+            {
+                // SAFETY: nothing uses the rank's stack again, and its heap stays, as `runtime` does.
+                unsafe { coroutine.force_reset() };
+                std::mem::forget(runtime);
+                running -= 1;
             }
         }
         drop(ManuallyDrop::into_inner(ranks));

@@ -8,10 +8,13 @@ use trunkline_plugin_sdk::{
 
 use crate::heap::uncounted;
 use crate::network::Content;
-use crate::world::{World, block, catch_up, with_world};
+use crate::world::{World, block, catch_up, step, with_world};
 
 /// A rank that has polled so often in vain waits, and need not run until something happens to it.
 const IDLE_POLLS: u32 = 4;
+
+/// What a poll takes of a rank that is yet to read the news of a death, in nanoseconds.
+const POLL_TIME: f64 = 20_000.0;
 
 /// The component, and the module of a rank whose job's first rank has this id.
 pub(crate) struct Simulated(PeerId);
@@ -75,6 +78,7 @@ impl Btl for Simulated {
         payload: &[u8],
         _: sdk::SendFlags,
     ) -> Result<Sent> {
+        step();
         with_world(|world| {
             world.send(
                 to as usize,
@@ -90,6 +94,11 @@ impl Btl for Simulated {
         let is_waiting = with_world(|world| {
             let (sleeps, rank) = (world.job.sleeps, world.rank());
             rank.idle_polls += 1;
+            // It looks at the launcher only after a time.
+            if !rank.verdicts.is_empty() {
+                rank.clock.now += POLL_TIME;
+                return false;
+            }
             !sleeps && rank.inbox.is_empty() && rank.idle_polls > IDLE_POLLS
         });
         if is_waiting {
@@ -97,6 +106,7 @@ impl Btl for Simulated {
         }
         let mut events = u32::from(is_waiting);
         while let Some(message) = with_world(World::receive) {
+            step();
             match &message.content {
                 Content::Frame(header, payload) => {
                     _ = sink.deliver(self.0 + message.from as u64, *header, payload)

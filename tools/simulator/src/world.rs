@@ -25,6 +25,8 @@ enum Event {
     /// It reaches its receiver's adapter.
     Receive(Box<Message>),
     Deliver(Box<Message>),
+    /// The first rank hears that the second has died.
+    Verdict(usize, usize),
 }
 
 #[derive(Default)]
@@ -35,6 +37,11 @@ pub(crate) struct Rank {
     pub idle_polls: u32,
     /// Whether its next sleep is to end at once.
     pub is_roused: bool,
+    /// The dead ranks of which it is yet to take notice.
+    pub verdicts: Vec<usize>,
+    /// How many more steps it takes, if it is to die.
+    pub steps_left: Option<u32>,
+    pub is_dead: bool,
     is_blocked: bool,
     /// When the last copy from its memory by another process ends.
     copied_until: f64,
@@ -52,7 +59,10 @@ pub(crate) struct Counts {
 /// A barrier outside MPI.
 #[derive(Default)]
 pub(crate) struct Meeting {
+    /// How many ranks wait at it.
     arrivals: usize,
+    /// How many have ended.
+    count: usize,
     /// What was so when the last rank came to the latest meeting.
     pub last: (Clock, Counts),
     latest: Clock,
@@ -70,6 +80,7 @@ pub(crate) struct World {
     /// The launcher's store, and how often it has been read.
     pub values: (HashMap<String, String>, usize),
     pub meeting: Meeting,
+    living: usize,
     counts: Counts,
     caches: Caches,
     farthest: f64,
@@ -124,6 +135,20 @@ pub(crate) fn catch_up() {
     }
 }
 
+/// Counts a step of this rank, and never returns if it dies instead.
+pub(crate) fn step() {
+    let is_fatal = with_world(|world| {
+        let left = &mut world.rank().steps_left;
+        let is_fatal = *left == Some(0);
+        *left = left.and_then(|left| left.checked_sub(1));
+        is_fatal
+    });
+    if is_fatal {
+        with_world(World::die);
+        suspend();
+    }
+}
+
 fn suspend() {
     let yielder = YIELDER.get();
     // SAFETY: it is the running coroutine's, which lives as long as that.
@@ -151,6 +176,7 @@ impl World {
             regions: Regions::new(),
             values: Default::default(),
             meeting: Meeting::default(),
+            living: job.ranks,
             counts: Counts::default(),
             caches: Caches::default(),
             farthest: job.machine.handoff_between(0, last_core),
@@ -218,6 +244,10 @@ impl World {
                         adapter.receive(machine, time, message.len),
                         Event::Deliver(message),
                     );
+                }
+                Event::Verdict(rank, dead) => {
+                    self.ranks[rank].verdicts.push(dead);
+                    self.wake(rank, time);
                 }
                 Event::Deliver(message) => {
                     let rank = message.to;
@@ -309,13 +339,21 @@ impl World {
     }
 
     /// The current rank comes to a barrier outside MPI. Returns how many meetings must have ended before
-    /// it may go on.
+    /// it may go on. From here on it does not die.
     pub fn meet(&mut self) -> usize {
         let (clock, meeting) = (self.rank().clock, &mut self.meeting);
         meeting.latest.stall_until(clock.now);
         meeting.latest.chain = meeting.latest.chain.max(clock.chain);
         meeting.arrivals += 1;
-        if meeting.arrivals.is_multiple_of(self.ranks.len()) {
+        self.ranks[self.current].steps_left = None;
+        let awaited = meeting.count + 1;
+        self.end_meeting_if_full();
+        awaited
+    }
+
+    fn end_meeting_if_full(&mut self) {
+        let meeting = &mut self.meeting;
+        if meeting.arrivals == self.living {
             let lines = self.counts.lines + self.caches.transfers;
             meeting.last = (
                 meeting.latest,
@@ -324,14 +362,25 @@ impl World {
                     ..self.counts
                 },
             );
+            (meeting.arrivals, meeting.count) = (0, meeting.count + 1);
             let time = meeting.latest.now;
             self.wake_all(time);
         }
-        self.meeting.arrivals.div_ceil(self.ranks.len())
     }
 
     pub fn meetings(&self) -> usize {
-        self.meeting.arrivals / self.ranks.len()
+        self.meeting.count
+    }
+
+    /// The current rank dies. What it has sent is still on its way, and may come after the news.
+    fn die(&mut self) {
+        let (dead, now) = (self.current, self.rank().clock.now);
+        (self.rank().is_dead, self.living) = (true, self.living - 1);
+        for rank in 0..self.ranks.len() {
+            let time = now + self.job.verdict_delay * self.random.f64();
+            self.events.push(time, Event::Verdict(rank, dead));
+        }
+        self.end_meeting_if_full();
     }
 
     fn access(&mut self, access: Access) {
@@ -381,6 +430,7 @@ impl World {
 /// What the collectives tell of their memory.
 pub(crate) fn observe(access: Access) {
     if let Access::Store(_) = access {
+        step();
         catch_up();
     }
     with_world(|world| world.access(access));

@@ -144,8 +144,9 @@ fn nonblocking_collectives_overlap_between_hosts() {
         ..cluster(4, 20)
     }
     .run(|world| {
-        let time =
-            |calls| measure(|| Case::overlap(&vec![Case::new(Allreduce, 1); calls], world)).time;
+        let time = |calls| {
+            measure(|| Case::overlap(&vec![Case::new(Allreduce, 1); calls], world).unwrap()).time
+        };
         [1, 1, 8].map(time)
     });
     let [_, one, eight] = times[0];

@@ -125,13 +125,14 @@ impl Contexts {
 
     /// Whether `peer` is one of those.
     pub fn may_send(&self, peer: u32, pattern: Pattern) -> bool {
-        let members = self.members[pattern.context as usize / 2].as_ref();
-        let rank = members.and_then(|members| members.list().position(peer));
-        rank.is_some_and(|rank| {
-            pattern
-                .source()
-                .is_none_or(|source| source as usize == rank)
-        })
+        let rank = self.rank_of(pattern.context / 2, peer);
+        rank.is_some_and(|rank| pattern.source().is_none_or(|source| source == rank))
+    }
+
+    /// The source rank of `peer` in a context, if it is a member.
+    pub fn rank_of(&self, id: u32, peer: u32) -> Option<u32> {
+        let members = self.members[id as usize].as_ref()?;
+        Some(members.list().position(peer)? as u32)
     }
 }
 

@@ -4,7 +4,7 @@
 //! the number, or has `detach`ed it before.
 
 use super::envelope::Pattern;
-use super::status::Status;
+use super::status::{Fault, Status};
 use crate::frame::SLOTS;
 use std::task::Waker;
 use trunkline_datatype::Buffer;
@@ -21,13 +21,25 @@ pub(crate) enum Phase {
     Sending(u32),
     /// Data is moving, and it is too late to cancel.
     Moving,
+    /// A posted receive for which waits end with `Fault::PENDING`.
+    Suspended(Pattern),
     Done,
+}
+
+/// One value, so that starting a request takes one store for both.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner {
+    /// It takes any ending.
+    Waiting,
+    /// It would rather go on waiting after the death of a process that could have sent.
+    Resuming,
+    /// Nobody will ask for the status, so the slot is freed when the request ends.
+    Gone,
 }
 
 struct Slot {
     phase: Phase,
-    /// Nobody will ask for the status, so the slot is freed when the request ends.
-    detached: bool,
+    owner: Owner,
     buffer: Buffer,
     status: Status,
     /// Of the task that awaits it.
@@ -53,7 +65,12 @@ impl Requests {
 
     #[inline(always)]
     pub fn start(&mut self, phase: Phase, buffer: &Buffer) -> RequestId {
-        let id = self.start_bare(phase);
+        self.start_for(Owner::Waiting, phase, buffer)
+    }
+
+    #[inline(always)]
+    pub fn start_for(&mut self, owner: Owner, phase: Phase, buffer: &Buffer) -> RequestId {
+        let id = self.take_slot(owner, phase);
         self.slots[id as usize].buffer = buffer.clone();
         id
     }
@@ -61,9 +78,14 @@ impl Requests {
     /// Starts a request whose buffer is kept elsewhere.
     #[inline(always)]
     pub fn start_bare(&mut self, phase: Phase) -> RequestId {
+        self.take_slot(Owner::Waiting, phase)
+    }
+
+    #[inline(always)]
+    fn take_slot(&mut self, owner: Owner, phase: Phase) -> RequestId {
         let id = self.free.pop().unwrap_or_else(|| self.grow());
         let slot = &mut self.slots[id as usize];
-        (slot.phase, slot.detached) = (phase, false);
+        (slot.phase, slot.owner) = (phase, owner);
         id
     }
 
@@ -75,7 +97,7 @@ impl Requests {
         }
         self.slots.push(Slot {
             phase: Phase::Free,
-            detached: false,
+            owner: Owner::Waiting,
             buffer: Buffer::empty(),
             status: Status::EMPTY,
             waker: None,
@@ -111,7 +133,30 @@ impl Requests {
         matches!(self.phase(id), Phase::Done)
     }
 
-    /// Counts the calls of `complete`.
+    /// Whether a wait for it is over, which it also is while it is suspended.
+    #[inline(always)]
+    pub fn is_settled(&self, id: RequestId) -> bool {
+        matches!(self.phase(id), Phase::Suspended(_) | Phase::Done)
+    }
+
+    /// Makes waits for a posted receive end with `Fault::PENDING`, if its owner takes that. Returns
+    /// whether the receive may stay.
+    pub fn suspend(&mut self, id: RequestId, pattern: Pattern) -> bool {
+        self.endings = self.endings.wrapping_add(1);
+        let slot = self.slot(id);
+        if slot.owner == Owner::Resuming {
+            (slot.phase, slot.status) = (Phase::Suspended(pattern), Status::of(Fault::PENDING));
+            slot.status.bytes = id as usize;
+        }
+        slot.owner != Owner::Waiting
+    }
+
+    /// Undoes [`Self::suspend`].
+    pub fn resume(&mut self, id: RequestId, pattern: Pattern) {
+        self.slot(id).phase = Phase::Posted(pattern);
+    }
+
+    /// Counts the calls of `complete` and `suspend`.
     #[inline(always)]
     pub fn endings(&self) -> u32 {
         self.endings
@@ -135,6 +180,15 @@ impl Requests {
         self.slot(id).status
     }
 
+    /// Like [`Self::collect`], for a request that has been settled. One that was suspended stays.
+    #[inline(always)]
+    pub fn collect_if_ended(&mut self, id: RequestId) -> Status {
+        if self.has_ended(id) {
+            self.release(id);
+        }
+        self.slot(id).status
+    }
+
     #[inline(always)]
     pub fn phase(&self, id: RequestId) -> Phase {
         self.slots[id as usize].phase
@@ -148,15 +202,14 @@ impl Requests {
         if let Some(waker) = slot.waker.take() {
             waker.wake();
         }
-        if slot.detached {
+        if slot.owner == Owner::Gone {
             self.release(id);
         }
     }
 
     #[inline(always)]
     pub fn peek(&self, id: RequestId) -> Option<Status> {
-        let slot = &self.slots[id as usize];
-        matches!(slot.phase, Phase::Done).then_some(slot.status)
+        self.is_settled(id).then(|| self.slots[id as usize].status)
     }
 
     #[inline(always)]
@@ -171,7 +224,7 @@ impl Requests {
             Slot {
                 phase: Phase::Done, ..
             } => self.release(id),
-            slot => slot.detached = true,
+            slot => slot.owner = Owner::Gone,
         }
     }
 
@@ -192,7 +245,7 @@ impl Requests {
     /// What a receive waits for, unless it has been matched.
     pub fn pattern(&self, id: RequestId) -> Option<Pattern> {
         match self.phase(id) {
-            Phase::Posted(pattern) => Some(pattern),
+            Phase::Posted(pattern) | Phase::Suspended(pattern) => Some(pattern),
             _ => None,
         }
     }

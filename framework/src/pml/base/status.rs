@@ -12,6 +12,14 @@ pub enum Fault {
     Peer(Peer),
 }
 
+impl Fault {
+    /// The communicator has been revoked. It is a `Peer`, since it ends all that a peer's failure does.
+    pub const REVOKED: Self = Self::Peer(Peer(u32::MAX));
+    /// A process that could have sent to a [resumable](crate::PmlComm::irecv_resumable) receive has
+    /// died. The request has not ended, and the status's `bytes` give its raw number.
+    pub const PENDING: Self = Self::Peer(Peer(u32::MAX - 1));
+}
+
 /// How a request ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Status {
@@ -54,8 +62,12 @@ impl Status {
     }
 
     pub(crate) fn failed(peer: u32) -> Self {
+        Self::of(Fault::Peer(Peer(peer)))
+    }
+
+    pub(crate) fn of(fault: Fault) -> Self {
         Self {
-            fault: Some(Fault::Peer(Peer(peer))),
+            fault: Some(fault),
             ..Self::EMPTY
         }
     }

@@ -4,7 +4,7 @@
 //! receive there, and arriving messages try to `claim` it first. Its caller waits until it
 //! `is_over`, and then `end`s it.
 
-use crate::pml::base::{Pattern, RequestId, Status};
+use crate::pml::base::{Fault, Pattern, RequestId, Status};
 use std::ptr;
 use trunkline_datatype::Buffer;
 
@@ -62,8 +62,8 @@ impl BlockingReceive {
         })
     }
 
-    pub(super) fn fail(&mut self, peer: u32) {
-        (self.pattern.context, self.status) = (NO_CONTEXT, Status::failed(peer));
+    pub(super) fn fail(&mut self, fault: Fault) {
+        (self.pattern.context, self.status) = (NO_CONTEXT, Status::of(fault));
     }
 
     /// Whether it has its message, or a request that takes over.

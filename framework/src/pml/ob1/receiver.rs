@@ -13,7 +13,9 @@ use crate::bml::{Delivery, Endpoint, Rdma, RdmaOwner};
 use crate::buffer_pool::BufferPool;
 use crate::frame::{Kind, pair};
 use crate::loader::Payload;
-use crate::pml::base::{Base, Pattern, Pending, Phase, RequestId, Requests, Status};
+use crate::pml::base::{
+    Base, Fault, Owner, Pattern, Pending, Phase, RequestId, Requests, Status, may_have_faults,
+};
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -94,7 +96,7 @@ impl Receiver {
     ) -> bool {
         // SAFETY: the caller's promise is the same.
         self.matcher.is_quiet(pattern.context)
-            && !base.procs.has_failures()
+            && base.fault_of(pattern).is_none()
             && unsafe { self.blocking.begin(pattern, buffer) }
     }
 
@@ -109,13 +111,32 @@ impl Receiver {
     /// # Safety
     /// The buffer must stay writable until the request ends.
     #[inline(always)]
-    pub unsafe fn post(&mut self, base: &mut Base, pattern: Pattern, buffer: &Buffer) -> RequestId {
-        if let Some(peer) = base.failed_sender(pattern) {
-            return base.requests.finished(Status::failed(peer));
-        }
-        let request = base.requests.start(Phase::Posted(pattern), buffer);
+    pub unsafe fn post(
+        &mut self,
+        base: &mut Base,
+        pattern: Pattern,
+        buffer: &Buffer,
+        owner: Owner,
+    ) -> RequestId {
+        let request = (base.requests).start_for(owner, Phase::Posted(pattern), buffer);
         self.matcher.post_receive(pattern, request);
+        if may_have_faults() {
+            self.review(base, request, pattern);
+        }
         request
+    }
+
+    /// Fails, suspends or resumes a posted receive, as the faults of its context demand.
+    #[inline(never)]
+    fn review(&mut self, base: &mut Base, request: RequestId, pattern: Pattern) {
+        let Some(fault) = base.fault_of(pattern) else {
+            return base.requests.resume(request, pattern);
+        };
+        let is_death = matches!(fault, Fault::Peer(peer)
+            if fault != Fault::REVOKED && base.procs.is_declared_dead(peer.0));
+        if !(is_death && pattern.source().is_none() && base.requests.suspend(request, pattern)) {
+            self.withdraw(&mut base.requests, request, Status::of(fault));
+        }
     }
 
     /// Receives an unexpected message that has left the queue.
@@ -481,20 +502,32 @@ impl Receiver {
         {
             self.settle(&mut base.bml.endpoint(peer), &mut base.requests, receive);
         }
-        let depends = |pattern| base.contexts.may_send(peer, pattern);
-        if self.blocking.pattern().is_some_and(depends) {
-            self.blocking.fail(peer);
+        self.review_all(base);
+    }
+
+    /// Acts on a change in the faults of some context.
+    pub fn review_all(&mut self, base: &mut Base) {
+        if let Some(fault) = self.blocking.pattern().and_then(|it| base.fault_of(it)) {
+            self.blocking.fail(fault);
         }
-        let orphans = (base.requests.posted()).filter(|&(_, pattern)| depends(pattern));
-        for (request, _) in orphans.collect::<Vec<_>>() {
-            self.withdraw(&mut base.requests, request, Status::failed(peer));
+        for (request, pattern) in Vec::from_iter(base.requests.posted()) {
+            self.review(base, request, pattern);
         }
+    }
+
+    /// Drops the unexpected messages of a revoked context. A sender that waits withdraws its own.
+    pub fn drop_revoked(&mut self, id: u32) {
+        self.drop_unexpected(|it| it.context / 2 == id && !it.claimed && it.handle().is_none());
     }
 
     /// Drops the unexpected messages of a peer whose number is to be used again.
     pub fn forget(&mut self, peer: u32) {
         self.comparisons.retain(|&(sender, _), _| sender != peer);
-        let unread = self.unexpected.iter().filter(|(_, it)| it.peer == peer);
+        self.drop_unexpected(|it| it.peer == peer);
+    }
+
+    fn drop_unexpected(&mut self, is_meant: impl Fn(&Unexpected) -> bool) {
+        let unread = self.unexpected.iter().filter(|(_, it)| is_meant(it));
         for (id, context) in unread.map(|(id, it)| (id, it.context)).collect::<Vec<_>>() {
             self.matcher.withdraw_message(context, id);
             self.discard(id);

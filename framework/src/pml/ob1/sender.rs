@@ -10,7 +10,9 @@ use crate::bml::{BulkTarget, Endpoint, LONGEST_HELD, PieceRequest, Pipe, RdmaSou
 use crate::frame::{self, Kind, halves};
 use crate::loader::Payload;
 use crate::peer_map::PeerMap;
-use crate::pml::base::{Base, Envelope, Pattern, Pending, Phase, RequestId, Requests, Status};
+use crate::pml::base::{
+    Base, Envelope, Fault, Pattern, Pending, Phase, RequestId, Requests, Status, may_have_faults,
+};
 use slab::Slab;
 use std::collections::VecDeque;
 use trunkline_datatype::Buffer;
@@ -86,6 +88,11 @@ impl Sender {
         if endpoint.pipe.has_failed() {
             return requests.finished(Status::failed(envelope.peer));
         }
+        if may_have_faults()
+            && let Some(fault) = base.faults.revocation(envelope.home / 2)
+        {
+            return requests.finished(Status::of(fault));
+        }
         let send = self.sends.vacant_key() as u32;
         let request = requests.start_bare(Phase::Sending(send));
         self.sends.insert(Outgoing {
@@ -140,13 +147,25 @@ impl Sender {
         let mut pipe = base.bml.pipe(outgoing.envelope.peer);
         if !outgoing.is_announced {
             (outgoing.is_queued, outgoing.is_awaited) = (false, false);
-            outgoing.status = Status::CANCELLED;
+            outgoing.status.cancelled = true;
             let queue = self.queues.get(pipe.peer);
             queue.remove(send);
             pipe.set_backlogged(!queue.backlog.is_empty());
             settle(&mut self.sends, &mut self.sources, send, &mut base.requests);
         } else if outgoing.is_awaited && outgoing.bulk.is_none() {
             pipe.post(Kind::Cancel.header(0, send.into()));
+        }
+    }
+
+    /// Fails the sends of a context that has been revoked, and withdraws them where that is possible.
+    pub fn revoke(&mut self, base: &mut Base, id: u32, fault: Fault) {
+        let sends = self
+            .sends
+            .iter()
+            .filter(|(_, it)| it.envelope.home / 2 == id);
+        for send in Vec::from_iter(sends.map(|(send, _)| send)) {
+            self.sends[send].status.fault.get_or_insert(fault);
+            self.cancel(base, send as u32);
         }
     }
 

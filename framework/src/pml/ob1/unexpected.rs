@@ -33,7 +33,7 @@ impl Unexpected {
     }
 
     /// The sender and its handle, by which it may cancel.
-    fn handle(&self) -> Option<(u32, u32)> {
+    pub fn handle(&self) -> Option<(u32, u32)> {
         Some((self.peer, self.rts.as_ref()?.send?))
     }
 }

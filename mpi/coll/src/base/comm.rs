@@ -3,13 +3,11 @@
 //! A module makes a [`CollComm`] from the call's tag, and may narrow it to one host, or to one rank
 //! of each host.
 
-use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::Poll;
-
 use smallvec::SmallVec;
 use trunkline_datatype::Buffer;
-use trunkline_framework::{Mode, Peer, Placement, PmlComm, Request, Subcontext::Collective};
+use trunkline_framework::{
+    Mode, Peer, Placement, PmlComm, Request, Subcontext::Collective, may_have_faults,
+};
 
 use crate::Result;
 use crate::model::Model;
@@ -152,6 +150,12 @@ impl<'a> CollComm<'a> {
 
     #[inline]
     pub fn start_send(&self, to: usize, data: &Buffer) -> Request {
+        // After a failed step the data may be wrong, and its receiver may not know of the failure yet.
+        if may_have_faults()
+            && let Err(fault) = self.check()
+        {
+            return Request::failed(fault);
+        }
         let (to, mode) = (self.pml_rank(to), Mode::Standard);
         // SAFETY: the buffer is the collective's (the crate's contract) or its scratch memory, and
         // algorithms finish every request that they start.
@@ -165,32 +169,18 @@ impl<'a> CollComm<'a> {
         unsafe { self.pml.irecv(Collective, from, self.tag, data) }
     }
 
-    /// Fails if a member has.
+    /// Fails if a member has, or if the communicator is revoked.
+    #[inline(never)]
     pub fn check(&self) -> Result {
-        self.pml.fault().map_or(Ok(()), Err)
+        let fault = self.pml.fault().or_else(|| self.opposite?.fault());
+        fault.map_or(Ok(()), Err)
     }
 
     /// Waits for `request`. Once any member has failed it is cancelled, since its peer may have
     /// given up.
     #[inline]
-    pub fn finish(&self, mut request: Request) -> impl Future<Output = Result> + use<'a> {
-        let (pml, opposite) = (self.pml, self.opposite);
-        let mut failure = None;
-        poll_fn(move |context| {
-            loop {
-                if let Poll::Ready(status) = Pin::new(&mut request).poll(context) {
-                    return Poll::Ready(status.fault.or(failure).map_or(Ok(()), Err));
-                }
-                if failure.is_some() {
-                    return Poll::Pending;
-                }
-                failure = pml.fault().or_else(|| opposite?.fault());
-                if failure.is_none() {
-                    return Poll::Pending;
-                }
-                request.cancel();
-            }
-        })
+    pub fn finish(&self, request: Request) -> impl Future<Output = Result> + use<'a> {
+        self.pml.finish(request, self.opposite)
     }
 
     #[inline]

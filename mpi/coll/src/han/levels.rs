@@ -7,7 +7,7 @@
 use std::cell::Cell;
 
 use trunkline_datatype::{Datatype, Op};
-use trunkline_framework::Placement;
+use trunkline_framework::{Placement, may_have_faults};
 
 use crate::Collective::{Bcast, Reduce};
 use crate::base::{self, CollComm};
@@ -143,7 +143,12 @@ impl<'a> Levels<'a> {
         if collective.is_empty() {
             return Ok(());
         }
-        if let Some(module) = self.module().await
+        let module = self.module().await;
+        // The call that had the turn may have failed, and left the ranks of this host out of step.
+        if may_have_faults() {
+            self.all.check()?;
+        }
+        if let Some(module) = module
             && let Some(outcome) = module.serve(self.tag, &collective).await
         {
             return outcome;

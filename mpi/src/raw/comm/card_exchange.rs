@@ -10,8 +10,8 @@ use trunkline_framework::block_on;
 use trunkline_framework::dpm::{Connection, ProcRefs, business_card, seal, unseal};
 
 use crate::raw::error::as_class;
-use crate::raw::group_comm::{GroupComm, stable_hash};
-use crate::raw::{Class, Error, Group, Peer, Result, job};
+use crate::raw::group_comm::{CallId, GroupComm, stable_hash};
+use crate::raw::{Class, Error, FtClass, Group, Peer, Result, job};
 
 /// A leader's way to the other.
 pub enum LeaderLink {
@@ -29,11 +29,15 @@ pub struct RemoteGroup {
     _procs: ProcRefs,
 }
 
-/// An error as it travels: the index of its class, and its message.
+/// An error as it travels: the index of its class, among those of ULFM after the others, and its message.
 type Failure = (usize, String);
 
 fn encode<T: Serialize>(outcome: &Result<T>) -> Vec<u8> {
-    let failure = |error: &Error| (error.class() as usize, error.message().to_owned());
+    let index = |error: &Error| match error.ft_class() {
+        Some(class @ FtClass::Revoked) => Class::ALL.len() + class as usize,
+        _ => error.class() as usize,
+    };
+    let failure = |error: &Error| (index(error), error.message().to_owned());
     let outcome = outcome.as_ref().map_err::<Failure, _>(failure);
     postcard::to_stdvec(&outcome).unwrap_or_default()
 }
@@ -45,7 +49,10 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     parse::<Result<T, Failure>>(bytes)?.map_err(|(class, message)| {
-        Error::new(*Class::ALL.get(class).unwrap_or(&Class::Other), message)
+        match class == Class::ALL.len() + FtClass::Revoked as usize {
+            true => Error::of_ft_class(FtClass::Revoked, message),
+            false => Error::new(*Class::ALL.get(class).unwrap_or(&Class::Other), message),
+        }
     })
 }
 
@@ -125,7 +132,7 @@ impl Side<'_> {
 pub fn exchange_cards(
     group: &Group,
     leader: i32,
-    call_id: u64,
+    call_id: CallId,
     link: Option<Result<LeaderLink>>,
 ) -> Result<RemoteGroup> {
     let mut side = Side {
@@ -135,7 +142,7 @@ pub fn exchange_cards(
         link,
     };
     let host = job()?.host;
-    let [own, theirs] = side.round(Ok((host, call_id)))?;
+    let [own, theirs] = side.round(Ok((host, call_id.hash)))?;
     let one_host = own.iter().chain(&theirs).all(|part| part.0 == host);
     let call_id = stable_hash(&own).wrapping_add(stable_hash(&theirs));
 

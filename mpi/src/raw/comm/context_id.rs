@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use trunkline_framework::{Context, PmlComm};
 
-use super::entries::Entries;
+use super::entries::{Entries, nonce};
 use super::split::sort_by_color;
 use super::{Comm, Inherited};
-use crate::raw::group_comm::{GroupComm, stable_hash};
+use crate::raw::group_comm::{CallId, GroupComm, stable_hash};
 use crate::raw::{Group, Result};
 
 /// The most processes for which a table is no larger than the allreduce's operands.
@@ -55,15 +55,16 @@ impl Agreement {
     pub async fn reach(
         group: Group,
         remote: Option<Group>,
-        call_id: u64,
+        call_id: CallId,
         color: Option<u64>,
         key: i32,
     ) -> Result<Self> {
         if remote.is_none() && group.size() > FEW {
             let members = GroupComm::new(&group, call_id)?;
+            members.check()?;
             if !members.joins_jobs()
                 && let Some(agreement) =
-                    Box::pin(Self::reduce(&members, &group, call_id, color, key)).await?
+                    Box::pin(Self::reduce(&members, &group, color, key)).await?
             {
                 return Ok(agreement);
             }
@@ -76,7 +77,6 @@ impl Agreement {
     async fn reduce(
         members: &GroupComm,
         group: &Group,
-        call_id: u64,
         color: Option<u64>,
         key: i32,
     ) -> Result<Option<Self>> {
@@ -88,8 +88,9 @@ impl Agreement {
             color.unwrap_or(0) as i64,
             key.into(),
             i64::from(key) - i64::from(group.rank().unwrap_or(0)),
+            nonce() as i64,
         ];
-        let (are_equal, [highest_id, unused, ..]) = compare(members, values).await?;
+        let (are_equal, [highest_id, unused, .., nonce]) = compare(members, values).await?;
         let [
             mut has_one_id,
             _,
@@ -97,6 +98,7 @@ impl Agreement {
             same_color,
             same_key,
             keys_rise,
+            _,
         ] = are_equal;
         // An id that one member has recycled is likely to be free on the others, and a new one is sure to be.
         for least in [highest_id, unused] {
@@ -116,7 +118,7 @@ impl Agreement {
             false => group.clone(),
         };
         Ok(Some(Self::Reduced {
-            identity: stable_hash((call_id, members.tag(), context.id(), color)),
+            identity: stable_hash((nonce, color)),
             context,
             part,
             colors_differ,

@@ -9,7 +9,7 @@ use super::context_id::Agreement;
 use super::{Comm, Inherited};
 use crate::raw::error::fail;
 use crate::raw::group::process_set;
-use crate::raw::group_comm::stable_hash;
+use crate::raw::group_comm::{CallId, stable_hash};
 use crate::raw::hardware::{resource_named, resources};
 use crate::raw::{Errhandler, Group, Info, Result, Topology, job};
 
@@ -33,7 +33,7 @@ fn color_of(resource: Resource) -> Option<u64> {
 }
 
 impl Comm {
-    fn start_agreement(
+    fn start_exchange(
         &self,
         color: Option<u64>,
         key: i32,
@@ -42,8 +42,8 @@ impl Comm {
         Agreement::reach(group, remote, self.next_call_id(), color, key)
     }
 
-    fn agree(&self, color: Option<u64>, key: i32) -> Result<Agreement> {
-        block_on(self.start_agreement(color, key))
+    fn exchange(&self, color: Option<u64>, key: i32) -> Result<Agreement> {
+        block_on(self.start_exchange(color, key))
     }
 
     /// Copies the attributes now, and leaves the exchange to the future.
@@ -57,7 +57,7 @@ impl Comm {
             topology: self.topology.clone(),
             ..self.inherited()
         };
-        let agreement = self.start_agreement(None, 0);
+        let agreement = self.start_exchange(None, 0);
         async move {
             let agreement = agreement.await;
             // What follows may run the program's callbacks, if only by dropping things.
@@ -80,24 +80,42 @@ impl Comm {
         self.divide(color.map(u64::from), key, None)
     }
 
-    /// A communicator of the same ranks, for a window or a file. Unlike a duplicate, it runs none
-    /// of the program's attribute callbacks.
-    pub(in crate::raw) fn private_copy(&self) -> Result<Arc<Self>> {
+    /// Has `build` make a window or a file from a communicator of the same ranks. Unlike a duplicate,
+    /// that runs none of the program's attribute callbacks.
+    ///
+    /// A death or a revocation may fail this on some ranks only. Those revoke the copy, so that the
+    /// others never wait for them.
+    pub(in crate::raw) fn with_private_copy<T>(
+        &self,
+        build: impl FnOnce(Arc<Self>) -> Result<T>,
+    ) -> Result<T> {
         self.require_intra()?;
-        self.own_part(0, None)
+        let private = self.own_part(0, None)?;
+        private.member.depend_on(&self.member);
+        let built = build(private.clone());
+        private.member.leave(&self.member);
+        if built
+            .as_ref()
+            .is_err_and(|error| error.ft_class().is_some())
+        {
+            private.abandon();
+        }
+        built
     }
 
     /// The ranks of an intracommunicator on this one's host. If the launcher has said which those are,
-    /// no message leaves the host.
+    /// no message leaves the host. It is revoked with this one.
     pub(in crate::raw) fn host_part(&self) -> Result<Arc<Self>> {
-        let Some(placement) = self.pml.placement() else {
-            return self.own_part(job()?.host, None);
+        let part = match self.pml.placement() {
+            None => self.own_part(job()?.host, None)?,
+            Some(placement) => {
+                let ranks = (placement.order()).slice(placement.positions(placement.own().0));
+                let group = self.group.subgroup(&ranks.collect());
+                Self::among(&group, None, self.next_call_id(), self.inherited())?
+            }
         };
-        let ranks = placement
-            .order()
-            .slice(placement.positions(placement.own().0));
-        let group = self.group.subgroup(&ranks.collect());
-        Self::among(&group, None, self.next_call_id(), self.inherited())
+        part.member.depend_on(&self.member);
+        Ok(part)
     }
 
     /// This rank's part of an intracommunicator in which every rank has a colour.
@@ -111,7 +129,7 @@ impl Comm {
         key: i32,
         topology: Option<Topology>,
     ) -> Result<Option<Arc<Self>>> {
-        let agreement = self.agree(color, key)?;
+        let agreement = self.exchange(color, key)?;
         let inherited = Inherited {
             topology: topology.map(Arc::new),
             ..self.inherited()
@@ -154,7 +172,7 @@ impl Comm {
     ) -> Result<Option<(Arc<Self>, &'static str)>> {
         for (resource, name) in resources() {
             let color = color_of(resource);
-            let agreement = self.agree(color, key)?;
+            let agreement = self.exchange(color, key)?;
             // All get the same answer, and so stop at the same kind. If one has passed
             // `MPI_UNDEFINED`, and so takes part in one exchange only, that is the first.
             if agreement.has_other_than(color) {
@@ -185,7 +203,7 @@ impl Comm {
         if tag < 0 {
             fail!(Tag, "the tag {tag} is negative");
         }
-        let call_id = stable_hash((self.identity, "group", tag));
+        let call_id = self.call_id(("group", tag));
         let make = |_| Self::among(group, None, call_id, self.inherited());
         group.rank().map(make).transpose()
     }
@@ -201,13 +219,13 @@ impl Comm {
             return Ok(None);
         }
         let inherited = Inherited::new(errhandler, info);
-        Self::among(group, None, stable_hash(tag), inherited).map(Some)
+        Self::among(group, None, CallId::of(tag), inherited).map(Some)
     }
 
     pub(super) fn among(
         group: &Group,
         remote: Option<Group>,
-        call_id: u64,
+        call_id: CallId,
         inherited: Inherited,
     ) -> Result<Arc<Self>> {
         let agreement = block_on(Agreement::reach(group.clone(), remote, call_id, None, 0))?;

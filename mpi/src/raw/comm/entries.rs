@@ -5,17 +5,27 @@
 //! selects its colour, and [`Entries::into_comm`] makes the communicator.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable, cast_slice};
-use trunkline_framework::{Context, PmlComm};
+use trunkline_framework::{Context, PmlComm, RuntimeLocal, job};
 
 use super::{Comm, Inherited};
 use crate::raw::error::fail;
-use crate::raw::group_comm::{GroupComm, stable_hash};
+use crate::raw::group_comm::{CallId, GroupComm, stable_hash};
 use crate::raw::{Group, Peer, Result};
 
 /// Stands for context ids that could not be allocated, so that all processes fail together.
 const EXHAUSTED: [u32; 2] = [u32::MAX; 2];
+
+/// A number that no other process or call has. A call id may recur, but an identity must not: what is
+/// said about a communicator can arrive long after it was freed.
+pub(super) fn nonce() -> u64 {
+    static COUNT: RuntimeLocal<AtomicU64> = RuntimeLocal::new(AtomicU64::default);
+    let own = job().map(|job| Peer(job.rank).id());
+    stable_hash((own, COUNT.get().fetch_add(1, Relaxed)))
+}
 
 /// What one process announces.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -23,6 +33,7 @@ const EXHAUSTED: [u32; 2] = [u32::MAX; 2];
 pub(super) struct Entry {
     /// The second is for collectives within one side of an intercommunicator.
     context_ids: [u32; 2],
+    /// Without a colour, a [`nonce`].
     color: u64,
     pub key: i32,
     has_color: u32,
@@ -54,7 +65,7 @@ impl Entries {
     pub async fn gather(
         group: Group,
         remote: Option<Group>,
-        call_id: u64,
+        call_id: CallId,
         color: Option<u64>,
         key: i32,
     ) -> Result<Self> {
@@ -74,11 +85,13 @@ impl Entries {
                 (Ok(main), Ok(side)) => [main.id(), side.as_ref().map_or(0, Context::id)],
                 _ => EXHAUSTED,
             },
-            color: color.unwrap_or(0),
+            color: color.unwrap_or_else(nonce),
             key,
             has_color: color.is_some().into(),
         };
-        let entries = GroupComm::new(&everyone, call_id)?.allgather(own).await?;
+        let members = GroupComm::new(&everyone, call_id)?;
+        members.check()?;
+        let entries = members.allgather(own).await?;
         let (context, side_context) = (context?, side_context?);
         if entries.iter().any(|entry| entry.context_ids == EXHAUSTED) {
             fail!(
@@ -86,7 +99,7 @@ impl Entries {
                 "another process has too many communicators; free some"
             );
         }
-        let identity = stable_hash((call_id, cast_slice::<_, [u64; 3]>(&entries)));
+        let identity = stable_hash((call_id.hash, cast_slice::<_, [u64; 3]>(&entries)));
         let mut local: Side = everyone.members().zip(entries).collect();
         let remote = remote.map(|remote| {
             if local_first {

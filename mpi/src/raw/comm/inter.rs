@@ -7,8 +7,8 @@ use trunkline_framework::block_on;
 use super::entries::Entries;
 use super::{Comm, Inherited, LeaderLink, exchange_cards};
 use crate::raw::error::fail;
-use crate::raw::group_comm::{GroupComm, stable_hash};
-use crate::raw::{Errhandler, Group, Info, Peer, Result};
+use crate::raw::group_comm::{CallId, GroupComm};
+use crate::raw::{Class, Errhandler, Error, FtClass, Group, Info, Peer, Result};
 
 impl Comm {
     /// Joins this communicator's group to another. The two leaders find each other through
@@ -31,9 +31,9 @@ impl Comm {
                 );
             };
             let peer = bridge.peer(rank)?;
-            Ok((peer, stable_hash((bridge.identity, "leaders", tag))))
+            Ok((peer, bridge.call_id(("leaders", tag))))
         };
-        let join = |remote, call_id| self.join_group(remote, call_id);
+        let join = |remote, call_id| Self::join(&self.group, remote, call_id, self.inherited());
         exchange_groups(&self.group, leader, self.next_call_id(), other_leader, join)
     }
 
@@ -49,20 +49,30 @@ impl Comm {
         if local.size() == 0 || (remote.size() == 0 && local.size() == 1) {
             return Ok(None);
         }
-        let other_leader = || Ok((remote.peer(remote_leader)?, stable_hash(("leaders", tag))));
+        let other_leader = || Ok((remote.peer(remote_leader)?, CallId::of(("leaders", tag))));
         let inherited = Inherited::new(errhandler, info);
         let join = |remote, call_id| Self::join(local, remote, call_id, inherited);
-        let call_id = stable_hash(("side", tag));
+        let call_id = CallId::of(("side", tag));
         exchange_groups(local, leader, call_id, other_leader, join).map(Some)
     }
 
     /// Joins this communicator's group to `remote`, where every process of both already knows
     /// the other group and has the same `call_id`, a number that tells this call from others.
     pub fn join_group(&self, remote: Group, call_id: u64) -> Result<Arc<Self>> {
-        Self::join(&self.group, remote, call_id, self.inherited())
+        Self::join(
+            &self.group,
+            remote,
+            self.own_call(call_id),
+            self.inherited(),
+        )
     }
 
-    fn join(local: &Group, remote: Group, call_id: u64, inherited: Inherited) -> Result<Arc<Self>> {
+    fn join(
+        local: &Group,
+        remote: Group,
+        call_id: CallId,
+        inherited: Inherited,
+    ) -> Result<Arc<Self>> {
         if remote.size() == 0 || local.intersection(&remote).size() > 0 {
             fail!(
                 Group,
@@ -96,14 +106,15 @@ impl Comm {
 fn exchange_groups(
     group: &Group,
     leader: i32,
-    call_id: u64,
-    other_leader: impl FnOnce() -> Result<(Peer, u64)>,
-    join: impl FnOnce(Group, u64) -> Result<Arc<Comm>>,
+    call_id: CallId,
+    other_leader: impl FnOnce() -> Result<(Peer, CallId)>,
+    join: impl FnOnce(Group, CallId) -> Result<Arc<Comm>>,
 ) -> Result<Arc<Comm>> {
     let own_leader = group.peer(leader)?;
     let mut link = None;
     let swap = || {
-        let (other, shared) = other_leader()?;
+        let (other, mut shared) = other_leader()?;
+        shared.parents[1] = call_id.parents[0];
         if group.rank_of(other).is_some() {
             fail!(Rank, "the remote leader is a member of the local group");
         }
@@ -111,22 +122,28 @@ fn exchange_groups(
         pair.sort_by_key(|peer| peer.id());
         let ids: Vec<u64> = group.members().map(Peer::id).collect();
         let leaders = GroupComm::new(&Group::new(pair.into()), shared)?;
+        leaders.check()?;
         let mut message = block_on(leaders.swap(&ids))?;
         link = Some(Ok(LeaderLink::Messages(leaders, other)));
-        message.push(shared);
+        message.push(shared.hash);
         Ok(message)
     };
     let is_leader = group.rank() == Some(leader);
     let message = if is_leader { swap() } else { Ok(Vec::new()) };
-    // A leader that failed sends an empty list, so that its group does not wait for ever.
-    let told = message.clone().unwrap_or_default();
+    // A leader that failed sends only the class, if ULFM has one, so that its group does not wait for ever.
+    let excuse = |error: Error| Vec::from_iter(error.ft_class().map(|class| class as u64));
+    let told = message.clone().unwrap_or_else(excuse);
     let told = block_on(GroupComm::new(group, call_id)?.broadcast(leader as usize, told));
     // The other leader counts on this one, which therefore goes on although a member has died.
     let mut told = if is_leader { message } else { told }?;
-    let Some(shared) = told.pop() else {
-        fail!(
-            Other,
-            "the local leader, rank {leader}, could not reach the remote one"
+    let last = told.pop();
+    let Some(shared) = last.filter(|_| !told.is_empty()) else {
+        let text = format!("the local leader, rank {leader}, could not reach the remote one");
+        return Err(
+            match last.and_then(|class| FtClass::ALL.get(class as usize)) {
+                Some(&class) => Error::of_ft_class(class, text),
+                None => Error::new(Class::Other, text),
+            },
         );
     };
     let peers: Option<Vec<Peer>> = told.into_iter().map(Peer::from_id).collect();
@@ -134,9 +151,9 @@ fn exchange_groups(
         !(group.members().chain(peers.iter().copied())).any(|peer| peer.is_in_other_job())
     };
     if let Some(peers) = peers.filter(in_this_job) {
-        return join(group.derive(peers), shared);
+        return join(group.derive(peers), call_id.with_hash(shared));
     }
     // Between jobs, only the leaders are sure to know each other.
     let other = exchange_cards(group, leader, call_id, link)?;
-    join(other.group, other.call_id)
+    join(other.group, call_id.with_hash(other.call_id))
 }

@@ -1,13 +1,15 @@
 //! Communicators. A [`Comm`] joins a group to a context of the PML and to its collectives.
 //!
 //! The constructors are in `create`, `inter` and `topology`. All of them end in the agreement on
-//! context ids in `context_id`. Between jobs, `card_exchange` runs before that.
+//! context ids in `context_id`. Between jobs, `card_exchange` runs before that. `recovery` has
+//! the calls with which a program goes on after a death.
 
 mod card_exchange;
 mod context_id;
 mod create;
 mod entries;
 mod inter;
+mod recovery;
 mod split;
 mod topology;
 
@@ -28,7 +30,8 @@ pub(super) use card_exchange::{LeaderLink, exchange_cards};
 pub use create::SplitType;
 
 use super::error::fail;
-use super::group_comm::stable_hash;
+use super::ft;
+use super::group_comm::{CallId, stable_hash};
 use super::{
     Attributes, Comparison, Errhandler, Error, Group, Guarded, Info, Peer, Result, Route,
     SendBuffer, Topology,
@@ -84,8 +87,12 @@ pub struct Comm {
     remote: Option<Group>,
     /// The same in every member, and different for every communicator.
     pub(super) identity: u64,
+    /// Its place in the protocols that revoke it and agree on it.
+    member: ft::Member,
     /// How many collective constructors were called on it.
     constructors: AtomicU64,
+    /// Counted apart, since after a death the ranks differ in the constructors that they have called.
+    shrinks: AtomicU64,
     handle: AtomicUsize,
     topology: Option<Arc<Topology>>,
     attributes: Attributes,
@@ -98,6 +105,10 @@ struct Settings {
     errhandler: Errhandler,
     /// The value of each of the `ASSERTIONS`.
     assertions: [bool; ASSERTIONS.len()],
+    /// The dead members, in the order in which the program has been told of them.
+    failed: Vec<Peer>,
+    /// How many of those it has acknowledged.
+    acknowledged: usize,
 }
 
 /// What a new communicator takes from its maker.
@@ -132,8 +143,10 @@ impl Comm {
         inherited: Inherited,
     ) -> Arc<Self> {
         let (pml, (remote, local)) = (Arc::new(pml), remote.unzip());
+        let local = local.map(Arc::new);
+        let member = ft::Member::new(identity, &pml, local.as_ref());
         let coll = match local {
-            Some(local) => Coll::inter(Arc::new(local), pml.clone()),
+            Some(local) => Coll::inter(local, pml.clone()),
             None => Coll::new(pml.clone()),
         };
         let groups = (std::iter::once(&group).chain(&remote)).map(|group| group.shared().clone());
@@ -149,7 +162,9 @@ impl Comm {
             group,
             remote,
             identity,
+            member,
             constructors: AtomicU64::new(0),
+            shrinks: AtomicU64::new(0),
             handle: AtomicUsize::new(0),
             topology: inherited.topology,
             attributes: inherited.attributes,
@@ -334,7 +349,7 @@ impl Comm {
     pub fn free(&self) -> Result<()> {
         self.attributes.clear(self.handle())?;
         with_table(|table| table.parent.take_if(|parent| std::ptr::eq(&**parent, self)));
-        self.send_buffer.flush()
+        self.send_buffer.flush_for_good()
     }
 
     /// Every rank's `own`, for the library's own use on an intracommunicator. Collective.
@@ -346,9 +361,21 @@ impl Comm {
         Ok(all)
     }
 
-    /// A number that tells the next collective constructor from others, the same in every member.
-    pub(super) fn next_call_id(&self) -> u64 {
-        stable_hash((self.identity, self.constructors.fetch_add(1, Relaxed)))
+    /// What tells the next collective constructor from others.
+    pub(super) fn next_call_id(&self) -> CallId {
+        let number = self.constructors.fetch_add(1, Relaxed);
+        self.own_call(stable_hash((self.identity, number)))
+    }
+
+    /// The id of a call that not all members make, of this `kind` and with this `tag`.
+    pub(super) fn call_id(&self, (kind, tag): (&str, i32)) -> CallId {
+        self.own_call(stable_hash((self.identity, kind, tag)))
+    }
+
+    /// The id of a call on this communicator, which its members have made from other things.
+    pub(super) fn own_call(&self, hash: u64) -> CallId {
+        let parents = [Some(self.id), None];
+        CallId { hash, parents }
     }
 
     fn inherited(&self) -> Inherited {

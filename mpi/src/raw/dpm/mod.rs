@@ -19,7 +19,7 @@ pub(super) use spawn::connect_to_parent;
 
 use super::comm::{LeaderLink, exchange_cards};
 use super::error::fail;
-use super::group_comm::GroupComm;
+use super::group_comm::{CallId, GroupComm};
 use super::{Class, Comm, Result};
 
 impl Comm {
@@ -30,12 +30,26 @@ impl Comm {
         root: i32,
         open: impl FnOnce() -> Result<Connection>,
     ) -> Result<Arc<Self>> {
+        self.require_root(root)?;
+        self.join_as(root, self.next_call_id(), open)
+    }
+
+    fn require_root(&self, root: i32) -> Result<()> {
         self.require_intra()?;
         if !(0..self.size() as i32).contains(&root) {
             fail!(Root, "the root {root} is not among {} ranks", self.size());
         }
+        Ok(())
+    }
+
+    fn join_as(
+        &self,
+        root: i32,
+        call_id: CallId,
+        open: impl FnOnce() -> Result<Connection>,
+    ) -> Result<Arc<Self>> {
         let link = (self.rank() == root).then(|| open().map(|it| LeaderLink::Socket(it.into())));
-        let other = exchange_cards(self.group(), root, self.next_call_id(), link)?;
+        let other = exchange_cards(self.group(), root, call_id, link)?;
         self.join_group(other.group, other.call_id)
     }
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trunkline_framework::dpm::{self, Spawn};
+use trunkline_framework::{die, notice, survives_deaths};
 
 use super::hints::{hint, timeout};
 use super::ports::new_port;
 use crate::raw::comm::set_parent;
 use crate::raw::error::as_class;
+use crate::raw::group_comm::stable_hash;
 use crate::raw::{Class, Comm, Error, Info, Result};
 
 /// How long spawned processes may take to initialise MPI, unless a hint says otherwise.
@@ -51,7 +53,10 @@ impl Comm {
         root: i32,
         programs: impl FnOnce() -> Result<Vec<Program>>,
     ) -> Result<Arc<Self>> {
-        self.join_over(root, || {
+        self.require_root(root)?;
+        let call_id = self.next_call_id();
+        let label = stable_hash((call_id.hash, self.group().peer(root)?.id()));
+        let joined = self.join_as(root, call_id, || {
             let programs = programs()?;
             let requests = programs.iter().map(Program::request);
             let requests = requests.collect::<Result<Vec<_>>>()?;
@@ -59,20 +64,35 @@ impl Comm {
             let info = info.unwrap_or_default();
             let patience = timeout(&info)?.unwrap_or(START_PATIENCE);
             let mut port = new_port(&info)?;
-            let name = port.name().to_string();
-            dpm::spawn_job(&requests, &name).map_err(as_class(Class::Spawn))?;
-            port.accept(Some(patience)).map_err(|cause| {
+            let accepted = dpm::spawn_and_accept(&requests, &mut port, label, patience);
+            accepted.map_err(as_class(Class::Spawn))?.map_err(|cause| {
                 let message = format!("{cause}; every spawned process must initialise MPI");
                 Error::new(Class::Spawn, message)
             })
-        })
+        });
+        // The new processes, and the parents that have not failed, must not wait for this one.
+        if joined.is_err() && survives_deaths() {
+            dpm::cancel_spawn(label);
+        }
+        joined
     }
 }
 
 /// Connects a spawned job to its parents.
 pub fn connect_to_parent(world: &Comm) -> Result<()> {
     if let Some(port) = dpm::parent_port()? {
-        let comm = world.connect(0, || Ok((port, Info::new())))?;
+        let comm = world.connect(0, || Ok((port, Info::new())));
+        // The error would be fatal, and end the parents too.
+        if let Err(error) = &comm
+            && survives_deaths()
+        {
+            notice(
+                "spawn",
+                &format!("a spawned process cannot join its parents, and ends: {error}"),
+            );
+            die(1);
+        }
+        let comm = comm?;
         comm.set_name("MPI_COMM_PARENT");
         set_parent(comm);
     }

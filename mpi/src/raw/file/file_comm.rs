@@ -10,14 +10,15 @@ use trunkline_datatype::Buffer;
 use trunkline_framework::{Mode, Subcontext::User, block_on};
 
 use crate::raw::error::fail;
-use crate::raw::{Class, Comm, Error, Group, Result, Status};
+use crate::raw::{Class, Comm, Errhandler, Error, Group, Result};
 
 /// A private communicator. All methods that return a `Result` are collective.
 pub(super) struct FileComm(Arc<Comm>);
 
 impl FileComm {
-    pub fn new(comm: &Comm) -> Result<Self> {
-        comm.private_copy().map(Self)
+    /// Has `open` make something from a copy of `comm`.
+    pub fn with_copy<T>(comm: &Comm, open: impl FnOnce(Self) -> Result<T>) -> Result<T> {
+        comm.with_private_copy(|private| open(Self(private)))
     }
 
     pub fn rank(&self) -> usize {
@@ -35,6 +36,12 @@ impl FileComm {
 
     pub fn group(&self) -> &Group {
         self.0.group()
+    }
+
+    /// Gives `error` a handler that outlasts the file.
+    pub fn handled_by(&self, errhandler: Errhandler, error: Error) -> Error {
+        self.0.set_errhandler(errhandler);
+        error.on(self.0.id())
     }
 
     pub fn allgather<T: Pod>(&self, own: T) -> Result<Vec<T>> {
@@ -81,9 +88,8 @@ impl FileComm {
             // SAFETY: as above, and a send only reads.
             requests.push(unsafe { pml.isend(User, rank as u32, 0, &data, Mode::Standard) });
         }
-        requests
-            .into_iter()
-            .try_for_each(|request| Status::check(request.wait()).map(drop))
+        let finish = |request| Ok(block_on(pml.finish(request, None))?);
+        requests.into_iter().try_for_each(finish)
     }
 
     pub fn all_equal<T: Pod + PartialEq>(&self, own: T) -> Result<bool> {

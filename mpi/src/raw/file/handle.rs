@@ -53,7 +53,10 @@ impl File {
 
     /// Opens `name` on every process of `comm`. Collective.
     pub fn open(comm: &Comm, name: &Path, mode: AccessMode, info: &Info) -> Result<Self> {
-        let comm = FileComm::new(comm)?;
+        FileComm::with_copy(comm, |comm| Self::open_on(comm, name, mode, info))
+    }
+
+    fn open_on(comm: FileComm, name: &Path, mode: AccessMode, info: &Info) -> Result<Self> {
         comm.agree(mode.check())?;
         comm.require_same("access mode", mode.bits())?;
         let mut hints = Hints::for_processes(comm.size()).updated(info);
@@ -99,10 +102,7 @@ impl File {
     /// Takes part in [`open`](Self::open) only to fail it everywhere, for a binding that has
     /// rejected an argument. Returns the error to report.
     pub fn decline_open(comm: &Comm, error: Error) -> Error {
-        match FileComm::new(comm) {
-            Ok(comm) => comm.decline(error),
-            Err(_) => error,
-        }
+        FileComm::with_copy(comm, |comm| Ok(comm.decline(error.clone()))).unwrap_or(error)
     }
 
     /// Like [`decline_open`](Self::decline_open), for [`set_info`](Self::set_info),
@@ -112,6 +112,8 @@ impl File {
     }
 
     /// Finishes with the file, which must not be used afterwards. Collective.
+    ///
+    /// After a death it is closed all the same, and the error's [`comm`](Error::comm) has its handler.
     pub fn close(&self) -> Result<()> {
         let flushed = self.storage.flush().map_err(self.failure("close"));
         let flushed = self.comm.agree(flushed);
@@ -122,7 +124,14 @@ impl File {
                 false => Ok(()),
             }
         });
-        flushed.and(deleted)
+        match deleted {
+            Err(error) if error.ft_class().is_some() => {
+                // Rank 0 may be the one that has died.
+                self.shared.unlink();
+                Err(self.comm.handled_by(self.errhandler(), error))
+            }
+            deleted => flushed.and(deleted),
+        }
     }
 
     /// Removes the file called `name`.

@@ -9,14 +9,14 @@ mod sendrecv;
 
 use std::sync::Arc;
 
-use trunkline_framework::{Mode, Subcontext::User};
+use trunkline_framework::{self as framework, Fault, Mode, Subcontext::User};
 
 pub use partitioned::Partitioned;
 pub use probe::Message;
 
 use super::error::fail;
 use super::request::ticked;
-use super::{ANY_SOURCE, ANY_TAG, Buffer, Comm, PROC_NULL, Request, Result, SendBuffer, Status};
+use super::{ANY_TAG, Buffer, Comm, Error, PROC_NULL, Request, Result, SendBuffer, Status};
 
 /// When a send completes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,11 +42,27 @@ impl SendMode {
     }
 }
 
+/// The check of an envelope, for a call that leaves it to its request to report a revocation.
+fn unless_revoked(check: Result<bool>) -> Result<bool> {
+    check.or_else(|error| error.ft_class().map(|_| true).ok_or(error))
+}
+
 impl Comm {
+    /// A request that reports `error`, if that is a revocation. ULFM keeps those out of the calls that
+    /// start an operation.
+    #[cold]
+    fn defer(&self, error: Error) -> Result<Request> {
+        unless_revoked(Err(error))?;
+        Ok(Request::plain(
+            framework::Request::failed(Fault::REVOKED),
+            self.id(),
+        ))
+    }
+
     /// Checks a send's envelope, and tells whether it names a process.
     #[inline(always)]
     fn sends_to(&self, to: i32, tag: i32) -> Result<bool> {
-        if (to as u32) < self.peer_count && (tag as u32) < self.tag_count {
+        if (to as u32) < self.pml.usable_size() && (tag as u32) < self.tag_count {
             return Ok(true);
         }
         self.require_nobody(to, tag, 0).map(|()| false)
@@ -55,9 +71,7 @@ impl Comm {
     /// Checks a receive's envelope, and tells whether it can match a process.
     #[inline(always)]
     fn receives_from(&self, from: i32, tag: i32) -> Result<bool> {
-        if (from.wrapping_sub(ANY_SOURCE) as u32) <= self.peer_count
-            && (tag.wrapping_sub(ANY_TAG) as u32) <= self.tag_count
-        {
+        if self.pml.can_receive_from(from) && (tag.wrapping_sub(ANY_TAG) as u32) <= self.tag_count {
             return Ok(true);
         }
         self.require_nobody(from, tag, ANY_TAG).map(|()| false)
@@ -77,6 +91,7 @@ impl Comm {
             );
         }
         if rank != PROC_NULL {
+            self.require_unrevoked()?;
             let last = self.peer_count - 1;
             fail!(Rank, "there is no rank {rank}: ranks run from 0 to {last}");
         }
@@ -127,8 +142,10 @@ impl Comm {
         tag: i32,
         mode: SendMode,
     ) -> Result<Request> {
-        if !self.sends_to(to, tag)? {
-            return Ok(Request::DONE);
+        match self.sends_to(to, tag) {
+            Ok(true) => {}
+            Ok(false) => return Ok(Request::DONE),
+            Err(error) => return self.defer(error),
         }
         // SAFETY: the caller's promise.
         unsafe {
@@ -160,11 +177,13 @@ impl Comm {
     /// `data` must be writable, and left alone, until the receive completes.
     #[inline(always)]
     pub unsafe fn irecv(&self, data: &Buffer, from: i32, tag: i32) -> Result<Request> {
-        if !self.receives_from(from, tag)? {
-            return Ok(Request::FROM_NOBODY);
+        match self.receives_from(from, tag) {
+            Ok(true) => {}
+            Ok(false) => return Ok(Request::FROM_NOBODY),
+            Err(error) => return self.defer(error),
         }
         // SAFETY: the caller's promise.
-        let request = unsafe { self.pml.irecv(User, from, tag, data) };
+        let request = unsafe { self.pml.irecv_resumable(from, tag, data) };
         Ok(Request::plain(request, self.id()))
     }
 
@@ -179,7 +198,7 @@ impl Comm {
         tag: i32,
         mode: SendMode,
     ) -> Result<Request> {
-        self.sends_to(to, tag)?;
+        unless_revoked(self.sends_to(to, tag))?;
         let (comm, data) = (self.clone(), data.clone());
         Ok(Request::persistent(move || {
             // SAFETY: the caller's promise.
@@ -197,7 +216,7 @@ impl Comm {
         from: i32,
         tag: i32,
     ) -> Result<Request> {
-        self.receives_from(from, tag)?;
+        unless_revoked(self.receives_from(from, tag))?;
         let (comm, data) = (self.clone(), data.clone());
         // SAFETY: the caller's promise.
         Ok(Request::persistent(move || unsafe {

@@ -6,11 +6,14 @@
 
 use std::sync::Arc;
 
-use trunkline_framework::{self as framework, Context, Mode, PmlComm, Subcontext::User, block_on};
+use trunkline_framework::{
+    self as framework, Context, Fault, Mode, PmlComm, Subcontext::User, block_on,
+};
 
+use super::unless_revoked;
 use crate::raw::error::fail;
-use crate::raw::group_comm::{GroupComm, stable_hash};
-use crate::raw::{Buffer, Comm, Group, Guarded, Operation, Peer, Request, Result, Status, job};
+use crate::raw::group_comm::GroupComm;
+use crate::raw::{Buffer, Comm, Group, Guarded, Operation, Peer, Request, Result, Status, ft, job};
 
 /// The partitions of a request, which any thread may use while another waits for the request.
 #[derive(Clone)]
@@ -29,7 +32,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     /// `None` with nobody, and at a sender that has not heard from its receiver.
-    pml: Option<Result<PmlComm>>,
+    pml: Option<Result<Arc<PmlComm>>>,
     active: bool,
     ready: Vec<bool>,
     unready: usize,
@@ -61,6 +64,7 @@ impl Shared {
             // SAFETY: the request's creator vouched for the data while it is active.
             state.transfer = Some(unsafe {
                 match self.sending {
+                    _ if pml.is_revoked() => framework::Request::failed(Fault::REVOKED),
                     true => pml.isend(User, 0, 0, &self.data, Mode::Standard),
                     false => pml.irecv(User, 0, 0, &self.data),
                 }
@@ -78,8 +82,8 @@ impl Shared {
             false => (other, own),
         };
         let pair = Group::new([sender].into()).union(&Group::new([receiver].into()));
-        let group_comm =
-            GroupComm::new(&pair, stable_hash((self.comm.identity, "partitioned", tag)))?;
+        let call_id = self.comm.call_id(("partitioned", tag));
+        let group_comm = GroupComm::new(&pair, call_id)?;
         let context = Context::allocate()?;
         let mut id = Box::new([u64::from(context.id())]);
         // SAFETY: the task keeps `id` until the request is complete.
@@ -90,16 +94,23 @@ impl Shared {
             }
         };
         let shared = Arc::downgrade(self);
-        let open = move |id: u64| PmlComm::new(context, 0, [other].into(), &[id as u32]);
+        let identity = self.comm.identity;
+        let open = move |id: u64| {
+            let pml = Arc::new(PmlComm::new(context, 0, [other].into(), &[id as u32]));
+            ft::attach(identity, &pml);
+            pml
+        };
         if !self.sending {
-            Status::check(block_on(request))?;
-            self.state.with(|state| state.pml = Some(Ok(open(id[0]))));
+            // A request reports a death or a revocation when it is completed.
+            let pml = match block_on(group_comm.finish(request)) {
+                Err(error) if error.ft_class().is_none() => return Err(error),
+                told => told.map(|()| open(id[0])),
+            };
+            self.state.with(|state| state.pml = Some(pml));
             return Ok(());
         }
         let task = async move {
-            let _group_comm = group_comm;
-            let heard = request.await;
-            let pml = Status::check(heard).map(|_| open(id[0]));
+            let pml = group_comm.finish(request).await.map(|()| open(id[0]));
             if let Some(shared) = shared.upgrade() {
                 shared.state.with(|state| {
                     state.pml = Some(pml);
@@ -255,7 +266,7 @@ impl Comm {
         sending: bool,
     ) -> Result<Request> {
         // Wildcards are not allowed, so a receive's envelope is checked like a send's.
-        let with_somebody = self.sends_to(envelope.0, envelope.1)?;
+        let with_somebody = unless_revoked(self.sends_to(envelope.0, envelope.1))?;
         let shared = Arc::new(Shared {
             comm: self.clone(),
             data: data.clone(),

@@ -113,7 +113,9 @@ impl Comm {
         from: (i32, i32),
     ) -> Result<Request> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.start_both(outgoing, to, incoming, from) }?.spawn(self, Vec::new()))
+        let both = unsafe { self.start_both(outgoing, to, incoming, from) };
+        both.map(|it| it.spawn(self, Vec::new()))
+            .or_else(|error| self.defer(error))
     }
 
     /// Starts a [`sendrecv_replace`](Self::sendrecv_replace).
@@ -129,8 +131,9 @@ impl Comm {
         // SAFETY: the caller's promise; the request keeps the copy.
         unsafe {
             let copy = data.to_vec();
-            let both = self.start_both(&Buffer::of(&copy), to, data, from)?;
-            Ok(both.spawn(self, copy))
+            let both = self.start_both(&Buffer::of(&copy), to, data, from);
+            both.map(|it| it.spawn(self, copy))
+                .or_else(|error| self.defer(error))
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Completing several requests at once.
 
 use trunkline_framework::{about_to_sleep, progress, progress_for, tick, wait_for, with_requests};
+use trunkline_framework::{may_have_faults, survives_deaths, wait_as};
 
 use super::{Glance, Request};
-use crate::raw::{Result, Status};
+use crate::raw::{Class, Error, Result, Status};
 
 /// A search passes about this many times as many requests as a round of progress in the same time.
 const SEARCHED_PER_POLLED: usize = 4;
@@ -37,11 +38,16 @@ pub trait RequestList {
         Glance::Other
     }
 
-    /// Waits for every request.
+    /// Waits for every request. In a job that survives deaths it stops waiting once a request has met a
+    /// death or a revocation, and reports [`Class::Pending`] for those that are still active.
     #[inline]
     fn wait_all(&mut self, mut report: impl FnMut(usize, Result<Status>)) {
         if self.count() == 0 {
             tick();
+        }
+        if survives_deaths() {
+            await_all_unless_interrupted(self);
+            return collect_complete(self, false, &mut report);
         }
         for index in 0..self.count() {
             let outcome = self.with(
@@ -66,7 +72,8 @@ pub trait RequestList {
         Some(collect_from(self, first, false, report))
     }
 
-    /// Completes all the requests or none, and tells which.
+    /// Completes all the requests or none, and tells which. Where [`wait_all`](Self::wait_all) would stop
+    /// early, this reports the same and returns true.
     fn test_all(&mut self, keep: bool, mut report: impl FnMut(usize, Result<Status>)) -> bool {
         let count = self.count();
         let mut pending_from =
@@ -75,7 +82,13 @@ pub trait RequestList {
             progress();
             progress_for(count);
             if pending_from(first).is_some() {
-                return false;
+                let is_interrupted = may_have_faults()
+                    && survives_deaths()
+                    && (0..count).any(|index| self.with(index, |it| it.is_interrupted()));
+                if is_interrupted {
+                    collect_complete(self, keep, &mut report);
+                }
+                return is_interrupted;
             }
         }
         for index in 0..count {
@@ -214,6 +227,53 @@ fn wait_for_first(list: &mut (impl RequestList + ?Sized)) -> Option<usize> {
             Selected::Ready(index) => Some(Some(index)),
         }
     })
+}
+
+/// The other requests may wait for ranks that have heard of the same death, and will never answer.
+#[inline(never)]
+fn await_all_unless_interrupted(list: &mut (impl RequestList + ?Sized)) {
+    let count = list.count();
+    // Each poll looks at one more request, so that a long list costs no more than a short one.
+    let mut others = (0..count).cycle();
+    for index in 0..count {
+        let subject = list.with(index, |request| request.subject());
+        let is_interrupted = wait_as(
+            || subject,
+            || {
+                if list.with(index, |request| request.is_complete()) {
+                    return Some(false);
+                }
+                let looks = if about_to_sleep() { count } else { 1 };
+                let mut next = others
+                    .by_ref()
+                    .take(if may_have_faults() { looks } else { 0 });
+                (next.any(|other| list.with(other, |it| it.is_interrupted()))).then_some(true)
+            },
+        );
+        if is_interrupted {
+            return;
+        }
+    }
+}
+
+#[inline(never)]
+fn collect_complete(
+    list: &mut (impl RequestList + ?Sized),
+    keep: bool,
+    report: &mut dyn FnMut(usize, Result<Status>),
+) {
+    let still_active = || {
+        Error::new(
+            Class::Pending,
+            "the request is still active, since another has failed",
+        )
+    };
+    for index in 0..list.count() {
+        match completeness(list, index) {
+            Some(false) => report(index, Err(still_active())),
+            _ => report(index, collect(list, index, keep)),
+        }
+    }
 }
 
 fn collect(list: &mut (impl RequestList + ?Sized), index: usize, keep: bool) -> Result<Status> {

@@ -12,13 +12,13 @@ use std::any::Any;
 use std::mem;
 
 use trunkline_framework::watchdog::WaitReason;
-use trunkline_framework::{self as framework, progress, tick, wait_as};
+use trunkline_framework::{self as framework, Fault, may_have_faults, progress, tick, wait_as};
 
 pub use generalized::{Callbacks, Completer};
 pub use list::{RequestList, Selected};
 
 use super::error::fail;
-use super::{Comm, Result, Status};
+use super::{Comm, Error, Result, Status};
 
 /// What can be told of a request without any lock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -179,17 +179,37 @@ impl Request {
         }
     }
 
-    /// Waits for completion.
+    /// Waits for completion. After an error that [leaves it pending](Error::leaves_pending), it is
+    /// still active.
     #[inline(always)]
     pub fn wait(&mut self) -> Result<Status> {
         match mem::take(&mut self.0) {
             State::Plain(request, comm) => {
-                Status::check(request.wait()).map_err(|error| error.on(comm))
+                Status::check(request.wait()).map_err(|error| self.after_failure(error, comm))
             }
             State::Null => ticked(Status::EMPTY),
             State::FromNobody => ticked(Status::FROM_NOBODY),
             State::Other(operation) => self.wait_for_operation(operation),
         }
+    }
+
+    /// Takes back a receive that is still pending.
+    #[cold]
+    fn after_failure(&mut self, error: Error, comm: u32) -> Error {
+        let Some(status) = error.status().filter(|_| error.leaves_pending()) else {
+            return error.on(comm);
+        };
+        // SAFETY: a wait that ends in this way gives the number back, in place of a length.
+        *self = unsafe { Self::from_plain(status.bytes as u32, comm) };
+        error.with_status(Status::EMPTY).on(comm)
+    }
+
+    /// Whether it has met a death or a revocation. Makes no progress.
+    fn is_interrupted(&self) -> bool {
+        self.is_complete()
+            && self
+                .outcome()
+                .is_err_and(|error| error.ft_class().is_some())
     }
 
     /// Waits for completion, and leaves the request as it is.
@@ -230,7 +250,28 @@ impl Request {
     /// Completes the request if that takes no waiting.
     #[inline]
     pub fn test(&mut self) -> Option<Result<Status>> {
-        self.poll().then(|| self.wait())
+        match self.poll() {
+            true if may_have_faults() => self.collect_unless_resumed(),
+            is_complete => is_complete.then(|| self.wait()),
+        }
+    }
+
+    /// A wait for a pending receive would block if another thread had just acknowledged the death.
+    #[inline(never)]
+    fn collect_unless_resumed(&mut self) -> Option<Result<Status>> {
+        if let State::Plain(request, _) = &self.0
+            && request.peek()?.fault == Some(Fault::PENDING)
+        {
+            return Some(Err(Error::from(Fault::PENDING).on(self.comm())));
+        }
+        Some(self.wait())
+    }
+
+    fn comm(&self) -> u32 {
+        match self.0 {
+            State::Plain(_, comm) => comm,
+            _ => Comm::NO_ID,
+        }
     }
 
     /// Like [`test`](Self::test), but leaves the request as it is.

@@ -1,7 +1,7 @@
 //! Requests for futures that the progress engine drives, such as non-blocking collectives and
 //! `MPI_Comm_idup`.
 
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
@@ -114,9 +114,35 @@ impl Comm {
         info: Option<&Info>,
         deliver: impl FnOnce(Arc<Self>) + Send + 'static,
     ) -> Request {
-        let duplicate = self.duplicate(info);
+        self.spawn_constructor(self.duplicate(info), deliver)
+    }
+
+    /// Starts a [`shrink`](Self::shrink). `deliver` is as for [`idup`](Self::idup).
+    pub fn ishrink(&self, deliver: impl FnOnce(Arc<Self>) + Send + 'static) -> Request {
+        self.spawn_constructor(self.start_shrink(), deliver)
+    }
+
+    /// Starts an [`agree`](Self::agree). `deliver` receives the flag, even if the request then fails,
+    /// and is as for [`idup`](Self::idup).
+    pub fn iagree(&self, flag: i32, deliver: impl FnOnce(i32) + Send + 'static) -> Request {
+        let agreement = self.start_agreement(flag);
         let task = async move {
-            deliver(duplicate.await?);
+            let (flag, outcome) = agreement.await;
+            on_program_threads(ready(())).await;
+            deliver(flag);
+            outcome.map(|()| Status::EMPTY)
+        };
+        // SAFETY: as in `spawn_constructor`.
+        unsafe { Request::spawn_async(WaitReason::ANYTHING, self.id(), task) }
+    }
+
+    fn spawn_constructor(
+        &self,
+        constructor: impl Future<Output = Result<Arc<Self>>> + 'static,
+        deliver: impl FnOnce(Arc<Self>) + Send + 'static,
+    ) -> Request {
+        let task = async move {
+            deliver(constructor.await?);
             Ok(Status::EMPTY)
         };
         // SAFETY: the task owns all that it uses, and waits for the program before any callback.

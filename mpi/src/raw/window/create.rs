@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use trunkline_framework::RegisteredMemory;
+use trunkline_framework::{RegisteredMemory, survives_deaths};
 
 use super::exposed::Exposed;
 use super::layout::{ALIGNMENT, Layout, NONCONTIGUOUS, Part};
@@ -48,9 +48,10 @@ impl Window {
             len,
             unit: checked_unit(unit)?,
         };
-        let comm = private_comm(comm)?;
-        let wishes = Wishes::new(&comm, info);
-        Self::remote(comm, Flavor::Create, wishes, own, None, None)
+        with_private_comm(comm, |comm| {
+            let wishes = Wishes::new(&comm, info);
+            Self::remote(comm, Flavor::Create, wishes, own, None, None)
+        })
     }
 
     /// A window with no memory until some is attached; displacements are addresses.
@@ -59,14 +60,9 @@ impl Window {
             unit: 1,
             ..Segment::default()
         };
-        Self::remote(
-            private_comm(comm)?,
-            Flavor::Dynamic,
-            Wishes::default(),
-            own,
-            None,
-            None,
-        )
+        with_private_comm(comm, |comm| {
+            Self::remote(comm, Flavor::Dynamic, Wishes::default(), own, None, None)
+        })
     }
 
     /// Opens `len` new, zeroed bytes.
@@ -79,7 +75,10 @@ impl Window {
     pub fn allocate_with(comm: &Comm, len: usize, unit: usize, info: &Info) -> Result<Self> {
         let mut part = Part::new(len, checked_unit(unit)?, info);
         part.apart = true;
-        let comm = private_comm(comm)?;
+        with_private_comm(comm, |comm| Self::allocate_part(comm, part, info))
+    }
+
+    fn allocate_part(comm: Arc<Comm>, part: Part, info: &Info) -> Result<Self> {
         let host = host_part(&comm)?;
         // A rank that has no other on its host needs no shared memory.
         let layout = match host.size() > 1 || comm.size() == 1 {
@@ -132,7 +131,10 @@ impl Window {
     /// and `mpi_minimum_memory_alignment`.
     pub fn allocate_shared_with(comm: &Comm, len: usize, unit: usize, info: &Info) -> Result<Self> {
         let part = Part::new(len, checked_unit(unit)?, info);
-        let comm = private_comm(comm)?;
+        with_private_comm(comm, |comm| Self::share_part(comm, part))
+    }
+
+    fn share_part(comm: Arc<Comm>, part: Part) -> Result<Self> {
         let Some(layout) = Layout::agree(&comm, part)? else {
             fail!(
                 NoMem,
@@ -181,8 +183,10 @@ impl Window {
             true => RegisteredMemory::for_one_sided,
             false => RegisteredMemory::new,
         };
+        // After a death a rank frees the window without waiting, so none may reach its memory unasked.
+        let is_registered = own.len > 0 && !survives_deaths();
         // SAFETY: the memory is lent until the window is freed, or outlives the registration.
-        let registration = (own.len > 0).then(|| unsafe { register(own.base as *mut u8, own.len) });
+        let registration = is_registered.then(|| unsafe { register(own.base as *mut u8, own.len) });
         let mut description = Description {
             segment: own,
             address: own.base,
@@ -236,7 +240,7 @@ impl Window {
 
 /// The ranks of `comm` that may share memory with this one. Collective.
 ///
-/// Joined jobs share it all together or not at all, since no lock that is held in both ways is
+/// Ranks that may outlive each other share it all together or not at all, since no lock that is held in both ways is
 /// ready for a holder's death.
 fn host_part(comm: &Arc<Comm>) -> Result<Arc<Comm>> {
     if job()?.single_host || is_listed(comm) {
@@ -252,9 +256,13 @@ fn checked_unit(unit: usize) -> Result<usize> {
     Ok(unit)
 }
 
-/// A communicator of the same ranks that inherits nothing.
-fn private_comm(comm: &Comm) -> Result<Arc<Comm>> {
-    let private = comm.private_copy()?;
-    private.set_errhandler(Errhandler::Fatal);
-    Ok(private)
+/// Has `build` make a window from a communicator of the same ranks that inherits nothing.
+fn with_private_comm(
+    comm: &Comm,
+    build: impl FnOnce(Arc<Comm>) -> Result<Window>,
+) -> Result<Window> {
+    comm.with_private_copy(|private| {
+        private.set_errhandler(Errhandler::Fatal);
+        build(private)
+    })
 }

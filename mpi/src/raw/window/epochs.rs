@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
 use mca_params::{Parameter, Value};
-use trunkline_framework::{RuntimeLocal, block_on, progress, tick, wait_for, with_parameters};
+use trunkline_framework::{
+    RuntimeLocal, block_on, progress, survives_deaths, tick, wait_for, with_parameters,
+};
 
 use super::LockKind;
 use super::mapped_locks::MappedLock;
@@ -77,6 +79,7 @@ impl Window {
                 "MPI_Win_start was called while a lock or an earlier start holds"
             );
         }
+        self.require_alive(None)?;
         if !unchecked && let Err(error) = self.hear_from(targets.iter().copied(), POSTED) {
             // No epoch begins, so the other targets must not wait for its end.
             let _told = self.end_access(&targets);
@@ -100,7 +103,7 @@ impl Window {
     fn completes_in_line(&self, rank: usize) -> Option<(&Origin, &TargetSide)> {
         match &self.backend {
             Backend::Remote { target_side, .. }
-                if self.flavor != Flavor::Dynamic && !self.joins_jobs =>
+                if self.flavor != Flavor::Dynamic && !self.may_lose_ranks =>
             {
                 Some((self.origin_to(rank)?, target_side))
             }
@@ -141,6 +144,11 @@ impl Window {
     }
 
     fn end_exposure(&self) -> Result<Option<()>> {
+        // An origin that has heard of a death may never begin its epoch.
+        if let Err(error) = self.require_alive(None) {
+            self.with_epochs(|epochs| epochs.posted.take())?;
+            return Err(error);
+        }
         let has_come = |notice: &Notice| match notice {
             Notice::Message(request) => request.peek().is_some(),
             Notice::Operation(origin) => self.has_failed(*origin),
@@ -180,6 +188,7 @@ impl Window {
                 "an epoch for access to rank {rank} is open already"
             );
         }
+        self.require_alive(Some(rank))?;
         let held = (!unchecked).then_some(kind);
         held.map_or(Ok(()), |kind| self.acquire(rank, kind))?;
         self.epochs.with(|epochs| {
@@ -198,7 +207,8 @@ impl Window {
         let Some(held) = self.with_epochs(|epochs| epochs.locked.remove(&rank))? else {
             fail!(RmaSync, "rank {rank} was not locked with MPI_Win_lock");
         };
-        held.map_or_else(|| self.confirm(rank), |kind| self.release(rank, kind))
+        held.map_or_else(|| self.confirm(rank), |kind| self.release(rank, kind))?;
+        self.require_alive(Some(rank))
     }
 
     /// Takes a shared lock on every rank: at once if its memory is addressable here, and otherwise
@@ -283,9 +293,14 @@ impl Window {
 
     /// Closes it on all ranks together. Its memory goes with the last reference.
     ///
-    /// If a rank has failed, that is an error, but the others free it all the same.
+    /// If a rank has failed, that is an error, but the others free it all the same. In a job that
+    /// survives deaths they do not wait for each other then, an epoch may be open, and the first ends
+    /// the window for all.
     pub fn free(&self) -> Result<()> {
-        self.require_no_epoch("the window cannot be freed")?;
+        match self.require_alive(None) {
+            Ok(()) => self.require_no_epoch("the window cannot be freed")?,
+            Err(_) => self.require_open()?,
+        }
         self.comm.free()?;
         let flushed = self.origin().map_or(Ok(()), Origin::settle);
         let meet = || match is_listed(&self.comm) {
@@ -297,6 +312,9 @@ impl Window {
         if let Some(wakes) = self.target_side().and_then(|it| it.wakes.as_ref()) {
             wakes.settle();
             quiet = quiet.and(meet()?);
+        }
+        if self.require_alive(None).is_err() {
+            self.comm.abandon();
         }
         self.close();
         flushed.and(quiet).map_err(|error| error.on(self.comm.id()))
@@ -379,11 +397,11 @@ impl Window {
         (self.origin()).map_or(Ok(()), |origin| origin.unlock(once(rank)))
     }
 
-    /// The origin, if it takes the locks of `lock_all` when it needs them. Between jobs it does
-    /// not, so that the call can report a lock that a dead rank holds.
+    /// The origin, if it takes the locks of `lock_all` when it needs them. Where ranks may die it
+    /// does not, so that the call can report a lock that a dead rank holds.
     #[inline]
     fn lazy_origin(&self) -> Option<&Origin> {
-        (self.origin()).filter(|_| !self.joins_jobs && *LAZY_LOCKS.get())
+        (self.origin()).filter(|_| !self.may_lose_ranks && *LAZY_LOCKS.get())
     }
 
     /// The ranks whose memory is addressable here, ascending.
@@ -427,7 +445,7 @@ impl Window {
     fn confirm(&self, rank: usize) -> Result<()> {
         let Some(origin) = self.origin_to(rank) else {
             order_accesses();
-            return Ok(());
+            return self.require_alive(Some(rank));
         };
         origin.flush(once(rank))
     }
@@ -473,7 +491,11 @@ impl Window {
 
     /// Waits for a notice from all of `ranks`, even if some have failed.
     fn hear_from(&self, ranks: impl IntoIterator<Item = usize>, tag: i32) -> Result<()> {
-        let hear = |rank| Status::check(self.expect(rank as i32, tag).wait()).map(drop);
+        let hear = |rank| match self.expect(rank as i32, tag) {
+            // A rank that has heard of a death may never send it.
+            notice if survives_deaths() => Ok(block_on(self.comm.pml.finish(notice, None))?),
+            notice => Status::check(notice.wait()).map(drop),
+        };
         ranks.into_iter().map(hear).fold(Ok(()), Result::and)
     }
 }

@@ -180,7 +180,7 @@ impl<'a> MappedLock<'a> {
             Some(self.mapped.rank(slot)).filter(|&rank| is_reading && has_failed(rank))
         };
         while wait_at_most(NAP, || self.retry(waiter).then_some(())).is_none() {
-            if !self.window.joins_jobs
+            if (!self.window.may_lose_ranks || self.window.comm.pml.is_revoked())
                 && let Some(fault) = self.window.comm.pml.fault()
             {
                 return Err(fault.into());
@@ -219,7 +219,7 @@ impl<'a> MappedLock<'a> {
 
     #[inline]
     fn count_read(&self, change: i32) {
-        if self.window.joins_jobs && self.kind == LockKind::Shared {
+        if self.window.may_lose_ranks && self.kind == LockKind::Shared {
             let own = self.mapped.own_locks();
             own.count_read(self.slot, change);
         }

@@ -88,9 +88,10 @@ pub(super) struct Summary {
 }
 
 /// Whether each rank of a window deals with each other when they make and free it. That costs two
-/// ranks nothing more. Joined jobs are all connected anyway, and the first release expects it.
+/// ranks nothing more. Joined jobs are all connected anyway, and the first release expects it. And the
+/// dead answer no questions.
 pub(super) fn is_listed(comm: &Comm) -> bool {
-    comm.size() <= 2 || comm.joins_jobs()
+    comm.size() <= 2 || comm.may_lose_ranks()
 }
 
 /// What else the ranks agree on.

@@ -6,7 +6,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use trunkline_framework::{Mode, Request, Subcontext::User, generation};
+use trunkline_framework::{
+    Mode, Request, Subcontext::User, generation, may_have_faults, survives_deaths,
+};
 
 use super::LockKind;
 use super::mapped::Mapped;
@@ -44,8 +46,8 @@ pub struct Window {
     pub(super) epochs: Guarded<Epochs>,
     /// Those that shaped its memory.
     pub(super) hints: Vec<(&'static str, String)>,
-    /// Whether its ranks belong to several jobs, so that some may outlive others.
-    pub(super) joins_jobs: bool,
+    /// Whether some of its ranks may outlive others.
+    pub(super) may_lose_ranks: bool,
     /// The runtime's, when it was made.
     generation: u32,
     /// It guards no memory, and only turns a later call into an error.
@@ -110,7 +112,7 @@ const HINTS: [(&str, &str); 6] = [
 impl Window {
     pub(super) fn new(comm: Arc<Comm>, flavor: Flavor, own: Segment, backend: Backend) -> Self {
         Self {
-            joins_jobs: comm.joins_jobs(),
+            may_lose_ranks: comm.may_lose_ranks(),
             size: comm.size(),
             comm,
             flavor,
@@ -241,6 +243,27 @@ impl Window {
 
     pub(super) fn has_failed(&self, rank: usize) -> bool {
         self.comm.pml.peer(rank as u32).fault().is_some()
+    }
+
+    /// In a job that survives deaths, fails if `rank` has died, or any rank if none is given.
+    #[inline(always)]
+    pub(super) fn require_alive(&self, rank: Option<usize>) -> Result<()> {
+        match may_have_faults() {
+            true => self.look_for_death(rank),
+            false => Ok(()),
+        }
+    }
+
+    #[inline(never)]
+    fn look_for_death(&self, rank: Option<usize>) -> Result<()> {
+        let pml = &self.comm.pml;
+        let fault = match rank {
+            _ if pml.is_revoked() => pml.fault(),
+            _ if !survives_deaths() => None,
+            Some(rank) => pml.peer(rank as u32).fault(),
+            None => pml.fault(),
+        };
+        fault.map_or(Ok(()), |fault| Err(fault.into()))
     }
 
     fn dynamic_target(&self) -> Result<&TargetSide> {

@@ -15,10 +15,10 @@ use trunkline_tests::target;
 use crate::build::Suite;
 use crate::run::Run;
 
-/// All that test the standard, without the C++ bindings, benchmarks and fault tolerance.
-const DIRECTORIES: [&str; 21] = [
-    "attr", "coll", "comm", "datatype", "errhan", "errors", "f08", "f77", "f90", "group", "info",
-    "init", "io", "mpi_t", "part", "pt2pt", "rma", "session", "spawn", "threads", "topo",
+/// All that test the standard, without the C++ bindings and benchmarks, and that of fault tolerance.
+const DIRECTORIES: [&str; 22] = [
+    "attr", "coll", "comm", "datatype", "errhan", "errors", "f08", "f77", "f90", "ft", "group",
+    "info", "init", "io", "mpi_t", "part", "pt2pt", "rma", "session", "spawn", "threads", "topo",
 ];
 
 /// Runs MPICH's test suite on the prefix in TRUNKLINE_TEST_PREFIX.

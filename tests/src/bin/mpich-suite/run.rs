@@ -74,6 +74,9 @@ impl Run {
         if self.directory.contains("spawn") {
             job = job.options(["-H", "localhost:32"]);
         }
+        if self.directory == "ft" {
+            job = job.options(["-disable-auto-cleanup"]);
+        }
         match job.start().wait_or_end() {
             Ok(outcome) if self.accepts(&outcome) => Ok(()),
             Ok(outcome) | Err(outcome) => Err(outcome.to_string()),

@@ -21,7 +21,8 @@ const DEBUGGER: Treatment = Refused(
 );
 const WRAPPER: Treatment =
     Refused("put the tool before the program, as in `mpirun -n 1 TOOL ./app : -n 3 ./app`");
-const RECOVERY: Treatment = Refused("a job ends at its first failure; restart it from your script");
+const RECOVERY: Treatment =
+    Refused("no rank is restarted; with --with-ft ulfm, the program can spawn a replacement");
 const PERSISTENT: Treatment =
     Refused("every job starts its own daemons; name the hosts with -H or --hostfile");
 const NAME_SERVER: Treatment =
@@ -154,10 +155,12 @@ pub const OPTIONS: &[(&str, &[&str], Treatment)] = &[
     ("timeout", &["60"], Works),
     ("spawn-timeout", &["60"], Means("--mca plm_start_timeout {}")),
     ("report-state-on-timeout get-stack-traces disable-recovery enable-auto-cleanup", &[], Needless),
-    ("continuous enable-recovery disable-auto-cleanup dac report-child-jobs-separately", &[], RECOVERY),
-    ("max-restarts with-ft", &["1"], RECOVERY),
+    ("with-ft", &["ulfm"], Works),
+    ("enable-recovery disable-auto-cleanup dac", &[], Means("--with-ft ulfm")),
+    ("continuous report-child-jobs-separately", &[], RECOVERY),
+    ("max-restarts", &["1"], RECOVERY),
     ("ckpointlib ckpoint-prefix ckpoint-interval ckpoint-num", &["1"], Refused("let the program write its own checkpoints")),
-    ("runtime-options rtos", &["recoverable"], Refused("write --timeout SECONDS for a limit; a job ends at its first failure")),
+    ("runtime-options rtos", &["recoverable"], Refused("write --timeout SECONDS for a limit, or --with-ft ulfm to go on when a rank dies")),
     ("forward-signals", &["SIGUSR1"], Refused("leave it out; SIGUSR1, SIGUSR2, SIGALRM and SIGTSTP are always passed on")),
     ("debug tv gdb gdb-ia stop-on-exec stop-in-init stop-in-app", &[], DEBUGGER),
     ("debugger xterm tva gdba gdb-args", &["0"], DEBUGGER),

@@ -8,7 +8,7 @@ use clap::{ArgAction, Args, CommandFactory, Parser, value_parser};
 
 use super::output::{Directive, Display};
 use super::placement::{BindTo, MapBy, RankBy};
-use super::values::{self, Launcher, Stdin, UniverseSize};
+use super::values::{self, FaultTolerance, Launcher, Stdin, UniverseSize};
 use crate::cpu_list::CpuList;
 use crate::pattern::Pattern;
 use crate::protocol::MAX_RANKS;
@@ -49,6 +49,9 @@ pub struct Options {
     /// Leave programs on the MPI library that they were built for (the parameter mpi_redirect)
     #[arg(long)]
     pub no_redirect: bool,
+    /// Go on when a rank or a host dies, and tell the survivors (the parameter mpi_ft_enable)
+    #[arg(long, value_name = "KIND", ignore_case = true)]
+    pub with_ft: Option<FaultTolerance>,
     /// Say what each rank waits for after this long, and end the job [default: $MPIEXEC_TIMEOUT, or never]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     pub timeout: Option<std::time::Duration>,

@@ -60,3 +60,14 @@ pub fn report_file(text: &str) -> Result<std::path::PathBuf, String> {
     trunkline_bootstrap::report_folder::check_name(text)?;
     Ok(text.into())
 }
+
+/// What `--with-ft` takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum FaultTolerance {
+    /// User-Level Failure Mitigation
+    #[value(aliases = ["mpi", "yes", "true"])]
+    Ulfm,
+    /// The job ends at its first failure
+    #[value(aliases = ["none", "false"])]
+    No,
+}

@@ -17,6 +17,7 @@ use crate::protocol::{Agent, RemoteSettings};
 pub fn settings(
     options: &Options,
     scheduler: Option<Launcher>,
+    survives_deaths: bool,
     registry: &mut Registry,
 ) -> Result<RemoteSettings> {
     let hydra = HydraSsh::from_environment();
@@ -69,7 +70,9 @@ pub fn settings(
         None => env::current_exe().context("cannot find mpirun's own file; give --prefix")?,
     };
     // Schedulers take requests only from the job's first host, and only srun starts all at once.
+    // A host that dies would take those below it along.
     let is_flat = registry.register(params::NO_TREE)? == Value::Bool(true)
+        || survives_deaths
         || !matches!(launcher, Launcher::Ssh | Launcher::Slurm);
     let radix = at_least(1, params::RADIX, registry)? as usize;
     let text = executable.to_str().map(str::to_owned);
@@ -79,6 +82,7 @@ pub fn settings(
         radix: if is_flat { usize::MAX } else { radix },
         start_timeout: Duration::from_secs(at_least(1, params::START_TIMEOUT, registry)?),
         link_timeout: Duration::from_secs(at_least(1, params::LINK_TIMEOUT, registry)?),
+        survives_deaths,
     })
 }
 

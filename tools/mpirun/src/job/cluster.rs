@@ -1,7 +1,7 @@
 //! Keeps the job's hosts and how full they are. The plan makes a pool from each program's hosts,
 //! and then places the program's ranks in it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 use std::rc::Rc;
 
@@ -62,6 +62,8 @@ pub struct Cluster {
     /// The cores (or other units) of the hosts that have reported.
     counts: HashMap<HostId, [u32; 2]>,
     load: Vec<u32>,
+    /// The hosts that have died while the job went on.
+    lost: HashSet<HostId>,
     pub settings: BTreeMap<HostId, HostSettings>,
 }
 
@@ -72,6 +74,7 @@ impl Cluster {
             ids: HashMap::new(),
             counts: HashMap::new(),
             load: vec![0],
+            lost: HashSet::new(),
             settings: BTreeMap::new(),
         }
     }
@@ -180,7 +183,7 @@ impl Cluster {
         let offers = pool
             .offers
             .iter()
-            .filter(|it| !(policy.no_local && it.host == ROOT));
+            .filter(|it| !(policy.no_local && it.host == ROOT || self.lost.contains(&it.host)));
         offers.map(room).collect()
     }
 
@@ -193,6 +196,10 @@ impl Cluster {
         policy: Policy,
     ) -> Result<Vec<HostId>> {
         let (rooms, mut load) = (self.rooms(pool, policy), self.load.clone());
+        ensure!(
+            !pool.offers.iter().all(|it| self.lost.contains(&it.host)),
+            "every host that may be used has been lost; name another with the hint host"
+        );
         ensure!(
             !rooms.is_empty(),
             "--nolocal leaves no host; name others with -H"
@@ -252,6 +259,11 @@ impl Cluster {
             Turn::One => 1,
             Turn::Units => self.counts[&host][1],
         }
+    }
+
+    /// Takes a host out of use. Returns whether that is news.
+    pub fn lose(&mut self, host: HostId) -> bool {
+        self.lost.insert(host)
     }
 
     /// Frees the slots of ranks that have ended.

@@ -33,6 +33,11 @@ impl Directory {
         self.commit.values.extend(values);
     }
 
+    /// Forgets the values that were on a lost host.
+    pub fn lose(&mut self, host: HostId) {
+        self.owners.retain(|_, owner| *owner != host);
+    }
+
     /// What has been added since the last call.
     pub fn take_commit(&mut self) -> Commit {
         std::mem::take(&mut self.commit)

@@ -5,7 +5,7 @@ use std::io;
 use nix::sys::resource::{Resource, getrlimit};
 use trunkline_bootstrap::ranges;
 
-use crate::protocol::{ExitCause, FAILURE, Failure, HostId, RankId, Stage};
+use crate::protocol::{ExitCause, FAILURE, Failure, RankId, Stage, WorldId};
 use crate::signals;
 
 /// `None` if the rank ended well.
@@ -54,11 +54,54 @@ pub fn output_failure(error: &io::Error) -> Failure {
     }
 }
 
-/// `hosts` gives each rank's host.
-pub fn lost(host: HostId, hosts: &[HostId], cause: String) -> Failure {
-    let there = (0..).zip(hosts).filter(|(_, other)| **other == host);
-    match ranges::format(there.map(|(rank, _)| rank..rank + 1)).as_str() {
+/// The loss of a host that ran these ranks of each world.
+pub fn lost(ranks: &[(WorldId, Vec<u32>)], cause: String) -> Failure {
+    let describe = |(world, ranks): &(WorldId, Vec<u32>)| {
+        let ranks = ranges::label(&ranges::format(ranks.iter().map(|&rank| rank..rank + 1)));
+        match world {
+            0 => ranks,
+            _ => format!("{ranks} of spawned world {world}"),
+        }
+    };
+    match Vec::from_iter(ranks.iter().map(describe))
+        .join(" and ")
+        .as_str()
+    {
         "" => Failure::new(cause),
-        ranks => Failure::new(format!("lost {}: {cause}", ranges::label(ranks))),
+        ranks => Failure::new(format!("lost {ranks}: {cause}")),
+    }
+}
+
+/// Whether a rank has died, as opposed to having ended its program, well or badly.
+pub fn is_death(exit: ExitCause, stage: Stage) -> bool {
+    !matches!(
+        (exit, stage),
+        (ExitCause::Exited(_), Stage::Finalized) | (ExitCause::Exited(0), Stage::Started)
+    )
+}
+
+/// The deaths that a job has outlived.
+#[derive(Default)]
+pub struct Deaths {
+    first_status: Option<u8>,
+    has_survivor: bool,
+}
+
+impl Deaths {
+    /// Returns what to tell the user.
+    pub fn note(&mut self, death: Failure) -> String {
+        self.first_status.get_or_insert(death.status);
+        format!("going on after a death: {}", death.message)
+    }
+
+    /// Notes that a rank has reached the end of its program.
+    pub fn note_survivor(&mut self) {
+        self.has_survivor = true;
+    }
+
+    /// Once all ranks have ended: the job's failure, if they have all died.
+    pub fn failure(&self) -> Option<Failure> {
+        let status = self.first_status.filter(|_| !self.has_survivor)?;
+        Some(Failure::with_status(status, "no rank has survived".into()))
     }
 }

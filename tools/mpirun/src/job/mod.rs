@@ -13,6 +13,7 @@ mod foreign;
 mod host_sources;
 mod input;
 mod interleave;
+mod liveness;
 mod mapping;
 mod merge;
 mod pairs;
@@ -22,6 +23,7 @@ mod traffic;
 mod watchdog;
 mod world;
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
@@ -43,6 +45,7 @@ use crate::stacks::StackGroups;
 use crate::{signals, status, terminal};
 use console::Console;
 use directory::Directory;
+use failure::Deaths;
 pub use mapping::Mapping;
 pub use merge::merge;
 use plan::{PlacedWorld, Plan};
@@ -85,6 +88,7 @@ pub fn run(command_line: CommandLine) -> Result<u8> {
         stacks: StackGroups::default(),
         process_table: ProcessTable::default(),
         traffic,
+        deaths: Deaths::default(),
         failure: None,
         interrupted: false,
         phase: Phase::Running,
@@ -119,6 +123,7 @@ struct Job {
     stacks: StackGroups,
     process_table: ProcessTable,
     traffic: Option<Traffic>,
+    deaths: Deaths,
     failure: Option<Failure>,
     /// Whether a signal or the time limit has asked us to go.
     interrupted: bool,
@@ -223,22 +228,21 @@ impl Job {
                         self.console.note(&line);
                     }
                     match self.plan.first_world() {
-                        Ok(world) => self.start(world, None),
+                        Ok(world) => self.start(world, None, 0),
                         Err(error) => self.fail(error.into()),
                     }
                 }
             }
-            Report::Started(world, failure) => self.on_started(world, failure),
+            Report::Started(host, world, failure) => self.on_started(host, world, failure),
             Report::Joined(id) => self.update_world(id, |world| world.uses_mpi = true),
             Report::Rejoined(rank) => {
                 self.update_world(rank.world, |world| world.on_rejoined(rank))
             }
             Report::Arrived(host, world, published) => {
-                let running = self.worlds.get_mut(&world);
-                if let Some(commit) = running.and_then(|it| it.on_fence(host, published)) {
-                    self.process_table.before_release();
-                    self.node.broadcast(Order::Release(world, commit));
+                if let Some(running) = self.worlds.get_mut(&world) {
+                    running.on_fence(host, published);
                 }
+                self.end_fence(world);
             }
             Report::Fetch(_, world, keys) => self.consult_directory(world, |it| it.fetch(keys)),
             Report::Found(host, world, answers) => {
@@ -269,9 +273,19 @@ impl Job {
                 }
             }
             Report::Note(text) => self.console.note(&text),
+            Report::Judged {
+                rank,
+                is_stopped,
+                asker,
+            } => self.on_judged(rank, is_stopped, asker),
+            Report::Lost(host, cause) if self.goes_on() && self.next_world > 0 => {
+                self.on_host_lost(host, cause)
+            }
             Report::Lost(host, cause) => {
                 let hosts = self.worlds.get(&0).map_or(&[][..], |world| &world.hosts);
-                self.fail(failure::lost(host, hosts, cause));
+                let there = (0..).zip(hosts).filter(|(_, other)| **other == host);
+                let ranks = Vec::from_iter(there.map(|(rank, _)| rank));
+                self.fail(failure::lost(&[(0, ranks)], cause));
             }
             Report::Failed(failure) => self.fail(failure),
             Report::Stack(stack) => {
@@ -291,13 +305,20 @@ impl Job {
         }
     }
 
+    fn end_fence(&mut self, id: WorldId) {
+        if let Some(commit) = self.worlds.get_mut(&id).and_then(RunningWorld::take_commit) {
+            self.process_table.before_release();
+            self.node.broadcast(Order::Release(id, commit));
+        }
+    }
+
     /// Sends the orders that a `step` of a world's directory yields.
     fn consult_directory(&mut self, id: WorldId, step: impl FnOnce(&Directory) -> Vec<Addressed>) {
         let orders = self.worlds.get(&id).map(|world| step(&world.directory));
         (orders.into_iter().flatten()).for_each(|order| self.node.route(order));
     }
 
-    fn start(&mut self, placed: PlacedWorld, spawner: Option<RankId>) {
+    fn start(&mut self, placed: PlacedWorld, spawner: Option<RankId>, label: u64) {
         let PlacedWorld {
             mut world,
             hosts,
@@ -312,7 +333,7 @@ impl Job {
         let reader = world.input.filter(|input| !input.inherited);
         let reader_host = reader.map(|input| hosts[input.rank as usize]);
         self.worlds
-            .insert(world.id, RunningWorld::new(&world, hosts, spawner));
+            .insert(world.id, RunningWorld::new(&world, hosts, spawner, label));
         for (host, share) in shares {
             self.node.send(host, Order::Assign(Box::new(share)));
         }
@@ -327,33 +348,42 @@ impl Job {
         }
     }
 
-    fn on_started(&mut self, id: WorldId, failure: Option<Failure>) {
+    fn on_started(&mut self, host: HostId, id: WorldId, failure: Option<Failure>) {
         let Some(world) = self.worlds.get_mut(&id).filter(|world| !world.cancelled) else {
             return;
         };
-        let was_last = world.on_host_started();
+        let was_last = world.on_host_started(host);
         match (failure, world.spawner) {
             (Some(failure), None) => self.fail(failure),
             (Some(failure), Some(spawner)) => {
                 world.cancelled = true;
-                self.plan.cluster.vacate(&world.hosts);
+                (world.not_dead()).for_each(|(_, host)| self.plan.cluster.vacate(&[host]));
                 self.node.broadcast(Order::Cancel(id));
                 self.node.broadcast(Order::Forget(id));
                 self.answer(spawner, "spawn_result", Err(failure.message));
             }
-            (None, Some(spawner)) if was_last => self.answer(spawner, "spawn_result", Ok(None)),
+            (None, Some(spawner)) if was_last => {
+                let reply = Message::new("spawn_result").with("rc", 0);
+                let reply = reply.with("job", world.job_id);
+                self.reply(spawner, reply);
+            }
             (None, _) => {}
         }
     }
 
     fn on_ended(&mut self, rank: RankId, exit: ExitCause, stage: Stage) {
-        let host = self.host_name(rank);
+        let (host, goes_on) = (self.host_name(rank), self.goes_on());
         let world = self.worlds.get_mut(&rank.world);
-        let Some(world) = world.filter(|world| !world.cancelled) else {
+        let Some(world) = world.filter(|it| !it.cancelled && !it.is_dead(rank.rank)) else {
             return;
         };
-        let was_last = world.on_ended(rank, stage);
-        match failure::of_exit(rank, &host, exit, stage) {
+        let failure = failure::of_exit(rank, &host, exit, stage);
+        if goes_on && failure::is_death(exit, stage) {
+            return self.on_death(rank, failure);
+        }
+        world.on_ended(rank, stage);
+        self.deaths.note_survivor();
+        match failure {
             Some(failure) if stage == Stage::Finalized && self.phase == Phase::Running => {
                 self.failure = Some(failure);
                 self.phase = Phase::Failing(Instant::now() + FINALIZED_GRACE);
@@ -362,16 +392,25 @@ impl Job {
             Some(failure) => self.fail(failure),
             None => self.update_world(rank.world, |_| {}),
         }
-        if was_last && let Some(mut world) = self.worlds.remove(&rank.world) {
-            self.plan.cluster.vacate(&world.hosts);
+        self.remove_if_over(rank.world);
+    }
+
+    /// Ends the job with its last world.
+    fn remove_if_over(&mut self, id: WorldId) {
+        if let Entry::Occupied(entry) = self.worlds.entry(id)
+            && entry.get().is_over()
+        {
+            let mut world = entry.remove();
+            (world.not_dead()).for_each(|(_, host)| self.plan.cluster.vacate(&[host]));
             self.console.tell(world.explanation.take());
             drop(world);
-            self.node.broadcast(Order::Forget(rank.world));
+            self.node.broadcast(Order::Forget(id));
             self.check_stalls();
         }
         if self.worlds.values().all(|world| world.cancelled)
             && !matches!(self.phase, Phase::Ending(_))
         {
+            self.failure = self.failure.take().or(self.deaths.failure());
             self.node.broadcast(Order::End(0, Duration::ZERO));
             self.phase = Phase::Ending(None);
         }
@@ -404,25 +443,8 @@ impl Job {
                         .tell(format!("trunkline: {}\n", request.text("text").trim_end()));
                 }
             }
-            "is_stopped" => {
-                let rank = RankId {
-                    rank: request.parse("rank").unwrap_or(from.rank),
-                    ..from
-                };
-                if let Some(host) = self.host_of(rank) {
-                    self.node.send(host, Order::CheckStopped(rank, from.rank));
-                }
-            }
-            "stopped" => {
-                let asker = RankId {
-                    rank: request.parse("for").unwrap_or(from.rank),
-                    ..from
-                };
-                let line = Message::new("stopped").with("rank", from.rank).to_string();
-                if let Some(host) = self.host_of(asker) {
-                    self.node.send(host, Order::Reply(asker, line));
-                }
-            }
+            "judge" => self.judge(from, request.parse("id").unwrap_or(0)),
+            "cancel_spawn" => self.cancel_spawn(request.parse("label").ok()),
             "explain" | "explained" => self.on_explain(from, request),
             command @ ("publish_name" | "unpublish_name" | "lookup_name") => {
                 let outcome = self.names.serve(request).map_err(|cause| cause.to_string());
@@ -430,7 +452,7 @@ impl Job {
             }
             "spawn_world" if self.phase != Phase::Running => {}
             "spawn_world" => match self.plan.spawned_world(request) {
-                Ok(world) => self.start(world, Some(from)),
+                Ok(world) => self.start(world, Some(from), request.parse("label").unwrap_or(0)),
                 Err(error) => self.answer(from, "spawn_result", Err(format!("{error:#}"))),
             },
             _ => self.fail(Failure::new(format!(
@@ -449,6 +471,10 @@ impl Job {
             Ok(None) => reply.with("rc", 0),
             Err(cause) => reply.with("rc", 1).with_text("msg", &cause),
         };
+        self.reply(to, reply);
+    }
+
+    fn reply(&mut self, to: RankId, reply: Message) {
         if let Some(host) = self.host_of(to) {
             self.node.send(host, Order::Reply(to, reply.to_string()));
         }
@@ -478,8 +504,8 @@ impl Job {
         state.host_names = self.plan.cluster.names().to_vec();
         for (&id, world) in self.worlds.iter().filter(|(_, world)| !world.cancelled) {
             state.worlds.insert(world.job_id, id);
-            let unheard = |rank| (RankId { world: id, rank }, RankState::Unheard);
-            (state.ranks).extend((0..world.hosts.len() as u32).map(unheard));
+            let unheard = |(rank, _)| (RankId { world: id, rank }, RankState::Unheard);
+            state.ranks.extend(world.not_dead().map(unheard));
             if self.plan.remote.is_some() {
                 state.hosts.insert(id, world.hosts.clone());
             }

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
-use mca_params::{Launch, Registry};
+use mca_params::{Launch, Registry, Value};
 use trunkline_bootstrap::wire::Message;
 use trunkline_bootstrap::{Identity, Spawn, traffic};
 
 use super::cluster::{Cluster, Policy, Pool};
 use super::{Mapping, agents, environment, foreign, host_sources, input};
-use crate::cli::values::{self, Launcher};
+use crate::cli::values::{self, FaultTolerance, Launcher};
 use crate::cli::{self, CommandLine, Display, Options};
 use crate::hosts;
 use crate::params::{self, at_least};
@@ -56,6 +56,7 @@ pub struct Plan {
     pub on_deadlock: OnDeadlock,
     /// The files of `--report`, or else of the parameter.
     pub reports: Vec<std::path::PathBuf>,
+    pub survives_deaths: bool,
     /// The launcher's parameters that differ from their defaults.
     pub changed: Vec<traffic::Parameter>,
     pub mapping: Mapping,
@@ -88,9 +89,9 @@ impl Plan {
                 || others.iter().all(|it| names.contains(&it.name))
         });
         let scheduler = scheduler.map(|allocation| allocation.launcher);
-        let remote =
-            (!others.is_empty()).then(|| agents::settings(&options, scheduler, &mut registry));
-        let remote = remote.transpose()?;
+        let survives_deaths = registry.register(params::FAULT_TOLERANCE)? == Value::Bool(true);
+        let settings = || agents::settings(&options, scheduler, survives_deaths, &mut registry);
+        let remote = (!others.is_empty()).then(settings).transpose()?;
         let agent = remote.as_ref().map(|remote| &remote.agent);
         let variables = environment::shared(&options, &launch, agent, &mut registry)?;
         let own = pooled
@@ -103,6 +104,7 @@ impl Plan {
             kill_delay: Duration::from_secs(at_least(0, params::KILL_DELAY, &mut registry)?),
             on_deadlock: on_deadlock(&mut registry)?,
             reports: reports(&options, &mut registry)?,
+            survives_deaths,
             redirect: Redirect::new(&mut registry)?,
             broadcast_limit: at_least(0, params::BROADCAST_LIMIT, &mut registry)?,
             changed: traffic::Parameter::changed(&registry).collect(),
@@ -214,6 +216,7 @@ impl Plan {
             terminal: terminal::own_size(),
             parent: None,
             counted: !self.reports.is_empty(),
+            survives_deaths: self.survives_deaths,
             redirect: self.redirect,
         };
         let here = working_directory();
@@ -277,7 +280,11 @@ fn launch(options: &Options) -> Result<Launch> {
     let usual = usual.filter(|_| !is_chosen).map(|(_, name)| name);
     let interface = (options.iface.as_deref().or(usual.as_deref()).into_iter())
         .flat_map(|name| [("btl_tcp_if_include", name), ("btl_tcp_if_exclude", "")]);
-    let implied = [explain, redirect, agent].into_iter().flatten();
+    let tolerance = options.with_ft.map(|kind| match kind {
+        FaultTolerance::Ulfm => (params::FAULT_TOLERANCE.name, "true"),
+        FaultTolerance::No => (params::FAULT_TOLERANCE.name, "false"),
+    });
+    let implied = [explain, redirect, agent, tolerance].into_iter().flatten();
     let settings = given.chain(implied).chain(interface);
     Ok(Launch::new(settings, &options.tune)?)
 }

@@ -150,7 +150,7 @@ impl StandIn {
                 self.job = world.identity.parse::<Identity>().unwrap().job_id;
                 let pids = self.ranks().map(|id| (id, 1)).collect();
                 self.report(Report::Executables(vec![("/bin/app".into(), pids)]));
-                self.for_each_host(|_| Report::Started(0, None));
+                self.for_each_host(|host| Report::Started(host, 0, None));
                 let keys = |host| Published::Keys(ranks_on(host..host + 1).map(key).collect());
                 self.for_each_host(|host| Report::Arrived(host, 0, keys(host)));
             }

@@ -64,7 +64,7 @@ pub struct Local {
     assigned: Option<Box<Share>>,
     ranks: BTreeMap<RankId, Rank>,
     /// Lifelines of ended ranks, whose helpers may live until their world ends.
-    leftovers: Vec<process::Lifeline>,
+    leftovers: Vec<(RankId, process::Lifeline)>,
     pmi: PmiServer,
     outputs: Outputs,
     inspector: Inspector,
@@ -143,8 +143,15 @@ impl Local {
                 // The kernel does not, since these are nobody's controlling terminals.
                 self.signal(libc::SIGWINCH, None);
             }
-            Order::CheckStopped(rank, asker) => {
-                self.reports.extend(self.pmi.check_stopped(rank, asker))
+            Order::Judge(rank, asker) => self.reports.extend(self.pmi.judge(rank, asker)),
+            Order::Dead(world, job, ranks) => {
+                let is_dead =
+                    |id: RankId| id.world == world && ranks.iter().any(|it| it.contains(&id.rank));
+                // A wrapper may have outlived its MPI process.
+                self.signal_where(libc::SIGKILL, is_dead);
+                // A child that a dead rank has forked would keep its sockets open.
+                self.leftovers.retain(|&(id, _)| !is_dead(id));
+                self.pmi.on_dead(world, job, ranks);
             }
             Order::RequestSnapshots(round) => self.reports.push(self.pmi.request_snapshots(round)),
             Order::Locate(round) => self.inspector.locate(round, self.host, self.pmi.subjects()),
@@ -178,11 +185,15 @@ impl Local {
     }
 
     fn signal(&self, number: i32, only: Option<WorldId>) {
+        self.signal_where(number, |id| only.is_none_or(|world| world == id.world));
+    }
+
+    fn signal_where(&self, number: i32, is_meant: impl Fn(RankId) -> bool) {
         let Ok(signal) = Signal::try_from(number) else {
             return;
         };
         for (id, rank) in &self.ranks {
-            if only.is_none_or(|world| world == id.world) && killpg(rank.pid, signal).is_err() {
+            if is_meant(*id) && killpg(rank.pid, signal).is_err() {
                 // It has moved to another process group.
                 let _ = nix::sys::signal::kill(rank.pid, signal);
             }
@@ -220,9 +231,9 @@ impl Local {
         self.outputs.drain(id, &mut self.reports);
         self.reports.extend(self.pmi.remove_rank(id, exit));
         self.leftovers
-            .extend(self.ranks.remove(&id).map(|rank| rank.lifeline));
+            .extend(self.ranks.remove(&id).map(|rank| (id, rank.lifeline)));
         if !self.pmi.has_world(id.world) {
-            self.leftovers.retain(process::Lifeline::is_held);
+            self.leftovers.retain(|(_, lifeline)| lifeline.is_held());
         }
     }
 
@@ -235,7 +246,8 @@ impl Local {
             *message = format!("on {}: {message}", host_name());
         }
         self.reports.extend(self.pmi.executables(world.id));
-        self.reports.push(Report::Started(world.id, failure));
+        self.reports
+            .push(Report::Started(self.host, world.id, failure));
         self.pmi.add_world(world, share.ranks);
     }
 

@@ -44,7 +44,7 @@ pub fn start(
     let daemon = [&settings.executable, DAEMON_FLAG, &hex::encode(keys.public)];
     let mut command = match &settings.agent {
         Agent::Shell(agent) => ssh(agent, &hosts[0].name, &daemon)?,
-        Agent::Slurm => srun(hosts, component, &daemon),
+        Agent::Slurm => srun(hosts, component, settings, &daemon),
         Agent::TaskManager { command, .. } => {
             task_manager(command, &hosts[0].name, contact_file, &daemon)
         }
@@ -144,7 +144,12 @@ fn advice(agent: &Agent, program: &Path) -> String {
     }
 }
 
-fn srun(hosts: &[RemoteHost], component: Option<usize>, daemon: &[&str]) -> Command {
+fn srun(
+    hosts: &[RemoteHost],
+    component: Option<usize>,
+    settings: &RemoteSettings,
+    daemon: &[&str],
+) -> Command {
     let names: Vec<&str> = hosts.iter().map(|host| host.name.as_str()).collect();
     let mut command = Command::new("srun");
     for (name, _) in slurm::step_variables() {
@@ -158,6 +163,7 @@ fn srun(hosts: &[RemoteHost], component: Option<usize>, daemon: &[&str]) -> Comm
         .args(["--ntasks-per-node=1", "--mpi=none", "--cpu-bind=none"])
         .args(["--whole", "--overlap", "--kill-on-bad-exit=0", "--wait=0"])
         .args(["--input=none", "--export=ALL"])
+        .args(settings.survives_deaths.then_some("--no-kill"))
         .args(daemon)
         // Ctrl-C is ours to handle.
         .process_group(0);

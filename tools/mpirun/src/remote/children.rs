@@ -13,7 +13,7 @@ use trunkline_bootstrap::host_name;
 use trunkline_net::noise::KeyPair;
 
 use super::agent::{self, Transcript};
-use super::connect::{Connector, Unreachable};
+use super::connect::{Connector, Unreachable, patience};
 use super::contact_file;
 use super::oob::OobChannel;
 use crate::events::{Event, EventQueue, lock};
@@ -127,7 +127,7 @@ impl Children {
         let supervisor = Supervisor {
             host: host.clone(),
             channel: child.channel.clone(),
-            link_timeout: settings.link_timeout,
+            link_timeout: patience(settings)[0],
             transcript,
             events: self.events.clone(),
         };

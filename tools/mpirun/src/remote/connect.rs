@@ -14,10 +14,10 @@ use trunkline_net::socket2::{Domain, SockAddr, Socket};
 use trunkline_net::{Dialler, keepalive_socket, wait};
 
 use super::contact::external_addresses;
-use crate::protocol::Introduction;
+use crate::protocol::{Introduction, RemoteSettings};
 
 /// A connection whose peer's kernel has been silent for this long is broken.
-pub const SILENCE: Duration = Duration::from_secs(4);
+const SILENCE: Duration = Duration::from_secs(4);
 /// The head start of each address over the next, unless there are many.
 const STAGGER: Duration = Duration::from_millis(150);
 /// Every address has been tried after this long.
@@ -140,5 +140,16 @@ fn describe(failure: Option<&io::Error>) -> String {
         kind => failure
             .and_then(limits::remedy)
             .unwrap_or_else(|| kind.to_string()),
+    }
+}
+
+/// How long a parent and its daemon each wait for a broken connection to return.
+pub fn patience(settings: &RemoteSettings) -> [Duration; 2] {
+    // Either may notice the break later than the other.
+    let (short, long) = (settings.link_timeout, settings.link_timeout + SILENCE);
+    match settings.survives_deaths {
+        // The daemon must have killed its ranks before the survivors hear that those are dead.
+        true => [long + CONNECT_TIMEOUT, short],
+        false => [short, long],
     }
 }

@@ -9,7 +9,7 @@ use trunkline_net::{HostAddress, host_addresses};
 
 const MARK: &str = "trunkline-daemon ";
 /// The release, and a number that changes with what parent and daemon say to each other.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+8");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+9");
 const MAX_ADDRESSES: usize = 64;
 
 #[derive(Debug, PartialEq)]

@@ -1,7 +1,7 @@
 //! Takes the calls of ranks that are about to die, and reads their stacks.
 //!
-//! A rank's death ends its job. So it is held until the others that are about to fail with it have
-//! had time to do so.
+//! A rank whose death ends its job is held until the others that are about to fail with it have had
+//! time to do so.
 
 use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -39,7 +39,12 @@ impl Dying {
         let (length, memory) = receive(&caller, &mut bytes)?;
         let words: LastWords = postcard::from_bytes(&bytes[..length]).ok()?;
         let map = ObjectMap::of_process(peer.pid() as u32).ok()?;
-        let stack = read_stack(&words, &map, &memory, symbolizer);
+        if words.is_survived && matches!(words.cause, Cause::Signal { .. }) {
+            return Some(read_stack(&words, &map, &memory, symbolizer, || {
+                drop(caller)
+            }));
+        }
+        let stack = read_stack(&words, &map, &memory, symbolizer, || ());
 
         self.held.push(caller);
         let now = Instant::now();
@@ -78,11 +83,13 @@ fn receive(caller: &UnixStream, bytes: &mut [u8]) -> Option<(usize, Memory)> {
     Some((message.bytes, Memory(memory.into())))
 }
 
+/// Calls `release` once it no longer needs the process, before the slow search for lines.
 fn read_stack(
     words: &LastWords,
     map: &ObjectMap,
     memory: &Memory,
     symbolizer: &mut Symbolizer,
+    release: impl FnOnce(),
 ) -> FatalStack {
     let details = match words.cause {
         Cause::Signal { details, .. } => details,
@@ -91,7 +98,10 @@ fn read_stack(
     let context = details.map_or(words.context, |(.., context)| context);
     let top = Registers::of_context(memory, context);
     let addresses = symbolizer.unwind(map, memory, top);
-    let (native, python) = (symbolizer.stack(&addresses), words.python.stack(memory));
+    let python = words.python.stack(memory);
+    let is_top_mapped = (top.stack_pointer()).is_some_and(|top| memory.word(top, 0).is_some());
+    release();
+    let native = symbolizer.stack(&addresses);
     let (mut detail, mut has_overflowed) = (String::new(), false);
     let (fatality, heading) = match words.cause {
         Cause::Signal { number, .. } => {
@@ -99,8 +109,7 @@ fn read_stack(
             match (number, fault, top.stack_pointer()) {
                 // A stack that could not grow is touched just below its top, or in a new frame.
                 (libc::SIGSEGV, Some((_, address, _)), Some(top))
-                    if top.wrapping_sub(address) <= 4096
-                        || address >= top && memory.word(top, 0).is_none() =>
+                    if top.wrapping_sub(address) <= 4096 || address >= top && !is_top_mapped =>
                 {
                     has_overflowed = true;
                     detail += ", because the stack overflowed (see ulimit -s)";

@@ -33,7 +33,7 @@ pub(in super::super) struct Wishes {
 impl Wishes {
     pub fn new(comm: &Comm, info: &Info) -> Self {
         // The locks are not ready for the death of a holder, which joined jobs survive.
-        let is_possible = comm.size() > 1 && !comm.joins_jobs();
+        let is_possible = comm.size() > 1 && !comm.may_lose_ranks();
         let Some(has_atomics) = is_possible.then(one_sided_support).flatten() else {
             return Self::default();
         };

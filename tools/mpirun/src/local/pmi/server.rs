@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use trunkline_bootstrap::snapshot::Snapshot;
 use trunkline_bootstrap::wire::{Message, unescape};
-use trunkline_bootstrap::{host_name, limits, processes};
+use trunkline_bootstrap::{Liveness, Verdict, host_name, limits, processes};
 use trunkline_symbols::python;
 
 use super::connection::Connection;
@@ -33,6 +34,8 @@ use crate::{deadlock, debugger};
 
 /// How long a wrapper has to pass on the status of an MPI process that died.
 const WRAPPER_GRACE: Duration = Duration::from_millis(700);
+/// The same while survivors wait to hear of it.
+const SHORT_WRAPPER_GRACE: Duration = Duration::from_millis(30);
 
 /// What ranks ask of their world's store.
 pub enum StoreRequest {
@@ -245,7 +248,11 @@ impl PmiServer {
         // The wrapper may already have started another MPI program.
         let is_lost = |rank: &Client| rank.stage == Stage::Joined && rank.wrapped.is_none();
         if self.ranks.get(&id).is_some_and(is_lost) {
-            self.vanished.push((id, Instant::now() + WRAPPER_GRACE));
+            let grace = match self.worlds.get(&id.world) {
+                Some(local) if local.world.survives_deaths => SHORT_WRAPPER_GRACE,
+                _ => WRAPPER_GRACE,
+            };
+            self.vanished.push((id, Instant::now() + grace));
         }
     }
 
@@ -284,6 +291,19 @@ impl PmiServer {
         let field = |name| request.get(name).unwrap_or_default().to_owned();
         let ok = |command| Message::new(command).with("rc", 0);
         match request.command() {
+            // Its wrapper starts a dead rank again, which the others must never hear from.
+            "join" if world.world.survives_deaths && rank.stage == Stage::Joined => {
+                (self.reports).push(Report::Ended(id, ExitCause::Vanished, Stage::Joined));
+                None
+            }
+            "join" | "init" if world.world.survives_deaths && request.get("ulfm").is_none() => {
+                self.reports.push(Report::Failed(Failure::new(format!(
+                    "rank {id} on {} uses an MPI library that cannot be told of a rank's death; \
+                     link it to this release of Trunkline, or leave out --with-ft",
+                    host_name()
+                ))));
+                None
+            }
             command @ ("join" | "init") => {
                 rank.reserved = false;
                 let watched = self.library_checks.extract_if(.., |it| it.id == id).count();
@@ -310,6 +330,9 @@ impl PmiServer {
                 if sender != rank.pid {
                     rank.wrapped = watch(sender, id, &self.epoll);
                 }
+                if !world.death_notices.is_empty() {
+                    rank.connection.send(&world.death_notices, id, &self.epoll);
+                }
                 Some(match command {
                     "join" => world.joined(id.rank),
                     _ => ok("response_to_init")
@@ -335,19 +358,13 @@ impl PmiServer {
                 reply
             }
             "barrier_in" => {
-                if !std::mem::replace(&mut rank.in_barrier, true)
-                    && let Some(values) = world.enter_fence()
-                {
-                    let (world, ranks) = (id.world, world.ranks.len());
+                if !std::mem::replace(&mut rank.in_barrier, true) {
+                    let values = world.enter_fence(id.rank);
                     // By now every wrapper has started its MPI process.
-                    if !rank.monitor.initialised {
-                        self.reports.extend(self.executables(world));
+                    if values.is_some() && !rank.monitor.initialised {
+                        self.reports.extend(self.executables(id.world));
                     }
-                    self.store_requests.push(StoreRequest::Publish {
-                        world,
-                        values,
-                        ranks,
-                    });
+                    self.publish(id.world, values);
                 }
                 None
             }
@@ -418,12 +435,45 @@ impl PmiServer {
         }
     }
 
-    /// If a rank is stopped, says so on its behalf, for the rank `asker` of its world.
-    pub fn check_stopped(&self, id: RankId, asker: u32) -> Option<Report> {
-        let rank = self.ranks.get(&id)?;
-        let answer = Message::new("stopped").with("for", asker).to_string();
-        (rank.monitor.proc_state(rank.stage) == ProcState::Stopped)
-            .then_some(Report::Request(id, answer))
+    /// Passes on the `values` with which a world's ranks have completed their fence, if they have.
+    fn publish(&mut self, world: WorldId, values: Option<Values>) {
+        if let Some((values, local)) = values.zip(self.worlds.get(&world)) {
+            let ranks = local.ranks.len();
+            self.store_requests.push(StoreRequest::Publish {
+                world,
+                values,
+                ranks,
+            });
+        }
+    }
+
+    /// Tells every rank here that `ranks` of a world are dead, and waits for those no more.
+    pub fn on_dead(&mut self, world: WorldId, job: u64, ranks: Vec<Range<u32>>) {
+        let liveness = Liveness::Dead;
+        let verdict = Verdict {
+            job,
+            ranks,
+            liveness,
+        };
+        let line = verdict.encode().to_string();
+        for (&id, rank) in (self.ranks.iter_mut()).filter(|(_, it)| it.stage == Stage::Joined) {
+            rank.connection.send(&line, id, &self.epoll);
+        }
+        let values = self.worlds.get_mut(&world).and_then(|local| {
+            local.death_notices += &line;
+            local.on_dead(&verdict.ranks)
+        });
+        self.publish(world, values);
+    }
+
+    /// Tells the `asker` whether a rank is stopped, unless it has ended.
+    pub fn judge(&self, rank: RankId, asker: RankId) -> Option<Report> {
+        let client = self.ranks.get(&rank)?;
+        Some(Report::Judged {
+            rank,
+            is_stopped: client.monitor.proc_state(client.stage) == ProcState::Stopped,
+            asker,
+        })
     }
 
     /// Says what can be seen of each rank from outside, and asks it for more.

@@ -1,5 +1,8 @@
 //! What the PMI server knows of one world: its ranks on this host, and how far their fence has come.
 
+use std::collections::HashSet;
+use std::ops::Range;
+
 use trunkline_bootstrap::wire::Message;
 
 use crate::protocol::{Values, World};
@@ -13,7 +16,11 @@ pub struct LocalWorld {
     pub ranks: Vec<u32>,
     /// What this host's ranks have put since the last barrier.
     fresh: Values,
-    arrived: usize,
+    /// Those that are in the fence, and those that are dead.
+    arrived: HashSet<u32>,
+    dead: HashSet<u32>,
+    /// The lines that have told of the world's deaths, for ranks that join later.
+    pub death_notices: String,
     /// Whether one of them has initialised MPI.
     pub joined: bool,
 }
@@ -24,7 +31,9 @@ impl LocalWorld {
             world,
             ranks,
             fresh: Vec::new(),
-            arrived: 0,
+            arrived: HashSet::new(),
+            dead: HashSet::new(),
+            death_notices: String::new(),
             joined: false,
         }
     }
@@ -34,9 +43,27 @@ impl LocalWorld {
     }
 
     /// Counts a rank into the fence. For the last, it returns what the host has put.
-    pub fn enter_fence(&mut self) -> Option<Values> {
-        self.arrived = (self.arrived + 1) % self.ranks.len();
-        (self.arrived == 0).then(|| std::mem::take(&mut self.fresh))
+    pub fn enter_fence(&mut self, rank: u32) -> Option<Values> {
+        (self.arrived).extend((!self.dead.contains(&rank)).then_some(rank));
+        self.complete_fence()
+    }
+
+    /// Excuses dead ranks from every fence. If only they were missing, it returns what the host has put.
+    pub fn on_dead(&mut self, ranks: &[Range<u32>]) -> Option<Values> {
+        let is_dead = |rank: &&u32| ranks.iter().any(|range| range.contains(rank));
+        for rank in self.ranks.iter().filter(is_dead) {
+            self.arrived.remove(rank);
+            self.dead.insert(*rank);
+        }
+        self.complete_fence()
+    }
+
+    fn complete_fence(&mut self) -> Option<Values> {
+        let living = self.ranks.len() - self.dead.len();
+        (living > 0 && self.arrived.len() == living).then(|| {
+            self.arrived.clear();
+            std::mem::take(&mut self.fresh)
+        })
     }
 
     /// The reply to `join`.
@@ -50,6 +77,9 @@ impl LocalWorld {
             .with("identity", &self.world.identity);
         if self.world.counted {
             joined = joined.with("ledger", 1);
+        }
+        if self.world.survives_deaths {
+            joined = joined.with("ulfm", 1);
         }
         match &self.world.parent {
             Some(parent) => joined.with_text("parent", parent),
