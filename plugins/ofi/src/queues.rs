@@ -37,6 +37,8 @@ struct Operation {
     scratch: u8,
     /// Whether it is a receive that the provider has.
     is_posted_receive: bool,
+    /// Whether [`Queues::cancel`] has asked for it back.
+    is_withdrawn: bool,
 }
 
 /// A message that a peek has reserved. It is the context of that peek, by which the provider knows it.
@@ -245,6 +247,8 @@ impl Queues {
         let Some(operation) = self.cancellable.remove(&token) else {
             return;
         };
+        // SAFETY: it is allocated, and the provider uses only its context and its post.
+        unsafe { (*operation).is_withdrawn = true };
         if let Some(index) = self.unposted.iter().position(|&it| it == operation) {
             self.unposted.remove(index);
             self.end_early(operation, FI_ECANCELED);
@@ -284,8 +288,14 @@ impl Queues {
 
     /// A send or a receive that has ended, and how.
     pub fn next_ended(&mut self) -> Option<(Request, Completion)> {
-        let completion = self.completed.pop_front()?;
-        Some((self.free(completion.context.cast()), completion))
+        let mut completion = self.completed.pop_front()?;
+        let operation = completion.context.cast::<Operation>();
+        // A provider also cancels what was under way on a connection that broke, and that is a loss.
+        // SAFETY: an operation that has ended is ours.
+        if completion.error == FI_ECANCELED && !unsafe { (*operation).is_withdrawn } {
+            completion.error = FI_EIO;
+        }
+        Some((self.free(operation), completion))
     }
 
     fn post_backlog(&mut self) {

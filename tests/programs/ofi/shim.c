@@ -2,7 +2,8 @@
  * needs hardware. It offers what that provider does, and aborts when the caller breaks its rules.
  *
  * SHIM_PROVIDER names a row of `providers`, and SHIM_LIBRARY the real library. A process has one
- * endpoint. When it closes, a line on stderr says how it was used. */
+ * endpoint. When it closes, a line on stderr says how it was used. Receives of SHIM_FLUSH bytes are
+ * cancelled unasked, as those of a broken connection are. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <rdma/fabric.h>
@@ -201,7 +202,10 @@ static ssize_t receive(struct fid_ep *ep, void *base, size_t len, void *region, 
 {
     if (!admit(FI_RECV, base, len, region, tag | ignore, from))
         return -FI_EAGAIN;
-    return note(real_tagged.recv(ep, base, len, NULL, from, tag, ignore, context), context, region, 1);
+    ssize_t result = real_tagged.recv(ep, base, len, NULL, from, tag, ignore, context);
+    if (result == 0 && getenv("SHIM_FLUSH") && len == strtoul(getenv("SHIM_FLUSH"), NULL, 10))
+        fi_cancel(&ep->fid, context);
+    return note(result, context, region, 1);
 }
 
 static ssize_t receive_message(struct fid_ep *ep, const struct fi_msg_tagged *given, uint64_t flags)

@@ -111,6 +111,12 @@ fn small_messages_are_injected_and_buffers_are_registered_once() {
 }
 
 #[test]
+fn a_receive_that_the_provider_cancels_unasked_fails() {
+    let job = shim("efa").env("SHIM_FLUSH", "4").job("ofi/repeat");
+    job.assert_fails(&["the fabric failed a message"]);
+}
+
+#[test]
 fn each_job_has_its_own_key_unless_the_user_gives_one() {
     let keys = |provider: Provider| {
         let outcome = provider.job("hello.c").run().success();
