@@ -169,6 +169,10 @@ pub fn raise(abi: Abi, function: &str, owner: Owner, error: Error) -> i32 {
         .or_else(default_handler)
         .unwrap_or_default();
     if let Some(own) = kinds::Handler::behind(&handler) {
+        // Handlers that recover from a death often leave by `longjmp`.
+        if error.ft_class().is_some() {
+            raw::profile::leave();
+        }
         return own.call(handle, code);
     }
     handler.invoke(handle, function, &error, code);

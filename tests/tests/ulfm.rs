@@ -8,16 +8,18 @@ use std::time::Duration;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Job, Outcome, Signal, TRANSPORTS};
+use trunkline_tests::{Fabric, Job, Outcome, Signal, TRANSPORTS};
 use trunkline_tests::{compile, compile_with, have, program_source, run, scratch, suites};
 
 const RANKS: usize = 5;
-const CASES: [&str; 9] = [
+const CASES: [&str; 11] = [
     "messages",
     "wildcards",
     "collectives",
     "intercommunicators",
     "windows",
+    "polling",
+    "ports",
     "files",
     "before_init",
     "in_finalize",
@@ -68,6 +70,36 @@ fn calls_fail_across_hosts() {
     if let Some(hosts) = Hosts::new(2) {
         all_cases(4, |job| job.across(&hosts));
     }
+}
+
+#[test]
+fn calls_fail_over_openib() {
+    let fabric = Fabric::new(Fabric::INFINIBAND);
+    all_cases(2, |job| fabric.spread(job, 1).mca("btl", "self,openib"));
+}
+
+#[test]
+fn a_host_that_is_missed_only_at_the_end_does_not_fail_the_job() {
+    let Some(hosts) = Hosts::new(2) else { return };
+    let (folder, job) = (scratch(), case("outlast", RANKS - 1).on(&hosts[0]));
+    let slots = format!("{}:{},{}:1", hosts[0].name(), RANKS - 1, hosts[1].name());
+    let job = job.options(["-H", &slots]).mca("plm_link_timeout", "1");
+    let mut job = job.current_dir(&folder).start();
+    job.wait_for_line("waiting");
+    hosts.cut(1, "eth0");
+    fs::write(folder.path().join("go"), "").unwrap();
+    let outcome = job.wait().success();
+    assert_eq!(outcome.stdout.matches("ok\n").count(), RANKS - 1);
+    outcome.assert_stderr_has(&["a death: rank 4 ", "host1"]);
+}
+
+#[test]
+fn the_report_goes_on_counting_after_a_handler_has_jumped() {
+    let folder = scratch();
+    let job = case("long_jump", 1).options(["--report", "report.json"]);
+    assert_survived(job.current_dir(&folder).run(), RANKS - 1, &["rank 1 "]);
+    let report = fs::read_to_string(folder.path().join("report.json")).unwrap();
+    assert!(report.contains("MPI_Exscan"), "{report}");
 }
 
 #[test]

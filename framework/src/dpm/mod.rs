@@ -15,7 +15,7 @@ pub use crate::api::ProcRefs;
 pub use business_card::{await_departures, business_card, seal, unseal};
 pub use connection::Connection;
 pub use names::{look_up_name, publish_name, unpublish_name};
-pub use port::{Port, PortOptions};
+pub use port::{Port, PortOptions, Reason};
 pub use port_name::PortName;
 pub use trunkline_bootstrap::Spawn;
 
@@ -44,7 +44,7 @@ pub fn spawn_and_accept(
     Ok(port.accept_unless(
         Some(patience),
         survives_deaths().then_some(&|| {
-            (job.is_some_and(has_death)).then(|| Error::new("a spawned process has died"))
+            (job.is_some_and(has_death)).then(|| "a spawned process has died".to_owned())
         }),
     ))
 }

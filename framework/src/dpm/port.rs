@@ -58,6 +58,13 @@ fn host_addresses() -> io::Result<Vec<IpAddr>> {
     Ok(addresses.iter().map(|address| address.ip).collect())
 }
 
+/// Tells a wait whether to give up, and why.
+pub type Reason<'a> = dyn Fn() -> Option<String> + 'a;
+
+fn heed(reason: Option<&Reason>) -> Result<(), Error> {
+    (reason.and_then(|ask| ask())).map_or(Ok(()), |text| Err(Error::new(text)))
+}
+
 fn failure(action: &str, cause: &io::Error) -> Error {
     Error::new(format!("{action}: {}", limits::describe(cause)))
 }
@@ -112,17 +119,17 @@ impl Port {
     }
 
     /// Like [`Self::accept`], but it keeps asking for a `reason` to give up.
-    pub(super) fn accept_unless(
+    pub fn accept_unless(
         &mut self,
         timeout: Option<Duration>,
-        reason: Option<&dyn Fn() -> Option<Error>>,
+        reason: Option<&Reason>,
     ) -> Result<Connection, Error> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
             if let Some(stream) = self.pending.poll(|_| true) {
                 return Ok(Connection(stream));
             }
-            reason.and_then(|ask| ask()).map_or(Ok(()), Err)?;
+            heed(reason)?;
             let left = time_left(deadline, "a job connected")?;
             let left = left.into_iter().chain(reason.map(|_| RETRY_PAUSE)).min();
             let admitted = self.admit();
@@ -154,6 +161,15 @@ impl Port {
 impl PortName {
     /// Tries all of the port's addresses at once, and makes progress until its owner accepts.
     pub fn connect(&self, timeout: Option<Duration>) -> Result<Connection, Error> {
+        self.connect_unless(timeout, None)
+    }
+
+    /// Like [`Self::connect`], but it keeps asking for a `reason` to give up.
+    pub fn connect_unless(
+        &self,
+        timeout: Option<Duration>,
+        reason: Option<&Reason>,
+    ) -> Result<Connection, Error> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let at = |&ip| SocketAddr::new(ip, self.tcp_port).into();
         let addresses: Vec<SockAddr> = match self.host == own_host() {
@@ -170,7 +186,9 @@ impl PortName {
                 Poll::Ready(None) => return Err(unreachable_port(dialler.failures())),
                 Poll::Pending => {}
             }
+            heed(reason)?;
             let left = time_left(deadline, "the port's owner accepted")?;
+            let left = left.into_iter().chain(reason.map(|_| RETRY_PAUSE)).min();
             let due = dialler
                 .deadline()
                 .map(|at| at.saturating_duration_since(Instant::now()));

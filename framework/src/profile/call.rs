@@ -42,6 +42,15 @@ fn enter_slowly(function: &'static &'static str) -> bool {
     is_profiled() && Thread::current().is_some_and(|thread| thread.open.row.get() == 0)
 }
 
+/// Lets this thread's later calls be counted even if the one that it is in never returns.
+pub fn leave() {
+    if is_profiled()
+        && let Some(thread) = Thread::current()
+    {
+        thread.open.row.set(0);
+    }
+}
+
 /// What a call is for, and the number of its communicator's [`Label`], or 0.
 #[derive(Clone, Copy)]
 pub struct Subject(pub Kind, pub u32);

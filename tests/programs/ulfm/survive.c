@@ -2,6 +2,8 @@
  * It needs four ranks or more. */
 #include "check.h"
 
+#include <setjmp.h>
+
 enum { LARGE = 1 << 20 };
 
 static int victim;
@@ -61,6 +63,7 @@ static void messages(void)
     WORKS(MPI_Precv_init(&word, 1, 1, MPI_INT, victim, 0, WORLD, MPI_INFO_NULL, &requests[2]));
     WORKS(MPI_Startall(3, requests));
     WORKS(MPI_Pready(0, requests[1]));
+    FAILS(MPI_Parrived(requests[2], 0, &flag));
     for (int i = 0; i < 3; i++) {
         FAILS(MPI_Wait(&requests[i], MPI_STATUS_IGNORE));
         MPI_Request_free(&requests[i]);
@@ -288,6 +291,77 @@ static void windows(void)
     CHECK(all[0] == MPI_WIN_NULL);
 }
 
+/* A program that polls a dead rank's memory must hear of the death, however it completes its reads. */
+static void polling(void)
+{
+    long *own, word;
+    MPI_Win window;
+    MPI_Request request;
+    MPI_Win_allocate(sizeof word, sizeof word, MPI_INFO_NULL, WORLD, &own, &window);
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+    MPI_Win_lock_all(0, window);
+    kill_victim();
+    await_news();
+    WORKS(MPI_Get(&word, 1, MPI_LONG, after, 0, 1, MPI_LONG, window));
+    WORKS(MPI_Win_flush_all(window));
+#define READ_FAILS(call) MPI_Get(&word, 1, MPI_LONG, victim, 0, 1, MPI_LONG, window), FAILS(call)
+    READ_FAILS(MPI_Win_flush_all(window));
+    READ_FAILS(MPI_Win_flush_local_all(window));
+    READ_FAILS(MPI_Win_flush_local(victim, window));
+    WORKS(MPI_Rget(&word, 1, MPI_LONG, victim, 0, 1, MPI_LONG, window, &request));
+    FAILS(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    READ_FAILS(MPI_Win_unlock_all(window));
+    meet(WORLD);
+    FAILS(MPI_Win_free(&window));
+}
+
+/* The roots wait for a job that never comes, while the other ranks have left the call. */
+static void ports(void)
+{
+    char port[MPI_MAX_PORT_NAME];
+    MPI_Comm inter;
+    int root = (victim + 1) % ranks;
+    MPI_Open_port(MPI_INFO_NULL, port);
+    kill_victim();
+    FAILS(MPI_Comm_accept(port, MPI_INFO_NULL, root, WORLD, &inter));
+    FAILS(MPI_Comm_connect(port, MPI_INFO_NULL, root, WORLD, &inter));
+    if (rank == root)
+        MPIX_Comm_revoke(living);
+    IS_REVOKED(MPI_Comm_accept(port, MPI_INFO_NULL, 1, living, &inter));
+}
+
+static jmp_buf recovered;
+
+static void jump(MPI_Comm *comm, int *code, ...)
+{
+    MPIX_Comm_revoke(*comm);
+    longjmp(recovered, class_of(*code));
+}
+
+static void long_jump(void)
+{
+    MPI_Errhandler handler;
+    kill_victim();
+    MPI_Comm_create_errhandler(jump, &handler);
+    MPI_Comm_set_errhandler(WORLD, handler);
+    if (!setjmp(recovered))
+        CHECK(MPI_Barrier(WORLD) && !"the handler returns");
+    WORKS(MPI_Exscan(&rank, &next, 1, MPI_INT, MPI_SUM, living));
+}
+
+/* The survivors end when the test says so. */
+static void outlast(void)
+{
+    kill_victim();
+    await_news();
+    if (rank == 0) {
+        puts("waiting");
+        fflush(stdout);
+    }
+    while (access("go", F_OK) != 0)
+        usleep(1000);
+}
+
 static void files(void)
 {
     int word = rank, back = -1;
@@ -412,7 +486,8 @@ static const struct {
              CASE(windows),  CASE(files),       CASE(replacement),   CASE(intercommunicators),
              CASE(child),    CASE(before_init), CASE(in_finalize),   CASE(abort_alone),
              CASE(stopped),  CASE(all_die),     CASE(fatal_handler), CASE(deadlock),
-             CASE(crash)};
+             CASE(crash),    CASE(polling),     CASE(ports),         CASE(long_jump),
+             CASE(outlast)};
 
 int main(int argc, char **argv)
 {

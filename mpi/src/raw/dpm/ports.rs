@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use trunkline_framework::dpm::{self, Port, PortName, PortOptions};
-use trunkline_framework::{Guarded, RuntimeLocal};
+use trunkline_framework::dpm::{self, Connection, Port, PortName, PortOptions, Reason};
+use trunkline_framework::{self as framework, Guarded, RuntimeLocal, survives_deaths};
 
 use super::hints::{hint, timeout};
 use crate::raw::error::as_class;
@@ -80,9 +80,8 @@ impl Comm {
             let name = parse(&name)?.to_string();
             let port = PORTS.get().with(|ports| ports.get(&name).cloned());
             let port = port.ok_or_else(not_open)?;
-            lock(&port)
-                .accept(timeout(&info)?)
-                .map_err(as_class(Class::Port))
+            let timeout = timeout(&info)?;
+            self.until_fault(|reason| lock(&port).accept_unless(timeout, reason))
         })
     }
 
@@ -94,8 +93,20 @@ impl Comm {
     ) -> Result<Arc<Self>> {
         self.join_over(root, || {
             let (name, info) = port()?;
-            let connection = parse(&name)?.connect(timeout(&info)?);
-            connection.map_err(as_class(Class::Port))
+            let (name, timeout) = (parse(&name)?, timeout(&info)?);
+            self.until_fault(|reason| name.connect_unless(timeout, reason))
         })
+    }
+
+    /// Runs the root's `wait` for another job. In a job that survives deaths, the root gives that up
+    /// for whatever makes the other ranks leave the call.
+    fn until_fault(
+        &self,
+        wait: impl FnOnce(Option<&Reason>) -> Result<Connection, framework::Error>,
+    ) -> Result<Connection> {
+        let fault = || self.pml.fault().filter(|_| survives_deaths());
+        let reason = || fault().map(|fault| fault.to_string());
+        wait(survives_deaths().then_some(&reason))
+            .map_err(|cause| fault().map_or_else(|| as_class(Class::Port)(cause), Error::from))
     }
 }

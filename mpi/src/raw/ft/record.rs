@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use futures_channel::oneshot::Sender;
 use serde::{Deserialize, Serialize};
-use trunkline_framework::{Peer, abort, job, note_activity};
+use trunkline_framework::{Peer, abort, failed_peers, job, note_activity};
 
 use super::ballot::Ballot;
 use super::consensus::{self, Consensus};
@@ -82,6 +82,8 @@ impl Record {
         match message {
             Message::Revoke(dead) => {
                 learn_of(&self.roster, dead);
+                // The next ranks must hear the reason too.
+                self.note_failures(&failed_peers());
                 self.revoke().hear_from(from);
             }
             Message::Absent => self.revoke().pass(from),

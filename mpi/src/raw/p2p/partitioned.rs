@@ -151,11 +151,17 @@ impl Partitioned {
         Ok(())
     }
 
-    /// Whether a partition of a receive has arrived.
+    /// Whether a partition of a receive has arrived. It fails if a death or a revocation has ended that.
     pub fn arrived(&self, partition: usize) -> Result<bool> {
         self.check(partition, false)?;
         framework::progress();
-        Ok(!self.is_active() || self.is_complete())
+        if !self.is_active() {
+            return Ok(true);
+        }
+        match self.0.outcome() {
+            Some(Err(error)) if error.ft_class().is_some() => Err(error.on(self.0.comm.id())),
+            outcome => Ok(outcome.is_some()),
+        }
     }
 
     fn check(&self, partition: usize, sending: bool) -> Result<()> {

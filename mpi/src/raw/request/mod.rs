@@ -309,7 +309,10 @@ impl Request {
     fn outcome(&self) -> Result<Status> {
         match &self.0 {
             State::Plain(request, comm) => {
-                Status::check(request.peek().unwrap_or_default()).map_err(|error| error.on(*comm))
+                // A receive that was only interrupted may have met its message since.
+                let interrupted = || Err(Fault::PENDING.into());
+                let outcome = request.peek().map_or_else(interrupted, Status::check);
+                outcome.map_err(|error| error.on(*comm))
             }
             State::FromNobody => Ok(Status::FROM_NOBODY),
             State::Other(operation) if operation.is_active() => operation.status(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use trunkline_framework::flush;
+use trunkline_framework::{self as framework, flush};
 
 use super::Window;
 use super::op_queue::{OpQueue, Sequence};
@@ -51,7 +51,10 @@ impl Window {
         let member = member.filter(|&rank| rank < self.size);
         let Some((rank, origin)) = member.and_then(|rank| Some((rank, self.origin_to(rank)?)))
         else {
-            return Request::DONE;
+            return match member.and_then(|rank| self.fault(Some(rank))) {
+                Some(fault) => Request::plain(framework::Request::failed(fault), self.comm.id()),
+                None => Request::DONE,
+            };
         };
         let completion = Completion {
             comm: self.comm.clone(),

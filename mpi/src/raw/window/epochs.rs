@@ -6,7 +6,8 @@ use std::sync::atomic::fence;
 
 use mca_params::{Parameter, Value};
 use trunkline_framework::{
-    RuntimeLocal, block_on, progress, survives_deaths, tick, wait_for, with_parameters,
+    RuntimeLocal, block_on, may_have_faults, progress, survives_deaths, tick, wait_for,
+    with_parameters,
 };
 
 use super::LockKind;
@@ -241,11 +242,12 @@ impl Window {
                 "MPI_Win_unlock_all was called without MPI_Win_lock_all"
             );
         };
-        match (held, self.lazy_origin()) {
+        let released = match (held, self.lazy_origin()) {
             (None, _) => self.confirm_all(),
             (_, None) => self.release_all(0..self.size),
             (_, Some(_)) => self.release_all(self.addressable()),
-        }
+        };
+        released.and(self.require_none_missed())
     }
 
     /// Completes the accesses to `rank`, or to all ranks, both here and there.
@@ -259,7 +261,8 @@ impl Window {
             Some(rank) => self.confirm(self.locked_rank(rank)?),
             None => self
                 .require_lock(Epochs::is_passive)
-                .and_then(|()| self.confirm_all()),
+                .and_then(|()| self.confirm_all())
+                .and_then(|()| self.require_none_missed()),
         }
     }
 
@@ -271,6 +274,7 @@ impl Window {
             None => {
                 self.require_lock(Epochs::is_passive)?;
                 self.origin().map_or(Ok(()), Origin::drain_all)?;
+                self.require_none_missed()?;
             }
         }
         tick();
@@ -333,12 +337,30 @@ impl Window {
             it.fenced || it.locks(rank) || it.started.as_ref().is_some_and(started)
         };
         if self.with_epochs(reaches)? {
+            if may_have_faults() {
+                self.note_if_missed(rank);
+            }
             return Ok(());
         }
         fail!(
             RmaSync,
             "no epoch gives access to rank {rank}; open one with a fence, start or lock"
         )
+    }
+
+    /// A dead rank's memory stays mapped, so a program that polls it would otherwise never stop.
+    #[inline(never)]
+    fn note_if_missed(&self, rank: usize) {
+        if let (None, Some(fault)) = (self.origin_to(rank), self.fault(Some(rank))) {
+            self.epochs.with(|epochs| epochs.missed = Some(fault));
+        }
+    }
+
+    /// Reports what [`note_if_missed`](Self::note_if_missed) has found, once.
+    #[inline(always)]
+    fn require_none_missed(&self) -> Result<()> {
+        let missed = may_have_faults().then(|| self.epochs.with(|epochs| epochs.missed.take()));
+        missed.flatten().map_or(Ok(()), |fault| Err(fault.into()))
     }
 
     /// Whether the accesses to `rank` belong to the epoch of a lock.
@@ -459,7 +481,7 @@ impl Window {
     fn drain(&self, rank: usize) -> Result<()> {
         let Some(origin) = self.origin_to(rank) else {
             tick();
-            return Ok(());
+            return self.require_alive(Some(rank));
         };
         origin.drain(once(rank))
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 use trunkline_framework::{
-    Mode, Request, Subcontext::User, generation, may_have_faults, survives_deaths,
+    Fault, Mode, Request, Subcontext::User, generation, may_have_faults, survives_deaths,
 };
 
 use super::LockKind;
@@ -68,6 +68,8 @@ pub(super) struct Epochs {
     pub posted: Option<Vec<Notice>>,
     pub locked: FxHashMap<usize, Held>,
     pub all_locked: Option<Held>,
+    /// The death of a rank whose mapped memory has been accessed since the last flush of all ranks.
+    pub missed: Option<Fault>,
 }
 
 /// The end of an origin's epoch of `start`.
@@ -248,22 +250,24 @@ impl Window {
     /// In a job that survives deaths, fails if `rank` has died, or any rank if none is given.
     #[inline(always)]
     pub(super) fn require_alive(&self, rank: Option<usize>) -> Result<()> {
-        match may_have_faults() {
-            true => self.look_for_death(rank),
-            false => Ok(()),
-        }
+        self.fault(rank).map_or(Ok(()), |fault| Err(fault.into()))
+    }
+
+    /// What [`require_alive`](Self::require_alive) would report.
+    #[inline(always)]
+    pub(super) fn fault(&self, rank: Option<usize>) -> Option<Fault> {
+        may_have_faults().then(|| self.look_for_death(rank))?
     }
 
     #[inline(never)]
-    fn look_for_death(&self, rank: Option<usize>) -> Result<()> {
+    fn look_for_death(&self, rank: Option<usize>) -> Option<Fault> {
         let pml = &self.comm.pml;
-        let fault = match rank {
+        match rank {
             _ if pml.is_revoked() => pml.fault(),
             _ if !survives_deaths() => None,
             Some(rank) => pml.peer(rank as u32).fault(),
             None => pml.fault(),
-        };
-        fault.map_or(Ok(()), |fault| Err(fault.into()))
+        }
     }
 
     fn dynamic_target(&self) -> Result<&TargetSide> {

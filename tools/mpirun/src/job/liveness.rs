@@ -14,6 +14,10 @@ impl Job {
         self.plan.survives_deaths && self.phase == Phase::Running
     }
 
+    pub(super) fn has_ended_well(&self) -> bool {
+        self.phase == Phase::Ending(None) && self.failure.is_none()
+    }
+
     pub(super) fn on_death(&mut self, rank: RankId, failure: Option<Failure>) {
         let is_wanted = (self.worlds.get(&rank.world)).is_some_and(|it| it.is_abandoned);
         if let Some(failure) = failure.filter(|_| !is_wanted) {

@@ -281,6 +281,12 @@ impl Job {
             Report::Lost(host, cause) if self.goes_on() && self.next_world > 0 => {
                 self.on_host_lost(host, cause)
             }
+            // It may take longer to notice than the job had left to run.
+            Report::Lost(host, cause) if self.plan.survives_deaths && self.has_ended_well() => {
+                if self.plan.cluster.lose(host) {
+                    self.console.note(&cause);
+                }
+            }
             Report::Lost(host, cause) => {
                 let hosts = self.worlds.get(&0).map_or(&[][..], |world| &world.hosts);
                 let there = (0..).zip(hosts).filter(|(_, other)| **other == host);
