@@ -25,7 +25,7 @@ pub fn of_error(abi: Abi, error: &Error) -> i32 {
 }
 
 /// The standard ABI has none.
-fn of_ft_class(abi: Abi, class: FtClass) -> Option<i32> {
+pub fn of_ft_class(abi: Abi, class: FtClass) -> Option<i32> {
     let constant = match class {
         FtClass::ProcFailed => MPIX_ERR_PROC_FAILED,
         FtClass::ProcFailedPending => MPIX_ERR_PROC_FAILED_PENDING,

@@ -169,11 +169,14 @@ pub fn raise(abi: Abi, function: &str, owner: Owner, error: Error) -> i32 {
         .or_else(default_handler)
         .unwrap_or_default();
     if let Some(own) = kinds::Handler::behind(&handler) {
-        // Handlers that recover from a death often leave by `longjmp`.
-        if error.ft_class().is_some() {
-            raw::profile::leave();
-        }
-        return own.call(handle, code);
+        let Some(class) = error.ft_cause() else {
+            return own.call(handle, code);
+        };
+        // Handlers that recover go by the request's own class, and often leave by `longjmp`.
+        raw::profile::leave();
+        let cause = codes::of_ft_class(abi, class).unwrap_or(code);
+        let changed = own.call(handle, cause);
+        return if changed == cause { code } else { changed };
     }
     handler.invoke(handle, function, &error, code);
     code

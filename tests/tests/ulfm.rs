@@ -94,7 +94,7 @@ fn a_host_that_is_missed_only_at_the_end_does_not_fail_the_job() {
 }
 
 #[test]
-fn the_report_goes_on_counting_after_a_handler_has_jumped() {
+fn a_handler_gets_the_class_and_may_jump_even_with_a_report() {
     let folder = scratch();
     let job = case("long_jump", 1).options(["--report", "report.json"]);
     assert_survived(job.current_dir(&folder).run(), RANKS - 1, &["rank 1 "]);
@@ -124,7 +124,7 @@ fn a_replacement_is_spawned_and_merged_and_may_die_too() {
 fn a_rank_that_crashes_still_shows_its_stack() {
     let outcome = case("crash", 1).run().success();
     assert_eq!(outcome.stdout, "ok\n".repeat(RANKS - 1));
-    outcome.assert_stderr_has(&["a death: rank 1 ", "rank 1: crashed with", "crash (survive"]);
+    outcome.assert_stderr_has(&["a death: rank 1 ", "rank 1: crashed with", "in crash ("]);
 }
 
 #[test]

@@ -212,13 +212,18 @@ impl Error {
 
     /// Its class under ULFM, if it is about a revocation, or about a death that the job survives.
     pub fn ft_class(&self) -> Option<FtClass> {
+        self.ft_cause().filter(|_| self.0.class != Class::InStatus)
+    }
+
+    /// The same, or that of the request which has failed a call that completes several.
+    pub fn ft_cause(&self) -> Option<FtClass> {
         self.0.ft_class
     }
 
     /// Whether a request that has reported this error is still active.
     #[inline]
     pub fn leaves_pending(&self) -> bool {
-        self.0.class == Class::Pending || self.0.ft_class == Some(FtClass::ProcFailedPending)
+        self.0.class == Class::Pending || self.ft_class() == Some(FtClass::ProcFailedPending)
     }
 
     /// The text, without the class.
@@ -255,7 +260,7 @@ impl Error {
 
     /// This failure of one request, as that of a call which completes several.
     pub fn in_status(mut self) -> Self {
-        (self.0.class, self.0.ft_class, self.0.code) = (Class::InStatus, None, None);
+        (self.0.class, self.0.code) = (Class::InStatus, None);
         self
     }
 
@@ -276,7 +281,7 @@ pub(super) fn as_class(class: Class) -> impl Fn(framework::Error) -> Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let class = self.0.ft_class.map_or(self.0.class.name(), FtClass::name);
+        let class = self.ft_class().map_or(self.0.class.name(), FtClass::name);
         write!(formatter, "{} ({class})", self.0.message)
     }
 }

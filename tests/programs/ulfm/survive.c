@@ -341,11 +341,21 @@ static void jump(MPI_Comm *comm, int *code, ...)
 static void long_jump(void)
 {
     MPI_Errhandler handler;
+    MPI_Request request;
     kill_victim();
     MPI_Comm_create_errhandler(jump, &handler);
     MPI_Comm_set_errhandler(WORLD, handler);
-    if (!setjmp(recovered))
-        CHECK(MPI_Barrier(WORLD) && !"the handler returns");
+    MPI_Irecv(NULL, 0, MPI_INT, victim, 0, WORLD, &request);
+    switch (setjmp(recovered)) {
+    case MPIX_ERR_PROC_FAILED:
+    case MPIX_ERR_REVOKED:
+        break;
+    case 0:
+        MPI_Waitall(1, &request, MPI_STATUSES_IGNORE);
+        /* fall through */
+    default:
+        CHECK(!"the handler gets the request's class");
+    }
     WORKS(MPI_Exscan(&rank, &next, 1, MPI_INT, MPI_SUM, living));
 }
 
@@ -397,7 +407,7 @@ static void merge_and_lose(MPI_Comm inter, int place)
     CHECK(own == place && count == size_of(whole));
     meet(whole);
     if (is_new)
-        raise(SIGKILL);
+        MPI_Abort(MPI_COMM_SELF, 3);
     FAILS(MPI_Barrier(whole));
     WORKS(MPIX_Comm_shrink(whole, &shrunk));
     CHECK(size_of(shrunk) == ranks - 1);

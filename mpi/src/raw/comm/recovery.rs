@@ -11,7 +11,7 @@ use super::{Comm, Settings};
 use crate::raw::error::fail;
 use crate::raw::ft::{Ballot, Roster};
 use crate::raw::group_comm::stable_hash;
-use crate::raw::{Class, Error, FtClass, Group, Peer, Result, abort};
+use crate::raw::{Class, Error, FtClass, Group, Peer, Result, abort, comm_self};
 
 impl Comm {
     /// Makes its pending and later operations fail on all ranks, except [`agree`](Self::agree) and
@@ -194,7 +194,10 @@ impl Comm {
     /// alone ends only that, as if it had died.
     pub fn abort(&self, code: i32, message: &str) -> ! {
         let is_alone = self.size() == 1 && !self.is_inter();
-        match survives_deaths() && is_alone && job().is_some_and(|job| job.size > 1) {
+        // The world of a lone rank stands for the job, even if that rank is a replacement.
+        let means_job = job().is_none_or(|job| job.size == 1)
+            && !comm_self().is_ok_and(|alone| alone.id() == self.id());
+        match survives_deaths() && is_alone && !means_job {
             true => die(code),
             false => abort(code, message),
         }
