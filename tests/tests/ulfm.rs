@@ -12,12 +12,13 @@ use trunkline_tests::{Fabric, Job, Outcome, Signal, TRANSPORTS};
 use trunkline_tests::{compile, compile_with, have, program_source, run, scratch, suites};
 
 const RANKS: usize = 5;
-const CASES: [&str; 11] = [
+const CASES: [&str; 12] = [
     "messages",
     "wildcards",
     "collectives",
     "intercommunicators",
     "windows",
+    "fences",
     "polling",
     "ports",
     "files",

@@ -291,6 +291,18 @@ static void windows(void)
     CHECK(all[0] == MPI_WIN_NULL);
 }
 
+/* A rank may hear that the first has freed the window before the launcher tells it why. */
+static void fences(void)
+{
+    long *own;
+    MPI_Win window;
+    MPI_Win_allocate(sizeof *own, sizeof *own, MPI_INFO_NULL, WORLD, &own, &window);
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+    kill_victim();
+    FAILS(MPI_Win_fence(0, window));
+    FAILS(MPI_Win_free(&window));
+}
+
 /* A program that polls a dead rank's memory must hear of the death, however it completes its reads. */
 static void polling(void)
 {
@@ -497,7 +509,7 @@ static const struct {
              CASE(child),    CASE(before_init), CASE(in_finalize),   CASE(abort_alone),
              CASE(stopped),  CASE(all_die),     CASE(fatal_handler), CASE(deadlock),
              CASE(crash),    CASE(polling),     CASE(ports),         CASE(long_jump),
-             CASE(outlast)};
+             CASE(outlast),  CASE(fences)};
 
 int main(int argc, char **argv)
 {
