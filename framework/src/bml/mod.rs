@@ -13,7 +13,7 @@
 //! | `reliable`, `replay` | Sequence numbers, acknowledgements and failover |
 //! | `window`, `burst` | Credit, and which frames may share a system call |
 //! | `bulk_send`, `bulk_receive`, `stripe` | Large transfers in chunks |
-//! | `rdma`, `keys`, `rdma_source`, `rdma_queue` | Large transfers by RDMA |
+//! | `rdma`, `keys`, `rdma_source`, `rdma_queue`, `rdma_piece` | Large transfers by RDMA |
 //! | `batches` | One-sided operations that are under way |
 //! | `deferred` | What upcalls leave to be done once their module has returned |
 
@@ -27,6 +27,7 @@ mod keys;
 mod links;
 mod pipe;
 mod rdma;
+mod rdma_piece;
 mod rdma_queue;
 mod rdma_source;
 mod reliable;

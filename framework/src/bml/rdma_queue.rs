@@ -5,72 +5,17 @@
 //! shorter ones. What a link cannot move goes to another, and if there is none the operation fails.
 
 use super::deferred::{Deferred, Delivery, Event, Work, rdma_token};
-use super::keys::{MAX_RAILS, divide, with_margin};
+use super::keys::{MAX_RAILS, divide};
 use super::links::{Health, Link, Links};
 use super::pipe::Pipe;
-use super::rdma::{LONGEST_PIECE, PIPELINE_DEPTH, PieceRequest, Rdma, RdmaOwner, register};
-use crate::loader::{Module, Outcome};
+use super::rdma::{LONGEST_PIECE, PIPELINE_DEPTH, PieceRequest, Rdma, RdmaOwner};
+use super::rdma_piece::{Operation, Piece, State, Stripe};
+use crate::loader::Outcome;
 use arrayvec::ArrayVec;
 use slab::Slab;
 use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
-use trunkline_plugin_sdk::abi::{ACCESS_READ, ACCESS_WRITE};
-use trunkline_plugin_sdk::{Registration, Transfer};
-
-struct Operation {
-    asked: Rdma,
-    /// Its stripes and pieces that have not ended.
-    parts: u32,
-    has_failed: bool,
-    /// The links that have moved a piece.
-    carriers: ArrayVec<u8, MAX_RAILS>,
-}
-
-impl Operation {
-    /// The sender's number for it, if it is a message.
-    fn send(&self) -> Option<u32> {
-        match self.asked.owner {
-            RdmaOwner::Receive { send, .. } => Some(send),
-            RdmaOwner::Get(_) | RdmaOwner::Put(_) => None,
-        }
-    }
-
-    /// Whether a link has a key to the peer's memory, or can ask for one.
-    fn is_open_to(&self, link: &Link) -> bool {
-        self.asked.keys.are_stripes() || self.asked.keys.of(link.remote).is_some()
-    }
-}
-
-/// A range of an operation.
-#[derive(Clone)]
-struct Stripe {
-    operation: u32,
-    range: Range<usize>,
-    key: Option<u64>,
-    /// Unless this is 0, the peer registers pieces of at most this length, and `key` is the first's.
-    remote_piece_len: u32,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    AwaitsKey,
-    Ready,
-    Started,
-    /// It has not moved, and its `Work::RdmaEnded` is on the way.
-    Dropped,
-}
-
-struct Piece {
-    part: Stripe,
-    link: usize,
-    state: State,
-    registration: Option<(&'static Module, Registration)>,
-    /// It takes a place in its link's pipeline.
-    is_pipelined: bool,
-    /// The peer's module that has registered it alone, and must hear of its end.
-    lender: Option<u8>,
-}
 
 /// What waits for one link, and what is under way on it.
 #[derive(Default)]
@@ -390,37 +335,6 @@ impl RdmaQueue {
             }
         };
         pipe.shared.deferred.report(event);
-    }
-}
-
-impl Piece {
-    /// Registers it unless that is done, and offers it to its link. `None` if it cannot move there.
-    fn start(&mut self, operation: &Operation, link: &Link, token: u64) -> Option<Outcome> {
-        let (Rdma { local, remote, .. }, range) = (&operation.asked, &self.part.range);
-        let is_put = matches!(operation.asked.owner, RdmaOwner::Put(_));
-        let remote_key = (self.part.key).filter(|_| link.usable() && !operation.has_failed)?;
-        if self.registration.is_none() {
-            let access = if is_put { ACCESS_READ } else { ACCESS_WRITE };
-            let range = match self.is_pipelined {
-                true => range.clone(),
-                false => with_margin(range),
-            };
-            // SAFETY: the range is within the memory, which is valid until the operation's event.
-            // That follows the end of every piece, which deregisters it.
-            let registration = unsafe { register(link.module, *local, &range, access) }?;
-            self.registration = Some((link.module, registration));
-        }
-        let transfer = Transfer {
-            local: local.data.cast_mut().wrapping_add(range.start),
-            local_handle: self.registration?.1.handle,
-            remote: remote.wrapping_add(range.start as u64),
-            remote_key,
-            len: range.len(),
-            token,
-        };
-        link.module.active.set(true);
-        // SAFETY: the range stays registered until the piece has ended.
-        Some(unsafe { link.module.transfer(link.endpoint, &transfer, is_put) })
     }
 }
 
