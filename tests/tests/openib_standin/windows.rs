@@ -70,6 +70,7 @@ trunkline_tests::tests! {
     origins_exclude_each_other: check_in_both_modes("windows/contention", 4);
     nobody_starves: check_in_both_modes("windows/fairness", 3);
     threads_work_side_by_side: check_in_both_modes("windows/threads", 3);
+    threads_share_an_exclusive_lock: check(Fabric::INFINIBAND, "windows/shared_epoch", 2, &[AUTO]);
     queues_are_bounded: check(Fabric::INFINIBAND, "windows/queues", 2, &[AUTO]);
     segments_may_differ: check(Fabric::INFINIBAND, "windows/uneven", 4, &[LARGE, ALWAYS]);
     a_stopped_target_is_not_needed: check(SCRAMBLED, "windows/stopped 10", 4, &[NO_THREAD]);
@@ -108,6 +109,15 @@ fn only_the_hint_brings_in_the_adapters_atomics() {
         assert!(atomics(&fabric) > 0);
     }
     assert_eq!(atomics(&check(GLOBAL, "windows/counting 2 5", 3, &[])), 0);
+}
+
+#[test]
+fn a_target_without_a_queue_pair_for_itself_does_without_atomics() {
+    let description = "host host0; adapter mlx5_0; port; host *; adapter mlx5_0; port";
+    let fabric = Fabric::new(description);
+    fabric.control("fail host0 ibv_create_qp 3 1000");
+    let job = on(&fabric, job_of("windows/counting 1 5 hint", 2), &[]);
+    assert_eq!(job.run().success().stdout, "ok\n");
 }
 
 fn costs(parameters: &[(&str, &str)]) -> Vec<String> {

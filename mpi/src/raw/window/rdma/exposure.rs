@@ -60,7 +60,8 @@ impl Exposure {
             .filter(|_| uses_atomics)
             .map(|it| it.for_atomics());
         let loopback = atomic_keys.and_then(|keys| {
-            let link = keys.loopback()?;
+            // An update that found no connection later could not be made in any other way.
+            let link = keys.loopback().filter(|it| it.connect() == Some(true))?;
             Some((link, keys.over(link)?))
         });
         let offer = Offer {

@@ -266,8 +266,9 @@ impl RemoteTarget {
         let (len, datatype) = (elements.buffer.len(), elements.datatype);
         let element = datatype.uniform().map_or(datatype.size(), |it| it.size());
         let step = (LONGEST_STEP - LONGEST_STEP % element).max(element);
-        // Nobody else accesses a target that this rank has locked exclusively.
-        let is_alone = self.held.with(|held| *held == Some(LockKind::Exclusive));
+        // Nobody else accesses a target that this rank has locked exclusively, except that the target
+        // may be executing the message of another thread.
+        let is_alone = !is_threaded() && self.held.with(|held| *held == Some(LockKind::Exclusive));
         let lock = (!is_alone).then(|| self.lock_in(Table::Updates));
         let (mut contents, mut operand) = (Vec::<u8>::new(), Vec::new());
         for start in (0..len).step_by(step) {
