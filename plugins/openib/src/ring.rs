@@ -62,7 +62,7 @@ pub struct Writer {
     ring: u64,
     request: ibv_send_wr,
     piece: ibv_sge,
-    staged: [u64; WORDS],
+    staged: [AtomicU64; WORDS],
     counters: Mapping,
 }
 
@@ -83,7 +83,7 @@ impl Writer {
                 ..Default::default()
             },
             piece: ibv_sge::default(),
-            staged: [0; WORDS],
+            staged: [0; WORDS].map(AtomicU64::new),
             counters: Mapping::new(device, WRITTEN + 1, access)?,
         })
     }
@@ -118,7 +118,7 @@ impl Writer {
     /// The request that writes a frame which the ring [`takes`](Self::takes), if it is posted inline.
     #[inline(always)]
     pub fn stage(&mut self, sequence: u8, header: Header, payload: &[u8]) -> &mut ibv_send_wr {
-        self.piece.length = slot::encode(&mut self.staged, sequence, header, payload) as u32;
+        self.piece.length = slot::encode(&self.staged, sequence, header, payload) as u32;
         self.piece.addr = self.staged.as_ptr() as u64;
         self.request.sg_list = &self.piece;
         self.request.target = self.ring + u64::from(self.written % SLOTS) * SLOT_LEN as u64;

@@ -19,28 +19,32 @@ fn weight(word: u64) -> u64 {
 }
 
 /// Encodes a frame of at most [`MOST_PAYLOAD`] bytes, and returns how many bytes must be written.
+///
+/// Atomic stores keep the loop from being vectorised, which costs a short frame more than it saves.
 #[inline(always)]
-pub fn encode(slot: &mut [u64; WORDS], sequence: u8, header: Header, payload: &[u8]) -> usize {
+pub fn encode(slot: &[AtomicU64; WORDS], sequence: u8, header: Header, payload: &[u8]) -> usize {
     let label = u64::from(sequence) << 8 | payload.len() as u64;
-    let mut sum = label + weight(header.low) + weight(header.high);
-    (slot[1], slot[2]) = (header.low, header.high);
+    let mut sum = label;
     // The sum is taken of the copy, since a window's memory may change meanwhile.
-    let (mut rest, mut places) = (payload, slot[3..].iter_mut());
-    while let Some((word, others)) = rest.split_first_chunk()
-        && let Some(place) = places.next()
-    {
-        *place = u64::from_ne_bytes(*word);
-        (sum, rest) = (sum + weight(*place), others);
+    let mut put = |place: &AtomicU64, word| {
+        place.store(word, Ordering::Relaxed);
+        sum += weight(word);
+    };
+    put(&slot[1], header.low);
+    put(&slot[2], header.high);
+    let mut rest = payload;
+    for place in &slot[3..] {
+        let Some((word, others)) = rest.split_first_chunk() else {
+            if !rest.is_empty() {
+                let word = (rest.iter().rev()).fold(0, |word, &byte| word << 8 | u64::from(byte));
+                put(place, word.to_le());
+            }
+            break;
+        };
+        put(place, u64::from_ne_bytes(*word));
+        rest = others;
     }
-    if !rest.is_empty()
-        && let Some(place) = places.next()
-    {
-        *place = (rest.iter().rev())
-            .fold(0, |word, &byte| word << 8 | u64::from(byte))
-            .to_le();
-        sum += weight(*place);
-    }
-    slot[0] = label << 48 | (FULL - sum);
+    slot[0].store(label << 48 | (FULL - sum), Ordering::Relaxed);
     OVERHEAD + payload.len()
 }
 
@@ -82,8 +86,9 @@ fn a_frame_is_read_only_once_all_its_bytes_have_landed_in_whatever_order() {
             .map(|_| byte())
             .collect();
         let header = Header::from_bytes([(); Header::LEN].map(|()| byte()));
-        let (sequence, mut words) = (byte(), [u64::MAX; WORDS]);
-        let len = encode(&mut words, sequence, header, &payload);
+        let (sequence, staged) = (byte(), [u64::MAX; WORDS].map(AtomicU64::new));
+        let len = encode(&staged, sequence, header, &payload);
+        let words = staged.map(AtomicU64::into_inner);
         let sent: &[u8] = bytemuck::cast_slice(&words);
         let mut missing: Vec<_> = (0..len).filter(|&place| sent[place] != 0).collect();
         random.shuffle(&mut missing);
