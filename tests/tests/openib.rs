@@ -77,9 +77,13 @@ fn with_replaced_pages(guest: Guest) -> Guest {
         .step(format!("{MPIRUN} {}", quoted(&memory)), move |outcome| {
             assert!(matches!(registrations(outcome), (1.., 0)));
         })
-        // Without userfaultfd nothing may be kept.
+        // Without userfaultfd nothing may be kept. Root would get one from the guest's device.
         .step(
-            format!("{MPIRUN} {} {}", quoted(confined), quoted(memory)),
+            format!(
+                "rm -f /dev/userfaultfd; {MPIRUN} {} {}",
+                quoted(confined),
+                quoted(memory)
+            ),
             move |outcome| assert!(matches!(registrations(outcome), (1.., 20..))),
         )
 }
@@ -92,8 +96,9 @@ fn with_memory_limits(guest: Guest, exchange: &str) -> Guest {
         .step(limited(64), |outcome| {
             outcome.failure(&["is 64 KiB", "needs 7054 KiB", "ulimit -l"])
         })
+        // This holds the pools, and next to nothing else.
         .step(limited(7168), |outcome| {
-            assert_notice(outcome, "copied instead")
+            assert_notice(outcome, "the limit on locked memory is 7168 KiB")
         })
 }
 
@@ -136,7 +141,7 @@ fn with_failures(guest: Guest, exchange: &str) -> Guest {
             format!("{unserved}; {MPIRUN} --mca btl_openib_connect_notice 1 {traffic} late 9"),
             |outcome| {
                 assert!(outcome.stdout.ends_with("ok over openib\n"), "{outcome}");
-                assert_notice(outcome, "has had no answer from RoCE")
+                assert_notice(outcome, "The path works, so that process is outside MPI")
             },
         )
         .step_ending(

@@ -162,15 +162,19 @@ fn ports_pair_by_subnet_and_a_rail_that_never_answers_holds_nothing_up() {
 #[test]
 fn the_soft_limit_on_locked_memory_is_raised_and_a_low_hard_one_is_named() {
     let fabric = Fabric::new("host *; adapter mlx5_0 memlock=1; port").allowing("MEMLOCK");
-    let limited = |limits: &str| {
+    let running = |limits: &str, program: &str| {
         let job = Job::new("prlimit").args([format!("--memlock={limits}")]);
-        let job = fabric.spread(job.args([compile("verbs/exchange.c")]), 1);
+        let job = fabric.spread(job.args([compile(program)]), 1);
         job.mca("btl", "self,openib")
     };
+    let limited = |limits| running(limits, "verbs/exchange.c");
     limited("65536:8388608").assert_prints("ok over openib\n");
     limited("65536").assert_fails(&["is 64 KiB", "needs 3527 KiB", "ulimit -l"]);
     let outcome = limited("1048576").run().success();
     outcome.assert_stderr_has(&["stay on datagrams", "is 1024 KiB"]);
+    // This holds the pools, but no piece of a message.
+    let job = running("3670016", "p2p/sizes.c").args(["262144"]);
+    (job.run().success()).assert_stderr_has(&["copied instead", "is 3584 KiB"]);
 }
 
 #[test]
