@@ -612,13 +612,17 @@ impl Pipe<'_> {
         match &mut self.state.phase {
             Phase::Resolving(broken) => broken.push((module, cause)),
             Phase::Open(channel) => {
-                let is_news = |&index: &usize| {
-                    !matches!(channel.links.all[index].health, Health::Down { .. })
+                let Some(index) = channel.links.index_of(module) else {
+                    return;
                 };
-                if let Some(index) = channel.links.index_of(module).filter(is_news) {
-                    channel.broke(&self.shared.wire, index, cause);
-                    self.review();
+                match channel.links.all[index].health {
+                    // The peer may have connected meanwhile.
+                    Health::Down { .. } => {
+                        (channel.must_prompt_peer, self.state.needs_timer) = (true, true)
+                    }
+                    _ => channel.broke(&self.shared.wire, index, cause),
                 }
+                self.review();
             }
             _ => {}
         }

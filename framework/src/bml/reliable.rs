@@ -133,6 +133,9 @@ pub(super) struct Channel {
     draining: bool,
     repeat_at: Duration,
     last_question: LastQuestion,
+    /// A link that broke here may have held frames that the peer's module takes for delivered. The
+    /// peer finds that out only when it sends again, so it is asked for an acknowledgement.
+    pub must_prompt_peer: bool,
 }
 
 /// The one request for an acknowledgement with which a channel frees its copies when it goes idle.
@@ -154,6 +157,7 @@ impl Channel {
             draining: false,
             repeat_at: Duration::ZERO,
             last_question: LastQuestion::NotDue,
+            must_prompt_peer: false,
         };
         channel.follow_primary(0);
         channel
@@ -316,6 +320,7 @@ impl Channel {
     #[cold]
     pub fn broke(&mut self, wire: &Wire, index: usize, cause: Error) {
         let primary = self.links.primary;
+        self.must_prompt_peer |= self.links.all[index].health != Health::Connecting;
         self.links.all[index]
             .meter
             .abandon(u32::MAX, &mut self.lost);
@@ -435,7 +440,7 @@ impl Channel {
 
     fn send_ack(&mut self, wire: &mut Wire, index: usize, inbound: &Inbound) -> bool {
         let is_last = self.last_question == LastQuestion::Due;
-        let asking = self.draining || inbound.awaits_answer() || is_last;
+        let asking = self.draining || inbound.awaits_answer() || is_last || self.must_prompt_peer;
         let header = Kind::Ack.header(0, pair(inbound.reported, inbound.seen));
         let header = frame::stamped(
             header,
@@ -443,6 +448,7 @@ impl Channel {
             inbound.expected,
         );
         let is_taken = self.send_unordered(wire, index, header, Payload::Bytes(&[]));
+        self.must_prompt_peer &= !is_taken;
         if is_taken && is_last {
             self.last_question = LastQuestion::Asked;
         }
@@ -474,6 +480,7 @@ impl Channel {
                 });
             }
         }
+        inbound.ack_due |= self.must_prompt_peer && self.links.primary().health == Health::Up;
         if self.draining || inbound.awaits_answer() {
             if now >= self.repeat_at {
                 inbound.ack_due = true;

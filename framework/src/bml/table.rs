@@ -300,7 +300,7 @@ impl Bml {
                 endpoint.fence(module.index);
             }
         });
-        module.retire();
+        module.retire(cause);
         for (owner, token) in self.shared.deferred.pending.clone() {
             if owner == module.index {
                 self.complete(owner, token, false);

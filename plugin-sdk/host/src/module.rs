@@ -10,7 +10,7 @@
 use crate::context::Context;
 use crate::one_sided::OneSided;
 use crate::tables::{self, Extension};
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::{ptr, slice};
 use trunkline_plugin_sdk::abi::{self, Bytes, Filler, ModuleTable, PeerTable, Region, Status};
 use trunkline_plugin_sdk::abi::{PackingTable, RdmaTable, RegionTable, SinkTable, WaitInfo};
@@ -63,7 +63,8 @@ pub struct Module {
     /// These two are replaced when the module is lost, so that the hot paths need no check.
     send_inline: Cell<unsafe extern "C" fn(*mut (), Endpoint, Header, Bytes, u32) -> Status>,
     progress: Cell<unsafe extern "C" fn(*mut (), *const SinkTable, u32) -> i32>,
-    lost: Cell<bool>,
+    /// Why, if it is.
+    lost: OnceCell<Box<str>>,
     /// Whether it had an event since the caller last looked.
     pub active: Cell<bool>,
     /// Its place among this process's modules.
@@ -127,7 +128,7 @@ impl Module {
             state: table.state,
             send_inline: Cell::new(send_inline),
             progress: Cell::new(progress),
-            lost: Cell::new(false),
+            lost: OnceCell::new(),
             active: Cell::new(false),
             index,
             component: component.to_owned(),
@@ -190,7 +191,7 @@ impl Module {
     /// Whether [`lend`](Self::lend) works.
     #[inline]
     pub fn lends(&self) -> bool {
-        self.table.send.is_some() && !self.lost.get()
+        self.table.send.is_some() && !self.is_lost()
     }
 
     /// Whether it can read and write a peer's memory.
@@ -203,7 +204,7 @@ impl Module {
     #[inline]
     pub fn one_sided(&self) -> Option<OneSided<'_>> {
         let table = self.one_sided.as_ref()?;
-        (!self.lost.get() && !self.closed.get()).then_some(OneSided {
+        (!self.is_lost() && !self.closed.get()).then_some(OneSided {
             module: self,
             table,
         })
@@ -363,7 +364,7 @@ impl Module {
         }
         self.outcome(match (payload.as_contiguous(), &self.packing) {
             (Some(bytes), _) => self.send_inline(endpoint, header, Bytes::new(bytes), flags),
-            (None, Some(packing)) if !self.lost.get() => {
+            (None, Some(packing)) if !self.is_lost() => {
                 let filler = Filler {
                     len: payload.packed_len(),
                     context: ptr::from_ref(&payload).cast_mut().cast(),
@@ -416,7 +417,7 @@ impl Module {
             timeout_ms: -1,
         };
         match self.table.arm {
-            _ if self.lost.get() => {}
+            _ if self.is_lost() => {}
             None => wait.timeout_ms = 1,
             // SAFETY: see the note at the top.
             Some(arm) => match unsafe { arm(self.state, &mut wait) } {
@@ -429,7 +430,7 @@ impl Module {
 
     /// Follows every [`arm`](Self::arm) that allowed the sleep.
     pub fn disarm(&self) {
-        if self.table.arm.is_some() && !self.lost.get() {
+        if self.table.arm.is_some() && !self.is_lost() {
             self.tell(self.table.disarm);
         }
     }
@@ -449,7 +450,7 @@ impl Module {
     }
 
     /// Stops using a module whose `progress` has failed.
-    pub fn retire(&self) {
+    pub fn retire(&self, cause: impl std::fmt::Display) {
         extern "C" fn refuse(_: *mut (), _: Endpoint, _: Header, _: Bytes, _: u32) -> Status {
             abi::FAILED
         }
@@ -458,12 +459,17 @@ impl Module {
         }
         self.send_inline.set(refuse);
         self.progress.set(rest);
-        self.lost.set(true);
+        self.lost.get_or_init(|| cause.to_string().into());
+    }
+
+    #[inline]
+    fn is_lost(&self) -> bool {
+        self.lost.get().is_some()
     }
 
     /// Fences an endpoint and forgets it.
     pub fn remove_peer(&self, endpoint: Endpoint) {
-        if let Some(remove) = self.table.remove_peer.filter(|_| !self.lost.get()) {
+        if let Some(remove) = self.table.remove_peer.filter(|_| !self.is_lost()) {
             // SAFETY: see the note at the top.
             unsafe { remove(self.state, endpoint) }
         }
@@ -473,7 +479,7 @@ impl Module {
     pub fn expose(&self) -> Result<()> {
         match self.table.expose {
             // SAFETY: see the note at the top.
-            Some(expose) if !self.lost.get() => self.check(unsafe { expose(self.state) }),
+            Some(expose) if !self.is_lost() => self.check(unsafe { expose(self.state) }),
             _ => Ok(()),
         }
     }
@@ -494,7 +500,7 @@ impl Module {
         len: usize,
         access: u32,
     ) -> Option<Result<Registration>> {
-        let register = self.rdma.filter(|_| !self.lost.get())?.register_memory;
+        let register = self.rdma.filter(|_| !self.is_lost())?.register_memory;
         let mut registration = Registration::default();
         // SAFETY: see the note at the top; the caller keeps the memory.
         let status = unsafe {
@@ -521,7 +527,7 @@ impl Module {
     /// The longest piece in which a transfer of `len` bytes is to be registered; 0 for the whole.
     #[inline]
     pub fn piece_len(&self, len: usize) -> usize {
-        let pipeline = self.pipeline.filter(|_| !self.lost.get());
+        let pipeline = self.pipeline.filter(|_| !self.is_lost());
         // SAFETY: see the note at the top.
         pipeline.map_or(0, |it| unsafe { (it.piece_len)(self.state, len) })
     }
@@ -605,8 +611,11 @@ impl Module {
 
     #[cold]
     fn failure(&self, status: Status) -> Error {
-        if self.lost.get() {
-            return Error::new(Scope::Rail, "the module has stopped working");
+        if let Some(cause) = self.lost.get() {
+            return Error::new(
+                Scope::Rail,
+                format!("the module has stopped working: {cause}"),
+            );
         }
         self.context.failure(status)
     }

@@ -102,7 +102,7 @@ impl Connection {
         };
         let pair = QueuePair::new(&port.device, completions, &receives.queue, IBV_QPT_RC, cap)?;
         let attributes = ibv_qp_attr {
-            pkey_index: port.partition.index,
+            pkey_index: port.partition.index(),
             port_num: port.number,
             qp_access_flags: port.remote_access(),
             ..Default::default()
@@ -315,6 +315,20 @@ impl Connection {
             }
             _ => Ok(()),
         }
+    }
+
+    /// A sender without credits has nothing under way, so the adapter would never find that the
+    /// peer's end is gone. An empty write finds out, and needs no key, buffer or call of the peer's.
+    pub fn probe_if_out_of_credits(&mut self) -> io::Result<()> {
+        if !(self.stage == Stage::Open && self.credits == 0 && self.queue.has_room()) {
+            return Ok(());
+        }
+        let mut request = ibv_send_wr {
+            opcode: IBV_WR_RDMA_WRITE,
+            ..Default::default()
+        };
+        // SAFETY: there are no pieces.
+        unsafe { self.queue.post_signalled(&mut request, Held::Nothing) }
     }
 
     fn write_byte(&mut self, byte: u8, place: Place) -> io::Result<()> {

@@ -154,6 +154,11 @@ impl Connector {
         self.endpoints.get(&queue_pair).copied()
     }
 
+    /// The endpoints that have a connection to a peer.
+    pub fn peers(&self) -> Vec<usize> {
+        self.circle.iter().copied().collect()
+    }
+
     /// The endpoint that has gone longest without being returned by this function.
     pub fn next_in_circle(&mut self) -> Option<usize> {
         self.circle.rotate_left(self.circle.len().min(1));

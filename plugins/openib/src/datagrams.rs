@@ -150,8 +150,8 @@ impl Datagrams {
         self.stopped_at.is_some()
     }
 
-    /// Restarts it once it has flushed. A reset keeps its number, which peers know, but discards
-    /// its completions, so none may be waiting.
+    /// Restarts it once it has flushed, with the port's present entries. A reset keeps its number,
+    /// which peers know, but discards its completions, so none may be waiting.
     pub fn restart_if_due(&mut self, port: &Port) -> io::Result<()> {
         if self
             .stopped_at
@@ -161,6 +161,7 @@ impl Datagrams {
             return Ok(());
         }
         self.pair.enter(IBV_QPS_RESET, &ibv_qp_attr::default(), 0)?;
+        self.handles.clear();
         for (buffer, handle) in (0..).zip(&mut self.sending) {
             if mem::take(handle).is_some() {
                 self.sends.put_back(buffer);
@@ -171,7 +172,7 @@ impl Datagrams {
 
     fn start(&self, port: &Port) -> io::Result<()> {
         let attributes = ibv_qp_attr {
-            pkey_index: port.partition.index,
+            pkey_index: port.partition.index(),
             port_num: port.number,
             qkey: QKEY,
             ..Default::default()

@@ -75,7 +75,7 @@ impl Responder {
         })
     }
 
-    /// Hears that the device has stopped the thread's queue pair.
+    /// Restarts the thread's queue pair, which the device has stopped or whose entries have moved.
     pub fn restart(&self) {
         if let Err(cause) = self.orders.write(RESTART) {
             log::warn!("cannot restart the answers to pings: {cause}");
@@ -131,6 +131,8 @@ impl Server {
         let Message::Ping { to } = ping.message else {
             return;
         };
+        // A module whose program computes does not hear that its GID has moved.
+        self.port.follow_tables();
         let pong = SignedPacket {
             from: self.process.id,
             to: ping.from,

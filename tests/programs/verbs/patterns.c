@@ -2,6 +2,7 @@
  *
  *   patterns alltoall ROUNDS BYTES   MPI_Alltoall
  *   patterns pairs ROUNDS BYTES      every rank sends a message of its own to every other
+ *   patterns pairs ROUNDS BYTES N    the same, but only in the pairs with one of the first N ranks
  *   patterns incast BYTES            every rank floods rank 0, while that is outside MPI
  *   patterns tour                    rank 0 is busy with each other rank in turn
  *   patterns pingpong COUNT PAUSE    with pauses of up to PAUSE us, and a message of each size
@@ -10,6 +11,7 @@
  *   patterns cut ROUNDS SECONDS      cuts host1 off after so many exchanges; 0 s is for ever
  *   patterns absent ROUNDS SECONDS   rank 1 sleeps after so many exchanges
  *   patterns stopped ROUNDS SECONDS  or is stopped
+ *   patterns unread COUNT BYTES TEXT rank 1 gives the stand-in a command while messages wait for it
  */
 #include "../p2p/check.h"
 #include "standin/standin.h"
@@ -53,7 +55,12 @@ static unsigned seed_of(int from, int to, int round)
     return (from * ranks + to) * 31 + round;
 }
 
-static void pairs(unsigned char *out, unsigned char *in, int bytes)
+static int talks_to(int peer, int busy_ranks)
+{
+    return rank < busy_ranks || peer < busy_ranks;
+}
+
+static void pairs(unsigned char *out, unsigned char *in, int bytes, int busy_ranks)
 {
     for (int first = 0; first < ranks; first += AT_ONCE) {
         MPI_Request requests[2 * AT_ONCE];
@@ -61,14 +68,16 @@ static void pairs(unsigned char *out, unsigned char *in, int bytes)
         int count = 0;
         for (int step = first; step < ranks && step < first + AT_ONCE; step++) {
             size_t to = (rank + step) % ranks, from = (rank + ranks - step) % ranks;
-            MPI_Irecv(in + from * bytes, bytes, MPI_BYTE, from, 0, WORLD, &requests[count++]);
-            MPI_Isend(out + to * bytes, bytes, MPI_BYTE, to, 0, WORLD, &requests[count++]);
+            if (talks_to(from, busy_ranks))
+                MPI_Irecv(in + from * bytes, bytes, MPI_BYTE, from, 0, WORLD, &requests[count++]);
+            if (talks_to(to, busy_ranks))
+                MPI_Isend(out + to * bytes, bytes, MPI_BYTE, to, 0, WORLD, &requests[count++]);
         }
         MPI_Waitall(count, requests, statuses);
     }
 }
 
-static void all_to_all(int is_collective, int rounds, int bytes)
+static void all_to_all(int is_collective, int rounds, int bytes, int busy_ranks)
 {
     size_t total = (size_t)ranks * bytes;
     unsigned char *out = malloc(total), *in = malloc(total);
@@ -78,9 +87,10 @@ static void all_to_all(int is_collective, int rounds, int bytes)
         if (is_collective)
             MPI_Alltoall(out, bytes, MPI_BYTE, in, bytes, MPI_BYTE, WORLD);
         else
-            pairs(out, in, bytes);
+            pairs(out, in, bytes, busy_ranks);
         for (size_t at = 0; at < total; at++)
-            CHECK(in[at] == pattern(at % bytes, seed_of(at / bytes, rank, round)));
+            if (talks_to(at / bytes, busy_ranks))
+                CHECK(in[at] == pattern(at % bytes, seed_of(at / bytes, rank, round)));
     }
 }
 
@@ -179,13 +189,39 @@ static void interrupt(const char *how, int seconds)
     }
 }
 
+static void flood(int count, int bytes)
+{
+    for (int message = 0; message < count; message++)
+        if (rank == 0)
+            send_to(1, bytes, message), usleep(1000);
+        else
+            receive_from(0, bytes, message);
+}
+
+/* Neither rank has anything under way until rank 1 has received them all. */
+static void unread(int count, int bytes, const char *command)
+{
+    flood(10 * FLOOD, 8);
+    if (rank == 1) {
+        /* By then rank 0 has asked for the acknowledgement that would free its copies. */
+        sleep(3);
+        standin_control(command);
+    }
+    flood(count, bytes);
+    if (rank == 0)
+        receive_from(1, 8, 0);
+    else
+        send_to(0, 8, 0);
+    ordered(300);
+}
+
 int main(int argc, char **argv)
 {
     begin(MPI_THREAD_FUNNELED);
     const char *name = argv[1];
     int first = argc > 2 ? atoi(argv[2]) : 0, second = argc > 3 ? atoi(argv[3]) : 0;
     if (!strcmp(name, "alltoall") || !strcmp(name, "pairs"))
-        all_to_all(name[0] == 'a', first, second);
+        all_to_all(name[0] == 'a', first, second, argc > 4 ? atoi(argv[4]) : ranks);
     else if (!strcmp(name, "incast"))
         incast(first);
     else if (!strcmp(name, "tour"))
@@ -196,6 +232,8 @@ int main(int argc, char **argv)
         ordered(first);
     else if (!strcmp(name, "doorbell"))
         doorbell();
+    else if (!strcmp(name, "unread"))
+        unread(first, second, argv[4]);
     else {
         exchange(1 - rank, first);
         /* Rank 1 has time to be gone before rank 0 sends. */

@@ -1,5 +1,6 @@
 //! The openib transport on the stand-in libibverbs, and the stand-in itself.
 
+mod changes;
 mod limits;
 mod patterns;
 mod programs;

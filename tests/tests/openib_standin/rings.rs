@@ -42,6 +42,17 @@ fn a_write_wakes_a_receiver_that_sleeps() {
     );
 }
 
+/// The write has then arrived, so the frame must keep its number.
+#[test]
+fn a_wake_up_that_the_adapter_refuses_repeats_no_message() {
+    let fabric = Fabric::new(Fabric::INFINIBAND);
+    let job = Job::new(Fabric::compile("verbs/refused_wake.c"));
+    let job = fabric.spread(job, 1).mca("btl", "self,openib");
+    let outcome = job.mca("mpi_spin_time", "0").run().success();
+    assert_eq!(outcome.stdout, "ok\n");
+    outcome.assert_stderr_has(&["lost its link"]);
+}
+
 #[test]
 fn a_small_send_reaches_the_doorbell_in_under_300_instructions() {
     if !(have("valgrind") && is_optimised()) {
@@ -52,6 +63,8 @@ fn a_small_send_reaches_the_doorbell_in_under_300_instructions() {
     let job = Job::new("valgrind").ranks(1).current_dir(&folder).args([
         "-q",
         "--tool=callgrind",
+        // The mark's own instructions are the program's.
+        "--zero-before=trunkline_mpich_mpi_send",
         "--dump-before=standin_post_send",
         "--combine-dumps=yes",
         "--callgrind-out-file=counts",
@@ -76,5 +89,8 @@ fn a_small_send_reaches_the_doorbell_in_under_300_instructions() {
         .collect();
     counts.sort();
     println!("instructions to the doorbell: {counts:?}");
-    assert!(counts.len() == 64 && counts[63] < 300, "{counts:?}");
+    assert!(
+        counts.len() == 64 && counts[0] > 100 && counts[63] < 300,
+        "{counts:?}"
+    );
 }

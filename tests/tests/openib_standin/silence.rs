@@ -1,8 +1,8 @@
 //! A dead only route ends the job with its cause, and a peer that is only away never does.
 
-use crate::patterns::pattern;
+use crate::patterns::{impatient, pattern};
 use std::time::Duration;
-use trunkline_tests::{Fabric, Job};
+use trunkline_tests::Fabric;
 
 /// How many exchanges leave the ranks without a session, on datagrams, and with rings.
 const STRANGERS: u32 = 0;
@@ -40,16 +40,6 @@ fn a_path_that_is_gone_for_a_sweep_of_the_subnet_manager_goes_unnoticed() {
     }
 }
 
-/// These give a dead path up after about 8 s.
-fn impatient(job: Job) -> Job {
-    job.parameters(&[
-        ("btl_openib_ib_timeout", "10"),
-        ("btl_openib_dead_path_timeout", "2"),
-        ("bml_base_reconnect_timeout", "1"),
-        ("mpi_async_progress", "0"),
-    ])
-}
-
 #[test]
 fn a_peer_that_computes_or_is_stopped_is_never_given_up() {
     let start = |how| {
@@ -75,5 +65,28 @@ fn a_peer_that_computes_or_is_stopped_is_never_given_up() {
             .stderr
             .contains("which a signal or a debugger has stopped");
         assert_eq!(is_named, rounds != CONNECTED, "{outcome}");
+    }
+}
+
+/// A switch with too small an MTU may lose long packets in one direction only.
+#[test]
+fn a_path_that_loses_only_long_packets_is_dead() {
+    let start = |holes: [u32; 2], rails: &str| {
+        let host = |rank: usize| {
+            let hole = holes[rank];
+            format!("host host{rank}; adapter mlx5_0; port black_hole={hole}; {rails}")
+        };
+        let fabric = Fabric::new(&[host(0), host(1)].join("\n"));
+        let job = impatient(pattern(&fabric, "pairs 3 300000"));
+        (job.deadline(Duration::from_secs(60)).start(), fabric)
+    };
+    let holes = [[1500, 1500], [1500, 0], [0, 1500]];
+    let alone = holes.map(|it| start(it, ""));
+    let with_another = holes.map(|it| start(it, "adapter mlx5_1; port"));
+    for (job, _fabric) in alone {
+        job.wait().failure(&["has no route to rank"]);
+    }
+    for (job, _fabric) in with_another {
+        assert_eq!(job.wait().success().stdout, "ok\n");
     }
 }

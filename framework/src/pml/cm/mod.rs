@@ -402,7 +402,7 @@ impl Cm {
     /// Stops using the module, which has failed, and says so.
     #[cold]
     pub fn retire(&mut self, rank: u32, cause: impl Display) -> String {
-        self.module.retire();
+        self.module.retire(&cause);
         // The module was never told to let go of these.
         std::mem::forget(std::mem::take(&mut self.operations));
         let label = self.module.label();

@@ -30,12 +30,14 @@ impl Module {
         }
     }
 
-    /// Turns the outcome of posting a frame into the host's terms.
+    /// A frame counts as taken even if its path breaks now. It may have arrived, so the host must
+    /// not give its number to another.
     #[inline(always)]
     fn sent(&mut self, index: usize, posted: io::Result<()>) -> Result<Sent> {
-        posted
-            .map(|()| Sent::Done)
-            .map_err(|cause| self.break_path(index, cause))
+        if let Err(cause) = posted {
+            self.fail(index, cause);
+        }
+        Ok(Sent::Done)
     }
 
     #[inline(never)]
@@ -48,9 +50,9 @@ impl Module {
                 connection.send_inline(header, payload),
                 connection.small_frames,
             );
-            self.sent(index, posted)?;
+            let sent = self.sent(index, posted);
             self.consider_ring(index, small_frames);
-            return Ok(Sent::Done);
+            return sent;
         }
         let fill = |buffer: &mut [u8]| buffer.copy_from_slice(payload);
         self.send_packed(

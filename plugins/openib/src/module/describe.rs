@@ -30,10 +30,12 @@ impl Module {
             format!("rate: {}", port.rate),
             format!("mtu: {}", port.mtu()),
             format!("address: {}", self.address),
-            format!("gid index: {}, {gid_reason}", port.gid.index),
+            format!("gid index: {}, {gid_reason}", port.gid.index()),
             format!(
                 "partition key: {:#06x} at index {}, {}",
-                partition.key, partition.index, partition.reason
+                partition.key,
+                partition.index(),
+                partition.reason
             ),
             format!("traffic class: {}, {}", class.value, class.reason),
             format!(

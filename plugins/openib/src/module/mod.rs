@@ -3,7 +3,8 @@
 //! | File | Job |
 //! |---|---|
 //! | `btl`, `rdma`, `one_sided`, `describe` | The entries that the host calls |
-//! | `progress` | Completions, the device's events, and sleep |
+//! | `progress` | Rings, completions and sleep |
+//! | `events` | The device's events, and changes of the port |
 //! | `incoming` | What each kind of datagram does |
 //! | `silence` | What happens when a peer does not answer |
 //! | `connect` | Giving a session a connection and a ring, and taking them away |
@@ -12,6 +13,7 @@
 mod btl;
 mod connect;
 mod describe;
+mod events;
 mod incoming;
 #[allow(unsafe_code)]
 mod one_sided;
@@ -94,6 +96,7 @@ pub struct Module {
     /// The endpoints with datagrams to send.
     ready: VecDeque<usize>,
     timers: Timers,
+    probe_at: Instant,
     reports: Vec<Report>,
     polled: Vec<ibv_wc>,
     spare: Spare,
@@ -108,6 +111,10 @@ pub struct Module {
     process: Process,
     address: Address,
     port_is_up: bool,
+    /// The port's entries for which the queue pairs were made.
+    table_indices: (u8, u16),
+    /// What the port's tables have lost, as the user has been told.
+    missing: Option<String>,
     /// Whether the user has been told of a peer that does not answer.
     warned_of_silence: bool,
     sleep: Epoll,
@@ -146,6 +153,7 @@ impl Module {
             rings: Vec::new(),
             ready: VecDeque::new(),
             timers: Timers::default(),
+            probe_at: Instant::now(),
             reports: Vec::new(),
             polled: Completions::list(POLL_BATCH),
             spare: Spare::default(),
@@ -157,6 +165,8 @@ impl Module {
             process: *process,
             address: port.address(datagrams.number(), responder.queue_pair),
             port_is_up: true,
+            table_indices: port.table_indices(),
+            missing: None,
             warned_of_silence: false,
             sleep,
             responder,

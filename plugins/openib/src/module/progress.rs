@@ -1,12 +1,11 @@
-//! Handles rings, completions and the device's events when the host calls `progress`, and prepares
-//! sleep.
+//! Handles rings and completions when the host calls `progress`, and prepares sleep.
 
 use super::{Module, POLL_BATCH, Report};
 use crate::connection::Rest;
 use crate::datagrams::FLUSH_TIME;
 use crate::send_queue::Held;
+use crate::verbs::status_text;
 use crate::verbs::sys::{IBV_WC_SUCCESS, ibv_wc};
-use crate::verbs::{Event, status_text};
 use crate::work::Work;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -188,9 +187,7 @@ impl Module {
     /// `completions`.
     #[inline(never)]
     fn poll_events_and_timers(&mut self, completions: usize) -> io::Result<()> {
-        while let Some(event) = self.port.device.next_event(self.port.number) {
-            self.take_event(event)?;
-        }
+        self.take_events()?;
         // Any peer may send a datagram at any time.
         let (receives, peers) = (&mut self.datagrams.receives, self.remotes.len() as u32);
         if receives.may_grow() && receives.count() < peers {
@@ -209,36 +206,6 @@ impl Module {
         Ok(())
     }
 
-    fn take_event(&mut self, event: Event) -> io::Result<()> {
-        match event {
-            Event::PortUp => self.port_is_up = true,
-            Event::PortDown => {
-                self.port_is_up = false;
-                for index in self.endpoints_in_use() {
-                    self.fail(index, "the port went down");
-                }
-            }
-            Event::QueuePairFailed(number) if number == self.address.ud_queue_pair => {
-                self.datagrams.stop();
-            }
-            Event::QueuePairFailed(number) if number == self.address.ping_queue_pair => {
-                self.responder.restart();
-            }
-            Event::QueuePairFailed(number) => {
-                if let Some(index) = self.connector.endpoint_of(number) {
-                    self.fail(index, "the device stopped the queue pair");
-                }
-            }
-            Event::ReceivesLow(id) if id == self.datagrams.receives.queue.id() => {
-                (self.datagrams.receives).grow_towards(&self.port.device, u32::MAX)?;
-            }
-            Event::ReceivesLow(id) => self.connector.replenish(&self.port, id)?,
-            Event::Fatal(cause) => return Err(io::Error::other(cause)),
-            Event::Other => {}
-        }
-        Ok(())
-    }
-
     /// Stops everything, since the host will not call `progress` again.
     #[cold]
     fn lose(&mut self, sink: &mut Sink<'_>, cause: io::Error) -> Error {
@@ -246,7 +213,8 @@ impl Module {
         self.responder.stop();
         self.port_is_up = false;
         self.polled.clear();
-        (self.endpoints_in_use().into_iter()).for_each(|index| self.close(index));
+        // The host may not know every peer whose frames are lost with it.
+        self.fail_all(&cause.to_string());
         self.report(sink);
         Error::os(Scope::Rail, format!("{} is lost", self.port.name), cause)
     }

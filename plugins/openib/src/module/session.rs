@@ -115,10 +115,13 @@ impl Module {
     pub(super) fn send_signed(&mut self, index: usize, message: Message) -> io::Result<bool> {
         let remote = &self.remotes[index];
         // A path that loses only long packets, as one with a wrong MTU does, must count as dead.
+        // It may lose them in one direction, and either end may be the first to reconnect.
         let (to, full) = (&remote.address, self.address.mtu_with(&remote.address));
         let (queue_pair, least) = match message {
             Message::Ping { .. } => (to.ping_queue_pair, full),
-            Message::Request(_) if remote.has_failed => (to.ud_queue_pair, full),
+            Message::Request(_) | Message::Accept { .. } if remote.has_failed => {
+                (to.ud_queue_pair, full)
+            }
             _ => (to.ud_queue_pair, 0),
         };
         let packet = SignedPacket {
@@ -152,7 +155,7 @@ impl Module {
 
     /// Fences the peer of a path that broke, and returns the error for the host.
     #[cold]
-    pub(super) fn break_path(&mut self, index: usize, cause: impl fmt::Display) -> Error {
+    fn break_path(&mut self, index: usize, cause: impl fmt::Display) -> Error {
         let remote = &mut self.remotes[index];
         remote.has_failed = true;
         let (id, address) = (remote.id, remote.address);

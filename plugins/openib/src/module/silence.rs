@@ -16,14 +16,30 @@ const SUSPECT_AFTER: Duration = Duration::from_secs(5);
 const RECONNECT_SILENCE: Duration = Duration::from_secs(3);
 /// The least silence that ends a session, however soon the adapter gives up.
 const LEAST_SILENCE: Duration = Duration::from_secs(3);
+/// How often the connections that are out of credits are probed.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Module {
     pub(super) fn run_timers(&mut self, now: Instant) {
+        if now >= self.probe_at {
+            self.probe_at = now + PROBE_INTERVAL;
+            self.probe_connections();
+        }
         for due in self.timers.take_due(now) {
             // An earlier failure may have dropped this session too.
             let remote = self.remotes.get(due.endpoint);
             if remote.is_some_and(|it| it.handshake.phase != Phase::Idle) {
                 self.time_out(&due);
+            }
+        }
+    }
+
+    fn probe_connections(&mut self) {
+        for index in self.connector.peers() {
+            if let Some(connection) = &mut self.remotes[index].connection
+                && let Err(cause) = connection.probe_if_out_of_credits()
+            {
+                self.fail(index, cause);
             }
         }
     }
@@ -49,7 +65,9 @@ impl Module {
             self.fail(index, format!("no answer for {} s", due.age.as_secs()));
             return;
         }
-        remote.stream.time_out();
+        if is_open {
+            remote.stream.time_out();
+        }
         remote.is_handshake_due |= !is_open || due.wants_ping;
         let to = remote.address;
         self.set_ready(index);

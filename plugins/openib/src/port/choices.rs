@@ -1,4 +1,6 @@
 //! Finds a port's GID, partition key and traffic class, each with the reason that users are given.
+//!
+//! Peers know the first two by value, and the adapter by their index in a table, which can change.
 
 use crate::address::{FULL_MEMBER, Fabric};
 use crate::settings::Settings;
@@ -7,13 +9,13 @@ use crate::verbs::sys::{IBV_LINK_LAYER_ETHERNET, ibv_port_attr};
 use std::fs;
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
+use std::sync::atomic::{AtomicU8, AtomicU16, Ordering::Relaxed};
 
 /// DSCP 26 with ECN, which is the class that switches usually make lossless.
 const USUAL_LOSSLESS_CLASS: u8 = 106;
 
-#[derive(Clone, Copy)]
 pub struct Gid {
-    pub index: u8,
+    index: AtomicU8,
     pub value: Ipv6Addr,
     pub fabric: Fabric,
 }
@@ -27,22 +29,7 @@ impl Gid {
         folder: &Path,
         settings: &Settings,
     ) -> Result<Self, String> {
-        let read = |index| {
-            let value = device.gid(port, index)?;
-            let kind = || fs::read_to_string(folder.join(format!("gid_attrs/types/{index}")));
-            let fabric = match attributes.link_layer {
-                IBV_LINK_LAYER_ETHERNET if kind().is_ok_and(|it| it.contains("v2")) => {
-                    Fabric::RoceV2
-                }
-                IBV_LINK_LAYER_ETHERNET => Fabric::RoceV1,
-                _ => Fabric::InfiniBand,
-            };
-            Some(Self {
-                index,
-                value,
-                fabric,
-            })
-        };
+        let read = |index| Self::read(device, port, attributes, folder, index);
         let indices = (0..=u8::MAX).take(attributes.gid_tbl_len as usize);
         if let Some(index) = settings.gid_index {
             return (indices.filter(|&it| it == index).find_map(read)).ok_or_else(|| {
@@ -53,6 +40,49 @@ impl Gid {
         (gids.clone().find(|gid| gid.rank() == 0))
             .or_else(|| gids.min_by_key(Self::rank))
             .ok_or_else(|| "has no GID; give its interface an address".into())
+    }
+
+    fn read(
+        device: &Device,
+        port: u8,
+        attributes: &ibv_port_attr,
+        folder: &Path,
+        index: u8,
+    ) -> Option<Self> {
+        let value = device.gid(port, index)?;
+        let kind = || fs::read_to_string(folder.join(format!("gid_attrs/types/{index}")));
+        let fabric = match attributes.link_layer {
+            IBV_LINK_LAYER_ETHERNET if kind().is_ok_and(|it| it.contains("v2")) => Fabric::RoceV2,
+            IBV_LINK_LAYER_ETHERNET => Fabric::RoceV1,
+            _ => Fabric::InfiniBand,
+        };
+        Some(Self {
+            index: index.into(),
+            value,
+            fabric,
+        })
+    }
+
+    pub fn index(&self) -> u8 {
+        self.index.load(Relaxed)
+    }
+
+    /// Finds its entry afresh, and returns false if it has none. When a RoCE link comes back, an
+    /// entry that is still in use is not given out again.
+    pub fn follow(
+        &self,
+        device: &Device,
+        port: u8,
+        attributes: &ibv_port_attr,
+        folder: &Path,
+    ) -> bool {
+        let is_own = |&index: &u8| {
+            Self::read(device, port, attributes, folder, index)
+                .is_some_and(|it| (it.value, it.fabric) == (self.value, self.fabric))
+        };
+        let all = (0..=u8::MAX).take(attributes.gid_tbl_len as usize);
+        let found = [self.index()].into_iter().chain(all).find(is_own);
+        found.inspect(|&it| self.index.store(it, Relaxed)).is_some()
     }
 
     /// Lower is better: RoCE v2 can be routed, and link-local addresses cannot.
@@ -88,7 +118,7 @@ impl Gid {
 }
 
 pub struct Partition {
-    pub index: u16,
+    index: AtomicU16,
     pub key: u16,
     pub reason: &'static str,
 }
@@ -124,7 +154,11 @@ impl Partition {
             },
         };
         found
-            .map(|(index, key)| Self { index, key, reason })
+            .map(|(index, key)| Self {
+                index: index.into(),
+                key,
+                reason,
+            })
             .ok_or_else(|| {
                 let keys: Vec<_> = table
                     .map(|(index, key)| format!("{key:#06x} at {index}"))
@@ -139,6 +173,17 @@ impl Partition {
                     keys.join(", ")
                 )
             })
+    }
+
+    pub fn index(&self) -> u16 {
+        self.index.load(Relaxed)
+    }
+
+    /// Finds its entry afresh, and returns false if it has none.
+    pub fn follow(&self, device: &Device, port: u8, attributes: &ibv_port_attr) -> bool {
+        let mut indices = [self.index()].into_iter().chain(0..attributes.pkey_tbl_len);
+        let found = indices.find(|&index| device.partition_key(port, index) == Some(self.key));
+        found.inspect(|&it| self.index.store(it, Relaxed)).is_some()
     }
 }
 

@@ -12,6 +12,7 @@ use crate::verbs::sys::*;
 use crate::verbs::{Device, Listed};
 use choices::{Gid, Partition, TrafficClass};
 use rate::Rate;
+use std::path::PathBuf;
 
 /// More RDMA reads at once than this gain nothing.
 const MOST_READS: i32 = 16;
@@ -34,6 +35,8 @@ pub struct Port {
     pub ordinal: usize,
     /// How many modules of this host's ranks draw on the adapter's limits.
     users: u32,
+    /// Its own in sysfs.
+    folder: PathBuf,
     pub device: Device,
 }
 
@@ -71,6 +74,7 @@ impl Port {
             role: Role::Preferred,
             ordinal: 0,
             users: local_size.max(1) * u32::from(device.limits.phys_port_cnt.max(1)),
+            folder: own_folder,
             name,
             number,
             attributes,
@@ -94,6 +98,29 @@ impl Port {
             mtu: self.attributes.active_mtu as u8,
             reads: self.reads(),
         }
+    }
+
+    /// The entries that hold its GID and its partition key.
+    pub fn table_indices(&self) -> (u8, u16) {
+        (self.gid.index(), self.partition.index())
+    }
+
+    /// Finds those entries afresh, and names what its tables no longer hold.
+    pub fn follow_tables(&self) -> Option<String> {
+        let (device, attributes) = (&self.device, &self.attributes);
+        let has_gid = (self.gid).follow(device, self.number, attributes, &self.folder);
+        let has_key = self.partition.follow(device, self.number, attributes);
+        match (has_gid, has_key) {
+            (false, _) => Some(format!("GID {}", self.gid.value.to_canonical())),
+            (_, false) => Some(format!("partition key {:#06x}", self.partition.key)),
+            _ => None,
+        }
+    }
+
+    /// Whether it has a LID that peers do not know. It has none while it waits for one.
+    pub fn has_another_lid(&self) -> bool {
+        (self.device.port(self.number))
+            .is_ok_and(|now| ![0, self.attributes.lid].contains(&now.lid))
     }
 
     /// This module's part of something that the adapter limits. An eighth is left to the kernel
@@ -128,7 +155,7 @@ impl Port {
         ibv_ah_attr {
             grh: ibv_global_route {
                 dgid: bytemuck::cast(peer.gid.octets()),
-                sgid_index: self.gid.index,
+                sgid_index: self.gid.index(),
                 hop_limit: 64,
                 traffic_class: self.traffic_class.value,
                 flow_label: 0,

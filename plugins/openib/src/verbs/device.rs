@@ -82,11 +82,13 @@ pub struct Device {
 pub enum Event {
     PortUp,
     PortDown,
+    /// Its LID, its GIDs or its partition keys may be different now.
+    PortChanged,
     /// The queue pair of this number is in its error state.
     QueuePairFailed(u32),
     /// The shared receive queue with this [id](super::SharedReceives::id) is running low.
     ReceivesLow(usize),
-    /// The port, the device, its completion queue or its shared receive queue is unusable.
+    /// The device, its completion queue or its shared receive queue is unusable.
     Fatal(&'static str),
     Other,
 }
@@ -172,7 +174,14 @@ impl Device {
         let event = match raw.event_type {
             IBV_EVENT_PORT_ACTIVE if is_ours => Event::PortUp,
             IBV_EVENT_PORT_ERR if is_ours => Event::PortDown,
-            IBV_EVENT_LID_CHANGE if is_ours => Event::Fatal("the port was given another LID"),
+            IBV_EVENT_LID_CHANGE
+            | IBV_EVENT_PKEY_CHANGE
+            | IBV_EVENT_GID_CHANGE
+            | IBV_EVENT_CLIENT_REREGISTER
+                if is_ours =>
+            {
+                Event::PortChanged
+            }
             IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
                 // SAFETY: these events name a queue pair, which lives until they are acknowledged.
                 Event::QueuePairFailed(unsafe { (*(raw.element as *const ibv_qp)).qp_num })

@@ -88,7 +88,8 @@ impl Completions {
                 room.len() as i32,
                 room.as_mut_ptr().cast(),
             );
-            let count = usize::try_from(count).map_err(|_| io::ErrorKind::Other)?;
+            let count = usize::try_from(count)
+                .map_err(|_| io::Error::other("its completion queue cannot be polled"))?;
             found.set_len(found.len() + count);
         }
         Ok(())

@@ -75,8 +75,11 @@ trunkline_bindings::mirror! {
     const IBV_EVENT_PORT_ACTIVE: u32 = 9;
     const IBV_EVENT_PORT_ERR: u32 = 10;
     const IBV_EVENT_LID_CHANGE: u32 = 11;
+    const IBV_EVENT_PKEY_CHANGE: u32 = 12;
     const IBV_EVENT_SRQ_ERR: u32 = 14;
     const IBV_EVENT_SRQ_LIMIT_REACHED: u32 = 15;
+    const IBV_EVENT_CLIENT_REREGISTER: u32 = 17;
+    const IBV_EVENT_GID_CHANGE: u32 = 18;
     ---
     prefix struct ibv_device {
         _ops: [usize; 2],

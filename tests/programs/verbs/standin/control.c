@@ -62,6 +62,31 @@ static void change_lid(Port *port)
     tell_all(adapter_at(port), IBV_EVENT_LID_CHANGE, port->number);
 }
 
+static void change_gids(Port *port, const char *list)
+{
+    if (!port->link)
+        die("an InfiniBand port has one GID");
+    set_gids(port, strdupa(list));
+    port->gid_changes++;
+    write_sysfs(adapter_at(port));
+    tell_all(adapter_at(port), IBV_EVENT_GID_CHANGE, port->number);
+}
+
+static void change_pkeys(Port *port, const char *list)
+{
+    set_pkeys(port, strdupa(list));
+    tell_all(adapter_at(port), IBV_EVENT_PKEY_CHANGE, port->number);
+}
+
+static void sweep(Port *port)
+{
+    static const enum ibv_event_type events[] = {IBV_EVENT_SM_CHANGE, IBV_EVENT_CLIENT_REREGISTER,
+                                                 IBV_EVENT_LID_CHANGE, IBV_EVENT_PKEY_CHANGE,
+                                                 IBV_EVENT_GID_CHANGE};
+    for (size_t index = 0; index < LENGTH(events); index++)
+        tell_all(adapter_at(port), events[index], port->number);
+}
+
 static void stop_pair(Pair *pair, bool with_event)
 {
     uint32_t index = pair->owner;
@@ -185,6 +210,12 @@ EXPORTED void standin_control(const char *command)
             set_state(port, IBV_PORT_ACTIVE, IBV_EVENT_PORT_ACTIVE);
         else if (IS("lid", 2, 2))
             change_lid(port);
+        else if (IS("gids", 3, 3))
+            change_gids(port, words[2]);
+        else if (IS("pkeys", 3, 3))
+            change_pkeys(port, words[2]);
+        else if (IS("sweep", 2, 2))
+            sweep(port);
         else if (IS("fatal", 2, 2))
             fail_adapter(adapter_at(port));
         else if (!IS("fail", 4, 5))

@@ -99,8 +99,9 @@ static Gid make_gid(const Port *port, int version, const char *kind)
     return gid;
 }
 
-static void set_gids(Port *port, char *list)
+void set_gids(Port *port, char *list)
 {
+    memset(port->gids, 0, sizeof port->gids);
     for (int index = 0; list; index++) {
         char *entry = strsep(&list, ",");
         if (index == TABLE_SIZE || (strcmp(entry, "-") && fnmatch("v[12]:*", entry, 0)))
@@ -110,8 +111,9 @@ static void set_gids(Port *port, char *list)
     }
 }
 
-static void set_pkeys(Port *port, char *list)
+void set_pkeys(Port *port, char *list)
 {
+    memset(port->pkeys, 0, sizeof port->pkeys);
     for (int index = 0; list; index++) {
         if (index == TABLE_SIZE)
             die("pkeys takes up to %d entries", TABLE_SIZE);

@@ -138,6 +138,8 @@ bool is_cut(const Path *path);
 /* Whether packets get through, but for a cut. */
 bool leads_there(const Path *path);
 bool is_lossy(const Path *path);
+/* Whether a packet with so many bytes vanishes on its way to a port. */
+bool is_swallowed(uint16_t port, size_t length);
 bool pkeys_match(uint16_t one, uint16_t other);
 
 /* completion.c */

@@ -49,7 +49,8 @@ int resolve_path(struct ibv_context *context, const struct ibv_ah_attr *wanted, 
     if (!from || check_address(from, wanted))
         return errno;
     *path = (Path){.from = from - fabric->ports, .dlid = from->link ? 0 : wanted->dlid,
-                   .service_level = wanted->sl, .global = wanted->is_global};
+                   .service_level = wanted->sl, .global = wanted->is_global,
+                   .gid_changes = from->gid_changes};
     if (wanted->is_global) {
         path->sgid_index = wanted->grh.sgid_index;
         path->traffic_class =
@@ -88,7 +89,13 @@ bool leads_there(const Path *path)
 {
     const Port *from = &fabric->ports[path->from], *to = &fabric->ports[path->to];
     return path->to && is_up(from) && is_up(to) && to->lid == path->dlid &&
-           !(from->lossy && is_lossy(path));
+           path->gid_changes == from->gid_changes && !(from->lossy && is_lossy(path));
+}
+
+bool is_swallowed(uint16_t port, size_t length)
+{
+    size_t black_hole = fabric->ports[port].black_hole;
+    return black_hole && length >= black_hole;
 }
 
 bool pkeys_match(uint16_t one, uint16_t other)

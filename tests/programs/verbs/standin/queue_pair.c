@@ -212,7 +212,7 @@ static void set_values(QueuePair *queue_pair, Port *port, const struct ibv_qp_at
     Pair *pair = queue_pair->pair;
 #define SET(bit, target, value) (void)(mask & (bit) && (target = (value)))
     SET(IBV_QP_PORT, pair->port, port - fabric->ports);
-    SET(IBV_QP_PKEY_INDEX, pair->pkey, port->pkeys[attr->pkey_index]);
+    SET(IBV_QP_PKEY_INDEX, pair->pkey_index, attr->pkey_index);
     SET(IBV_QP_ACCESS_FLAGS, pair->access, attr->qp_access_flags);
     SET(IBV_QP_QKEY, pair->qkey, attr->qkey);
     SET(IBV_QP_PATH_MTU, pair->mtu, attr->path_mtu);
@@ -226,7 +226,7 @@ static void set_values(QueuePair *queue_pair, Port *port, const struct ibv_qp_at
     SET(IBV_QP_RETRY_CNT, queue_pair->retry_cnt, attr->retry_cnt);
     SET(IBV_QP_RNR_RETRY, queue_pair->rnr_retry, attr->rnr_retry);
     if (mask & IBV_QP_PKEY_INDEX)
-        note_in_use(port, C_pkey, pair->pkey);
+        note_in_use(port, C_pkey, pkey_of(pair));
     if (mask & IBV_QP_TIMEOUT)
         note_in_use(port, C_timeout, attr->timeout);
     if (mask & IBV_QP_PATH_MTU)

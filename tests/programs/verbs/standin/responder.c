@@ -25,7 +25,7 @@ static bool accepts(const Delivery *delivery, uint32_t number)
     const Pair *pair = delivery->pair, *source = delivery->sender->pair;
     return &fabric->endpoints[pair->owner] == delivery->owner && pair->number == number &&
            pair->type == source->type && pair->state >= IBV_QPS_RTR && pair->state != IBV_QPS_ERR &&
-           pair->port == delivery->request->path.to && pkeys_match(pair->pkey, source->pkey) &&
+           pair->port == delivery->request->path.to && pkeys_match(pkey_of(pair), pkey_of(source)) &&
            is_alive(delivery->owner);
 }
 
@@ -86,7 +86,7 @@ static bool deliver_to_datagram_pair(Delivery *delivery)
     const Path *path = &request->path;
     uint32_t number = request->wr.wr.ud.remote_qpn, qkey = request->wr.wr.ud.remote_qkey;
     if (!leads_there(path) || is_cut(path) || request->length > (size_t)fabric->ports[path->to].mtu ||
-        !find_target(delivery, number))
+        is_swallowed(path->to, request->length) || !find_target(delivery, number))
         return false;
     HOLD(&delivery->owner->lock);
     Receive receive;

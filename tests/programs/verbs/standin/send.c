@@ -158,7 +158,9 @@ static int send_reliably(QueuePair *queue_pair, Request *request, const Buffers 
 {
     const Path *path = &request->path;
     bool cut = is_cut(path);
-    if (!leads_there(path))
+    size_t packet = MIN(request->length, 128UL << queue_pair->pair->mtu);
+    if (!leads_there(path) ||
+        is_swallowed(operations[request->wr.opcode].fetches ? path->from : path->to, packet))
         return NO_ANSWER;
     if (request->arrived)
         return cut ? NO_ANSWER : IBV_WC_SUCCESS;

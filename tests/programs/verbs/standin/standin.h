@@ -26,6 +26,9 @@
  *   cut TARGET, mend TARGET   the ports silently drop everything, or stop doing so
  *   down TARGET, up TARGET    the ports change their state, with events
  *   lid TARGET                the ports get new LIDs, with events
+ *   pkeys TARGET LIST         the ports get a new partition table, with events
+ *   gids TARGET LIST          or a new GID table, which ends the paths that they have found
+ *   sweep TARGET              the ports get all the events of a new subnet manager, and no change
  *   fatal TARGET              the adapters fail for good
  *   break TARGET rc|ud        one queue pair that is ready to send enters the error state
  *   fail TARGET VERB N [M]    the Nth call from now of VERB on the adapter fails, M times in a row

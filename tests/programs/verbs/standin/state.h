@@ -56,6 +56,7 @@
     X(lossy, 0, "count drop")     /* what happens to the other classes */                          \
     X(global_tclass, -1, "")      /* the class that the administrator forces */                    \
     X(throttle, 0, "")            /* Mbit/s that the port carries at most, if not 0 */             \
+    X(black_hole, 0, "")          /* packets with this many bytes never reach it, if not 0 */      \
     X(cut, 0, "")
 
 /* All but the seed are percentages. */
@@ -108,6 +109,7 @@ typedef struct {
     _Atomic uint16_t lid;
     uint16_t pkeys[TABLE_SIZE];
     Gid gids[TABLE_SIZE];
+    _Atomic uint8_t gid_changes;
     _Atomic long counters[COUNTERS];
 } Port;
 
@@ -169,6 +171,8 @@ typedef enum { NOTIFY_NEVER, NOTIFY_SOLICITED, NOTIFY_ALWAYS } Notify;
 typedef struct {
     uint16_t from, to, dlid;
     uint8_t traffic_class, service_level, sgid_index, dgid_index;
+    /* Those of `from` when the path was found. */
+    uint8_t gid_changes;
     bool global;
 } Path;
 
@@ -179,7 +183,7 @@ typedef struct {
     uint32_t number, domain, receives, receive_completions;
     uint32_t qkey, peer_number, expected_psn;
     Path path;
-    uint16_t port, pkey;
+    uint16_t port, pkey_index;
     _Atomic uint8_t state;
     uint8_t type, access, mtu, max_dest_rd_atomic, min_rnr_timer;
     bool shares_receives;
@@ -244,6 +248,8 @@ static inline bool chance(long percent)
 void add_host(const char *host);
 void add_named_hosts(void);
 void set_noise(char *setting);
+void set_gids(Port *port, char *list);
+void set_pkeys(Port *port, char *list);
 uint16_t unused_lid(const Port *port);
 
 /* sysfs.c */
@@ -283,6 +289,12 @@ void raise_event(Endpoint *endpoint, enum ibv_event_type type, uint32_t element)
 static inline Adapter *adapter_of(const Endpoint *endpoint)
 {
     return &fabric->adapters[endpoint->adapter];
+}
+
+/* As on an adapter, a queue pair has whatever its entry of the table holds now. */
+static inline uint16_t pkey_of(const Pair *pair)
+{
+    return fabric->ports[pair->port].pkeys[pair->pkey_index];
 }
 
 static inline Pair *pair_slot(const Adapter *adapter, uint32_t number)
