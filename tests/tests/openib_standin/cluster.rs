@@ -1,30 +1,32 @@
-//! 16 hosts of 128 ranks, within the limits of a ConnectX-6. `cargo xtask suites` runs this, which
-//! needs about 16 GB of memory.
+//! Hosts of 128 ranks, within the limits of a ConnectX-6. `cargo xtask suites` runs this, which
+//! needs about 10 GB of memory.
 
 use std::time::Duration;
 use trunkline_tests::hosts::Hosts;
-use trunkline_tests::{Fabric, Job};
+use trunkline_tests::{Fabric, Job, setting};
 
-const HOSTS: usize = 16;
-const PER_HOST: usize = 128;
+const PER_HOST: u64 = 128;
+const MAX_QP: u64 = 131_072;
 
-fn all_to_all(arguments: [&str; 3], parameters: &[(&str, &str)]) {
-    let Some(hosts) = Hosts::new(HOSTS) else {
-        return;
-    };
+/// Returns the most queue pairs that the first host has had.
+fn all_to_all(hosts: u64, arguments: &str, parameters: &[(&str, &str)]) -> Option<u64> {
+    let count = setting("TRUNKLINE_CLUSTER_HOSTS", hosts);
+    let hosts = Hosts::new(count as usize)?;
     let fabric = Fabric::new(Fabric::INFINIBAND);
     let slots: Vec<_> = hosts
         .iter()
         .map(|host| format!("{}:{PER_HOST}", host.name()))
         .collect();
     let job = Job::new(Fabric::compile("verbs/patterns.c"))
-        .args(arguments)
-        .ranks(HOSTS * PER_HOST);
+        .args(arguments.split(' '))
+        .ranks((count * PER_HOST) as usize);
     let job = job.on(&hosts[0]).options(["-H", &slots.join(",")]);
     let job = fabric
         .carry(job)
         .mca("btl", "self,sm,openib")
-        .parameters(parameters);
+        .parameters(parameters)
+        // Ranks that share so few processors answer late.
+        .mca("btl_openib_connect_notice", "0");
     let outcome = job
         .deadline(Duration::from_secs(3600))
         .run()
@@ -32,14 +34,29 @@ fn all_to_all(arguments: [&str; 3], parameters: &[(&str, &str)]) {
     assert_eq!(outcome.stdout, "ok\n");
     let counters = fabric.counters("host0");
     println!(
-        "{arguments:?} took {:?}; on one host: {counters:?}",
+        "{arguments} on {count} hosts took {:?}; on the first: {counters:?}",
         outcome.elapsed
     );
-    assert!(counters["bytes_sent"] >= ((HOSTS - 1) * PER_HOST * PER_HOST * 8) as u64);
-    assert!(counters["peak_queue_pairs"] <= 131_072);
+    assert!(counters["bytes_sent"] >= (count - 1) * PER_HOST * PER_HOST * 8);
+    assert!(counters["peak_queue_pairs"] <= MAX_QP);
+    Some(counters["peak_queue_pairs"])
 }
 
-trunkline_tests::tests! {
-    the_collective: all_to_all(["alltoall", "2", "8"], &[]);
-    a_message_between_every_pair: all_to_all(["pairs", "1", "8"], &[]);
+#[test]
+fn the_collective() {
+    all_to_all(16, "alltoall 2 8", &[]);
+}
+
+#[test]
+fn a_message_between_every_pair() {
+    all_to_all(4, "pairs 1 8", &[]);
+}
+
+/// The first host's adapter is asked for all that an exchange between all ranks would ask of it,
+/// which takes an eighth of the time. Each peer is wanted as a connection.
+#[test]
+fn every_pair_with_a_rank_of_the_first_host() {
+    let arguments = format!("pairs 1 8 {PER_HOST}");
+    let peak = all_to_all(16, &arguments, &[("btl_openib_connect_after", "1")]);
+    assert!(peak.is_none_or(|peak| peak > MAX_QP / 2), "{peak:?}");
 }
