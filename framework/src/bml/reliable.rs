@@ -4,7 +4,7 @@
 //! it sends again from the oldest that is not acknowledged. The receiver takes only the number that
 //! it expects, so copies and late frames from an old link do no harm.
 
-use super::links::{Health, Links};
+use super::links::{Health, Link, Links};
 use super::replay::Replay;
 use super::stripe::Flight;
 use crate::buffer_pool::{BufferPool, WORTH_TRIMMING};
@@ -125,6 +125,8 @@ pub(super) struct Channel {
     pub links: Links,
     /// `None` while the primary link cannot fail.
     replay: Option<Replay>,
+    /// Shorter payloads may take [`Self::send_inline`].
+    inline_limit: usize,
     /// Chunks that must be sent again.
     pub lost: Vec<Flight>,
     /// Some link's health has changed, so the timers and the queues need a look.
@@ -152,6 +154,7 @@ impl Channel {
         let mut channel = Self {
             links,
             replay,
+            inline_limit: 0,
             lost: Vec::new(),
             changed: false,
             draining: false,
@@ -159,7 +162,7 @@ impl Channel {
             last_question: LastQuestion::NotDue,
             must_prompt_peer: false,
         };
-        channel.follow_primary(0);
+        channel.follow_primary(wire, 0);
         channel
     }
 
@@ -251,12 +254,7 @@ impl Channel {
         payload: &[u8],
     ) -> Option<Status> {
         let (link, replay) = (self.links.primary(), self.replay.as_mut()?);
-        if !link.module.holds_back()
-            && link.health == Health::Up
-            && payload.len() <= self.links.max_inline.min(link.figures.eager_limit as usize)
-            && !replay.has_unsent()
-            && !wire.settings.checked
-        {
+        if payload.len() < self.inline_limit && !replay.has_unsent() {
             let header = replay.number(header);
             let status = (link.module).send_inline(link.endpoint, header, Bytes::new(payload), 0);
             if status == abi::OK {
@@ -311,7 +309,7 @@ impl Channel {
         } else if taken && link.health != Health::Up {
             let primary = self.links.primary;
             self.links.came_up(index);
-            self.follow_primary(primary);
+            self.follow_primary(wire, primary);
         }
         taken
     }
@@ -333,7 +331,7 @@ impl Channel {
         if let Some(replay) = self.replay.as_mut().filter(|_| index == primary) {
             replay.rewind();
         }
-        self.follow_primary(primary);
+        self.follow_primary(wire, primary);
     }
 
     /// Sends every ordered frame again that the peer has not acknowledged.
@@ -341,16 +339,17 @@ impl Channel {
         self.replay.iter_mut().for_each(Replay::rewind);
     }
 
-    fn follow_primary(&mut self, former: usize) {
+    fn follow_primary(&mut self, wire: &Wire, former: usize) {
         self.changed = true;
-        if self
-            .links
-            .all
-            .get(self.links.primary)
-            .is_some_and(|link| link.module.can_fail())
-        {
+        let link = self.links.all.get(self.links.primary);
+        if link.is_some_and(|link| link.module.can_fail()) {
             self.replay.get_or_insert_default();
         }
+        let is_direct = |link: &&Link| link.health == Health::Up && !link.module.holds_back();
+        self.inline_limit = match link.filter(is_direct).filter(|_| !wire.settings.checked) {
+            Some(link) => self.links.max_inline.min(link.figures.eager_limit as usize),
+            None => 0,
+        };
         if let Some(replay) = self
             .replay
             .as_mut()
