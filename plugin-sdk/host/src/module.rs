@@ -8,7 +8,6 @@
 //! Each `unsafe` call below passes the module its own state and arguments that outlive the call.
 
 use crate::context::Context;
-use crate::one_sided::OneSided;
 use crate::tables::{self, Extension};
 use std::cell::{Cell, OnceCell};
 use std::{ptr, slice};
@@ -200,14 +199,10 @@ impl Module {
         self.rdma.is_some()
     }
 
-    /// Its short operations on a peer's memory, if it has them and still works.
+    /// The table of its one-sided extension, if it has one and still works.
     #[inline]
-    pub fn one_sided(&self) -> Option<OneSided<'_>> {
-        let table = self.one_sided.as_ref()?;
-        (!self.is_lost() && !self.closed.get()).then_some(OneSided {
-            module: self,
-            table,
-        })
+    pub(crate) fn one_sided_table(&self) -> Option<&abi::OneSidedTable> {
+        (self.one_sided.as_ref()).filter(|_| !self.is_lost() && !self.closed.get())
     }
 
     /// Whether its fabric matches messages, as the PML cm needs.

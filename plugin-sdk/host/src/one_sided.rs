@@ -9,8 +9,19 @@ use trunkline_plugin_sdk::{Atomicity, Endpoint, Registration, Result};
 /// What [`Module::one_sided`] gives.
 #[derive(Clone, Copy)]
 pub struct OneSided<'a> {
-    pub(crate) module: &'a Module,
-    pub(crate) table: &'a OneSidedTable,
+    module: &'a Module,
+    table: &'a OneSidedTable,
+}
+
+impl Module {
+    /// Its short operations on a peer's memory, if it has them and still works.
+    #[inline]
+    pub fn one_sided(&self) -> Option<OneSided<'_>> {
+        Some(OneSided {
+            module: self,
+            table: self.one_sided_table()?,
+        })
+    }
 }
 
 impl OneSided<'_> {
