@@ -25,7 +25,9 @@ fn all_to_all(hosts: u64, arguments: &str, parameters: &[(&str, &str)]) -> Optio
         .carry(job)
         .mca("btl", "self,sm,openib")
         .parameters(parameters)
-        // Ranks that share so few processors answer late.
+        // With a thousand ranks on a processor, an answer may take minutes.
+        .mca("btl_openib_ib_timeout", "25")
+        .mca("btl_openib_dead_path_timeout", "1000")
         .mca("btl_openib_connect_notice", "0");
     let outcome = job
         .deadline(Duration::from_secs(3600))
