@@ -8,19 +8,23 @@ use crate::handshake::{Message, SignedPacket};
 use crate::pool::Counts;
 use crate::port::Port;
 use crate::verbs::Completions;
+use crate::verbs::sys::ibv_wc;
 use crate::work::Work;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SigSet, SigmaskHow};
+use std::collections::VecDeque;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::{io, process};
 use trunkline_plugin_sdk::Process;
 
-/// The buffers in each direction. A ping that finds none is repeated.
+/// The buffers in each direction, at first. A ping that finds none is repeated.
 pub const BUFFERS: u32 = 16;
+/// Many ranks may wait for one, and whichever loses too many pings in a row gives it up.
+const MOST_PINGS: u32 = 1024;
 /// What the module adds to the counter by which it tells the thread something.
 const RESTART: u64 = 1;
 const STOP: u64 = 1 << 32;
@@ -35,6 +39,7 @@ pub struct Responder {
 struct Server {
     datagrams: Datagrams,
     completions: Completions,
+    unanswered: VecDeque<SignedPacket>,
     port: Arc<Port>,
     process: Process,
     orders: Arc<EventFd>,
@@ -43,18 +48,20 @@ struct Server {
 impl Responder {
     pub fn start(port: Arc<Port>, process: Process) -> io::Result<Self> {
         let orders = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
-        let completions = Completions::new(&port.device, 2 * BUFFERS)?;
         let limits = &port.device.limits;
-        let counts = Counts {
+        let up_to = |most| Counts {
             first: BUFFERS,
-            most: BUFFERS,
-        }
-        .within(limits.max_srq_wr.min(limits.max_qp_wr) as u32);
-        let datagrams = Datagrams::new(&port, &completions, counts, counts)?;
+            most,
+        };
+        let receives = up_to(MOST_PINGS).within(limits.max_srq_wr.min(limits.max_cqe / 2) as u32);
+        let sends = up_to(BUFFERS).within(limits.max_qp_wr as u32);
+        let completions = Completions::new(&port.device, receives.most + sends.most)?;
+        let datagrams = Datagrams::new(&port, &completions, receives, sends)?;
         let queue_pair = datagrams.number();
         let mut server = Server {
             datagrams,
             completions,
+            unanswered: VecDeque::new(),
             port,
             process,
             orders: orders.clone(),
@@ -102,20 +109,8 @@ impl Server {
         let mut polled = Completions::list(2 * BUFFERS as usize);
         loop {
             self.completions.arm()?;
-            self.completions.poll(&mut polled)?;
-            let is_idle = polled.is_empty();
-            for completion in polled.drain(..) {
-                match Work::from_id(completion.wr_id) {
-                    Work::Datagram(buffer) => {
-                        let datagram = self.datagrams.received(buffer, &completion);
-                        let ping = SignedPacket::unseal(datagram, &self.process.secret, |_| None);
-                        ping.inspect(|ping| self.answer(ping));
-                    }
-                    Work::SentDatagram(buffer) => self.datagrams.sent(buffer, &completion),
-                    Work::Send | Work::Frame(_) => {}
-                }
-            }
-            self.datagrams.receives.refill()?;
+            let is_idle = self.take_completions(&mut polled)? == 0;
+            self.answer_pings();
             if is_idle {
                 self.datagrams.restart_if_due(&self.port)?;
             }
@@ -127,12 +122,61 @@ impl Server {
         }
     }
 
-    fn answer(&mut self, ping: &SignedPacket) {
-        let Message::Ping { to } = ping.message else {
+    /// Takes all that there are, and counts them.
+    fn take_completions(&mut self, polled: &mut Vec<ibv_wc>) -> io::Result<usize> {
+        let (mut count, mut received) = (0, 0);
+        loop {
+            self.completions.poll(polled)?;
+            if polled.is_empty() {
+                break;
+            }
+            count += polled.len();
+            for completion in polled.drain(..) {
+                match Work::from_id(completion.wr_id) {
+                    Work::Datagram(buffer) => {
+                        received += 1;
+                        let datagram = self.datagrams.received(buffer, &completion);
+                        let ping = SignedPacket::unseal(datagram, &self.process.secret, |_| None);
+                        let has_room = self.unanswered.len() < MOST_PINGS as usize;
+                        self.unanswered.extend(ping.filter(|_| has_room));
+                    }
+                    Work::SentDatagram(buffer) => self.datagrams.sent(buffer, &completion),
+                    Work::Send | Work::Frame(_) => {}
+                }
+            }
+        }
+        // Only the module hears the adapter's event for a queue that runs low.
+        let (receives, useful) = (&mut self.datagrams.receives, 4 * received);
+        while receives.may_grow() && receives.count() < useful {
+            receives.grow_towards(&self.port.device, useful)?;
+        }
+        receives.refill().map(|()| count)
+    }
+
+    /// Answers as many as there is room for.
+    fn answer_pings(&mut self) {
+        if self.unanswered.is_empty() {
             return;
-        };
+        }
         // A module whose program computes does not hear that its GID has moved.
         self.port.follow_tables();
+        while let Some(&ping) = self.unanswered.front() {
+            match self.answer(&ping) {
+                Ok(false) => break,
+                Ok(true) => {}
+                Err(cause) => log::debug!("cannot answer a ping: {cause}"),
+            }
+            self.unanswered.pop_front();
+            // Pings come when a path is in doubt, so the next answer should not rely on this one's.
+            self.datagrams.forget_path(&ping.reply_to);
+        }
+    }
+
+    /// Returns false if there is no room.
+    fn answer(&mut self, ping: &SignedPacket) -> io::Result<bool> {
+        let Message::Ping { to } = ping.message else {
+            return Ok(true);
+        };
         let pong = SignedPacket {
             from: self.process.id,
             to: ping.from,
@@ -140,13 +184,7 @@ impl Server {
             message: Message::Pong,
         };
         let (datagram, back) = (pong.seal(&self.process.secret, 0), &ping.reply_to);
-        if let Err(cause) =
-            (self.datagrams).send(&self.port, back, back.ud_queue_pair, [&datagram, &[]])
-        {
-            log::debug!("cannot answer a ping: {cause}");
-        }
-        // Pings come when a path is in doubt, so the next answer should not rely on this one's.
-        self.datagrams.forget_path(back);
+        (self.datagrams).send(&self.port, back, back.ud_queue_pair, [&datagram, &[]])
     }
 
     /// Returns the sum of the orders that have come.

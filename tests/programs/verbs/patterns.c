@@ -11,6 +11,7 @@
  *   patterns cut ROUNDS SECONDS      cuts host1 off after so many exchanges; 0 s is for ever
  *   patterns absent ROUNDS SECONDS   rank 1 sleeps after so many exchanges
  *   patterns stopped ROUNDS SECONDS  or is stopped
+ *   patterns pinged                  all wait for rank 0, which is stopped until their pings pile up
  *   patterns unread COUNT BYTES TEXT rank 1 gives the stand-in a command while messages wait for it
  */
 #include "../p2p/check.h"
@@ -189,6 +190,20 @@ static void interrupt(const char *how, int seconds)
     }
 }
 
+/* Outside MPI, only the thread that answers pings registers memory. */
+static void pinged(void)
+{
+    long before = standin_counter("registrations");
+    if (rank > 0)
+        return send_to(0, 8, rank);
+    while (standin_counter("registrations") == before) {
+        interrupt("stopped", 3);
+        usleep(200000);
+    }
+    for (int peer = 1; peer < ranks; peer++)
+        receive_from(peer, 8, peer);
+}
+
 static void flood(int count, int bytes)
 {
     for (int message = 0; message < count; message++)
@@ -232,6 +247,8 @@ int main(int argc, char **argv)
         ordered(first);
     else if (!strcmp(name, "doorbell"))
         doorbell();
+    else if (!strcmp(name, "pinged"))
+        pinged();
     else if (!strcmp(name, "unread"))
         unread(first, second, argv[4]);
     else {

@@ -90,3 +90,11 @@ fn a_path_that_loses_only_long_packets_is_dead() {
         assert_eq!(job.wait().success().stdout, "ok\n");
     }
 }
+
+/// Otherwise one of thousands of senders would lose all its pings, and give a live peer up.
+#[test]
+fn the_buffers_for_pings_grow_when_many_ranks_wait_for_one() {
+    let fabric = Fabric::new(Fabric::INFINIBAND);
+    let job = pattern(&fabric, "pinged").ranks(9);
+    job.mca("mpi_async_progress", "0").assert_prints("ok\n");
+}
