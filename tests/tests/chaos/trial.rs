@@ -15,14 +15,7 @@ use crate::adapters::target;
 use crate::scenario::{Event, Fault, HOSTS, RAILS, ROUNDS, Scenario};
 
 /// What no fault excuses: a failed check in the program, or a crash.
-const NEVER: [&str; 6] = [
-    "programs/chaos",
-    "programs/p2p",
-    "panicked",
-    "SIGSEGV",
-    "SIGBUS",
-    "SIGABRT",
-];
+const NEVER: [&str; 5] = [": not true: ", "panicked", "SIGSEGV", "SIGBUS", "SIGABRT"];
 
 /// How a scenario passed.
 pub struct Pass {
