@@ -47,6 +47,8 @@ fn every_constant_and_layout_is_mpichs() {
             .map(|constant| constant.name.clone())
             // The version of the standard that a library implements is no part of this ABI.
             .filter(|name| abi == Abi::Standard || !VERSIONS.contains(&name.as_str()))
+            // MPICH has no such attribute.
+            .filter(|name| name != "MPIX_FT")
             .collect();
         assert!(expressions.len() > 300);
         let types = [
