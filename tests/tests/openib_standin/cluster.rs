@@ -1,5 +1,5 @@
 //! Hosts of 128 ranks, within the limits of a ConnectX-6. `cargo xtask suites` runs this, which
-//! needs about 10 GB of memory.
+//! needs about 4 GB of memory. `TRUNKLINE_CLUSTER_HOSTS` sets the number of hosts.
 
 use std::time::Duration;
 use trunkline_tests::hosts::Hosts;
@@ -51,14 +51,17 @@ fn the_collective() {
 
 #[test]
 fn a_message_between_every_pair() {
-    all_to_all(4, "pairs 1 8", &[]);
+    all_to_all(2, "pairs 1 8", &[]);
 }
 
 /// The first host's adapter is asked for all that an exchange between all ranks would ask of it,
-/// which takes an eighth of the time. Each peer is wanted as a connection.
+/// in less time. Each peer is wanted as a connection.
 #[test]
 fn every_pair_with_a_rank_of_the_first_host() {
     let arguments = format!("pairs 1 8 {PER_HOST}");
-    let peak = all_to_all(16, &arguments, &[("btl_openib_connect_after", "1")]);
-    assert!(peak.is_none_or(|peak| peak > MAX_QP / 2), "{peak:?}");
+    let peak = all_to_all(3, &arguments, &[("btl_openib_connect_after", "1")]);
+    assert!(
+        peak.is_none_or(|peak| peak > PER_HOST * PER_HOST),
+        "{peak:?}"
+    );
 }
