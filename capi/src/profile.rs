@@ -14,7 +14,7 @@ use crate::abi::{Abi, Word};
 use crate::argument::{Arg, Array, Input, Slot};
 use crate::kinds::{self, Block, Count, Operands, PerRank, Request};
 
-pub use trunkline::raw::profile::{Call as Profiled, Depth, enter};
+pub use trunkline::raw::profile::{Call as Profiled, Depth, enter, is_counted};
 
 /// Room for the status of a call whose program wants none.
 pub type StatusRoom = [i64; Abi::Standard.value(F_STATUS_SIZE) as usize / 2];

@@ -102,12 +102,17 @@ impl Traffic {
         })
     }
 
-    /// Counts bytes that were sent to a peer, or `fetched` from it. Returns whether its route is known.
-    pub fn count(&self, peer: u32, bytes: usize, fetched: bool) -> bool {
+    /// Counts bytes that were sent to a peer, or `fetched` from it.
+    #[inline]
+    pub fn count(&self, peer: u32, bytes: usize, fetched: bool) {
         let (cell, shared) = (self.counters.cell(peer), is_concurrent());
         (if fetched { &cell.fetched } else { &cell.sent }).add(bytes, shared);
         self.counters.size_class(bytes).add(bytes, shared);
-        cell.route.load(Relaxed) != 0
+    }
+
+    #[inline]
+    pub fn knows_route(&self, peer: u32) -> bool {
+        self.counters.cell(peer).route.load(Relaxed) != 0
     }
 
     /// Notes how a peer is reached now, unless it is not reached at all.

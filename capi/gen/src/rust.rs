@@ -5,8 +5,8 @@
 //! and for each ABI and variant an *entry point* with the true C signature, which only widens its
 //! parameters. Only hot bodies are inlined into their entry points; the others are compiled once.
 //!
-//! While a report is being made, a function that the profile counts turns at once to its *profiled*
-//! form, which calls it a second time between the start and the end of the count.
+//! A function that the profile counts has its work in a *plain* form. While a report is being made,
+//! the *profiled* form calls that between the start and the end of the count.
 
 use heck::ToUpperCamelCase;
 
@@ -114,43 +114,43 @@ fn write_entry_point(text: &mut String, function: &Function, name: &str, abi: Ab
     let (entry, signature) = (entry_point(abi, name), format!("({list}) -> {returns}"));
     emit!(text, "#[unsafe(no_mangle)]");
     emit!(text, "unsafe extern \"C-unwind\" fn {entry}{signature} {{");
+    let mut work = format!("    {result} as {returns}");
     if function.hot && profile::kind(function).is_some() {
-        write_diversion(text, function, &entry, &signature, (&call, &words));
+        work = with_diversion(&work, function, &signature, (&call, &words));
     }
-    emit!(text, "    {result} as {returns}\n}}");
+    emit!(text, "{work}\n}}");
 }
 
-/// Makes the function `own` call itself through the profiled form, which takes a call and words.
-fn write_diversion(
-    text: &mut String,
+/// The inside of a function that does `work`, through the profiled form if need be. Each choice is
+/// a function of its own, so that it takes only a jump and no saving of registers.
+fn with_diversion(
+    work: &str,
     function: &Function,
-    own: &str,
     signature: &str,
     (call, words): (&str, &str),
-) {
+) -> String {
     let mut names = join(function.parameters(), |each| each.name.clone());
     if signature.starts_with("(call:") {
         names.insert_str(0, "call, ");
     }
     let (binding, called) = (function.name.to_lowercase(), called(function, call));
-    let status = if profile::needs_status(function) {
-        "status"
-    } else {
-        "_"
+    let status = match profile::needs_status(function) {
+        true => "status",
+        false => "_",
     };
-    emit!(
-        text,
-        "    #[inline(never)]\n    unsafe fn profiled{signature} {{"
-    );
-    emit!(
-        text,
-        "        {binding}_profiled(|{status}| {own}({names}), {call}, {words})"
-    );
-    emit!(text, "    }}");
-    emit!(
-        text,
-        "    if profile::enter({called}) {{ return profiled({names}); }}"
-    );
+    format!(
+        "    #[inline(never)]
+    unsafe fn plain{signature} {{\n{work}\n    }}
+    #[inline(never)]
+    unsafe fn profiled{signature} {{
+        {binding}_profiled(|{status}| plain({names}), {call}, {words})
+    }}
+    #[inline(never)]
+    unsafe fn diverted{signature} {{
+        if profile::is_counted({called}) {{ profiled({names}) }} else {{ plain({names}) }}
+    }}
+    if profile::enter({called}) {{ diverted({names}) }} else {{ plain({names}) }}"
+    )
 }
 
 /// The name of the variant that `call` is of.
@@ -234,19 +234,29 @@ fn write_profiled(text: &mut String, function: &Function, kind: &str) {
 
 fn write_body(text: &mut String, function: &Function) {
     let binding = function.name.to_lowercase();
-    let inline = if function.hot { "always" } else { "never" };
+    let is_profiled = profile::kind(function).is_some();
+    let inline = match function.hot || is_profiled {
+        true => "always",
+        false => "never",
+    };
     let signature = signature(function, "i32");
     emit!(text, "#[inline({inline})]");
     emit!(text, "unsafe fn {binding}_body{signature} {{");
     let words = join(function.parameters(), |each| each.name.clone());
-    let is_profiled = profile::kind(function).is_some();
+    let mut work = String::new();
+    write_work(&mut work, function, &words);
     if is_profiled && !function.hot {
-        let own = format!("{binding}_body");
-        write_diversion(text, function, &own, &signature, ("call", &words));
+        work = with_diversion(&work, function, &signature, ("call", &words));
     }
+    emit!(text, "{work}\n}}");
+}
+
+/// Calls the binding, and hands its failure to the error handler.
+fn write_work(text: &mut String, function: &Function, words: &str) {
+    let binding = function.name.to_lowercase();
     emit!(text, "    abort_on_panic(#[inline(always)] move || {{");
     emit!(text, "    let called = {};", called(function, "call"));
-    if !is_profiled {
+    if profile::kind(function).is_none() {
         emit!(text, "    raw::enter(called);");
     }
 
@@ -275,7 +285,7 @@ fn write_body(text: &mut String, function: &Function) {
             emit!(text, "    raise(call.abi, called, owner, failure)");
         }
     }
-    emit!(text, "    }})\n}}");
+    emit!(text, "    }})");
 }
 
 /// That of a binding or a body. It returns `outcome`, unless the function has a result of its own.

@@ -32,6 +32,7 @@ fn predefined_comm(abi: Abi, handle: Word) -> Option<Result<&'static Arc<raw::Co
     }
 }
 
+#[inline]
 pub fn find_comm(abi: Abi, handle: Word) -> Option<&'static Arc<raw::Comm>> {
     predefined_comm(abi, handle).map_or_else(|| COMMS.find(handle), Result::ok)
 }

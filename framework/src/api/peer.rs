@@ -11,6 +11,9 @@ use crate::traffic::Traffic;
 use std::fmt;
 use trunkline_plugin_sdk::Endpoint;
 
+/// The time of a shorter message is mostly its latency.
+const LONG: usize = 16 << 10;
+
 impl Peer {
     /// Its name, which is the same in every process.
     pub fn id(self) -> u64 {
@@ -95,12 +98,19 @@ impl Peer {
     #[cold]
     #[inline(never)]
     fn count(self, traffic: &Traffic, bytes: usize, fetched: bool) {
-        if !traffic.count(self.0, bytes, fetched) {
+        traffic.count(self.0, bytes, fetched);
+        if !traffic.knows_route(self.0) || bytes >= LONG {
+            self.note_transfer(traffic, bytes);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn note_transfer(self, traffic: &Traffic, bytes: usize) {
+        if !traffic.knows_route(self.0) {
             // A peer that only shares a region has had no need of its links yet. Ranking notes them.
             let _ranked = self.route();
         }
-        // The time of a shorter message is mostly its latency.
-        const LONG: usize = 16 << 10;
         if bytes >= LONG
             && let Some(thread) = Thread::in_call()
         {

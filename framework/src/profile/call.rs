@@ -26,20 +26,20 @@ const PYTHON_GAP_READINGS: u64 = 400;
 const PLACING_INTERVAL: u64 = 50_000;
 
 /// Like [`watchdog::enter`](crate::watchdog::enter), for a function that the profile counts.
-/// Returns whether a [`Call`] is wanted, which it is not inside another.
+/// Returns whether [`is_counted`] must follow.
 #[inline(always)]
 pub fn enter(function: &'static &'static str) -> bool {
     note_latest(function);
-    is_threaded_or_profiled() && enter_slowly(function)
+    is_threaded_or_profiled()
 }
 
-#[cold]
-#[inline(never)]
-fn enter_slowly(function: &'static &'static str) -> bool {
+/// The rest of [`enter`]. Returns whether to ask for a [`Call`].
+#[inline(always)]
+pub fn is_counted(function: &'static &'static str) -> bool {
     if is_threaded() {
         note_own(function);
     }
-    is_profiled() && Thread::current().is_some_and(|thread| thread.open.row.get() == 0)
+    is_profiled()
 }
 
 /// Lets this thread's later calls be counted even if the one that it is in never returns.
@@ -91,7 +91,7 @@ impl Call {
     /// frame is as far from the entry point's in every call with this `depth`.
     #[inline(always)]
     pub fn from_stack(name: &'static &'static str, on: Subject, depth: &Depth) -> Option<Self> {
-        let (thread, anchor) = (Thread::current()?, 0usize);
+        let (thread, anchor) = (Thread::between_calls()?, 0usize);
         let anchor = std::ptr::from_ref(&anchor).expose_provenance();
         let function = Function::new(name, on.0, on.1);
         let mut callers = thread.callers.try_borrow_mut().ok()?;
@@ -112,7 +112,7 @@ impl Call {
 
     #[inline(never)]
     fn at(name: &'static &'static str, on: Subject, at: &'static Location) -> Option<Self> {
-        let thread = Thread::current().filter(|thread| thread.open.row.get() == 0)?;
+        let thread = Thread::between_calls()?;
         let function = Function::new(name, on.0, on.1);
         let counted =
             (thread.callers.try_borrow_mut().ok()?).in_rust(thread.registry, function, at)?;

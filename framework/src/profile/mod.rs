@@ -11,7 +11,7 @@ mod registry;
 mod sampler;
 mod thread;
 
-pub use call::{Call, Depth, Outcome, Subject, enter, leave};
+pub use call::{Call, Depth, Outcome, Subject, enter, is_counted, leave};
 pub(crate) use lifecycle::{start, stop};
 pub use registry::Label;
 pub(crate) use thread::Thread;

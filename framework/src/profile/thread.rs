@@ -119,6 +119,12 @@ impl Thread {
         OWN.try_with(|own| Some(own.as_ref()?.0)).ok()?
     }
 
+    /// This thread, unless it is in a call. What a callback calls counts for the call around it.
+    #[inline(always)]
+    pub(super) fn between_calls() -> Option<&'static Self> {
+        Self::current().filter(|thread| thread.open.row.get() == 0)
+    }
+
     /// This thread, if it is in a call that is being counted.
     #[inline]
     pub(crate) fn in_call() -> Option<&'static Self> {
