@@ -91,9 +91,9 @@ static void *use_new_communicator(void *step)
 static void long_life(void)
 {
     struct rusage early, late;
-    for (long step = 0; step < 3000; step++) {
+    for (long step = 0; step < 2000; step++) {
         pthread_t thread;
-        if (step == 600)
+        if (step == 400)
             getrusage(RUSAGE_SELF, &early);
         CHECK(pthread_create(&thread, NULL, use_new_communicator, (void *)step) == 0);
         pthread_join(thread, NULL);

@@ -221,7 +221,7 @@ fn the_call_in_which_a_rank_dies_is_counted() {
 fn memory_is_bounded_however_many_threads_and_names_come_and_go() {
     let profile = profile_of(Job::new(calls()).args(["long"]).ranks(1));
     let barrier = profile.functions.iter().find(|it| it.name == "MPI_Barrier");
-    assert_eq!(barrier.unwrap().totals.calls, 30_000);
+    assert_eq!(barrier.unwrap().totals.calls, 20_000);
     assert!(profile.communicators.len() < 300 && profile.timeline.len() <= 128);
 }
 

@@ -53,7 +53,7 @@ function outcomeSection() {
 
 /** @returns {Content[]} */
 function adviceSection() {
-  if (!report.advice.length) return [empty("Nothing looks wrong.")];
+  if (!report.advice.length) return [empty("The figures give no reason for advice.")];
   return report.advice.map((text) => element("p.callout", text));
 }
 

@@ -23,7 +23,7 @@ impl Report {
         lines.extend(self.profile.iter().map(split_of_time));
         lines.push(String::new());
         if self.advice.is_empty() {
-            lines.push("Advice: none; nothing looks wrong.".to_owned());
+            lines.push("Advice: none.".to_owned());
         }
         lines.extend(
             (1..)

@@ -88,6 +88,19 @@ fn a_rank_without_its_processor_is_not_blamed_for_its_load() {
 }
 
 #[test]
+fn a_busy_machine_does_not_hide_an_uneven_load() {
+    let mut report = profiled(chain(2, 2), |rank, it| match rank {
+        0 => it.delayed_seconds = 45.0,
+        _ => wait(it, 53.0),
+    });
+    report.advise();
+    let [first, second] = &report.advice[..] else {
+        panic!("{:#?}", report.advice);
+    };
+    assert!(first.contains("other work") && second.contains("rank 0 worked"));
+}
+
+#[test]
 fn threads_are_crowded_only_without_enough_processors() {
     let threads = |processors: &str, delayed_seconds| {
         profiled(chain(2, 1), |_, it| {

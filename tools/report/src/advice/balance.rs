@@ -36,7 +36,10 @@ impl Report {
         let (busy, others): (Vec<&RankProfile>, Vec<_>) =
             (times.ranks.iter()).partition(|it| it.least_work() > (most + even) / 2.0);
         let is_majority = busy.len() > others.len();
-        if !times.matters(saving, LEAST_SAVING * f64::from(1 + u8::from(is_majority))) {
+        // Other work on the processor prolongs the run, and must not hide the load.
+        let undisturbed = 1.0 - busiest.delayed_seconds / times.run;
+        let least = LEAST_SAVING * f64::from(1 + u8::from(is_majority)) * undisturbed;
+        if !times.matters(saving, least) {
             return None;
         }
         let work = |ranks: &[&RankProfile]| {
