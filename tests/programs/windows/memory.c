@@ -1,7 +1,7 @@
 /* Where a window's memory lies, and what it keeps open. Three ranks. */
 #include "windows.h"
 
-static MPI_Info hints(size_t alignment, const char *noncontiguous)
+static MPI_Info memory_hints(size_t alignment, const char *noncontiguous)
 {
     char number[32];
     MPI_Info info;
@@ -36,7 +36,7 @@ static void exchange_and_free(const char *own)
 
 static void parts_are_aligned(size_t alignment)
 {
-    MPI_Info apart = hints(alignment, "true"), together = hints(alignment, "false");
+    MPI_Info apart = memory_hints(alignment, "true"), together = memory_hints(alignment, "false");
     MPI_Aint bytes = rank == 0 ? 0 : 3;
     char *own;
     MPI_Alloc_mem(3, apart, &own);
