@@ -133,10 +133,18 @@ fn with_diversion(
     if signature.starts_with("(call:") {
         names.insert_str(0, "call, ");
     }
+    const ARGUMENT_REGISTERS: usize = 6;
     let (binding, called) = (function.name.to_lowercase(), called(function, call));
     let status = match profile::needs_status(function) {
         true => "status",
         false => "_",
+    };
+    // With arguments on the stack, the compiler turns only one of two calls into a jump.
+    let choice = match function.parameters().count() > ARGUMENT_REGISTERS {
+        true => format!("(if profile::enter({called}) {{ diverted }} else {{ plain }})({names})"),
+        false => {
+            format!("if profile::enter({called}) {{ diverted({names}) }} else {{ plain({names}) }}")
+        }
     };
     format!(
         "    #[inline(never)]
@@ -149,7 +157,7 @@ fn with_diversion(
     unsafe fn diverted{signature} {{
         if profile::is_counted({called}) {{ profiled({names}) }} else {{ plain({names}) }}
     }}
-    if profile::enter({called}) {{ diverted({names}) }} else {{ plain({names}) }}"
+    {choice}"
     )
 }
 

@@ -37,6 +37,7 @@ pub fn test(request: Slot<Request>, flag: Slot<Flag>, status: Status) -> Result<
     complete(request, status)
 }
 
+#[cold]
 #[inline(never)]
 fn test_unless_pending(request: Slot<Request>, flag: Slot<Flag>, status: Status) -> Result<()> {
     let outcome = Request::with(&request, |it| status.expecting(it).test())?;
@@ -178,7 +179,10 @@ pub fn wait_all(count: usize, handles: Array<Request>, statuses: Statuses) -> Re
         // deaths always waits in that way.
         (0..count).for_each(|index| Request::await_completion(handles.word(index)));
     }
-    handles.wait_all(|_, outcome| outcomes.push(outcome));
+    handles.wait_all(
+        #[inline(always)]
+        |_, outcome| outcomes.push(outcome),
+    );
     outcomes.finish()
 }
 

@@ -355,10 +355,11 @@ impl PmlComm {
     /// `data` must stay writable until the request ends.
     #[inline(always)]
     unsafe fn start_receive(&self, pattern: Pattern, data: &Buffer, owner: Owner) -> Request {
-        // SAFETY: the caller's promise is the same.
-        Request(with_worker(|worker| unsafe {
-            worker.pml.receive(pattern, &self.members, data, owner)
-        }))
+        Request(with_worker(
+            #[inline(always)]
+            // SAFETY: the caller's promise is the same.
+            |worker| unsafe { worker.pml.receive(pattern, &self.members, data, owner) },
+        ))
     }
 
     /// Describes the message that a receive would get, if it is here. Makes no progress.
@@ -410,6 +411,7 @@ impl PmlComm {
         )
     }
 
+    #[cold]
     #[inline(never)]
     fn look_up_fault(&self, pml: &Pml) -> Option<Fault> {
         if self.context.0 != Context::WELL_KNOWN {

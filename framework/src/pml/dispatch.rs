@@ -173,7 +173,7 @@ impl Pml {
     ///
     /// # Safety
     /// The buffer must stay writable until the request ends.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn receive(
         &mut self,
         pattern: Pattern,

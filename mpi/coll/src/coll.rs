@@ -138,6 +138,7 @@ impl Coll {
         Call { coll: self, id }
     }
 
+    #[cold]
     #[inline(never)]
     fn check(&self) -> Result {
         let fault = (self.local.fault()).or_else(|| self.remote.as_ref()?.fault());

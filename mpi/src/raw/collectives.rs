@@ -4,7 +4,7 @@
 
 use std::borrow::Borrow;
 use std::future::ready;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use trunkline_coll::Collective::*;
@@ -136,7 +136,12 @@ impl Comm {
         let subject = move || subject(collective, self, true, number);
         let call = self.coll.resume(id);
         // SAFETY: the caller's promise.
-        Ok(block_on_as(subject, unsafe { call.run(collective) })?)
+        let mut run = unsafe { call.run(collective) };
+        // SAFETY: it stays in its place until it has ended, and then refers to nothing.
+        let outcome = block_on_as(subject, unsafe { Pin::new_unchecked(&mut run) });
+        // An `async` block that has ended owns nothing, and dropping it would only find that out.
+        std::mem::forget(run);
+        Ok(outcome?)
     }
 
     /// Starts `collective`.

@@ -37,6 +37,7 @@ impl Base {
         may_have_faults().then(|| self.look_up_fault(pattern))?
     }
 
+    #[cold]
     #[inline(never)]
     fn look_up_fault(&self, pattern: Pattern) -> Option<Fault> {
         self.faults.of_pattern(pattern)

@@ -12,8 +12,12 @@ use trunkline_datatype::Buffer;
 /// An index into the table. 0 is always complete.
 pub(crate) type RequestId = u32;
 
+/// The two in which a wait is over come first, so that one comparison finds both.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Phase {
+    Done,
+    /// A posted receive for which waits end with `Fault::PENDING`.
+    Suspended(Pattern),
     Free,
     /// A receive that waits for its message.
     Posted(Pattern),
@@ -21,9 +25,6 @@ pub(crate) enum Phase {
     Sending(u32),
     /// Data is moving, and it is too late to cancel.
     Moving,
-    /// A posted receive for which waits end with `Fault::PENDING`.
-    Suspended(Pattern),
-    Done,
 }
 
 /// One value, so that starting a request takes one store for both.

@@ -127,6 +127,7 @@ impl Receiver {
     }
 
     /// Fails, suspends or resumes a posted receive, as the faults of its context demand.
+    #[cold]
     #[inline(never)]
     fn review(&mut self, base: &mut Base, request: RequestId, pattern: Pattern) {
         let Some(fault) = base.fault_of(pattern) else {

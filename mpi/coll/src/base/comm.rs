@@ -170,6 +170,7 @@ impl<'a> CollComm<'a> {
     }
 
     /// Fails if a member has, or if the communicator is revoked.
+    #[cold]
     #[inline(never)]
     pub fn check(&self) -> Result {
         let fault = self.pml.fault().or_else(|| self.opposite?.fault());

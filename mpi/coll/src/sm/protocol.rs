@@ -6,11 +6,12 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence, fence};
-use std::task::{Poll, Waker, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use trunkline_copier::{Copier, LEAST_TIMED, copy_raw, prefetch_to_write};
 use trunkline_framework::{Fault, Peer, Placement, PmlComm, about_to_sleep, job, note_activity};
@@ -132,7 +133,7 @@ impl Sm {
     }
 
     /// The same ranks, for data that goes as messages.
-    #[inline]
+    #[inline(always)]
     pub(super) fn messages(&self, tag: i32) -> CollComm<'_> {
         let all = CollComm::new(&self.pml, tag);
         (self.placement.as_ref()).map_or(all, |placement| all.on_host(placement))
@@ -291,11 +292,10 @@ impl Sm {
     }
 
     /// Waits for `rank`'s post, and returns the size of its message.
-    #[inline]
-    pub(super) async fn arrival(&self, rank: usize, step: Step) -> Result<usize> {
+    #[inline(always)]
+    pub(super) fn arrival(&self, rank: usize, step: Step) -> impl Future<Output = Result<usize>> {
         let post = self.region.post(rank, step.number);
-        self.wait_until(rank, &post.stamp, step.number).await?;
-        Ok(post.len.load(Relaxed))
+        self.wait_then(rank, &post.stamp, step.number, |_| post.len.load(Relaxed))
     }
 
     /// Waits for every other rank's post of a message of `len` bytes, and shows each to `read`.
@@ -421,11 +421,26 @@ impl Sm {
         word: &'a AtomicU64,
         target: u64,
     ) -> impl Future<Output = Result<u64>> {
-        let mut waited = false;
-        poll_fn(
-            #[inline(always)]
-            move |context| self.poll_word(writer, word, target, &mut waited, context.waker()),
-        )
+        self.wait_then(writer, word, target, |value| value)
+    }
+
+    /// The same, and returns what `then` makes of it.
+    #[inline(always)]
+    fn wait_then<'a, T, F: Fn(u64) -> T>(
+        &'a self,
+        writer: usize,
+        word: &'a AtomicU64,
+        target: u64,
+        then: F,
+    ) -> WordWait<'a, F> {
+        WordWait {
+            then,
+            sm: self,
+            writer,
+            word,
+            target,
+            waited: false,
+        }
     }
 
     /// `waited` says whether an earlier poll of this wait was in vain.
@@ -488,6 +503,28 @@ impl Sm {
             (self.region.sleeper_count()).map(|count| count.fetch_sub(1, Relaxed));
         }
         note_activity();
+    }
+}
+
+/// The compiler would not inline the poll of a `poll_fn` into the larger collectives.
+struct WordWait<'a, F> {
+    then: F,
+    sm: &'a Sm,
+    writer: usize,
+    word: &'a AtomicU64,
+    target: u64,
+    waited: bool,
+}
+
+impl<T, F: Fn(u64) -> T + Unpin> Future for WordWait<'_, F> {
+    type Output = Result<T>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let wait = self.get_mut();
+        let (waited, waker) = (&mut wait.waited, context.waker());
+        let value = (wait.sm).poll_word(wait.writer, wait.word, wait.target, waited, waker);
+        value.map_ok(&wait.then)
     }
 }
 

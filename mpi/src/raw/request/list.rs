@@ -40,21 +40,21 @@ pub trait RequestList {
 
     /// Waits for every request. In a job that survives deaths it stops waiting once a request has met a
     /// death or a revocation, and reports [`Class::Pending`] for those that are still active.
-    #[inline]
+    #[inline(always)]
     fn wait_all(&mut self, mut report: impl FnMut(usize, Result<Status>)) {
         if self.count() == 0 {
             tick();
         }
-        if survives_deaths() {
-            await_all_unless_interrupted(self);
-            return collect_complete(self, false, &mut report);
-        }
+        let is_interrupted = survives_deaths() && await_all_unless_interrupted(self);
         for index in 0..self.count() {
-            let outcome = self.with(
-                index,
-                #[inline(always)]
-                |request| request.wait(),
-            );
+            let outcome = match is_interrupted {
+                true => collect_if_complete(self, index, false),
+                false => self.with(
+                    index,
+                    #[inline(always)]
+                    |request| request.wait(),
+                ),
+            };
             report(index, outcome);
         }
     }
@@ -78,21 +78,25 @@ pub trait RequestList {
         let count = self.count();
         let mut pending_from =
             |start| (start..count).find(|&index| !self.with(index, |own| own.is_complete()));
+        let mut is_interrupted = false;
         if let Some(first) = pending_from(0) {
             progress();
             progress_for(count);
             if pending_from(first).is_some() {
-                let is_interrupted = may_have_faults()
+                is_interrupted = may_have_faults()
                     && survives_deaths()
                     && (0..count).any(|index| self.with(index, |it| it.is_interrupted()));
-                if is_interrupted {
-                    collect_complete(self, keep, &mut report);
+                if !is_interrupted {
+                    return false;
                 }
-                return is_interrupted;
             }
         }
         for index in 0..count {
-            report(index, collect(self, index, keep));
+            let outcome = match is_interrupted {
+                true => collect_if_complete(self, index, keep),
+                false => collect(self, index, keep),
+            };
+            report(index, outcome);
         }
         tick();
         true
@@ -230,14 +234,16 @@ fn wait_for_first(list: &mut (impl RequestList + ?Sized)) -> Option<usize> {
 }
 
 /// The other requests may wait for ranks that have heard of the same death, and will never answer.
+/// Returns whether it has stopped for that reason.
+#[cold]
 #[inline(never)]
-fn await_all_unless_interrupted(list: &mut (impl RequestList + ?Sized)) {
+fn await_all_unless_interrupted(list: &mut (impl RequestList + ?Sized)) -> bool {
     let count = list.count();
     // Each poll looks at one more request, so that a long list costs no more than a short one.
     let mut others = (0..count).cycle();
-    for index in 0..count {
+    (0..count).any(|index| {
         let subject = list.with(index, |request| request.subject());
-        let is_interrupted = wait_as(
+        wait_as(
             || subject,
             || {
                 if list.with(index, |request| request.is_complete()) {
@@ -249,30 +255,21 @@ fn await_all_unless_interrupted(list: &mut (impl RequestList + ?Sized)) {
                     .take(if may_have_faults() { looks } else { 0 });
                 (next.any(|other| list.with(other, |it| it.is_interrupted()))).then_some(true)
             },
-        );
-        if is_interrupted {
-            return;
-        }
-    }
+        )
+    })
 }
 
+#[cold]
 #[inline(never)]
-fn collect_complete(
+fn collect_if_complete(
     list: &mut (impl RequestList + ?Sized),
+    index: usize,
     keep: bool,
-    report: &mut dyn FnMut(usize, Result<Status>),
-) {
-    let still_active = || {
-        Error::new(
-            Class::Pending,
-            "the request is still active, since another has failed",
-        )
-    };
-    for index in 0..list.count() {
-        match completeness(list, index) {
-            Some(false) => report(index, Err(still_active())),
-            _ => report(index, collect(list, index, keep)),
-        }
+) -> Result<Status> {
+    let text = "the request is still active, since another has failed";
+    match completeness(list, index) {
+        Some(false) => Err(Error::new(Class::Pending, text)),
+        _ => collect(list, index, keep),
     }
 }
 

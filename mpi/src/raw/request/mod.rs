@@ -185,7 +185,14 @@ impl Request {
     pub fn wait(&mut self) -> Result<Status> {
         match mem::take(&mut self.0) {
             State::Plain(request, comm) => {
-                Status::check(request.wait()).map_err(|error| self.after_failure(error, comm))
+                let status = request.wait();
+                if status.fault.is_none() {
+                    return Status::check(status);
+                }
+                let (error, pending) = Self::after_failure(status, comm);
+                // The state is null, and dropping it would keep the request out of registers.
+                mem::forget(mem::replace(self, pending));
+                Err(error)
             }
             State::Null => ticked(Status::EMPTY),
             State::FromNobody => ticked(Status::FROM_NOBODY),
@@ -193,15 +200,17 @@ impl Request {
         }
     }
 
-    /// Takes back a receive that is still pending.
+    /// The error of a wait that has failed, and what is left of its request.
     #[cold]
-    fn after_failure(&mut self, error: Error, comm: u32) -> Error {
-        let Some(status) = error.status().filter(|_| error.leaves_pending()) else {
-            return error.on(comm);
-        };
-        // SAFETY: a wait that ends in this way gives the number back, in place of a length.
-        *self = unsafe { Self::from_plain(status.bytes as u32, comm) };
-        error.with_status(Status::EMPTY).on(comm)
+    #[inline(never)]
+    fn after_failure(mut status: framework::Status, comm: u32) -> (Error, Self) {
+        let mut left = Self::NULL;
+        if status.fault == Some(Fault::PENDING) {
+            // SAFETY: a wait that ends in this way gives the number back, in place of a length.
+            left = unsafe { Self::from_plain(mem::take(&mut status.bytes) as u32, comm) };
+        }
+        let error = Status::check(status).expect_err("it has a fault");
+        (error.on(comm), left)
     }
 
     /// Whether it has met a death or a revocation. Makes no progress.
@@ -257,6 +266,7 @@ impl Request {
     }
 
     /// A wait for a pending receive would block if another thread had just acknowledged the death.
+    #[cold]
     #[inline(never)]
     fn collect_unless_resumed(&mut self) -> Option<Result<Status>> {
         if let State::Plain(request, _) = &self.0

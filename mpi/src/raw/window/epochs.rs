@@ -349,6 +349,7 @@ impl Window {
     }
 
     /// A dead rank's memory stays mapped, so a program that polls it would otherwise never stop.
+    #[cold]
     #[inline(never)]
     fn note_if_missed(&self, rank: usize) {
         if let (None, Some(fault)) = (self.origin_to(rank), self.fault(Some(rank))) {

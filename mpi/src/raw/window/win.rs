@@ -2,7 +2,7 @@
 //! calls in `access` and `epochs` share.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
@@ -48,11 +48,12 @@ pub struct Window {
     pub(super) hints: Vec<(&'static str, String)>,
     /// Whether some of its ranks may outlive others.
     pub(super) may_lose_ranks: bool,
-    /// The runtime's, when it was made.
-    generation: u32,
-    /// It guards no memory, and only turns a later call into an error.
-    freed: AtomicBool,
+    /// The runtime's when it was made, or [`FREED`]. It guards no memory, and only turns a later call
+    /// into an error.
+    generation: AtomicU32,
 }
+
+const FREED: u32 = u32::MAX;
 
 /// The lock that an epoch took; `None` if the program vouched that it needs none.
 pub(super) type Held = Option<LockKind>;
@@ -123,8 +124,7 @@ impl Window {
             backend,
             epochs: Guarded::default(),
             hints: Vec::new(),
-            generation: generation(),
-            freed: AtomicBool::new(false),
+            generation: generation().into(),
         }
     }
 
@@ -214,7 +214,7 @@ impl Window {
 
     /// Refuses all later calls. No rank may access the window any more.
     pub(super) fn close(&self) {
-        self.freed.store(true, Relaxed);
+        self.generation.store(FREED, Relaxed);
         if let Backend::Remote { target_side, .. } = &self.backend {
             target_side.stop();
         }
@@ -223,12 +223,12 @@ impl Window {
     /// Whether [`free`](Self::free) has closed it, even if that reported an error.
     #[inline]
     pub fn is_freed(&self) -> bool {
-        self.freed.load(Relaxed)
+        self.generation.load(Relaxed) == FREED
     }
 
     #[inline]
     pub(super) fn require_open(&self) -> Result<()> {
-        match !self.is_freed() && self.generation == generation() {
+        match self.generation.load(Relaxed) == generation() {
             true => Ok(()),
             false => Err(self.closed()),
         }
@@ -259,6 +259,7 @@ impl Window {
         may_have_faults().then(|| self.look_for_death(rank))?
     }
 
+    #[cold]
     #[inline(never)]
     fn look_for_death(&self, rank: Option<usize>) -> Option<Fault> {
         let pml = &self.comm.pml;
