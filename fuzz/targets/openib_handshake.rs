@@ -11,7 +11,7 @@ mod address;
 mod handshake;
 
 use address::Address;
-use handshake::{ConnectPacket, End, Handshake, Message, Phase, Step};
+use handshake::{End, Handshake, Message, Phase, SignedPacket, Step};
 
 const SECRET: [u8; 32] = [7; 32];
 
@@ -20,7 +20,8 @@ fn converse(mut bytes: &[u8]) {
     let mut side = Handshake::default();
     let mut ends = (1..).map(|epoch| End {
         epoch,
-        queue_pair: 0,
+        slot: 0,
+        token: epoch,
     });
     while let Ok(((events, message), rest)) = postcard::take_from_bytes::<(u8, Message)>(bytes) {
         bytes = rest;
@@ -35,12 +36,10 @@ fn converse(mut bytes: &[u8]) {
         let before = side.phase;
         match side.receive(message, events & 4 != 0) {
             Step::Accept(theirs) => {
-                assert!(!matches!(before, Phase::Open { .. }));
+                assert!(!side.is_open());
                 side.accept(ends.next().unwrap(), theirs);
             }
-            Step::Open(theirs) => {
-                assert_eq!((side.theirs(), side.unanswered()), (Some(theirs), None))
-            }
+            Step::Confirm => assert!(side.theirs().is_some() && side.unanswered().is_some()),
             Step::Break => side.phase = Phase::Idle,
             Step::Ignore | Step::Refuse(_) => assert_eq!(side.phase, before),
         }
@@ -48,18 +47,22 @@ fn converse(mut bytes: &[u8]) {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    assert_eq!(ConnectPacket::unseal(bytes, &SECRET, |_| None), None);
-    if let Ok(packet) = postcard::from_bytes::<ConnectPacket>(bytes) {
-        let datagram = packet.seal(&SECRET);
+    assert_eq!(SignedPacket::unseal(bytes, &SECRET, |_| None), None);
+    if let Ok(packet) = postcard::from_bytes::<SignedPacket>(bytes) {
+        let datagram = packet.seal(&SECRET, bytes.len());
         assert_eq!(
-            ConnectPacket::unseal(&datagram, &SECRET, |_| None),
+            SignedPacket::unseal(&datagram, &SECRET, |_| None),
             Some(packet)
         );
     }
     if let Ok((own, theirs)) = postcard::from_bytes::<(Address, Vec<Address>)>(bytes)
-        && let Some(index) = own.choose(bytes.len() % 8, &theirs)
+        && let Ok(index) = own.choose(bytes.len() % 8, &theirs)
     {
         assert_eq!(theirs[index].fabric, own.fabric, "{own}");
+    }
+    if let Some(address) = Address::decode(bytes) {
+        assert_eq!(Address::decode(&address.encode()), Some(address));
+        assert!((256..=4096).contains(&address.mtu_with(&address)));
     }
     converse(bytes);
 });
