@@ -7,7 +7,7 @@ mpi = ctypes.CDLL(sys.argv[1])
 WORLD = 0x44000000
 
 
-def größe(how):
+def größe(how: str) -> None:
     if how == "wait":
         mpi.MPI_Probe(-2, 0, WORLD, ctypes.c_void_p(1))  # wait
     mpi.MPI_Barrier(WORLD)
