@@ -83,6 +83,8 @@ impl Verdict {
             let answer = format!("the ranks are:\n{description}{separator}the ranks are:\n{list}");
             status::reply(request, answer);
         }
+        drop(self.state);
+        resources::release_free_memory();
         let mut finding = self.finding?;
         finding.text += &format!(":\n{description}");
         Some(finding)
