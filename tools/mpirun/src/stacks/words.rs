@@ -70,7 +70,10 @@ fn library(stack: &[Frame]) -> Option<String> {
 
 /// The function behind any of the names that its entry points have.
 fn mpi_function(symbol: &str) -> Option<String> {
-    let name = symbol.rsplit("::").next()?.to_lowercase();
+    // An entry point jumps to one of the functions that are nested in it.
+    let is_nested = |part: &&str| ["plain", "profiled", "diverted"].contains(part);
+    let name = symbol.rsplit("::").find(|it| !is_nested(it))?;
+    let name = name.to_lowercase();
     let (_, name) = name.split_once("mpi_")?;
     let name = name.strip_prefix("mpi_").unwrap_or(name);
     let endings = ["_", "_body", "_f08ts", "_f08"];
