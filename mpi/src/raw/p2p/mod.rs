@@ -90,8 +90,8 @@ impl Comm {
                  tags, or the PML ob1"
             );
         }
+        self.require_unrevoked()?;
         if rank != PROC_NULL {
-            self.require_unrevoked()?;
             let last = self.peer_count - 1;
             fail!(Rank, "there is no rank {rank}: ranks run from 0 to {last}");
         }
