@@ -210,6 +210,8 @@ impl GroupComm {
 
     /// The `words` of `root`, passed down a binary tree.
     pub async fn broadcast(&self, root: usize, mut words: Vec<u64>) -> Result<Vec<u64>> {
+        // A member that has yet to hear of a fault would take these messages for an earlier step's.
+        self.check()?;
         let mut len = [words.len() as u64];
         self.broadcast_into(root, &mut len).await?;
         words.resize(len[0] as usize, 0);
