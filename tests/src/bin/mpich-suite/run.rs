@@ -94,6 +94,8 @@ impl Run {
         outcome.status.code() != Some(TIMED_OUT)
             && match self.settings("resultTest").next() {
                 Some("TestStatus" | "TestErrFatal") => !succeeded,
+                // Hydra reports a death in its status. Ours is that of the survivors.
+                Some("TestStatusNoErrors") if self.directory == "ft" => content,
                 Some("TestStatusNoErrors") => content && !succeeded,
                 Some("TestAllowWarnings") => content && succeeded,
                 _ => content && succeeded && others.is_empty(),
