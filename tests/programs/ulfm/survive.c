@@ -519,8 +519,11 @@ int main(int argc, char **argv)
         index++;
     program = argv[0];
     victim = atoi(argv[2]);
-    if (CASES[index].run == before_init && atoi(getenv("PMI_RANK")) == victim)
+    if (CASES[index].run == before_init && atoi(getenv("PMI_RANK")) == victim) {
+        /* An odd rank dies when the others wait in MPI_Init already. */
+        usleep(victim % 2 * 200000);
         raise(SIGKILL);
+    }
     begin(getenv("THREADS") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_get_attr(WORLD, MPI_FT, &is_on, &found);

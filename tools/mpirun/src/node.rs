@@ -106,6 +106,12 @@ impl Node {
         }
     }
 
+    fn serve_store_requests(&mut self) {
+        for request in self.local.take_store_requests() {
+            self.on_store_request(request);
+        }
+    }
+
     fn on_store_request(&mut self, request: StoreRequest) {
         match request {
             StoreRequest::Get(RankId { world, rank }, keys) => {
@@ -150,6 +156,8 @@ impl Node {
 
     /// Handles what it can by itself and returns the other events, which may be none.
     pub fn wait(&mut self, deadline: Option<Instant>) -> Result<Vec<Event>> {
+        // An order that has come since the last call, such as news of a death, can complete a fence.
+        self.serve_store_requests();
         self.fetch_missing();
         let now = (!self.unhandled.is_empty()).then(Instant::now);
         let deadline = [deadline, now, self.local.deadline()]
@@ -186,9 +194,7 @@ impl Node {
         let reports = self.local.advance();
         self.unhandled
             .extend(reports.into_iter().map(Event::Report));
-        for request in self.local.take_store_requests() {
-            self.on_store_request(request);
-        }
+        self.serve_store_requests();
         Ok(std::mem::take(&mut self.unhandled))
     }
 
