@@ -530,7 +530,7 @@ int main(int argc, char **argv)
     CHECK(found && *is_on == !getenv("MORTAL"));
     after = next == victim ? (next + 1) % ranks : next;
     before = previous == victim ? (previous + ranks - 1) % ranks : previous;
-    if (rank != victim && victim < ranks && ranks > 1) {
+    if (rank != victim && victim < ranks && ranks > 1 && CASES[index].run != all_die) {
         MPI_Comm_group(WORLD, &group);
         MPI_Group_excl(group, 1, &victim, &others);
         WORKS(MPI_Comm_create_group(WORLD, others, 0, &living));

@@ -114,17 +114,19 @@ static void incast(int bytes)
 }
 
 /* Each turn lasts until rank 0 receives through a ring, which needs the last partner's. */
+/* A visit lasts until the peer's frames go into a ring. Its writes cannot tell that, since a
+ * receiver that goes to sleep says so by a write. */
 static void tour(void)
 {
     for (int peer = 1; peer < ranks; peer++)
-        for (long writes = 0; (rank == 0 || rank == peer) && writes < BUSY * 3 / 4;) {
-            writes = -standin_counter("writes");
+        for (long sends = BUSY; (rank == 0 || rank == peer) && sends >= BUSY * 3 / 4;) {
+            sends = -standin_counter("sends");
             exchange(peer - rank, BUSY);
-            writes += standin_counter("writes");
+            sends += standin_counter("sends");
             if (rank == 0)
-                MPI_Recv(&writes, 1, MPI_LONG, peer, 1, WORLD, MPI_STATUS_IGNORE);
+                MPI_Recv(&sends, 1, MPI_LONG, peer, 1, WORLD, MPI_STATUS_IGNORE);
             else
-                MPI_Send(&writes, 1, MPI_LONG, 0, 1, WORLD);
+                MPI_Send(&sends, 1, MPI_LONG, 0, 1, WORLD);
         }
 }
 
