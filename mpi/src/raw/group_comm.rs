@@ -93,7 +93,7 @@ impl GroupComm {
     pub unsafe fn isend<T: Pod>(&self, to: usize, words: &[T]) -> Request {
         let (to, data) = (to as u32, Buffer::of(words));
         // SAFETY: the caller's promise.
-        unsafe { self.pml.isend(Collective, to, self.tag, &data, Standard) }
+        self.unless_failed(|| unsafe { self.pml.isend(Collective, to, self.tag, &data, Standard) })
     }
 
     /// # Safety
@@ -101,7 +101,13 @@ impl GroupComm {
     pub unsafe fn irecv<T: Pod>(&self, from: usize, words: &mut [T]) -> Request {
         let room = Buffer::of_mut(words);
         // SAFETY: the caller's promise.
-        unsafe { self.pml.irecv(Collective, from as i32, self.tag, &room) }
+        self.unless_failed(|| unsafe { self.pml.irecv(Collective, from as i32, self.tag, &room) })
+    }
+
+    /// All steps share a tag, and a fault makes members skip some. One that has yet to hear of it would
+    /// take a later step's message for the one that it awaits.
+    fn unless_failed(&self, start: impl FnOnce() -> Request) -> Request {
+        self.pml.fault().map_or_else(start, Request::failed)
     }
 
     /// Awaits a request, or the failure of any member: the shared context has no members of its
@@ -210,8 +216,6 @@ impl GroupComm {
 
     /// The `words` of `root`, passed down a binary tree.
     pub async fn broadcast(&self, root: usize, mut words: Vec<u64>) -> Result<Vec<u64>> {
-        // A member that has yet to hear of a fault would take these messages for an earlier step's.
-        self.check()?;
         let mut len = [words.len() as u64];
         self.broadcast_into(root, &mut len).await?;
         words.resize(len[0] as usize, 0);

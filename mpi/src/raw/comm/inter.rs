@@ -122,7 +122,6 @@ fn exchange_groups(
         pair.sort_by_key(|peer| peer.id());
         let ids: Vec<u64> = group.members().map(Peer::id).collect();
         let leaders = GroupComm::new(&Group::new(pair.into()), shared)?;
-        leaders.check()?;
         let mut message = block_on(leaders.swap(&ids))?;
         link = Some(Ok(LeaderLink::Messages(leaders, other)));
         message.push(shared.hash);
