@@ -1,7 +1,7 @@
 //! The reliable broadcast of a revocation.
 //!
-//! Each rank that hears of it tells its neighbours in the tree, and the next ones behind any that is dead
-//! or cannot pass it on. It goes on doing so as it learns of deaths, so all survivors hear if one has.
+//! Each rank that hears of it tells its neighbours in the tree of the living, and the next ones behind any
+//! that cannot pass it on. It goes on doing so as it learns of deaths, so all survivors hear if one has.
 
 use std::collections::BTreeSet;
 

@@ -46,34 +46,43 @@ impl Tree {
     }
 
     /// The nearest living ancestor, or else the lowest living rank. That one is the root, and has none.
-    pub fn parent(&self) -> Option<u32> {
-        let ancestors = successors(parent_of(self.rank), |&rank| parent_of(rank));
-        ancestors.chain(0..self.rank).find(|rank| self.lives(rank))
+    fn living_parent_of(&self, rank: u32) -> Option<u32> {
+        let ancestors = successors(parent_of(rank), |&rank| parent_of(rank));
+        ancestors.chain(0..rank).find(|rank| self.lives(rank))
     }
 
-    /// The ranks whose [`parent`](Self::parent) this one is.
-    pub fn children(&self) -> Vec<u32> {
-        let mut pending = Vec::from_iter(self.children_of(self.rank));
-        pending.extend((self.rank != 0 && self.parent().is_none()).then_some(0));
+    /// The ranks whose living parent `parent` is.
+    fn living_children_of(&self, parent: u32) -> Vec<u32> {
+        let mut pending = Vec::from_iter(self.children_of(parent));
+        pending.extend((parent != 0 && self.living_parent_of(parent).is_none()).then_some(0));
         let mut children = Vec::new();
         while let Some(rank) = pending.pop() {
             match self.lives(&rank) {
-                true => children.extend((rank != self.rank).then_some(rank)),
+                true => children.extend((rank != parent).then_some(rank)),
                 false => pending.extend(self.children_of(rank)),
             }
         }
         children
     }
 
-    /// The first ranks that are neither dead nor `passed`, in every direction.
+    pub fn parent(&self) -> Option<u32> {
+        self.living_parent_of(self.rank)
+    }
+
+    pub fn children(&self) -> Vec<u32> {
+        self.living_children_of(self.rank)
+    }
+
+    /// The first ranks that are not `passed`, in every direction of the tree of the living.
     pub fn neighbors(&self, passed: &BTreeSet<u32>) -> Vec<u32> {
         let (mut pending, mut neighbors) = (vec![(self.rank, self.rank)], Vec::new());
         while let Some((rank, previous)) = pending.pop() {
-            let adjacent = parent_of(rank).into_iter().chain(self.children_of(rank));
+            let parent = self.living_parent_of(rank);
+            let adjacent = parent.into_iter().chain(self.living_children_of(rank));
             for next in adjacent.filter(|&next| next != previous) {
-                match self.lives(&next) && !passed.contains(&next) {
-                    true => neighbors.push(next),
-                    false => pending.push((next, rank)),
+                match passed.contains(&next) {
+                    true => pending.push((next, rank)),
+                    false => neighbors.push(next),
                 }
             }
         }
@@ -104,6 +113,16 @@ mod tests {
             let edges = BTreeSet::from_iter(upward);
             assert_eq!(edges, downward.collect(), "seed {seed}");
             assert_eq!(edges.len(), living.len().saturating_sub(1), "seed {seed}");
+
+            let passed: BTreeSet<u32> = (0..size).filter(|_| random.u8(..4) == 0).collect();
+            let present = living.iter().map(|it| it.rank);
+            let mut unreached: BTreeSet<u32> = present.filter(|it| !passed.contains(it)).collect();
+            let mut reached = Vec::from_iter(unreached.pop_last());
+            while let Some(rank) = reached.pop() {
+                let neighbors = view(rank).neighbors(&passed);
+                reached.extend(neighbors.into_iter().filter(|it| unreached.remove(it)));
+            }
+            assert!(unreached.is_empty(), "seed {seed}: {unreached:?}");
         }
     }
 }
