@@ -172,17 +172,31 @@ pub fn start_all(count: usize, handles: Array<Request>) -> Result<()> {
 
 #[inline(always)]
 pub fn wait_all(count: usize, handles: Array<Request>, statuses: Statuses) -> Result<()> {
+    if survives_deaths() {
+        return wait_all_unless_interrupted(count, handles, statuses);
+    }
     let mut outcomes = Outcomes::new(statuses);
     let mut handles = Handles::new(count, handles)?;
-    if is_threaded() && !survives_deaths() {
-        // Other threads may use each handle until the call is about to return. A job that survives
-        // deaths always waits in that way.
+    if is_threaded() {
+        // Other threads may use each handle until the call is about to return.
         (0..count).for_each(|index| Request::await_completion(handles.word(index)));
     }
-    handles.wait_all(
+    handles.wait_each(
         #[inline(always)]
         |_, outcome| outcomes.push(outcome),
     );
+    outcomes.finish()
+}
+
+/// It lends the list to other functions, which would keep the ABI from being a constant in `wait_all`.
+#[inline(never)]
+fn wait_all_unless_interrupted(
+    count: usize,
+    handles: Array<Request>,
+    statuses: Statuses,
+) -> Result<()> {
+    let mut outcomes = Outcomes::new(statuses);
+    Handles::new(count, handles)?.wait_all(|_, outcome| outcomes.push(outcome));
     outcomes.finish()
 }
 

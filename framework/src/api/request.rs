@@ -46,6 +46,20 @@ impl Request {
             .then(|| collect(runtime, mem::take(&mut self.0)))
     }
 
+    /// Like [`take`](Self::take), but leaves a request that has ended with a fault as it is.
+    #[inline(always)]
+    pub fn take_success(&mut self) -> Option<Status> {
+        if self.0 == 0 {
+            return Some(Status::EMPTY);
+        }
+        let status = with_worker(
+            #[inline(always)]
+            |worker| worker.pml.base.requests.collect_success(self.0),
+        )?;
+        self.0 = 0;
+        Some(status)
+    }
+
     /// Whether it has ended, after a round of progress if need be.
     #[inline(always)]
     pub fn poll_end(&self) -> bool {

@@ -337,15 +337,20 @@ impl Status {
     /// The framework's status, or its fault as an error.
     #[inline(always)]
     pub(crate) fn check(status: framework::Status) -> Result<Self> {
-        let own = Self {
+        let own = Self::ignoring_fault(status);
+        match status.fault {
+            None => Ok(own),
+            Some(fault) => Err(own.failed(fault)),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn ignoring_fault(status: framework::Status) -> Self {
+        Self {
             source: status.source,
             tag: status.tag,
             bytes: status.bytes,
             cancelled: status.cancelled,
-        };
-        match status.fault {
-            None => Ok(own),
-            Some(fault) => Err(own.failed(fault)),
         }
     }
 

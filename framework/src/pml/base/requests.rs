@@ -181,6 +181,16 @@ impl Requests {
         self.slot(id).status
     }
 
+    /// Like [`Self::collect`], but leaves a request alone unless it has ended without a fault.
+    #[inline(always)]
+    pub fn collect_success(&mut self, id: RequestId) -> Option<Status> {
+        let status = self.slot(id).status;
+        (self.has_ended(id) && status.fault.is_none()).then(|| {
+            self.release(id);
+            status
+        })
+    }
+
     /// Like [`Self::collect`], for a request that has been settled. One that was suspended stays.
     #[inline(always)]
     pub fn collect_if_ended(&mut self, id: RequestId) -> Status {

@@ -42,20 +42,40 @@ pub trait RequestList {
     /// death or a revocation, and reports [`Class::Pending`] for those that are still active.
     #[inline(always)]
     fn wait_all(&mut self, mut report: impl FnMut(usize, Result<Status>)) {
-        if self.count() == 0 {
-            tick();
+        match survives_deaths() && await_all_unless_interrupted(self) {
+            true => {
+                (0..self.count()).for_each(|it| report(it, collect_if_complete(self, it, false)))
+            }
+            false => self.wait_each(report),
         }
-        let is_interrupted = survives_deaths() && await_all_unless_interrupted(self);
+    }
+
+    /// Waits for the requests one after the other, whatever becomes of them.
+    #[inline(always)]
+    fn wait_each(&mut self, mut report: impl FnMut(usize, Result<Status>)) {
+        let mut has_waited = false;
         for index in 0..self.count() {
-            let outcome = match is_interrupted {
-                true => collect_if_complete(self, index, false),
-                false => self.with(
+            // Most have succeeded by now. Reported apart from errors, their statuses stay in registers.
+            if let Glance::Plain(_) = self.glance(index)
+                && let Some(status) = self.with(
+                    index,
+                    #[inline(always)]
+                    |request| request.take_success(),
+                )
+            {
+                report(index, Ok(status));
+            } else {
+                let outcome = self.with(
                     index,
                     #[inline(always)]
                     |request| request.wait(),
-                ),
-            };
-            report(index, outcome);
+                );
+                report(index, outcome);
+                has_waited = true;
+            }
+        }
+        if !has_waited {
+            tick();
         }
     }
 

@@ -200,6 +200,18 @@ impl Request {
         }
     }
 
+    /// Completes a send or a receive that has succeeded already. Makes no progress.
+    #[inline(always)]
+    fn take_success(&mut self) -> Option<Status> {
+        let State::Plain(request, _) = &mut self.0 else {
+            return None;
+        };
+        let status = request.take_success()?;
+        // Nothing is left to drop.
+        mem::forget(mem::take(self));
+        Some(Status::ignoring_fault(status))
+    }
+
     /// The error of a wait that has failed, and what is left of its request.
     #[cold]
     #[inline(never)]
