@@ -153,14 +153,14 @@ pub struct SizeClass {
     pub bytes: u64,
 }
 
-/// Something that a rank warned of.
+/// Something that a rank warned of, or a death that the job has outlived.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     /// Since that rank's `MPI_Init`.
     pub seconds: f64,
-    /// Who saw it.
+    /// Who saw it, or died.
     pub rank: u32,
-    /// `failover`, `damage` or `budget`; later releases may add others.
+    /// `failover`, `damage`, `budget` or `death`; later releases may add others.
     pub kind: String,
     /// The warning.
     pub text: String,

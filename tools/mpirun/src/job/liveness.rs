@@ -21,7 +21,7 @@ impl Job {
     pub(super) fn on_death(&mut self, rank: RankId, failure: Option<Failure>) {
         let is_wanted = (self.worlds.get(&rank.world)).is_some_and(|it| it.is_abandoned);
         if let Some(failure) = failure.filter(|_| !is_wanted) {
-            self.console.note(&self.deaths.note(failure));
+            self.announce(failure, &[(rank.world, vec![rank.rank])]);
         }
         if let Some(host) = self.host_of(rank) {
             self.declare_dead(rank.world, host, &[rank.rank]);
@@ -45,9 +45,17 @@ impl Job {
             }
         }
         lost.retain(|(_, ranks)| !ranks.is_empty());
-        (self.console).note(&self.deaths.note(failure::lost(&lost, cause)));
+        self.announce(failure::lost(&lost, cause), &lost);
         (lost.iter()).for_each(|(id, ranks)| self.declare_dead(*id, host, ranks));
         self.node.repeat_fetches();
+    }
+
+    /// Tells the user, now and in the report, of the death of these ranks of each world.
+    fn announce(&mut self, death: Failure, dead: &[(WorldId, Vec<u32>)]) {
+        if let Some(traffic) = &mut self.traffic {
+            (dead.iter()).for_each(|(id, ranks)| traffic.add_deaths(*id, ranks, &death.message));
+        }
+        self.console.note(&self.deaths.note(death));
     }
 
     /// Tells the survivors, and waits for these ranks of `host` no more.

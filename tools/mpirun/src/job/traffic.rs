@@ -39,6 +39,8 @@ pub struct Traffic {
     profiles: Profiles,
     sizes: BTreeMap<u64, Volume>,
     parameters: BTreeMap<traffic::Parameter, RangeSet<u32>>,
+    /// The ranks whose deaths the job has outlived, with what was said of each.
+    deaths: Vec<(u32, String)>,
 }
 
 /// What is left to do after the files have been written.
@@ -111,6 +113,15 @@ impl Traffic {
     /// Names the host of the rank with this index.
     pub fn set_host(&mut self, rank: u32, host: String) {
         self.report.ranks[rank as usize].host = host;
+    }
+
+    /// Notes that the job goes on without these ranks of a world.
+    pub fn add_deaths(&mut self, world: WorldId, ranks: &[u32], text: &str) {
+        let world = self.worlds.get(&world).cloned().unwrap_or_default();
+        let places = ranks
+            .iter()
+            .filter_map(|&it| world.clone().nth(it as usize));
+        (self.deaths).extend(places.map(|place| (place, text.to_owned())));
     }
 
     /// A wrapper that runs several programs in turn gives a rank several sets of totals.
@@ -233,6 +244,14 @@ impl Traffic {
     fn into_report(self) -> Report {
         let mut report = self.report;
         report.profile = self.profiles.finish();
+        for (rank, text) in self.deaths {
+            report.events.push(Event {
+                seconds: report.ranks[rank as usize].seconds,
+                rank,
+                kind: "death".to_owned(),
+                text,
+            });
+        }
         keep_earliest_events(&mut report);
         report.pairs = self.pairs.finish(&mut report.ranks);
         // Routes that were only tried on the way to another are left out.

@@ -15,7 +15,12 @@ use crate::Report;
 use times::Times;
 
 /// For each kind of event: what the ranks did, and the remedy.
-const EVENTS: [(&str, &str, &str); 3] = [
+const EVENTS: [(&str, &str, &str); 4] = [
+    (
+        "death",
+        "died",
+        "The job went on, so the figures cover different spans of time for different ranks.",
+    ),
     (
         "failover",
         "lost a link",
