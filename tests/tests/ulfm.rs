@@ -104,6 +104,29 @@ fn a_handler_gets_the_class_and_may_jump_even_with_a_report() {
 }
 
 #[test]
+fn the_report_says_who_died() {
+    let folder = scratch();
+    let job = case("messages", 3).options(["--report", "report.json"]);
+    assert_survived(job.current_dir(&folder).run(), RANKS - 1, &["rank 3 "]);
+    let text = fs::read_to_string(folder.path().join("report.json")).unwrap();
+    let report: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let [death] = report["events"].as_array().unwrap().as_slice() else {
+        panic!("{text}");
+    };
+    assert!(death["kind"] == "death" && death["rank"] == 3, "{death}");
+    assert_eq!(death["seconds"], report["ranks"][3]["seconds"]);
+    let advice = report["advice"][0].as_str().unwrap();
+    assert!(advice.starts_with("Rank 3 died") && advice.contains("signal 9"));
+}
+
+#[test]
+fn a_revocation_ends_the_requests_of_a_freed_communicator() {
+    for btl in TRANSPORTS {
+        assert_survived(case("freed", 2).mca("btl", btl).run(), RANKS, &[]);
+    }
+}
+
+#[test]
 fn a_revocation_ends_every_operation_with_or_without_the_option() {
     for btl in TRANSPORTS {
         assert_survived(case("revocation", 2).mca("btl", btl).run(), RANKS, &[]);

@@ -460,6 +460,11 @@ impl PmlComm {
         }
     }
 
+    /// Gives it the name by which [`revoke_freed`](crate::revoke_freed) finds its operations.
+    pub fn set_identity(&self, identity: u64) {
+        with_worker(|it| (it.pml.base.contexts).set_identity(self.context.0, Some(identity)));
+    }
+
     /// Whether it has been [revoked](Self::revoke).
     pub fn is_revoked(&self) -> bool {
         self.limits[1].load(Relaxed) == 0

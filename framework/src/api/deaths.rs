@@ -1,5 +1,6 @@
 //! What a rank knows of the deaths of other processes.
 
+use crate::pml::Fault;
 use crate::proc::Peer;
 use crate::runtime::{Runtime, with_worker};
 use crate::worker::Worker;
@@ -15,6 +16,16 @@ pub fn survives_deaths() -> bool {
 /// Whether the PML can [revoke](crate::PmlComm::revoke) communicators.
 pub fn can_revoke() -> bool {
     with_worker(|worker| worker.pml.ob1().is_some())
+}
+
+/// Ends the operations that were pending when the communicator with this
+/// [identity](crate::PmlComm::set_identity) was dropped.
+pub fn revoke_freed(identity: u64) {
+    with_worker(|Worker { pml, .. }| {
+        if let Some(id) = pml.base.contexts.find(identity) {
+            pml.revoke(id, Fault::REVOKED);
+        }
+    });
 }
 
 /// The peers that have been given up, in that order, each with whether it [is dead](Peer::is_dead).

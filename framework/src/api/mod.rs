@@ -13,7 +13,7 @@ mod process;
 mod request;
 
 pub use comm::{ANY, Context, Mode, PmlComm, Subcontext};
-pub use deaths::{can_revoke, die, failed_peers, survives_deaths};
+pub use deaths::{can_revoke, die, failed_peers, revoke_freed, survives_deaths};
 pub use host_fence::{allow_host_fences, fence_host};
 pub use local::RuntimeLocal;
 pub use memory::{RegisteredMemory, SharedRegion};

@@ -329,6 +329,7 @@ impl Pml {
             Some(least) => self.base.contexts.allocate_from(least, is_unused)?,
             None => self.base.contexts.allocate(is_unused)?,
         };
+        self.base.contexts.set_identity(id, None);
         if let Some((ob1, base)) = self.ob1() {
             ob1.receiver.open_context(id, base.contexts.count());
         }

@@ -221,6 +221,39 @@ static void revocation(void)
     WORKS(MPI_Barrier(shrunk));
 }
 
+/* The others free a communicator while they wait for the victim, which revokes it instead of answering.
+ * The second time they have agreed on it, and so remember it. */
+static void freed(void)
+{
+    for (int has_agreed = 0; has_agreed < 2; has_agreed++) {
+        int word = 0;
+        MPI_Comm comm;
+        MPI_Request requests[2];
+        MPI_Comm_dup(WORLD, &comm);
+        if (has_agreed)
+            WORKS(MPIX_Comm_agree(comm, &word));
+        if (rank != victim) {
+            MPI_Irecv(&word, 1, MPI_INT, victim, 0, comm, &requests[0]);
+            MPI_Issend(&rank, 1, MPI_INT, victim, 0, comm, &requests[1]);
+            MPI_Comm_free(&comm);
+        }
+        MPI_Barrier(WORLD);
+        if (rank == victim) {
+            WORKS(MPIX_Comm_revoke(comm));
+            MPI_Comm_free(&comm);
+        } else {
+            IS_REVOKED(MPI_Wait(&requests[0], MPI_STATUS_IGNORE));
+            IS_REVOKED(MPI_Wait(&requests[1], MPI_STATUS_IGNORE));
+        }
+        /* Its id comes round again, and must be of use. */
+        for (int i = 0; i < 100; i++) {
+            WORKS(MPI_Comm_dup(WORLD, &comm));
+            WORKS(MPI_Barrier(comm));
+            MPI_Comm_free(&comm);
+        }
+    }
+}
+
 static void intercommunicators(void)
 {
     int flag = ~(1 << rank), wanted = ~0, count = 1, remote;
@@ -509,7 +542,7 @@ static const struct {
              CASE(child),    CASE(before_init), CASE(in_finalize),   CASE(abort_alone),
              CASE(stopped),  CASE(all_die),     CASE(fatal_handler), CASE(deadlock),
              CASE(crash),    CASE(polling),     CASE(ports),         CASE(long_jump),
-             CASE(outlast),  CASE(fences)};
+             CASE(outlast),  CASE(fences),      CASE(freed)};
 
 int main(int argc, char **argv)
 {

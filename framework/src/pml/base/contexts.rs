@@ -17,6 +17,8 @@ const RESTING: usize = 64;
 pub(crate) struct Contexts {
     members: Vec<Option<Members>>,
     freed: VecDeque<u32>,
+    /// What names the communicator behind an id, until that id is handed out again.
+    identities: Vec<Option<u64>>,
     /// Ids lie below this.
     limit: u32,
 }
@@ -29,6 +31,7 @@ impl Contexts {
         Self {
             members: vec![None; RESERVED as usize],
             freed: VecDeque::new(),
+            identities: Vec::new(),
             limit: (SLOTS / 2) as u32,
         }
     }
@@ -103,6 +106,16 @@ impl Contexts {
     /// Says who the source ranks of a context are.
     pub fn bind(&mut self, id: u32, members: &Members) {
         self.members[id as usize] = Some(members.clone());
+    }
+
+    pub fn set_identity(&mut self, id: u32, identity: Option<u64>) {
+        self.identities.resize(self.members.len(), None);
+        self.identities[id as usize] = identity;
+    }
+
+    pub fn find(&self, identity: u64) -> Option<u32> {
+        let position = self.identities.iter().position(|&it| it == Some(identity));
+        position.map(|id| id as u32)
     }
 
     pub fn free(&mut self, id: u32) {

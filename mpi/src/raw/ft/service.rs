@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use futures_channel::oneshot::{self, Receiver};
 use trunkline_framework::{Fault, Guarded, Members, Peer, PmlComm, RuntimeLocal, can_revoke};
-use trunkline_framework::{failed_peers, flush, generation, job, spawn_async};
+use trunkline_framework::{failed_peers, flush, generation, job, revoke_freed, spawn_async};
 
 use super::ballot::Ballot;
 use super::mailbox::Mailbox;
@@ -114,12 +114,16 @@ impl Service {
     }
 
     fn receive(&mut self, identity: u64, sender: Peer, message: Message) {
+        let is_revocation = matches!(message, Message::Revoke(_));
+        if is_revocation && !self.known.contains_key(&identity) {
+            revoke_freed(identity);
+        }
         if self.open(identity) {
             return self.update(identity, |record, outbox| {
                 record.receive(sender, message, outbox)
             });
         }
-        if matches!(message, Message::Revoke(_)) {
+        if is_revocation {
             self.send(identity, sender, Message::Absent);
         }
         if !self.early.contains_key(&identity) {
@@ -197,6 +201,7 @@ pub struct Member(u64);
 impl Member {
     /// An intercommunicator's `pml` addresses the remote group, and `local` its own.
     pub fn new(identity: u64, pml: &Arc<PmlComm>, local: Option<&Arc<PmlComm>>) -> Self {
+        pml.set_identity(identity);
         let known = Known {
             local: local.unwrap_or(pml).members().clone(),
             remote: local.map(|_| pml.members().clone()),
